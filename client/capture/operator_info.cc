@@ -1,0 +1,131 @@
+#include "client/capture/operator_info.h"
+
+#include <atomic>
+#include <memory>
+#include <unordered_map>
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "client/capture/session.h"
+#include "common/operator_classes.h"
+
+namespace probe::capture {
+namespace {
+
+using c10::DispatchKey;
+using c10::DispatchKeySet;
+
+// Keys whose handlers unwrap their tensors and call the dispatcher again.
+constexpr DispatchKeySet kWrapperKeys({DispatchKey::Python, DispatchKey::FuncTorchBatched,
+                                       DispatchKey::FuncTorchGradWrapper, DispatchKey::Batched,
+                                       DispatchKey::Functionalize});
+constexpr DispatchKeySet kBackendKeys =
+    DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+
+// Rises when an operator is removed, since another may then get its address.
+std::atomic<uint64_t> registry_generation = 0;
+
+class RegistryWatcher : public c10::OpRegistrationListener {
+  void onOperatorRegistered(const c10::OperatorHandle&) override {}
+  void onOperatorDeregistered(const c10::OperatorHandle&) override { ++registry_generation; }
+};
+
+Parameter::Kind KindOf(const c10::Argument& argument) {
+  c10::TypePtr type = argument.real_type();
+  if (const auto* optional = type->castRaw<c10::OptionalType>()) type = optional->getElementType();
+  switch (type->kind()) {
+    case c10::TypeKind::ScalarTypeType:
+      return Parameter::Kind::kDType;
+    case c10::TypeKind::LayoutType:
+      return Parameter::Kind::kLayout;
+    case c10::TypeKind::MemoryFormatType:
+      return Parameter::Kind::kMemoryFormat;
+    default:
+      return Parameter::Kind::kPlain;
+  }
+}
+
+std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
+  Session& session = Session::Get();
+  const c10::FunctionSchema& schema = handle.schema();
+  const std::string_view qualified = schema.name();
+  const std::string_view space = qualified.substr(0, qualified.find("::"));
+  const std::string_view base = qualified.substr(qualified.rfind(':') + 1);
+  const bool aten = space == "aten";
+
+  auto info = std::make_unique<OperatorInfo>(OperatorInfo{handle});
+  info->name = session.Intern(c10::toString(schema.operator_name()));
+  info->counter = session.Intern(base);
+  const bool returns_alias =
+      !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
+  const bool view = (returns_alias && !schema.is_mutable()) || IsUndeclaredView(base) ||
+                    handle.hasTag(at::Tag::inplace_view);
+  if (Communicates(space) || (aten && (view || LeavesUninitialised(base)))) {
+    info->depth = Depth::kGeometry;
+  }
+  for (const c10::Argument& argument : schema.arguments()) {
+    const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
+                         (aten && HidesWrite(base, argument.name()));
+    info->parameters.push_back({session.Intern(argument.name()), KindOf(argument), written});
+  }
+  return info;
+}
+
+void AddKeys(const c10::IValue& value, DispatchKeySet& keys) {
+  if (value.isTensor()) {
+    keys = keys | value.toTensor().key_set();
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) AddKeys(item, keys);
+  } else if (value.isDevice() && value.toDevice().is_meta()) {
+    keys = keys.add(DispatchKey::Meta);
+  }
+}
+
+}  // namespace
+
+OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> arguments) const {
+  DispatchKeySet keys;
+  for (const c10::IValue& argument : arguments) AddKeys(argument, keys);
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  keys = (keys | local.included_) - local.excluded_;
+  if (keys.has_backend(c10::BackendComponent::MetaBit)) return Role::kPretend;
+  if (keys.has_any(kWrapperKeys)) return Role::kOuter;
+
+  if (const DispatchKeySet autocast = keys & c10::autocast_dispatch_keyset; !autocast.empty()) {
+    const DispatchKey key = autocast.highestPriorityTypeId();
+    if (handle.hasKernelForDispatchKey(key) && !handle.isKernelFallthroughKernel(key)) {
+      return Role::kOuter;
+    }
+  }
+  if (!handle.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) return Role::kKernel;
+  const DispatchKey backend = (keys & kBackendKeys).highestPriorityTypeId();
+  return backend != DispatchKey::Undefined && handle.hasKernelForDispatchKey(backend)
+             ? Role::kKernel
+             : Role::kOuter;
+}
+
+const OperatorInfo* FindOperator(const at::RecordFunction& function) {
+  // An operator's name lives in its schema, so the name's address identifies it.
+  thread_local std::unordered_map<const char*, std::unique_ptr<OperatorInfo>> known;
+  thread_local uint64_t generation = 0;
+  if (const uint64_t now = registry_generation; std::exchange(generation, now) != now) {
+    known.clear();
+  }
+  if (const auto found = known.find(function.name()); found != known.end()) {
+    return found->second.get();
+  }
+  const std::optional<c10::OperatorName> name = function.operator_name();
+  if (!name) return nullptr;
+  const auto handle = c10::Dispatcher::singleton().findSchema(*name);
+  // TorchScript reports its own copies of schemas, and then calls the dispatcher.
+  if (!handle || handle->schema().name().c_str() != function.name()) return nullptr;
+  return (known[function.name()] = Describe(*handle)).get();
+}
+
+void WatchOperatorRegistry() {
+  static const auto* const registration = new c10::RegistrationHandleRAII(
+      c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<RegistryWatcher>()));
+  (void)registration;
+}
+
+}  // namespace probe::capture

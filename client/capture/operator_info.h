@@ -1,0 +1,37 @@
+// What capture needs to know of an operator, worked out once from its schema.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include "client/capture/record.h"
+
+namespace probe::capture {
+
+struct OperatorInfo {
+  // What becomes of one dispatcher call.
+  enum class Role {
+    kKernel,   // It reaches a backend kernel: record it, and nothing inside it.
+    kOuter,    // It only leads to other calls, as a composite or autocast does: wait for those.
+    kPretend,  // It runs on fake or meta tensors and computes nothing: ignore all of it.
+  };
+
+  c10::OperatorHandle handle;
+  uint32_t name = 0;
+  uint32_t counter = 0;  // The name that its calls are numbered under, shared by its overloads.
+  Depth depth = Depth::kValues;
+  std::vector<Parameter> parameters;
+
+  Role RoleFor(c10::ArrayRef<const c10::IValue> arguments) const;
+};
+
+// Null if `function` is not a dispatcher operator. The result is valid during the call. Thread-safe.
+const OperatorInfo* FindOperator(const at::RecordFunction& function);
+
+// Must be called once, outside any operator, before FindOperator.
+void WatchOperatorRegistry();
+
+}  // namespace probe::capture

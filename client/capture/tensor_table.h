@@ -1,0 +1,73 @@
+// The tensors of one call: their geometry, aliasing and values.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
+
+#include "client/transport/probe_transport.h"
+
+namespace probe::capture {
+
+// Thrown when a call must be given up for one of the PROBE_GAP reasons.
+struct CannotRead {
+  int32_t reason;
+};
+
+// The interned "cpu" or "cuda:1".
+uint32_t DeviceName(c10::Device device);
+
+// Host tensors are read at once. A device's are copied to the host on their own stream, with no
+// synchronisation, and read by Land. Methods may throw CannotRead, or what torch throws.
+class TensorTable {
+ public:
+  void Reset(bool read_values);
+
+  // Takes the tensor as it is now, and returns its position.
+  uint32_t Add(const at::Tensor& tensor, bool with_margins);
+
+  // False if `tensor` is known to hold the bytes that it had at `position`, or cannot be compared.
+  bool MayHaveChanged(uint32_t position, const at::Tensor& tensor) const;
+  // After Land.
+  bool SameBytes(uint32_t a, uint32_t b) const;
+
+  // An accelerator if any tensor is on one.
+  c10::DeviceType device_type() const { return device_type_; }
+  int64_t bytes_in_flight() const { return bytes_in_flight_; }
+
+  // Call after the last Add, if bytes are in flight.
+  void MarkStreams();
+  // Reads the copies from devices. Returns false if they have not all arrived and `wait` is false.
+  bool Land(bool wait);
+
+  // Points `call` at this table's arrays.
+  void Export(probe_call& call) const;
+
+ private:
+  struct Copy {
+    uint32_t position;
+    at::Tensor host;
+  };
+
+  uint32_t StorageNumber(const c10::StorageImpl* storage);
+  void StartCopy(uint32_t position, const at::Tensor& tensor);
+  probe_view ViewOf(const probe_tensor& entry, const char* first) const;
+  void Read(probe_tensor& entry, const probe_view& view);
+
+  bool read_values_ = false;
+  c10::DeviceType device_type_ = c10::kCPU;
+  std::vector<probe_tensor> entries_;
+  std::vector<int64_t> integers_;
+  std::string bytes_;
+  std::vector<const c10::StorageImpl*> storages_;
+  std::vector<Copy> copies_;
+  std::vector<c10::Stream> streams_;
+  std::vector<c10::Event> events_;
+  int64_t bytes_in_flight_ = 0;
+};
+
+}  // namespace probe::capture

@@ -1,0 +1,109 @@
+"""Works out who this process is: its run, its rank and what it runs on."""
+
+import contextlib
+import os
+import platform
+import re
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import torch.distributed
+
+
+def _has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _from_launcher(variable: str, default: int) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else default
+
+
+def rank() -> int:
+    """The global rank. A process that is alone is rank 0."""
+    return torch.distributed.get_rank() if _has_process_group() else _from_launcher("RANK", 0)
+
+
+def world_size() -> int:
+    if _has_process_group():
+        return torch.distributed.get_world_size()
+    return _from_launcher("WORLD_SIZE", 1)
+
+
+def _first_match(path: str, pattern: str) -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(pattern, Path(path).read_text(errors="replace"), re.MULTILINE):
+            return found[1]
+    return ""
+
+
+def default_run() -> str:
+    """A name that every rank of a job derives alike, with no communication."""
+    if name := os.environ.get("PROBE_RUN"):
+        return name
+    script = re.sub(r"[^\w.-]", "", Path(sys.argv[0]).stem).strip("-.")[:40] or "python"
+    if world_size() == 1:
+        return f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    job = [os.environ.get(key, "") for key in ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")]
+    job.append(os.environ.get("SLURM_JOB_ID", ""))
+    if _from_launcher("LOCAL_WORLD_SIZE", 0) == world_size():
+        # One launcher started every rank, and its start time tells this job from the last.
+        job.append(_first_match(f"/proc/{os.getppid()}/stat", r"\) (?:\S+ ){19}(\d+)"))
+    return f"{script}-{zlib.crc32(os.fsencode(' '.join(job))):08x}"
+
+
+def _training_device(models: Sequence[torch.nn.Module]) -> torch.device:
+    """Never initialises an accelerator that the job has not touched."""
+    for model in models:
+        for parameter in model.parameters():
+            if parameter.device.type not in ("cpu", "meta"):
+                return parameter.device
+    accelerator = torch.accelerator.current_accelerator()
+    backend = getattr(torch, accelerator.type, None) if accelerator else None
+    if accelerator and getattr(backend, "is_initialized", lambda: False)():
+        return torch.device(accelerator.type, torch.accelerator.current_device_index())
+    return torch.device("cpu")
+
+
+def _describe_device(device: torch.device) -> dict[str, str]:
+    if device.type == "cpu":
+        return {
+            "device_name": _first_match("/proc/cpuinfo", r"^model name\s*: (.*)")
+            or platform.machine(),
+            "driver": f"{torch.backends.cpu.get_cpu_capability()} kernels",
+        }
+    properties = torch.get_device_module(device).get_device_properties(device)
+    version = r"(\d+\.\d+[\w.]*)"
+    driver = (
+        getattr(properties, "driver_version", "")
+        or _first_match("/proc/driver/nvidia/version", version)
+        or _first_match("/sys/module/amdgpu/version", version)
+        or _first_match("/usr/local/Ascend/driver/version.info", version)
+    )
+    return {
+        "device_name": str(getattr(properties, "name", "")),
+        "device_uuid": str(getattr(properties, "uuid", "")),
+        "driver": str(driver),
+    }
+
+
+def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
+    """The fields of probe.v1.Environment."""
+    fields: dict[str, str | int] = {
+        "host": socket.gethostname(),
+        "torch_version": str(torch.__version__),
+        "python_version": platform.python_version(),
+        "world_size": world_size(),
+        "pid": os.getpid(),
+    }
+    # A backend that will not describe itself must not stop training.
+    with contextlib.suppress(Exception):
+        device = _training_device(models)
+        fields["device"] = str(device)
+        fields.update(_describe_device(device))
+    return fields

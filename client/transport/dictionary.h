@@ -1,0 +1,42 @@
+// The names and stack frames that one attempt's calls refer to by id.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "client/transport/probe_transport.h"
+#include "probe/v1/ingest.pb.h"
+
+namespace probe {
+
+// Thread-safe. Keeps every definition, so that each new connection can be sent them all.
+class Dictionary {
+ public:
+  // How much of the dictionary a connection has been sent.
+  struct Cursor {
+    size_t names = 0;
+    size_t frames = 0;
+  };
+
+  // Long text is cut short, and invalid UTF-8 mended.
+  uint32_t Intern(std::string_view text);
+  uint32_t AddFrame(const probe_frame& frame);
+
+  // Adds what follows `cursor` to `out` and advances it. Returns false if it stopped early, to keep
+  // the message small.
+  bool Export(Cursor& cursor, v1::Dictionary& out) const;
+
+ private:
+  mutable absl::Mutex mu_;
+  std::deque<std::string> names_ ABSL_GUARDED_BY(mu_);
+  absl::flat_hash_map<std::string_view, uint32_t> ids_ ABSL_GUARDED_BY(mu_);
+  std::vector<probe_frame> frames_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

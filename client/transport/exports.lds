@@ -1,0 +1,4 @@
+{
+  global: probe_*;
+  local: *;
+};

@@ -1,0 +1,169 @@
+/* The whole interface of libprobe_transport: config, queue, gRPC and TLS behind plain C, so that it
+ * can sit beside any build of torch. Enumerations that are not defined here carry the numbers of
+ * proto/probe/v1/record.proto, which also documents the fields.
+ *
+ * Every function but probe_client_destroy may be called from any thread, and none throws. Problems
+ * after creation are reported on standard error. Once connected, a client must not be used in a
+ * forked child. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PROBE_API __attribute__((visibility("default")))
+
+typedef struct probe_client probe_client;
+
+/* Reads the config file (NULL: none) and checks the certificates. `overrides` is a JSON object of
+ * top-level keys that win over the file's. Returns NULL, with one line in `error`, if either is bad. */
+PROBE_API probe_client* probe_client_create(const char* config_path, const char* overrides,
+                                            char* error, size_t error_size);
+
+/* Whether the config asks for this step of this rank. */
+PROBE_API int probe_client_selects(const probe_client* client, int64_t rank, int64_t step);
+
+/* Whether the config asks for tensors' bytes, and not for statistics alone. */
+PROBE_API int probe_client_wants_bytes(const probe_client* client);
+
+/* Starts sending, and keeps trying however long the server is away. Does not wait. `default_run`
+ * is used if the config names no run; `environment` is an Environment in protobuf's JSON form.
+ * Returns 0, with one line in `error`, if they are invalid. Later calls do nothing. */
+PROBE_API int probe_client_connect(probe_client* client, const char* default_run, uint32_t rank,
+                                   const char* environment, char* error, size_t error_size);
+
+enum { PROBE_DRAINED = 1, PROBE_DRAINING = 0, PROBE_GAVE_UP = -1 };
+
+/* Waits up to `seconds` for the server to acknowledge all that was submitted. PROBE_GAVE_UP: it has
+ * been silent for the config's exit_wait_seconds. With `goodbye`, ends the stream first: whatever
+ * is submitted afterwards is ignored. */
+PROBE_API int probe_client_drain(probe_client* client, double seconds, int goodbye);
+
+/* Stops the threads and reports what was lost. The client stays safe to call. */
+PROBE_API void probe_client_close(probe_client* client);
+
+PROBE_API void probe_client_destroy(probe_client* client);
+
+/* The id of a Name or a Frame. Equal text gives the same id; frames are not compared. */
+PROBE_API uint32_t probe_intern(probe_client* client, const char* text, size_t size);
+
+typedef struct probe_frame {
+  uint32_t caller, file, function, line, source, library;
+} probe_frame;
+
+PROBE_API uint32_t probe_add_frame(probe_client* client, const probe_frame* frame);
+
+/* A tensor in host memory. `data` is its first element. */
+typedef struct probe_view {
+  const void* data;
+  int32_t dtype;
+  uint32_t dims;
+  const int64_t* shape;
+  const int64_t* strides;
+  int32_t packed; /* Its content is to be just its elements, row-major. */
+} probe_view;
+
+typedef struct probe_statistics {
+  double min, max, sum, sum_of_squares;
+  uint64_t nan_count, positive_infinity_count, negative_infinity_count;
+} probe_statistics;
+
+/* The size of the reference that stands for `content_size` bytes in a call. */
+PROBE_API size_t probe_reference_size(int64_t content_size);
+
+/* Computes `statistics`. Unless `reference` is NULL, also queues a copy of those bytes that the
+ * server has not had yet, and writes their reference. While the queue is full this blocks, until
+ * the server has been silent for the config's block_seconds; it then returns 0. */
+PROBE_API int probe_snapshot(probe_client* client, const probe_view* view,
+                             probe_statistics* statistics, char* reference);
+
+/* Whether `view` still holds the bytes that `reference` stands for. */
+PROBE_API int probe_unchanged(const probe_view* view, const char* reference);
+
+enum {
+  PROBE_TENSOR_CONJUGATE = 1,
+  PROBE_TENSOR_NEGATIVE = 2,
+  PROBE_TENSOR_REQUIRES_GRAD = 4,
+  PROBE_TENSOR_WRAPPED_NUMBER = 8,
+  PROBE_TENSOR_PACKED = 16,
+  PROBE_TENSOR_HAS_STATISTICS = 32,
+  PROBE_TENSOR_HAS_CONTENT = 64
+};
+
+typedef struct probe_tensor {
+  probe_statistics statistics;
+  int64_t storage_offset;
+  int64_t content_size;
+  int32_t dtype;
+  uint32_t flags, storage, device, unreadable, dims;
+  uint32_t geometry;  /* Where its shape, then its strides, begin in probe_call.integers. */
+  uint32_t reference; /* Where its content's reference begins in probe_call.bytes. */
+  uint32_t margins;   /* Likewise its lower margin, then its upper one. */
+  uint32_t margin_below_size, margin_above_size;
+} probe_tensor;
+
+typedef enum probe_value_kind {
+  PROBE_NONE,
+  PROBE_TENSOR,
+  PROBE_INTEGER,
+  PROBE_REAL,
+  PROBE_BOOLEAN,
+  PROBE_COMPLEX,
+  PROBE_TEXT,
+  PROBE_LIST, /* `integer` items follow. */
+  PROBE_DTYPE,
+  PROBE_DEVICE,
+  PROBE_LAYOUT,
+  PROBE_MEMORY_FORMAT,
+  PROBE_OPAQUE
+} probe_value_kind;
+
+typedef struct probe_value {
+  int32_t kind;
+  uint32_t name;   /* Of an argument. */
+  int64_t integer; /* Whatever is a whole number: a tensor's position, a name's id... */
+  double real, imaginary;
+} probe_value;
+
+typedef struct probe_write {
+  uint32_t before, after, declared;
+} probe_write;
+
+typedef struct probe_label {
+  uint32_t name, index;
+} probe_label;
+
+typedef struct probe_precision {
+  uint8_t matmul, convolution, rnn, float16_reduction, bfloat16_reduction, float16_accumulation,
+      autocast, default_dtype, deterministic;
+} probe_precision;
+
+typedef struct probe_call {
+  uint64_t sequence, step;
+  int32_t kind, phase;
+  probe_label op, api, module;
+  uint32_t node, frame, raised;
+  probe_precision precision;
+  uint32_t argument_count; /* `values` holds that many arguments, then the results. */
+  uint32_t tensor_count, value_count, integer_count, write_count, byte_count;
+  const probe_tensor* tensors;
+  const probe_value* values;
+  const int64_t* integers;
+  const probe_write* writes;
+  const char* bytes;
+} probe_call;
+
+/* Queues a copy of `call`, or counts it as lost. Blocks as probe_snapshot does. */
+PROBE_API void probe_submit(probe_client* client, const probe_call* call);
+
+enum { PROBE_GAP_QUEUE_FULL = 1, PROBE_GAP_CAPTURE_ERROR = 2, PROBE_GAP_GRAPH_RECORDING = 3 };
+
+/* Counts one call that will not be submitted. Never blocks. `detail` (or NULL) is shown once. */
+PROBE_API void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* detail);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,94 @@
+// Holds what training produced until the server has acknowledged it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "client/transport/block_pool.h"
+#include "common/digest.h"
+#include "probe/v1/record.pb.h"
+
+namespace probe {
+
+// Thread-safe. Any number of threads push; one sender reads.
+class SendQueue {
+ public:
+  struct Options {
+    int64_t max_bytes = int64_t{1} << 30;
+    // Allocate waits for room until the server has been silent for this long.
+    absl::Duration block_limit = absl::Seconds(30);
+  };
+
+  struct Entry {
+    enum class Kind : uint8_t { kChunk, kCall, kGap, kGoodbye };
+    Kind kind = Kind::kGoodbye;
+    uint64_t position = 0;  // Set by Push.
+    BlockPool::Slice bytes;
+    int64_t size = 0;
+    Digest digest{};  // Of a chunk.
+    // Of a gap.
+    v1::Gap::Reason reason = v1::Gap::REASON_UNSPECIFIED;
+    uint64_t step = 0;
+    uint64_t calls = 0;
+  };
+
+  struct Totals {
+    uint64_t pushed_calls = 0;
+    uint64_t unacknowledged_calls = 0;
+    uint64_t lost_calls = 0;
+  };
+
+  explicit SendQueue(const Options& options);
+
+  // Room for an entry's bytes. Null when the queue stays full, or after Goodbye.
+  BlockPool::Slice Allocate(int64_t size);
+  // These three never block, and do nothing after Goodbye.
+  void Push(Entry entry);
+  void CountGap(v1::Gap::Reason reason, uint64_t step);
+  void Goodbye();
+
+  struct Batch {
+    std::vector<Entry> entries;
+    bool last = false;  // Nothing more is waiting.
+  };
+  // The entries after `position`, up to about `max_bytes`. Waits up to `timeout` for that much to
+  // gather, unless somebody is waiting for the queue to empty.
+  Batch Read(uint64_t position, int64_t max_bytes, absl::Duration timeout);
+
+  // Frees every entry up to `position`.
+  void Acknowledge(uint64_t position);
+  uint64_t acknowledged() const;
+
+  // Whether everything was acknowledged within `timeout`.
+  bool WaitUntilEmpty(absl::Duration timeout);
+  // How long entries have waited with no acknowledgement.
+  absl::Duration Silence() const;
+  Totals totals() const;
+  int64_t max_bytes() const { return pool_.max_bytes(); }
+
+ private:
+  void Append(Entry entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void AppendGaps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  const absl::Duration block_limit_;
+  BlockPool pool_;
+  mutable absl::Mutex mu_;
+  absl::CondVar readable_;
+  absl::CondVar emptied_;
+  std::deque<Entry> entries_ ABSL_GUARDED_BY(mu_);
+  uint64_t acknowledged_ ABSL_GUARDED_BY(mu_) = 0;
+  // Bytes that Read still waits for; pushing wakes it only when they have come.
+  int64_t awaited_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  bool urgent_ ABSL_GUARDED_BY(mu_) = false;
+  bool closed_ ABSL_GUARDED_BY(mu_) = false;
+  absl::Time last_progress_ ABSL_GUARDED_BY(mu_);
+  std::map<std::pair<uint64_t, v1::Gap::Reason>, uint64_t> gaps_ ABSL_GUARDED_BY(mu_);
+  Totals totals_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

@@ -1,0 +1,161 @@
+#include "client/transport/sender.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/cord.h"
+#include "client/transport/flat_call.h"
+#include "common/record.h"
+#include "google/protobuf/arena.h"
+
+namespace probe {
+namespace {
+
+constexpr int64_t kBatchBytes = int64_t{2} << 20;
+constexpr int64_t kBytesBetweenAcknowledgements = int64_t{64} << 20;
+constexpr absl::Duration kBatchDelay = absl::Milliseconds(100);
+constexpr absl::Duration kFirstRetry = absl::Milliseconds(100);
+constexpr absl::Duration kLongestRetry = absl::Seconds(2);
+
+void SetGap(v1::Gap::Reason reason, uint64_t step, uint64_t calls, v1::Entry& out) {
+  v1::Gap& gap = *out.mutable_gap();
+  gap.set_reason(reason);
+  gap.set_step(step);
+  gap.set_calls(calls);
+}
+
+void Encode(const SendQueue::Entry& entry, v1::Entry& out) {
+  using Kind = SendQueue::Entry::Kind;
+  out.set_position(entry.position);
+  switch (entry.kind) {
+    case Kind::kChunk:
+      out.mutable_chunk()->set_digest(View(entry.digest));
+      out.mutable_chunk()->set_data(absl::MakeCordFromExternal(
+          {entry.bytes.get(), static_cast<size_t>(entry.size)}, [keep = entry.bytes] {}));
+      return;
+    case Kind::kCall:
+      EncodeFlatCall(entry.bytes.get(), *out.mutable_call());
+      // The server would refuse the whole batch, for ever.
+      if (!ValidateCall(out.call()).ok()) {
+        SetGap(v1::Gap::REASON_CAPTURE_ERROR, out.call().step(), 1, out);
+      }
+      return;
+    case Kind::kGap:
+      return SetGap(entry.reason, entry.step, entry.calls, out);
+    case Kind::kGoodbye:
+      return out.set_goodbye(true);
+  }
+}
+
+}  // namespace
+
+Sender::Sender(Options options, SendQueue& queue, const Dictionary& dictionary)
+    : options_(std::move(options)),
+      queue_(queue),
+      dictionary_(dictionary),
+      thread_([this] { Run(); }) {}
+
+Sender::~Sender() {
+  stopping_.Notify();
+  {
+    absl::MutexLock lock(mu_);
+    if (context_ != nullptr) context_->TryCancel();
+  }
+  thread_.join();
+}
+
+std::string Sender::problem() const {
+  absl::MutexLock lock(mu_);
+  return problem_;
+}
+
+void Sender::SetProblem(const std::string& problem) {
+  std::string before;
+  {
+    absl::MutexLock lock(mu_);
+    before = std::exchange(problem_, problem);
+  }
+  if (before.empty() == problem.empty()) return;
+  options_.report(problem.empty() ? "connected to the server at " + options_.endpoint.address
+                                  : problem + " (training goes on, and probe keeps trying)");
+}
+
+void Sender::Run() {
+  absl::Duration pause = kFirstRetry;
+  do {
+    const uint64_t before = queue_.acknowledged();
+    absl::Status status;
+    try {
+      status = Connect();
+    } catch (const std::exception& error) {
+      status = absl::InternalError(error.what());
+    }
+    if (stopping_.HasBeenNotified()) return;
+    SetProblem(status.ok() ? "the server ended the stream" : std::string(status.message()));
+    pause = queue_.acknowledged() > before ? kFirstRetry : std::min(2 * pause, kLongestRetry);
+  } while (!stopping_.WaitForNotificationWithTimeout(pause));
+}
+
+absl::Status Sender::Connect() {
+  // A new channel each time looks the host up again, and reads renewed certificates.
+  ABSL_ASSIGN_OR_RETURN(const auto channel, options_.endpoint.Open());
+  grpc::ClientContext context;
+  {
+    absl::MutexLock lock(mu_);
+    if (stopping_.HasBeenNotified()) return absl::CancelledError();
+    context_ = &context;
+  }
+  const absl::Cleanup forget = [this] {
+    absl::MutexLock lock(mu_);
+    context_ = nullptr;
+  };
+  const auto stub = v1::IngestService::NewStub(channel);
+  const std::unique_ptr<Stream> stream = stub->Upload(&context);
+  v1::UploadRequest hello;
+  *hello.mutable_hello() = options_.hello;
+  v1::UploadResponse welcome;
+  stream->Write(hello);
+  if (stream->Read(&welcome)) {
+    SetProblem("");
+    if (welcome.durable_position() < queue_.acknowledged()) options_.on_amnesia();
+    queue_.Acknowledge(welcome.durable_position());
+    absl::Notification broken;
+    const std::jthread reader([&] {
+      for (v1::UploadResponse ack; stream->Read(&ack);) queue_.Acknowledge(ack.durable_position());
+      broken.Notify();
+    });
+    try {
+      Pump(*stream, welcome.durable_position(), broken);
+    } catch (...) {
+      context.TryCancel();
+      throw;
+    }
+  }
+  return options_.endpoint.Explain(stream->Finish());
+}
+
+void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& broken) {
+  const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
+  int64_t unacknowledged = 0;
+  Dictionary::Cursor cursor;
+  while (!broken.HasBeenNotified()) {
+    const SendQueue::Batch taken = queue_.Read(position, kBatchBytes, kBatchDelay);
+    if (taken.entries.empty() && unacknowledged == 0) continue;
+    google::protobuf::Arena arena;
+    auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
+    v1::Batch& batch = *request.mutable_batch();
+    while (!dictionary_.Export(cursor, *batch.mutable_dictionary())) {
+      if (!stream.Write(request)) return;
+      batch.Clear();
+    }
+    for (const SendQueue::Entry& entry : taken.entries) {
+      Encode(entry, *batch.add_entries());
+      unacknowledged += entry.size;
+      position = entry.position;
+    }
+    batch.set_acknowledge(taken.last || unacknowledged >= acknowledge_every);
+    if (batch.acknowledge()) unacknowledged = 0;
+    if (!stream.Write(request)) return;
+  }
+}
+
+}  // namespace probe

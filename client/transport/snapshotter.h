@@ -1,0 +1,46 @@
+// Reads tensors on the training thread: their statistics, and a copy of the bytes that are new.
+#pragma once
+
+#include <array>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "client/transport/probe_transport.h"
+#include "client/transport/send_queue.h"
+#include "common/digest.h"
+#include "common/statistics.h"
+
+namespace probe {
+
+// A tensor is known by the digests of its chunks, never by its address or version. A chunk that was
+// queued lately is not copied again. Thread-safe.
+class Snapshotter {
+ public:
+  explicit Snapshotter(SendQueue& queue) : queue_(queue) {}
+
+  // See probe_snapshot and probe_unchanged.
+  bool Take(const probe_view& view, Statistics& statistics, char* reference);
+  static bool Unchanged(const probe_view& view, const char* reference);
+
+  // For when the server turns out not to have what it acknowledged.
+  void ForgetAll();
+
+ private:
+  struct Known {
+    v1::DType dtype = v1::DTYPE_UNSPECIFIED;  // Unspecified: no statistics were taken.
+    Statistics statistics;
+  };
+
+  bool TakeChunk(std::string_view bytes, v1::DType dtype, Statistics& statistics, Digest& digest);
+  std::optional<Known> Find(const Digest& digest);
+  void Remember(const Digest& digest, const Known& known) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  SendQueue& queue_;
+  absl::Mutex mu_;
+  // When `recent_` fills it replaces `older_`, which bounds both.
+  absl::flat_hash_map<Digest, Known> recent_ ABSL_GUARDED_BY(mu_);
+  absl::flat_hash_map<Digest, Known> older_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

@@ -1,0 +1,28 @@
+# Defines probe::torch and probe::torch_python from the torch that Python imports. Torch's own CMake
+# package is avoided: for a CUDA build it demands a CUDA toolkit, which probe does not need.
+
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT PROBE_TORCH_DIR)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+            "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "${Python_EXECUTABLE} has no torch. Install it, or pass -DPROBE_WITH_TORCH=OFF.")
+  endif()
+  set(PROBE_TORCH_DIR ${found} CACHE PATH "The folder of the torch package")
+endif()
+
+add_library(probe::torch INTERFACE IMPORTED)
+target_include_directories(probe::torch INTERFACE
+  ${PROBE_TORCH_DIR}/include ${PROBE_TORCH_DIR}/include/torch/csrc/api/include)
+foreach(name c10 torch_cpu torch)
+  find_library(PROBE_LIB_${name} ${name} HINTS ${PROBE_TORCH_DIR}/lib REQUIRED)
+endforeach()
+# libtorch exports nothing that is called, but it loads the device backends.
+target_link_libraries(probe::torch INTERFACE ${PROBE_LIB_c10} ${PROBE_LIB_torch_cpu}
+  "-Wl,--push-state,--no-as-needed,${PROBE_LIB_torch},--pop-state")
+
+add_library(probe::torch_python INTERFACE IMPORTED)
+find_library(PROBE_LIB_torch_python torch_python HINTS ${PROBE_TORCH_DIR}/lib REQUIRED)
+target_link_libraries(probe::torch_python INTERFACE probe::torch ${PROBE_LIB_torch_python} Python::Module)

@@ -1,0 +1,28 @@
+probe_library(probe_common
+  SOURCES client_config.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
+          policy_config.cc record.cc statistics.cc text.cc
+  DEPS probe_proto absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status
+       absl::status_macros absl::statusor absl::strings absl::str_format absl::synchronization
+       absl::time
+  PCH ${PROBE_PCH_BASE})
+target_link_libraries(probe_common PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+target_include_directories(probe_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(probe_common PUBLIC PROBE_VERSION="${PROJECT_VERSION}")
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(probe_digest_avx2 OBJECT digest.cc)
+  probe_include_own_folder(probe_digest_avx2 PRIVATE)
+  target_include_directories(probe_digest_avx2 SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+  target_compile_definitions(probe_digest_avx2 PRIVATE PROBE_DIGEST_FOR_AVX2)
+  target_compile_options(probe_digest_avx2 PRIVATE -mavx2)
+  target_sources(probe_common PRIVATE $<TARGET_OBJECTS:probe_digest_avx2>)
+endif()
+
+# Apart from the rest, so that the comparator links neither gRPC nor OpenSSL.
+probe_library(probe_network
+  SOURCES channel.cc openssl_types.cc tls.cc
+  DEPS probe_common probe_grpc OpenSSL::Crypto absl::log_globals)
+
+# For capture, which may use only the headers that need no library.
+add_library(probe_common_headers INTERFACE)
+probe_include_own_folder(probe_common_headers INTERFACE)

@@ -1,0 +1,298 @@
+#include "common/config_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <set>
+
+#define JSON_DIAGNOSTIC_POSITIONS 1
+#include <nlohmann/json.hpp>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/files.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kMaxDepth = 64;
+
+std::string FromUtf16(std::string_view bytes, bool little_endian) {
+  const auto unit = [&](size_t at) -> uint32_t {
+    const auto a = static_cast<uint8_t>(bytes[at]), b = static_cast<uint8_t>(bytes[at + 1]);
+    return little_endian ? a | b << 8 : b | a << 8;
+  };
+  std::string text;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    uint32_t code = unit(at);
+    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
+    }
+    const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    text += static_cast<char>(tail == 0 ? code : (0xff80 >> tail & 0xff) | code >> 6 * tail);
+    for (int i = tail; i-- > 0;) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
+  }
+  return text;
+}
+
+// JSON begins with an ASCII character, so a zero byte beside it gives UTF-16 away.
+std::string ToUtf8(std::string_view bytes) {
+  const bool little = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == 0);
+  const bool big = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == 0);
+  std::string text = little || big ? FromUtf16(bytes, little) : std::string(bytes);
+  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+}
+
+int64_t LineAt(std::string_view text, size_t position) {
+  return 1 + std::ranges::count(text.substr(0, position), '\n');
+}
+
+// Lets the parser's callback know how far the parser has read.
+struct CountingIterator {
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+  reference operator*() const { return *at; }
+  CountingIterator& operator++() {
+    *furthest = ++at;
+    return *this;
+  }
+  bool operator==(const CountingIterator& other) const { return at == other.at; }
+  const char* at;
+  const char** furthest;
+};
+
+std::optional<int64_t> WholeNumber(const Json& value) {
+  if (!value.is_number()) return std::nullopt;
+  const auto number = value.get<double>();
+  if (number != std::floor(number) || std::abs(number) > 0x1p62) return std::nullopt;
+  return value.get<int64_t>();
+}
+
+}  // namespace
+
+std::optional<Selection::Range> Selection::ParseRange(std::string_view text) {
+  const std::vector<std::string_view> ends = absl::StrSplit(text, '-');
+  Range range{};
+  if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &range.first) ||
+      !absl::SimpleAtoi(ends.back(), &range.last) || range.first > range.last) {
+    return std::nullopt;
+  }
+  return range;
+}
+
+bool Selection::Contains(int64_t number) const {
+  return ranges.empty() || std::ranges::any_of(ranges, [number](const Range& range) {
+           return range.first <= number && number <= range.last;
+         });
+}
+
+struct ConfigObject::Node {
+  const Json* json;
+  std::string path;  // "tensor.", or empty at the top.
+  std::vector<std::string> known;
+
+  const Json* Find(const std::string& key) {
+    known.push_back(key);
+    const auto found = json->find(key);
+    return found == json->end() || found->is_null() ? nullptr : &*found;
+  }
+};
+
+struct ConfigObject::File {
+  std::string origin;
+  std::string text;
+  Json root;
+  const Json empty = Json::object();
+  std::deque<Node> nodes;
+  absl::Status error;
+  std::vector<std::string> warnings;
+};
+
+absl::StatusOr<ConfigObject> ConfigObject::Load(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  return Parse(bytes, path);
+}
+
+absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const std::string& origin) {
+  auto file = std::make_shared<File>();
+  file->origin = origin;
+  file->text = ToUtf8(text);
+  const char* begin = file->text.data();
+  const char* furthest = begin;
+  const auto invalid = [&](std::string_view problem) {
+    const size_t position = std::max<std::ptrdiff_t>(furthest - begin - 1, 0);
+    return absl::InvalidArgumentError(
+        absl::StrCat(origin, ":", LineAt(file->text, position), ": ", Printable(problem)));
+  };
+  std::vector<std::set<std::string>> open_objects;
+  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+    if (depth > kMaxDepth) throw std::invalid_argument("values are nested too deeply");
+    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
+    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed).second) {
+      throw std::invalid_argument(parsed.dump() + " appears twice; keep one");
+    }
+    return true;
+  };
+  try {
+    file->root = Json::parse(CountingIterator{begin, &furthest},
+                             CountingIterator{begin + file->text.size(), &furthest}, watch,
+                             /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    const size_t dash = what.find(" - ");
+    return invalid(absl::StrCat("not valid JSON: ", what.substr(dash == what.npos ? 0 : dash + 3)));
+  } catch (const std::invalid_argument& error) {
+    return invalid(error.what());
+  }
+  if (!file->root.is_object()) return invalid("the file must hold one JSON object");
+  Node* top = &file->nodes.emplace_back(Node{&file->root});
+  return ConfigObject(std::move(file), top);
+}
+
+std::string ConfigObject::Describe(const std::string& key, std::string_view problem) const {
+  const auto found = node_->json->find(key);
+  const size_t position = (found == node_->json->end() ? *node_->json : *found).start_pos();
+  const std::string line =
+      position == std::string::npos ? "" : absl::StrCat(":", LineAt(file_->text, position));
+  return Printable(absl::StrCat(file_->origin, line, ": \"", node_->path, key, "\" ", problem));
+}
+
+void ConfigObject::Reject(const std::string& key, std::string_view problem) {
+  file_->error.Update(absl::InvalidArgumentError(Describe(key, problem)));
+}
+
+void ConfigObject::RejectValue(const std::string& key, std::string_view expected) {
+  Reject(key, absl::StrCat("must be ", expected, ", not ", node_->Find(key)->dump().substr(0, 80)));
+}
+
+void ConfigObject::Warn(const std::string& key, std::string_view problem) {
+  file_->warnings.push_back(Describe(key, problem));
+}
+
+void ConfigObject::Allow(const std::vector<std::string>& keys) {
+  node_->known.insert(node_->known.end(), keys.begin(), keys.end());
+}
+
+bool ConfigObject::Has(const std::string& key) { return node_->Find(key) != nullptr; }
+
+std::string ConfigObject::String(const std::string& key, const std::string& fallback) {
+  const Json* value = node_->Find(key);
+  if (value != nullptr && value->is_string()) return value->get<std::string>();
+  if (value != nullptr) RejectValue(key, "a string");
+  return fallback;
+}
+
+std::string ConfigObject::Choice(const std::string& key, const std::vector<std::string>& choices) {
+  std::string value = String(key, choices.front());
+  if (std::ranges::count(choices, value) > 0) return value;
+  RejectValue(key, absl::StrCat("one of ", absl::StrJoin(choices, ", ")));
+  return choices.front();
+}
+
+bool ConfigObject::Boolean(const std::string& key, bool fallback) {
+  const Json* value = node_->Find(key);
+  if (value != nullptr && value->is_boolean()) return value->get<bool>();
+  if (value != nullptr) RejectValue(key, "true or false");
+  return fallback;
+}
+
+int64_t ConfigObject::Integer(const std::string& key, int64_t fallback, int64_t least,
+                              int64_t most) {
+  const Json* value = node_->Find(key);
+  if (value == nullptr) return fallback;
+  const std::optional<int64_t> number = WholeNumber(*value);
+  // msprobe's templates spell "unset" as the fallback, such as a port of -1.
+  if (number && (*number == fallback || (least <= *number && *number <= most))) return *number;
+  RejectValue(key, absl::StrCat("an integer from ", least, " to ", most));
+  return fallback;
+}
+
+std::optional<double> ConfigObject::Number(const std::string& key) {
+  const Json* value = node_->Find(key);
+  if (value != nullptr && value->is_number() && *value >= 0) return value->get<double>();
+  if (value != nullptr) RejectValue(key, "a number, 0 or more");
+  return std::nullopt;
+}
+
+std::vector<std::string> ConfigObject::Strings(const std::string& key) {
+  const Json* value = node_->Find(key);
+  if (value == nullptr) return {};
+  if (value->is_array() && std::ranges::all_of(*value, &Json::is_string)) return *value;
+  RejectValue(key, "a list of strings");
+  return {};
+}
+
+Selection ConfigObject::Ranges(const std::string& key) {
+  const Json* value = node_->Find(key);
+  if (value == nullptr) return {};
+  Selection selection;
+  for (const Json& item : *value) {
+    const std::optional<int64_t> number = WholeNumber(item);
+    if (const auto range = Selection::ParseRange(number             ? absl::StrCat(*number)
+                                                 : item.is_string() ? item.get<std::string>()
+                                                                    : "")) {
+      selection.ranges.push_back(*range);
+    }
+  }
+  if (!value->is_array() || selection.ranges.size() != value->size()) {
+    RejectValue(key, R"(a list of integers and ranges, such as [0, "4-6"])");
+  }
+  std::ranges::sort(selection.ranges, {}, &Selection::Range::first);
+  return selection;
+}
+
+ConfigObject ConfigObject::Object(const std::string& key) {
+  const Json* value = node_->Find(key);
+  if (value != nullptr && !value->is_object()) RejectValue(key, "an object");
+  if (value == nullptr || !value->is_object()) value = &file_->empty;
+  return {file_, &file_->nodes.emplace_back(Node{value, absl::StrCat(node_->path, key, ".")})};
+}
+
+std::vector<ConfigObject> ConfigObject::Objects(const std::string& key) {
+  const Json* value = node_->Find(key);
+  if (value == nullptr) return {};
+  if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_object)) {
+    RejectValue(key, "a list of objects");
+    return {};
+  }
+  std::vector<ConfigObject> objects;
+  for (const Json& item : *value) {
+    const std::string path = absl::StrCat(node_->path, key, "[", objects.size(), "].");
+    objects.push_back({file_, &file_->nodes.emplace_back(Node{&item, path})});
+  }
+  return objects;
+}
+
+absl::Status ConfigObject::Finish(std::vector<std::string>& warnings) {
+  for (Node& node : file_->nodes) {
+    for (const auto& [key, value] : node.json->items()) {
+      if (std::ranges::count(node.known, key) > 0) continue;
+      std::string hint;
+      if (const auto nearest = Nearest(key, node.known)) {
+        hint = absl::StrCat("; did you mean \"", *nearest, "\"?");
+      }
+      for (const Node& other : file_->nodes) {
+        if (std::ranges::count(other.known, key) == 0) continue;
+        hint = other.path.empty() ? "; it belongs at the top level"
+                                  : absl::StrCat("; did you mean \"", other.path, key, "\"?");
+      }
+      ConfigObject(file_, &node).Warn(key, "is not a known key and is ignored" + hint);
+    }
+  }
+  warnings.insert(warnings.end(), file_->warnings.begin(), file_->warnings.end());
+  return file_->error;
+}
+
+}  // namespace probe

@@ -1,0 +1,76 @@
+#include "common/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace probe {
+namespace {
+
+absl::Status Failure(std::string_view verb, const std::filesystem::path& path) {
+  const int error = errno;
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return Failure("read", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  std::string bytes;
+  std::array<char, 1 << 16> buffer;
+  while (true) {
+    const ssize_t count = read(file, buffer.data(), buffer.size());
+    if (count == 0) return bytes;
+    if (count < 0 && errno != EINTR) return Failure("read", path);
+    if (count > 0) bytes.append(buffer.data(), count);
+  }
+}
+
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes, int mode) {
+  std::string temporary = (path.parent_path() / ".probe-XXXXXX").string();
+  const int file = mkostemp(temporary.data(), O_CLOEXEC);
+  if (file < 0) return Failure("write", path);
+  const absl::Cleanup closer = [&] {
+    close(file);
+    unlink(temporary.c_str());
+  };
+  while (!bytes.empty()) {
+    const ssize_t count = write(file, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return Failure("write", path);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  if (fchmod(file, mode) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
+    return Failure("write", path);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MakeFolder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (path.empty() || std::filesystem::is_directory(path, ignored)) return absl::OkStatus();
+  if (!std::filesystem::exists(path.parent_path(), ignored)) {
+    ABSL_RETURN_IF_ERROR(MakeFolder(path.parent_path()));
+  }
+  if (mkdir(path.c_str(), 0750) == 0) return absl::OkStatus();
+  const absl::Status failure = Failure("create the folder", path);
+  // Another process may have made it meanwhile.
+  return std::filesystem::is_directory(path, ignored) ? absl::OkStatus() : failure;
+}
+
+std::string SafeFileName(std::string_view name) {
+  std::string safe(name.substr(0, 160));
+  for (char& c : safe) c = absl::ascii_isalnum(c) || c == '.' || c == '-' ? c : '_';
+  return safe.empty() || safe[0] == '.' || safe[0] == '-' ? "_" + safe : safe;
+}
+
+}  // namespace probe

@@ -1,0 +1,29 @@
+// Whole files in and out.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace probe {
+
+// Errors name the path and the system's reason.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+inline constexpr int kOwnerOnly = 0600;
+inline constexpr int kOwnerAndGroup = 0640;
+inline constexpr int kEveryone = 0644;
+
+// Replaces `path` in one step, so that no reader sees half of it.
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes,
+                       int mode = kOwnerAndGroup);
+
+// Makes the folder, and any above it, private to owner and group. One that exists is left alone.
+absl::Status MakeFolder(const std::filesystem::path& path);
+
+// `name` as a single, harmless file name.
+std::string SafeFileName(std::string_view name);
+
+}  // namespace probe

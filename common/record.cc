@@ -1,0 +1,164 @@
+#include "common/record.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/content.h"
+#include "common/dtype.h"
+#include "common/layout.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+absl::Status ValidateTensor(const v1::Tensor& tensor) {
+  if (tensor.has_unreadable()) {
+    return tensor.has_content() ? absl::InvalidArgumentError("content in an unreadable tensor")
+                                : absl::OkStatus();
+  }
+  const int size = Info(tensor.dtype()).size;
+  if (size == 0) return absl::InvalidArgumentError("an unknown dtype");
+  const Layout layout = Layout::Of(tensor);
+  ABSL_RETURN_IF_ERROR(layout.Validate());
+  if (tensor.storage_offset() < 0 || tensor.storage_offset() > int64_t{1} << 56) {
+    return absl::InvalidArgumentError("a storage offset out of range");
+  }
+  if (std::max(tensor.margin_below().size(), tensor.margin_above().size()) > kMarginBytes) {
+    return absl::InvalidArgumentError("too wide a margin");
+  }
+  if (!tensor.has_content()) return absl::OkStatus();
+  const uint64_t needed = (tensor.packed() ? layout.ElementCount() : layout.Extent()) * size;
+  if (tensor.content().size_bytes() != needed) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        tensor.content().size_bytes(), " bytes where its shape and strides need ", needed));
+  }
+  return ValidateContent(tensor.content());
+}
+
+bool ValueIsValid(const v1::Value& value, uint32_t tensors, int depth) {
+  if (value.has_tensor()) return value.tensor() < tensors;
+  return std::ranges::all_of(value.list().items(), [&](const v1::Value& item) {
+    return depth < kMaxValueDepth && ValueIsValid(item, tensors, depth + 1);
+  });
+}
+
+void ForEachName(v1::Value& value, absl::FunctionRef<void(v1::Name&)> visit) {
+  if (value.has_text()) visit(*value.mutable_text());
+  if (value.has_device()) visit(*value.mutable_device());
+  if (value.has_opaque()) visit(*value.mutable_opaque());
+  if (!value.has_list()) return;
+  for (v1::Value& item : *value.mutable_list()->mutable_items()) ForEachName(item, visit);
+}
+
+std::string_view Direction(bool backward) { return backward ? "backward" : "forward"; }
+
+}  // namespace
+
+absl::Status ValidateCall(const v1::Call& call) {
+  const auto invalid = [&](const auto&... what) {
+    return absl::InvalidArgumentError(absl::StrCat("call ", call.sequence(), " has ", what...));
+  };
+  if (call.sequence() == 0) return invalid("no sequence number");
+  if (!call.op().has_name()) return invalid("no operator");
+  const uint32_t tensors = call.tensors_size();
+  for (uint32_t i = 0; i < tensors; ++i) {
+    if (const absl::Status status = ValidateTensor(call.tensors(i)); !status.ok()) {
+      return invalid("in tensor ", i, " ", status.message());
+    }
+  }
+  bool valid = true;
+  for (const v1::Argument& argument : call.arguments()) {
+    valid &= ValueIsValid(argument.value(), tensors, 0);
+  }
+  for (const v1::Value& result : call.results()) valid &= ValueIsValid(result, tensors, 0);
+  for (const v1::Write& write : call.writes()) {
+    valid &= write.before() < tensors && write.after() < tensors;
+  }
+  if (!valid) return invalid("a tensor position out of range, or lists nested too deep");
+  return absl::OkStatus();
+}
+
+absl::Status ValidateRunName(std::string_view name) {
+  if (name.empty() || name.size() > 256 || Printable(name) != name) {
+    return absl::InvalidArgumentError(
+        "a run's name must be 1 to 256 bytes of UTF-8 with no control characters");
+  }
+  return absl::OkStatus();
+}
+
+void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
+  if (call.op().has_name()) visit(*call.mutable_op()->mutable_name());
+  if (call.api().has_name()) visit(*call.mutable_api()->mutable_name());
+  if (call.module().has_name()) visit(*call.mutable_module()->mutable_name());
+  if (call.has_node()) visit(*call.mutable_node());
+  for (v1::Tensor& tensor : *call.mutable_tensors()) {
+    if (tensor.has_device()) visit(*tensor.mutable_device());
+    if (tensor.has_unreadable()) visit(*tensor.mutable_unreadable());
+  }
+  for (v1::Argument& argument : *call.mutable_arguments()) {
+    if (argument.has_name()) visit(*argument.mutable_name());
+    if (argument.has_value()) ForEachName(*argument.mutable_value(), visit);
+  }
+  for (v1::Value& result : *call.mutable_results()) ForEachName(result, visit);
+}
+
+void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit) {
+  if (frame.has_file()) visit(*frame.mutable_file());
+  if (frame.has_function()) visit(*frame.mutable_function());
+  if (frame.has_source()) visit(*frame.mutable_source());
+}
+
+void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> visit) {
+  if (value.has_tensor()) visit(value.tensor());
+  for (const v1::Value& item : value.list().items()) ForEachTensor(item, visit);
+}
+
+OperatorName::OperatorName(std::string_view qualified) {
+  if (const size_t colons = qualified.find("::"); colons != std::string_view::npos) {
+    space = qualified.substr(0, colons);
+    qualified.remove_prefix(colons + 2);
+    if (const size_t dot = qualified.find('.'); dot != std::string_view::npos) {
+      overload = qualified.substr(dot + 1);
+      qualified = qualified.substr(0, dot);
+    }
+  }
+  base = qualified;
+}
+
+bool OperatorMatches(std::string_view pattern, std::string_view op) {
+  const OperatorName name(op);
+  if (pattern.find("::") == std::string_view::npos && !name.space.empty()) {
+    op.remove_prefix(name.space.size() + 2);
+  }
+  if (MatchesPattern(pattern, op)) return true;
+  op.remove_suffix(name.overload.empty() ? 0 : name.overload.size() + 1);
+  return MatchesPattern(pattern, op);
+}
+
+std::string ApiName(const v1::Call& call) {
+  if (!call.has_api()) return "";
+  return absl::StrCat(call.api().name().text(), ".", call.api().index(), ".", Direction(call.has_node()));
+}
+
+std::string ModuleName(const v1::Call& call) {
+  if (!call.has_module()) return "";
+  return absl::StrCat("Module.", call.module().name().text(), ".", Direction(call.phase() == v1::PHASE_BACKWARD), ".",
+                      call.module().index());
+}
+
+std::string_view BareApiName(const v1::Call& call) {
+  const std::string_view api = call.api().name().text();
+  return api.substr(api.rfind('.') + 1);
+}
+
+std::string CallName(const v1::Call& call) {
+  if (call.kind() == v1::Call::KIND_API) return ApiName(call);
+  return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.",
+                      OperatorName(call.op().name().text()).base, ".", call.op().index());
+}
+
+std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape) {
+  return absl::StrCat(Info(dtype).name, "[", absl::StrJoin(shape, ", "), "]");
+}
+
+}  // namespace probe

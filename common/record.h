@@ -1,0 +1,55 @@
+// Reading and checking a v1::Call.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "probe/v1/record.pb.h"
+
+namespace probe {
+
+inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr int kMaxValueDepth = 16;
+
+// InvalidArgument unless every position is in range and every tensor's layout fits its bytes.
+absl::Status ValidateCall(const v1::Call& call);
+
+// InvalidArgument, saying what is wrong, unless `name` may name a run.
+absl::Status ValidateRunName(std::string_view name);
+
+// Visits each name that is set.
+void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit);
+void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit);
+
+// Visits the position of each tensor in `value`, in order.
+void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> visit);
+
+// The rest needs the names' text.
+
+// "aten::sum.dim_IntList" in its parts.
+struct OperatorName {
+  explicit OperatorName(std::string_view qualified);
+  std::string_view space;
+  std::string_view base;
+  std::string_view overload;
+};
+
+// See v1::Filter.ops for the forms of `pattern`.
+bool OperatorMatches(std::string_view pattern, std::string_view op);
+
+// msprobe's names: "Functional.linear.0.forward", "Module.head.Linear.forward.0"; empty for none.
+std::string ApiName(const v1::Call& call);
+std::string ModuleName(const v1::Call& call);
+// "linear".
+std::string_view BareApiName(const v1::Call& call);
+// "Functional.linear.0.forward/addmm.0", or "Aten.addmm.0" outside any API.
+std::string CallName(const v1::Call& call);
+
+// "float32[4, 8]".
+std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape);
+
+}  // namespace probe

@@ -1,0 +1,128 @@
+#include "common/text.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "google/protobuf/descriptor.h"
+
+namespace probe {
+namespace {
+
+// The length of the valid UTF-8 character that begins `text`, or 0.
+size_t CharacterLength(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
+  uint32_t code = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    if ((text[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (text[i] & 0x3f);
+  }
+  const uint32_t least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80;
+  return code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+}
+
+// Insertions, deletions, substitutions and swaps of neighbours each cost one.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> older, previous, row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    older = previous;
+    previous = row;
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t cost = absl::ascii_tolower(a[i - 1]) == absl::ascii_tolower(b[j - 1]) ? 0 : 1;
+      row[j] = std::min({previous[j] + 1, row[j - 1] + 1, previous[j - 1] + cost});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string ValidUtf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const size_t length = CharacterLength(text);
+    valid += length == 0 ? "?" : text.substr(0, length);
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return valid;
+}
+
+std::string Printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const std::string_view character = text.substr(0, std::max<size_t>(CharacterLength(text), 1));
+    const auto last = static_cast<unsigned char>(character.back());
+    const bool control = character.size() == 1 ? last < 0x20 || last >= 0x7f
+                                               : character[0] == '\xc2' && last < 0xa0;
+    shown += control ? absl::StrFormat("\\x%02x", last) : std::string(character);
+    text.remove_prefix(character.size());
+  }
+  return shown;
+}
+
+bool MatchesPattern(std::string_view pattern, std::string_view text) {
+  size_t p = 0, t = 0, star = std::string_view::npos, resume = 0;
+  while (t < text.size()) {
+    if (p < pattern.size() && pattern[p] == '*') {
+      star = p++;
+      resume = t;
+    } else if (p < pattern.size() && pattern[p] == text[t]) {
+      ++p, ++t;
+    } else if (star != std::string_view::npos) {
+      p = star + 1;
+      t = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', p) == std::string_view::npos;
+}
+
+std::optional<std::string> Nearest(std::string_view word, std::span<const std::string> candidates) {
+  std::optional<std::string> nearest;
+  size_t least = std::max<size_t>(2, word.size() / 3) + 1;
+  for (const std::string& candidate : candidates) {
+    if (const size_t distance = EditDistance(word, candidate); distance < least) {
+      least = distance;
+      nearest = candidate;
+    }
+  }
+  return nearest;
+}
+
+std::string WithCommas(uint64_t number) {
+  if (number < 1000) return absl::StrCat(number);
+  return absl::StrFormat("%s,%03d", WithCommas(number / 1000), number % 1000);
+}
+
+std::string Counted(uint64_t number, std::string_view noun) {
+  return absl::StrCat(WithCommas(number), " ", noun, number == 1 ? "" : "s");
+}
+
+std::string Brief(double number) {
+  if (std::isnan(number)) return "nan";
+  if (number >= 999.5 && number < 1e7) return WithCommas(std::llround(number));
+  return absl::StrFormat("%.3g", number);
+}
+
+std::string text_internal::EnumWord(const google::protobuf::EnumDescriptor* type, int value) {
+  if (value == 0) return "";
+  const auto* found = type->FindValueByNumber(value);
+  if (found == nullptr) return absl::StrCat(value);
+  const size_t prefix = type->value(0)->name().size() - std::string_view("UNSPECIFIED").size();
+  return absl::AsciiStrToLower(found->name().substr(prefix));
+}
+
+}  // namespace probe

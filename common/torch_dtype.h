@@ -1,0 +1,25 @@
+// torch's scalar types by their numbers in v1::DType. For the two users of torch, capture and replay;
+// it needs no protobuf, so that capture can include it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include <c10/core/ScalarType.h>
+
+namespace probe {
+
+inline constexpr std::array kScalarTypes = {
+    c10::ScalarType::Undefined, c10::kBool, c10::kByte, c10::kChar, c10::kShort, c10::kInt,
+    c10::kLong, c10::kUInt16, c10::kUInt32, c10::kUInt64, c10::kHalf, c10::kBFloat16, c10::kFloat,
+    c10::kDouble, c10::kComplexHalf, c10::kComplexFloat, c10::kComplexDouble, c10::kFloat8_e4m3fn,
+    c10::kFloat8_e5m2, c10::kFloat8_e4m3fnuz, c10::kFloat8_e5m2fnuz, c10::kFloat8_e8m0fnu};
+
+// 0 for a type that probe cannot read.
+inline int32_t DTypeNumber(c10::ScalarType type) {
+  const auto* found = std::find(kScalarTypes.begin(), kScalarTypes.end(), type);
+  return found == kScalarTypes.end() ? 0 : static_cast<int32_t>(found - kScalarTypes.begin());
+}
+
+}  // namespace probe

@@ -1,0 +1,39 @@
+# Everything that building, testing and running probe needs. `./dev` creates it.
+name: probe
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Libraries
+  - python=3.13
+  - pytorch=2.14.*=cpu*
+  - libgrpc=1.83
+  - libprotobuf=7.35
+  - libabseil=20260526
+  - rocksdb=11.8
+  - openssl=3
+  - zlib
+  - libhwy=1.4
+  - xxhash=0.8
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - pybind11=3
+  - numpy=2
+  # Build. clang-tidy reuses the compiler's precompiled headers, so their versions must match.
+  - cxx-compiler
+  - clangxx=22.1.0
+  - clang-tools=22.1.0
+  - lld=22
+  - cmake=4
+  - ninja
+  - ccache
+  - patchelf
+  # Checks and examples
+  - gtest=1.17
+  - gmock=1.17
+  - pytest=9
+  - ruff=0.16
+  - mypy=1.20
+  - grpcurl
+  - transformers=5.9
+  - pip
