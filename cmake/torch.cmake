@@ -14,15 +14,17 @@ if(NOT PROBE_TORCH_DIR)
 endif()
 
 add_library(probe::torch INTERFACE IMPORTED)
+# pip keeps the headers inside the package, and conda beside the other libraries'.
+find_path(PROBE_TORCH_INCLUDE_DIR torch/library.h PATHS ${PROBE_TORCH_DIR}/include NO_DEFAULT_PATH)
+find_path(PROBE_TORCH_INCLUDE_DIR torch/library.h REQUIRED)
 target_include_directories(probe::torch INTERFACE
-  ${PROBE_TORCH_DIR}/include ${PROBE_TORCH_DIR}/include/torch/csrc/api/include)
-foreach(name c10 torch_cpu torch)
-  find_library(PROBE_LIB_${name} ${name} HINTS ${PROBE_TORCH_DIR}/lib REQUIRED)
+  ${PROBE_TORCH_INCLUDE_DIR} ${PROBE_TORCH_INCLUDE_DIR}/torch/csrc/api/include)
+foreach(name c10 torch_cpu torch torch_python)
+  find_library(PROBE_LIB_${name} ${name} PATHS ${PROBE_TORCH_DIR}/lib NO_DEFAULT_PATH REQUIRED)
 endforeach()
 # libtorch exports nothing that is called, but it loads the device backends.
 target_link_libraries(probe::torch INTERFACE ${PROBE_LIB_c10} ${PROBE_LIB_torch_cpu}
   "-Wl,--push-state,--no-as-needed,${PROBE_LIB_torch},--pop-state")
 
 add_library(probe::torch_python INTERFACE IMPORTED)
-find_library(PROBE_LIB_torch_python torch_python HINTS ${PROBE_TORCH_DIR}/lib REQUIRED)
 target_link_libraries(probe::torch_python INTERFACE probe::torch ${PROBE_LIB_torch_python} Python::Module)

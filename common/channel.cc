@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "common/tls.h"
 #include "grpcpp/create_channel.h"
+#include "grpcpp/create_channel_posix.h"
 #include "grpcpp/security/credentials.h"
 
 namespace probe {
@@ -76,12 +77,11 @@ absl::Status Endpoint::Explain(const grpc::Status& status) const {
                                              LikelyCause(status.error_message(), tls_path)));
 }
 
-std::shared_ptr<grpc::Channel> OpenLocalChannel(const std::string& socket_path) {
+std::shared_ptr<grpc::Channel> OpenLocalChannel(int socket) {
   QuietGrpc();
-  grpc::ChannelArguments arguments = Arguments();
+  grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel("unix:" + socket_path, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return grpc::CreateCustomInsecureChannelFromFd("probe-server", socket, arguments);
 }
 
 void QuietGrpc() {

@@ -28,8 +28,8 @@ struct Endpoint {
   absl::Status Explain(const grpc::Status& status) const;
 };
 
-// A channel to a server's private socket.
-std::shared_ptr<grpc::Channel> OpenLocalChannel(const std::string& socket_path);
+// A channel over a connected socket, which it takes over.
+std::shared_ptr<grpc::Channel> OpenLocalChannel(int socket);
 
 // gRPC logs every failed handshake. probe reports those itself, unless GRPC_VERBOSITY is set.
 void QuietGrpc();

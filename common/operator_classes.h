@@ -20,11 +20,6 @@ inline bool LeavesUninitialised(std::string_view base) {
                         "resize_as_", "_resize_output", "_resize_output_"});
 }
 
-// A view whose schema does not say so.
-inline bool IsUndeclaredView(std::string_view base) {
-  return IsOneOf(base, {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift"});
-}
-
 // The operators of this namespace talk to other ranks, and may finish after they return.
 inline bool Communicates(std::string_view space) {
   return IsOneOf(space, {"c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional",

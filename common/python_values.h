@@ -1,4 +1,4 @@
-// Python objects as IValues and back, for the two extension modules. Needs the GIL.
+// Python objects as IValues, for the two extension modules. Needs the GIL.
 #pragma once
 
 #include <ATen/core/ivalue.h>

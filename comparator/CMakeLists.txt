@@ -1,0 +1,21 @@
+# Metrics and rules on plain buffers; no torch.
+probe_library(probe_comparator
+  SOURCES errors.cc policy.cc standard_metrics.cc standards.cc
+  DEPS probe_common)
+target_compile_options(probe_comparator PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+
+if(NOT PROBE_WITH_TORCH)
+  return()
+endif()
+
+# A record in, a verdict out.
+probe_library(probe_judge
+  SOURCES formulas/arguments.cc formulas/attention.cc formulas/attention_math.cc formulas/formulas.cc
+          formulas/normalisation.cc formulas/npu.cc formulas/npu_attention.cc formulas/optimizers.cc
+          formulas/products.cc
+          judge/call_parts.cc judge/error_data.cc judge/error_patterns.cc judge/error_variants.cc
+          judge/evidence.cc judge/examination.cc judge/expectation.cc judge/invocation.cc
+          judge/judge.cc judge/memory_checks.cc judge/random_checks.cc judge/recording.cc
+          judge/reference.cc judge/sensitivity.cc judge/ties.cc judge/tolerance.cc judge/traits.cc
+  DEPS probe_comparator probe::torch
+  PCH ${PROBE_PCH_BASE} <ATen/ATen.h> <ATen/core/dispatch/Dispatcher.h>)

@@ -1,0 +1,32 @@
+probe_generate_proto(stored ROOT ${CMAKE_CURRENT_SOURCE_DIR}/store FILES stored.proto)
+add_library(probe_stored_proto STATIC ${stored})
+target_link_libraries(probe_stored_proto PUBLIC probe_proto)
+target_compile_options(probe_stored_proto PRIVATE -w)
+
+probe_library(probe_server
+  SOURCES server.cc server_config.cc
+          ingest/ingest_service.cc
+          query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
+          replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
+          store/database.cc store/keys.cc store/reader.cc store/tally.cc store/writer.cc
+  DEPS probe_network probe_stored_proto
+  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
+target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
+
+add_executable(probe-server main.cc)
+target_link_libraries(probe-server PRIVATE probe_server CLI11::CLI11)
+
+if(NOT PROBE_WITH_TORCH)
+  return()
+endif()
+
+# The only part of the bench host that links torch.
+probe_library(probe_worker
+  SOURCES worker/chunk_cache.cc worker/worker.cc
+  DEPS probe_judge probe_network)
+
+add_executable(probe-worker worker/main.cc)
+target_link_libraries(probe-worker PRIVATE probe_worker)
+
+probe_python_module(_worker worker/bindings.cc)
+target_link_libraries(_worker PRIVATE probe_worker)

@@ -8,6 +8,7 @@
 
 #include "client/capture/session.h"
 #include "common/operator_classes.h"
+#include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {
@@ -56,11 +57,7 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   auto info = std::make_unique<OperatorInfo>(OperatorInfo{handle});
   info->name = session.Intern(c10::toString(schema.operator_name()));
   info->counter = session.Intern(base);
-  const bool returns_alias =
-      !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
-  const bool view = (returns_alias && !schema.is_mutable()) || IsUndeclaredView(base) ||
-                    handle.hasTag(at::Tag::inplace_view);
-  if (Communicates(space) || (aten && (view || LeavesUninitialised(base)))) {
+  if (Communicates(space) || IsView(handle) || (aten && LeavesUninitialised(base))) {
     info->depth = Depth::kGeometry;
   }
   for (const c10::Argument& argument : schema.arguments()) {

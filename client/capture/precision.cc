@@ -4,7 +4,7 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/DefaultDtype.h>
 
-#include "common/torch_dtype.h"
+#include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {

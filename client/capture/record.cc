@@ -7,7 +7,7 @@
 #include "client/capture/precision.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
-#include "common/torch_dtype.h"
+#include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {

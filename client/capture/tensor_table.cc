@@ -8,7 +8,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "client/capture/session.h"
-#include "common/torch_dtype.h"
+#include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {

@@ -1,0 +1,47 @@
+#include "comparator/judge/error_data.h"
+
+#include <filesystem>
+
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+
+namespace probe {
+namespace {
+
+constexpr uintmax_t kLeastFreeBytes = uintmax_t{1} << 30;
+
+absl::Status Save(const at::Tensor& tensor, const std::string& path) {
+  if (!tensor.defined()) return absl::OkStatus();
+  const std::vector<char> bytes = torch::jit::pickle_save(tensor.resolve_conj().resolve_neg());
+  return WriteFile(path, {bytes.data(), bytes.size()});
+}
+
+}  // namespace
+
+absl::Status SaveErrorData(const Examination& examination, const std::string& prefix) {
+  const std::filesystem::path folder = std::filesystem::path(prefix).parent_path();
+  ABSL_RETURN_IF_ERROR(MakeFolder(folder));
+  std::error_code ignored;
+  if (std::filesystem::space(folder, ignored).available < kLeastFreeBytes) {
+    return absl::ResourceExhaustedError(folder.string() + " has under 1 GiB free");
+  }
+  const Recording& recording = examination.recording();
+  int index = 0;
+  for (const uint32_t position : recording.operands()) {
+    ABSL_RETURN_IF_ERROR(Save(recording.at(position), absl::StrCat(prefix, ".input.", index++, ".pt")));
+  }
+  for (const Examined& output : examination.outputs()) {
+    if (!output.actual.defined()) continue;
+    const at::Tensor reference = examination.slots()[output.slot].In(examination.reference().outputs());
+    for (const auto& [side, tensor] : {std::pair("device", output.actual), std::pair("bench", output.bench),
+                                       std::pair("reference", reference)}) {
+      ABSL_RETURN_IF_ERROR(Save(tensor, absl::StrCat(prefix, ".output.", side, ".", output.slot, ".pt")));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace probe

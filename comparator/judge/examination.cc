@@ -1,0 +1,282 @@
+#include "comparator/judge/examination.h"
+
+#include <ATen/ATen.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/record.h"
+#include "common/text.h"
+#include "common/verdict.h"
+#include "comparator/judge/ties.h"
+#include "comparator/policy.h"
+#include "comparator/standard_metrics.h"
+#include "comparator/standards.h"
+
+namespace probe {
+namespace {
+
+using Level = ToleranceModel::Level;
+
+// Within one rounding a kernel scores at most a third. A bench that scores more rounds more often.
+constexpr double kBenchIsStaged = 0.36;
+
+std::string Describe(const at::Tensor& tensor) {
+  return DescribeTensor(DTypeOf(tensor), {tensor.sizes().data(), tensor.sizes().size()});
+}
+
+bool SameBits(const at::Tensor& a, const at::Tensor& b) {
+  return a.numel() == 0 || std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
+}
+
+bool Alike(const at::Tensor& a, const at::Tensor& b) {
+  return b.defined() && a.sizes() == b.sizes() && a.scalar_type() == b.scalar_type();
+}
+
+std::string Coordinates(int64_t index, c10::IntArrayRef shape) {
+  std::vector<int64_t> coordinates(shape.size());
+  for (size_t d = shape.size(); d-- > 0; index /= shape[d]) coordinates[d] = index % shape[d];
+  return absl::StrCat("[", absl::StrJoin(coordinates, ", "), "]");
+}
+
+std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) {
+  const double averaged = std::max(errors.bias_score(), errors.overall_score());
+  if (errors.wrong_count() == 0 && averaged > errors.element_score()) {
+    return absl::StrCat(errors.bias_score() > errors.overall_score() ? "its errors lean one way, "
+                                                                     : "its errors are on average ",
+                        Brief(averaged), " times as much as allowed");
+  }
+  const v1::Errors::Element& worst = errors.worst();
+  std::string text =
+      errors.wrong_count() == 0
+          ? "close to the limit"
+          : absl::StrCat(WithCommas(errors.wrong_count()), " of ",
+                         Counted(actual.numel() * (actual.is_complex() ? 2 : 1), "value"), " wrong");
+  absl::StrAppendFormat(&text, "; %s is %.9g, not %.9g", Coordinates(worst.index(), actual.sizes()),
+                        worst.value(), worst.expected());
+  if (std::isfinite(errors.element_score())) {
+    absl::StrAppend(&text, ", off by ", Brief(std::abs(worst.value() - worst.expected())), " where ",
+                    Brief(worst.allowed()), " is allowed");
+  }
+  return text;
+}
+
+bool HasNanOrPositiveInfinity(const Recording& recording) {
+  return std::ranges::any_of(recording.operands(), [&](uint32_t position) {
+    const v1::Statistics& statistics = recording.call().tensors(position).statistics();
+    return statistics.nan_count() + statistics.positive_infinity_count() > 0;
+  });
+}
+
+// Makes `expected` agree with `actual` where a difference in non-finite values means nothing.
+at::Tensor ExcuseNonFinite(const Recording& recording, const Traits& traits,
+                           const at::Tensor& actual, const at::Tensor& expected) {
+  if (actual.is_complex()) {  // There is no agreed form for a complex infinity.
+    const at::Tensor numbers = Numbers(actual);
+    const auto broken = [](const at::Tensor& x) { return ~x.isfinite().all(-1, true); };
+    return at::where(broken(numbers) & broken(expected), numbers, expected);
+  }
+  // A kernel that works in tiles multiplies a NaN by the zeros of a mask or a transform.
+  if ((traits.attention || traits.convolution) && HasNanOrPositiveInfinity(recording)) {
+    const at::Tensor numbers = Numbers(actual);
+    if (!expected.isfinite().all().item<bool>()) return at::where(numbers.isnan(), numbers, expected);
+  }
+  return expected;
+}
+
+}  // namespace
+
+Examination::Examination(const Recording& recording, const Traits& traits,
+                         const v1::Policy::Rule& rule, const Extensions& extensions,
+                         c10::Device bench, int first_item)
+    : recording_(recording),
+      traits_(traits),
+      rule_(rule),
+      bench_device_(bench),
+      slots_(SlotsOf(recording.call(), first_item)),
+      reference_(recording, traits, slots_, extensions) {
+  AddSlotsForHiddenWrites(first_item);
+  model_.emplace(reference_, traits, slots_, rule);
+  RunBench(extensions);
+
+  Tensors actual(slots_.size()), expected(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (IsUnspecified(recording.call(), slots_[i])) continue;
+    actual[i] = slots_[i].In(recording);
+    expected[i] = slots_[i].In(reference_.outputs());
+  }
+  AdoptValidTies(recording, traits, actual, expected);
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (!expected[i].defined()) continue;
+    Examined& output = outputs_.emplace_back(Examined{.slot = i, .actual = actual[i]});
+    output.check.set_name(slots_[i].name);
+    Examine(output, Plain(expected[i]));
+  }
+
+  // A result that the device left out altogether has no slot.
+  int returned = 0;
+  for (const Slot& slot : slots_) returned = std::max({returned, slot.result + 1, slot.returned_as + 1});
+  const auto& wanted = reference_.outputs().results;
+  if (returned < std::ssize(wanted) && !wanted[returned].isNone() && !outputs_.empty()) {
+    v1::OutputCheck& check = outputs_.emplace_back().check;
+    check.set_name(absl::StrCat("output ", first_item + returned));
+    check.set_outcome(v1::OUTCOME_FAIL);
+    check.mutable_device()->set_score(INFINITY);
+    check.set_problem("it is missing");
+  }
+}
+
+// What the reference writes is an output, whether or not a schema says so or the device wrote it.
+void Examination::AddSlotsForHiddenWrites(int first_item) {
+  const v1::Call& call = recording_.call();
+  for (const uint32_t position : recording_.operands()) {
+    if (!reference_.Wrote(position) ||
+        std::ranges::count(slots_, static_cast<int>(position), &Slot::operand) > 0) {
+      continue;
+    }
+    const auto write = std::ranges::find(call.writes(), position, &v1::Write::before);
+    Slot& slot = slots_.emplace_back();
+    slot.name = OperandName(call, position, first_item);
+    slot.operand = static_cast<int>(position);
+    slot.recorded.set_tensor(write == call.writes().end() ? position : write->after());
+  }
+}
+
+void Examination::RunBench(const Extensions& extensions) {
+  const std::optional<Kernel> kernel = FindBenchKernel(recording_.call(), extensions);
+  if (!kernel) return;
+  try {
+    const auto place = [this](const std::string& device) {
+      return recording_.Place(device, bench_device_);
+    };
+    bench_ = Invoke(*kernel, recording_.call(), recording_.Faithful(bench_device_), {.place = place});
+  } catch (const std::exception&) {
+    bench_.reset();  // The reference alone decides; the verdict shows that there was no bench.
+  }
+}
+
+void Examination::Examine(Examined& output, const at::Tensor& expected) {
+  v1::OutputCheck& check = output.check;
+  const at::Tensor& actual = output.actual;
+  if (actual.defined()) {
+    check.set_dtype(DTypeOf(actual));
+    check.mutable_shape()->Add(actual.sizes().begin(), actual.sizes().end());
+  }
+  const bool typed = !reference_.wide() || !IsFloating(expected);
+  if (!actual.defined() || actual.sizes() != expected.sizes() ||
+      (typed ? actual.scalar_type() != expected.scalar_type()
+             : !IsFloating(actual) || actual.is_complex() != expected.is_complex())) {
+    check.set_outcome(v1::OUTCOME_FAIL);
+    check.mutable_device()->set_score(INFINITY);
+    check.set_problem(actual.defined() ? absl::StrCat("it is ", Describe(actual),
+                                                      " where the reference gives ", Describe(expected))
+                                       : "it is missing");
+    return;
+  }
+  if (bench_) {
+    const at::Tensor bench = slots_[output.slot].In(*bench_);
+    if (Alike(actual, bench)) output.bench = bench;
+  }
+  if (IsFloating(actual)) {
+    output.expected = ExcuseNonFinite(recording_, traits_, actual, Numbers(expected));
+    ExamineFloating(output);
+  } else {
+    output.expected = expected;
+    ExamineDiscrete(output);
+  }
+  if (IsFinding(check.outcome())) check.set_problem(DescribeProblem(check.device(), actual));
+  ApplyStandard(output);
+}
+
+void Examination::ExamineFloating(Examined& output) {
+  const at::Tensor& expected = output.expected;
+  const bool as_bench = output.bench.defined() && SameBits(output.actual, output.bench);
+  const auto bench_errors = [&](const ToleranceModel::Fit& fit) {
+    return as_bench ? fit.errors : fit.tolerance.Measure(output.bench, expected);
+  };
+  const auto fit_at = [&](Level level) {
+    return model_->FitTo(output.slot, output.actual, expected, level);
+  };
+  ToleranceModel::Fit fit = fit_at(traits_.staged ? Level::kStaged : Level::kOneRounding);
+  v1::Outcome outcome = OutcomeFor(fit.errors.score(), rule_);
+
+  if (outcome != v1::OUTCOME_PASS && !traits_.staged && !traits_.exact) {
+    // The bench may show that the usual algorithm is a staged one. That widens the tolerance by one
+    // bounded step, never to the bench's own error: it may share the fault.
+    const bool usual = !output.bench.defined() || bench_errors(fit).score() > kBenchIsStaged;
+    const bool other_backend = recording_.device_type() != c10::DeviceTypeName(bench_device_.type(), true);
+    // Accelerators often round a product before they add the bias.
+    const bool adds_bias = traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr;
+    if (usual || (other_backend && (adds_bias || !traits_.accumulates))) {
+      ToleranceModel::Fit staged = fit_at(Level::kStaged);
+      const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);
+      if (usual || adds_bias) {
+        fit = std::move(staged);
+        outcome = staged_outcome;
+      } else if (staged_outcome != v1::OUTCOME_FAIL) {
+        outcome = v1::OUTCOME_WARN;
+      }
+    }
+  }
+  output.check.set_outcome(outcome);
+  if (output.bench.defined()) *output.check.mutable_bench() = bench_errors(fit);
+  *output.check.mutable_device() = std::move(fit.errors);
+  output.check.set_tolerance(fit.tolerance.description);
+  output.tolerance = std::move(fit.tolerance);
+}
+
+void Examination::ExamineDiscrete(Examined& output) {
+  const auto measure = [&](const at::Tensor& values) {
+    return MeasureDiscrete(ElementsOf(values), output.expected.const_data_ptr());
+  };
+  v1::Errors errors = measure(output.actual);
+  // Whether a float is compared before or after rounding is the backend's choice.
+  const bool from_floats = std::ranges::any_of(
+      recording_.operands(), [this](uint32_t position) { return IsFloating(recording_.at(position)); });
+  if (errors.wrong_count() > 0 && from_floats) {
+    const std::optional<Outputs> other = reference_.RunInOtherWidth();
+    const at::Tensor second = other ? slots_[output.slot].In(*other) : at::Tensor();
+    if (Alike(output.actual, second)) {
+      output.expected = at::where(output.actual == second, second, output.expected);
+      errors = measure(output.actual);
+    }
+  }
+  output.check.set_outcome(OutcomeFor(errors.score(), rule_));
+  *output.check.mutable_device() = errors;
+  if (output.bench.defined()) {
+    // The bench may have broken a tie its own way.
+    const bool tie = MeasureDiscrete(ElementsOf(output.bench),
+                                     slots_[output.slot].In(reference_.outputs()).const_data_ptr())
+                         .wrong_count() == 0;
+    *output.check.mutable_bench() = tie ? v1::Errors() : measure(output.bench);
+  }
+  output.check.set_tolerance("exact");
+}
+
+void Examination::ApplyStandard(Examined& output) const {
+  v1::OutputCheck& check = output.check;
+  const auto metrics = [&](const at::Tensor& values, const v1::Errors& errors) {
+    if (IsFloating(values)) {
+      return MeasureStandards(ElementsOf(values), output.expected.const_data_ptr<double>());
+    }
+    v1::StandardMetrics discrete;
+    discrete.set_error_rate(static_cast<double>(errors.wrong_count()) / std::max<double>(values.numel(), 1));
+    return discrete;
+  };
+  const v1::StandardMetrics device = metrics(output.actual, check.device());
+  std::optional<v1::StandardMetrics> peer;
+  if (output.bench.defined()) {
+    peer = SameBits(output.actual, output.bench) ? device : metrics(output.bench, check.bench());
+  }
+  const v1::Standard chosen = rule_.standard();
+  const bool specific = chosen > v1::STANDARD_THREE_WAY;
+  const v1::StandardCheck& result = *check.mutable_standards() =
+      ApplyStandards(check.dtype(), specific ? chosen : StandardFor(recording_.call()), device, peer);
+  if (chosen == v1::STANDARD_UNSPECIFIED) return;
+  const bool two_way = chosen == v1::STANDARD_TWO_WAY;
+  check.set_outcome(two_way ? result.two_way() : result.three_way());
+  check.set_problem(two_way ? result.two_way_message() : result.three_way_message());
+  check.set_tolerance(absl::StrCat("msprobe's standard ", Word(two_way ? chosen : result.standard())));
+}
+
+}  // namespace probe

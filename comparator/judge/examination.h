@@ -1,0 +1,58 @@
+// Compares each output of a deterministic call with the reference and the bench.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "comparator/judge/reference.h"
+#include "comparator/judge/tolerance.h"
+
+namespace probe {
+
+// One output, and what became of it. The tensors are plain, and undefined where there is none.
+struct Examined {
+  size_t slot = 0;
+  at::Tensor actual;
+  at::Tensor bench;
+  // From Numbers for a floating output, and of the output's own type otherwise. Undefined if the
+  // shapes disagree.
+  at::Tensor expected;
+  Tolerance tolerance;
+  v1::OutputCheck check;
+};
+
+class Examination {
+ public:
+  // Does all the work. Throws CannotJudge, or what the reference throws. The arguments must outlive
+  // this. See SlotsOf for `first_item`.
+  Examination(const Recording& recording, const Traits& traits, const v1::Policy::Rule& rule,
+              const Extensions& extensions, c10::Device bench, int first_item);
+
+  const Recording& recording() const { return recording_; }
+  const Traits& traits() const { return traits_; }
+  const std::vector<Slot>& slots() const { return slots_; }
+  const Reference& reference() const { return reference_; }
+  ToleranceModel& model() { return *model_; }
+  // Without the slots that are left unspecified.
+  const std::vector<Examined>& outputs() const { return outputs_; }
+
+ private:
+  void AddSlotsForHiddenWrites(int first_item);
+  void RunBench(const Extensions& extensions);
+  void Examine(Examined& output, const at::Tensor& expected);
+  void ExamineFloating(Examined& output);
+  void ExamineDiscrete(Examined& output);
+  void ApplyStandard(Examined& output) const;
+
+  const Recording& recording_;
+  const Traits& traits_;
+  const v1::Policy::Rule& rule_;
+  const c10::Device bench_device_;
+  std::vector<Slot> slots_;
+  const Reference reference_;
+  std::optional<ToleranceModel> model_;
+  std::optional<Outputs> bench_;
+  std::vector<Examined> outputs_;
+};
+
+}  // namespace probe

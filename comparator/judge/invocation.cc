@@ -1,0 +1,220 @@
+#include "comparator/judge/invocation.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/DefaultDtype.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "common/record.h"
+#include "common/torch_types.h"
+
+namespace probe {
+namespace {
+
+std::optional<c10::OperatorHandle> FindHandle(std::string_view qualified) {
+  const OperatorName name(qualified);
+  return c10::Dispatcher::singleton().findSchema(
+      {absl::StrCat(name.space, "::", name.base), std::string(name.overload)});
+}
+
+c10::IValue ToIValue(const v1::Value& value, const Tensors& tensors, const Setting& setting) {
+  switch (value.kind_case()) {
+    case v1::Value::kTensor:
+      return tensors[value.tensor()];
+    case v1::Value::kInteger:
+      return value.integer();
+    case v1::Value::kReal:
+      return value.real();
+    case v1::Value::kBoolean:
+      return value.boolean();
+    case v1::Value::kComplex:
+      return c10::complex<double>(value.complex().real(), value.complex().imaginary());
+    case v1::Value::kText:
+      return value.text().text();
+    case v1::Value::kList: {
+      c10::impl::GenericList list(c10::AnyType::get());
+      for (const v1::Value& item : value.list().items()) {
+        list.push_back(ToIValue(item, tensors, setting));
+      }
+      return list;
+    }
+    case v1::Value::kDtype:
+      return setting.wide ? Widest(ToScalarType(value.dtype())) : ToScalarType(value.dtype());
+    case v1::Value::kDevice:
+      return setting.place ? setting.place(value.device().text()) : c10::Device(at::kCPU);
+    case v1::Value::kLayout:
+      return int64_t{value.layout()};
+    case v1::Value::kMemoryFormat:
+      return int64_t{value.memory_format()};
+    case v1::Value::kOpaque:
+      if (value.opaque().text() == "Generator") return {};
+      throw CannotJudge{v1::SKIP_UNSUPPORTED,
+                        absl::StrCat("an argument (", value.opaque().text(), ") cannot be rebuilt")};
+    case v1::Value::KIND_NOT_SET:
+      break;
+  }
+  return {};
+}
+
+// Gives `value` the type that a schema wants, and throws if it cannot have it: kernels trust theirs.
+c10::IValue Coerce(const c10::IValue& value, const c10::TypePtr& type) {
+  if (const auto* optional = type->castRaw<c10::OptionalType>()) {
+    return value.isNone() ? value : Coerce(value, optional->getElementType());
+  }
+  if (const auto* list_type = type->castRaw<c10::ListType>()) {
+    c10::impl::GenericList list(list_type->getElementType());
+    for (const c10::IValue& item : value.toListRef()) {
+      list.push_back(Coerce(item, list_type->getElementType()));
+    }
+    return list;
+  }
+  if (type->kind() == c10::TypeKind::TensorType && value.isNone()) return at::Tensor();
+  if (type->kind() == c10::TypeKind::NumberType && value.isBool()) return value;
+  TORCH_CHECK(value.type()->isSubtypeOf(*type), "an argument is a ", value.tagKind(),
+              " where the schema wants ", type->str());
+  return value;
+}
+
+Results CallOperator(const c10::OperatorHandle& handle, const Arguments& arguments) {
+  const std::vector<c10::Argument>& parameters = handle.schema().arguments();
+  for (const std::string_view name : arguments.names) {
+    TORCH_CHECK(std::ranges::count(parameters, name, &c10::Argument::name) > 0,
+                "the bench's operator has no argument called ", name);
+  }
+  Results stack;
+  for (const c10::Argument& parameter : parameters) {
+    if (parameter.name() == "pin_memory" && parameter.type()->kind() == c10::TypeKind::OptionalType) {
+      stack.emplace_back();
+    } else if (std::ranges::count(arguments.names, parameter.name()) > 0) {
+      stack.push_back(Coerce(arguments[parameter.name()].value(), parameter.type()));
+    } else {
+      TORCH_CHECK(parameter.default_value(), "the call lacks the argument ", parameter.name());
+      stack.push_back(*parameter.default_value());
+    }
+  }
+  handle.callBoxed(stack);
+  return stack;
+}
+
+void Flatten(const c10::IValue& value, std::vector<c10::IValue>& out) {
+  if (!value.isList()) return out.push_back(value);
+  for (const c10::IValue& item : value.toListRef()) Flatten(item, out);
+}
+
+void Flatten(const v1::Value& value, std::vector<const v1::Value*>& out) {
+  if (!value.has_list()) return out.push_back(&value);
+  for (const v1::Value& item : value.list().items()) Flatten(item, out);
+}
+
+at::Tensor AsTensor(const c10::IValue& value) {
+  if (value.isTensor()) return value.toTensor().defined() ? Plain(value.toTensor()) : at::Tensor();
+  if (!value.isScalar()) return {};
+  const c10::Scalar number = value.toScalar();
+  return at::scalar_tensor(number, number.type());
+}
+
+}  // namespace
+
+std::optional<Kernel> FindOperatorKernel(std::string_view name) {
+  const std::optional<c10::OperatorHandle> handle = FindHandle(name);
+  if (!handle) return std::nullopt;
+  return [handle](const Arguments& arguments) { return CallOperator(*handle, arguments); };
+}
+
+bool OperatorHasTag(std::string_view name, at::Tag tag) {
+  const std::optional<c10::OperatorHandle> handle = FindHandle(name);
+  return handle && handle->hasTag(tag);
+}
+
+bool OperatorIsView(std::string_view name) {
+  const std::optional<c10::OperatorHandle> handle = FindHandle(name);
+  return handle && IsView(*handle);
+}
+
+const v1::Value* FindArgument(const v1::Call& call, std::string_view name) {
+  for (const v1::Argument& argument : call.arguments()) {
+    if (argument.name().text() == name) return &argument.value();
+  }
+  return nullptr;
+}
+
+Arguments Bind(const v1::Call& call, const Tensors& tensors, const Setting& setting) {
+  Arguments arguments;
+  for (const v1::Argument& argument : call.arguments()) {
+    arguments.names.push_back(argument.name().text());
+    arguments.is_dtype.push_back(argument.value().has_dtype());
+    arguments.values.push_back(ToIValue(argument.value(), tensors, setting));
+  }
+  return arguments;
+}
+
+Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors, const Setting& setting) {
+  const v1::DType recorded = call.precision().default_dtype();
+  const c10::ScalarType default_dtype = setting.wide ? at::kDouble
+                                        : Info(recorded).kind == DTypeInfo::Kind::kFloat
+                                            ? ToScalarType(recorded)
+                                            : at::kFloat;
+  const absl::Cleanup restore = [was = c10::get_default_dtype()] { c10::set_default_dtype(was); };
+  c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
+  Outputs outputs{.tensors = std::move(tensors)};
+  for (const c10::IValue& result : kernel(Bind(call, outputs.tensors, setting))) {
+    Flatten(result, outputs.results);
+  }
+  return outputs;
+}
+
+at::Tensor Slot::In(const Outputs& outputs) const {
+  if (operand >= 0) return Plain(outputs.tensors[operand]);
+  return result < std::ssize(outputs.results) ? AsTensor(outputs.results[result]) : at::Tensor();
+}
+
+at::Tensor Slot::In(const Recording& recording) const {
+  if (recorded.has_tensor()) return Plain(recording.at(recorded.tensor()));
+  return recorded.has_opaque() ? at::Tensor() : AsTensor(ToIValue(recorded, {}, {}));
+}
+
+std::vector<Slot> SlotsOf(const v1::Call& call, int first_item) {
+  std::vector<const v1::Value*> results;
+  for (const v1::Value& result : call.results()) Flatten(result, results);
+  std::vector<Slot> writes;
+  for (const v1::Write& write : call.writes()) {
+    if (!write.declared()) continue;
+    Slot& slot = writes.emplace_back();
+    slot.name = OperandName(call, write.before(), first_item);
+    slot.operand = static_cast<int>(write.before());
+    slot.recorded.set_tensor(write.after());
+  }
+  std::vector<Slot> slots;
+  for (int i = 0; i < std::ssize(results); ++i) {
+    const auto written = std::ranges::find_if(writes, [&](const Slot& slot) {
+      return results[i]->has_tensor() && slot.recorded.tensor() == results[i]->tensor();
+    });
+    if (written != writes.end()) {
+      written->returned_as = i;
+    } else {
+      slots.push_back(
+          {.name = absl::StrCat("output ", first_item + i), .result = i, .recorded = *results[i]});
+    }
+  }
+  slots.insert(slots.end(), writes.begin(), writes.end());
+  return slots;
+}
+
+std::string OperandName(const v1::Call& call, uint32_t position, int first_item) {
+  for (int i = 0; i < call.arguments_size(); ++i) {
+    const v1::Argument& argument = call.arguments(i);
+    std::vector<const v1::Value*> items;
+    Flatten(argument.value(), items);
+    const auto found = std::ranges::find_if(items, [position](const v1::Value* item) {
+      return item->has_tensor() && item->tensor() == position;
+    });
+    if (found == items.end()) continue;
+    std::string name = argument.has_name() ? argument.name().text() : absl::StrCat("argument ", i);
+    if (!argument.value().has_list()) return name;
+    return absl::StrCat(name, "[", first_item + (found - items.begin()), "]");
+  }
+  return "an argument";
+}
+
+}  // namespace probe

@@ -1,0 +1,159 @@
+#include "comparator/judge/judge.h"
+
+#include <c10/core/GradMode.h>
+
+#include "absl/strings/str_cat.h"
+#include "common/verdict.h"
+#include "comparator/judge/call_parts.h"
+#include "comparator/judge/error_data.h"
+#include "comparator/judge/error_patterns.h"
+#include "comparator/judge/error_variants.h"
+#include "comparator/judge/memory_checks.h"
+#include "comparator/judge/random_checks.h"
+#include "comparator/policy.h"
+
+namespace probe {
+namespace {
+
+Diagnosis Diagnose(Examination& examination, const Examined& output) try {
+  if (!output.expected.defined()) return {v1::CAUSE_WRONG_SHAPE, ""};
+  const Evidence evidence(examination, output);
+  // The most specific first: an explanation that reproduces the output beats one that resembles it.
+  for (const auto find : {FindLostWrite, FindNonFinite, FindFlushToZero, FindUntouchedRegion,
+                          FindIgnoredStrides, FindIsolatedElements, FindNarrowOperands,
+                          FindScaleOrOffset, FindWrongArgument, FindMisplacement, FindGarbageRegion,
+                          FindNarrowArithmetic}) {
+    if (MaybeDiagnosis found = find(evidence)) return *std::move(found);
+  }
+  return {};
+} catch (const c10::Error&) {
+  return {};  // The verdict stands, whatever became of the search for its cause.
+}
+
+// Of equally bad outputs the first, which is the one that matters to the model.
+const Examined& Worst(const std::vector<Examined>& outputs) {
+  return *std::ranges::min_element(outputs, {}, [](const Examined& output) {
+    const v1::Outcome outcome = output.check.outcome();
+    return std::pair(outcome, IsFinding(outcome) ? 0 : -output.check.device().score());
+  });
+}
+
+v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int first_item) {
+  if (examination.outputs().empty()) {
+    throw CannotJudge{v1::SKIP_NO_VALUES, "none of its results has a defined value"};
+  }
+  v1::Verdict verdict;
+  verdict.set_reference(examination.reference().description());
+  for (const Examined& output : examination.outputs()) {
+    *verdict.add_outputs() = output.check;
+    verdict.set_score(std::max(verdict.score(), output.check.device().score()));
+  }
+  const Examined& worst = Worst(examination.outputs());
+  const v1::OutputCheck& check = worst.check;
+  verdict.set_outcome(check.outcome());
+  if (IsFinding(check.outcome())) {
+    verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
+    const Diagnosis diagnosis = check.device().score() > rule.warn_above() ? Diagnose(examination, worst) : Diagnosis();
+    verdict.set_cause(diagnosis.cause);
+    verdict.set_cause_detail(diagnosis.detail);
+    if (check.has_bench()) {
+      const bool bench_too = check.bench().score() > std::min(rule.fail_above(), check.device().score() / 2);
+      verdict.set_blame(bench_too ? v1::BLAME_DEVICE_AND_BENCH : v1::BLAME_DEVICE_ONLY);
+    }
+  } else if (check.outcome() == v1::OUTCOME_SKIP) {
+    const bool any_passed = std::ranges::count(verdict.outputs(), v1::OUTCOME_PASS, &v1::OutputCheck::outcome) > 0;
+    verdict.set_outcome(any_passed ? v1::OUTCOME_PASS : v1::OUTCOME_SKIP);
+    verdict.set_skip(any_passed ? v1::SKIP_UNSPECIFIED : v1::SKIP_UNSUPPORTED);
+    verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
+  } else {
+    verdict.set_reason(check.tolerance() == "exact" ? "exact" : "within the tolerance of " + check.tolerance());
+  }
+
+  const Recording& recording = examination.recording();
+  for (const Trespass& trespass : FindTrespasses(recording, examination.slots())) {
+    v1::OutputCheck& memory = *verdict.add_outputs();
+    memory.set_name(OperandName(recording.call(), trespass.operand, first_item));
+    memory.set_outcome(v1::OUTCOME_FAIL);
+    memory.set_problem(trespass.problem);
+    // Values in the wrong places are a sign of ignored strides, and the gaps get written with them.
+    if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN) continue;
+    verdict.set_outcome(v1::OUTCOME_FAIL);
+    verdict.clear_skip();
+    verdict.clear_cause_detail();
+    verdict.clear_blame();
+    verdict.set_score(INFINITY);
+    verdict.set_cause(trespass.cause);
+    verdict.set_reason(absl::StrCat(memory.name(), ": ", trespass.problem));
+  }
+  return verdict;
+}
+
+Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& read,
+                    const JudgeOptions& options, const v1::Policy::Rule& rule) {
+  const Recording recording(call, read);
+  const Traits traits(call);
+  if (IsRandom(call)) return {JudgeRandom(recording, traits, rule)};
+  Examination examination(recording, traits, rule, options.extensions, options.bench, first_item);
+  Judgement judgement{Conclude(examination, rule, first_item)};
+  ApplyAcceptance(rule, judgement.verdict);
+  if (options.explain) judgement.expectation = BuildExpectation(examination, options.explain);
+  if (judgement.verdict.outcome() == v1::OUTCOME_FAIL && !options.error_data_prefix.empty()) {
+    judgement.error_data = SaveErrorData(
+        examination, absl::StrCat(options.error_data_prefix,
+                                  first_item == 0 ? "" : absl::StrCat(".from_item_", first_item)));
+  }
+  return judgement;
+}
+
+Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& read,
+                     const JudgeOptions& options, const v1::Policy::Rule& rule) {
+  JudgeOptions unexplained = options;
+  unexplained.explain = nullptr;
+  Judgement whole;
+  v1::Verdict all;
+  const CallPart* worst = nullptr;
+  for (const CallPart& part : parts) {
+    Judgement judgement = JudgePart(part.call, part.first_item, read, unexplained, rule);
+    all.mutable_outputs()->MergeFrom(judgement.verdict.outputs());
+    all.set_score(std::max(all.score(), judgement.verdict.score()));
+    if (worst != nullptr && judgement.verdict.outcome() >= whole.verdict.outcome()) continue;
+    worst = &part;
+    whole = std::move(judgement);
+  }
+  whole.verdict.mutable_outputs()->Swap(all.mutable_outputs());
+  whole.verdict.set_score(all.score());
+  if (options.explain) {
+    whole.expectation = JudgePart(worst->call, worst->first_item, read, options, rule).expectation;
+  }
+  return whole;
+}
+
+std::string FirstLine(std::string_view text) {
+  return std::string(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
+}
+
+}  // namespace
+
+Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options) try {
+  const c10::NoGradGuard no_grad;
+  RequireReplayable(call);
+  const v1::Policy::Rule rule = RuleFor(options.policy, call);
+  Judgement judgement;
+  if (call.kind() != v1::Call::KIND_API && OperatorIsView(call.op().name().text())) {
+    judgement.verdict = JudgeView(call);
+  } else if (const std::vector<CallPart> parts = SplitLargeCall(call); !parts.empty()) {
+    judgement = JudgeParts(parts, read, options, rule);
+  } else {
+    judgement = JudgePart(call, 0, read, options, rule);
+  }
+  ApplyAcceptance(rule, judgement.verdict);
+  return judgement;
+} catch (const CannotJudge& why) {
+  return {Skipped(why.skip, why.reason)};
+} catch (const c10::Error& error) {
+  return {Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what_without_backtrace()))};
+} catch (const std::exception& error) {
+  return {Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what()))};
+}
+
+}  // namespace probe

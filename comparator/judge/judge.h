@@ -1,0 +1,32 @@
+// Gives one recorded call its verdict. docs/verdicts.md describes the whole rule.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "comparator/judge/expectation.h"
+#include "comparator/judge/reference.h"
+
+namespace probe {
+
+struct JudgeOptions {
+  c10::Device bench = c10::kCPU;
+  Extensions extensions;
+  v1::Policy policy;
+  // If set, a failing call's tensors are saved; see SaveErrorData.
+  std::string error_data_prefix;
+  // If set, the judgement comes with an expectation, where the call can have one.
+  ChunkSink explain;
+};
+
+struct Judgement {
+  v1::Verdict verdict;
+  std::optional<v1::Expectation> expectation;
+  absl::Status error_data;
+};
+
+// `call` is valid and resolved. Never throws: a call that cannot be checked gets `skip`. It changes
+// torch's default dtype while it runs, so use one thread. A kernel may still crash the process.
+Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options);
+
+}  // namespace probe

@@ -1,0 +1,131 @@
+#include "comparator/judge/sensitivity.h"
+
+#include <cmath>
+
+#include <ATen/ATen.h>
+
+namespace probe {
+namespace {
+
+// The greatest change over the samples is kept, so each one lowers the chance that an element seems
+// calmer than it is.
+constexpr int kMaxSamples = 16;
+// A change must stand well clear of the reference's own rounding.
+constexpr double kLeastStep = 0x1p-44;
+// Kernels hold scalars in float32 at worst.
+constexpr double kMostScalarStep = 0x1p-24;
+
+// Drawing numbers would cost more than the reference does, so stretches of one table are reused.
+constexpr int64_t kStretch = 1021;
+const std::vector<double>& UniformTable() {
+  static const auto* const table = [] {
+    auto* numbers = new std::vector<double>(32 * kStretch);
+    std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
+    for (double& x : *numbers) x = static_cast<double>(random() >> 11) * 0x1p-52 - 1;
+    return numbers;
+  }();
+  return *table;
+}
+
+// Multiplies each number by 1 + step * (shift + U), with U uniform between -1 and 1.
+void Perturb(at::Tensor& tensor, double step, double shift, std::mt19937_64& random) {
+  const std::vector<double>& table = UniformTable();
+  const at::Tensor numbers = Numbers(tensor);
+  auto* values = numbers.data_ptr<double>();
+  for (int64_t first = 0, count = numbers.numel(); first < count; first += kStretch) {
+    const double* uniform = table.data() + random() % (table.size() - kStretch);
+    for (int64_t i = 0, end = std::min(kStretch, count - first); i < end; ++i) {
+      values[first + i] *= 1 + step * (shift + uniform[i]);
+    }
+  }
+  if (values != tensor.data_ptr()) tensor.copy_(tensor.is_complex() ? at::view_as_complex(numbers) : numbers);
+}
+
+// Whole numbers are left alone: they are exact, and often select a branch.
+void Perturb(v1::Value& value, double step, std::mt19937_64& random) {
+  if (value.has_real() && value.real() != std::round(value.real())) {
+    value.set_real(value.real() * (1 + step * UniformTable()[random() % UniformTable().size()]));
+  }
+  if (!value.has_list()) return;
+  for (v1::Value& item : *value.mutable_list()->mutable_items()) Perturb(item, step, random);
+}
+
+}  // namespace
+
+Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
+                         const std::vector<Slot>& slots, double roundoff)
+    : reference_(reference),
+      traits_(traits),
+      slots_(slots),
+      step_(reference.wide() ? std::max(roundoff, kLeastStep) : std::max(64 * roundoff, 0x1p-18)),
+      random_(2),  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
+      estimates_(slots.size()) {}
+
+bool Sensitivity::Refine() {
+  if (traits_.sum_of_products && reference_.wide() && !std::exchange(tried_closed_form_, true)) {
+    AddClosedForm();
+    return true;
+  }
+  if (samples_ == kMaxSamples) return false;
+  for (const int target = samples_ < 8 ? samples_ + 2 : kMaxSamples; samples_ < target; ++samples_) {
+    AddSample();
+  }
+  return true;
+}
+
+// Squaring every input squares every term.
+void Sensitivity::AddClosedForm() {
+  Tensors inputs = reference_.Inputs();
+  for (at::Tensor& input : inputs) {
+    if (!IsFloating(input)) continue;
+    input.is_complex() ? input.copy_(input.abs().square_()) : input.mul_(input);
+  }
+  v1::Call squared = reference_.recording().call();
+  for (v1::Argument& argument : *squared.mutable_arguments()) {
+    if (argument.name().text() != "alpha" && argument.name().text() != "beta") continue;
+    const v1::Value& value = argument.value();
+    const double size = value.has_complex()
+                            ? std::hypot(value.complex().real(), value.complex().imaginary())
+                            : value.real() + static_cast<double>(value.integer());
+    argument.mutable_value()->set_real(size * size);
+  }
+  const std::optional<Outputs> outputs = reference_.Run(squared, std::move(inputs));
+  for (size_t i = 0; outputs && i < slots_.size(); ++i) {
+    const at::Tensor sums = slots_[i].In(*outputs);
+    if (IsFloating(sums)) Keep(i, (sums.is_complex() ? sums.abs() : sums).sqrt_());
+  }
+}
+
+std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
+  Tensors inputs = reference_.Inputs();
+  for (at::Tensor& input : inputs) {
+    if (!IsFloating(input)) continue;
+    const bool scalar = input.unsafeGetTensorImpl()->is_wrapped_number();
+    Perturb(input, scalar ? std::min(step_, kMostScalarStep) : step_, shrink_only ? -1 : 0, random_);
+  }
+  v1::Call call = reference_.recording().call();
+  for (v1::Argument& argument : *call.mutable_arguments()) {
+    Perturb(*argument.mutable_value(), std::min(step_, kMostScalarStep), random_);
+  }
+  return reference_.Run(call, std::move(inputs));
+}
+
+void Sensitivity::AddSample() {
+  std::optional<Outputs> outputs = RunPerturbed(false);
+  if (!outputs) outputs = RunPerturbed(true);  // A probability of 1 must not grow, for one.
+  for (size_t i = 0; outputs && i < slots_.size(); ++i) {
+    const at::Tensor moved = slots_[i].In(*outputs);
+    const at::Tensor still = slots_[i].In(reference_.outputs());
+    if (!IsFloating(moved) || !still.defined() || moved.sizes() != still.sizes()) continue;
+    at::Tensor change = moved.to(Widest(moved.scalar_type())) - still;
+    Keep(i, (change.is_complex() ? change.abs() : change.abs_()).div_(step_));
+  }
+}
+
+void Sensitivity::Keep(size_t slot, const at::Tensor& estimate) {
+  estimate.nan_to_num_(0, 0, 0);
+  at::Tensor& kept = estimates_[slot];
+  kept = kept.defined() ? kept.clamp_min_(estimate) : estimate;
+}
+
+}  // namespace probe

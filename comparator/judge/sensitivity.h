@@ -1,0 +1,45 @@
+// How ill-conditioned each output of a call is.
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "comparator/judge/reference.h"
+
+namespace probe {
+
+// Estimates, for each element of each output, how far it moves when every input moves by a small
+// relative amount, per unit of that amount. For a sum this is the norm of its terms, so it is large
+// against the result exactly where there is cancellation.
+//
+// The estimate starts at zero and only grows. It is refined on demand, since most calls pass without
+// it. The same call always gets the same estimates.
+class Sensitivity {
+ public:
+  // `roundoff` is the size of the rounding errors in question. The arguments must outlive this.
+  Sensitivity(const Reference& reference, const Traits& traits, const std::vector<Slot>& slots,
+              double roundoff);
+
+  // Runs the reference some more. Returns false, having done nothing, when there is no more to learn.
+  bool Refine();
+
+  // float64, of the output's shape. Undefined while it is zero.
+  const at::Tensor& Of(size_t slot) const { return estimates_[slot]; }
+
+ private:
+  void AddClosedForm();
+  void AddSample();
+  std::optional<Outputs> RunPerturbed(bool shrink_only);
+  void Keep(size_t slot, const at::Tensor& estimate);
+
+  const Reference& reference_;
+  const Traits& traits_;
+  const std::vector<Slot>& slots_;
+  const double step_;
+  bool tried_closed_form_ = false;
+  int samples_ = 0;
+  std::mt19937_64 random_;
+  Tensors estimates_;
+};
+
+}  // namespace probe

@@ -1,0 +1,174 @@
+#include "comparator/judge/tolerance.h"
+
+#include <cmath>
+
+#include <ATen/ATen.h>
+
+#include "absl/strings/str_cat.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+// All in unit roundoffs.
+// For the handful of operations, and library functions good to a few last places, in any formula.
+constexpr double kFormulaNoise = 24;
+// A sum's rounding errors add up like a random walk, in blocks and then over the blocks.
+constexpr double kWalkNoise = 6;
+constexpr double kBlockLength = 4096;
+// Terms of one sign can all round the same way, for as long as a block of a matrix kernel lasts.
+constexpr double kSameSignRun = 1024;
+// For a few roundings to a narrow type, or operands cut short to one.
+constexpr double kStagedNoise = 4;
+
+double SummationNoise(int64_t length) {
+  if (length <= 1) return 0;
+  const auto n = static_cast<double>(length);
+  return kWalkNoise * std::sqrt(std::min(n, kBlockLength) + n / kBlockLength);
+}
+
+// A per-element tensor, with a copy for each part of a complex element.
+at::Tensor PerNumber(const at::Tensor& per_element, const at::Tensor& expected) {
+  if (per_element.numel() == expected.numel()) return per_element.view(expected.sizes());
+  return per_element.unsqueeze(-1).expand(expected.sizes()).contiguous();
+}
+
+}  // namespace
+
+v1::Errors Tolerance::Measure(const at::Tensor& actual, const at::Tensor& expected,
+                              uint8_t* wrong) const {
+  return probe::Measure(ElementsOf(actual), expected.const_data_ptr<double>(), allowance, wrong);
+}
+
+ToleranceModel::ToleranceModel(const Reference& reference, const Traits& traits,
+                               const std::vector<Slot>& slots, const v1::Policy::Rule& rule)
+    : reference_(reference), traits_(traits), slots_(slots), rule_(rule) {
+  for (const v1::Tensor& tensor : reference.recording().call().tensors()) {
+    const DTypeInfo& type = Info(tensor.dtype());
+    if (type.floating() && type.mantissa_bits < Info(coarsest_).mantissa_bits) {
+      coarsest_ = tensor.dtype();
+    }
+  }
+  const double roundoff = Info(coarsest_).unit_roundoff();
+  compute_roundoff_ = std::min(roundoff, Info(v1::DTYPE_FLOAT32).unit_roundoff());
+  // Nothing computes in an 8-bit type.
+  staged_roundoff_ = std::min(roundoff, Info(v1::DTYPE_BFLOAT16).unit_roundoff());
+}
+
+std::pair<double, std::string> ToleranceModel::Declared() const {
+  const v1::Precision& flags = reference_.recording().call().precision();
+  if (Info(coarsest_).mantissa_bits == 23) {
+    const v1::Precision::Float32 mode = traits_.convolution ? flags.convolution()
+                                        : traits_.recurrent ? flags.rnn()
+                                        : traits_.matmul    ? flags.matmul()
+                                                            : v1::Precision::FLOAT32_UNSPECIFIED;
+    // Operands may be truncated, which costs twice what rounding does.
+    if (mode == v1::Precision::FLOAT32_TF32) return {kStagedNoise * 0x1p-10, "TF32"};
+    if (mode == v1::Precision::FLOAT32_BFLOAT16) return {kStagedNoise * 0x1p-7, "bfloat16 operands"};
+  }
+  const bool half = coarsest_ == v1::DTYPE_FLOAT16;
+  if (traits_.matmul && half && flags.float16_accumulation()) {
+    return {(kStagedNoise + SummationNoise(traits_.reduction_length) / 2) * staged_roundoff_,
+            "float16 accumulation"};
+  }
+  if (traits_.matmul && (half ? flags.float16_reduction()
+                              : coarsest_ == v1::DTYPE_BFLOAT16 && flags.bfloat16_reduction())) {
+    return {kStagedNoise * staged_roundoff_, "16-bit partial sums"};
+  }
+  if (traits_.matmul && Info(coarsest_).size == 1) {
+    return {kStagedNoise * 0x1p-11, "the short accumulators of 8-bit matrix units"};
+  }
+  return {0, ""};
+}
+
+Sensitivity& ToleranceModel::SensitivityAt(Level level) {
+  const bool coarse = level == Level::kStaged && staged_roundoff_ > compute_roundoff_;
+  std::optional<Sensitivity>& sensitivity = coarse ? coarse_ : fine_;
+  if (!sensitivity) {
+    sensitivity.emplace(reference_, traits_, slots_, coarse ? staged_roundoff_ : compute_roundoff_);
+  }
+  return *sensitivity;
+}
+
+// The root mean square of `scale`, or for a pointwise call of its first operand if that is greater:
+// an activation far out on its flat side is computed as a difference of numbers that large.
+double ToleranceModel::OverallScale(const at::Tensor& scale) const {
+  const auto rms = [](const at::Tensor& numbers) {
+    return numbers.numel() == 0 ? 0 : numbers.norm().item<double>() / std::sqrt(numbers.numel());
+  };
+  const Recording& recording = reference_.recording();
+  if (!traits_.pointwise || recording.operands().empty()) return rms(scale);
+  const at::Tensor& first = recording.at(recording.operands().front());
+  return std::max(rms(scale), IsFloating(first) ? rms(Numbers(first).nan_to_num(0, 0, 0)) : 0);
+}
+
+Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor& expected,
+                                  Level level) {
+  const bool complex = Info(dtype).parts() == 2;
+  Tolerance tolerance{{.atol = rule_.atol(),
+                       .rtol = rule_.rtol(),
+                       .any_non_finite = complex || !(traits_.pointwise || traits_.exact)}};
+  if (traits_.exact && rule_.atol() == 0 && rule_.rtol() == 0) {
+    tolerance.allowance.exact = true;
+    tolerance.description = "exact";
+    return tolerance;
+  }
+  const int64_t length = traits_.reduction_length;
+  const bool staged = level == Level::kStaged;
+  const bool narrow = staged && staged_roundoff_ > compute_roundoff_;
+  const auto [declared, flag] = Declared();
+  // A reference in the call's own precision errs as much as the device.
+  const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
+  const double computed = both * compute_roundoff_ * (kFormulaNoise + SummationNoise(length));
+  const double relative = computed + declared + (narrow ? both * kStagedNoise * staged_roundoff_ : 0);
+  tolerance.allowance.relative = relative;
+  tolerance.description = absl::StrCat(
+      compute_roundoff_ < 0x1p-30 ? "float64" : "float32", " arithmetic",
+      length > 1 ? " over " + Counted(length, "term") : "",
+      narrow ? absl::StrCat(", intermediate results in ", Info(coarsest_).name) : "",
+      staged ? ", against the whole tensor's size" : "", declared > 0 ? ", with " + flag : "");
+
+  const at::Tensor& sensitivity = SensitivityAt(level).Of(slot);
+  const bool known = sensitivity.defined() && sensitivity.numel() * (complex ? 2 : 1) == expected.numel();
+  if (!known && !complex && !staged) return tolerance;
+
+  at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
+  if (complex) scale = scale + expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
+  const double floor = staged ? (computed + declared + (narrow ? staged_roundoff_ : 0)) *
+                                    OverallScale(expected.nan_to_num(0, 0, 0).abs_().add_(scale))
+                              : 0;
+  const double of_scale = relative + (complex ? Info(dtype).unit_roundoff() : 0);
+  const double run = known && length > 1 ? std::min<double>(length, kSameSignRun) : 0;
+  tolerance.noise = at::empty_like(expected);
+  auto* noise = tolerance.noise.data_ptr<double>();
+  const double* scales = scale.const_data_ptr<double>();
+  const double* values = expected.const_data_ptr<double>();
+  for (int64_t i = 0, count = expected.numel(); i < count; ++i) {
+    // A sum of n equal terms is sqrt(n) times their norm, so this counts the terms that agree.
+    const double ratio = scales[i] > 0 ? values[i] / scales[i] : 0;
+    const double agreeing = std::min(run, ratio * ratio);
+    noise[i] = floor + of_scale * scales[i] + compute_roundoff_ * agreeing * std::abs(values[i]);
+  }
+  tolerance.allowance.noise = noise;
+  return tolerance;
+}
+
+ToleranceModel::Fit ToleranceModel::FitTo(size_t slot, const at::Tensor& actual,
+                                          const at::Tensor& expected, Level level) {
+  while (true) {
+    Tolerance tolerance = Current(slot, DTypeOf(actual), expected, level);
+    v1::Errors errors = tolerance.Measure(actual, expected);
+    const bool settled = errors.score() <= std::min(rule_.warn_above(), rule_.fail_above()) ||
+                         tolerance.allowance.exact;
+    if (settled || !SensitivityAt(level).Refine()) return {std::move(tolerance), std::move(errors)};
+  }
+}
+
+at::Tensor ToleranceModel::ErrorScale(size_t slot, const at::Tensor& expected) {
+  Sensitivity& sensitivity = SensitivityAt(Level::kOneRounding);
+  if (!sensitivity.Of(slot).defined()) sensitivity.Refine();
+  at::Tensor scale = expected.abs();
+  return sensitivity.Of(slot).defined() ? scale.add_(PerNumber(sensitivity.Of(slot), expected)) : scale;
+}
+
+}  // namespace probe

@@ -1,0 +1,68 @@
+// Derives what each output of a call may be off by. docs/verdicts.md gives the reasoning.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comparator/errors.h"
+#include "comparator/judge/sensitivity.h"
+
+namespace probe {
+
+// An Allowance with the memory that it points to, and what it is in words.
+struct Tolerance {
+  Allowance allowance;
+  at::Tensor noise;
+  std::string description;
+
+  // `actual` is plain and floating; `expected` is from Numbers.
+  v1::Errors Measure(const at::Tensor& actual, const at::Tensor& expected,
+                     uint8_t* wrong = nullptr) const;
+};
+
+class ToleranceModel {
+ public:
+  // What a kernel is taken to do.
+  enum class Level {
+    // Computes in float32 or better, sums in blocks, and rounds each result once.
+    kOneRounding,
+    // Also rounds intermediate results to the tensors' type, or is accurate only against the size
+    // of the whole tensor.
+    kStaged,
+  };
+
+  // The arguments must outlive this.
+  ToleranceModel(const Reference& reference, const Traits& traits, const std::vector<Slot>& slots,
+                 const v1::Policy::Rule& rule);
+
+  // Refines the tolerance of a floating output until `actual` passes or there is no more to learn.
+  struct Fit {
+    Tolerance tolerance;
+    v1::Errors errors;
+  };
+  Fit FitTo(size_t slot, const at::Tensor& actual, const at::Tensor& expected, Level level);
+
+  // |reference| plus its sensitivity, laid out as `expected`: the scale of its rounding errors.
+  at::Tensor ErrorScale(size_t slot, const at::Tensor& expected);
+
+ private:
+  Tolerance Current(size_t slot, v1::DType dtype, const at::Tensor& expected, Level level);
+  // The relative error that the call's precision flags allow, and their name; 0 for none.
+  std::pair<double, std::string> Declared() const;
+  Sensitivity& SensitivityAt(Level level);
+  double OverallScale(const at::Tensor& scale) const;
+
+  const Reference& reference_;
+  const Traits& traits_;
+  const std::vector<Slot>& slots_;
+  const v1::Policy::Rule& rule_;
+  // The floating type with the fewest digits among the call's tensors.
+  v1::DType coarsest_ = v1::DTYPE_FLOAT64;
+  double compute_roundoff_ = 0;
+  double staged_roundoff_ = 0;
+  std::optional<Sensitivity> fine_;
+  std::optional<Sensitivity> coarse_;
+};
+
+}  // namespace probe

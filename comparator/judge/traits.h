@@ -1,0 +1,46 @@
+// What kind of computation a call is. These are facts of the mathematics, not tolerances: an operator
+// that no list names gets the general rule.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "comparator/judge/invocation.h"
+
+namespace probe {
+
+struct Traits {
+  explicit Traits(const v1::Call& call);
+
+  // The name without namespace, overload, "_foreach_" or a trailing "_".
+  std::string_view stem;
+  // Each result is a copy of an input or a constant, or follows from one with no rounding.
+  bool exact = false;
+  bool pointwise = false;
+  // Which precision flags govern it.
+  bool matmul = false;
+  bool convolution = false;
+  bool recurrent = false;
+  bool attention = false;
+  // Each result is a sum of products of inputs, with no other coefficient than alpha and beta.
+  bool sum_of_products = false;
+  // Each result is a sum, so that its accumulator is all that could round more than once.
+  bool accumulates = false;
+  // Its usual algorithms round intermediate results to the tensors' type, or are accurate only
+  // against the size of the whole tensor.
+  bool staged = false;
+
+  // The most terms that are summed into one result; 1 if none are.
+  int64_t reduction_length = 1;
+};
+
+// Whether the slot is scratch space, was not asked for, or is not unique, and so goes unchecked.
+bool IsUnspecified(const v1::Call& call, const Slot& slot);
+
+// Whether the result depends on a random draw.
+bool IsRandom(const v1::Call& call);
+
+// Throws CannotJudge if the call must not be run, or if running it could prove nothing.
+void RequireReplayable(const v1::Call& call);
+
+}  // namespace probe

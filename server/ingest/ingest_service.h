@@ -1,0 +1,31 @@
+// Takes uploads from training processes. proto/probe/v1/ingest.proto states the contract.
+#pragma once
+
+#include <functional>
+
+#include "probe/v1/ingest.grpc.pb.h"
+#include "server/ingest/presence.h"
+#include "server/store/writer.h"
+
+namespace probe {
+
+// Each stream has a thread, and holds one message at a time: a slow store slows its reading.
+class IngestService final : public v1::IngestService::Service {
+ public:
+  // `on_calls` is called after calls may have been queued.
+  IngestService(StoreWriter& writer, Presence& presence, std::function<void()> on_calls)
+      : writer_(writer), presence_(presence), on_calls_(std::move(on_calls)) {}
+
+  using Stream = grpc::ServerReaderWriter<v1::UploadResponse, v1::UploadRequest>;
+  grpc::Status Upload(grpc::ServerContext* context, Stream* stream) override;
+
+ private:
+  absl::Status Serve(Stream& stream);
+  absl::Status Acknowledge(const AttemptKey& key, Stream& stream);
+
+  StoreWriter& writer_;
+  Presence& presence_;
+  const std::function<void()> on_calls_;
+};
+
+}  // namespace probe

@@ -1,0 +1,35 @@
+// Which attempts are uploading now.
+#pragma once
+
+#include <set>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "server/store/keys.h"
+
+namespace probe {
+
+// Thread-safe. An attempt may briefly have two streams, while a dead one times out.
+class Presence {
+ public:
+  void Join(const AttemptKey& key) {
+    absl::MutexLock lock(mu_);
+    streams_.insert(key);
+  }
+
+  void Leave(const AttemptKey& key) {
+    absl::MutexLock lock(mu_);
+    streams_.erase(streams_.find(key));
+  }
+
+  bool Has(const AttemptKey& key) const {
+    absl::MutexLock lock(mu_);
+    return streams_.contains(key);
+  }
+
+ private:
+  mutable absl::Mutex mu_;
+  std::multiset<AttemptKey> streams_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

@@ -1,0 +1,95 @@
+// probe-server: stores the calls that training sends, and judges them.
+
+#include <signal.h>
+#include <sys/stat.h>
+
+#include <optional>
+
+#include <CLI/CLI.hpp>
+
+#include "server/log.h"
+#include "server/server.h"
+
+namespace probe {
+namespace {
+
+constexpr int kCouldNotStart = 2;
+
+// Binds the flags to `config`, whose present values are their defaults.
+void DeclareFlags(CLI::App& app, ServerConfig& config) {
+  app.set_version_flag("--version", PROBE_VERSION);
+  app.add_option("--config", config.file, "msprobe's run_ut file; the flags win over it");
+  app.add_option("--data", config.data, "Folder of the store")->capture_default_str();
+  app.add_option("--host", config.host, "Name or address to listen on")->capture_default_str();
+  app.add_option("--port", config.port, "0 takes any that is free")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  app.add_option("--tls-path", config.tls_path,
+                 "Folder with ca.crt, server.crt and server.key; \"\" for plaintext")
+      ->capture_default_str();
+  app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
+      ->capture_default_str();
+  app.add_option("--load-library", config.libraries,
+                 "Shared library with operators, or Python file with references; may be repeated")
+      ->check(CLI::ExistingFile);
+  app.add_option("--python", config.python, "Interpreter for Python files")->capture_default_str();
+  app.add_option("--workers", config.workers, "Replay processes; by default one a core, up to 8")
+      ->check(CLI::Range(0, 1024));
+  app.add_option("--call-seconds", config.call_seconds, "Time that a worker may take on one call")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  app.footer("Example:\n  probe certs certs\n  probe-server --data store --tls-path certs");
+}
+
+// Returns the exit status if the program is to end now.
+std::optional<int> ParseFlags(int argc, char** argv, ServerConfig& config) {
+  CLI::App app("Stores the calls that training sends, replays them and judges them.",
+               "probe-server");
+  DeclareFlags(app, config);
+  try {
+    app.parse(argc, argv);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    Log(error.what(), "; see probe-server --help");
+    return kCouldNotStart;
+  }
+}
+
+int Main(int argc, char** argv) {
+  ServerConfig flags;
+  if (const auto status = ParseFlags(argc, argv, flags)) return *status;
+  absl::StatusOr<ServerConfig> config = LoadServerConfig(flags.file);
+  if (!config.ok()) {
+    Log(config.status().message());
+    return kCouldNotStart;
+  }
+  ParseFlags(argc, argv, *config);  // Again, over the file's values.
+
+  umask(umask(0) | 027);
+  signal(SIGPIPE, SIG_IGN);
+  sigset_t endings;
+  sigemptyset(&endings);
+  sigaddset(&endings, SIGINT);
+  sigaddset(&endings, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &endings, nullptr);
+
+  const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
+  if (!server.ok()) {
+    Log(server.status().message());
+    return kCouldNotStart;
+  }
+  Log("listening on ", (*server)->address(),
+      config->tls_path.empty() ? " in PLAINTEXT, open to anyone who can reach it"
+                               : " with mutual TLS",
+      "; store ", config->data, ", bench ", config->bench_device);
+  int received = 0;
+  sigwait(&endings, &received);
+  Log("stopping");
+  return 0;
+}
+
+}  // namespace
+}  // namespace probe
+
+int main(int argc, char** argv) { return probe::Main(argc, argv); }

@@ -1,0 +1,127 @@
+#include "server/query/query_service.h"
+
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "common/channel.h"
+#include "server/query/listing.h"
+#include "server/query/summary.h"
+
+namespace probe {
+namespace {
+
+absl::Status Describe(const StoreReader& reader, const Presence& presence, const stored::Run& run,
+                      v1::Run& out) {
+  ABSL_ASSIGN_OR_RETURN(const auto summary, Summarise(reader, presence, run.id(), {}));
+  std::set<uint32_t> ranks;
+  for (const v1::Attempt& attempt : summary.attempts()) ranks.insert(attempt.rank());
+  out.set_name(run.name());
+  out.set_created_unix_seconds(run.created_unix_seconds());
+  out.set_ranks(ranks.size());
+  *out.mutable_counts() = summary.counts();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+grpc::Status QueryService::WithRun(const std::string& name,
+                                   absl::FunctionRef<absl::Status(stored::Run&)> answer) const {
+  absl::StatusOr<stored::Run> run = reader_.FindRun(name);
+  return ToGrpc(run.ok() ? answer(*run) : run.status());
+}
+
+grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request,
+                                    v1::ListRunsResponse* response) {
+  const size_t size = PageSize(request->page_size());
+  absl::StatusOr<std::vector<stored::Run>> runs = reader_.Runs(request->page_token(), size + 1);
+  if (!runs.ok()) return ToGrpc(runs.status());
+  if (runs->size() > size) {
+    response->set_next_page_token(runs->back().name());
+    runs->pop_back();
+  }
+  absl::Status status;
+  for (const stored::Run& run : *runs) {
+    status.Update(Describe(reader_, presence_, run, *response->add_runs()));
+  }
+  return ToGrpc(status);
+}
+
+grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* request,
+                                      v1::GetSummaryResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, Summarise(reader_, presence_, run.id(), request->filter()));
+    response->set_worker_problem(options_.worker_problem());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::ListResults(Context*, const v1::ListResultsRequest* request,
+                                       v1::ListResultsResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, ListPage(reader_, run.id(), *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::GetCall(Context*, const v1::GetCallRequest* request,
+                                   v1::GetCallResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    const CallKey key = CallKey::Of(run.id(), request->id());
+    v1::Result& result = *response->mutable_result();
+    ABSL_ASSIGN_OR_RETURN(*response->mutable_call(), reader_.Call(key));
+    ABSL_ASSIGN_OR_RETURN(result, reader_.Describe(key.attempt, response->call()));
+    ABSL_ASSIGN_OR_RETURN(*result.mutable_verdict(), reader_.Verdict(key));
+    ABSL_ASSIGN_OR_RETURN(const auto stack, reader_.Stack(key.attempt, response->call().frame()));
+    ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
+    response->mutable_stack()->Add(stack.begin(), stack.end());
+    *response->mutable_environment() = record.attempt().environment();
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::ReadChunks(Context*, const v1::ReadChunksRequest* request,
+                                      grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return reader_.ReadChunks(run.id(), request->digests(), [&](StoreReader::Chunks& chunks) {
+      v1::ReadChunksResponse response;
+      response.mutable_chunks()->Swap(&chunks);
+      return stream->Write(response);
+    });
+  });
+}
+
+grpc::Status QueryService::ExplainCall(Context* context, const v1::ExplainCallRequest* request,
+                                       v1::ExplainCallResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    const CallKey key = CallKey::Of(run.id(), request->id());
+    ABSL_RETURN_IF_ERROR(reader_.Call(key).status());
+    const auto explanation = scheduler_.Explain(key);
+    // A worker that has just died is back well within this.
+    constexpr int kPatience = 100;
+    for (int idle = 0; !explanation->done.WaitForNotificationWithTimeout(absl::Milliseconds(200));) {
+      if (context->IsCancelled()) return absl::CancelledError();
+      const std::string problem = options_.worker_problem();
+      idle = problem.empty() ? 0 : idle + 1;
+      if (idle > kPatience) return absl::FailedPreconditionError(problem);
+    }
+    if (!explanation->answer.has_expectation()) {
+      return absl::FailedPreconditionError("the call has no expected values to check against: " +
+                                           explanation->answer.verdict().reason());
+    }
+    *response->mutable_expectation() = explanation->answer.expectation();
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::Recheck(Context*, const v1::RecheckRequest* request,
+                                   v1::RecheckResponse* response) {
+  return WithRun(request->run(), [&](stored::Run& run) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(ReplaySettings settings, options_.reload_settings());
+    *run.mutable_policy() = request->policy();
+    ABSL_ASSIGN_OR_RETURN(const uint64_t queued, scheduler_.Recheck(run, std::move(settings)));
+    response->set_queued_calls(queued);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace probe

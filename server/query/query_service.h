@@ -1,0 +1,49 @@
+// Answers the CLI and other readers. proto/probe/v1/query.proto states the contract.
+#pragma once
+
+#include <functional>
+
+#include "probe/v1/query.grpc.pb.h"
+#include "server/ingest/presence.h"
+#include "server/replay/scheduler.h"
+#include "server/store/reader.h"
+
+namespace probe {
+
+class QueryService final : public v1::QueryService::Service {
+ public:
+  struct Options {
+    // Empty while at least one worker is connected.
+    std::function<std::string()> worker_problem;
+    // Reads the server's config file again.
+    std::function<absl::StatusOr<ReplaySettings>()> reload_settings;
+  };
+
+  QueryService(const StoreReader& reader, const Presence& presence, Scheduler& scheduler,
+               Options options)
+      : reader_(reader), presence_(presence), scheduler_(scheduler), options_(std::move(options)) {}
+
+  using Context = grpc::ServerContext;
+  grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
+  grpc::Status GetSummary(Context*, const v1::GetSummaryRequest*, v1::GetSummaryResponse*) override;
+  grpc::Status ListResults(Context*, const v1::ListResultsRequest*,
+                           v1::ListResultsResponse*) override;
+  grpc::Status GetCall(Context*, const v1::GetCallRequest*, v1::GetCallResponse*) override;
+  grpc::Status ReadChunks(Context*, const v1::ReadChunksRequest*,
+                          grpc::ServerWriter<v1::ReadChunksResponse>*) override;
+  grpc::Status ExplainCall(Context*, const v1::ExplainCallRequest*,
+                           v1::ExplainCallResponse*) override;
+  grpc::Status Recheck(Context*, const v1::RecheckRequest*, v1::RecheckResponse*) override;
+
+ private:
+  // Finds the run, and turns what `answer` makes of it into gRPC's status.
+  grpc::Status WithRun(const std::string& name,
+                       absl::FunctionRef<absl::Status(stored::Run&)> answer) const;
+
+  const StoreReader& reader_;
+  const Presence& presence_;
+  Scheduler& scheduler_;
+  const Options options_;
+};
+
+}  // namespace probe

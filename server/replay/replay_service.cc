@@ -1,0 +1,73 @@
+#include "server/replay/replay_service.h"
+
+#include "absl/time/clock.h"
+#include "common/channel.h"
+#include "server/log.h"
+
+namespace probe {
+namespace {
+
+constexpr absl::Duration kIdleWait = absl::Milliseconds(200);
+// Verdicts are recorded together, but none waits longer than this for the next.
+constexpr absl::Duration kRecordEvery = absl::Milliseconds(250);
+
+void Complain(const absl::Status& status) {
+  if (status.ok()) return;
+  Log("replay is held up: ", status.message());
+  absl::SleepFor(absl::Seconds(1));
+}
+
+}  // namespace
+
+grpc::Status ReplayService::Work(grpc::ServerContext* context, WorkStream* stream) {
+  ++workers_;
+  while (!context->IsCancelled()) {
+    absl::StatusOr<std::vector<Scheduler::Lease>> leases = scheduler_.Take(kIdleWait);
+    Complain(leases.status());
+    if (leases.ok() && !leases->empty() && !Exchange(*std::move(leases), *stream)) break;
+  }
+  --workers_;
+  return grpc::Status::OK;
+}
+
+bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& stream) {
+  v1::WorkResponse jobs;
+  for (Scheduler::Lease& lease : leases) *jobs.add_jobs() = std::move(lease.job);
+  const bool sent = stream.Write(jobs);
+
+  std::vector<Scheduler::Lease> answered;
+  absl::Time recorded = absl::Now();
+  auto next = leases.begin();
+  for (; sent && next != leases.end() && ReadAnswer(*next, stream); ++next) {
+    answered.push_back(std::move(*next));
+    if (absl::Now() - recorded < kRecordEvery) continue;
+    Complain(scheduler_.Complete(std::exchange(answered, {})));
+    recorded = absl::Now();
+  }
+  Complain(scheduler_.Complete(std::move(answered)));
+  if (next == leases.end()) return true;
+  leases.erase(leases.begin(), next);
+  scheduler_.Release(std::move(leases), /*first_broke_worker=*/sent);
+  return false;
+}
+
+bool ReplayService::ReadAnswer(Scheduler::Lease& lease, WorkStream& stream) {
+  while (stream.Read(&lease.answer) && lease.answer.ticket() == lease.task.ticket) {
+    if (lease.answer.has_verdict()) return true;
+    const v1::Chunk* chunk = &lease.answer.chunk();
+    Complain(writer_.PutChunks(lease.task.key.attempt.run, {&chunk, 1}));
+  }
+  return false;
+}
+
+grpc::Status ReplayService::FetchChunks(grpc::ServerContext*, const v1::FetchChunksRequest* request,
+                                        grpc::ServerWriter<v1::FetchChunksResponse>* stream) {
+  return ToGrpc(
+      reader_.ReadChunks(request->run_id(), request->digests(), [&](StoreReader::Chunks& chunks) {
+        v1::FetchChunksResponse response;
+        response.mutable_chunks()->Swap(&chunks);
+        return stream->Write(response);
+      }));
+}
+
+}  // namespace probe

@@ -1,0 +1,170 @@
+#include "server/replay/scheduler.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+#include "common/verdict.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kMaxJobs = 128;
+// Small enough that large calls spread over the workers.
+constexpr uint64_t kMaxLeaseBytes = 64 << 20;
+constexpr int kMaxWorkersLost = 2;
+
+uint64_t TensorBytes(const v1::Call& call) {
+  uint64_t bytes = 0;
+  for (const v1::Tensor& tensor : call.tensors()) bytes += tensor.content().size_bytes();
+  return bytes;
+}
+
+}  // namespace
+
+void Scheduler::Wake() {
+  absl::MutexLock lock(wake_mu_);
+  ++wakes_;
+}
+
+absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
+  const auto alone = [](const Task& task) { return task.workers_lost > 0 || task.explanation; };
+  std::vector<Task> tasks;
+  while (!returned_.empty() && tasks.size() < kMaxJobs &&
+         (tasks.empty() || (!alone(tasks.front()) && !alone(returned_.front())))) {
+    tasks.push_back(std::move(returned_.front()));
+    returned_.pop_front();
+  }
+  if (!tasks.empty()) return tasks;
+  ABSL_RETURN_IF_ERROR(reader_.database().Scan(
+      keys::Prefix(keys::Table::kQueue), keys::Queue(next_ticket_),
+      [&](std::string_view key, std::string_view call) {
+        tasks.push_back({keys::ParseQueue(key), keys::ParseCall(call)});
+        return tasks.size() < kMaxJobs;
+      }));
+  if (!tasks.empty()) next_ticket_ = tasks.back().ticket + 1;
+  return tasks;
+}
+
+absl::Status Scheduler::Prepare(Lease& lease) {
+  const CallKey& key = lease.task.key;
+  v1::Job& job = lease.job;
+  job.set_ticket(lease.task.ticket);
+  job.set_run_id(key.attempt.run);
+  job.set_explain(lease.task.explanation != nullptr);
+  ABSL_ASSIGN_OR_RETURN(*job.mutable_call(), reader_.Call(key));
+  ABSL_ASSIGN_OR_RETURN(lease.pending, reader_.Describe(key.attempt, job.call()));
+  if (run_.id() != key.attempt.run) {
+    ABSL_ASSIGN_OR_RETURN(run_, reader_.RunWithId(key.attempt.run));
+  }
+  *job.mutable_policy() = settings_.policy;
+  job.mutable_policy()->MergeFrom(run_.policy());
+
+  if (lease.task.workers_lost >= kMaxWorkersLost) {
+    *lease.answer.mutable_verdict() =
+        Skipped(v1::SKIP_WORKER_LOST, "replaying it crashed or hung a worker, twice");
+  } else if (job.explain()) {
+    return absl::OkStatus();
+  } else if (const auto reason = settings_.Excludes(key.attempt.rank, job.call())) {
+    *lease.answer.mutable_verdict() = Skipped(v1::SKIP_FILTERED, *reason);
+  } else if (!settings_.error_data_path.empty()) {
+    job.set_error_data_prefix(absl::StrCat(
+        settings_.error_data_path, "/ut_error_data_", SafeFileName(run_.name()), "/step",
+        job.call().step(), "/rank", key.attempt.rank,
+        key.attempt.attempt == 0 ? "" : absl::StrCat("_attempt", key.attempt.attempt), "/",
+        SafeFileName(lease.pending.name())));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration timeout) {
+  uint64_t wakes = 0;
+  {
+    absl::MutexLock lock(wake_mu_);
+    wakes = wakes_;
+  }
+  std::vector<Lease> leases;
+  std::vector<Lease> answered;
+  {
+    absl::MutexLock lock(mu_);
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Task> tasks, NextTasks());
+    auto task = tasks.begin();
+    for (uint64_t bytes = 0; task != tasks.end() && bytes < kMaxLeaseBytes; ++task) {
+      Lease lease{*task, generation_};
+      if (const absl::Status status = Prepare(lease); !status.ok()) {
+        // It stays pending until a restart, so that one damaged record does not hold up the rest.
+        returned_.insert(returned_.end(), tasks.begin(), task);
+        returned_.insert(returned_.end(), task + 1, tasks.end());
+        if (task->explanation) task->explanation->done.Notify();
+        return status;
+      }
+      bytes += TensorBytes(lease.job.call());
+      (lease.answer.has_verdict() ? answered : leases).push_back(std::move(lease));
+    }
+    returned_.insert(returned_.begin(), task, tasks.end());
+  }
+  if (leases.empty() && answered.empty()) {
+    const auto woken = [&]() ABSL_SHARED_LOCKS_REQUIRED(wake_mu_) { return wakes_ != wakes; };
+    absl::MutexLock lock(wake_mu_);
+    wake_mu_.AwaitWithTimeout(absl::Condition(&woken), timeout);
+  } else if (const absl::Status status = Complete(std::move(answered)); !status.ok()) {
+    Release(std::move(leases), false);
+    return status;
+  }
+  return leases;
+}
+
+absl::Status Scheduler::Complete(std::vector<Lease> leases) {
+  if (leases.empty()) return absl::OkStatus();
+  absl::MutexLock lock(mu_);
+  std::vector<StoreWriter::Judged> verdicts;
+  std::vector<Task> recorded;
+  for (Lease& lease : leases) {
+    if (const auto& explanation = lease.task.explanation) {
+      explanation->answer = std::move(lease.answer);
+      explanation->done.Notify();
+    } else if (lease.generation != generation_) {
+      returned_.push_back(lease.task);
+    } else {
+      recorded.push_back(lease.task);
+      verdicts.push_back({lease.task.ticket, lease.task.key.attempt.run, std::move(lease.pending),
+                          std::move(*lease.answer.mutable_verdict())});
+    }
+  }
+  absl::Status status = writer_.RecordVerdicts(verdicts);
+  if (!status.ok()) returned_.insert(returned_.end(), recorded.begin(), recorded.end());
+  return status;
+}
+
+void Scheduler::Release(std::vector<Lease> leases, bool first_broke_worker) {
+  if (leases.empty()) return;
+  if (first_broke_worker) ++leases.front().task.workers_lost;
+  {
+    absl::MutexLock lock(mu_);
+    for (auto lease = leases.rbegin(); lease != leases.rend(); ++lease) {
+      returned_.push_front(std::move(lease->task));
+    }
+  }
+  Wake();
+}
+
+std::shared_ptr<Scheduler::Explanation> Scheduler::Explain(const CallKey& key) {
+  auto explanation = std::make_shared<Explanation>();
+  {
+    absl::MutexLock lock(mu_);
+    returned_.push_front({.key = key, .explanation = explanation});
+  }
+  Wake();
+  return explanation;
+}
+
+absl::StatusOr<uint64_t> Scheduler::Recheck(const stored::Run& run, ReplaySettings settings) {
+  absl::MutexLock lock(mu_);
+  settings_ = std::move(settings);
+  ++generation_;
+  run_.Clear();
+  absl::StatusOr<uint64_t> queued = writer_.Requeue(run);
+  Wake();
+  return queued;
+}
+
+}  // namespace probe

@@ -1,0 +1,84 @@
+// Hands the store's queue out to workers, and sees that each call gets one verdict.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "probe/v1/replay.pb.h"
+#include "server/replay/settings.h"
+#include "server/store/writer.h"
+
+namespace probe {
+
+// Thread-safe. Leases live in memory only: after a restart, whatever has no verdict is still queued.
+class Scheduler {
+ public:
+  // A request for an expectation. `answer` may be read once `done` is notified.
+  struct Explanation {
+    absl::Notification done;
+    v1::WorkRequest answer;
+  };
+
+  // What is to be done, apart from any one try at it.
+  struct Task {
+    uint64_t ticket = 0;
+    CallKey key;
+    int workers_lost = 0;
+    std::shared_ptr<Explanation> explanation;  // Null for a queued call.
+  };
+
+  struct Lease {
+    Task task;
+    uint64_t generation = 0;
+    v1::Job job;
+    v1::Result pending;
+    v1::WorkRequest answer;  // For the holder to fill.
+  };
+
+  Scheduler(const StoreReader& reader, StoreWriter& writer, ReplaySettings settings)
+      : reader_(reader), writer_(writer), settings_(std::move(settings)) {}
+
+  // Tells waiting workers that the queue has grown.
+  void Wake();
+
+  // Some jobs, or none if there is no work within `timeout`. Each must come back through Complete or
+  // Release.
+  absl::StatusOr<std::vector<Lease>> Take(absl::Duration timeout);
+  // Records the leases' answers. On an error they are queued again.
+  absl::Status Complete(std::vector<Lease> leases);
+  // Queues the leases again. With `first_broke_worker`, the first is then tried alone, and skipped
+  // if it breaks another.
+  void Release(std::vector<Lease> leases, bool first_broke_worker);
+
+  // Puts the call ahead of all other work.
+  std::shared_ptr<Explanation> Explain(const CallKey& key);
+
+  // Adopts `settings`, and has the run judged again. Returns how many calls that adds to the queue.
+  absl::StatusOr<uint64_t> Recheck(const stored::Run& run, ReplaySettings settings);
+
+ private:
+  absl::StatusOr<std::vector<Task>> NextTasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Sets the lease's answer if no worker is needed.
+  absl::Status Prepare(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  const StoreReader& reader_;
+  StoreWriter& writer_;
+  absl::Mutex mu_;
+  ReplaySettings settings_ ABSL_GUARDED_BY(mu_);
+  uint64_t next_ticket_ ABSL_GUARDED_BY(mu_) = 0;
+  std::deque<Task> returned_ ABSL_GUARDED_BY(mu_);
+  // Rises with each recheck; an answer from before it is not recorded.
+  uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
+  stored::Run run_ ABSL_GUARDED_BY(mu_);  // The last one looked up.
+
+  // Apart from mu_, so that ingest never waits for a recheck.
+  absl::Mutex wake_mu_;
+  uint64_t wakes_ ABSL_GUARDED_BY(wake_mu_) = 0;
+};
+
+}  // namespace probe

@@ -1,0 +1,192 @@
+#include "server/server.h"
+
+#include <netdb.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/channel.h"
+#include "common/files.h"
+#include "common/tls.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/grpcpp.h"
+#include "grpcpp/server_posix.h"
+#include "server/ingest/ingest_service.h"
+#include "server/query/query_service.h"
+#include "server/replay/replay_service.h"
+#include "server/replay/supervisor.h"
+
+namespace probe {
+namespace {
+
+constexpr int kMostDefaultWorkers = 8;
+
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const std::string& tls_path) {
+  if (tls_path.empty()) return grpc::InsecureServerCredentials();
+  ABSL_ASSIGN_OR_RETURN(const TlsFiles files, LoadTlsFiles(tls_path, TlsSide::kServer));
+  grpc::SslServerCredentialsOptions options(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = files.authority;
+  options.pem_key_cert_pairs = {{files.key, files.certificate}};
+  return grpc::SslServerCredentials(options);
+}
+
+// gRPC gives no reason when it cannot listen, and is content with one of a name's addresses even if
+// another server has the rest. So ask the system first.
+absl::Status CheckCanListen(std::string host, int port) {
+  const std::string what = "cannot listen on " + JoinHostPort(host, port);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &wanted, &found) != 0) {
+    return absl::InvalidArgumentError(what + ": the host name does not resolve");
+  }
+  int error = -1;
+  for (const addrinfo* at = found; at != nullptr && error != EADDRINUSE; at = at->ai_next) {
+    const int trial = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    const bool bound = trial >= 0 && setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+                       bind(trial, at->ai_addr, at->ai_addrlen) == 0;
+    if (bound || error != 0 || errno == EADDRINUSE) error = bound ? 0 : errno;
+    if (trial >= 0) close(trial);
+  }
+  freeaddrinfo(found);
+  if (error == EADDRINUSE) return absl::FailedPreconditionError(what + ": the port is in use");
+  return absl::ErrnoToStatus(error, what);
+}
+
+int Cores() {
+  cpu_set_t usable;
+  return sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
+}
+
+std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) {
+  std::error_code ignored;
+  std::vector<std::string> command = {
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("probe-worker")};
+  if (std::ranges::any_of(config.libraries, [](const auto& path) { return path.ends_with(".py"); })) {
+    command = {config.python, "-P", "-m", "probe._worker_host"};
+  }
+  command.push_back("--bench-device=" + config.bench_device);
+  command.push_back(absl::StrCat("--threads=", std::max(1, Cores() / workers)));
+  command.push_back(absl::StrCat("--call-seconds=", config.call_seconds));
+  for (const std::string& library : config.libraries) {
+    command.push_back("--load-library=" + std::filesystem::absolute(library).string());
+  }
+  return command;
+}
+
+void Stop(const std::unique_ptr<grpc::Server>& server) {
+  if (server != nullptr) server->Shutdown(absl::ToChronoTime(absl::Now()));
+}
+
+}  // namespace
+
+struct Server::Parts {
+  ~Parts() {
+    if (front != nullptr) front->GetHealthCheckService()->Shutdown();
+    Stop(front);
+    supervisor.reset();
+    Stop(back);
+  }
+
+  absl::Status Open(const ServerConfig& config) {
+    ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
+    reader.emplace(*database);
+    ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader));
+    scheduler.emplace(*reader, *writer, config.replay);
+    ingest.emplace(*writer, presence, [this] { scheduler->Wake(); });
+    replay.emplace(*reader, *writer, *scheduler);
+    query.emplace(*reader, presence, *scheduler,
+                  QueryService::Options{
+                      .worker_problem = [this] { return WorkerProblem(); },
+                      .reload_settings = [file = config.file]() -> absl::StatusOr<ReplaySettings> {
+                        ABSL_ASSIGN_OR_RETURN(ServerConfig fresh, LoadServerConfig(file));
+                        return fresh.replay;
+                      }});
+    return absl::OkStatus();
+  }
+
+  absl::Status StartWorkers(const ServerConfig& config) {
+    const int workers = config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
+    if (workers == 0) return absl::OkStatus();
+    grpc::ServerBuilder builder;
+    builder.SetMaxReceiveMessageSize(-1).RegisterService(&*replay);
+    back = builder.BuildAndStart();
+    supervisor.emplace(Supervisor::Options{
+        WorkerCommand(config, workers), workers,
+        [this](int socket) { grpc::AddInsecureChannelFromFd(back.get(), socket); }});
+    while (replay->workers() == 0) {
+      if (const std::string exit = supervisor->last_exit(); !exit.empty()) {
+        return absl::FailedPreconditionError("stopping, because a replay worker " + exit);
+      }
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Listen(const ServerConfig& config,
+                      const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    int port = 0;
+    address = JoinHostPort(config.host, config.port);
+    builder.AddListeningPort(address, credentials, &port)
+        .SetMaxReceiveMessageSize(kMaxMessageBytes)
+        .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
+        .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveMilliseconds)
+        .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                            kKeepaliveMilliseconds / 2)
+        .RegisterService(&*ingest)
+        .RegisterService(&*query);
+    front = builder.BuildAndStart();
+    if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
+    address = JoinHostPort(config.host, port);
+    return absl::OkStatus();
+  }
+
+  std::string WorkerProblem() const {
+    if (replay->workers() > 0) return "";
+    if (!supervisor) return "the server runs no replay workers";
+    return "no replay worker is running; the last one " + supervisor->last_exit();
+  }
+
+  std::unique_ptr<Database> database;
+  std::optional<StoreReader> reader;
+  std::unique_ptr<StoreWriter> writer;
+  Presence presence;
+  std::optional<Scheduler> scheduler;
+  std::optional<IngestService> ingest;
+  std::optional<ReplayService> replay;
+  std::optional<QueryService> query;
+  std::unique_ptr<grpc::Server> back;  // For the workers alone; it has no port.
+  std::optional<Supervisor> supervisor;
+  std::unique_ptr<grpc::Server> front;
+  std::string address;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config) {
+  QuietGrpc();
+  ABSL_ASSIGN_OR_RETURN(const auto credentials, Credentials(config.tls_path));
+  ABSL_RETURN_IF_ERROR(CheckCanListen(config.host, config.port));
+  ABSL_RETURN_IF_ERROR(MakeFolder(config.replay.error_data_path));
+  auto parts = std::make_unique<Parts>();
+  ABSL_RETURN_IF_ERROR(parts->Open(config));
+  ABSL_RETURN_IF_ERROR(parts->StartWorkers(config));
+  ABSL_RETURN_IF_ERROR(parts->Listen(config, credentials));
+  return std::unique_ptr<Server>(new Server(std::move(parts)));
+}
+
+Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Server::~Server() = default;
+
+const std::string& Server::address() const { return parts_->address; }
+
+}  // namespace probe

@@ -1,0 +1,29 @@
+// Puts the store, the services and the workers together.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/server_config.h"
+
+namespace probe {
+
+class Server {
+ public:
+  // Returns once it listens and, unless it has none, a worker is ready. An error is one line that
+  // names the cause.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerConfig& config);
+  // Ends the streams and the workers, and closes the store.
+  ~Server();
+
+  // "host:port", with the port that was chosen.
+  const std::string& address() const;
+
+ private:
+  struct Parts;
+  explicit Server(std::unique_ptr<Parts> parts);
+  const std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace probe

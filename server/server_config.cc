@@ -1,0 +1,40 @@
+#include "server/server_config.h"
+
+#include "absl/status/status_macros.h"
+#include "common/policy_config.h"
+#include "server/log.h"
+
+namespace probe {
+
+absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
+  ServerConfig config;
+  if (file.empty()) return config;
+  config.file = file;
+  ABSL_ASSIGN_OR_RETURN(ConfigObject top, ConfigObject::Load(file));
+  top.Allow(TaskNames());
+  top.Allow(ClientKeys());
+  config.replay.policy = ReadPolicy(top);
+
+  ConfigObject section = top.Object("run_ut");
+  if (const std::string host = section.String("host"); !host.empty()) config.host = host;
+  if (const int64_t port = section.Integer("port", -1, 0, 65535); port != -1) config.port = port;
+  config.tls_path = section.String("tls_path", config.tls_path);
+  config.bench_device = section.String("bench_device", config.bench_device);
+  config.libraries = section.Strings("load_library");
+  config.replay.white_list = section.Strings("white_list");
+  config.replay.black_list = section.Strings("black_list");
+  config.replay.rank_list = section.Ranges("rank_list");
+  config.replay.error_data_path = section.String("error_data_path");
+  section.Boolean("is_online", true);
+  if (!section.String("nfs_path").empty()) {
+    section.Reject("nfs_path", R"(is not supported; give "host" and "port")");
+  }
+
+  std::vector<std::string> warnings;
+  const absl::Status status = top.Finish(warnings);
+  for (const std::string& warning : warnings) Log("warning: ", warning);
+  ABSL_RETURN_IF_ERROR(status);
+  return config;
+}
+
+}  // namespace probe

@@ -1,0 +1,30 @@
+// The server's settings, and msprobe's `run_ut` file that can give them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/client_config.h"
+#include "server/replay/settings.h"
+
+namespace probe {
+
+struct ServerConfig {
+  std::string file;  // Empty: there is none.
+  std::string data = "probe-data";
+  std::string host = "127.0.0.1";
+  int port = kDefaultPort;      // 0: any that is free.
+  std::string tls_path = "./";  // Empty: plaintext.
+  std::string bench_device = "cpu";
+  std::vector<std::string> libraries;
+  std::string python = "python3";
+  int workers = -1;  // Negative: chosen from the number of cores.
+  int call_seconds = 600;
+  ReplaySettings replay;
+};
+
+// Logs the file's warnings.
+absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file);
+
+}  // namespace probe

@@ -1,0 +1,176 @@
+#include "server/store/database.h"
+
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/table.h>
+#include <rocksdb/write_batch.h>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+#include "server/store/keys.h"
+
+namespace probe {
+namespace {
+
+absl::Status Convert(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  const absl::StatusCode code = status.IsNotFound()     ? absl::StatusCode::kNotFound
+                                : status.IsNoSpace()    ? absl::StatusCode::kResourceExhausted
+                                : status.IsCorruption() ? absl::StatusCode::kDataLoss
+                                                        : absl::StatusCode::kInternal;
+  return {code, "the store: " + status.ToString()};
+}
+
+std::vector<rocksdb::ColumnFamilyDescriptor> Families() {
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = rocksdb::NewLRUCache(128 << 20);
+  table.cache_index_and_filter_blocks = true;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+
+  rocksdb::ColumnFamilyOptions records;
+  records.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  records.compression = rocksdb::kLZ4Compression;
+  records.write_buffer_size = 32 << 20;
+
+  // Floats barely compress, and chunks are never rewritten, so they rest in blob files.
+  rocksdb::ColumnFamilyOptions chunks = records;
+  chunks.compression = rocksdb::kNoCompression;
+  chunks.enable_blob_files = true;
+  chunks.min_blob_size = 1024;
+  chunks.write_buffer_size = 64 << 20;
+  chunks.max_write_buffer_number = 3;
+  return {{rocksdb::kDefaultColumnFamilyName, records}, {"chunks", chunks}};
+}
+
+// RocksDB deletes files whose names look like its own, so it gets a folder to itself.
+std::string DatabaseFolder(const std::string& folder) { return folder + "/db"; }
+
+}  // namespace
+
+Database::Batch::Batch(const Database& database)
+    : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
+
+Database::Batch::~Batch() = default;
+
+// A batch with no size limit refuses only keys and values over 4 GiB.
+void Database::Batch::Put(std::string_view key, std::string_view value) { batch_->Put(key, value); }
+
+void Database::Batch::Put(std::string_view key, const google::protobuf::MessageLite& value) {
+  Put(key, value.SerializeAsString());
+}
+
+void Database::Batch::Delete(std::string_view key) { batch_->Delete(key); }
+
+void Database::Batch::DeletePrefix(const std::string& prefix) {
+  batch_->DeleteRange(prefix, keys::After(prefix));
+}
+
+void Database::Batch::PutChunk(std::string_view key, const absl::Cord& bytes) {
+  const rocksdb::Slice whole_key(key);
+  const std::vector<rocksdb::Slice> pieces(bytes.chunk_begin(), bytes.chunk_end());
+  batch_->Put(database_.chunks(), {&whole_key, 1}, {pieces.data(), static_cast<int>(pieces.size())});
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& folder) {
+  ABSL_RETURN_IF_ERROR(MakeFolder(DatabaseFolder(folder)));
+  rocksdb::DBOptions options;
+  options.create_if_missing = true;
+  options.create_missing_column_families = true;
+  options.max_total_wal_size = 512 << 20;
+  options.max_open_files = 512;
+  options.keep_log_file_num = 3;
+  options.allow_fallocate = false;
+  std::vector<rocksdb::ColumnFamilyHandle*> families;
+  std::unique_ptr<rocksdb::DB> db;
+  const rocksdb::Status opened =
+      rocksdb::DB::Open(options, DatabaseFolder(folder), Families(), &families, &db);
+  if (absl::StrContains(opened.ToString(), "/LOCK:")  && absl::StrContains(opened.ToString(), "lock ")) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the store ", folder, " is in use by another probe-server"));
+  }
+  if (!opened.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot open the store ", folder, ": ", opened.ToString(),
+        absl::StrContains(opened.ToString(), "families") ? "; a newer probe may have written it"
+                                                         : ""));
+  }
+  std::unique_ptr<Database> database(new Database(std::move(db), std::move(families)));
+  ABSL_RETURN_IF_ERROR(database->CheckFormat(folder));
+  return database;
+}
+
+Database::Database(std::unique_ptr<rocksdb::DB> db,
+                   std::vector<rocksdb::ColumnFamilyHandle*> families)
+    : db_(std::move(db)), families_(std::move(families)) {}
+
+Database::~Database() {
+  // Flushing empties the write-ahead log, which would otherwise hold a second copy of each tensor.
+  db_->Flush({}, families_);
+  db_->SyncWAL();
+  for (rocksdb::ColumnFamilyHandle* family : families_) db_->DestroyColumnFamilyHandle(family);
+  db_->Close();
+}
+
+absl::Status Database::CheckFormat(const std::string& folder) {
+  const absl::StatusOr<std::string> stored = Get(keys::kFormat);
+  if (absl::IsNotFound(stored.status())) {
+    Batch batch(*this);
+    batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
+    ABSL_RETURN_IF_ERROR(Write(batch));
+    return Sync();
+  }
+  ABSL_RETURN_IF_ERROR(stored.status());
+  if (*stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("the store ", folder, " has format ", *stored,
+                                                    " and this probe reads ", kStoreFormat,
+                                                    "; use a newer probe"));
+}
+
+absl::Status Database::Write(const Batch& batch) {
+  if (batch.batch_->Count() == 0) return absl::OkStatus();
+  return Convert(db_->Write({}, batch.batch_.get()));
+}
+
+absl::Status Database::Sync() { return Convert(db_->SyncWAL()); }
+
+absl::StatusOr<std::string> Database::Get(std::string_view key) const {
+  std::string value;
+  ABSL_RETURN_IF_ERROR(Convert(db_->Get({}, key, &value)));
+  return value;
+}
+
+absl::Status Database::Get(std::string_view key, google::protobuf::MessageLite& value) const {
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(key));
+  return value.ParseFromString(bytes) ? absl::OkStatus()
+                                      : absl::DataLossError("the store has a damaged record");
+}
+
+absl::StatusOr<absl::Cord> Database::GetChunk(std::string_view key) const {
+  std::string value;
+  ABSL_RETURN_IF_ERROR(Convert(db_->Get({}, chunks(), key, &value)));
+  return absl::Cord(std::move(value));
+}
+
+bool Database::HasChunk(std::string_view key) const {
+  rocksdb::PinnableSlice value;
+  return db_->Get({}, chunks(), key, &value).ok();
+}
+
+absl::Status Database::Scan(const std::string& prefix, std::string_view start,
+                            Visitor visit) const {
+  const std::string end = keys::After(prefix);
+  const rocksdb::Slice bound(end);
+  rocksdb::ReadOptions options;
+  options.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> at(db_->NewIterator(options));
+  for (at->Seek(std::max<std::string_view>(prefix, start)); at->Valid(); at->Next()) {
+    ABSL_ASSIGN_OR_RETURN(const bool more,
+                          visit(at->key().ToStringView(), at->value().ToStringView()));
+    if (!more) break;
+  }
+  return Convert(at->status());
+}
+
+}  // namespace probe

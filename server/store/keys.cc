@@ -1,0 +1,116 @@
+#include "server/store/keys.h"
+
+#include <concepts>
+
+namespace probe {
+namespace {
+
+void Append(std::string& key, std::string_view bytes) { key += bytes; }
+
+template <std::unsigned_integral T>
+void Append(std::string& key, T number) {
+  for (size_t i = sizeof number; i-- > 0;) key += static_cast<char>(number >> 8 * i);
+}
+
+template <typename Enum>
+  requires std::is_enum_v<Enum>
+void Append(std::string& key, Enum value) {
+  key += static_cast<char>(value);
+}
+
+void Append(std::string& key, const AttemptKey& attempt) {
+  for (const uint32_t part : {attempt.run, attempt.rank, attempt.attempt}) Append(key, part);
+}
+
+template <typename... Parts>
+std::string Join(const Parts&... parts) {
+  std::string key;
+  (Append(key, parts), ...);
+  return key;
+}
+
+template <typename T>
+T NumberAt(std::string_view key, size_t at) {
+  T number = 0;
+  for (const char byte : key.substr(std::min(at, key.size()), sizeof number)) {
+    number = number << 8 | static_cast<uint8_t>(byte);
+  }
+  return number;
+}
+
+}  // namespace
+
+Severity SeverityOf(const v1::Verdict& verdict) {
+  switch (verdict.outcome()) {
+    case v1::OUTCOME_FAIL:
+      return verdict.blame() == v1::BLAME_DEVICE_AND_BENCH ? Severity::kFails
+                                                           : Severity::kDeviceFails;
+    case v1::OUTCOME_WARN:
+      return Severity::kWarns;
+    case v1::OUTCOME_PENDING:
+      return Severity::kPending;
+    case v1::OUTCOME_PASS:
+      return Severity::kPasses;
+    default:
+      return Severity::kSkipped;
+  }
+}
+
+v1::Outcome OutcomeOf(Severity severity) {
+  constexpr std::array kOutcomes = {v1::OUTCOME_FAIL,    v1::OUTCOME_FAIL, v1::OUTCOME_WARN,
+                                    v1::OUTCOME_PENDING, v1::OUTCOME_SKIP, v1::OUTCOME_PASS};
+  return kOutcomes[static_cast<size_t>(severity)];
+}
+
+namespace keys {
+
+std::string Prefix(Table table) { return Join(table); }
+
+std::string Prefix(Table table, uint32_t run) { return Join(table, run); }
+
+std::string After(std::string prefix) {
+  while (prefix.back() == '\xff') prefix.pop_back();
+  ++prefix.back();
+  return prefix;
+}
+
+std::string Run(std::string_view name) { return Join(Table::kRun, name); }
+
+std::string Rank(uint32_t run, uint32_t rank) { return Join(Table::kAttempt, run, rank); }
+
+std::string Attempt(const AttemptKey& key) { return Join(Table::kAttempt, key); }
+
+std::string Definition(Table table, const AttemptKey& key, uint32_t id) {
+  return Join(table, key, id);
+}
+
+std::string Call(Table table, const CallKey& key) { return Join(table, key.attempt, key.sequence); }
+
+CallKey ParseCall(std::string_view key) {
+  return {{NumberAt<uint32_t>(key, 1), NumberAt<uint32_t>(key, 5), NumberAt<uint32_t>(key, 9)},
+          NumberAt<uint64_t>(key, 13)};
+}
+
+std::string Queue(uint64_t ticket) { return Join(Table::kQueue, ticket); }
+
+uint64_t ParseQueue(std::string_view key) { return NumberAt<uint64_t>(key, 1); }
+
+std::string Results(uint32_t run, Severity severity) { return Join(Table::kResult, run, severity); }
+
+std::string Result(uint32_t run, const v1::Result& result) {
+  return Join(Results(run, SeverityOf(result.verdict())), result.step(), result.id().sequence(),
+              result.id().rank(), result.id().attempt());
+}
+
+std::string Judged(uint32_t run, uint64_t number) { return Join(Table::kJudged, run, number); }
+
+std::string Tally(uint32_t run, const v1::Result& result) {
+  const v1::Verdict& verdict = result.verdict();
+  return Join(Table::kTally, run, result.id().rank(), result.id().attempt(), SeverityOf(verdict),
+              verdict.cause(), verdict.skip(), result.op());
+}
+
+std::string Chunk(uint32_t run, std::string_view digest) { return Join(run, digest); }
+
+}  // namespace keys
+}  // namespace probe

@@ -1,0 +1,75 @@
+// The store's keys. Numbers are big-endian, so that keys sort as their numbers do.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "probe/v1/query.pb.h"
+
+namespace probe {
+
+struct AttemptKey {
+  uint32_t run = 0;
+  uint32_t rank = 0;
+  uint32_t attempt = 0;
+  auto operator<=>(const AttemptKey&) const = default;
+};
+
+struct CallKey {
+  AttemptKey attempt;
+  uint64_t sequence = 0;
+
+  static CallKey Of(uint32_t run, const v1::CallId& id) {
+    return {{run, id.rank(), id.attempt()}, id.sequence()};
+  }
+};
+
+// The order in which results are listed.
+enum class Severity : char { kDeviceFails, kFails, kWarns, kPending, kSkipped, kPasses };
+Severity SeverityOf(const v1::Verdict& verdict);
+v1::Outcome OutcomeOf(Severity severity);
+
+namespace keys {
+
+// The first byte of a key.
+enum class Table : char {
+  kAttempt = 'a',
+  kCall = 'c',
+  kFrame = 'f',
+  kRunName = 'i',
+  kJudged = 'j',
+  kName = 'n',
+  kResult = 'o',
+  kQueue = 'q',
+  kRun = 'r',
+  kTally = 't',
+  kVerdict = 'v',
+};
+
+inline constexpr std::string_view kFormat = "#format";
+inline constexpr std::string_view kCounters = "#counters";
+
+std::string Prefix(Table table);
+std::string Prefix(Table table, uint32_t run);
+// The least key above every key that begins with `prefix`.
+std::string After(std::string prefix);
+
+std::string Run(std::string_view name);
+std::string Rank(uint32_t run, uint32_t rank);
+std::string Attempt(const AttemptKey& key);
+// `table` is kName or kFrame.
+std::string Definition(Table table, const AttemptKey& key, uint32_t id);
+// `table` is kCall or kVerdict.
+std::string Call(Table table, const CallKey& key);
+CallKey ParseCall(std::string_view key);
+std::string Queue(uint64_t ticket);
+uint64_t ParseQueue(std::string_view key);
+std::string Results(uint32_t run, Severity severity);
+std::string Result(uint32_t run, const v1::Result& result);
+std::string Judged(uint32_t run, uint64_t number);
+std::string Tally(uint32_t run, const v1::Result& result);
+std::string Chunk(uint32_t run, std::string_view digest);
+
+}  // namespace keys
+}  // namespace probe

@@ -1,0 +1,191 @@
+#include "server/store/reader.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/digest.h"
+#include "common/record.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+using keys::Table;
+
+constexpr size_t kCachedEntries = 100'000;
+constexpr size_t kMaxStackDepth = 256;
+constexpr size_t kChunkGroupBytes = 2 << 20;
+
+template <typename Message>
+absl::StatusOr<std::vector<Message>> ReadAll(const Database& database, const std::string& prefix,
+                                             std::string_view start, size_t limit) {
+  std::vector<Message> messages;
+  ABSL_RETURN_IF_ERROR(
+      database.Scan(prefix, start, [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+        ABSL_ASSIGN_OR_RETURN(messages.emplace_back(), ParseStored<Message>(value));
+        return messages.size() < limit;
+      }));
+  return messages;
+}
+
+absl::Status Undefined(const absl::Status& status, std::string_view what, uint32_t id) {
+  if (!absl::IsNotFound(status)) return status;
+  return absl::InvalidArgumentError(absl::StrCat(what, " ", id, " is used but not defined"));
+}
+
+}  // namespace
+
+absl::StatusOr<stored::Run> StoreReader::FindRun(std::string_view name) const {
+  stored::Run run;
+  const absl::Status status = database_.Get(keys::Run(name), run);
+  if (status.ok()) return run;
+  if (!absl::IsNotFound(status)) return status;
+  ABSL_ASSIGN_OR_RETURN(const auto runs, Runs("", 1000));
+  std::vector<std::string> names;
+  names.reserve(runs.size());
+  for (const stored::Run& other : runs) names.push_back(other.name());
+  const auto nearest = Nearest(name.substr(0, 256), names);
+  return absl::NotFoundError(
+      absl::StrCat("there is no run \"", Printable(name.substr(0, 256)), "\"; ",
+                   nearest ? "did you mean \"" + *nearest + "\"?" : "`probe runs` lists them"));
+}
+
+absl::StatusOr<stored::Run> StoreReader::RunWithId(uint32_t id) const {
+  ABSL_ASSIGN_OR_RETURN(const std::string name, database_.Get(keys::Prefix(Table::kRunName, id)));
+  return FindRun(name);
+}
+
+absl::StatusOr<std::vector<stored::Run>> StoreReader::Runs(std::string_view first,
+                                                           size_t limit) const {
+  return ReadAll<stored::Run>(database_, keys::Prefix(Table::kRun), keys::Run(first), limit);
+}
+
+absl::StatusOr<stored::Attempt> StoreReader::Attempt(const AttemptKey& key) const {
+  stored::Attempt attempt;
+  ABSL_RETURN_IF_ERROR(database_.Get(keys::Attempt(key), attempt));
+  return attempt;
+}
+
+absl::StatusOr<std::vector<stored::Attempt>> StoreReader::Attempts(uint32_t run) const {
+  return ReadAll<stored::Attempt>(database_, keys::Prefix(Table::kAttempt, run), "", SIZE_MAX);
+}
+
+absl::StatusOr<v1::Call> StoreReader::Call(const CallKey& key) const {
+  v1::Call call;
+  const absl::Status status = database_.Get(keys::Call(Table::kCall, key), call);
+  if (absl::IsNotFound(status)) {
+    return absl::NotFoundError(absl::StrCat("the run has no call ", key.attempt.rank, ":",
+                                            key.attempt.attempt, ":", key.sequence));
+  }
+  ABSL_RETURN_IF_ERROR(status);
+  ABSL_RETURN_IF_ERROR(Resolve(key.attempt, call));
+  return call;
+}
+
+absl::StatusOr<v1::Verdict> StoreReader::Verdict(const CallKey& key) const {
+  v1::Verdict verdict;
+  const absl::Status status = database_.Get(keys::Call(Table::kVerdict, key), verdict);
+  if (absl::IsNotFound(status)) return PendingVerdict();
+  ABSL_RETURN_IF_ERROR(status);
+  return verdict;
+}
+
+absl::StatusOr<std::vector<v1::Frame>> StoreReader::Stack(const AttemptKey& key,
+                                                          uint32_t frame) const {
+  std::vector<v1::Frame> stack;
+  for (; frame != 0 && stack.size() < kMaxStackDepth; frame = stack.back().caller()) {
+    const absl::Status status =
+        database_.Get(keys::Definition(Table::kFrame, key, frame), stack.emplace_back());
+    ABSL_RETURN_IF_ERROR(Undefined(status, "frame", frame));
+    ABSL_RETURN_IF_ERROR(ResolveNames(key, stack.back()));
+  }
+  return stack;
+}
+
+template <typename Message>
+absl::Status StoreReader::ResolveNames(const AttemptKey& key, Message& message) const {
+  absl::Status status;
+  ForEachName(message, [&](v1::Name& name) {
+    const std::string at = keys::Definition(Table::kName, key, name.id());
+    absl::StatusOr<std::string> text = Cached(at, [&] { return database_.Get(at); });
+    if (text.ok()) name.set_text(*std::move(text));
+    if (!text.ok()) status.Update(Undefined(text.status(), "name", name.id()));
+  });
+  return status;
+}
+
+absl::Status StoreReader::Resolve(const AttemptKey& key, v1::Call& call) const {
+  return ResolveNames(key, call);
+}
+
+absl::StatusOr<std::string> StoreReader::Source(const AttemptKey& key, uint32_t frame) const {
+  return Cached(keys::Definition(Table::kFrame, key, frame), [&]() -> absl::StatusOr<std::string> {
+    ABSL_ASSIGN_OR_RETURN(const auto stack, Stack(key, frame));
+    if (stack.empty()) return "";
+    const auto own = std::ranges::find(stack, false, &v1::Frame::library);
+    const v1::Frame& shown = own == stack.end() ? stack.front() : *own;
+    return absl::StrCat(shown.file().text(), ":", shown.line());
+  });
+}
+
+absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
+                                                 const v1::Call& call) const {
+  v1::Result result;
+  result.mutable_id()->set_rank(key.rank);
+  result.mutable_id()->set_attempt(key.attempt);
+  result.mutable_id()->set_sequence(call.sequence());
+  result.set_name(CallName(call));
+  result.set_op(call.op().name().text());
+  result.set_api(ApiName(call));
+  result.set_module(ModuleName(call));
+  ABSL_ASSIGN_OR_RETURN(*result.mutable_source(), Source(key, call.frame()));
+  result.set_step(call.step());
+  result.set_phase(call.phase());
+  *result.mutable_verdict() = PendingVerdict();
+  return result;
+}
+
+absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
+                                     absl::FunctionRef<bool(Chunks&)> take) const {
+  if (digests.size() % sizeof(Digest) != 0) {
+    return absl::InvalidArgumentError("each digest must have 16 bytes");
+  }
+  while (!digests.empty()) {
+    Chunks group;
+    for (size_t bytes = 0; bytes < kChunkGroupBytes && !digests.empty();) {
+      const std::string_view digest = digests.substr(0, sizeof(Digest));
+      digests.remove_prefix(digest.size());
+      const absl::StatusOr<absl::Cord> data = database_.GetChunk(keys::Chunk(run, digest));
+      if (absl::IsNotFound(data.status())) {
+        return absl::NotFoundError("the store lacks part of a tensor");
+      }
+      ABSL_RETURN_IF_ERROR(data.status());
+      v1::Chunk& chunk = *group.Add();
+      chunk.set_digest(digest);
+      chunk.set_data(*data);
+      bytes += data->size() + digest.size();
+    }
+    if (!take(group)) return absl::CancelledError("the reader has gone");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> StoreReader::Cached(
+    const std::string& key, absl::FunctionRef<absl::StatusOr<std::string>()> read) const {
+  {
+    absl::MutexLock lock(mu_);
+    if (const auto found = cache_.find(key); found != cache_.end()) return found->second;
+  }
+  ABSL_ASSIGN_OR_RETURN(std::string value, read());
+  absl::MutexLock lock(mu_);
+  if (cache_.size() >= kCachedEntries) cache_.clear();
+  return cache_[key] = std::move(value);
+}
+
+v1::Verdict PendingVerdict() {
+  v1::Verdict verdict;
+  verdict.set_outcome(v1::OUTCOME_PENDING);
+  verdict.set_reason("not judged yet");
+  return verdict;
+}
+
+}  // namespace probe

@@ -1,0 +1,64 @@
+// Reads the store.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/store/database.h"
+#include "server/store/keys.h"
+#include "stored.pb.h"
+
+namespace probe {
+
+v1::Verdict PendingVerdict();
+
+// Thread-safe. A missing run, call or chunk is NotFound, in words fit for a user.
+class StoreReader {
+ public:
+  explicit StoreReader(const Database& database) : database_(database) {}
+
+  absl::StatusOr<stored::Run> FindRun(std::string_view name) const;
+  absl::StatusOr<stored::Run> RunWithId(uint32_t id) const;
+  // Up to `limit` runs, from the name `first` on.
+  absl::StatusOr<std::vector<stored::Run>> Runs(std::string_view first, size_t limit) const;
+  absl::StatusOr<stored::Attempt> Attempt(const AttemptKey& key) const;
+  absl::StatusOr<std::vector<stored::Attempt>> Attempts(uint32_t run) const;
+
+  // With the text of its names.
+  absl::StatusOr<v1::Call> Call(const CallKey& key) const;
+  // Pending if it has none yet.
+  absl::StatusOr<v1::Verdict> Verdict(const CallKey& key) const;
+  // Innermost frame first.
+  absl::StatusOr<std::vector<v1::Frame>> Stack(const AttemptKey& key, uint32_t frame) const;
+
+  // Fills in the text of the call's names. InvalidArgument if one is not defined.
+  absl::Status Resolve(const AttemptKey& key, v1::Call& call) const;
+  // The row of a resolved call, with a pending verdict.
+  absl::StatusOr<v1::Result> Describe(const AttemptKey& key, const v1::Call& call) const;
+
+  // Passes the chunks on in groups that fit a message, until `take` returns false.
+  using Chunks = google::protobuf::RepeatedPtrField<v1::Chunk>;
+  absl::Status ReadChunks(uint32_t run, std::string_view digests,
+                          absl::FunctionRef<bool(Chunks&)> take) const;
+
+  const Database& database() const { return database_; }
+
+ private:
+  template <typename Message>
+  absl::Status ResolveNames(const AttemptKey& key, Message& message) const;
+  absl::StatusOr<std::string> Source(const AttemptKey& key, uint32_t frame) const;
+  absl::StatusOr<std::string> Cached(const std::string& key,
+                                     absl::FunctionRef<absl::StatusOr<std::string>()> read) const;
+
+  const Database& database_;
+  mutable absl::Mutex mu_;
+  // Names, and the source lines of frames. Neither ever changes.
+  mutable absl::flat_hash_map<std::string, std::string> cache_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

@@ -1,0 +1,212 @@
+#include "server/store/writer.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+
+namespace probe {
+namespace {
+
+using keys::Table;
+
+constexpr size_t kRequeuePage = 2000;
+// Beyond this many, an attempt's latest gap of each reason takes in the later ones.
+constexpr int kMaxGaps = 1000;
+
+void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
+  auto& gaps = *attempt.mutable_gaps();
+  const auto same = std::find_if(gaps.rbegin(), gaps.rend(), [&](const v1::Gap& other) {
+    return other.reason() == gap.reason() && (other.step() == gap.step() || gaps.size() >= kMaxGaps);
+  });
+  if (same == gaps.rend()) {
+    *gaps.Add() = gap;
+  } else {
+    same->set_calls(same->calls() + gap.calls());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<StoreWriter>> StoreWriter::Create(Database& database,
+                                                                 const StoreReader& reader) {
+  stored::Counters counters;
+  const absl::Status status = database.Get(keys::kCounters, counters);
+  if (!status.ok() && !absl::IsNotFound(status)) return status;
+  return std::unique_ptr<StoreWriter>(new StoreWriter(database, reader, std::move(counters)));
+}
+
+absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
+  absl::MutexLock lock(mu_);
+  Change change(database_);
+  const int64_t now = absl::ToUnixSeconds(absl::Now());
+  stored::Run run;
+  if (const absl::Status found = database_.Get(keys::Run(hello.run()), run); !found.ok()) {
+    if (!absl::IsNotFound(found)) return found;
+    counters_.set_run(counters_.run() + 1);
+    run.set_id(counters_.run());
+    run.set_name(hello.run());
+    run.set_created_unix_seconds(now);
+    change.batch.Put(keys::Run(run.name()), run);
+    change.batch.Put(keys::Prefix(Table::kRunName, run.id()), run.name());
+  }
+
+  AttemptKey key{run.id(), hello.rank(), 0};
+  bool known = false;
+  ABSL_RETURN_IF_ERROR(database_.Scan(
+      keys::Rank(key.run, key.rank), "", [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+        ABSL_ASSIGN_OR_RETURN(const auto earlier, ParseStored<stored::Attempt>(value));
+        known = earlier.token() == hello.token();
+        key.attempt = earlier.attempt().attempt() + (known ? 0 : 1);
+        return !known;
+      }));
+  if (known) return key;
+
+  stored::Attempt record;
+  record.set_token(hello.token());
+  v1::Attempt& attempt = *record.mutable_attempt();
+  attempt.set_rank(key.rank);
+  attempt.set_attempt(key.attempt);
+  *attempt.mutable_environment() = hello.environment();
+  attempt.set_started_unix_seconds(now);
+  change.batch.Put(keys::Attempt(key), record);
+  ABSL_RETURN_IF_ERROR(Commit(change));
+  return key;
+}
+
+absl::Status StoreWriter::PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary) {
+  Database::Batch batch(database_);
+  for (const v1::Name& name : dictionary.names()) {
+    batch.Put(keys::Definition(Table::kName, key, name.id()), name.text());
+  }
+  for (const v1::Frame& frame : dictionary.frames()) {
+    batch.Put(keys::Definition(Table::kFrame, key, frame.id()), frame);
+  }
+  return database_.Write(batch);
+}
+
+absl::Status StoreWriter::PutChunks(uint32_t run, std::span<const v1::Chunk* const> chunks) {
+  Database::Batch batch(database_);
+  for (const v1::Chunk* chunk : chunks) {
+    const std::string key = keys::Chunk(run, chunk->digest());
+    if (!database_.HasChunk(key)) batch.PutChunk(key, chunk->data());
+  }
+  return database_.Write(batch);
+}
+
+absl::Status StoreWriter::Append(const AttemptKey& key, const v1::Batch& batch) {
+  // Definitions and chunks mean nothing until a call names them, so they go first, with no lock.
+  ABSL_RETURN_IF_ERROR(PutDictionary(key, batch.dictionary()));
+  std::vector<const v1::Chunk*> chunks;
+  std::vector<v1::Result> rows;
+  for (const v1::Entry& entry : batch.entries()) {
+    if (entry.has_chunk()) chunks.push_back(&entry.chunk());
+    if (!entry.has_call()) continue;
+    v1::Call resolved = entry.call();
+    ABSL_RETURN_IF_ERROR(reader_.Resolve(key, resolved));
+    ABSL_ASSIGN_OR_RETURN(rows.emplace_back(), reader_.Describe(key, resolved));
+  }
+  ABSL_RETURN_IF_ERROR(PutChunks(key.run, chunks));
+
+  absl::MutexLock lock(mu_);
+  ABSL_ASSIGN_OR_RETURN(stored::Attempt record, reader_.Attempt(key));
+  Change change(database_);
+  absl::flat_hash_set<uint64_t> sequences;
+  auto next_row = rows.begin();
+  for (const v1::Entry& entry : batch.entries()) {
+    const auto row = entry.has_call() ? next_row++ : rows.end();
+    if (entry.position() <= record.position()) continue;
+    record.set_position(entry.position());
+    if (entry.has_gap()) AddGap(entry.gap(), *record.mutable_attempt());
+    if (entry.goodbye()) record.mutable_attempt()->set_finished(true);
+    if (!entry.has_call()) continue;
+    const uint64_t sequence = entry.call().sequence();
+    const std::string call_key = keys::Call(Table::kCall, {key, sequence});
+    if (!sequences.insert(sequence).second || database_.Get(call_key).ok()) {
+      return absl::InvalidArgumentError(absl::StrCat("two calls have the sequence ", sequence));
+    }
+    change.batch.Put(call_key, entry.call());
+    Enqueue(key.run, *row, change);
+  }
+  change.batch.Put(keys::Attempt(key), record);
+  return Commit(change);
+}
+
+absl::StatusOr<uint64_t> StoreWriter::Sync(const AttemptKey& key) {
+  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key));
+  ABSL_RETURN_IF_ERROR(database_.Sync());
+  return record.position();
+}
+
+absl::Status StoreWriter::RecordVerdicts(std::span<const Judged> verdicts) {
+  absl::MutexLock lock(mu_);
+  Change change(database_);
+  for (const auto& [ticket, run, pending, verdict] : verdicts) {
+    change.batch.Delete(keys::Queue(ticket));
+    change.batch.Delete(keys::Result(run, pending));
+    change.tallies.Remove(run, pending);
+
+    v1::Result row = pending;
+    *row.mutable_verdict() = verdict;
+    row.mutable_verdict()->clear_outputs();
+    const std::string row_key = keys::Result(run, row);
+    counters_.set_verdict(counters_.verdict() + 1);
+    change.batch.Put(row_key, row);
+    change.batch.Put(keys::Judged(run, counters_.verdict()), row_key);
+    change.batch.Put(keys::Call(Table::kVerdict, CallKey::Of(run, row.id())), verdict);
+    change.tallies.Add(run, row);
+  }
+  return Commit(change);
+}
+
+absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run) {
+  Database::Batch start(database_);
+  start.Put(keys::Run(run.name()), run);
+  start.DeletePrefix(keys::Prefix(Table::kJudged, run.id()));
+  ABSL_RETURN_IF_ERROR(database_.Write(start));
+
+  // In the calls' own order, in which workers find their tensors still cached. A page at a time, so
+  // that ingest goes on.
+  uint64_t queued = 0;
+  std::string next;
+  for (size_t count = kRequeuePage; count == kRequeuePage; queued += count) {
+    absl::MutexLock lock(mu_);
+    Change change(database_);
+    count = 0;
+    const auto requeue = [&](std::string_view at, std::string_view value)
+                             ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) -> absl::StatusOr<bool> {
+      const CallKey key = keys::ParseCall(at);
+      ABSL_ASSIGN_OR_RETURN(const v1::Call call, reader_.Call(key));
+      ABSL_ASSIGN_OR_RETURN(const v1::Result pending, reader_.Describe(key.attempt, call));
+      v1::Result row = pending;
+      ABSL_ASSIGN_OR_RETURN(*row.mutable_verdict(), ParseStored<v1::Verdict>(value));
+      change.batch.Delete(at);
+      change.batch.Delete(keys::Result(run.id(), row));
+      change.tallies.Remove(run.id(), row);
+      Enqueue(run.id(), pending, change);
+      next = at;
+      return ++count < kRequeuePage;
+    };
+    ABSL_RETURN_IF_ERROR(
+        database_.Scan(keys::Prefix(Table::kVerdict, run.id()), std::string(next), requeue));
+    ABSL_RETURN_IF_ERROR(Commit(change));
+  }
+  ABSL_RETURN_IF_ERROR(database_.Sync());
+  return queued;
+}
+
+void StoreWriter::Enqueue(uint32_t run, const v1::Result& pending, Change& change) {
+  counters_.set_ticket(counters_.ticket() + 1);
+  change.batch.Put(keys::Queue(counters_.ticket()),
+                   keys::Call(Table::kCall, CallKey::Of(run, pending.id())));
+  change.batch.Put(keys::Result(run, pending), pending);
+  change.tallies.Add(run, pending);
+}
+
+absl::Status StoreWriter::Commit(Change& change) {
+  ABSL_RETURN_IF_ERROR(change.tallies.AddTo(change.batch, database_));
+  change.batch.Put(keys::kCounters, counters_);
+  return database_.Write(change.batch);
+}
+
+}  // namespace probe

@@ -1,0 +1,71 @@
+// Every change to the store. Each keeps calls, results, tallies and the queue in step.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "probe/v1/ingest.pb.h"
+#include "server/store/reader.h"
+#include "server/store/tally.h"
+
+namespace probe {
+
+// Thread-safe. There is one for a database.
+class StoreWriter {
+ public:
+  // `database` and `reader` must outlive it.
+  static absl::StatusOr<std::unique_ptr<StoreWriter>> Create(Database& database,
+                                                             const StoreReader& reader);
+
+  // Finds the attempt that has the hello's token, or starts one, and the run too if it is new.
+  absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
+
+  // Stores the entries of a valid batch that are beyond the attempt's position, and queues their
+  // calls. InvalidArgument for an undefined name or a repeated sequence number.
+  absl::Status Append(const AttemptKey& key, const v1::Batch& batch);
+
+  // Makes the attempt's entries durable, and returns the position that they reach.
+  absl::StatusOr<uint64_t> Sync(const AttemptKey& key);
+
+  // Keeps those chunks that the run does not have.
+  absl::Status PutChunks(uint32_t run, std::span<const v1::Chunk* const> chunks);
+
+  struct Judged {
+    uint64_t ticket = 0;
+    uint32_t run = 0;
+    v1::Result pending;  // From StoreReader::Describe.
+    v1::Verdict verdict;
+  };
+  // Takes the calls off the queue. Each ticket may be given once.
+  absl::Status RecordVerdicts(std::span<const Judged> verdicts);
+
+  // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
+  // the run may be recorded meanwhile.
+  absl::StatusOr<uint64_t> Requeue(const stored::Run& run);
+
+ private:
+  struct Change {
+    explicit Change(const Database& database) : batch(database) {}
+    Database::Batch batch;
+    TallyChanges tallies;
+  };
+
+  StoreWriter(Database& database, const StoreReader& reader, stored::Counters counters)
+      : database_(database), reader_(reader), counters_(std::move(counters)) {}
+
+  absl::Status PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary);
+  void Enqueue(uint32_t run, const v1::Result& pending, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status Commit(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  Database& database_;
+  const StoreReader& reader_;
+  absl::Mutex mu_;
+  stored::Counters counters_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe

@@ -1,0 +1,155 @@
+#include "server/worker/worker.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/ones.h>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "common/channel.h"
+#include "comparator/judge/judge.h"
+#include "server/log.h"
+#include "server/replay/supervisor.h"
+#include "server/worker/chunk_cache.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kCacheBytes = size_t{512} << 20;
+constexpr int kCouldNotStart = 2;
+
+struct Flags {
+  explicit Flags(const std::vector<std::string>& words) {
+    for (std::string_view word : words) {
+      bool known = true;
+      if (absl::ConsumePrefix(&word, "--bench-device=")) {
+        bench_device = word;
+      } else if (absl::ConsumePrefix(&word, "--load-library=")) {
+        libraries.emplace_back(word);
+      } else if (absl::ConsumePrefix(&word, "--threads=")) {
+        known = absl::SimpleAtoi(word, &threads);
+      } else {
+        known = absl::ConsumePrefix(&word, "--call-seconds=") && absl::SimpleAtoi(word, &call_seconds);
+      }
+      if (!known) bench_device.clear();
+    }
+  }
+
+  std::string bench_device;
+  std::vector<std::string> libraries;
+  int threads = 1;
+  unsigned call_seconds = 0;
+};
+
+// Replaying a call's own warnings would only fill the log.
+class Silence : public c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+void SettleIn(const Flags& flags) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  setpriority(PRIO_PROCESS, 0, 10);  // Ingest, and any training on this host, come first.
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  // Replay makes and drops large tensors all the time, and fresh pages cost more than the arithmetic.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+  at::set_num_threads(flags.threads);
+}
+
+absl::flat_hash_set<std::string> OperatorNames() {
+  absl::flat_hash_set<std::string> names;
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    names.insert(c10::toString(name));
+  }
+  return names;
+}
+
+// Throws std::exception, saying what could not be had.
+JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
+  JudgeOptions options;
+  std::string doing;
+  try {
+    auto built_in = flags.libraries.empty() ? absl::flat_hash_set<std::string>() : OperatorNames();
+    for (const std::string& library : flags.libraries) {
+      doing = "load " + library;
+      if (library.ends_with(".py")) {
+        python.run_file(library);
+      } else if (dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+        throw std::runtime_error(dlerror());
+      }
+    }
+    if (!flags.libraries.empty()) {
+      options.extensions.is_loaded = [built_in = std::move(built_in)](std::string_view name) {
+        return !built_in.contains(name);
+      };
+    }
+    options.extensions.find_reference = python.find_reference;
+    doing = "use the bench device \"" + flags.bench_device + "\"";
+    options.bench = c10::Device(flags.bench_device);
+    at::ones({1}, at::device(options.bench)).cpu();
+  } catch (const std::exception& error) {
+    const std::string_view what = error.what();
+    throw std::runtime_error(absl::StrCat("cannot ", doing, ": ", what.substr(0, what.find('\n')).substr(0, 400)));
+  }
+  // The bench is to show what the device does at its best.
+  at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV, at::Float32Precision::IEEE);
+  return options;
+}
+
+void Serve(const Flags& flags, JudgeOptions options) {
+  const auto stub = v1::ReplayService::NewStub(OpenLocalChannel(kWorkerSocket));
+  ChunkCache cache(*stub, kCacheBytes);
+  grpc::ClientContext context;
+  const auto stream = stub->Work(&context);
+  for (v1::WorkResponse jobs; stream->Read(&jobs);) {
+    cache.Prefetch(jobs);
+    for (const v1::Job& job : jobs.jobs()) {
+      v1::WorkRequest answer;
+      answer.set_ticket(job.ticket());
+      const ChunkSink send_chunk = [&](v1::Chunk chunk) {
+        v1::WorkRequest piece = answer;
+        *piece.mutable_chunk() = std::move(chunk);
+        stream->Write(piece);
+      };
+      options.policy = job.policy();
+      options.error_data_prefix = job.error_data_prefix();
+      options.explain = job.explain() ? send_chunk : nullptr;
+      const ContentReader read = [&](const v1::Content& content, char* out) {
+        return cache.Read(job.run_id(), content, out);
+      };
+      alarm(flags.call_seconds);  // Its signal ends the process, wherever a kernel is stuck.
+      Judgement judgement = Judge(job.call(), read, options);
+      alarm(0);
+      if (!judgement.error_data.ok()) Log("error_data_path: ", judgement.error_data.message());
+      *answer.mutable_verdict() = std::move(judgement.verdict);
+      if (judgement.expectation) *answer.mutable_expectation() = *std::move(judgement.expectation);
+      if (!stream->Write(answer)) return;
+    }
+  }
+}
+
+}  // namespace
+
+int RunWorker(const std::vector<std::string>& words, const PythonHost& python) try {
+  const Flags flags(words);
+  if (flags.bench_device.empty()) throw std::runtime_error("a replay worker is started by probe-server");
+  SettleIn(flags);
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  Serve(flags, Equip(flags, python));
+  return 0;
+} catch (const std::exception& error) {
+  Log(error.what());
+  return kCouldNotStart;
+}
+
+}  // namespace probe
