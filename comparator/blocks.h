@@ -46,13 +46,10 @@ inline double Binade(double x) {
 
 // The greatest of some numbers and 0. Positive doubles order as their bits do, and a maximum of
 // integers vectorises where one of doubles does not.
-class Maximum {
- public:
-  void Add(double x) { bits_ = std::max(bits_, std::bit_cast<int64_t>(x)); }
-  double value() const { return std::bit_cast<double>(bits_); }
-
- private:
-  int64_t bits_ = 0;
+struct Maximum {
+  void Add(double x) { bits = std::max(bits, std::bit_cast<int64_t>(x)); }
+  double value() const { return std::bit_cast<double>(bits); }
+  int64_t bits = 0;
 };
 
 }  // namespace probe

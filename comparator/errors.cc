@@ -72,8 +72,8 @@ PROBE_VECTORISED Sums SumBlock(const Rule& shared, const double* actual, const d
                                const double* noise, int64_t count, bool& regular) {
   const Rule rule = shared;
   const double max = rule.type.max;
-  Sums s;
-  Maximum max_score, max_error;
+  Sums s{};
+  Maximum max_score{}, max_error{};
   int64_t irregular = 0;
   for (int64_t i = 0; i < count; ++i) {
     const double r = expected[i];

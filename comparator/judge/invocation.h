@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <ATen/core/enum_tag.h>
+
 #include "comparator/formulas/arguments.h"
 #include "comparator/judge/recording.h"
 

@@ -50,6 +50,9 @@ grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* req
                                       v1::GetSummaryResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(*response, Summarise(reader_, presence_, run.id(), request->filter()));
+    ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
+    response->set_newest_ticket(tickets.newest);
+    response->set_oldest_pending_ticket(tickets.oldest_pending);
     response->set_worker_problem(options_.worker_problem());
     return absl::OkStatus();
   });

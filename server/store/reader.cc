@@ -144,6 +144,19 @@ absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
   return result;
 }
 
+absl::StatusOr<StoreReader::Tickets> StoreReader::QueueEnds() const {
+  stored::Counters counters;
+  ABSL_RETURN_IF_ERROR(database_.Get(keys::kCounters, counters));
+  Tickets tickets{counters.ticket() + 1, counters.ticket()};
+  ABSL_RETURN_IF_ERROR(database_.Scan(keys::Prefix(Table::kQueue), keys::Queue(oldest_pending_),
+                                      [&](std::string_view key, auto) {
+                                        tickets.oldest_pending = keys::ParseQueue(key);
+                                        return false;
+                                      }));
+  oldest_pending_ = tickets.oldest_pending;
+  return tickets;
+}
+
 absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
                                      absl::FunctionRef<bool(Chunks&)> take) const {
   if (digests.size() % sizeof(Digest) != 0) {

@@ -1,6 +1,7 @@
 // Reads the store.
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,12 @@ class StoreReader {
   // The row of a resolved call, with a pending verdict.
   absl::StatusOr<v1::Result> Describe(const AttemptKey& key, const v1::Call& call) const;
 
+  struct Tickets {
+    uint64_t oldest_pending = 0;  // Above `newest` if nothing is pending.
+    uint64_t newest = 0;
+  };
+  absl::StatusOr<Tickets> QueueEnds() const;
+
   // Passes the chunks on in groups that fit a message, until `take` returns false.
   using Chunks = google::protobuf::RepeatedPtrField<v1::Chunk>;
   absl::Status ReadChunks(uint32_t run, std::string_view digests,
@@ -59,6 +66,8 @@ class StoreReader {
   mutable absl::Mutex mu_;
   // Names, and the source lines of frames. Neither ever changes.
   mutable absl::flat_hash_map<std::string, std::string> cache_ ABSL_GUARDED_BY(mu_);
+  // It only rises; looking from here passes over no more deleted keys than need be.
+  mutable std::atomic<uint64_t> oldest_pending_ = 0;
 };
 
 }  // namespace probe

@@ -1,0 +1,57 @@
+// The commands of `probe`. Each prints its answer, and returns its exit status or an error.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/connection.h"
+#include "cli/output.h"
+
+namespace probe {
+
+struct CertsOptions {
+  std::string folder;
+  std::vector<std::string> hosts;
+  int days = 825;
+};
+absl::StatusOr<Exit> RunCerts(const CertsOptions& options);
+
+absl::StatusOr<Exit> RunRuns(const Connection& server, bool json);
+
+struct ResultsOptions {
+  std::string run;
+  v1::Filter filter;
+  bool json = false;
+  bool wait = false;
+  bool follow = false;
+  bool all = false;    // A row for each call, in place of the report.
+  uint64_t limit = 0;  // Of rows; 0 for none.
+  std::string csv_folder;
+  bool chinese_headers = false;
+};
+absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options);
+
+struct RecheckOptions {
+  std::string config;    // Empty: none.
+  std::string standard;  // Empty: as the policies say.
+};
+// Then reports as `results --wait` does.
+absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options, ResultsOptions results);
+
+// One call: by its id, or by its name and a filter.
+struct CallChoice {
+  std::string run;
+  std::string call;
+  v1::Filter filter;
+};
+// Of several calls with the name, takes the worst and earliest, and says so.
+absl::StatusOr<v1::GetCallResponse> FindCall(const Connection& server, const CallChoice& choice);
+
+absl::StatusOr<Exit> RunShow(const Connection& server, const CallChoice& choice, bool json);
+
+// `path` is the script's; empty for a name of probe's choosing.
+absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice, const std::string& path);
+
+}  // namespace probe

@@ -1,0 +1,117 @@
+#include "cli/connection.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/client_config.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+constexpr absl::Duration kQueryLimit = absl::Minutes(2);
+// For what replays a call or reads a whole run.
+constexpr absl::Duration kWorkLimit = absl::Hours(2);
+
+absl::StatusOr<std::string> WithPort(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  const bool has_port = colon != std::string::npos &&
+                        (address.starts_with('[') ? !address.ends_with(']') : address.find(':') == colon);
+  if (!has_port) return JoinHostPort(address, kDefaultPort);
+  if (int port = 0; colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 || port > 65535) {
+    return absl::InvalidArgumentError(absl::StrCat("the server must be given as HOST:PORT, not ", address));
+  }
+  return address;
+}
+
+}  // namespace
+
+absl::StatusOr<Connection> Connection::Open(Endpoint endpoint) {
+  ABSL_ASSIGN_OR_RETURN(endpoint.address, WithPort(endpoint.address));
+  const auto channel = endpoint.Open();
+  if (absl::IsNotFound(channel.status())) {
+    return absl::NotFoundError(absl::StrCat(channel.status().message(),
+                                            ", which --tls-path or PROBE_TLS_PATH gives"));
+  }
+  ABSL_RETURN_IF_ERROR(channel.status());
+  return Connection(std::move(endpoint), v1::QueryService::NewStub(*channel));
+}
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> Connection::Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                                         const Request& request, absl::Duration limit) const {
+  if constexpr (requires { request.run(); }) ABSL_RETURN_IF_ERROR(ValidateRunName(request.run()));
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + limit));
+  Response response;
+  ABSL_RETURN_IF_ERROR(endpoint_.Explain(((*stub_).*method)(&context, request, &response)));
+  return response;
+}
+
+absl::StatusOr<std::vector<v1::Run>> Connection::Runs() const {
+  std::vector<v1::Run> runs;
+  v1::ListRunsRequest request;
+  do {
+    ABSL_ASSIGN_OR_RETURN(const auto page, Ask(&Stub::ListRuns, request, kQueryLimit));
+    runs.insert(runs.end(), page.runs().begin(), page.runs().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return runs;
+}
+
+absl::StatusOr<v1::GetSummaryResponse> Connection::Summary(const std::string& run,
+                                                           const v1::Filter& filter) const {
+  v1::GetSummaryRequest request;
+  request.set_run(run);
+  *request.mutable_filter() = filter;
+  return Ask(&Stub::GetSummary, request, kQueryLimit);
+}
+
+absl::Status Connection::ForEachResult(v1::ListResultsRequest& request,
+                                       absl::FunctionRef<bool(const v1::Result&)> visit) const {
+  if (request.page_size() == 0) request.set_page_size(1000);
+  while (true) {
+    ABSL_ASSIGN_OR_RETURN(const auto page, Ask(&Stub::ListResults, request, kQueryLimit));
+    request.set_page_token(page.next_page_token());
+    if (!std::ranges::all_of(page.results(), visit) || page.last_page()) return absl::OkStatus();
+  }
+}
+
+absl::StatusOr<v1::GetCallResponse> Connection::Call(const std::string& run, const v1::CallId& id) const {
+  v1::GetCallRequest request;
+  request.set_run(run);
+  *request.mutable_id() = id;
+  return Ask(&Stub::GetCall, request, kQueryLimit);
+}
+
+absl::StatusOr<v1::Expectation> Connection::Explain(const std::string& run, const v1::CallId& id) const {
+  v1::ExplainCallRequest request;
+  request.set_run(run);
+  *request.mutable_id() = id;
+  ABSL_ASSIGN_OR_RETURN(const auto response, Ask(&Stub::ExplainCall, request, kWorkLimit));
+  return response.expectation();
+}
+
+absl::Status Connection::ReadChunks(const std::string& run, const std::string& digests,
+                                    absl::FunctionRef<void(const v1::Chunk&)> take) const {
+  v1::ReadChunksRequest request;
+  request.set_run(run);
+  request.set_digests(digests);
+  grpc::ClientContext context;
+  const auto stream = stub_->ReadChunks(&context, request);
+  for (v1::ReadChunksResponse response; stream->Read(&response);) {
+    std::ranges::for_each(response.chunks(), take);
+  }
+  return endpoint_.Explain(stream->Finish());
+}
+
+absl::StatusOr<uint64_t> Connection::Recheck(const std::string& run, const v1::Policy& policy) const {
+  v1::RecheckRequest request;
+  request.set_run(run);
+  *request.mutable_policy() = policy;
+  ABSL_ASSIGN_OR_RETURN(const auto response, Ask(&Stub::Recheck, request, kWorkLimit));
+  return response.queued_calls();
+}
+
+}  // namespace probe

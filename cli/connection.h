@@ -1,0 +1,44 @@
+// The CLI's only way to the server: the query service, with errors in words for a user.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/channel.h"
+#include "probe/v1/query.grpc.pb.h"
+
+namespace probe {
+
+class Connection {
+ public:
+  // `endpoint.address` may lack its port.
+  static absl::StatusOr<Connection> Open(Endpoint endpoint);
+
+  absl::StatusOr<std::vector<v1::Run>> Runs() const;
+  absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run, const v1::Filter& filter) const;
+  // Visits results to the last page, or until `visit` returns false. Leaves in `request` the token
+  // with which to go on.
+  absl::Status ForEachResult(v1::ListResultsRequest& request,
+                             absl::FunctionRef<bool(const v1::Result&)> visit) const;
+  absl::StatusOr<v1::GetCallResponse> Call(const std::string& run, const v1::CallId& id) const;
+  absl::StatusOr<v1::Expectation> Explain(const std::string& run, const v1::CallId& id) const;
+  absl::Status ReadChunks(const std::string& run, const std::string& digests,
+                          absl::FunctionRef<void(const v1::Chunk&)> take) const;
+  absl::StatusOr<uint64_t> Recheck(const std::string& run, const v1::Policy& policy) const;
+
+ private:
+  using Stub = v1::QueryService::Stub;
+  Connection(Endpoint endpoint, std::shared_ptr<Stub> stub)
+      : endpoint_(std::move(endpoint)), stub_(std::move(stub)) {}
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                               const Request& request, absl::Duration limit) const;
+
+  Endpoint endpoint_;
+  std::shared_ptr<Stub> stub_;
+};
+
+}  // namespace probe

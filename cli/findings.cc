@@ -1,0 +1,75 @@
+#include "cli/findings.h"
+
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+// With fewer calls than this, one failing alone says little.
+constexpr uint64_t kEnoughCalls = 4;
+
+}  // namespace
+
+uint64_t CheckedCalls(const v1::Counts& counts) { return counts.failed() + counts.warned() + counts.passed(); }
+
+uint64_t StoredCalls(const v1::Counts& counts) {
+  return CheckedCalls(counts) + counts.skipped() + counts.pending();
+}
+
+Exit ExitFor(const v1::Counts& counts) {
+  if (counts.failed() > 0) return Exit::kSomethingFound;
+  return counts.pending() > 0 || CheckedCalls(counts) == 0 ? Exit::kCouldNotTell : Exit::kNothingFound;
+}
+
+const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank, uint32_t attempt) {
+  const auto key = [](const v1::Attempt& a) { return std::pair(a.rank(), a.attempt()); };
+  const auto found = std::ranges::lower_bound(summary.attempts(), std::pair(rank, attempt), {}, key);
+  const bool there = found != summary.attempts().end() && key(*found) == std::pair(rank, attempt);
+  return there ? found->environment() : v1::Environment::default_instance();
+}
+
+const Finding* FindingOf(const v1::GetSummaryResponse& summary, const v1::Result& result) {
+  const auto key = [](const v1::Result& r) {
+    const v1::Verdict& verdict = r.verdict();
+    return std::tuple(verdict.outcome(), verdict.cause(),
+                      verdict.outcome() == v1::OUTCOME_FAIL && verdict.blame() == v1::BLAME_DEVICE_AND_BENCH,
+                      std::string_view(r.op()));
+  };
+  for (const Finding& finding : summary.findings()) {
+    if (key(finding.first()) == key(result)) return &finding;
+  }
+  return nullptr;
+}
+
+Spread SpreadOf(const Finding& finding) {
+  if (finding.calls() == 1 && finding.checked_calls() >= kEnoughCalls) return Spread::kOneCall;
+  const bool one_rank = std::ranges::all_of(finding.places(), [&](const Finding::Place& place) {
+    return place.rank() == finding.first().id().rank();
+  });
+  return one_rank && finding.checked_ranks() > 1 ? Spread::kOneRank : Spread::kGeneral;
+}
+
+std::string SpreadWord(Spread spread) {
+  return spread == Spread::kOneCall ? "one_call" : spread == Spread::kOneRank ? "one_rank" : "general";
+}
+
+std::string SpreadAdvice(const Finding& finding) {
+  switch (SpreadOf(finding)) {
+    case Spread::kOneCall:
+      return absl::StrCat("one call only, of ", WithCommas(finding.checked_calls()),
+                          ": a rare shape or flaky hardware; a repro's --repeat tells which");
+    case Spread::kOneRank:
+      return absl::StrCat("one rank only, of ", finding.checked_ranks(),
+                          ": suspect its card, or what is installed on its host");
+    case Spread::kGeneral:
+      break;
+  }
+  return "";
+}
+
+std::string BlameAdvice(v1::Blame blame) {
+  if (blame == v1::BLAME_DEVICE_ONLY) return "the device alone; the bench gets it right";
+  return blame == v1::BLAME_DEVICE_AND_BENCH ? "the bench too, so the fault is likely torch's own" : "";
+}
+
+}  // namespace probe

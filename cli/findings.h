@@ -1,0 +1,35 @@
+// Reads a run's summary.
+#pragma once
+
+#include <string>
+
+#include "cli/output.h"
+#include "probe/v1/query.pb.h"
+
+namespace probe {
+
+using Finding = v1::GetSummaryResponse::Finding;
+
+uint64_t CheckedCalls(const v1::Counts& counts);
+uint64_t StoredCalls(const v1::Counts& counts);
+
+// A failure is something found. Otherwise, with calls pending or none checked, one cannot tell.
+Exit ExitFor(const v1::Counts& counts);
+
+// Empty if the summary lacks that attempt.
+const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank, uint32_t attempt);
+
+// The finding that a result belongs to, or null.
+const Finding* FindingOf(const v1::GetSummaryResponse& summary, const v1::Result& result);
+
+// Where else the same operator was checked and found right.
+enum class Spread { kGeneral, kOneRank, kOneCall };
+Spread SpreadOf(const Finding& finding);
+std::string SpreadWord(Spread spread);
+// What that suggests, or nothing.
+std::string SpreadAdvice(const Finding& finding);
+
+// Likewise of a verdict's blame.
+std::string BlameAdvice(v1::Blame blame);
+
+}  // namespace probe

@@ -1,0 +1,96 @@
+#include "cli/json_output.h"
+
+#include <cmath>
+#include <cstdio>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/findings.h"
+#include "cli/output.h"
+#include "common/text.h"
+#include "google/protobuf/util/json_util.h"
+
+namespace probe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void PrintObject(const Json& object) {
+  std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
+}
+
+Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
+  const v1::Verdict& verdict = result.verdict();
+  const bool judged = verdict.outcome() != v1::OUTCOME_SKIP && verdict.outcome() != v1::OUTCOME_PENDING;
+  const v1::Environment& environment = EnvironmentOf(summary, result.id().rank(), result.id().attempt());
+  const Finding* finding = FindingOf(summary, result);
+  return {
+      {"name", result.name()},
+      {"op", result.op()},
+      {"rank", result.id().rank()},
+      {"step", result.step()},
+      {"phase", Word(result.phase())},
+      {"verdict", Word(verdict.outcome())},
+      {"reason", verdict.reason()},
+      {"id", IdText(result.id())},
+      {"attempt", result.id().attempt()},
+      {"api", OrNull(result.api())},
+      {"module", OrNull(result.module())},
+      {"source", OrNull(result.source())},
+      // JSON has no infinity.
+      {"score", judged ? Json(std::min(verdict.score(), 1e308)) : Json()},
+      {"cause", OrNull(Word(verdict.cause()))},
+      {"cause_detail", OrNull(verdict.cause_detail())},
+      {"blame", OrNull(Word(verdict.blame()))},
+      {"spread", OrNull(finding == nullptr ? "" : SpreadWord(SpreadOf(*finding)))},
+      {"skip", OrNull(Word(verdict.skip()))},
+      {"view", verdict.view()},
+      {"accepted", verdict.accepted()},
+      {"host", environment.host()},
+      {"device", environment.device()},
+  };
+}
+
+}  // namespace
+
+void PrintJson(const v1::Run& run) {
+  const v1::Counts& counts = run.counts();
+  PrintObject({{"name", run.name()},
+               {"created_unix_seconds", run.created_unix_seconds()},
+               {"ranks", run.ranks()},
+               {"calls", StoredCalls(counts)},
+               {"failed", counts.failed()},
+               {"warned", counts.warned()},
+               {"passed", counts.passed()},
+               {"skipped", counts.skipped()},
+               {"pending", counts.pending()},
+               {"lost", counts.lost()}});
+}
+
+void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
+  PrintObject(ToJson(result, summary));
+}
+
+void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& summary) {
+  Json object = ToJson(call.result(), summary);
+  const Json whole = Json::parse(ProtoJson(call));
+  object["reference"] = call.result().verdict().reference();
+  object["outputs"] = whole["result"]["verdict"]["outputs"];
+  for (const char* part : {"call", "stack", "environment"}) object[part] = whole[part];
+  PrintObject(object);
+}
+
+std::string ProtoJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  // It fails only for well-known types, of which there are none.
+  google::protobuf::util::MessageToJsonString(message, &json, options).IgnoreError();
+  return json;
+}
+
+}  // namespace probe

@@ -1,0 +1,18 @@
+// What --json prints: one object a line. docs/cli.md lists the fields.
+#pragma once
+
+#include <string>
+
+#include "probe/v1/query.pb.h"
+
+namespace probe {
+
+void PrintJson(const v1::Run& run);
+// `summary` says where the call ran, and how far its fault has spread.
+void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary);
+void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& summary);
+
+// protobuf's own JSON, with the names of the .proto files and every plain field.
+std::string ProtoJson(const google::protobuf::Message& message);
+
+}  // namespace probe

@@ -1,0 +1,45 @@
+// How the CLI speaks: lines of text that a terminal cannot mistake for commands, and exit statuses.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "probe/v1/query.pb.h"
+
+namespace probe {
+
+enum class Exit { kNothingFound = 0, kSomethingFound = 1, kCouldNotTell = 2 };
+
+void PrintLine(std::string_view line);
+void PrintNote(std::string_view line);
+
+// One line on standard output.
+template <typename... Parts>
+void Print(const Parts&... parts) {
+  PrintLine(absl::StrCat(parts...));
+}
+
+// One line on standard error, after "probe: ".
+template <typename... Parts>
+void Note(const Parts&... parts) {
+  PrintNote(absl::StrCat(parts...));
+}
+
+// Pads every column but the last.
+void PrintTable(const std::vector<std::vector<std::string>>& rows);
+
+// `word` as one argument of a shell command.
+std::string ShellWord(std::string_view word);
+
+// "rank:attempt:sequence".
+std::string IdText(const v1::CallId& id);
+
+// "lost write".
+std::string Spaced(std::string word);
+
+// "node7 cuda:1 (NVIDIA H100)".
+std::string DeviceText(const v1::Environment& environment);
+
+}  // namespace probe

@@ -1,0 +1,163 @@
+#include "cli/report.h"
+
+#include <map>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "cli/findings.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+constexpr int kDetailedFindings = 2;
+constexpr int kBriefFindings = 6;
+constexpr size_t kListedItems = 4;
+
+// "rank 3", or "ranks 0, 1, 2, 3 and 60 more".
+std::string RanksText(const std::set<uint32_t>& ranks) {
+  const size_t shown = std::min(ranks.size(), kListedItems);
+  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
+                      absl::StrJoin(ranks.begin(), std::next(ranks.begin(), shown), ", "),
+                      shown < ranks.size() ? absl::StrCat(" and ", ranks.size() - shown, " more") : "");
+}
+
+std::string Headline(const Finding& finding) {
+  const v1::Verdict& verdict = finding.first().verdict();
+  std::set<uint32_t> ranks;
+  for (const Finding::Place& place : finding.places()) ranks.insert(place.rank());
+  return absl::StrCat(
+      absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", finding.first().op(), "  ",
+      WithCommas(finding.calls()), " of ", Counted(finding.checked_calls(), "call"), " on ", RanksText(ranks),
+      std::isfinite(finding.max_score()) ? ", up to " + Brief(finding.max_score()) + " times the allowed error" : "");
+}
+
+void PrintFinding(const Finding& finding) {
+  const v1::Result& first = finding.first();
+  const v1::Verdict& verdict = first.verdict();
+  const auto field = [](std::string_view label, const std::string& text) {
+    if (!text.empty()) Print(absl::StrFormat("      %-7s %s", label, text));
+  };
+  Print(Headline(finding));
+  field("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()), ", id ",
+                              IdText(first.id())));
+  field("where", absl::StrCat(first.module(), first.module().empty() || first.source().empty() ? "" : ", ",
+                              first.source()));
+  field("error", verdict.reason());
+  field("cause", absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
+                              verdict.cause_detail()));
+  field("wrong", BlameAdvice(verdict.blame()));
+  field("spread", SpreadAdvice(finding));
+}
+
+// One bad card stands out here, whatever operators it spoils.
+void PrintDevices(const v1::GetSummaryResponse& summary) {
+  struct Device {
+    uint64_t failed = 0;
+    uint64_t checked = 0;
+    std::set<uint32_t> ranks;
+  };
+  std::map<std::string, Device> by_name;
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    const v1::Environment& environment = attempt.environment();
+    const std::string& uuid = environment.device_uuid();
+    Device& device = by_name[DeviceText(environment) + (uuid.empty() ? "" : " " + uuid)];
+    device.failed += attempt.counts().failed();
+    device.checked += CheckedCalls(attempt.counts());
+    if (attempt.counts().failed() > 0) device.ranks.insert(attempt.rank());
+  }
+  std::vector<std::pair<std::string, Device>> failing;
+  std::ranges::copy_if(by_name, std::back_inserter(failing), [](const auto& d) { return d.second.failed > 0; });
+  if (failing.empty()) return;
+  std::ranges::stable_sort(failing, std::greater(), [](const auto& d) { return d.second.failed; });
+  Print("Failures are on ", failing.size(), " of ", Counted(by_name.size(), "device"), ":");
+  failing.resize(std::min(failing.size(), kListedItems));
+  for (const auto& [name, device] : failing) {
+    Print("      ", name, ", ", RanksText(device.ranks), ": ", WithCommas(device.failed), " of ",
+          Counted(device.checked, "call"));
+  }
+}
+
+std::string Conclusion(const v1::GetSummaryResponse& summary) {
+  std::set<std::string> wrong;
+  for (const Finding& finding : summary.findings()) {
+    if (finding.first().verdict().outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.first().op());
+  }
+  if (!wrong.empty()) return Counted(wrong.size(), "operator") + " computed wrong numbers";
+  if (CheckedCalls(summary.counts()) == 0) return "nothing was checked";
+  return summary.counts().pending() > 0 ? "no failure so far" : "no call failed";
+}
+
+}  // namespace
+
+std::string CoverageText(const v1::GetSummaryResponse& summary) {
+  const v1::Counts& c = summary.counts();
+  return absl::StrCat(Counted(StoredCalls(c) + c.lost(), "call"), ": ", WithCommas(CheckedCalls(c)),
+                      " checked (", WithCommas(c.failed()), " failed, ", WithCommas(c.warned()), " warned, ",
+                      WithCommas(c.passed()), " passed",
+                      c.views() > 0 ? absl::StrCat(", ", WithCommas(c.views()), " of them views") : "",
+                      c.accepted() > 0 ? absl::StrCat(", ", WithCommas(c.accepted()), " accepted") : "", "), ",
+                      WithCommas(c.skipped()), " skipped, ",
+                      c.pending() > 0 ? WithCommas(c.pending()) + " pending, " : "", WithCommas(c.lost()), " lost");
+}
+
+std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
+  std::map<v1::Gap::Reason, uint64_t> lost;
+  std::set<uint32_t> connected, cut_off, restarted;
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    for (const v1::Gap& gap : attempt.gaps()) lost[gap.reason()] += gap.calls();
+    if (!attempt.finished()) (attempt.connected() ? connected : cut_off).insert(attempt.rank());
+    if (attempt.attempt() > 0) restarted.insert(attempt.rank());
+  }
+  std::vector<std::string> lines;
+  lines.reserve(lost.size());
+  for (const auto& [reason, calls] : lost) {
+    lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (", Spaced(Word(reason)), ")"));
+  }
+  if (!connected.empty()) lines.push_back("Still connected: " + RanksText(connected));
+  if (!cut_off.empty()) {
+    lines.push_back("Cut off without a goodbye, so calls may be missing: " + RanksText(cut_off));
+  }
+  if (!restarted.empty()) {
+    lines.push_back("Started more than once under this name (--attempt picks one): " + RanksText(restarted));
+  }
+  if (summary.counts().pending() > 0) {
+    lines.push_back(summary.worker_problem().empty() ? "Calls are still being judged; --wait waits for them"
+                                                     : "Calls are not being judged: " + summary.worker_problem());
+  }
+  return lines;
+}
+
+void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) {
+  Print("Run ", run, ": ", Conclusion(summary));
+  const auto& findings = summary.findings();
+  for (int i = 0; i < std::min(findings.size(), kDetailedFindings + kBriefFindings); ++i) {
+    if (i <= kDetailedFindings) Print();
+    if (i < kDetailedFindings) {
+      PrintFinding(findings[i]);
+    } else {
+      Print(Headline(findings[i]), "; ", Spaced(Word(findings[i].first().verdict().cause())), "; id ",
+            IdText(findings[i].first().id()));
+    }
+  }
+  if (const int more = findings.size() - kDetailedFindings - kBriefFindings; more > 0) {
+    Print("... and ", more, " more; --verdict fail,warn lists every call");
+  }
+  Print();
+  PrintDevices(summary);
+  Print(CoverageText(summary));
+  if (!summary.skipped().empty()) {
+    Print("Skipped: ", absl::StrJoin(summary.skipped(), ", ", [](std::string* out, const auto& skipped) {
+            absl::StrAppend(out, WithCommas(skipped.calls()), " ", Spaced(Word(skipped.skip())));
+          }));
+  }
+  for (const std::string& line : Caveats(summary)) Print(line);
+  if (findings.empty()) return;
+  const std::string call =
+      absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ", IdText(findings[0].first().id()));
+  Print("Next: probe show ", call, ", or probe repro ", call);
+}
+
+}  // namespace probe

@@ -1,0 +1,386 @@
+#!/usr/bin/env python3
+"""Runs one operator call again and checks its result. Written by `probe repro`; needs only torch.
+
+Exit status: 1 if the result is wrong, 0 if it is right, 2 if the call could not be run.
+"""
+
+# (probe describes the call here.)
+
+from __future__ import annotations
+
+import argparse
+import base64
+import copy
+import ctypes
+import functools
+import importlib
+import json
+import math
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Json = dict[str, Any]
+
+# The data file has this line, a line of JSON (a probe.v1.Expectation), and then for each chunk of
+# bytes a line with its digest and size, followed by the bytes.
+FIRST_LINE = b"probe-repro 1\n"
+# Each tensor lies between two bands of this many bytes, which the call must leave alone.
+GUARD = 64
+BOUNDS = ("expected", "allowed", "forgiven", "typical")
+MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def dtype_of(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name.removeprefix("DTYPE_").lower())
+    return dtype
+
+
+def extent(tensor: torch.Tensor) -> int:
+    """Elements from the first to the last in memory."""
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return reach + 1 if tensor.numel() else 0
+
+
+def memory(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.as_strided((extent(tensor),), (1,)).view(torch.uint8)
+
+
+def from_bytes(data: bytes, dtype: torch.dtype) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
+
+
+def inline(tensor: torch.Tensor) -> Json:
+    raw = memory(tensor)
+    return {"data": base64.b64encode(ctypes.string_at(raw.data_ptr(), len(raw))).decode()}
+
+
+def tensors_in(value: Json) -> Iterator[int]:
+    if "tensor" in value:
+        yield value["tensor"]
+    for item in value.get("list", {}).get("items", []):
+        yield from tensors_in(item)
+
+
+def flatten(value: Any) -> list[Any]:
+    return [x for item in value for x in flatten(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+class Case:
+    """A call, its input tensors, and the bounds of each output."""
+
+    def __init__(self, path: Path) -> None:
+        chunks = {}
+        with path.open("rb") as file:
+            if file.readline() != FIRST_LINE:
+                raise ValueError(f"{path} is not a data file that this script can read")
+            self.record: Json = json.loads(file.readline())
+            while line := file.readline():
+                digest, size = line.split()
+                chunks[bytes.fromhex(digest.decode())] = file.read(int(size))
+
+        def read(content: Json, dtype: torch.dtype) -> torch.Tensor:
+            digests = base64.b64decode(content.get("digests", ""))
+            pieces = [chunks[digests[at : at + 16]] for at in range(0, len(digests), 16)]
+            return from_bytes(b"".join(pieces) or base64.b64decode(content["data"]), dtype)
+
+        self.call: Json = self.record["call"]
+        self.inputs: dict[int, torch.Tensor] = {}
+        for position in (p for a in self.call["arguments"] for p in tensors_in(a["value"])):
+            about = self.call["tensors"][position]
+            flat = read(about["content"], dtype_of(about["dtype"]))
+            if not about["packed"]:
+                self.inputs[position] = flat.as_strided(about["shape"], about["strides"])
+                continue
+            strides = [stride or 1 for stride in about["strides"]]
+            spread = torch.empty_strided(about["shape"], strides, dtype=flat.dtype)
+            memory(spread).zero_()
+            whole = flat.view(about["shape"])
+            self.inputs[position] = whole if 0 in about["strides"] else spread.copy_(whole)
+
+        self.bounds: list[dict[str, torch.Tensor]] = []
+        for output in self.record["outputs"]:
+            own = dtype_of(output["dtype"])
+            dtype = torch.float64 if "allowed" in output else own
+            shape = output["shape"] + [2] * own.is_complex
+            self.bounds.append({k: read(output[k], dtype).view(shape) for k in BOUNDS if k in output})
+
+    def elements(self) -> int:
+        return sum(tensor.numel() for tensor in self.inputs.values())
+
+    def sliced(self, axis: Json, start: int, length: int, compact: bool) -> Case:
+        """The same call on part of an axis along which it is independent."""
+        case = copy.copy(self)
+        case.record = copy.deepcopy(self.record)
+        case.call = case.record["call"]
+        case.inputs = dict(self.inputs)
+        for position, tensor in self.inputs.items():
+            if (dim := axis["tensor_dims"][position]) >= 0:
+                part = tensor.narrow(dim, start, length)
+                case.inputs[position] = part.clone() if compact else part
+        case.bounds = []
+        for output, bounds, dim in zip(case.record["outputs"], self.bounds, axis["output_dims"], strict=True):
+            case.bounds.append({k: v.narrow(dim, start, length) for k, v in bounds.items() if dim >= 0})
+            if dim >= 0:
+                output["shape"][dim] = length
+            else:
+                output["unchecked"] = True
+        for other in case.record["axes"]:
+            if other == axis:
+                other["length"] = length
+        return case
+
+    def save(self, path: Path) -> None:
+        record = copy.deepcopy(self.record)
+        for position, tensor in self.inputs.items():
+            record["call"]["tensors"][position].update(
+                shape=tensor.shape, strides=tensor.stride(), packed=False, content=inline(tensor)
+            )
+        for output, bounds in zip(record["outputs"], self.bounds, strict=True):
+            for key in BOUNDS:
+                output.pop(key, None)
+            output.update({key: inline(tensor.contiguous()) for key, tensor in bounds.items()})
+        path.write_bytes(FIRST_LINE + json.dumps(record).encode() + b"\n")
+
+
+class Trial:
+    """One run of a case on a device."""
+
+    def __init__(self, case: Case, function: Callable[..., Any], device: str) -> None:
+        self.case, self.device = case, device
+        self.on_accelerator = any(t["device"]["text"] != "cpu" for t in case.call["tensors"])
+        self.buffers: dict[int, torch.Tensor] = {}
+        self.tensors: dict[int, torch.Tensor] = {}
+        same: dict[Any, int] = {}
+        for position, tensor in case.inputs.items():
+            about = case.call["tensors"][position]
+            key = about["storage"], about["storage_offset"], tensor.dtype, tensor.shape, tensor.stride()
+            first = same.setdefault(key, position)
+            self.tensors[position] = self.place(position) if first == position else self.tensors[first]
+        before = {position: buffer.clone() for position, buffer in self.buffers.items()}
+
+        named = [(a.get("name", {}).get("text"), self.value(a["value"])) for a in case.call["arguments"]]
+        schema = getattr(function, "_schema", None)
+        keywords = {a.name for a in schema.arguments if a.kwarg_only} if schema else {n for n, _ in named if n}
+        with torch.no_grad():
+            results = flatten(
+                function(*(v for n, v in named if n not in keywords), **{n: v for n, v in named if n in keywords})
+            )
+        self.outputs = [
+            self.tensors[output["written_tensor"]] if "written_tensor" in output
+            else (results + [None] * output["result"])[output["result"]] if results else None
+            for output in case.record["outputs"]
+        ]
+        self.problems = [*self.check_values(), *self.check_memory(before)]
+
+    def device_for(self, recorded: str) -> str:
+        return "cpu" if recorded == "cpu" and self.on_accelerator else self.device
+
+    def place(self, position: int) -> torch.Tensor:
+        """A copy on the device, with the recorded strides and alignment."""
+        about, tensor = self.case.call["tensors"][position], self.case.inputs[position]
+        raw = memory(tensor)
+        start = GUARD + about["storage_offset"] * tensor.element_size() % 64
+        buffer = torch.full((start + len(raw) + GUARD,), 0xA5, dtype=torch.uint8)
+        buffer[start : start + len(raw)] = raw
+        buffer = self.buffers[position] = buffer.to(self.device_for(about["device"]["text"]))
+        view = buffer.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), start // tensor.element_size())
+        view = view.conj() if about["conjugate"] else view
+        return torch._neg_view(view) if about["negative"] else view
+
+    def value(self, value: Json) -> Any:
+        for kind, item in value.items():
+            if kind == "tensor":
+                wrapped = self.case.call["tensors"][item]["wrapped_number"]
+                return self.case.inputs[item].item() if wrapped else self.tensors[item]
+            convert: dict[str, Callable[[Any], Any]] = {
+                "integer": int,
+                "real": float,
+                "boolean": bool,
+                "complex": lambda x: complex(float(x["real"]), float(x["imaginary"])),
+                "text": lambda x: x["text"],
+                "list": lambda x: [self.value(v) for v in x["items"]],
+                "dtype": dtype_of,
+                "device": lambda x: torch.device(self.device_for(x["text"])),
+                "layout": lambda _: torch.strided,
+                "memory_format": lambda x: getattr(torch, MEMORY_FORMATS[x]),
+                "opaque": lambda _: None,
+            }
+            return convert[kind](item)
+        return None
+
+    def check_values(self) -> Iterator[str]:
+        for output, bounds, value in zip(self.case.record["outputs"], self.case.bounds, self.outputs, strict=True):
+            if output.get("unchecked"):
+                continue
+            if value is None:
+                yield f"{output['name']} is missing"
+                continue
+            own = dtype_of(output["dtype"])
+            actual = value.cpu() if torch.is_tensor(value) else torch.tensor(value, dtype=own)
+            if list(actual.shape) != output["shape"]:
+                yield f"{output['name']} has the shape {list(actual.shape)}, not {output['shape']}"
+            elif bounds and (problem := compare(actual, bounds)):
+                yield f"{output['name']}: {problem}"
+
+    def check_memory(self, before: dict[int, torch.Tensor]) -> Iterator[str]:
+        written = [w["before"] for w in self.case.call["writes"] if w["declared"]]
+        written += [o["written_tensor"] for o in self.case.record["outputs"] if "written_tensor" in o]
+        for position, buffer in self.buffers.items():
+            tensor = self.tensors[position]
+            if tensor.shape != self.case.inputs[position].shape:  # An `out` that was resized.
+                continue
+            changed = (buffer != before[position]).cpu().view(-1, tensor.element_size()).any(1)
+            output = any(self.tensors[other] is tensor for other in written)
+            if output:
+                changed.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(False)
+            if count := int(changed.sum()):
+                yield f"{count} elements were written " + ("outside an output" if output else "in or beside an input")
+
+
+def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None:
+    """Says what is wrong, by the same three tests as probe's: each element, all together, and bias."""
+    expected = bounds["expected"]
+    if "allowed" not in bounds:
+        wrong = actual != expected
+    else:
+        dtype = actual.real.dtype
+        actual = torch.view_as_real(actual.resolve_conj().cdouble()) if actual.is_complex() else actual.double()
+        error = actual - expected
+        rounded = expected.to(dtype).double()
+        both_broken = ~actual.isfinite() & ~rounded.isfinite() & (actual != -rounded)
+        wrong = ~((error.abs() <= bounds["allowed"]) | (actual == rounded) | both_broken)
+    if wrong.any():
+        excess = (actual.double() - expected.double()).abs() / (bounds.get("allowed", 0) + 1e-300)
+        worst = tuple(map(int, torch.unravel_index(excess.nan_to_num(math.inf).where(wrong, -1).argmax(), wrong.shape)))
+        allowed = float(bounds["allowed"][worst]) if "allowed" in bounds else 0
+        return (
+            f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst)} is {actual[worst].item()!r},"
+            f" not {expected[worst].item()!r} (allowed error {allowed:.3g})"
+        )
+    if "allowed" not in bounds or not expected.numel():
+        return None
+    excess = (error.sign() * (error.abs() - bounds["forgiven"]).clamp_min(0) / bounds["typical"]).nan_to_num(0, 0, 0)
+    leniency = 1 + 24 / math.sqrt(excess.numel())
+    bias = max(abs(float(excess.mean())), abs(float(excess.where(expected >= 0, -excess).mean()))) / leniency
+    overall = float(excess.square().mean().sqrt()) / 2 / leniency
+    if max(bias, overall) <= 1:
+        return None
+    return f"its errors come to {overall:.3g} times what is allowed overall, and {bias:.3g} times in bias"
+
+
+def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+    """Halves each axis, or trims it, for as long as the fault lasts."""
+
+    def smaller(case: Case) -> Iterator[Case]:
+        for axis in case.record["axes"]:
+            length = axis["length"]
+            for keep in sorted({(length + 1) // 2, length * 3 // 4, length - 1} - {0, length}):
+                for compact in (True, False):
+                    for start in (0, length - keep):
+                        yield case.sliced(axis, start, keep, compact)
+
+    while (found := next(filter(fails, smaller(case)), None)) is not None:
+        case = found
+    return case
+
+
+def repeat(run: Callable[[], Trial], times: int) -> bool:
+    wrong, answers = 0, set()
+    for _ in range(times):
+        trial = run()
+        if trial.problems:
+            wrong += 1
+            tensors = [torch.as_tensor(x).resolve_conj().cpu().contiguous() for x in trial.outputs if x is not None]
+            answers.add(hash(tuple(inline(tensor)["data"] for tensor in tensors)))
+    print(f"wrong in {wrong} of {times} runs")
+    if 0 < wrong < times:
+        print("FLAKY: the same call is sometimes right. Suspect the hardware, or a race in the kernel.")
+    elif len(answers) > 1:
+        print("ALWAYS WRONG, differently each time: suspect uninitialised memory or a race.")
+    elif wrong:
+        print("ALWAYS WRONG, the same way: a wrong kernel, not flaky hardware.")
+    return wrong > 0
+
+
+def find_function(call: Json, named: str | None) -> Callable[..., Any]:
+    if named:
+        module, _, attribute = named.partition(":")
+        return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))  # type: ignore[return-value]
+    if call["kind"] == "KIND_API":
+        raise ValueError("this call is to a Python function; name it with --function MODULE:NAME")
+    space, _, name = call["op"]["name"]["text"].partition("::")
+    base, _, overload = name.partition(".")
+    function: Callable[..., Any] = getattr(getattr(getattr(torch.ops, space), base), overload or "default")
+    return function
+
+
+def set_precision(flags: Json) -> None:
+    levels = {"FLOAT32_TF32": "high", "FLOAT32_BFLOAT16": "medium"}
+    torch.set_float32_matmul_precision(levels.get(flags["matmul"], "highest"))
+    torch.backends.cudnn.allow_tf32 = flags["convolution"] in levels
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = flags["float16_reduction"]
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = flags["bfloat16_reduction"]
+    torch.use_deterministic_algorithms(flags["deterministic"], warn_only=True)
+    torch.set_default_dtype(dtype_of(flags["default_dtype"]))
+
+
+def preload(name: str) -> object:
+    if name.endswith(".py"):
+        return runpy.run_path(name)
+    return ctypes.CDLL(str(Path(name).resolve())) if name.endswith(".so") else importlib.import_module(name)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="where to run it; by default the kind of device it failed on")
+    parser.add_argument("--shrink", action="store_true", help="write a smaller repro of the same fault")
+    parser.add_argument("--repeat", type=int, nargs="?", const=100, metavar="N", help="tell flaky from always wrong")
+    parser.add_argument("--preload", action="append", default=[], help="a module, .py or .so to load first")
+    parser.add_argument("--function", metavar="MODULE:NAME", help="what to call, for a registered API")
+    options = parser.parse_args()
+
+    script = Path(__file__)
+    loaded.extend(map(preload, options.preload))
+    case = Case(script.with_suffix(".data"))
+    devices = {tensor["device"]["text"].partition(":")[0] for tensor in case.call["tensors"]} - {"cpu"}
+    device = options.device or min(devices, default="cpu")
+    function = find_function(case.call, options.function)
+    set_precision(case.call["precision"])
+    print(f"{case.call['op']['name']['text']!a} on {device}, torch {torch.__version__}")
+    if options.repeat:
+        return int(repeat(lambda: Trial(case, function, device), options.repeat))
+
+    def fails(case: Case) -> bool:
+        try:
+            return bool(Trial(case, function, device).problems)
+        except (RuntimeError, IndexError):  # A slice that the kernel refuses shows nothing.
+            return False
+
+    problems = Trial(case, function, device).problems
+    if problems and options.shrink:
+        small = shrink(case, fails)
+        target = script.with_name(f"{script.stem}_small.py")
+        small.save(target.with_suffix(".data"))
+        shapes = [list(tensor.shape) for tensor in small.inputs.values()]
+        note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
+        target.write_text(script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1), "utf-8")
+        print(f"shrunk from {case.elements()} to {small.elements()} input elements, {shapes}: {target}")
+        problems = Trial(small, function, device).problems or problems
+    print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
+    return int(bool(problems))
+
+
+# What --preload loads may hold the kernel under test, which must outlive the call.
+loaded: list[object] = []
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except Exception as failure:
+        print(f"could not run the call: {type(failure).__name__}: {failure}", file=sys.stderr)
+        sys.exit(2)

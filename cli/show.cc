@@ -1,0 +1,138 @@
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "cli/call_text.h"
+#include "cli/commands.h"
+#include "cli/findings.h"
+#include "cli/json_output.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kListedOutputs = 12;
+
+std::optional<v1::CallId> ParseId(std::string_view text) {
+  const std::vector<std::string_view> parts = absl::StrSplit(text, ':');
+  uint32_t rank = 0, attempt = 0;
+  uint64_t sequence = 0;
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &rank) || !absl::SimpleAtoi(parts[1], &attempt) ||
+      !absl::SimpleAtoi(parts[2], &sequence)) {
+    return std::nullopt;
+  }
+  v1::CallId id;
+  id.set_rank(rank);
+  id.set_attempt(attempt);
+  id.set_sequence(sequence);
+  return id;
+}
+
+void Field(std::string_view label, const std::string& text) {
+  if (!text.empty()) Print(absl::StrFormat("%-10s %s", label, text));
+}
+
+void Section(std::string_view title, const std::vector<std::string>& lines) {
+  if (lines.empty()) return;
+  Print();
+  Print(title);
+  for (const std::string& line : lines) Print("  ", line);
+}
+
+std::string Describe(const v1::Errors& errors) {
+  return absl::StrCat("score ", Brief(errors.score()), " (element ", Brief(errors.element_score()), ", overall ",
+                      Brief(errors.overall_score()), ", bias ", Brief(errors.bias_score()), "), largest error ",
+                      Brief(errors.max_absolute()), ", relative ", Brief(errors.relative()));
+}
+
+std::vector<std::string> DescribeChecks(const v1::Verdict& verdict) {
+  std::vector<v1::OutputCheck> checks(verdict.outputs().begin(), verdict.outputs().end());
+  std::ranges::stable_sort(checks, {}, &v1::OutputCheck::outcome);
+  checks.resize(std::min(checks.size(), kListedOutputs));
+  std::vector<std::string> lines;
+  for (const v1::OutputCheck& check : checks) {
+    lines.push_back(absl::StrCat(check.name(), ": ", Word(check.outcome()), check.problem().empty() ? "" : ": ",
+                                 check.problem()));
+    if (check.tolerance().empty()) continue;
+    lines.push_back("  allowed  " + check.tolerance());
+    lines.push_back("  device   " + Describe(check.device()));
+    lines.push_back("  bench    " + (check.has_bench() ? Describe(check.bench()) : "could not run the call"));
+  }
+  if (const size_t more = verdict.outputs_size() - checks.size(); more > 0) {
+    lines.push_back(absl::StrCat("... and ", more, " more, which --json shows"));
+  }
+  return lines;
+}
+
+// Without the frames of torch and of Python itself, which --json has.
+std::vector<std::string> DescribeStack(const v1::GetCallResponse& response) {
+  std::vector<std::string> lines;
+  for (const v1::Frame& frame : response.stack()) {
+    if (frame.library()) continue;
+    lines.push_back(absl::StrCat(frame.file().text(), ":", frame.line(), " in ", frame.function().text()));
+    if (frame.has_source()) lines.push_back("    " + frame.source().text());
+  }
+  return lines;
+}
+
+void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse& summary) {
+  const v1::Result& result = response.result();
+  const v1::Verdict& verdict = result.verdict();
+  const v1::Environment& environment = response.environment();
+  const v1::Call& call = response.call();
+  Field("call", absl::StrCat(result.name(), ", id ", IdText(result.id())));
+  Field("operator", result.op());
+  Field("verdict", absl::StrCat(Word(verdict.outcome()), ": ", verdict.reason()));
+  Field("cause", absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
+                              verdict.cause_detail()));
+  Field("wrong", BlameAdvice(verdict.blame()));
+  if (const Finding* finding = FindingOf(summary, result)) Field("spread", SpreadAdvice(*finding));
+  Field("reference", verdict.reference());
+  Field("when", absl::StrCat("rank ", result.id().rank(), ", step ", result.step(), ", ", Word(result.phase()),
+                             call.has_node() ? ", in " + call.node().text() : ""));
+  Field("module", result.module());
+  Field("device", absl::StrCat(DeviceText(environment), ", ", environment.driver(), ", torch ",
+                               environment.torch_version()));
+  Field("precision", DescribePrecision(call.precision()));
+  Section("Arguments, before the call", DescribeArguments(call));
+  Section("Results and writes", DescribeResults(call));
+  Section("Checks; a score above 1 fails", DescribeChecks(verdict));
+  Section(call.has_node() ? "Stack of the forward call, innermost first" : "Stack, innermost first",
+          DescribeStack(response));
+}
+
+}  // namespace
+
+absl::StatusOr<v1::GetCallResponse> FindCall(const Connection& server, const CallChoice& choice) {
+  if (const std::optional<v1::CallId> id = ParseId(choice.call)) return server.Call(choice.run, *id);
+  v1::ListResultsRequest request;
+  request.set_run(choice.run);
+  request.set_page_size(2);
+  *request.mutable_filter() = choice.filter;
+  request.mutable_filter()->set_name(ValidUtf8(choice.call.empty() ? " " : choice.call));
+  std::vector<v1::CallId> ids;
+  ABSL_RETURN_IF_ERROR(server.ForEachResult(request, [&](const v1::Result& result) {
+    ids.push_back(result.id());
+    return ids.size() < 2;
+  }));
+  if (ids.empty()) {
+    return absl::NotFoundError(absl::StrCat("the run has no call \"", choice.call,
+                                            "\"; give a name or an id from `probe results --all`"));
+  }
+  if (ids.size() > 1) {
+    Note("several calls have that name; taking the worst and earliest, ", IdText(ids[0]),
+         " (--rank and --step choose)");
+  }
+  return server.Call(choice.run, ids[0]);
+}
+
+absl::StatusOr<Exit> RunShow(const Connection& server, const CallChoice& choice, bool json) {
+  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse call, FindCall(server, choice));
+  ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(choice.run, {}));
+  json ? PrintJson(call, summary) : PrintCall(call, summary);
+  const v1::Outcome outcome = call.result().verdict().outcome();
+  if (outcome == v1::OUTCOME_FAIL) return Exit::kSomethingFound;
+  return outcome == v1::OUTCOME_PASS || outcome == v1::OUTCOME_WARN ? Exit::kNothingFound : Exit::kCouldNotTell;
+}
+
+}  // namespace probe

@@ -1,0 +1,1 @@
+"""Workloads, faults to plant and a local server: what the tests, benchmarks and examples share."""

@@ -1,0 +1,82 @@
+"""A real probe-server on loopback, with its own certificates and store."""
+
+from __future__ import annotations
+
+import json
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+START_SECONDS = 120
+
+
+class LocalServer:
+    """Use it as a context manager. Everything that it makes lies under `folder`."""
+
+    def __init__(self, folder: Path, flags: Sequence[str] = (), host: str = "127.0.0.1") -> None:
+        self.folder, self.flags, self.host = folder, list(flags), host
+        self.certs, self.store, self.log = folder / "certs", folder / "store", folder / "server.log"
+        self.port = 0
+        self.process: subprocess.Popen[bytes] | None = None
+        if not self.certs.exists():
+            subprocess.run(["probe", "certs", self.certs], check=True, capture_output=True)
+
+    def __enter__(self) -> LocalServer:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Takes a free port the first time, and the same one after a restart."""
+        command = ["probe-server", "--data", str(self.store), "--tls-path", str(self.certs)]
+        command += ["--host", self.host, "--port", str(self.port), *self.flags]
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        deadline = time.monotonic() + START_SECONDS
+        while not (ready := re.search(r"listening on \S+:(\d+)", self.log.read_text())):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError(f"probe-server did not start:\n{self.log.read_text()}")
+            time.sleep(0.02)
+        self.port = int(ready[1])
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
+        """Returns its exit status, if it was running."""
+        if self.process is None:
+            return None
+        process, self.process = self.process, None
+        process.send_signal(how)
+        return process.wait()
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def config(self, run: str, task: str = "tensor", **keys: Any) -> Path:
+        """Writes a training config that points here. `keys` go at its top level."""
+        section = {"host": self.host, "port": self.port, "tls_path": str(self.certs)}
+        if task == "tensor":
+            section["online_run_ut"] = True
+        path = self.folder / f"config-{time.monotonic_ns()}.json"
+        path.write_text(json.dumps({"task": task, "run": run, task: section, **keys}))
+        return path
+
+    def command(self, *arguments: str | Path) -> list[str]:
+        connection = ["--server", self.address, "--tls-path", str(self.certs)]
+        return ["probe", *connection, *map(str, arguments)]
+
+    def probe(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(self.command(*arguments), capture_output=True, text=True, check=False)
+
+    def results(self, run: str, *flags: str) -> list[dict[str, Any]]:
+        """Every call of the run, once it is judged, worst and earliest first."""
+        done = self.probe("results", run, "--wait", "--json", *flags)
+        if done.returncode == 2 and " checked (" not in done.stderr:
+            raise RuntimeError(done.stderr)
+        return [json.loads(line) for line in done.stdout.splitlines()]
