@@ -205,12 +205,12 @@ void Examination::ExamineFloating(Examined& output) {
     // bounded step, never to the bench's own error: it may share the fault.
     const bool usual = !output.bench.defined() || bench_errors(fit).score() > kBenchIsStaged;
     const bool other_backend = recording_.device_type() != c10::DeviceTypeName(bench_device_.type(), true);
-    // Accelerators often round a product before they add the bias.
-    const bool adds_bias = traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr;
-    if (usual || (other_backend && (adds_bias || !traits_.accumulates))) {
+    // Accelerators often round a product before they add the bias, and convolve by transforms.
+    const bool common = traits_.convolution || (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
+    if (usual || (other_backend && (common || !traits_.accumulates))) {
       ToleranceModel::Fit staged = fit_at(Level::kStaged);
       const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);
-      if (usual || adds_bias) {
+      if (usual || common) {
         fit = std::move(staged);
         outcome = staged_outcome;
       } else if (staged_outcome != v1::OUTCOME_FAIL) {

@@ -143,8 +143,8 @@ v1::Verdict JudgeView(const v1::Call& call) {
       const v1::Tensor& record = call.tensors(position);
       const Layout layout = Layout::Of(record);
       at::Tensor& tensor = operands[position];
-      tensor = at::empty({int64_t{1} << 57}, at::device(at::kMeta).dtype(ToScalarType(record.dtype())))
-                   .as_strided(Ints(layout.shape), Ints(layout.strides), record.storage_offset());
+      tensor = at::empty({int64_t{1} << 57}, at::device(at::kMeta).dtype(ToScalarType(record.dtype())));
+      tensor.as_strided_(Ints(layout.shape), Ints(layout.strides), record.storage_offset());
       tensor._set_conj(record.conjugate());
       tensor._set_neg(record.negative());
       storages.push_back(record.storage());

@@ -12,8 +12,13 @@ namespace {
 constexpr int kMaxSamples = 16;
 // A change must stand well clear of the reference's own rounding.
 constexpr double kLeastStep = 0x1p-44;
-// Kernels hold scalars in float32 at worst.
-constexpr double kMostScalarStep = 0x1p-24;
+// Several roundings of float32, so that a jump in the function that they could cross is seen.
+constexpr double kLeastFloat32Step = 0x1p-20;
+
+double StepFor(double roundoff, bool wide_reference) {
+  if (!wide_reference) return std::max(4 * roundoff, 4 * kLeastFloat32Step);
+  return std::max(roundoff, roundoff < 0x1p-24 ? kLeastStep : kLeastFloat32Step);
+}
 
 // Drawing numbers would cost more than the reference does, so stretches of one table are reused.
 constexpr int64_t kStretch = 1021;
@@ -57,7 +62,7 @@ Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
     : reference_(reference),
       traits_(traits),
       slots_(slots),
-      step_(reference.wide() ? std::max(roundoff, kLeastStep) : std::max(64 * roundoff, 0x1p-18)),
+      step_(StepFor(roundoff, reference.wide())),
       random_(2),  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
       estimates_(slots.size()) {}
 
@@ -97,15 +102,16 @@ void Sensitivity::AddClosedForm() {
 }
 
 std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
+  const double scalar_step = std::min(step_, kLeastFloat32Step);  // Scalars are held in float32.
   Tensors inputs = reference_.Inputs();
   for (at::Tensor& input : inputs) {
     if (!IsFloating(input)) continue;
     const bool scalar = input.unsafeGetTensorImpl()->is_wrapped_number();
-    Perturb(input, scalar ? std::min(step_, kMostScalarStep) : step_, shrink_only ? -1 : 0, random_);
+    Perturb(input, scalar ? scalar_step : step_, shrink_only ? -1 : 0, random_);
   }
   v1::Call call = reference_.recording().call();
   for (v1::Argument& argument : *call.mutable_arguments()) {
-    Perturb(*argument.mutable_value(), std::min(step_, kMostScalarStep), random_);
+    Perturb(*argument.mutable_value(), scalar_step, random_);
   }
   return reference_.Run(call, std::move(inputs));
 }

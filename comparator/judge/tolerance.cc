@@ -20,6 +20,8 @@ constexpr double kBlockLength = 4096;
 constexpr double kSameSignRun = 1024;
 // For a few roundings to a narrow type, or operands cut short to one.
 constexpr double kStagedNoise = 4;
+// For a sum of which a few dozen partial results are rounded.
+constexpr double kStagedSumNoise = 8;
 
 double SummationNoise(int64_t length) {
   if (length <= 1) return 0;
@@ -120,7 +122,8 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   // A reference in the call's own precision errs as much as the device.
   const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
   const double computed = both * compute_roundoff_ * (kFormulaNoise + SummationNoise(length));
-  const double relative = computed + declared + (narrow ? both * kStagedNoise * staged_roundoff_ : 0);
+  const double roundings = both * (traits_.accumulates ? kStagedSumNoise : kStagedNoise);
+  const double relative = computed + declared + (narrow ? roundings * staged_roundoff_ : 0);
   tolerance.allowance.relative = relative;
   tolerance.description = absl::StrCat(
       compute_roundoff_ < 0x1p-30 ? "float64" : "float32", " arithmetic",

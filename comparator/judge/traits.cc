@@ -128,7 +128,8 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
                 IsOneOf(stem, {"mean", "nansum", "cumsum", "embedding_dense_backward", "index_add",
                                "scatter_add", "index_put", "_index_put_impl", "linalg_vector_norm",
                                "norm", "_scaled_mm"});
-  staged = attention || convolution || recurrent || (matmul && !product && stem != "_scaled_mm") ||
+  // A convolution's gradients are commonly added up window by window, or sample by sample.
+  staged = attention || (convolution && StrContains(stem, "backward")) || recurrent || (matmul && !product && stem != "_scaled_mm") ||
            stem.starts_with("_fft_");
   reduction_length = ReductionLength(call, *this);
 }

@@ -1,0 +1,1 @@
+"""Measures the speed of probe and the quality of its verdicts."""

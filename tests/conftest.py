@@ -1,0 +1,33 @@
+import itertools
+import re
+
+import pytest
+
+from trials import jobs
+from trials.local_server import LocalServer
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server for every test that needs no other."""
+    with LocalServer(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture
+def run(request):
+    """A run name of the test's own."""
+    return re.sub(r"\W+", "-", request.node.name)[:80] + str(next(_numbers))
+
+
+@pytest.fixture
+def judge(server, run):
+    """Runs a function as a job, and returns its calls in the order that they were made."""
+
+    def run_job(function, *args, **config):
+        jobs.run(server.config(run, **config), function, *args)
+        return sorted(server.results(run), key=lambda row: int(row["id"].split(":")[2]))
+
+    return run_job

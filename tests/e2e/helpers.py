@@ -1,0 +1,44 @@
+import json
+
+from trials import faults
+from trials.jobs import captured
+
+
+def in_one_step(function, *args):
+    with captured():
+        function(*args)
+
+
+def with_fault(op, kernel, function, *args):
+    planted = faults.plant(faults.Fault(op, "", kernel))
+    in_one_step(function, *args)
+    del planted
+
+
+def of(rows, op):
+    return [row for row in rows if row["op"] == op]
+
+
+def only(rows, op):
+    (row,) = of(rows, op)
+    return row
+
+
+def findings(rows):
+    return [(r["op"], r["verdict"], r["reason"]) for r in rows if r["verdict"] in ("fail", "warn")]
+
+
+def failed_ops(rows):
+    return {row["op"] for row in rows if row["verdict"] == "fail"}
+
+
+def shown(server, run, row):
+    return json.loads(server.probe("show", run, row["id"], "--json").stdout)
+
+
+def one_line(done, *words):
+    """The program stopped with status 2 and one line, which has all the words."""
+    assert done.returncode == 2, done
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
+    assert all(word in line for word in words), line

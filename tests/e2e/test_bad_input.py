@@ -1,0 +1,134 @@
+"""Bad input gets one line that names the cause."""
+
+import json
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from probe import ConfigError, PrecisionDebugger
+from tests.e2e.helpers import one_line
+from tests.e2e.test_delivery import numbered_calls
+from trials import jobs
+from trials.local_server import LocalServer
+
+
+def call(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
+
+
+def serve(tmp_path, *flags):
+    return call("probe-server", "--data", tmp_path / "data", "--port", "0", *flags)
+
+
+def construct(path):
+    with pytest.raises(ConfigError) as error:
+        PrecisionDebugger(path)
+    return str(error.value)
+
+
+def edited(path, change):
+    config = json.loads(path.read_text())
+    change(config)
+    path.write_text(json.dumps(config, indent=1))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda c: c["tensor"].update(port="59208"), ':6: "tensor.port" must be an integer from 1 to 65535, not "59208"'),
+        (lambda c: c.update(step=3), '"step" must be a list of integers and ranges'),
+        (lambda c: c.update(task="tensors"), '"task" must be one of statistics, tensor'),
+        (lambda c: c["tensor"].update(hots=c["tensor"].pop("host")), 'did you mean "host"?'),
+        (lambda c: c["tensor"].update(tls_path="nowhere"), "nowhere/ca.crt is missing"),
+    ],
+)
+def test_bad_config_raises_from_the_constructor(server, change, words):
+    message = jobs.run(None, construct, edited(server.config("bad"), change)).value
+    assert words in message
+    assert "\n" not in message
+
+
+def test_misspelt_key_warns_with_the_nearest(server, run):
+    stderr = jobs.run(server.config(run, stpe=[0]), numbered_calls, 1, 1).stderr
+    assert '"stpe" is not a known key and is ignored; did you mean "step"?' in stderr
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    subprocess.run(["probe", "certs", tmp_path / "foreign"], check=True, capture_output=True)
+    return tmp_path / "foreign"
+
+
+@pytest.mark.parametrize(
+    ("replaced", "words"),
+    [
+        (["server.key"], ["server.key does not match the certificate"]),
+        (["server.key", "server.crt"], ["server.crt is not valid under", "another authority"]),
+    ],
+)
+def test_server_refuses_mismatched_certificates(server, tmp_path, foreign, replaced, words):
+    certs = shutil.copytree(server.certs, tmp_path / "mixed")
+    for name in replaced:
+        shutil.copy(foreign / name, certs)
+    one_line(serve(tmp_path, "--tls-path", certs), *words)
+
+
+def test_server_needs_certificates_unless_told_to_go_without(tmp_path):
+    one_line(serve(tmp_path, "--tls-path", tmp_path), "ca.crt is missing", "probe certs")
+    assert not (tmp_path / "data").exists()
+
+
+def test_port_or_store_in_use(server, tmp_path):
+    tls = ("--tls-path", server.certs)
+    one_line(call("probe-server", "--data", tmp_path, "--port", str(server.port), *tls), "the port is in use")
+    one_line(call("probe-server", "--data", server.store, "--port", "0", *tls), "in use by another probe-server")
+    assert server.probe("runs").returncode == 0
+
+
+def test_server_config_and_bench_device_are_checked_at_the_start(tmp_path):
+    config = tmp_path / "run_ut.json"
+    config.write_text('{"task": "run_ut",\n "run_ut": {"white_list": "conv2d"}}')
+    one_line(serve(tmp_path, "--config", config), ':2: "run_ut.white_list" must be a list of strings')
+    one_line(serve(tmp_path, "--tls-path", "", "--bench-device", "abacus"), 'cannot use the bench device "abacus"')
+
+
+def test_a_client_of_another_authority_is_refused_and_training_goes_on(server, foreign, run):
+    one_line(call("probe", "--server", server.address, "--tls-path", foreign, "runs"), "was not issued by the ca.crt")
+    one_line(call("probe", "--server", server.address, "--tls-path", "", "runs"), "may need TLS")
+    # This one trusts the server, which does not trust it.
+    with (foreign / "ca.crt").open("a") as bundle:
+        bundle.write((server.certs / "ca.crt").read_text())
+    config = edited(server.config(run, exit_wait_seconds=1), lambda c: c["tensor"].update(tls_path=str(foreign)))
+    done = jobs.run(config, numbered_calls, 1, 1)
+    assert done.value == "trained"
+    assert "not trust the client certificate" in done.stderr
+    assert "there is no run" in server.probe("results", run).stderr
+
+
+def test_a_name_that_the_certificate_lacks(tmp_path):
+    with LocalServer(tmp_path, host="127.0.0.2") as server:
+        one_line(server.probe("runs"), "certificate is not for that name", "--host")
+
+
+def test_cli_says_why_it_cannot_tell(server, run):
+    jobs.run(server.config(run), numbered_calls, 1, 1)
+    one_line(server.probe("results", run + "x"), "there is no run", f'did you mean "{run}"')
+    one_line(server.probe("results", run, "--verdict", "failed"), "--verdict", "fail, warn")
+    one_line(server.probe("results", run, "--rank", "-1"), "--rank")
+    one_line(server.probe("show", run, "0:0:99"), "no call 0:0:99")
+    one_line(server.probe("show", run, "Torch.nothing.0.forward"), "no call")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        one_line(call("probe", "runs", "--server", address, "--tls-path", server.certs), "connection refused")
+
+
+def test_certs_are_private_and_never_replaced(foreign):
+    before = {path.name: path.read_bytes() for path in foreign.iterdir()}
+    one_line(call("probe", "certs", foreign), "exists already")
+    assert {path.name: path.read_bytes() for path in foreign.iterdir()} == before
+    assert {path.stat().st_mode & 0o777 for path in foreign.glob("*.key")} == {0o600}
+    one_line(call("probe", "certs", foreign / "new", "--host", "a,DNS:b"), "neither a host name")

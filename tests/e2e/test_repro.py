@@ -1,0 +1,109 @@
+"""A repro needs only torch, fails with the fault and passes without."""
+
+import contextlib
+import io
+import os
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.e2e import test_verdict_rules
+from tests.e2e.helpers import in_one_step, one_line, only
+from tests.e2e.test_planted_faults import ALL, train_with
+from trials import faults, jobs
+from trials.more_faults import flipping, on_call
+
+
+def run_script(script, fault, *flags):
+    planted = fault and faults.plant(ALL[fault][0])
+    sys.argv = [script, *flags]
+    with contextlib.redirect_stdout(io.StringIO()) as output, pytest.raises(SystemExit) as exited:
+        runpy.run_path(script, run_name="__main__")
+    del planted
+    return exited.value.code, output.getvalue()
+
+
+def outcome(script, fault, *flags):
+    return jobs.run(None, run_script, script, fault, *flags).value
+
+
+def write_repro(server, run, rows, folder):
+    first = next(row for row in rows if row["verdict"] == "fail")
+    done = server.probe("repro", run, first["id"], "-o", folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[0]
+
+
+OTHERS = ["bias_of_50_ppm", "bias_of_1_percent_in_bf16", "input_as_scratch", "pool_index_off_by_one", "truncating_cast"]
+
+
+@pytest.mark.parametrize("fault", [*faults.FAULTS, *OTHERS])
+def test_repro_fails_with_the_fault_and_passes_without_also_when_shrunk(server, judge, run, tmp_path, fault):
+    script = write_repro(server, run, judge(train_with, fault), tmp_path)
+    assert outcome(script, None)[0] == 0
+    status, output = outcome(script, fault, "--shrink")
+    assert status == 1, output
+    small = script.removesuffix(".py") + "_small.py"
+    assert (outcome(small, fault)[0], outcome(small, None)[0]) == (1, 0)
+    before, after = map(int, re.search(r"shrunk from (\d+) to (\d+)", output).groups())
+    assert after < before / 3 or fault == "truncating_cast", output
+
+
+@pytest.mark.parametrize("name", faults.STOCK)
+def test_repro_shows_a_fault_of_stock_torch(server, judge, run, tmp_path, name):
+    script = write_repro(server, run, judge(in_one_step, faults.STOCK[name][1]), tmp_path)
+    assert outcome(script, None)[0] == 1
+
+
+def test_repro_needs_nothing_of_probe_and_names_nobody(server, judge, run, tmp_path):
+    rows = judge(in_one_step, faults.frequent_token)
+    script = write_repro(server, run, rows, tmp_path / "new" / "report.py")
+    done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True, check=False)
+    assert done.returncode == 1, done.stderr
+    assert "is 256.0, not 1000.0" in done.stdout
+    for path in (tmp_path / "new").iterdir():
+        assert os.fsencode(faults.__file__) not in path.read_bytes()
+        assert run.encode() not in path.read_bytes()
+
+
+def repeat_on_flaky_hardware(script):
+    planted = faults.plant(faults.Fault("aten::addmm", "", on_call(3, flipping(22))))
+    result = run_script(script, None, "--repeat", "10")
+    del planted
+    return result
+
+
+def test_repeat_tells_flaky_hardware_from_a_wrong_kernel(server, judge, run, tmp_path):
+    script = write_repro(server, run, judge(train_with, "one_flipped_bit"), tmp_path)
+    assert outcome(script, None, "--repeat", "10")[0] == 0
+    assert "ALWAYS WRONG, the same way" in outcome(script, "one_flipped_bit", "--repeat", "10")[1]
+    status, output = jobs.run(None, repeat_on_flaky_hardware, script).value
+    assert status == 1
+    assert "wrong in 1 of 10 runs\nFLAKY" in output
+
+
+def overrun_by_one(script):
+    def kernel(sound, x):
+        x.as_strided((1,), (1,), x.storage_offset() + x.numel()).fill_(9)
+        return sound(x)
+
+    planted = faults.plant(faults.Fault("aten::exp_", "", kernel))
+    result = run_script(script, None)
+    del planted
+    return result
+
+
+def test_repro_shows_a_write_beside_the_output(server, judge, run, tmp_path):
+    script = write_repro(server, run, judge(test_verdict_rules.overrun, 1400), tmp_path)
+    assert outcome(script, None)[0] == 0
+    assert "written outside an output" in jobs.run(None, overrun_by_one, script).value[1]
+
+
+def test_a_call_with_no_expected_values_has_no_repro(server, judge, run, tmp_path):
+    row = only(judge(in_one_step, torch.empty, 3), "aten::empty.memory_format")
+    one_line(server.probe("repro", run, row["id"], "-o", tmp_path), "no expected values", "uninitialised")
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,275 @@
+"""What the rule allows and what it does not, one property at a time."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.e2e.helpers import failed_ops, findings, in_one_step, of, only, with_fault
+from trials import faults
+from trials.more_faults import spoiling
+
+FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
+FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.cfloat, torch.cdouble]
+INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool]
+
+
+def arithmetic(dtype):
+    x = (torch.randn(40, 40) * 3).to(dtype)
+    if dtype in FLOAT8:
+        one = torch.ones(())
+        torch._scaled_mm(x[:32, :32].contiguous(), x[:32, :32].contiguous().t(), one, one, out_dtype=torch.float32)
+        (torch.randn(99) * 1e5).to(dtype).float()
+        return
+    x = x * (1 + 2j) if dtype.is_complex else x
+    (x * x + x).sum(0), x.cumsum(1), x.t().contiguous(), x == x.t()
+    if dtype in FLOATS:
+        x @ x, x.exp(), x.tanh(), x.mean()
+
+
+@pytest.mark.parametrize("dtype", FLOATS + FLOAT8 + INTEGERS, ids=str)
+def test_sound_kernels_pass_in_every_dtype(judge, dtype):
+    rows = judge(in_one_step, arithmetic, dtype)
+    assert findings(rows) == []
+    assert {row["skip"] for row in rows} == {None}
+
+
+def spoil_cast(dtype, steps):
+    def nudge(out):
+        if out.dtype == dtype:
+            out.view(-1).view(torch.uint8)[0] ^= steps
+
+    with_fault("aten::_to_copy", spoiling(nudge), lambda: torch.full((500,), 1.0, dtype=torch.uint16).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS + FLOAT8 + INTEGERS, ids=str)
+def test_one_last_bit_of_a_copy_fails_in_every_dtype(judge, dtype):
+    row = only(judge(spoil_cast, dtype, 1), "aten::_to_copy")
+    assert (row["verdict"], row["cause"]) == ("fail", "isolated_elements")
+
+
+def large_integers():
+    with_fault("aten::mul.Tensor", spoiling(lambda x: x.add_(1)), lambda: torch.tensor([2**61]) * 2)
+
+
+def test_integers_beyond_a_doubles_reach_are_exact(judge):
+    assert failed_ops(judge(large_integers)) == {"aten::mul.Tensor"}
+
+
+def tiny_row_wrong():
+    a = torch.randn(8, 64)
+    a[3] *= 1e-12
+    with_fault("aten::mm", spoiling(lambda x: x[3].mul_(1.001)), torch.mm, a, torch.randn(64, 64))
+
+
+def test_tiny_values_are_judged_at_their_own_scale(judge):
+    assert failed_ops(judge(tiny_row_wrong)) == {"aten::mm"}
+
+
+def ill_conditioned():
+    x = torch.randn(64, 4096)
+    (x - x.mean(1, keepdim=True)).sum(1)
+    F.layer_norm(x * 0.01 + 300, (4096,))
+    torch.full((1, 5000), 0.1) @ torch.full((5000, 3), 0.3)
+    (x * 1e4).sin(), (x * 40).softmax(1), F.gelu(x * 4), (x * 30).log_softmax(1)
+    torch.full((3,), 1e-10).half(), torch.full((3,), 1e30) * 1e30, x * 1e-44
+
+
+def test_cancellation_conditioning_and_range_are_allowed_for(judge):
+    assert findings(judge(in_one_step, ill_conditioned)) == []
+
+
+def in_sequence(length):
+    def kernel(_, x, dim, *args, **kwargs):
+        return torch.from_numpy(x.numpy().cumsum(1)[:, -1].copy())
+
+    with_fault("aten::sum.dim_IntList", kernel, lambda: torch.full((4, length), 0.1).sum(1))
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(500, "pass"), (1_000_000, "fail")])
+def test_a_block_may_be_summed_in_sequence_but_not_a_million_terms(judge, length, verdict):
+    assert only(judge(in_sequence, length), "aten::sum.dim_IntList")["verdict"] == verdict
+
+
+def tf32(precision):
+    torch.set_float32_matmul_precision(precision)
+    with_fault("aten::mm", faults.FAULTS["tf32_matmul"].kernel, torch.mm, torch.randn(64, 96), torch.rand(96, 64))
+
+
+@pytest.mark.parametrize(("precision", "verdict"), [("high", "pass"), ("highest", "fail")])
+def test_tf32_passes_only_when_declared(judge, precision, verdict):
+    assert only(judge(tf32, precision), "aten::mm")["verdict"] == verdict
+
+
+def from_the_end(sound, x, *args, **kwargs):
+    """Breaks ties the other way, which is as right."""
+    *values, indices = torch.utils._pytree.tree_leaves(sound(x.flip(-1), *args, **kwargs))
+    return (*values, x.shape[-1] - 1 - indices) if values else x.shape[-1] - 1 - indices
+
+
+def repeated_index(sound, *args, **kwargs):
+    values, indices = sound(*args, **kwargs)
+    indices[:, 1] = indices[:, 0]
+    return values, indices
+
+
+def unsorted(sound, *args, **kwargs):
+    return tuple(x.flip(-1) for x in sound(*args, **kwargs))
+
+
+TIES = {
+    "max": ("aten::max.dim", from_the_end, lambda x: x.max(1), "pass"),
+    "argmax": ("aten::argmax", from_the_end, lambda x: x.argmax(1), "pass"),
+    "topk": ("aten::topk", from_the_end, lambda x: x.topk(5), "pass"),
+    "topk_in_any_order": ("aten::topk", unsorted, lambda x: x.topk(15, sorted=False), "pass"),
+    "sort": ("aten::sort.stable", from_the_end, lambda x: x.sort(dim=1, stable=False), "pass"),
+    "stable_sort": ("aten::sort.stable", from_the_end, lambda x: x.sort(dim=1, stable=True), "fail"),
+    "topk_repeats": ("aten::topk", repeated_index, lambda x: x.topk(5), "fail"),
+    "topk_out_of_order": ("aten::topk", unsorted, lambda x: x.topk(15), "fail"),
+    "pool_outside_window": (
+        "aten::max_pool2d_with_indices",
+        spoiling(lambda indices: indices.zero_(), 1),
+        lambda x: F.max_pool2d(x[None] * 0, 2, return_indices=True),
+        "fail",
+    ),
+    "pool_inside_window": (
+        "aten::max_pool2d_with_indices",
+        spoiling(lambda indices: indices.add_(1), 1),
+        lambda x: F.max_pool2d(x[None] * 0, 2, return_indices=True),
+        "pass",
+    ),
+}
+
+
+def tie(name):
+    op, kernel, function, _ = TIES[name]
+    with_fault(op, kernel, function, torch.randint(3, (6, 30)).float())
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_ties_accept_any_valid_answer_and_no_other(judge, name):
+    assert only(judge(tie, name), TIES[name][0])["verdict"] == TIES[name][3]
+
+
+def draws(dtype):
+    x = torch.empty(50_000, dtype=dtype)
+    x.uniform_(-2, 5), x.normal_(100, 2), x.bernoulli_(0.3), x.exponential_(2), x.log_normal_(), x.cauchy_()
+    x.geometric_(0.2), x.random_(3, 90), torch.randint(7, (9000,)), torch.randperm(500)
+    torch.native_dropout(torch.randn(9000, dtype=dtype), 0.25, True)
+    torch.multinomial(torch.rand(4, 50, dtype=dtype), 10)
+    torch.bernoulli(torch.rand(9000, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_sound_generators_pass(judge, dtype):
+    rows = judge(in_one_step, draws, dtype)
+    assert findings(rows) == []
+    assert sum(row["reason"].startswith("random; checked") for row in rows) == 16
+
+
+RANDOM = {
+    "dropout_scale": ("aten::native_dropout", spoiling(lambda x: x.mul_(0.75)), "constant_scale"),
+    "dropout_mask": ("aten::native_dropout", spoiling(lambda m: m.copy_(m.roll(1)), 1), "unknown"),
+    "uniform_range": ("aten::uniform_", spoiling(lambda x: x[7:8].fill_(5.5)), "wrong_distribution"),
+    "normal_spread": ("aten::normal_", spoiling(lambda x: x.sub_(100).mul_(1.2).add_(100)), "wrong_distribution"),
+    "permutation": ("aten::randperm", spoiling(lambda x: x.clamp_(max=498)), "wrong_distribution"),
+}
+
+
+def bad_draws(name):
+    with_fault(*RANDOM[name][:2], draws, torch.float32)
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_faulty_generators_fail(judge, name):
+    op, _, cause = RANDOM[name]
+    assert (of(judge(bad_draws, name), op)[0]["cause"]) == cause
+
+
+def overrun(where):
+    flat = torch.zeros(1_000_000)
+    view = flat[1000:1400].view(20, 20)[:, :10] if where == 1015 else flat[1000:1400]
+
+    def kernel(sound, *args, **kwargs):
+        result = sound(*args, **kwargs)
+        flat[where] = 9
+        return result
+
+    with_fault("aten::exp_", kernel, view.exp_)
+
+
+@pytest.mark.parametrize(("where", "words"), [(999, "before its first"), (1400, "after its last"), (1015, "between")])
+def test_a_write_beside_the_output_fails(judge, where, words):
+    row = only(judge(overrun, where), "aten::exp_")
+    assert (row["verdict"], row["cause"]) == ("fail", "out_of_bounds_write")
+    assert words in row["reason"]
+
+
+def neighbours():
+    flat = torch.randn(400)
+    torch._foreach_mul_(list(flat.split(10)), 2)
+    flat.view(20, 20)[:, :10].add_(flat.view(20, 20)[:, 10:])
+    flat.add_(flat)
+    torch.add(flat, 1, out=flat)
+
+
+def test_outputs_and_inputs_that_share_a_buffer_are_no_trespass(judge):
+    assert findings(judge(in_one_step, neighbours)) == []
+
+
+def wrong_view():
+    x = torch.randn(4, 6)
+    with_fault("aten::select.int", lambda sound, x, dim, i: sound(x, dim, i + 1), x.select, 0, 1)
+
+
+def test_a_view_at_the_wrong_offset_fails(judge):
+    row = only(judge(wrong_view), "aten::select.int")
+    assert (row["verdict"], row["cause"]) == ("fail", "wrong_shape")
+
+
+def attention_with_nan_ahead():
+    q, k, v = torch.randn(3, 1, 2, 700, 8).unbind()
+    v[:, :, 600:] = torch.nan
+    F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    hidden = torch.zeros(700, 700, dtype=torch.bool).tril_().logical_not_().tril_(-1)
+    F.scaled_dot_product_attention(q.requires_grad_(), k, k, hidden).sum().backward()
+
+
+def test_attention_may_hide_a_nan_or_a_whole_row(judge):
+    rows = judge(in_one_step, attention_with_nan_ahead)
+    assert findings(rows) == []
+    assert {row["verdict"] for row in rows if "attention" in row["op"]} == {"pass"}
+
+
+def large_foreach():
+    tensors = [torch.ones(9_000_000) for _ in range(3)]
+
+    def kernel(sound, tensors, scalar):
+        return sound(tensors[:2], scalar)
+
+    with_fault("aten::_foreach_mul_.Scalar", kernel, torch._foreach_mul_, tensors, 3.0)
+
+
+def test_a_large_foreach_call_is_judged_to_its_last_item(judge):
+    row = only(judge(large_foreach), "aten::_foreach_mul_.Scalar")
+    assert (row["cause"], row["reason"].partition(":")[0]) == ("lost_write", "self[2]")
+
+
+def effects(path):
+    torch.from_file(str(path), shared=True, size=4)
+    path.unlink()
+    torch.ops.aten._print("printed by the job")
+    torch.empty(3)
+    torch.distributions.Gamma(1.0, 1.0).sample()
+
+
+def test_what_cannot_be_checked_is_skipped_with_the_reason_and_never_run(judge, server, tmp_path):
+    rows = judge(in_one_step, effects, tmp_path / "file")
+    for op, skip in {
+        "aten::from_file": "side_effects",
+        "aten::_print": "side_effects",
+        "aten::empty.memory_format": "uninitialised",
+        "aten::_standard_gamma": "random",
+    }.items():
+        assert only(rows, op)["skip"] == skip
+    assert not (tmp_path / "file").exists()
+    assert "printed by the job" not in server.log.read_text()
