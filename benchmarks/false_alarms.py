@@ -9,8 +9,8 @@ from trials import jobs, real_models, training, workloads
 from trials.local_server import LocalServer
 
 
-def report(server: LocalServer, name: str, bf16: bool) -> int:
-    """Prints one row, then each kind of finding. Returns the number of failures."""
+def report(server: LocalServer, name: str, bf16: bool) -> collections.Counter[str]:
+    """Prints one row, then each kind of finding. Returns the count of each verdict."""
     run = f"{name}-{'bf16' if bf16 else 'float32'}"
     steps = 20 if name in workloads.NAMES else 2
     jobs.run(server.config(run), training.train, name, steps, bf16)
@@ -29,7 +29,7 @@ def report(server: LocalServer, name: str, bf16: bool) -> int:
     for (verdict, op), found in kinds.items():
         worst = max(found, key=lambda row: row["score"] or 0)
         print(f"    {len(found)} {verdict} {op} {worst['id']}: {worst['reason']}", flush=True)
-    return count["fail"]
+    return count
 
 
 def main() -> int:
@@ -46,7 +46,7 @@ def main() -> int:
                 tempfile.TemporaryDirectory(dir=options.keep, delete=not options.keep) as folder,
                 LocalServer(Path(folder)) as server,
             ):
-                failures += report(server, name, bf16)
+                failures += report(server, name, bf16)["fail"]
     return int(failures > 0)
 
 

@@ -30,7 +30,9 @@ def _forward_and_backward(op: Any, sample: Any) -> None:
     torch.autograd.backward(outputs, grads)
 
 
-def run_samples(dtypes: list[str], operators: int | None, samples: int | None, only: str) -> list[str]:
+def run_samples(
+    dtypes: list[str], operators: int | None, samples: int | None, only: str
+) -> list[str]:
     """Each operator and dtype takes one step. Returns their names, by step."""
     from torch.testing._internal.common_methods_invocations import op_db  # noqa: PLC0415
 
@@ -97,8 +99,12 @@ def report(result: Sweep) -> None:
     calls = result.deterministic()
     count = collections.Counter(row["verdict"] for row in calls)
     print(f"\n{len({row['sample'] for row in result.rows}):,} entries, {len(result.rows):,} calls")
-    print(f"deterministic operators: {len(judged)} of {len(reached)} judged ({len(judged) / len(reached):.1%})")
-    print(f"their {len(calls):,} calls: {dict(count)} ({1 - count['skip'] / len(calls):.1%} judged)")
+    print(
+        f"deterministic operators: {len(judged)} of {len(reached)} judged ({len(judged) / len(reached):.1%})"
+    )
+    print(
+        f"their {len(calls):,} calls: {dict(count)} ({1 - count['skip'] / len(calls):.1%} judged)"
+    )
 
 
 def main() -> None:

@@ -16,8 +16,10 @@ constexpr int kListedTensors = 4;
 std::string Describe(const v1::Tensor& tensor) {
   if (tensor.has_unreadable()) return absl::StrCat("a ", tensor.unreadable().text(), " tensor");
   const Layout layout = Layout::Of(tensor);
-  std::string text = absl::StrCat(DescribeTensor(tensor.dtype(), layout.shape), " on ", tensor.device().text());
-  if (!layout.IsRowMajor()) absl::StrAppend(&text, ", strides [", absl::StrJoin(layout.strides, ", "), "]");
+  std::string text =
+      absl::StrCat(DescribeTensor(tensor.dtype(), layout.shape), " on ", tensor.device().text());
+  if (!layout.IsRowMajor())
+    absl::StrAppend(&text, ", strides [", absl::StrJoin(layout.strides, ", "), "]");
   if (tensor.storage_offset() != 0) absl::StrAppend(&text, ", offset ", tensor.storage_offset());
   if (!tensor.has_statistics()) return text;
   const v1::Statistics& s = tensor.statistics();
@@ -48,9 +50,12 @@ std::string Describe(const v1::Call& call, const v1::Value& value) {
     case v1::Value::kText:
       return absl::StrCat("\"", value.text().text(), "\"");
     case v1::Value::kList:
-      return absl::StrCat("[", absl::StrJoin(value.list().items(), ", ", [&](std::string* out, const v1::Value& item) {
-                            *out += Describe(call, item);
-                          }), "]");
+      return absl::StrCat("[",
+                          absl::StrJoin(value.list().items(), ", ",
+                                        [&](std::string* out, const v1::Value& item) {
+                                          *out += Describe(call, item);
+                                        }),
+                          "]");
     case v1::Value::kDtype:
       return std::string(Info(value.dtype()).name);
     case v1::Value::kDevice:
@@ -58,7 +63,8 @@ std::string Describe(const v1::Call& call, const v1::Value& value) {
     case v1::Value::kLayout:
       return value.layout() == 0 ? "strided" : absl::StrCat("layout ", value.layout());
     case v1::Value::kMemoryFormat: {
-      constexpr std::array kFormats = {"contiguous_format", "preserve_format", "channels_last", "channels_last_3d"};
+      constexpr std::array kFormats = {"contiguous_format", "preserve_format", "channels_last",
+                                       "channels_last_3d"};
       return kFormats[static_cast<uint32_t>(value.memory_format()) % kFormats.size()];
     }
     case v1::Value::kOpaque:
@@ -88,7 +94,8 @@ std::string NameOf(const v1::Call& call, int argument) {
   return name.text().empty() ? absl::StrCat("argument ", argument) : name.text();
 }
 
-// Points each tensor of `value` that the call wrote at its state afterwards; false if there is none.
+// Points each tensor of `value` that the call wrote at its state afterwards; false if there is
+// none.
 bool ToWritten(const v1::Call& call, v1::Value& value) {
   bool any = false;
   if (value.has_list()) {
@@ -104,7 +111,8 @@ bool ToWritten(const v1::Call& call, v1::Value& value) {
 
 std::vector<std::string> DescribeArguments(const v1::Call& call) {
   std::vector<std::string> lines;
-  for (int i = 0; i < call.arguments_size(); ++i) AddLines(call, NameOf(call, i), call.arguments(i).value(), lines);
+  for (int i = 0; i < call.arguments_size(); ++i)
+    AddLines(call, NameOf(call, i), call.arguments(i).value(), lines);
   return lines;
 }
 
@@ -112,7 +120,9 @@ std::vector<std::string> DescribeResults(const v1::Call& call) {
   std::vector<std::string> lines;
   for (int i = 0; i < call.results_size(); ++i) {
     const v1::Value& result = call.results(i);
-    if (result.has_tensor() && std::ranges::count(call.writes(), result.tensor(), &v1::Write::after) > 0) continue;
+    if (result.has_tensor() &&
+        std::ranges::count(call.writes(), result.tensor(), &v1::Write::after) > 0)
+      continue;
     AddLines(call, absl::StrCat("output ", i), result, lines);
   }
   for (int i = 0; i < call.arguments_size(); ++i) {
@@ -124,14 +134,17 @@ std::vector<std::string> DescribeResults(const v1::Call& call) {
 
 std::string DescribePrecision(const v1::Precision& p) {
   std::vector<std::string> flags;
-  for (const auto& [kind, mode] : {std::pair("matmul", p.matmul()), std::pair("convolution", p.convolution()),
-                                   std::pair("rnn", p.rnn())}) {
-    if (mode != v1::Precision::FLOAT32_UNSPECIFIED) flags.push_back(absl::StrCat(kind, " in ", Word(mode)));
+  for (const auto& [kind, mode] :
+       {std::pair("matmul", p.matmul()), std::pair("convolution", p.convolution()),
+        std::pair("rnn", p.rnn())}) {
+    if (mode != v1::Precision::FLOAT32_UNSPECIFIED)
+      flags.push_back(absl::StrCat(kind, " in ", Word(mode)));
   }
   if (p.float16_reduction()) flags.emplace_back("float16 partial sums");
   if (p.bfloat16_reduction()) flags.emplace_back("bfloat16 partial sums");
   if (p.float16_accumulation()) flags.emplace_back("float16 accumulation");
-  if (p.autocast() != v1::DTYPE_UNSPECIFIED) flags.push_back(absl::StrCat("autocast to ", Info(p.autocast()).name));
+  if (p.autocast() != v1::DTYPE_UNSPECIFIED)
+    flags.push_back(absl::StrCat("autocast to ", Info(p.autocast()).name));
   if (p.deterministic()) flags.emplace_back("deterministic algorithms");
   return flags.empty() ? "full" : absl::StrJoin(flags, ", ");
 }

@@ -38,7 +38,8 @@ struct RecheckOptions {
   std::string standard;  // Empty: as the policies say.
 };
 // Then reports as `results --wait` does.
-absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options, ResultsOptions results);
+absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options,
+                                ResultsOptions results);
 
 // One call: by its id, or by its name and a filter.
 struct CallChoice {
@@ -52,6 +53,7 @@ absl::StatusOr<v1::GetCallResponse> FindCall(const Connection& server, const Cal
 absl::StatusOr<Exit> RunShow(const Connection& server, const CallChoice& choice, bool json);
 
 // `path` is the script's; empty for a name of probe's choosing.
-absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice, const std::string& path);
+absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice,
+                              const std::string& path);
 
 }  // namespace probe

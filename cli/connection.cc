@@ -16,11 +16,14 @@ constexpr absl::Duration kWorkLimit = absl::Hours(2);
 
 absl::StatusOr<std::string> WithPort(const std::string& address) {
   const size_t colon = address.rfind(':');
-  const bool has_port = colon != std::string::npos &&
-                        (address.starts_with('[') ? !address.ends_with(']') : address.find(':') == colon);
+  const bool has_port =
+      colon != std::string::npos &&
+      (address.starts_with('[') ? !address.ends_with(']') : address.find(':') == colon);
   if (!has_port) return JoinHostPort(address, kDefaultPort);
-  if (int port = 0; colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 || port > 65535) {
-    return absl::InvalidArgumentError(absl::StrCat("the server must be given as HOST:PORT, not ", address));
+  if (int port = 0; colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 ||
+                    port > 65535) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the server must be given as HOST:PORT, not ", address));
   }
   return address;
 }
@@ -31,15 +34,16 @@ absl::StatusOr<Connection> Connection::Open(Endpoint endpoint) {
   ABSL_ASSIGN_OR_RETURN(endpoint.address, WithPort(endpoint.address));
   const auto channel = endpoint.Open();
   if (absl::IsNotFound(channel.status())) {
-    return absl::NotFoundError(absl::StrCat(channel.status().message(),
-                                            ", which --tls-path or PROBE_TLS_PATH gives"));
+    return absl::NotFoundError(
+        absl::StrCat(channel.status().message(), ", which --tls-path or PROBE_TLS_PATH gives"));
   }
   ABSL_RETURN_IF_ERROR(channel.status());
   return Connection(std::move(endpoint), v1::QueryService::NewStub(*channel));
 }
 
 template <typename Request, typename Response>
-absl::StatusOr<Response> Connection::Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+absl::StatusOr<Response> Connection::Ask(grpc::Status (Stub::*method)(grpc::ClientContext*,
+                                                                      const Request&, Response*),
                                          const Request& request, absl::Duration limit) const {
   if constexpr (requires { request.run(); }) ABSL_RETURN_IF_ERROR(ValidateRunName(request.run()));
   grpc::ClientContext context;
@@ -78,14 +82,16 @@ absl::Status Connection::ForEachResult(v1::ListResultsRequest& request,
   }
 }
 
-absl::StatusOr<v1::GetCallResponse> Connection::Call(const std::string& run, const v1::CallId& id) const {
+absl::StatusOr<v1::GetCallResponse> Connection::Call(const std::string& run,
+                                                     const v1::CallId& id) const {
   v1::GetCallRequest request;
   request.set_run(run);
   *request.mutable_id() = id;
   return Ask(&Stub::GetCall, request, kQueryLimit);
 }
 
-absl::StatusOr<v1::Expectation> Connection::Explain(const std::string& run, const v1::CallId& id) const {
+absl::StatusOr<v1::Expectation> Connection::Explain(const std::string& run,
+                                                    const v1::CallId& id) const {
   v1::ExplainCallRequest request;
   request.set_run(run);
   *request.mutable_id() = id;
@@ -106,7 +112,8 @@ absl::Status Connection::ReadChunks(const std::string& run, const std::string& d
   return endpoint_.Explain(stream->Finish());
 }
 
-absl::StatusOr<uint64_t> Connection::Recheck(const std::string& run, const v1::Policy& policy) const {
+absl::StatusOr<uint64_t> Connection::Recheck(const std::string& run,
+                                             const v1::Policy& policy) const {
   v1::RecheckRequest request;
   request.set_run(run);
   *request.mutable_policy() = policy;

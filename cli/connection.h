@@ -17,7 +17,8 @@ class Connection {
   static absl::StatusOr<Connection> Open(Endpoint endpoint);
 
   absl::StatusOr<std::vector<v1::Run>> Runs() const;
-  absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run, const v1::Filter& filter) const;
+  absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run,
+                                                 const v1::Filter& filter) const;
   // Visits results to the last page, or until `visit` returns false. Leaves in `request` the token
   // with which to go on.
   absl::Status ForEachResult(v1::ListResultsRequest& request,
@@ -34,7 +35,8 @@ class Connection {
       : endpoint_(std::move(endpoint)), stub_(std::move(stub)) {}
 
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+  absl::StatusOr<Response> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                            Response*),
                                const Request& request, absl::Duration limit) const;
 
   Endpoint endpoint_;

@@ -37,19 +37,39 @@ struct CriterionColumn {
 };
 
 constexpr std::array<CriterionColumn, 13> kCriteria = {{
-    {"small_value_ratio", {"Small Value Error Ratio", "小值域错误比值"}, {"Small Value Status", "小值域判定结果"}},
+    {"small_value_ratio",
+     {"Small Value Error Ratio", "小值域错误比值"},
+     {"Small Value Status", "小值域判定结果"}},
     {"rmse_ratio", {"RMSE Ratio", "均方根误差比值"}, {"RMSE Status", "均方根误差判定结果"}},
-    {"max_relative_ratio", {"Max Relative Error Ratio", "相对误差最大值比值"}, {"Max Relative Error Status", "相对误差最大值判定结果"}},
-    {"mean_relative_ratio", {"Mean Relative Error Ratio", "相对误差平均值比值"}, {"Mean Relative Error Status", "相对误差平均值判定结果"}},
-    {"error_balance", {"Error Balance Ratio", "误差均衡性比值"}, {"Error Balance Status", "误差均衡性判定结果"}},
-    {"non_finite_errors", {"Inf/NaN Error Rate", "inf/nan错误率"}, {"Inf/NaN Status", "inf/nan判定结果"}},
-    {"relative_errors", {"Relative Error Rate", "相对误差错误率"}, {"Relative Error Status", "相对误差判定结果"}},
-    {"absolute_errors", {"Absolute Error Rate", "绝对误差错误率"}, {"Absolute Error Status", "绝对误差判定结果"}},
-    {"error_rate", {"Binary Error Rate", "二进制一致错误率"}, {"Binary Status", "二进制一致错误率判定结果"}},
+    {"max_relative_ratio",
+     {"Max Relative Error Ratio", "相对误差最大值比值"},
+     {"Max Relative Error Status", "相对误差最大值判定结果"}},
+    {"mean_relative_ratio",
+     {"Mean Relative Error Ratio", "相对误差平均值比值"},
+     {"Mean Relative Error Status", "相对误差平均值判定结果"}},
+    {"error_balance",
+     {"Error Balance Ratio", "误差均衡性比值"},
+     {"Error Balance Status", "误差均衡性判定结果"}},
+    {"non_finite_errors",
+     {"Inf/NaN Error Rate", "inf/nan错误率"},
+     {"Inf/NaN Status", "inf/nan判定结果"}},
+    {"relative_errors",
+     {"Relative Error Rate", "相对误差错误率"},
+     {"Relative Error Status", "相对误差判定结果"}},
+    {"absolute_errors",
+     {"Absolute Error Rate", "绝对误差错误率"},
+     {"Absolute Error Status", "绝对误差判定结果"}},
+    {"error_rate",
+     {"Binary Error Rate", "二进制一致错误率"},
+     {"Binary Status", "二进制一致错误率判定结果"}},
     {"mean_ulp", {"Mean ULP Error", "ULP误差平均值"}, {}},
     {"ulp_errors", {"ULP Error Rate", "ULP误差大于阈值占比"}, {}},
-    {"ulp_errors_ratio", {"ULP Error Rate Ratio", "ULP误差大于阈值占比比值"}, {"ULP Status", "ULP误差判定结果"}},
-    {"within_thousandth", {"Within 1/1000", "双千指标"}, {"Within 1/1000 Status", "双千指标判定结果"}},
+    {"ulp_errors_ratio",
+     {"ULP Error Rate Ratio", "ULP误差大于阈值占比比值"},
+     {"ULP Status", "ULP误差判定结果"}},
+    {"within_thousandth",
+     {"Within 1/1000", "双千指标"},
+     {"Within 1/1000 Status", "双千指标判定结果"}},
 }};
 
 using Metrics = v1::StandardMetrics;
@@ -80,25 +100,34 @@ constexpr std::array<MetricColumn, 17> kMetrics = {{
 
 std::string StandardName(v1::Standard standard, bool chinese) {
   static const std::map<v1::Standard, const char*> kChinese = {
-      {v1::STANDARD_ABSOLUTE_THRESHOLD, "绝对阈值法"}, {v1::STANDARD_BINARY, "二进制一致法"},
-      {v1::STANDARD_ULP, "ULP误差比对法"},           {v1::STANDARD_THOUSANDTH, "双千指标法"},
-      {v1::STANDARD_ACCUMULATIVE, "累积误差比对法"},   {v1::STANDARD_BENCHMARK, "标杆比对法"}};
+      {v1::STANDARD_ABSOLUTE_THRESHOLD, "绝对阈值法"},
+      {v1::STANDARD_BINARY, "二进制一致法"},
+      {v1::STANDARD_ULP, "ULP误差比对法"},
+      {v1::STANDARD_THOUSANDTH, "双千指标法"},
+      {v1::STANDARD_ACCUMULATIVE, "累积误差比对法"},
+      {v1::STANDARD_BENCHMARK, "标杆比对法"}};
   if (!kChinese.contains(standard)) return std::string(kBlank);
   return chinese ? kChinese.at(standard) : Spaced(Word(standard));
 }
 
 std::string Status(v1::Outcome outcome) {
-  static const std::map<v1::Outcome, std::string_view> kWords = {
-      {v1::OUTCOME_PASS, "pass"}, {v1::OUTCOME_WARN, "Warning"}, {v1::OUTCOME_FAIL, "error"}, {v1::OUTCOME_SKIP, "SKIP"}};
+  static const std::map<v1::Outcome, std::string_view> kWords = {{v1::OUTCOME_PASS, "pass"},
+                                                                 {v1::OUTCOME_WARN, "Warning"},
+                                                                 {v1::OUTCOME_FAIL, "error"},
+                                                                 {v1::OUTCOME_SKIP, "SKIP"}};
   return std::string(kWords.contains(outcome) ? kWords.at(outcome) : kBlank);
 }
 
-std::string Number(double value) { return std::isnan(value) ? std::string(kBlank) : absl::StrFormat("%.14f", value); }
+std::string Number(double value) {
+  return std::isnan(value) ? std::string(kBlank) : absl::StrFormat("%.14f", value);
+}
 
-// Appends to a file now and then, so that a thousand ranks need neither much memory nor descriptors.
+// Appends to a file now and then, so that a thousand ranks need neither much memory nor
+// descriptors.
 class CsvFile {
  public:
-  CsvFile(std::string path, const Row& header) : path_(std::move(path)), status_(WriteFile(path_, "\xef\xbb\xbf")) {
+  CsvFile(std::string path, const Row& header)
+      : path_(std::move(path)), status_(WriteFile(path_, "\xef\xbb\xbf")) {
     Add(header);
   }
 
@@ -109,7 +138,8 @@ class CsvFile {
 
   // Returns the first error so far.
   absl::Status Flush() {
-    if (!(std::ofstream(path_, std::ios::app | std::ios::binary) << std::exchange(buffer_, {}) << std::flush)) {
+    if (!(std::ofstream(path_, std::ios::app | std::ios::binary)
+          << std::exchange(buffer_, {}) << std::flush)) {
       status_.Update(absl::ErrnoToStatus(errno, "cannot write " + path_));
     }
     return status_;
@@ -134,7 +164,8 @@ Row ThreeWayHeader(bool chinese) {
     row.emplace_back(column.value.In(chinese));
     if (column.status.english != nullptr) row.emplace_back(column.status.In(chinese));
   }
-  row.insert(row.end(), {chinese ? "比对结果" : "Result", chinese ? "比对算法" : "Standard", "Message"});
+  row.insert(row.end(),
+             {chinese ? "比对结果" : "Result", chinese ? "比对算法" : "Standard", "Message"});
   return row;
 }
 
@@ -149,14 +180,20 @@ v1::StandardCheck StandardsOf(const v1::OutputCheck& output) {
   return check;
 }
 
-Row TwoWayRow(const std::string& name, const v1::OutputCheck& output, const v1::StandardCheck& check, bool wide) {
+Row TwoWayRow(const std::string& name, const v1::OutputCheck& output,
+              const v1::StandardCheck& check, bool wide) {
   const DTypeInfo& type = Info(output.dtype());
-  const std::string_view reference = !wide || !type.floating() ? type.name : type.parts() == 2 ? "complex128" : "float64";
+  const std::string_view reference = !wide || !type.floating() ? type.name
+                                     : type.parts() == 2       ? "complex128"
+                                                               : "float64";
   Row row = {name, absl::StrCat("torch.", reference), absl::StrCat("torch.", type.name),
-             CsvText(absl::StrCat("(", absl::StrJoin(output.shape(), ", "), output.shape_size() == 1 ? ",)" : ")"))};
+             CsvText(absl::StrCat("(", absl::StrJoin(output.shape(), ", "),
+                                  output.shape_size() == 1 ? ",)" : ")"))};
   for (const MetricColumn& column : kMetrics) {
-    const bool known = check.has_device() && (type.floating() ? column.metric != &Metrics::cosine || check.device().has_cosine()
-                                                              : column.metric == &Metrics::error_rate);
+    const bool known =
+        check.has_device() &&
+        (type.floating() ? column.metric != &Metrics::cosine || check.device().has_cosine()
+                         : column.metric == &Metrics::error_rate);
     row.push_back(Number(known ? (check.device().*column.metric)() : NAN));
   }
   row.insert(row.end(), {Status(check.two_way()), CsvText(check.two_way_message())});
@@ -166,10 +203,12 @@ Row TwoWayRow(const std::string& name, const v1::OutputCheck& output, const v1::
 Row ThreeWayRow(const std::string& name, const v1::StandardCheck& check, bool chinese) {
   Row row = {name};
   for (const CriterionColumn& column : kCriteria) {
-    const auto found = std::ranges::find(check.criteria(), column.criterion, &v1::StandardCheck::Criterion::name);
+    const auto found =
+        std::ranges::find(check.criteria(), column.criterion, &v1::StandardCheck::Criterion::name);
     const bool there = found != check.criteria().end();
     row.push_back(Number(there ? found->value() : NAN));
-    if (column.status.english != nullptr) row.push_back(Status(there ? found->outcome() : v1::OUTCOME_UNSPECIFIED));
+    if (column.status.english != nullptr)
+      row.push_back(Status(there ? found->outcome() : v1::OUTCOME_UNSPECIFIED));
   }
   row.insert(row.end(), {Status(check.three_way()), StandardName(check.standard(), chinese),
                          CsvText(check.three_way_message())});
@@ -180,7 +219,9 @@ Row ThreeWayRow(const std::string& name, const v1::StandardCheck& check, bool ch
 class RollUp {
  public:
   void Add(v1::Outcome outcome, const std::string& message) {
-    if (outcome == v1::OUTCOME_SKIP ? outcome_ != v1::OUTCOME_UNSPECIFIED : outcome_ != v1::OUTCOME_SKIP && Worse(outcome, outcome_) == outcome_) {
+    if (outcome == v1::OUTCOME_SKIP
+            ? outcome_ != v1::OUTCOME_UNSPECIFIED
+            : outcome_ != v1::OUTCOME_SKIP && Worse(outcome, outcome_) == outcome_) {
       return;
     }
     outcome_ = outcome;
@@ -189,7 +230,8 @@ class RollUp {
 
   // As in msprobe's online mode, each operator counts as a forward call.
   Row ToRow(const v1::Result& result) const {
-    return {CsvText(result.name()), Status(outcome_), Status(outcome_ == v1::OUTCOME_SKIP ? outcome_ : v1::OUTCOME_UNSPECIFIED),
+    return {CsvText(result.name()), Status(outcome_),
+            Status(outcome_ == v1::OUTCOME_SKIP ? outcome_ : v1::OUTCOME_UNSPECIFIED),
             CsvText(absl::StrCat("step ", result.step(), message_.empty() ? "" : ": ", message_))};
   }
 
@@ -202,10 +244,12 @@ class RankFiles {
  public:
   RankFiles(const std::string& folder, const std::string& suffix, bool chinese)
       : chinese_(chinese),
-        files_{CsvFile(folder + "/accuracy_checking_result_" + suffix, ResultHeader("API name")),
-               CsvFile(folder + "/accuracy_checking_details_" + suffix, TwoWayHeader(chinese)),
-               CsvFile(folder + "/api_precision_compare_result_" + suffix, ResultHeader("API Name")),
-               CsvFile(folder + "/api_precision_compare_details_" + suffix, ThreeWayHeader(chinese))} {}
+        files_{
+            CsvFile(folder + "/accuracy_checking_result_" + suffix, ResultHeader("API name")),
+            CsvFile(folder + "/accuracy_checking_details_" + suffix, TwoWayHeader(chinese)),
+            CsvFile(folder + "/api_precision_compare_result_" + suffix, ResultHeader("API Name")),
+            CsvFile(folder + "/api_precision_compare_details_" + suffix, ThreeWayHeader(chinese))} {
+  }
 
   void Add(const v1::Result& result) {
     const v1::Verdict& verdict = result.verdict();
@@ -215,7 +259,8 @@ class RankFiles {
       const std::string name = CsvText(absl::StrCat(result.name(), ".forward.output.", i));
       two_way.Add(check.two_way(), check.two_way_message());
       three_way.Add(check.three_way(), check.three_way_message());
-      files_[1].Add(TwoWayRow(name, verdict.outputs(i), check, absl::StrContains(verdict.reference(), "float64")));
+      files_[1].Add(TwoWayRow(name, verdict.outputs(i), check,
+                              absl::StrContains(verdict.reference(), "float64")));
       files_[3].Add(ThreeWayRow(name, check, chinese_));
     }
     if (verdict.outputs().empty()) {
@@ -233,7 +278,9 @@ class RankFiles {
   }
 
  private:
-  static Row ResultHeader(const char* first) { return {first, "Forward Test Success", "Backward Test Success", "Message"}; }
+  static Row ResultHeader(const char* first) {
+    return {first, "Forward Test Success", "Backward Test Success", "Message"};
+  }
 
   const bool chinese_;
   std::array<CsvFile, 4> files_;
@@ -249,8 +296,8 @@ std::string CsvText(std::string_view text) {
   return "\"" + absl::StrReplaceAll(cell, {{"\"", "\"\""}}) + "\"";
 }
 
-absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request, const std::string& folder,
-                       bool chinese_headers) {
+absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request,
+                       const std::string& folder, bool chinese_headers) {
   ABSL_RETURN_IF_ERROR(MakeFolder(folder));
   const std::string time = absl::FormatTime("%Y%m%d%H%M%S", absl::Now(), absl::LocalTimeZone());
   request.set_order(v1::ListResultsRequest::ORDER_JUDGED);
@@ -258,7 +305,8 @@ absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request,
   std::map<uint32_t, RankFiles> ranks;
   ABSL_RETURN_IF_ERROR(server.ForEachResult(request, [&](const v1::Result& result) {
     const uint32_t rank = result.id().rank();
-    ranks.try_emplace(rank, folder, absl::StrCat(time, "_rank", rank, ".csv"), chinese_headers).first->second.Add(result);
+    ranks.try_emplace(rank, folder, absl::StrCat(time, "_rank", rank, ".csv"), chinese_headers)
+        .first->second.Add(result);
     return true;
   }));
   for (auto& [rank, files] : ranks) ABSL_RETURN_IF_ERROR(files.Flush());

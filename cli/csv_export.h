@@ -8,8 +8,8 @@
 namespace probe {
 
 // Writes them for each rank that has a judged call within the request's filter.
-absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request, const std::string& folder,
-                       bool chinese_headers);
+absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request,
+                       const std::string& folder, bool chinese_headers);
 
 // One cell of text: quoted if need be, and never read as a formula.
 std::string CsvText(std::string_view text);

@@ -10,7 +10,9 @@ constexpr uint64_t kEnoughCalls = 4;
 
 }  // namespace
 
-uint64_t CheckedCalls(const v1::Counts& counts) { return counts.failed() + counts.warned() + counts.passed(); }
+uint64_t CheckedCalls(const v1::Counts& counts) {
+  return counts.failed() + counts.warned() + counts.passed();
+}
 
 uint64_t StoredCalls(const v1::Counts& counts) {
   return CheckedCalls(counts) + counts.skipped() + counts.pending();
@@ -18,12 +20,15 @@ uint64_t StoredCalls(const v1::Counts& counts) {
 
 Exit ExitFor(const v1::Counts& counts) {
   if (counts.failed() > 0) return Exit::kSomethingFound;
-  return counts.pending() > 0 || CheckedCalls(counts) == 0 ? Exit::kCouldNotTell : Exit::kNothingFound;
+  return counts.pending() > 0 || CheckedCalls(counts) == 0 ? Exit::kCouldNotTell
+                                                           : Exit::kNothingFound;
 }
 
-const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank, uint32_t attempt) {
+const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank,
+                                     uint32_t attempt) {
   const auto key = [](const v1::Attempt& a) { return std::pair(a.rank(), a.attempt()); };
-  const auto found = std::ranges::lower_bound(summary.attempts(), std::pair(rank, attempt), {}, key);
+  const auto found =
+      std::ranges::lower_bound(summary.attempts(), std::pair(rank, attempt), {}, key);
   const bool there = found != summary.attempts().end() && key(*found) == std::pair(rank, attempt);
   return there ? found->environment() : v1::Environment::default_instance();
 }
@@ -31,9 +36,10 @@ const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint
 const Finding* FindingOf(const v1::GetSummaryResponse& summary, const v1::Result& result) {
   const auto key = [](const v1::Result& r) {
     const v1::Verdict& verdict = r.verdict();
-    return std::tuple(verdict.outcome(), verdict.cause(),
-                      verdict.outcome() == v1::OUTCOME_FAIL && verdict.blame() == v1::BLAME_DEVICE_AND_BENCH,
-                      std::string_view(r.op()));
+    return std::tuple(
+        verdict.outcome(), verdict.cause(),
+        verdict.outcome() == v1::OUTCOME_FAIL && verdict.blame() == v1::BLAME_DEVICE_AND_BENCH,
+        std::string_view(r.op()));
   };
   for (const Finding& finding : summary.findings()) {
     if (key(finding.first()) == key(result)) return &finding;
@@ -50,7 +56,9 @@ Spread SpreadOf(const Finding& finding) {
 }
 
 std::string SpreadWord(Spread spread) {
-  return spread == Spread::kOneCall ? "one_call" : spread == Spread::kOneRank ? "one_rank" : "general";
+  return spread == Spread::kOneCall   ? "one_call"
+         : spread == Spread::kOneRank ? "one_rank"
+                                      : "general";
 }
 
 std::string SpreadAdvice(const Finding& finding) {
@@ -69,7 +77,8 @@ std::string SpreadAdvice(const Finding& finding) {
 
 std::string BlameAdvice(v1::Blame blame) {
   if (blame == v1::BLAME_DEVICE_ONLY) return "the device alone; the bench gets it right";
-  return blame == v1::BLAME_DEVICE_AND_BENCH ? "the bench too, so the fault is likely torch's own" : "";
+  return blame == v1::BLAME_DEVICE_AND_BENCH ? "the bench too, so the fault is likely torch's own"
+                                             : "";
 }
 
 }  // namespace probe

@@ -23,8 +23,10 @@ Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text)
 
 Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   const v1::Verdict& verdict = result.verdict();
-  const bool judged = verdict.outcome() != v1::OUTCOME_SKIP && verdict.outcome() != v1::OUTCOME_PENDING;
-  const v1::Environment& environment = EnvironmentOf(summary, result.id().rank(), result.id().attempt());
+  const bool judged =
+      verdict.outcome() != v1::OUTCOME_SKIP && verdict.outcome() != v1::OUTCOME_PENDING;
+  const v1::Environment& environment =
+      EnvironmentOf(summary, result.id().rank(), result.id().attempt());
   const Finding* finding = FindingOf(summary, result);
   return {
       {"name", result.name()},

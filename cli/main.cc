@@ -29,20 +29,23 @@ void AddList(CLI::App& command, const std::string& flag, const std::string& help
       if (!take(item)) throw CLI::ValidationError(flag, "\"" + item + "\" is not valid. " + help);
     }
   };
-  command.add_option_function<std::vector<std::string>>(flag, take_all, help)->delimiter(',')->allow_extra_args(false);
+  command.add_option_function<std::vector<std::string>>(flag, take_all, help)
+      ->delimiter(',')
+      ->allow_extra_args(false);
 }
 
 template <typename Field>
 void AddNumbers(CLI::App& command, const std::string& flag, const std::string& what, Field& field) {
-  AddList(command, flag, "Only these " + what + ", such as 0,4-6", [&field](const std::string& item) {
-    const std::optional<Selection::Range> range = Selection::ParseRange(item);
-    if (!range || range->last - range->first > kMaxRange ||
-        std::cmp_greater(range->last, std::numeric_limits<typename Field::value_type>::max())) {
-      return false;
-    }
-    for (int64_t i = 0; i <= range->last - range->first; ++i) field.Add(range->first + i);
-    return true;
-  });
+  AddList(
+      command, flag, "Only these " + what + ", such as 0,4-6", [&field](const std::string& item) {
+        const std::optional<Selection::Range> range = Selection::ParseRange(item);
+        if (!range || range->last - range->first > kMaxRange ||
+            std::cmp_greater(range->last, std::numeric_limits<typename Field::value_type>::max())) {
+          return false;
+        }
+        for (int64_t i = 0; i <= range->last - range->first; ++i) field.Add(range->first + i);
+        return true;
+      });
 }
 
 void AddPlaceFilters(CLI::App& command, v1::Filter& filter) {
@@ -66,15 +69,19 @@ void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
           [&filter](const std::string& part) { return filter.add_modules(ValidUtf8(part)), true; });
   AddPlaceFilters(command, filter);
   command.add_flag("--all", options.all, "List every call, in place of the report");
-  command.add_option("--limit", options.limit, "List at most this many calls")->check(CLI::PositiveNumber);
+  command.add_option("--limit", options.limit, "List at most this many calls")
+      ->check(CLI::PositiveNumber);
   command.add_flag("--json", options.json, "List every call, one JSON object a line");
-  CLI::Option* csv = command.add_option("--csv", options.csv_folder, "Also write msprobe's four CSV files here");
-  command.add_flag("--chinese-headers", options.chinese_headers, "Give them msprobe's own headers")->needs(csv);
+  CLI::Option* csv =
+      command.add_option("--csv", options.csv_folder, "Also write msprobe's four CSV files here");
+  command.add_flag("--chinese-headers", options.chinese_headers, "Give them msprobe's own headers")
+      ->needs(csv);
 }
 
 void AddCallChoice(CLI::App& command, CallChoice& choice) {
   command.add_option("RUN", choice.run, "The run's name")->required();
-  command.add_option("CALL", choice.call, "The call's id, such as 0:0:512, or its name")->required();
+  command.add_option("CALL", choice.call, "The call's id, such as 0:0:512, or its name")
+      ->required();
   AddPlaceFilters(command, choice.filter);
 }
 
@@ -86,34 +93,45 @@ class CommandLine {
     app_.footer("Exit status: 0, nothing found; 1, something found; 2, could not tell.");
     AddServerOptions(app_);
 
-    CLI::App& certs = *app_.add_subcommand("certs", "Issue certificates for a server and its clients");
+    CLI::App& certs =
+        *app_.add_subcommand("certs", "Issue certificates for a server and its clients");
     certs.add_option("DIR", certs_.folder, "The folder to put them in")->required();
-    certs.add_option("--host", certs_.hosts, "A name or address that clients will dial; may be repeated")
+    certs
+        .add_option("--host", certs_.hosts,
+                    "A name or address that clients will dial; may be repeated")
         ->allow_extra_args(false);
-    certs.add_option("--days", certs_.days, "How long they are valid")->check(CLI::Range(1, 36500))->capture_default_str();
+    certs.add_option("--days", certs_.days, "How long they are valid")
+        ->check(CLI::Range(1, 36500))
+        ->capture_default_str();
     certs.callback([this] { outcome_ = RunCerts(certs_); });
 
-    Add("runs", "List the server's runs", [this](const Connection& server) { return RunRuns(server, json_); })
-        .add_flag("--json", json_, "One JSON object a line");
+    Add("runs", "List the server's runs", [this](const Connection& server) {
+      return RunRuns(server, json_);
+    }).add_flag("--json", json_, "One JSON object a line");
 
-    CLI::App& results = Add("results", "Report a run's verdicts, worst and earliest first",
-                            [this](const Connection& server) { return RunResults(server, results_); });
+    CLI::App& results =
+        Add("results", "Report a run's verdicts, worst and earliest first",
+            [this](const Connection& server) { return RunResults(server, results_); });
     AddResultsOptions(results, results_);
     results.add_flag("--wait", results_.wait, "First wait until all that has arrived is judged");
-    results.add_flag("--follow", results_.follow, "Print failures as they are found, until the run ends");
+    results.add_flag("--follow", results_.follow,
+                     "Print failures as they are found, until the run ends");
 
-    CLI::App& show = Add("show", "Show one call in full",
-                         [this](const Connection& server) { return RunShow(server, choice_, json_); });
+    CLI::App& show = Add("show", "Show one call in full", [this](const Connection& server) {
+      return RunShow(server, choice_, json_);
+    });
     AddCallChoice(show, choice_);
     show.add_flag("--json", json_, "One JSON object");
 
-    CLI::App& repro = Add("repro", "Write a script, with its data, that repeats one call with torch alone",
-                          [this](const Connection& server) { return RunRepro(server, choice_, output_); });
+    CLI::App& repro =
+        Add("repro", "Write a script, with its data, that repeats one call with torch alone",
+            [this](const Connection& server) { return RunRepro(server, choice_, output_); });
     AddCallChoice(repro, choice_);
     repro.add_option("-o,--output", output_, "The script's path, or a folder for it");
 
-    CLI::App& recheck = Add("recheck", "Judge a stored run again, and report on it",
-                            [this](const Connection& server) { return RunRecheck(server, recheck_, results_); });
+    CLI::App& recheck =
+        Add("recheck", "Judge a stored run again, and report on it",
+            [this](const Connection& server) { return RunRecheck(server, recheck_, results_); });
     AddResultsOptions(recheck, results_);
     recheck.add_option("--config", recheck_.config, "A file whose \"verdicts\" apply to this run");
     recheck.add_option("--standard", recheck_.standard, "The rule to judge by: " + StandardWords());
@@ -133,9 +151,11 @@ class CommandLine {
 
  private:
   void AddServerOptions(CLI::App& command) {
-    command.add_option("--server", endpoint_.address, "HOST:PORT; else PROBE_SERVER, else this host");
+    command.add_option("--server", endpoint_.address,
+                       "HOST:PORT; else PROBE_SERVER, else this host");
     command.add_option("--tls-path", endpoint_.tls_path,
-                       "Folder with ca.crt, client.crt and client.key, or \"\" for plaintext; else PROBE_TLS_PATH");
+                       "Folder with ca.crt, client.crt and client.key, or \"\" for plaintext; else "
+                       "PROBE_TLS_PATH");
   }
 
   // A command that talks to the server.

@@ -55,8 +55,9 @@ std::string Spaced(std::string word) {
 }
 
 std::string DeviceText(const v1::Environment& environment) {
-  return absl::StrCat(environment.host(), " ", environment.device(),
-                      environment.device_name().empty() ? "" : " (" + environment.device_name() + ")");
+  return absl::StrCat(
+      environment.host(), " ", environment.device(),
+      environment.device_name().empty() ? "" : " (" + environment.device_name() + ")");
 }
 
 }  // namespace probe

@@ -19,19 +19,22 @@ constexpr size_t kListedItems = 4;
 // "rank 3", or "ranks 0, 1, 2, 3 and 60 more".
 std::string RanksText(const std::set<uint32_t>& ranks) {
   const size_t shown = std::min(ranks.size(), kListedItems);
-  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
-                      absl::StrJoin(ranks.begin(), std::next(ranks.begin(), shown), ", "),
-                      shown < ranks.size() ? absl::StrCat(" and ", ranks.size() - shown, " more") : "");
+  return absl::StrCat(
+      ranks.size() == 1 ? "rank " : "ranks ",
+      absl::StrJoin(ranks.begin(), std::next(ranks.begin(), shown), ", "),
+      shown < ranks.size() ? absl::StrCat(" and ", ranks.size() - shown, " more") : "");
 }
 
 std::string Headline(const Finding& finding) {
   const v1::Verdict& verdict = finding.first().verdict();
   std::set<uint32_t> ranks;
   for (const Finding::Place& place : finding.places()) ranks.insert(place.rank());
-  return absl::StrCat(
-      absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", finding.first().op(), "  ",
-      WithCommas(finding.calls()), " of ", Counted(finding.checked_calls(), "call"), " on ", RanksText(ranks),
-      std::isfinite(finding.max_score()) ? ", up to " + Brief(finding.max_score()) + " times the allowed error" : "");
+  return absl::StrCat(absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", finding.first().op(),
+                      "  ", WithCommas(finding.calls()), " of ",
+                      Counted(finding.checked_calls(), "call"), " on ", RanksText(ranks),
+                      std::isfinite(finding.max_score())
+                          ? ", up to " + Brief(finding.max_score()) + " times the allowed error"
+                          : "");
 }
 
 void PrintFinding(const Finding& finding) {
@@ -41,13 +44,14 @@ void PrintFinding(const Finding& finding) {
     if (!text.empty()) Print(absl::StrFormat("      %-7s %s", label, text));
   };
   Print(Headline(finding));
-  field("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()), ", id ",
-                              IdText(first.id())));
-  field("where", absl::StrCat(first.module(), first.module().empty() || first.source().empty() ? "" : ", ",
-                              first.source()));
+  field("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()),
+                              ", id ", IdText(first.id())));
+  field("where",
+        absl::StrCat(first.module(), first.module().empty() || first.source().empty() ? "" : ", ",
+                     first.source()));
   field("error", verdict.reason());
-  field("cause", absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
-                              verdict.cause_detail()));
+  field("cause", absl::StrCat(Spaced(Word(verdict.cause())),
+                              verdict.cause_detail().empty() ? "" : ": ", verdict.cause_detail()));
   field("wrong", BlameAdvice(verdict.blame()));
   field("spread", SpreadAdvice(finding));
 }
@@ -69,7 +73,8 @@ void PrintDevices(const v1::GetSummaryResponse& summary) {
     if (attempt.counts().failed() > 0) device.ranks.insert(attempt.rank());
   }
   std::vector<std::pair<std::string, Device>> failing;
-  std::ranges::copy_if(by_name, std::back_inserter(failing), [](const auto& d) { return d.second.failed > 0; });
+  std::ranges::copy_if(by_name, std::back_inserter(failing),
+                       [](const auto& d) { return d.second.failed > 0; });
   if (failing.empty()) return;
   std::ranges::stable_sort(failing, std::greater(), [](const auto& d) { return d.second.failed; });
   Print("Failures are on ", failing.size(), " of ", Counted(by_name.size(), "device"), ":");
@@ -94,13 +99,14 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
 
 std::string CoverageText(const v1::GetSummaryResponse& summary) {
   const v1::Counts& c = summary.counts();
-  return absl::StrCat(Counted(StoredCalls(c) + c.lost(), "call"), ": ", WithCommas(CheckedCalls(c)),
-                      " checked (", WithCommas(c.failed()), " failed, ", WithCommas(c.warned()), " warned, ",
-                      WithCommas(c.passed()), " passed",
-                      c.views() > 0 ? absl::StrCat(", ", WithCommas(c.views()), " of them views") : "",
-                      c.accepted() > 0 ? absl::StrCat(", ", WithCommas(c.accepted()), " accepted") : "", "), ",
-                      WithCommas(c.skipped()), " skipped, ",
-                      c.pending() > 0 ? WithCommas(c.pending()) + " pending, " : "", WithCommas(c.lost()), " lost");
+  return absl::StrCat(
+      Counted(StoredCalls(c) + c.lost(), "call"), ": ", WithCommas(CheckedCalls(c)), " checked (",
+      WithCommas(c.failed()), " failed, ", WithCommas(c.warned()), " warned, ",
+      WithCommas(c.passed()), " passed",
+      c.views() > 0 ? absl::StrCat(", ", WithCommas(c.views()), " of them views") : "",
+      c.accepted() > 0 ? absl::StrCat(", ", WithCommas(c.accepted()), " accepted") : "", "), ",
+      WithCommas(c.skipped()), " skipped, ",
+      c.pending() > 0 ? WithCommas(c.pending()) + " pending, " : "", WithCommas(c.lost()), " lost");
 }
 
 std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
@@ -114,18 +120,21 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
   std::vector<std::string> lines;
   lines.reserve(lost.size());
   for (const auto& [reason, calls] : lost) {
-    lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (", Spaced(Word(reason)), ")"));
+    lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (",
+                                 Spaced(Word(reason)), ")"));
   }
   if (!connected.empty()) lines.push_back("Still connected: " + RanksText(connected));
   if (!cut_off.empty()) {
     lines.push_back("Cut off without a goodbye, so calls may be missing: " + RanksText(cut_off));
   }
   if (!restarted.empty()) {
-    lines.push_back("Started more than once under this name (--attempt picks one): " + RanksText(restarted));
+    lines.push_back("Started more than once under this name (--attempt picks one): " +
+                    RanksText(restarted));
   }
   if (summary.counts().pending() > 0) {
-    lines.push_back(summary.worker_problem().empty() ? "Calls are still being judged; --wait waits for them"
-                                                     : "Calls are not being judged: " + summary.worker_problem());
+    lines.push_back(summary.worker_problem().empty()
+                        ? "Calls are still being judged; --wait waits for them"
+                        : "Calls are not being judged: " + summary.worker_problem());
   }
   return lines;
 }
@@ -138,8 +147,8 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
     if (i < kDetailedFindings) {
       PrintFinding(findings[i]);
     } else {
-      Print(Headline(findings[i]), "; ", Spaced(Word(findings[i].first().verdict().cause())), "; id ",
-            IdText(findings[i].first().id()));
+      Print(Headline(findings[i]), "; ", Spaced(Word(findings[i].first().verdict().cause())),
+            "; id ", IdText(findings[i].first().id()));
     }
   }
   if (const int more = findings.size() - kDetailedFindings - kBriefFindings; more > 0) {
@@ -149,14 +158,15 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
   PrintDevices(summary);
   Print(CoverageText(summary));
   if (!summary.skipped().empty()) {
-    Print("Skipped: ", absl::StrJoin(summary.skipped(), ", ", [](std::string* out, const auto& skipped) {
+    Print("Skipped: ",
+          absl::StrJoin(summary.skipped(), ", ", [](std::string* out, const auto& skipped) {
             absl::StrAppend(out, WithCommas(skipped.calls()), " ", Spaced(Word(skipped.skip())));
           }));
   }
   for (const std::string& line : Caveats(summary)) Print(line);
   if (findings.empty()) return;
-  const std::string call =
-      absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ", IdText(findings[0].first().id()));
+  const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
+                                        IdText(findings[0].first().id()));
   Print("Next: probe show ", call, ", or probe repro ", call);
 }
 

@@ -31,12 +31,14 @@ std::string Description(const v1::GetCallResponse& found, const v1::Call& call) 
   std::vector<std::string> lines = {found.result().op() + "("};
   for (const std::string& argument : DescribeArguments(call)) lines.push_back("    " + argument);
   lines.emplace_back(")");
-  lines.push_back(absl::StrCat("Ran on ", environment.device_name(), " (", environment.driver(), "), torch ",
-                               environment.torch_version(), "; precision: ", DescribePrecision(call.precision())));
+  lines.push_back(absl::StrCat("Ran on ", environment.device_name(), " (", environment.driver(),
+                               "), torch ", environment.torch_version(),
+                               "; precision: ", DescribePrecision(call.precision())));
   lines.push_back(absl::StrCat("Verdict: ", Word(verdict.outcome()), ": ", verdict.reason()));
   if (verdict.cause() != v1::CAUSE_UNSPECIFIED) {
     lines.push_back(absl::StrCat("Likely cause: ", Spaced(Word(verdict.cause())),
-                                 verdict.cause_detail().empty() ? "" : ": ", verdict.cause_detail()));
+                                 verdict.cause_detail().empty() ? "" : ": ",
+                                 verdict.cause_detail()));
   }
   lines.push_back("Expected values: " + verdict.reference());
   std::string text;
@@ -65,7 +67,8 @@ std::string KeepNeeded(v1::Expectation& expectation) {
     operands.contains(i) ? need(tensor.content()) : tensor.clear_content();
   }
   for (const v1::Expectation::Output& output : expectation.outputs()) {
-    for (const v1::Content* content : {&output.expected(), &output.allowed(), &output.forgiven(), &output.typical()}) {
+    for (const v1::Content* content :
+         {&output.expected(), &output.allowed(), &output.forgiven(), &output.typical()}) {
       need(*content);
     }
   }
@@ -73,25 +76,30 @@ std::string KeepNeeded(v1::Expectation& expectation) {
 }
 
 // The format is described in the script, which reads it.
-absl::Status WriteData(const Connection& server, const std::string& run, v1::Expectation expectation,
-                       const std::filesystem::path& path) {
+absl::Status WriteData(const Connection& server, const std::string& run,
+                       v1::Expectation expectation, const std::filesystem::path& path) {
   const std::string digests = KeepNeeded(expectation);
   ABSL_RETURN_IF_ERROR(WriteFile(path, absl::StrCat(kFirstLine, ProtoJson(expectation), "\n")));
   std::ofstream file(path, std::ios::app | std::ios::binary);
   ABSL_RETURN_IF_ERROR(server.ReadChunks(run, digests, [&](const v1::Chunk& chunk) {
-    file << absl::BytesToHexString(chunk.digest()) << ' ' << chunk.data().size() << '\n' << chunk.data();
+    file << absl::BytesToHexString(chunk.digest()) << ' ' << chunk.data().size() << '\n'
+         << chunk.data();
   }));
-  return file.flush() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + path.string());
+  return file.flush() ? absl::OkStatus()
+                      : absl::ErrnoToStatus(errno, "cannot write " + path.string());
 }
 
 }  // namespace
 
-absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice, const std::string& path) {
+absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice,
+                              const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, FindCall(server, choice));
   const v1::Result& result = found.result();
   std::filesystem::path script = path;
-  if (std::error_code ignored; !script.has_filename() || std::filesystem::is_directory(script, ignored)) {
-    script /= SafeFileName(absl::StrCat("repro_", OperatorName(result.op()).base, "_", IdText(result.id()), ".py"));
+  if (std::error_code ignored;
+      !script.has_filename() || std::filesystem::is_directory(script, ignored)) {
+    script /= SafeFileName(
+        absl::StrCat("repro_", OperatorName(result.op()).base, "_", IdText(result.id()), ".py"));
   }
   const std::filesystem::path data = std::filesystem::path(script).replace_extension(".data");
   if (data == script) return absl::InvalidArgumentError("the script's name must not end in .data");
@@ -99,10 +107,12 @@ absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice
   ABSL_RETURN_IF_ERROR(MakeFolder(script.parent_path()));
   ABSL_RETURN_IF_ERROR(WriteData(server, choice.run, expectation, data));
   ABSL_RETURN_IF_ERROR(WriteFile(
-      script, absl::StrReplaceAll(ReproScript(), {{kDescriptionMark, Description(found, expectation.call())}})));
+      script, absl::StrReplaceAll(ReproScript(),
+                                  {{kDescriptionMark, Description(found, expectation.call())}})));
   Print(script.string());
   Print(data.string());
-  Note("run `python ", ShellWord(script.string()), "` on the suspect device; --shrink and --repeat N tell more.",
+  Note("run `python ", ShellWord(script.string()),
+       "` on the suspect device; --shrink and --repeat N tell more.",
        " The data file holds this call's input tensors.");
   return Exit::kNothingFound;
 }

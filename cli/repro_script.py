@@ -67,7 +67,11 @@ def tensors_in(value: Json) -> Iterator[int]:
 
 
 def flatten(value: Any) -> list[Any]:
-    return [x for item in value for x in flatten(item)] if isinstance(value, (list, tuple)) else [value]
+    return (
+        [x for item in value for x in flatten(item)]
+        if isinstance(value, (list, tuple))
+        else [value]
+    )
 
 
 class Case:
@@ -107,7 +111,9 @@ class Case:
             own = dtype_of(output["dtype"])
             dtype = torch.float64 if "allowed" in output else own
             shape = output["shape"] + [2] * own.is_complex
-            self.bounds.append({k: read(output[k], dtype).view(shape) for k in BOUNDS if k in output})
+            self.bounds.append(
+                {k: read(output[k], dtype).view(shape) for k in BOUNDS if k in output}
+            )
 
     def elements(self) -> int:
         return sum(tensor.numel() for tensor in self.inputs.values())
@@ -123,8 +129,12 @@ class Case:
                 part = tensor.narrow(dim, start, length)
                 case.inputs[position] = part.clone() if compact else part
         case.bounds = []
-        for output, bounds, dim in zip(case.record["outputs"], self.bounds, axis["output_dims"], strict=True):
-            case.bounds.append({k: v.narrow(dim, start, length) for k, v in bounds.items() if dim >= 0})
+        for output, bounds, dim in zip(
+            case.record["outputs"], self.bounds, axis["output_dims"], strict=True
+        ):
+            case.bounds.append(
+                {k: v.narrow(dim, start, length) for k, v in bounds.items() if dim >= 0}
+            )
             if dim >= 0:
                 output["shape"][dim] = length
             else:
@@ -158,21 +168,41 @@ class Trial:
         same: dict[Any, int] = {}
         for position, tensor in case.inputs.items():
             about = case.call["tensors"][position]
-            key = about["storage"], about["storage_offset"], tensor.dtype, tensor.shape, tensor.stride()
+            key = (
+                about["storage"],
+                about["storage_offset"],
+                tensor.dtype,
+                tensor.shape,
+                tensor.stride(),
+            )
             first = same.setdefault(key, position)
-            self.tensors[position] = self.place(position) if first == position else self.tensors[first]
+            self.tensors[position] = (
+                self.place(position) if first == position else self.tensors[first]
+            )
         before = {position: buffer.clone() for position, buffer in self.buffers.items()}
 
-        named = [(a.get("name", {}).get("text"), self.value(a["value"])) for a in case.call["arguments"]]
+        named = [
+            (a.get("name", {}).get("text"), self.value(a["value"])) for a in case.call["arguments"]
+        ]
         schema = getattr(function, "_schema", None)
-        keywords = {a.name for a in schema.arguments if a.kwarg_only} if schema else {n for n, _ in named if n}
+        keywords = (
+            {a.name for a in schema.arguments if a.kwarg_only}
+            if schema
+            else {n for n, _ in named if n}
+        )
         with torch.no_grad():
             results = flatten(
-                function(*(v for n, v in named if n not in keywords), **{n: v for n, v in named if n in keywords})
+                function(
+                    *(v for n, v in named if n not in keywords),
+                    **{n: v for n, v in named if n in keywords},
+                )
             )
         self.outputs = [
-            self.tensors[output["written_tensor"]] if "written_tensor" in output
-            else (results + [None] * output["result"])[output["result"]] if results else None
+            self.tensors[output["written_tensor"]]
+            if "written_tensor" in output
+            else (results + [None] * output["result"])[output["result"]]
+            if results
+            else None
             for output in case.record["outputs"]
         ]
         self.problems = [*self.check_values(), *self.check_memory(before)]
@@ -188,7 +218,9 @@ class Trial:
         buffer = torch.full((start + len(raw) + GUARD,), 0xA5, dtype=torch.uint8)
         buffer[start : start + len(raw)] = raw
         buffer = self.buffers[position] = buffer.to(self.device_for(about["device"]["text"]))
-        view = buffer.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), start // tensor.element_size())
+        view = buffer.view(tensor.dtype).as_strided(
+            tensor.shape, tensor.stride(), start // tensor.element_size()
+        )
         view = view.conj() if about["conjugate"] else view
         return torch._neg_view(view) if about["negative"] else view
 
@@ -214,7 +246,9 @@ class Trial:
         return None
 
     def check_values(self) -> Iterator[str]:
-        for output, bounds, value in zip(self.case.record["outputs"], self.case.bounds, self.outputs, strict=True):
+        for output, bounds, value in zip(
+            self.case.record["outputs"], self.case.bounds, self.outputs, strict=True
+        ):
             if output.get("unchecked"):
                 continue
             if value is None:
@@ -229,7 +263,9 @@ class Trial:
 
     def check_memory(self, before: dict[int, torch.Tensor]) -> Iterator[str]:
         written = [w["before"] for w in self.case.call["writes"] if w["declared"]]
-        written += [o["written_tensor"] for o in self.case.record["outputs"] if "written_tensor" in o]
+        written += [
+            o["written_tensor"] for o in self.case.record["outputs"] if "written_tensor" in o
+        ]
         for position, buffer in self.buffers.items():
             tensor = self.tensors[position]
             if tensor.shape != self.case.inputs[position].shape:  # An `out` that was resized.
@@ -237,9 +273,13 @@ class Trial:
             changed = (buffer != before[position]).cpu().view(-1, tensor.element_size()).any(1)
             output = any(self.tensors[other] is tensor for other in written)
             if output:
-                changed.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(False)
+                changed.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).fill_(
+                    False
+                )
             if count := int(changed.sum()):
-                yield f"{count} elements were written " + ("outside an output" if output else "in or beside an input")
+                yield f"{count} elements were written " + (
+                    "outside an output" if output else "in or beside an input"
+                )
 
 
 def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None:
@@ -249,14 +289,25 @@ def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None
         wrong = actual != expected
     else:
         dtype = actual.real.dtype
-        actual = torch.view_as_real(actual.resolve_conj().cdouble()) if actual.is_complex() else actual.double()
+        actual = (
+            torch.view_as_real(actual.resolve_conj().cdouble())
+            if actual.is_complex()
+            else actual.double()
+        )
         error = actual - expected
         rounded = expected.to(dtype).double()
         both_broken = ~actual.isfinite() & ~rounded.isfinite() & (actual != -rounded)
         wrong = ~((error.abs() <= bounds["allowed"]) | (actual == rounded) | both_broken)
     if wrong.any():
         excess = (actual.double() - expected.double()).abs() / (bounds.get("allowed", 0) + 1e-300)
-        worst = tuple(map(int, torch.unravel_index(excess.nan_to_num(math.inf).where(wrong, -1).argmax(), wrong.shape)))
+        worst = tuple(
+            map(
+                int,
+                torch.unravel_index(
+                    excess.nan_to_num(math.inf).where(wrong, -1).argmax(), wrong.shape
+                ),
+            )
+        )
         allowed = float(bounds["allowed"][worst]) if "allowed" in bounds else 0
         return (
             f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst)} is {actual[worst].item()!r},"
@@ -264,9 +315,14 @@ def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None
         )
     if "allowed" not in bounds or not expected.numel():
         return None
-    excess = (error.sign() * (error.abs() - bounds["forgiven"]).clamp_min(0) / bounds["typical"]).nan_to_num(0, 0, 0)
+    excess = (
+        error.sign() * (error.abs() - bounds["forgiven"]).clamp_min(0) / bounds["typical"]
+    ).nan_to_num(0, 0, 0)
     leniency = 1 + 24 / math.sqrt(excess.numel())
-    bias = max(abs(float(excess.mean())), abs(float(excess.where(expected >= 0, -excess).mean()))) / leniency
+    bias = (
+        max(abs(float(excess.mean())), abs(float(excess.where(expected >= 0, -excess).mean())))
+        / leniency
+    )
     overall = float(excess.square().mean().sqrt()) / 2 / leniency
     if max(bias, overall) <= 1:
         return None
@@ -295,11 +351,17 @@ def repeat(run: Callable[[], Trial], times: int) -> bool:
         trial = run()
         if trial.problems:
             wrong += 1
-            tensors = [torch.as_tensor(x).resolve_conj().cpu().contiguous() for x in trial.outputs if x is not None]
+            tensors = [
+                torch.as_tensor(x).resolve_conj().cpu().contiguous()
+                for x in trial.outputs
+                if x is not None
+            ]
             answers.add(hash(tuple(inline(tensor)["data"] for tensor in tensors)))
     print(f"wrong in {wrong} of {times} runs")
     if 0 < wrong < times:
-        print("FLAKY: the same call is sometimes right. Suspect the hardware, or a race in the kernel.")
+        print(
+            "FLAKY: the same call is sometimes right. Suspect the hardware, or a race in the kernel."
+        )
     elif len(answers) > 1:
         print("ALWAYS WRONG, differently each time: suspect uninitialised memory or a race.")
     elif wrong:
@@ -315,7 +377,9 @@ def find_function(call: Json, named: str | None) -> Callable[..., Any]:
         raise ValueError("this call is to a Python function; name it with --function MODULE:NAME")
     space, _, name = call["op"]["name"]["text"].partition("::")
     base, _, overload = name.partition(".")
-    function: Callable[..., Any] = getattr(getattr(getattr(torch.ops, space), base), overload or "default")
+    function: Callable[..., Any] = getattr(
+        getattr(getattr(torch.ops, space), base), overload or "default"
+    )
     return function
 
 
@@ -332,22 +396,38 @@ def set_precision(flags: Json) -> None:
 def preload(name: str) -> object:
     if name.endswith(".py"):
         return runpy.run_path(name)
-    return ctypes.CDLL(str(Path(name).resolve())) if name.endswith(".so") else importlib.import_module(name)
+    return (
+        ctypes.CDLL(str(Path(name).resolve()))
+        if name.endswith(".so")
+        else importlib.import_module(name)
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="where to run it; by default the kind of device it failed on")
-    parser.add_argument("--shrink", action="store_true", help="write a smaller repro of the same fault")
-    parser.add_argument("--repeat", type=int, nargs="?", const=100, metavar="N", help="tell flaky from always wrong")
-    parser.add_argument("--preload", action="append", default=[], help="a module, .py or .so to load first")
-    parser.add_argument("--function", metavar="MODULE:NAME", help="what to call, for a registered API")
+    parser.add_argument(
+        "--device", help="where to run it; by default the kind of device it failed on"
+    )
+    parser.add_argument(
+        "--shrink", action="store_true", help="write a smaller repro of the same fault"
+    )
+    parser.add_argument(
+        "--repeat", type=int, nargs="?", const=100, metavar="N", help="tell flaky from always wrong"
+    )
+    parser.add_argument(
+        "--preload", action="append", default=[], help="a module, .py or .so to load first"
+    )
+    parser.add_argument(
+        "--function", metavar="MODULE:NAME", help="what to call, for a registered API"
+    )
     options = parser.parse_args()
 
     script = Path(__file__)
     loaded.extend(map(preload, options.preload))
     case = Case(script.with_suffix(".data"))
-    devices = {tensor["device"]["text"].partition(":")[0] for tensor in case.call["tensors"]} - {"cpu"}
+    devices = {tensor["device"]["text"].partition(":")[0] for tensor in case.call["tensors"]} - {
+        "cpu"
+    }
     device = options.device or min(devices, default="cpu")
     function = find_function(case.call, options.function)
     set_precision(case.call["precision"])
@@ -369,7 +449,9 @@ def main() -> int:
         shapes = [list(tensor.shape) for tensor in small.inputs.values()]
         note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
         target.write_text(script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1), "utf-8")
-        print(f"shrunk from {case.elements()} to {small.elements()} input elements, {shapes}: {target}")
+        print(
+            f"shrunk from {case.elements()} to {small.elements()} input elements, {shapes}: {target}"
+        )
         problems = Trial(small, function, device).problems or problems
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
     return int(bool(problems))

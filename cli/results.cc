@@ -36,8 +36,9 @@ class Progress {
     next_ = absl::Now() + (terminal_ ? kPoll : absl::Seconds(10));
     shown_ = true;
     absl::FPrintF(stderr, "%sprobe: judged %s of %s, %s failed%s", terminal_ ? "\r\033[K" : "",
-                  WithCommas(StoredCalls(counts) - counts.pending()), Counted(StoredCalls(counts), "call"),
-                  WithCommas(counts.failed()), terminal_ ? "" : "\n");
+                  WithCommas(StoredCalls(counts) - counts.pending()),
+                  Counted(StoredCalls(counts), "call"), WithCommas(counts.failed()),
+                  terminal_ ? "" : "\n");
   }
 
  private:
@@ -52,8 +53,9 @@ class Watchdog {
   absl::Status Check(const v1::GetSummaryResponse& summary) {
     if (summary.worker_problem().empty() || summary.counts().pending() == 0) well_ = absl::Now();
     if (absl::Now() - well_ < kPatience) return absl::OkStatus();
-    return absl::FailedPreconditionError(absl::StrCat(Counted(summary.counts().pending(), "call"),
-                                                      " cannot be judged: ", summary.worker_problem()));
+    return absl::FailedPreconditionError(
+        absl::StrCat(Counted(summary.counts().pending(), "call"),
+                     " cannot be judged: ", summary.worker_problem()));
   }
 
  private:
@@ -114,13 +116,15 @@ absl::Status Follow(const Connection& server, const ResultsOptions& options, uin
   for (bool announced = false; left > 0; absl::SleepFor(2 * kPoll)) {
     const absl::StatusOr<v1::GetSummaryResponse> summary = server.Summary(options.run, {});
     if (absl::IsNotFound(summary.status())) {
-      if (!std::exchange(announced, true)) Note("waiting for the run \"", options.run, "\" to begin");
+      if (!std::exchange(announced, true))
+        Note("waiting for the run \"", options.run, "\" to begin");
       continue;
     }
     ABSL_RETURN_IF_ERROR(summary.status());
     ABSL_RETURN_IF_ERROR(watchdog.Check(*summary));
     ABSL_RETURN_IF_ERROR(PrintRows(server, request, options.json, *summary, left));
-    if (std::ranges::any_of(summary->attempts(), &v1::Attempt::connected)) last_connected = absl::Now();
+    if (std::ranges::any_of(summary->attempts(), &v1::Attempt::connected))
+      last_connected = absl::Now();
     const bool over = std::ranges::all_of(summary->attempts(), &v1::Attempt::finished) ||
                       absl::Now() - last_connected > kPatience;
     if (over && summary->counts().pending() == 0) break;
@@ -138,7 +142,8 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
     ABSL_RETURN_IF_ERROR(WaitUntilJudged(server, options.run));
   }
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(options.run, options.filter));
-  const bool rows = options.json || options.all || options.limit > 0 || !options.filter.outcomes().empty();
+  const bool rows =
+      options.json || options.all || options.limit > 0 || !options.filter.outcomes().empty();
   if (rows && !options.follow) {
     // How far a fault has spread is a question about the whole run.
     ABSL_ASSIGN_OR_RETURN(const auto whole, server.Summary(options.run, {}));
@@ -153,12 +158,14 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
     PrintReport(options.run, summary);
   }
   if (!options.csv_folder.empty()) {
-    ABSL_RETURN_IF_ERROR(ExportCsv(server, RequestFor(options), options.csv_folder, options.chinese_headers));
+    ABSL_RETURN_IF_ERROR(
+        ExportCsv(server, RequestFor(options), options.csv_folder, options.chinese_headers));
   }
   return ExitFor(summary.counts());
 }
 
-absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options, ResultsOptions results) {
+absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options,
+                                ResultsOptions results) {
   v1::Policy policy;
   if (!options.config.empty()) {
     ABSL_ASSIGN_OR_RETURN(ConfigObject file, ConfigObject::Load(options.config));
@@ -172,7 +179,8 @@ absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& 
   }
   if (!options.standard.empty()) {
     const std::optional<v1::Standard> standard = StandardNamed(options.standard);
-    if (!standard) return absl::InvalidArgumentError("--standard must be one of " + StandardWords());
+    if (!standard)
+      return absl::InvalidArgumentError("--standard must be one of " + StandardWords());
     policy.add_rules()->set_standard(*standard);
   }
   ABSL_RETURN_IF_ERROR(server.Recheck(results.run, policy).status());

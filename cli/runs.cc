@@ -15,11 +15,13 @@ absl::StatusOr<Exit> RunRuns(const Connection& server, bool json) {
   for (const v1::Run& run : runs) {
     if (json) PrintJson(run);
     const v1::Counts& c = run.counts();
-    rows.push_back({run.name(),
-                    absl::FormatTime("%Y-%m-%d %H:%M", absl::FromUnixSeconds(run.created_unix_seconds()),
-                                     absl::LocalTimeZone()),
-                    WithCommas(run.ranks()), WithCommas(StoredCalls(c)), WithCommas(c.failed()),
-                    WithCommas(c.warned()), WithCommas(c.skipped()), WithCommas(c.pending()), WithCommas(c.lost())});
+    rows.push_back(
+        {run.name(),
+         absl::FormatTime("%Y-%m-%d %H:%M", absl::FromUnixSeconds(run.created_unix_seconds()),
+                          absl::LocalTimeZone()),
+         WithCommas(run.ranks()), WithCommas(StoredCalls(c)), WithCommas(c.failed()),
+         WithCommas(c.warned()), WithCommas(c.skipped()), WithCommas(c.pending()),
+         WithCommas(c.lost())});
   }
   if (runs.empty()) Note("the server has no runs yet");
   if (!json && !runs.empty()) PrintTable(rows);

@@ -17,8 +17,8 @@ std::optional<v1::CallId> ParseId(std::string_view text) {
   const std::vector<std::string_view> parts = absl::StrSplit(text, ':');
   uint32_t rank = 0, attempt = 0;
   uint64_t sequence = 0;
-  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &rank) || !absl::SimpleAtoi(parts[1], &attempt) ||
-      !absl::SimpleAtoi(parts[2], &sequence)) {
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &rank) ||
+      !absl::SimpleAtoi(parts[1], &attempt) || !absl::SimpleAtoi(parts[2], &sequence)) {
     return std::nullopt;
   }
   v1::CallId id;
@@ -40,9 +40,10 @@ void Section(std::string_view title, const std::vector<std::string>& lines) {
 }
 
 std::string Describe(const v1::Errors& errors) {
-  return absl::StrCat("score ", Brief(errors.score()), " (element ", Brief(errors.element_score()), ", overall ",
-                      Brief(errors.overall_score()), ", bias ", Brief(errors.bias_score()), "), largest error ",
-                      Brief(errors.max_absolute()), ", relative ", Brief(errors.relative()));
+  return absl::StrCat("score ", Brief(errors.score()), " (element ", Brief(errors.element_score()),
+                      ", overall ", Brief(errors.overall_score()), ", bias ",
+                      Brief(errors.bias_score()), "), largest error ", Brief(errors.max_absolute()),
+                      ", relative ", Brief(errors.relative()));
 }
 
 std::vector<std::string> DescribeChecks(const v1::Verdict& verdict) {
@@ -51,12 +52,13 @@ std::vector<std::string> DescribeChecks(const v1::Verdict& verdict) {
   checks.resize(std::min(checks.size(), kListedOutputs));
   std::vector<std::string> lines;
   for (const v1::OutputCheck& check : checks) {
-    lines.push_back(absl::StrCat(check.name(), ": ", Word(check.outcome()), check.problem().empty() ? "" : ": ",
-                                 check.problem()));
+    lines.push_back(absl::StrCat(check.name(), ": ", Word(check.outcome()),
+                                 check.problem().empty() ? "" : ": ", check.problem()));
     if (check.tolerance().empty()) continue;
     lines.push_back("  allowed  " + check.tolerance());
     lines.push_back("  device   " + Describe(check.device()));
-    lines.push_back("  bench    " + (check.has_bench() ? Describe(check.bench()) : "could not run the call"));
+    lines.push_back("  bench    " +
+                    (check.has_bench() ? Describe(check.bench()) : "could not run the call"));
   }
   if (const size_t more = verdict.outputs_size() - checks.size(); more > 0) {
     lines.push_back(absl::StrCat("... and ", more, " more, which --json shows"));
@@ -69,7 +71,8 @@ std::vector<std::string> DescribeStack(const v1::GetCallResponse& response) {
   std::vector<std::string> lines;
   for (const v1::Frame& frame : response.stack()) {
     if (frame.library()) continue;
-    lines.push_back(absl::StrCat(frame.file().text(), ":", frame.line(), " in ", frame.function().text()));
+    lines.push_back(
+        absl::StrCat(frame.file().text(), ":", frame.line(), " in ", frame.function().text()));
     if (frame.has_source()) lines.push_back("    " + frame.source().text());
   }
   return lines;
@@ -83,13 +86,14 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
   Field("call", absl::StrCat(result.name(), ", id ", IdText(result.id())));
   Field("operator", result.op());
   Field("verdict", absl::StrCat(Word(verdict.outcome()), ": ", verdict.reason()));
-  Field("cause", absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
-                              verdict.cause_detail()));
+  Field("cause", absl::StrCat(Spaced(Word(verdict.cause())),
+                              verdict.cause_detail().empty() ? "" : ": ", verdict.cause_detail()));
   Field("wrong", BlameAdvice(verdict.blame()));
   if (const Finding* finding = FindingOf(summary, result)) Field("spread", SpreadAdvice(*finding));
   Field("reference", verdict.reference());
-  Field("when", absl::StrCat("rank ", result.id().rank(), ", step ", result.step(), ", ", Word(result.phase()),
-                             call.has_node() ? ", in " + call.node().text() : ""));
+  Field("when",
+        absl::StrCat("rank ", result.id().rank(), ", step ", result.step(), ", ",
+                     Word(result.phase()), call.has_node() ? ", in " + call.node().text() : ""));
   Field("module", result.module());
   Field("device", absl::StrCat(DeviceText(environment), ", ", environment.driver(), ", torch ",
                                environment.torch_version()));
@@ -104,7 +108,8 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
 }  // namespace
 
 absl::StatusOr<v1::GetCallResponse> FindCall(const Connection& server, const CallChoice& choice) {
-  if (const std::optional<v1::CallId> id = ParseId(choice.call)) return server.Call(choice.run, *id);
+  if (const std::optional<v1::CallId> id = ParseId(choice.call))
+    return server.Call(choice.run, *id);
   v1::ListResultsRequest request;
   request.set_run(choice.run);
   request.set_page_size(2);
@@ -132,7 +137,8 @@ absl::StatusOr<Exit> RunShow(const Connection& server, const CallChoice& choice,
   json ? PrintJson(call, summary) : PrintCall(call, summary);
   const v1::Outcome outcome = call.result().verdict().outcome();
   if (outcome == v1::OUTCOME_FAIL) return Exit::kSomethingFound;
-  return outcome == v1::OUTCOME_PASS || outcome == v1::OUTCOME_WARN ? Exit::kNothingFound : Exit::kCouldNotTell;
+  return outcome == v1::OUTCOME_PASS || outcome == v1::OUTCOME_WARN ? Exit::kNothingFound
+                                                                    : Exit::kCouldNotTell;
 }
 
 }  // namespace probe

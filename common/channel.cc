@@ -43,12 +43,12 @@ std::string LikelyCause(std::string_view detail, const std::string& tls_path) {
   if (says("wrong_version") || says("wrong version")) {
     return "the server speaks plaintext, and this client TLS";
   }
-  if (says("closed") || says("reset") || says("alert") || says("handshake") ||
-      says("end of tcp")) {
+  if (says("closed") || says("reset") || says("alert") || says("handshake") || says("end of tcp")) {
     return tls_path.empty() ? "the server hung up; it may need TLS, and no tls_path is set"
-                            : absl::StrCat("the server hung up; it may be stopping, speak plaintext"
-                                           " or not trust the client certificate in ",
-                                           tls_path);
+                            : absl::StrCat(
+                                  "the server hung up; it may be stopping, speak plaintext"
+                                  " or not trust the client certificate in ",
+                                  tls_path);
   }
   return Printable(detail);
 }

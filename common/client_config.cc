@@ -41,17 +41,24 @@ void ReadSection(ConfigObject section, ClientConfig& config) {
 }  // namespace
 
 const std::vector<std::string>& TaskNames() {
-  static const auto* const names = new std::vector<std::string>{
-      "statistics", "tensor", "structure", "overflow_check", "free_benchmark", "run_ut",
-      "grad_probe"};
+  static const auto* const names =
+      new std::vector<std::string>{"statistics",     "tensor", "structure", "overflow_check",
+                                   "free_benchmark", "run_ut", "grad_probe"};
   return *names;
 }
 
 const std::vector<std::string>& ClientKeys() {
-  static const auto* const keys = new std::vector<std::string>{
-      "task",       "dump_path",         "level", "rank",        "step",
-      "async_dump", "enable_dataloader", "run",   "queue_bytes", "block_seconds",
-      "exit_wait_seconds"};
+  static const auto* const keys = new std::vector<std::string>{"task",
+                                                               "dump_path",
+                                                               "level",
+                                                               "rank",
+                                                               "step",
+                                                               "async_dump",
+                                                               "enable_dataloader",
+                                                               "run",
+                                                               "queue_bytes",
+                                                               "block_seconds",
+                                                               "exit_wait_seconds"};
   return *keys;
 }
 

@@ -33,7 +33,8 @@ absl::Status ValidateContent(const v1::Content& content);
 using ChunkSource = absl::FunctionRef<absl::Status(
     std::string_view digests, absl::FunctionRef<absl::Status(std::string_view)> take)>;
 
-// Writes the size_bytes() bytes of a valid `content` to `out`. DataLoss if the chunks do not add up.
+// Writes the size_bytes() bytes of a valid `content` to `out`. DataLoss if the chunks do not add
+// up.
 absl::Status AssembleContent(const v1::Content& content, ChunkSource source, char* out);
 
 }  // namespace probe

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-// xxHash picks its vector width when compiled. On x86 this file is compiled a second time, for AVX2,
-// and the processor decides between the two.
+// xxHash picks its vector width when compiled. On x86 this file is compiled a second time, for
+// AVX2, and the processor decides between the two.
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 

@@ -137,13 +137,14 @@ bool OperatorMatches(std::string_view pattern, std::string_view op) {
 
 std::string ApiName(const v1::Call& call) {
   if (!call.has_api()) return "";
-  return absl::StrCat(call.api().name().text(), ".", call.api().index(), ".", Direction(call.has_node()));
+  return absl::StrCat(call.api().name().text(), ".", call.api().index(), ".",
+                      Direction(call.has_node()));
 }
 
 std::string ModuleName(const v1::Call& call) {
   if (!call.has_module()) return "";
-  return absl::StrCat("Module.", call.module().name().text(), ".", Direction(call.phase() == v1::PHASE_BACKWARD), ".",
-                      call.module().index());
+  return absl::StrCat("Module.", call.module().name().text(), ".",
+                      Direction(call.phase() == v1::PHASE_BACKWARD), ".", call.module().index());
 }
 
 std::string_view BareApiName(const v1::Call& call) {

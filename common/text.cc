@@ -64,8 +64,8 @@ std::string Printable(std::string_view text) {
   while (!text.empty()) {
     const std::string_view character = text.substr(0, std::max<size_t>(CharacterLength(text), 1));
     const auto last = static_cast<unsigned char>(character.back());
-    const bool control = character.size() == 1 ? last < 0x20 || last >= 0x7f
-                                               : character[0] == '\xc2' && last < 0xa0;
+    const bool control =
+        character.size() == 1 ? last < 0x20 || last >= 0x7f : character[0] == '\xc2' && last < 0xa0;
     shown += control ? absl::StrFormat("\\x%02x", last) : std::string(character);
     text.remove_prefix(character.size());
   }

@@ -14,11 +14,28 @@
 namespace probe {
 
 // By their numbers in v1::DType.
-inline constexpr std::array kScalarTypes = {
-    c10::ScalarType::Undefined, c10::kBool, c10::kByte, c10::kChar, c10::kShort, c10::kInt,
-    c10::kLong, c10::kUInt16, c10::kUInt32, c10::kUInt64, c10::kHalf, c10::kBFloat16, c10::kFloat,
-    c10::kDouble, c10::kComplexHalf, c10::kComplexFloat, c10::kComplexDouble, c10::kFloat8_e4m3fn,
-    c10::kFloat8_e5m2, c10::kFloat8_e4m3fnuz, c10::kFloat8_e5m2fnuz, c10::kFloat8_e8m0fnu};
+inline constexpr std::array kScalarTypes = {c10::ScalarType::Undefined,
+                                            c10::kBool,
+                                            c10::kByte,
+                                            c10::kChar,
+                                            c10::kShort,
+                                            c10::kInt,
+                                            c10::kLong,
+                                            c10::kUInt16,
+                                            c10::kUInt32,
+                                            c10::kUInt64,
+                                            c10::kHalf,
+                                            c10::kBFloat16,
+                                            c10::kFloat,
+                                            c10::kDouble,
+                                            c10::kComplexHalf,
+                                            c10::kComplexFloat,
+                                            c10::kComplexDouble,
+                                            c10::kFloat8_e4m3fn,
+                                            c10::kFloat8_e5m2,
+                                            c10::kFloat8_e4m3fnuz,
+                                            c10::kFloat8_e5m2fnuz,
+                                            c10::kFloat8_e8m0fnu};
 
 // 0 for a type that probe cannot read.
 inline int32_t DTypeNumber(c10::ScalarType type) {

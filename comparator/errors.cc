@@ -11,7 +11,8 @@ namespace probe {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// In unit roundoffs of the output's type. Correct rounding takes up to one, so it scores at most 1/3.
+// In unit roundoffs of the output's type. Correct rounding takes up to one, so it scores at most
+// 1/3.
 constexpr double kRounding = 3;
 // What errors may come to on average, as against one at a time. Truncating instead of rounding
 // leaves 0.18 roundoffs beyond the half step that is forgiven.
@@ -197,7 +198,8 @@ class Meter {
     Sums sums = SumBlock(rule_, &d, &r, Noise(index), 1, regular);
     if (!allowance_.exact) return sums;
     // A value that must be rounded may go by way of float32, and so miss a near tie.
-    const bool right = d == rounded || (rounded != r && std::abs(d - r) <= Ulp(rule_.type, r) * 0.5001);
+    const bool right =
+        d == rounded || (rounded != r && std::abs(d - r) <= Ulp(rule_.type, r) * 0.5001);
     return {right ? 0 : kInfinity, sums.max_error, right ? 0.0 : 1.0, sums.error_squares,
             sums.expected_squares};
   }

@@ -17,7 +17,8 @@ struct Elements {
 // What each number of a floating output may be off by, beyond the rounding to its own type. A
 // complex element is two numbers.
 struct Allowance {
-  // The noise of a sound kernel: `relative` times the reference, plus `noise[i]` unless that is null.
+  // The noise of a sound kernel: `relative` times the reference, plus `noise[i]` unless that is
+  // null.
   double relative = 0;
   const double* noise = nullptr;
   // The user's own tolerance, taken off each error first.

@@ -37,7 +37,8 @@ v1::Outcome OutcomeFor(double score, const v1::Policy::Rule& rule) {
 
 void ApplyAcceptance(const v1::Policy::Rule& rule, v1::Verdict& verdict) {
   if (rule.accept().empty() || !IsFinding(verdict.outcome())) return;
-  if (rule.accept_cause() != v1::CAUSE_UNSPECIFIED && rule.accept_cause() != verdict.cause()) return;
+  if (rule.accept_cause() != v1::CAUSE_UNSPECIFIED && rule.accept_cause() != verdict.cause())
+    return;
   verdict.set_outcome(v1::OUTCOME_PASS);
   verdict.set_accepted(true);
   verdict.set_reason(absl::StrCat("accepted (", rule.accept(), "): ", verdict.reason()));

@@ -35,24 +35,24 @@ PROBE_VECTORISED void AddBlock(const DTypeInfo& type, const StandardLimits& shar
     const double is_small = size <= limits.small ? 1 : 0;
     const double normal_relative = (1 - is_small) * relative;
     {
-    PROBE_ANY_ORDER
-    s.dot += d * b;
-    s.actual_squares += d * d;
-    s.expected_squares += b * b;
-    s.error_squares += error * error;
-    s.within2 += relative < 1e-2 ? 1 : 1 - missed;
-    s.within3 += relative < 1e-3 ? 1 : 1 - missed;
-    s.within4 += relative < 1e-4 ? 1 : 1 - missed;
-    s.unequal += missed;
-    s.balance += d > b ? missed : -missed;
-    s.small += is_small;
-    s.small_bad += error > limits.atol ? is_small * missed : 0;
-    s.normal_squares += (1 - is_small) * error * error;
-    s.relative_sum += normal_relative;
-    s.relative_bad += normal_relative > limits.rtol ? missed : 0;
-    s.ulp_sum += ulps;
-    s.ulp_bad += ulps > limits.ulp_limit ? 1 : 0;
-    s.accumulative_bad += (size <= 1 ? error : relative) > limits.accumulative_bound ? missed : 0;
+      PROBE_ANY_ORDER
+      s.dot += d * b;
+      s.actual_squares += d * d;
+      s.expected_squares += b * b;
+      s.error_squares += error * error;
+      s.within2 += relative < 1e-2 ? 1 : 1 - missed;
+      s.within3 += relative < 1e-3 ? 1 : 1 - missed;
+      s.within4 += relative < 1e-4 ? 1 : 1 - missed;
+      s.unequal += missed;
+      s.balance += d > b ? missed : -missed;
+      s.small += is_small;
+      s.small_bad += error > limits.atol ? is_small * missed : 0;
+      s.normal_squares += (1 - is_small) * error * error;
+      s.relative_sum += normal_relative;
+      s.relative_bad += normal_relative > limits.rtol ? missed : 0;
+      s.ulp_sum += ulps;
+      s.ulp_bad += ulps > limits.ulp_limit ? 1 : 0;
+      s.accumulative_bad += (size <= 1 ? error : relative) > limits.accumulative_bound ? missed : 0;
     }
     s.max_error.Add(error);
     s.max_relative.Add(normal_relative);
@@ -136,7 +136,8 @@ v1::StandardMetrics MeasureStandards(const Elements& actual, const double* expec
   metrics.set_relative_norm(
       sums.error_squares > 0 ? std::sqrt(sums.error_squares / sums.expected_squares) : 0);
   metrics.set_accumulative_errors(Share(sums.accumulative_bad, finite));
-  metrics.set_outlier(sums.max_outlying.value() > kOutlier * std::sqrt(Share(sums.expected_squares, finite)));
+  metrics.set_outlier(sums.max_outlying.value() >
+                      kOutlier * std::sqrt(Share(sums.expected_squares, finite)));
   return metrics;
 }
 

@@ -20,7 +20,8 @@ std::pair<v1::Outcome, std::string_view> TwoWay(const DTypeInfo& type, const Met
   if (m.error_rate() == 0) return {v1::OUTCOME_PASS, ""};
   if (!type.floating()) return {v1::OUTCOME_FAIL, "the values differ"};
   if (m.non_finite_errors() > 0) return {v1::OUTCOME_FAIL, kNonFinite};
-  if (m.has_cosine() && !(m.cosine() > 0.99)) return {v1::OUTCOME_FAIL, "the cosine is at most 0.99"};
+  if (m.has_cosine() && !(m.cosine() > 0.99))
+    return {v1::OUTCOME_FAIL, "the cosine is at most 0.99"};
   if (m.outlier()) return {v1::OUTCOME_FAIL, kOutlying};
   const bool narrow = type.mantissa_bits <= 10;
   const double coarse = narrow ? 1e-2 : 1e-3;
@@ -51,7 +52,8 @@ class ThreeWay {
       RequireZero("relative_errors", device_.relative_errors());
       RequireZero("absolute_errors", device_.absolute_errors());
     } else if (standard == v1::STANDARD_THOUSANDTH) {
-      Require("within_thousandth", device_.within_thousandth(), device_.within_thousandth() >= 0.999);
+      Require("within_thousandth", device_.within_thousandth(),
+              device_.within_thousandth() >= 0.999);
     } else if (standard == v1::STANDARD_ACCUMULATIVE) {
       RequireZero("relative_errors", device_.accumulative_errors());
       Require("error_balance", device_.error_balance(),
@@ -67,8 +69,8 @@ class ThreeWay {
   void Ulp() {
     const double share = device_.ulp_errors();
     const double ratio = peer_ ? Ratio(&Metrics::ulp_errors, limits_.share_floor) : NAN;
-    const bool alone = Info(dtype_).mantissa_bits > 10 ? device_.mean_ulp() < 64 || share < 0.05
-                                                       : share < 0.001;
+    const bool alone =
+        Info(dtype_).mantissa_bits > 10 ? device_.mean_ulp() < 64 || share < 0.05 : share < 0.001;
     Show("mean_ulp", device_.mean_ulp());
     Show("ulp_errors", share);
     Require("ulp_errors_ratio", ratio, alone || ratio < 1);
@@ -137,9 +139,28 @@ v1::Standard StandardFor(const v1::Call& call) {
       (name == "pow" && IsOneOf(BareApiName(call), {"square", "square_"}))) {
     return v1::STANDARD_ABSOLUTE_THRESHOLD;
   }
-  if (IsOneOf(name, {"abs", "ceil", "floor", "masked_fill", "neg", "round", "sign", "tril", "triu",
-                     "fill", "gather", "histc", "max_pool3d_with_indices", "maximum", "minimum",
-                     "constant_pad_nd", "relu", "sort", "repeat", "topk", "_to_copy", "clone"})) {
+  if (IsOneOf(name, {"abs",
+                     "ceil",
+                     "floor",
+                     "masked_fill",
+                     "neg",
+                     "round",
+                     "sign",
+                     "tril",
+                     "triu",
+                     "fill",
+                     "gather",
+                     "histc",
+                     "max_pool3d_with_indices",
+                     "maximum",
+                     "minimum",
+                     "constant_pad_nd",
+                     "relu",
+                     "sort",
+                     "repeat",
+                     "topk",
+                     "_to_copy",
+                     "clone"})) {
     return v1::STANDARD_BINARY;
   }
   if (IsOneOf(name, {"addbmm", "addmm", "baddbmm", "_trilinear", "bmm", "mm", "mv"})) {

@@ -2,7 +2,9 @@ set(services probe/v1/ingest.proto probe/v1/replay.proto probe/v1/query.proto)
 
 probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR}
   FILES probe/v1/record.proto probe/v1/verdict.proto ${services})
-add_library(probe_proto STATIC ${messages})
+# Shared, because protobuf aborts if two libraries in one process each bring their own copy.
+add_library(probe_proto SHARED ${messages})
+set_target_properties(probe_proto PROPERTIES CXX_VISIBILITY_PRESET default)
 target_include_directories(probe_proto SYSTEM PUBLIC ${PROBE_GENERATED_DIR})
 target_link_libraries(probe_proto PUBLIC protobuf::libprotobuf)
 target_compile_options(probe_proto PRIVATE -w)

@@ -1,7 +1,8 @@
 probe_generate_proto(stored ROOT ${CMAKE_CURRENT_SOURCE_DIR}/store FILES stored.proto)
-add_library(probe_stored_proto STATIC ${stored})
-target_link_libraries(probe_stored_proto PUBLIC probe_proto)
-target_compile_options(probe_stored_proto PRIVATE -w)
+probe_generate_proto(health ROOT ${PROJECT_SOURCE_DIR}/proto FILES grpc/health/v1/health.proto)
+add_library(probe_server_proto STATIC ${stored} ${health})
+target_link_libraries(probe_server_proto PUBLIC probe_proto)
+target_compile_options(probe_server_proto PRIVATE -w)
 
 probe_library(probe_server
   SOURCES server.cc server_config.cc
@@ -9,7 +10,7 @@ probe_library(probe_server
           query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/database.cc store/keys.cc store/reader.cc store/tally.cc store/writer.cc
-  DEPS probe_network probe_stored_proto
+  DEPS probe_network probe_server_proto
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
 

@@ -76,7 +76,7 @@ int Main(int argc, char** argv) {
 
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
   if (!server.ok()) {
-    Log(server.status().message());
+    if (!absl::IsAborted(server.status())) Log(server.status().message());
     return kCouldNotStart;
   }
   Log("listening on ", (*server)->address(),

@@ -1,11 +1,12 @@
 #include "server/server.h"
 
 #include <netdb.h>
-#include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <filesystem>
+
+#include <sched.h>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,7 @@
 #include "common/channel.h"
 #include "common/files.h"
 #include "common/tls.h"
+#include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/server_posix.h"
@@ -50,7 +52,8 @@ absl::Status CheckCanListen(std::string host, int port) {
   for (const addrinfo* at = found; at != nullptr && error != EADDRINUSE; at = at->ai_next) {
     const int trial = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     const int on = 1;
-    const bool bound = trial >= 0 && setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+    const bool bound = trial >= 0 &&
+                       setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
                        bind(trial, at->ai_addr, at->ai_addrlen) == 0;
     if (bound || error != 0 || errno == EADDRINUSE) error = bound ? 0 : errno;
     if (trial >= 0) close(trial);
@@ -69,7 +72,8 @@ std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) 
   std::error_code ignored;
   std::vector<std::string> command = {
       std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("probe-worker")};
-  if (std::ranges::any_of(config.libraries, [](const auto& path) { return path.ends_with(".py"); })) {
+  if (std::ranges::any_of(config.libraries,
+                          [](const auto& path) { return path.ends_with(".py"); })) {
     command = {config.python, "-P", "-m", "probe._worker_host"};
   }
   command.push_back("--bench-device=" + config.bench_device);
@@ -113,7 +117,8 @@ struct Server::Parts {
   }
 
   absl::Status StartWorkers(const ServerConfig& config) {
-    const int workers = config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
+    const int workers =
+        config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
     if (workers == 0) return absl::OkStatus();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(-1).RegisterService(&*replay);
@@ -123,16 +128,20 @@ struct Server::Parts {
         [this](int socket) { grpc::AddInsecureChannelFromFd(back.get(), socket); }});
     while (replay->workers() == 0) {
       if (const std::string exit = supervisor->last_exit(); !exit.empty()) {
-        return absl::FailedPreconditionError("stopping, because a replay worker " + exit);
+        return absl::Status(
+            supervisor->refused() ? absl::StatusCode::kAborted : absl::StatusCode::kInternal,
+            "the first replay worker " + exit);
       }
       absl::SleepFor(absl::Milliseconds(10));
     }
+    supervisor->StartAll();
     return absl::OkStatus();
   }
 
   absl::Status Listen(const ServerConfig& config,
                       const std::shared_ptr<grpc::ServerCredentials>& credentials) {
     grpc::EnableDefaultHealthCheckService(true);
+    grpc::health::v1::HealthCheckRequest::descriptor();  // Links its description, for reflection.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     int port = 0;

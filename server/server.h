@@ -12,7 +12,7 @@ namespace probe {
 class Server {
  public:
   // Returns once it listens and, unless it has none, a worker is ready. An error is one line that
-  // names the cause.
+  // names the cause; Aborted means that a worker has given the cause on standard error.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerConfig& config);
   // Ends the streams and the workers, and closes the store.
   ~Server();

@@ -1,0 +1,21 @@
+# `cmake --build . --target tests` builds what ctest and pytest need.
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+add_executable(probe_tests EXCLUDE_FROM_ALL
+  client/transport_test.cc common/config_test.cc common/tensors_test.cc comparator/errors_test.cc
+  server/protocol_test.cc server/scheduler_test.cc)
+probe_include_own_folder(probe_tests PRIVATE)
+target_link_libraries(probe_tests PRIVATE
+  probe_comparator probe_server probe_transport_core hwy::hwy
+  GTest::gmock GTest::gtest_main)
+target_precompile_headers(probe_tests PRIVATE ${PROBE_PCH_GRPC} <gmock/gmock.h>)
+set_target_properties(probe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+gtest_discover_tests(probe_tests DISCOVERY_TIMEOUT 60)
+add_custom_target(tests DEPENDS probe_tests)
+
+if(PROBE_WITH_TORCH)
+  add_library(probe_test_operators MODULE EXCLUDE_FROM_ALL e2e/custom_operators.cc)
+  target_link_libraries(probe_test_operators PRIVATE probe::torch)
+  add_dependencies(tests probe_test_operators)
+endif()

@@ -42,8 +42,12 @@ class Tidy:
 
     def key(self, entry: dict[str, str]) -> str:
         inputs = self.inputs[os.path.relpath(self.build / entry["output"], self.build)]
-        paths = {(self.build / path).resolve() for path in inputs if not path.startswith(sys.prefix)}
-        own = sorted(p for p in paths if p.is_relative_to(ROOT) and not p.is_relative_to(self.build))
+        paths = {
+            (self.build / path).resolve() for path in inputs if not path.startswith(sys.prefix)
+        }
+        own = sorted(
+            p for p in paths if p.is_relative_to(ROOT) and not p.is_relative_to(self.build)
+        )
         parts = [*self.common, entry["command"].replace(str(ROOT), "")]
         parts += [path.read_text() for path in own]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -75,7 +79,9 @@ def main() -> int:
     options = parser.parse_args()
     if options.format:
         run("ruff", "check", "--quiet", "--fix-only")
-        return int(not (run("clang-format", "-i", *cpp_files()) and run("ruff", "format", "--quiet")))
+        return int(
+            not (run("clang-format", "-i", *cpp_files()) and run("ruff", "format", "--quiet"))
+        )
     checks = {
         "clang-format": run("clang-format", "--dry-run", "--Werror", *cpp_files()),
         "ruff format": run("ruff", "format", "--quiet", "--check"),

@@ -54,7 +54,9 @@ class Job:
         descriptor, self._log = tempfile.mkstemp(prefix="probe-job-")
         os.close(descriptor)
         self._answer, theirs = _CONTEXT.Pipe(duplex=False)
-        self.process = _CONTEXT.Process(target=_main, args=(config, function, args, self._log, theirs))
+        self.process = _CONTEXT.Process(
+            target=_main, args=(config, function, args, self._log, theirs)
+        )
         self.process.start()
         theirs.close()
 

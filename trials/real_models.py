@@ -34,7 +34,11 @@ def _language_loss(name: str) -> tuple[torch.nn.Module, Callable[[], torch.Tenso
             return F.cross_entropy(20 * sentences[:2] @ sentences[2:].T, torch.arange(2))
 
         return encoder, contrastive
-    auto = transformers.AutoModelForSeq2SeqLM if name == "t5-small" else transformers.AutoModelForCausalLM
+    auto = (
+        transformers.AutoModelForSeq2SeqLM
+        if name == "t5-small"
+        else transformers.AutoModelForCausalLM
+    )
     model = auto.from_pretrained(NAMES[name])
     labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     return model, lambda: model(**batch, labels=labels).loss

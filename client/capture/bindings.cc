@@ -94,7 +94,7 @@ py::object CallApi(const std::string& name, const py::function& function, const 
   const probe_label label = CurrentScope().site.api;
   Aside([&] {
     record.Begin(Record::Kind::kApi, label, Depth::kValues, parameters,
-                 {arguments.data(), arguments.size()});
+                 c10::ArrayRef<const c10::IValue>(arguments.data(), arguments.size()));
   });
   py::object result;
   try {
@@ -124,9 +124,8 @@ PYBIND11_MODULE(_capture, module) {
     AddIndexingHooks(reinterpret_cast<PyTypeObject*>(type.ptr()));
   });
   module.def("set_library_folders", SetLibraryFolders);
-  module.def("name_modules", [](py::handle root, const std::string& prefix) {
-    NameModules(root.ptr(), prefix);
-  });
+  module.def("name_modules",
+             [](py::handle root, const std::string& prefix) { NameModules(root.ptr(), prefix); });
   module.def("create", Create);
   module.def("selects", [](int64_t rank, int64_t step) {
     return probe_client_selects(Session::Get().client(), rank, step) != 0;

@@ -29,7 +29,8 @@ void Walk(PyObject* module, const std::string& path, bool root) {
   if (!root) entry->second = Session::Get().Intern(path + Py_TYPE(module)->tp_name);
   // Read from the instance's own dictionary, so that no code of the user's runs.
   PyObject* attributes = PyObject_GenericGetDict(module, nullptr);
-  PyObject* children = attributes == nullptr ? nullptr : PyDict_GetItemString(attributes, "_modules");
+  PyObject* children =
+      attributes == nullptr ? nullptr : PyDict_GetItemString(attributes, "_modules");
   if (children != nullptr && PyDict_Check(children)) {
     PyObject* key = nullptr;
     PyObject* child = nullptr;

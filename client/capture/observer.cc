@@ -95,10 +95,11 @@ at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
 
 void AttachObserver() {
   WatchOperatorRegistry();
-  handle = at::addGlobalCallback(at::RecordFunctionCallback(OnStart, OnEnd)
-                                     .needsInputs(true)
-                                     .needsOutputs(true)
-                                     .scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}));
+  handle =
+      at::addGlobalCallback(at::RecordFunctionCallback(OnStart, OnEnd)
+                                .needsInputs(true)
+                                .needsOutputs(true)
+                                .scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}));
 }
 
 void DetachObserver() { at::removeCallback(std::exchange(handle, at::INVALID_CALLBACK_HANDLE)); }

@@ -28,7 +28,8 @@ struct OperatorInfo {
   Role RoleFor(c10::ArrayRef<const c10::IValue> arguments) const;
 };
 
-// Null if `function` is not a dispatcher operator. The result is valid during the call. Thread-safe.
+// Null if `function` is not a dispatcher operator. The result is valid during the call.
+// Thread-safe.
 const OperatorInfo* FindOperator(const at::RecordFunction& function);
 
 // Must be called once, outside any operator, before FindOperator.

@@ -51,7 +51,8 @@ Hooks& TheHooks() {
   return *hooks;
 }
 
-// "aten::add.Tensor" becomes "Aten.add", and "npu::npu_swiglu" "NPU.npu_swiglu".
+// "aten::add.Tensor" becomes "Aten.add", and "npu::npu_swiglu" "NPU.npu_swiglu". The profiler's
+// operators get 0: they open and close scopes, which must not be nested in one of their own.
 uint32_t OperatorObjectName(PyObject* object) {
   std::string name;
   if (PyObject* attributes = PyObject_GenericGetDict(object, nullptr)) {
@@ -64,9 +65,12 @@ uint32_t OperatorObjectName(PyObject* object) {
   const size_t colons = name.find("::");
   if (colons == std::string::npos) return Session::Get().Intern("Custom.op");
   const std::string space = name.substr(0, colons);
+  if (space == "profiler") return 0;
   const std::string base = name.substr(colons + 2, name.find('.', colons) - colons - 2);
-  return Session::Get().Intern((space == "aten" ? "Aten" : space == "npu" ? "NPU" : space) + "." +
-                               base);
+  return Session::Get().Intern((space == "aten"  ? "Aten"
+                                : space == "npu" ? "NPU"
+                                                 : space) +
+                               "." + base);
 }
 
 // Nothing if the call changes no scope. `self` is its first argument, or null.
@@ -76,9 +80,10 @@ std::optional<Scope> ScopeFor(const Hook& hook, PyObject* self) noexcept try {
   switch (hook.kind) {
     case HookKind::kApi:
       return scope.in_api ? std::nullopt : std::optional(ApiScope(hook.name));
-    case HookKind::kOperatorObject:
-      if (scope.in_api || self == nullptr) return std::nullopt;
-      return ApiScope(OperatorObjectName(self));
+    case HookKind::kOperatorObject: {
+      const uint32_t name = scope.in_api || self == nullptr ? 0 : OperatorObjectName(self);
+      return name == 0 ? std::nullopt : std::optional(ApiScope(name));
+    }
     case HookKind::kModule:
       if (self == nullptr) return std::nullopt;
       if (const uint32_t name = ModuleName(self, !scope.in_module); name != 0) {
@@ -136,8 +141,8 @@ PyObject* FunctionTrampoline(PyObject* callable, PyObject* const* args, size_t f
 template <typename... Args>
 [[gnu::noinline]] PyObject* CallMethod(size_t index, Args... args) {
   const MethodHook& hook = TheHooks().methods[index];
-  const auto original =
-      reinterpret_cast<PyObject* (*)(Args...)>(reinterpret_cast<void (*)()>(hook.original->ml_meth));
+  const auto original = reinterpret_cast<PyObject* (*)(Args...)>(
+      reinterpret_cast<void (*)()>(hook.original->ml_meth));
   return Within(hook, nullptr, [&] { return original(args...); });
 }
 
@@ -235,7 +240,8 @@ bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
     added = AddMethodHook(reinterpret_cast<PyMethodDescrObject*>(callable), hook);
   } else if (PyFunction_Check(callable) ||
              // The interpreter calls other kinds of builtin directly, once they are warm.
-             (PyCFunction_Check(callable) && (PyCFunction_GET_FLAGS(callable) & METH_VARARGS) != 0)) {
+             (PyCFunction_Check(callable) &&
+              (PyCFunction_GET_FLAGS(callable) & METH_VARARGS) != 0)) {
     added = TheHooks().functions.try_emplace(callable, FunctionHook{hook, Entry(callable)}).second;
   }
   if (added) Py_INCREF(callable);

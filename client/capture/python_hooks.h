@@ -1,8 +1,8 @@
 // Sees Python calls to torch's functions and modules without replacing any object.
 //
 // The dispatcher cannot tell `x += y` from `x.add_(y)`, and frameworks compare functions such as
-// F.gelu by identity. So a hook changes the C pointer through which an existing callable is entered,
-// and puts it back afterwards. Everything here needs the GIL.
+// F.gelu by identity. So a hook changes the C pointer through which an existing callable is
+// entered, and puts it back afterwards. Everything here needs the GIL.
 #pragma once
 
 #include <cstdint>

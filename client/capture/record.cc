@@ -67,8 +67,9 @@ void Record::Begin(Kind kind, probe_label op, Depth depth, c10::ArrayRef<Paramet
   Guarded([&] {
     TORCH_CHECK(arguments.size() == parameters.size(), "its arguments do not fit its schema");
     for (size_t i = 0; i < arguments.size(); ++i) AddValue(arguments[i], parameters[i], false);
-    const bool requires_grad = std::any_of(operands_.begin(), operands_.end(),
-                                           [](const Operand& o) { return o.tensor.requires_grad(); });
+    const bool requires_grad =
+        std::any_of(operands_.begin(), operands_.end(),
+                    [](const Operand& o) { return o.tensor.requires_grad(); });
     call_.phase = static_cast<int32_t>(scope.phase(requires_grad));
   });
 }

@@ -13,8 +13,8 @@
 namespace probe::capture {
 namespace {
 
-// The origins of recent autograd nodes. A newer node takes the slot of a much older one, so that the
-// table needs no word of when a graph is freed.
+// The origins of recent autograd nodes. A newer node takes the slot of a much older one, so that
+// the table needs no word of when a graph is freed.
 class Origins {
  public:
   void Note(uint64_t thread, uint64_t first, uint64_t end, const Site& site) {

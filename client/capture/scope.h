@@ -33,11 +33,12 @@ struct Scope {
 // The calling thread's scope.
 const Scope& CurrentScope();
 
-// Replaces it, and returns the one before, which the caller puts back when it leaves. Autograd nodes
-// made since the last change are noted as having been made in the scope that now ends.
+// Replaces it, and returns the one before, which the caller puts back when it leaves. Autograd
+// nodes made since the last change are noted as having been made in the scope that now ends.
 Scope ExchangeScope(const Scope& scope);
 
-// Where the autograd node with this thread and sequence number was made; empty if that was not seen.
+// Where the autograd node with this thread and sequence number was made; empty if that was not
+// seen.
 Site OriginOf(uint64_t thread, uint64_t sequence);
 
 // True on a thread that is inside a recorded kernel, or inside probe's own work. Nothing is

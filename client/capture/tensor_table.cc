@@ -124,8 +124,8 @@ uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
 
 probe_view TensorTable::ViewOf(const probe_tensor& entry, const char* first) const {
   const int64_t* shape = integers_.data() + entry.geometry;
-  return {first, entry.dtype, entry.dims, shape, shape + entry.dims,
-          Has(entry, PROBE_TENSOR_PACKED)};
+  return {first, entry.dtype,        entry.dims,
+          shape, shape + entry.dims, Has(entry, PROBE_TENSOR_PACKED)};
 }
 
 void TensorTable::Read(probe_tensor& entry, const probe_view& view) {
@@ -156,7 +156,8 @@ void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
   if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
 
   // Below autograd, so that no node is made and no version counted.
-  const c10::impl::ExcludeDispatchKeyGuard plain(c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const c10::impl::ExcludeDispatchKeyGuard plain(
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   at::Tensor raw = tensor.is_conj() ? tensor._conj() : tensor;
   if (raw.is_neg()) raw = at::_neg_view(raw);
   const probe_tensor& entry = entries_[position];
@@ -172,7 +173,8 @@ void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
 }
 
 void TensorTable::MarkStreams() {
-  for (const c10::Stream& stream : streams_) events_.emplace_back(stream.device_type()).record(stream);
+  for (const c10::Stream& stream : streams_)
+    events_.emplace_back(stream.device_type()).record(stream);
 }
 
 bool TensorTable::Land(bool wait) {
@@ -200,12 +202,11 @@ bool TensorTable::MayHaveChanged(uint32_t position, const at::Tensor& tensor) co
   if (entry.content_size == 0 || !Session::Get().wants_bytes()) return false;
   const probe_view before = ViewOf(entry, nullptr);
   // A kernel may have reshaped or freed its operand, so the old layout is not to be trusted.
-  const bool same_layout =
-      tensor.sizes() == c10::IntArrayRef(before.shape, before.dims) &&
-      tensor.strides() == c10::IntArrayRef(before.strides, before.dims) &&
-      DTypeNumber(tensor.scalar_type()) == entry.dtype &&
-      (tensor.storage_offset() + Extent(tensor)) * tensor.element_size() <=
-          static_cast<int64_t>(tensor.storage().nbytes());
+  const bool same_layout = tensor.sizes() == c10::IntArrayRef(before.shape, before.dims) &&
+                           tensor.strides() == c10::IntArrayRef(before.strides, before.dims) &&
+                           DTypeNumber(tensor.scalar_type()) == entry.dtype &&
+                           (tensor.storage_offset() + Extent(tensor)) * tensor.element_size() <=
+                               static_cast<int64_t>(tensor.storage().nbytes());
   if (!same_layout || !tensor.is_cpu()) return true;
   const probe_view now = ViewOf(entry, FirstElement(tensor));
   return probe_unchanged(&now, bytes_.data() + entry.reference) == 0;

@@ -11,9 +11,9 @@
 
 namespace probe {
 
-// Hands out slices of large blocks, and holds at most `max_bytes` of blocks. A block comes back when
-// its last slice is gone and is then reused, since fresh pages cost far more than copying into them.
-// Thread-safe. Slices may outlive the pool.
+// Hands out slices of large blocks, and holds at most `max_bytes` of blocks. A block comes back
+// when its last slice is gone and is then reused, since fresh pages cost far more than copying into
+// them. Thread-safe. Slices may outlive the pool.
 class BlockPool {
  public:
   // Points at the slice, and keeps its block.

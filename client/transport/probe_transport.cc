@@ -185,9 +185,9 @@ void probe_client_close(probe_client* client) {
     const std::string problem = client->sender->problem();
     client->sender.reset();
     const probe::SendQueue::Totals totals = client->queue.totals();
-    std::string line = absl::StrCat(
-        probe::Counted(totals.pushed_calls - totals.unacknowledged_calls, "call"),
-        " stored as run \"", client->run, "\"");
+    std::string line =
+        absl::StrCat(probe::Counted(totals.pushed_calls - totals.unacknowledged_calls, "call"),
+                     " stored as run \"", client->run, "\"");
     if (const uint64_t lost = totals.lost_calls + totals.unacknowledged_calls; lost > 0) {
       absl::StrAppend(&line, "; ", probe::WithCommas(lost), " LOST", problem.empty() ? "" : ": ",
                       problem);
@@ -248,9 +248,9 @@ void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* 
     const auto known = static_cast<probe::v1::Gap::Reason>(reason);
     client->queue.CountGap(known, step);
     if (client->gap_reported.at(reason).exchange(true)) return;
-    probe::Report(*client, absl::StrCat("dropping calls, and counting them, because ",
-                                        probe::DescribeGap(*client, known),
-                                        detail == nullptr ? "" : ": ",
-                                        detail == nullptr ? "" : detail));
+    probe::Report(*client,
+                  absl::StrCat("dropping calls, and counting them, because ",
+                               probe::DescribeGap(*client, known), detail == nullptr ? "" : ": ",
+                               detail == nullptr ? "" : detail));
   });
 }

@@ -19,7 +19,8 @@ extern "C" {
 typedef struct probe_client probe_client;
 
 /* Reads the config file (NULL: none) and checks the certificates. `overrides` is a JSON object of
- * top-level keys that win over the file's. Returns NULL, with one line in `error`, if either is bad. */
+ * top-level keys that win over the file's. Returns NULL, with one line in `error`, if either is
+ * bad. */
 PROBE_API probe_client* probe_client_create(const char* config_path, const char* overrides,
                                             char* error, size_t error_size);
 

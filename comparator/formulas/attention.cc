@@ -25,8 +25,10 @@ AttentionInputs InputsOf(const Arguments& a, const Backend& backend) {
   }
   if (a["is_causal"].flag()) {
     const int64_t queries = inputs.query.size(2), keys = inputs.key.size(2);
-    const at::Tensor future = OutsideBand(queries, keys, queries, backend.causal_from_end ? keys - queries : 0);
-    inputs.bias = at::where(future, -INFINITY, inputs.bias.defined() ? inputs.bias : at::zeros({}, at::kDouble));
+    const at::Tensor future =
+        OutsideBand(queries, keys, queries, backend.causal_from_end ? keys - queries : 0);
+    inputs.bias = at::where(future, -INFINITY,
+                            inputs.bias.defined() ? inputs.bias : at::zeros({}, at::kDouble));
   }
   return inputs;
 }
@@ -34,11 +36,12 @@ AttentionInputs InputsOf(const Arguments& a, const Backend& backend) {
 }  // namespace
 
 void AddAttentionFormulas(FormulaTable& aten) {
-  for (const Backend& backend : {Backend{"_scaled_dot_product_flash_attention_for_cpu", false, true},
-                                 Backend{"_scaled_dot_product_flash_attention", true, false},
-                                 Backend{"_scaled_dot_product_efficient_attention", false, false},
-                                 Backend{"_scaled_dot_product_cudnn_attention", false, false},
-                                 Backend{"_scaled_dot_product_fused_attention_overrideable", false, false}}) {
+  for (const Backend& backend :
+       {Backend{"_scaled_dot_product_flash_attention_for_cpu", false, true},
+        Backend{"_scaled_dot_product_flash_attention", true, false},
+        Backend{"_scaled_dot_product_efficient_attention", false, false},
+        Backend{"_scaled_dot_product_cudnn_attention", false, false},
+        Backend{"_scaled_dot_product_fused_attention_overrideable", false, false}}) {
     aten[backend.name] = [backend](const Arguments& a) -> Results {
       const AttentionOutputs result = Attend(InputsOf(a, backend));
       if (!backend.checks_logsumexp) return {result.output};
@@ -46,8 +49,10 @@ void AddAttentionFormulas(FormulaTable& aten) {
     };
     aten[std::string(backend.name) + "_backward"] = [backend](const Arguments& a) -> Results {
       const AttentionInputs inputs = InputsOf(a, backend);
-      const at::Tensor logsumexp = a["logsumexp"].tensor().flatten(2).slice(2, 0, inputs.query.size(2));
-      const AttentionGradients result = AttendBackward(inputs, a.At(0).tensor(), a["out"].tensor(), logsumexp);
+      const at::Tensor logsumexp =
+          a["logsumexp"].tensor().flatten(2).slice(2, 0, inputs.query.size(2));
+      const AttentionGradients result =
+          AttendBackward(inputs, a.At(0).tensor(), a["out"].tensor(), logsumexp);
       return {result.query, result.key, result.value};
     };
   }

@@ -24,7 +24,8 @@ struct Heads {
   // Calls visit(part, scores, hidden), where part(tensor) takes those heads of a flattened tensor.
   template <typename Visit>
   void ForEachPart(Visit visit) const {
-    const int64_t step = std::max<int64_t>(1, kMaxScores / std::max<int64_t>(1, query.size(1) * key.size(1)));
+    const int64_t step =
+        std::max<int64_t>(1, kMaxScores / std::max<int64_t>(1, query.size(1) * key.size(1)));
     for (int64_t first = 0; first < batch * heads; first += step) {
       const int64_t end = std::min(first + step, batch * heads);
       const auto part = [=](const at::Tensor& tensor) { return tensor.slice(0, first, end); };
@@ -40,7 +41,9 @@ struct Heads {
     }
   }
 
-  at::Tensor Unflatten(const at::Tensor& tensor) const { return tensor.unflatten(0, {batch, heads}); }
+  at::Tensor Unflatten(const at::Tensor& tensor) const {
+    return tensor.unflatten(0, {batch, heads});
+  }
   at::Tensor SumGroups(const at::Tensor& tensor) const {
     return tensor.unflatten(0, {batch, heads / group, group}).sum(2);
   }
@@ -86,8 +89,12 @@ AttentionGradients AttendBackward(const AttentionInputs& inputs, const at::Tenso
                    value = at::empty_like(h.value);
   h.ForEachPart([&](const auto& part, at::Tensor& scores, const at::Tensor& hidden) {
     const at::Tensor weights = scores.sub_(part(normaliser)).exp_().masked_fill_(hidden, 0);
-    const at::Tensor of_scores = part(incoming).bmm(part(h.value).mT()).sub_(part(offsets)).mul_(weights)
-                                     .mul_(h.scale).masked_fill_(hidden, 0);
+    const at::Tensor of_scores = part(incoming)
+                                     .bmm(part(h.value).mT())
+                                     .sub_(part(offsets))
+                                     .mul_(weights)
+                                     .mul_(h.scale)
+                                     .masked_fill_(hidden, 0);
     part(value).copy_(Mix(weights.mT(), hidden.mT(), part(incoming)));
     part(query).copy_(Mix(of_scores, hidden, part(h.key)));
     part(key).copy_(Mix(of_scores.mT(), hidden.mT(), part(h.query)));
@@ -96,7 +103,8 @@ AttentionGradients AttendBackward(const AttentionInputs& inputs, const at::Tenso
 }
 
 at::Tensor OutsideBand(int64_t queries, int64_t keys, int64_t behind, int64_t ahead) {
-  const at::Tensor distance = at::arange(keys, at::kLong) - at::arange(queries, at::kLong).unsqueeze(1);
+  const at::Tensor distance =
+      at::arange(keys, at::kLong) - at::arange(queries, at::kLong).unsqueeze(1);
   return (distance > ahead) | (distance < -behind);
 }
 

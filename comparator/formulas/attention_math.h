@@ -10,7 +10,8 @@ struct AttentionInputs {
   // They may have fewer heads than the query; each then serves a group of its heads.
   at::Tensor key;
   at::Tensor value;
-  // Added to the scaled scores, to which it broadcasts. Minus infinity hides a key. May be undefined.
+  // Added to the scaled scores, to which it broadcasts. Minus infinity hides a key. May be
+  // undefined.
   at::Tensor bias;
   double scale = 1;
 };

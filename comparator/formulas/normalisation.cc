@@ -41,7 +41,9 @@ at::Tensor ThroughNormalisation(const at::Tensor& grad, const at::Tensor& normal
 }
 
 // A vector over channels, shaped to meet [batch, channels, positions].
-at::Tensor PerChannel(const at::Tensor& vector) { return vector.defined() ? vector.view({1, -1, 1}) : vector; }
+at::Tensor PerChannel(const at::Tensor& vector) {
+  return vector.defined() ? vector.view({1, -1, 1}) : vector;
+}
 
 at::Tensor Channels(const at::Tensor& x) { return x.dim() == 2 ? x.unsqueeze(2) : x.flatten(2); }
 
@@ -50,11 +52,13 @@ at::Tensor Grouped(const at::Tensor& x, int64_t groups) {
 }
 
 Results LayerNormBackward(const Arguments& a) {
-  const at::Tensor grad = a["grad_out"].tensor(), x = a["input"].tensor(), rstd = a["rstd"].tensor();
+  const at::Tensor grad = a["grad_out"].tensor(), x = a["input"].tensor(),
+                   rstd = a["rstd"].tensor();
   const auto count = static_cast<int64_t>(a["normalized_shape"].integers().size());
   const at::Tensor normalised = (x - a["mean"].tensor()) * rstd;
   const Dims outer = Range(0, x.dim() - count);
-  return {ThroughNormalisation(Affine(grad, a["weight"].tensor(), {}), normalised, rstd, Trailing(x, count)),
+  return {ThroughNormalisation(Affine(grad, a["weight"].tensor(), {}), normalised, rstd,
+                               Trailing(x, count)),
           SumOver(grad * normalised, outer), SumOver(grad, outer)};
 }
 
@@ -70,39 +74,51 @@ Results GroupNormBackward(const Arguments& a) {
 
 Results BatchNorm(const Arguments& a, bool training) {
   const at::Tensor input = a["input"].tensor(), x = Channels(input);
-  const at::Tensor running_mean = a["running_mean"].tensor(), running_var = a["running_var"].tensor();
+  const at::Tensor running_mean = a["running_mean"].tensor(),
+                   running_var = a["running_var"].tensor();
   const double eps = a.Any({"eps", "epsilon"}).real();
   const auto finish = [&](const at::Tensor& normalised) {
-    return Affine(normalised, PerChannel(a["weight"].tensor()), PerChannel(a["bias"].tensor())).view(input.sizes());
+    return Affine(normalised, PerChannel(a["weight"].tensor()), PerChannel(a["bias"].tensor()))
+        .view(input.sizes());
   };
-  if (!training) return {finish((x - PerChannel(running_mean)) * (PerChannel(running_var) + eps).rsqrt())};
+  if (!training)
+    return {finish((x - PerChannel(running_mean)) * (PerChannel(running_var) + eps).rsqrt())};
   const Moments moments(x, {0, 2});
   const double momentum = a.Any({"momentum", "exponential_average_factor"}).real();
   const auto count = static_cast<double>(x.size(0) * x.size(2));
-  if (running_mean.defined()) running_mean.mul_(1 - momentum).add_(moments.mean.flatten() * momentum);
+  if (running_mean.defined())
+    running_mean.mul_(1 - momentum).add_(moments.mean.flatten() * momentum);
   if (running_var.defined()) {
-    running_var.mul_(1 - momentum).add_(moments.variance.flatten() * (momentum * count / (count - 1)));
+    running_var.mul_(1 - momentum)
+        .add_(moments.variance.flatten() * (momentum * count / (count - 1)));
   }
-  return {finish(moments.centred * moments.Rstd(eps)), moments.mean.flatten(), moments.Rstd(eps).flatten()};
+  return {finish(moments.centred * moments.Rstd(eps)), moments.mean.flatten(),
+          moments.Rstd(eps).flatten()};
 }
 
 Results BatchNormBackward(const Arguments& a, bool training) {
   const at::Tensor input = a["input"].tensor();
   const at::Tensor grad = Channels(a.Any({"grad_out", "grad_output"}).tensor());
   // cuDNN calls the saved inverse deviation a variance.
-  const at::Tensor rstd = PerChannel(training ? a.Any({"save_invstd", "save_var"}).tensor()
-                                              : (a["running_var"].tensor() + a["eps"].real()).rsqrt());
+  const at::Tensor rstd =
+      PerChannel(training ? a.Any({"save_invstd", "save_var"}).tensor()
+                          : (a["running_var"].tensor() + a["eps"].real()).rsqrt());
   const at::Tensor mean = PerChannel(a[training ? "save_mean" : "running_mean"].tensor());
   const at::Tensor normalised = (Channels(input) - mean) * rstd;
   const at::Tensor scaled = Affine(grad, PerChannel(a["weight"].tensor()), {});
-  return {(training ? ThroughNormalisation(scaled, normalised, rstd, {0, 2}) : scaled * rstd).view(input.sizes()),
+  return {(training ? ThroughNormalisation(scaled, normalised, rstd, {0, 2}) : scaled * rstd)
+              .view(input.sizes()),
           (grad * normalised).sum({0, 2}), grad.sum({0, 2})};
 }
 
-at::Tensor Shifted(const at::Tensor& x, int64_t dim) { return x.numel() == 0 ? x : x - x.amax(dim, true); }
+at::Tensor Shifted(const at::Tensor& x, int64_t dim) {
+  return x.numel() == 0 ? x : x - x.amax(dim, true);
+}
 
 void AddSoftmaxFormulas(FormulaTable& aten) {
-  aten["_softmax"] = [](const Arguments& a) -> Results { return {Softmax(a["self"].tensor(), a["dim"].integer())}; };
+  aten["_softmax"] = [](const Arguments& a) -> Results {
+    return {Softmax(a["self"].tensor(), a["dim"].integer())};
+  };
   aten["_log_softmax"] = [](const Arguments& a) -> Results {
     const int64_t dim = a["dim"].integer();
     const at::Tensor shifted = Shifted(a["self"].tensor(), dim);
@@ -120,20 +136,21 @@ void AddSoftmaxFormulas(FormulaTable& aten) {
 
 }  // namespace
 
-Results LayerNorm(const at::Tensor& x, int64_t dims, const at::Tensor& weight, const at::Tensor& bias,
-                  double eps) {
+Results LayerNorm(const at::Tensor& x, int64_t dims, const at::Tensor& weight,
+                  const at::Tensor& bias, double eps) {
   if (x.numel() == 0) return {x};
   const Moments moments(x, Trailing(x, dims));
-  return {Affine(moments.centred * moments.Rstd(eps), weight, bias), moments.mean, moments.Rstd(eps)};
+  return {Affine(moments.centred * moments.Rstd(eps), weight, bias), moments.mean,
+          moments.Rstd(eps)};
 }
 
-Results GroupNorm(const at::Tensor& x, int64_t groups, const at::Tensor& weight, const at::Tensor& bias,
-                  double eps) {
+Results GroupNorm(const at::Tensor& x, int64_t groups, const at::Tensor& weight,
+                  const at::Tensor& bias, double eps) {
   if (x.numel() == 0) return {x};
   const Moments moments(Grouped(x, groups), {2});
   const at::Tensor normalised = (moments.centred * moments.Rstd(eps)).view(Channels(x).sizes());
-  return {Affine(normalised, PerChannel(weight), PerChannel(bias)).view(x.sizes()), moments.mean.squeeze(2),
-          moments.Rstd(eps).squeeze(2)};
+  return {Affine(normalised, PerChannel(weight), PerChannel(bias)).view(x.sizes()),
+          moments.mean.squeeze(2), moments.Rstd(eps).squeeze(2)};
 }
 
 Results RmsNorm(const at::Tensor& x, int64_t dims, const at::Tensor& weight, double eps) {
@@ -141,8 +158,8 @@ Results RmsNorm(const at::Tensor& x, int64_t dims, const at::Tensor& weight, dou
   return {Affine(x * rstd, weight, {}), rstd};
 }
 
-Results RmsNormBackward(const at::Tensor& grad, const at::Tensor& x, int64_t dims, const at::Tensor& rstd,
-                        const at::Tensor& weight) {
+Results RmsNormBackward(const at::Tensor& grad, const at::Tensor& x, int64_t dims,
+                        const at::Tensor& rstd, const at::Tensor& weight) {
   const at::Tensor normalised = x * rstd, scaled = Affine(grad, weight, {});
   return {(scaled - normalised * (scaled * normalised).mean(Trailing(x, dims), true)) * rstd,
           SumOver(grad * normalised, Range(0, x.dim() - dims))};
@@ -156,12 +173,13 @@ at::Tensor Softmax(const at::Tensor& x, int64_t dim) {
 void AddNormalisationFormulas(FormulaTable& aten) {
   const auto dims = [](const Arguments& a) { return std::ssize(a["normalized_shape"].integers()); };
   aten["native_layer_norm"] = [dims](const Arguments& a) {
-    return LayerNorm(a["input"].tensor(), dims(a), a["weight"].tensor(), a["bias"].tensor(), a["eps"].real());
+    return LayerNorm(a["input"].tensor(), dims(a), a["weight"].tensor(), a["bias"].tensor(),
+                     a["eps"].real());
   };
   aten["native_layer_norm_backward"] = LayerNormBackward;
   aten["native_group_norm"] = [](const Arguments& a) {
-    return GroupNorm(a["input"].tensor(), a["group"].integer(), a["weight"].tensor(), a["bias"].tensor(),
-                     a["eps"].real());
+    return GroupNorm(a["input"].tensor(), a["group"].integer(), a["weight"].tensor(),
+                     a["bias"].tensor(), a["eps"].real());
   };
   aten["native_group_norm_backward"] = GroupNormBackward;
   aten["_fused_rms_norm"] = [dims](const Arguments& a) {
@@ -172,14 +190,19 @@ void AddNormalisationFormulas(FormulaTable& aten) {
     return RmsNormBackward(a["grad_out"].tensor(), a["input"].tensor(), dims(a), a["rstd"].tensor(),
                            a["weight"].tensor());
   };
-  for (const char* name : {"native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm"}) {
+  for (const char* name :
+       {"native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm"}) {
     aten[name] = [](const Arguments& a) { return BatchNorm(a, a["training"].flag()); };
   }
   aten["_batch_norm_with_update"] = [](const Arguments& a) { return BatchNorm(a, true); };
-  aten["_native_batch_norm_legit_no_training"] = [](const Arguments& a) { return BatchNorm(a, false); };
-  for (const char* name : {"native_batch_norm_backward", "batch_norm_backward", "cudnn_batch_norm_backward",
-                           "miopen_batch_norm_backward"}) {
-    aten[name] = [](const Arguments& a) { return BatchNormBackward(a, a.Any({"train", "update"}).real(1) != 0); };
+  aten["_native_batch_norm_legit_no_training"] = [](const Arguments& a) {
+    return BatchNorm(a, false);
+  };
+  for (const char* name : {"native_batch_norm_backward", "batch_norm_backward",
+                           "cudnn_batch_norm_backward", "miopen_batch_norm_backward"}) {
+    aten[name] = [](const Arguments& a) {
+      return BatchNormBackward(a, a.Any({"train", "update"}).real(1) != 0);
+    };
   }
   AddSoftmaxFormulas(aten);
 }

@@ -13,9 +13,11 @@ constexpr double kFastGeluSlope = 1.702;
 constexpr double kMaskedScore = -10000;
 
 // An optional argument, which the caller of an API may also have given by keyword.
-Argument Optional(const Arguments& a, size_t position, std::initializer_list<std::string_view> names) {
+Argument Optional(const Arguments& a, size_t position,
+                  std::initializer_list<std::string_view> names) {
   if (a.Any(names).present()) return a.Any(names);
-  const bool by_other_keyword = position < a.names.size() && a.names.front().empty() && !a.names[position].empty();
+  const bool by_other_keyword =
+      position < a.names.size() && a.names.front().empty() && !a.names[position].empty();
   return by_other_keyword ? Argument({}) : a.At(position);
 }
 
@@ -52,10 +54,12 @@ Results GatingTopK(const Arguments& a) {
   const int64_t k = Optional(a, 2, {"k"}).integer(1), rows = x.numel() / x.size(-1);
   const auto [sorted, order] = Softmax(x, -1).sort(/*stable=*/true, -1, /*descending=*/true);
   at::Tensor experts = order.slice(-1, 0, k).to(at::kInt);
-  if (const Argument finished = Optional(a, 1, {"finished", "finished_optional"}); finished.present()) {
+  if (const Argument finished = Optional(a, 1, {"finished", "finished_optional"});
+      finished.present()) {
     experts = experts.masked_fill((finished.tensor() != 0).unsqueeze(-1), x.size(-1));
   }
-  return {sorted.slice(-1, 0, k), experts, at::arange(rows * k, at::kInt).view({k, rows}).t().reshape(experts.sizes())};
+  return {sorted.slice(-1, 0, k), experts,
+          at::arange(rows * k, at::kInt).view({k, rows}).t().reshape(experts.sizes())};
 }
 
 void AddActivations(FormulaTable& npu) {
@@ -70,7 +74,8 @@ void AddActivations(FormulaTable& npu) {
     return {x * x.exp().log1p().tanh()};
   };
   npu["npu_swiglu"] = [](const Arguments& a) -> Results {
-    const std::vector<at::Tensor> halves = a.At(0).tensor().chunk(2, Optional(a, 1, {"dim"}).integer(-1));
+    const std::vector<at::Tensor> halves =
+        a.At(0).tensor().chunk(2, Optional(a, 1, {"dim"}).integer(-1));
     return {Silu(halves[0]) * halves.at(1)};
   };
   npu["npu_swiglu_backward"] = [](const Arguments& a) -> Results {
@@ -83,8 +88,9 @@ void AddActivations(FormulaTable& npu) {
 
 void AddNormalisations(FormulaTable& npu) {
   npu["npu_layer_norm_eval"] = [](const Arguments& a) -> Results {
-    return {LayerNorm(a.At(0).tensor(), std::ssize(a.At(1).integers()), Optional(a, 2, {"weight"}).tensor(),
-                      Optional(a, 3, {"bias"}).tensor(), Optional(a, 4, {"eps"}).real(1e-5))[0]};
+    return {LayerNorm(a.At(0).tensor(), std::ssize(a.At(1).integers()),
+                      Optional(a, 2, {"weight"}).tensor(), Optional(a, 3, {"bias"}).tensor(),
+                      Optional(a, 4, {"eps"}).real(1e-5))[0]};
   };
   npu["npu_rms_norm"] = [](const Arguments& a) {
     const at::Tensor gamma = a.At(1).tensor();
@@ -92,11 +98,13 @@ void AddNormalisations(FormulaTable& npu) {
   };
   npu["npu_rms_norm_backward"] = [](const Arguments& a) {
     const at::Tensor gamma = a.At(2).tensor();
-    return RmsNormBackward(a.At(0).tensor(), a.At(1).tensor(), gamma.dim(), a.At(3).tensor(), gamma);
+    return RmsNormBackward(a.At(0).tensor(), a.At(1).tensor(), gamma.dim(), a.At(3).tensor(),
+                           gamma);
   };
   npu["npu_group_norm_silu"] = [](const Arguments& a) {
-    Results results = GroupNorm(a.At(0).tensor(), Optional(a, 3, {"group"}).integer(), a.At(1).tensor(),
-                                a.At(2).tensor(), Optional(a, 4, {"eps"}).real(1e-5));
+    Results results =
+        GroupNorm(a.At(0).tensor(), Optional(a, 3, {"group"}).integer(), a.At(1).tensor(),
+                  a.At(2).tensor(), Optional(a, 4, {"eps"}).real(1e-5));
     results[0] = Silu(results[0].toTensor());
     return results;
   };
@@ -106,7 +114,8 @@ void AddNormalisations(FormulaTable& npu) {
   };
   npu["npu_scaled_masked_softmax_backward"] = [](const Arguments& a) -> Results {
     const at::Tensor grad = a.At(0).tensor(), y = a.At(1).tensor();
-    return {(y * (grad - (grad * y).sum(-1, true)) * a.At(3).real()).masked_fill(SoftmaxMask(a, 2), 0)};
+    return {
+        (y * (grad - (grad * y).sum(-1, true)) * a.At(3).real()).masked_fill(SoftmaxMask(a, 2), 0)};
   };
 }
 
@@ -118,20 +127,22 @@ void AddRearrangements(FormulaTable& npu) {
   };
   npu["npu_confusion_transpose_backward"] = ConfusionTransposeBackward;
   npu["npu_rotary_mul"] = [](const Arguments& a) -> Results {
-    TORCH_CHECK(!a["rotary_mode"].present() || a["rotary_mode"].text() == "half", "this rotary_mode has no reference");
+    TORCH_CHECK(!a["rotary_mode"].present() || a["rotary_mode"].text() == "half",
+                "this rotary_mode has no reference");
     const at::Tensor x = a.At(0).tensor();
     return {a.At(1).tensor() * x + a.At(2).tensor() * QuarterTurn(x)};
   };
   npu["npu_rotary_mul_backward"] = [](const Arguments& a) -> Results {
-    TORCH_CHECK(!a["rotary_mode"].present() || a["rotary_mode"].text() == "half", "this rotary_mode has no reference");
+    TORCH_CHECK(!a["rotary_mode"].present() || a["rotary_mode"].text() == "half",
+                "this rotary_mode has no reference");
     const at::Tensor grad = a.At(0).tensor(), x = a.At(1).tensor();
     const at::Tensor cosine = a.At(2).tensor(), sine = a.At(3).tensor();
     return {grad * cosine - QuarterTurn(grad * sine), (grad * x).sum_to_size(cosine.sizes()),
             (grad * QuarterTurn(x)).sum_to_size(sine.sizes())};
   };
   npu["npu_sort_v2"] = [](const Arguments& a) -> Results {
-    const at::Tensor sorted = std::get<0>(a.At(0).tensor().sort(Optional(a, 1, {"dim"}).integer(-1),
-                                                                Optional(a, 2, {"descending"}).flag()));
+    const at::Tensor sorted = std::get<0>(a.At(0).tensor().sort(
+        Optional(a, 1, {"dim"}).integer(-1), Optional(a, 2, {"descending"}).flag()));
     return {a["out"].present() ? a["out"].tensor().resize_as_(sorted).copy_(sorted) : sorted};
   };
   npu["npu_moe_gating_top_k_softmax"] = GatingTopK;

@@ -18,7 +18,8 @@ constexpr int64_t kStatisticCopies = 8;
 class HeadLayout {
  public:
   HeadLayout(std::string name, const at::Tensor& query, int64_t heads)
-      : name_(std::move(name)), width_(name_.size() == 3 ? query.size(-1) / heads : query.size(-1)) {
+      : name_(std::move(name)),
+        width_(name_.size() == 3 ? query.size(-1) / heads : query.size(-1)) {
     TORCH_CHECK(name_ == "BSH" || name_ == "SBH" || name_ == "BSND" || name_ == "BNSD",
                 "the layout ", name_, " has no reference");
   }
@@ -49,9 +50,13 @@ at::Tensor MaskOf(const Arguments& a, int64_t queries, int64_t keys) {
   if (given.defined() && !compressed) return given != 0;
   TORCH_CHECK(mode >= 0 && mode <= 4, "sparse_mode ", mode, " has no reference");
   if (mode == 0 || mode == 4) {
-    return OutsideBand(queries, keys, a["pre_tockens"].integer(kUnbounded), a["next_tockens"].integer(kUnbounded));
+    return OutsideBand(queries, keys, a["pre_tockens"].integer(kUnbounded),
+                       a["next_tockens"].integer(kUnbounded));
   }
-  return OutsideBand(queries, keys, kUnbounded, mode == 1 ? kUnbounded : mode == 2 ? 0 : keys - queries);
+  return OutsideBand(queries, keys, kUnbounded,
+                     mode == 1   ? kUnbounded
+                     : mode == 2 ? 0
+                                 : keys - queries);
 }
 
 // `heads_at` is the position of head_num, which input_layout follows.
@@ -75,7 +80,9 @@ void AddNpuAttentionFormulas(FormulaTable& npu) {
   npu["npu_fusion_attention"] = [](const Arguments& a) -> Results {
     const auto [layout, inputs] = Prepare(a, 3);
     const AttentionOutputs result = Attend(inputs);
-    const auto copies = [](const at::Tensor& x) { return x.unsqueeze(-1).repeat({1, 1, 1, kStatisticCopies}); };
+    const auto copies = [](const at::Tensor& x) {
+      return x.unsqueeze(-1).repeat({1, 1, 1, kStatisticCopies});
+    };
     return {layout.FromHeads(result.output), copies(result.max), copies(result.sum)};
   };
   npu["npu_fusion_attention_grad"] = [](const Arguments& a) -> Results {
@@ -89,7 +96,8 @@ void AddNpuAttentionFormulas(FormulaTable& npu) {
     }
     const AttentionGradients result = AttendBackward(inputs, layout.ToHeads(a.At(3).tensor()),
                                                      saved.output, saved.max + saved.sum.log());
-    return {layout.FromHeads(result.query), layout.FromHeads(result.key), layout.FromHeads(result.value)};
+    return {layout.FromHeads(result.query), layout.FromHeads(result.key),
+            layout.FromHeads(result.value)};
   };
 }
 

@@ -7,8 +7,8 @@
 namespace probe {
 namespace {
 
-// Calls update(i, parameter, gradient) for each parameter, unless a gradient scaler found an overflow.
-// The unscaled gradient is written back, as the kernels do.
+// Calls update(i, parameter, gradient) for each parameter, unless a gradient scaler found an
+// overflow. The unscaled gradient is written back, as the kernels do.
 template <typename Update>
 Results ForEachParameter(const Arguments& a, Update update) {
   if (a["found_inf"].real(0) > 0.5) return {};
@@ -56,7 +56,9 @@ Results Sgd(const Arguments& a) {
     grad = Decayed(a, parameter, grad);
     if (momentum != 0) {
       const at::Tensor& buffer = buffers.at(i);
-      buffer.copy_(a["is_first_step"].flag() ? grad : buffer * momentum + grad * (1 - a["dampening"].real()));
+      buffer.copy_(a["is_first_step"].flag()
+                       ? grad
+                       : buffer * momentum + grad * (1 - a["dampening"].real()));
       grad = a["nesterov"].flag() ? grad + buffer * momentum : buffer;
     }
     parameter.sub_(grad * a["lr"].real());
@@ -81,14 +83,16 @@ std::vector<at::Tensor> NpuState(const Arguments& a) {
 
 Results NpuAdamW(const Arguments& a) {
   const std::vector<at::Tensor> state = NpuState(a);
-  const double lr = a.At(2).real(), beta1 = a.At(4).real(), beta2 = a.At(5).real(), eps = a.At(6).real();
+  const double lr = a.At(2).real(), beta1 = a.At(4).real(), beta2 = a.At(5).real(),
+               eps = a.At(6).real();
   const bool amsgrad = a.At(9).flag();
   const at::Tensor grad = a.At(10).flag() ? -a.At(7).tensor() : a.At(7).tensor();
   MoveToward(state.at(1), grad, beta1);
   MoveToward(state.at(2), grad.square(), beta2);
   const double first = 1 - a.At(0).real() * beta1, second = 1 - a.At(1).real() * beta2;
   const at::Tensor spread = amsgrad ? at::maximum(a.At(8).tensor(), state[2]) : state[2];
-  state[0].mul_(1 - lr * a.At(3).real())
+  state[0]
+      .mul_(1 - lr * a.At(3).real())
       .sub_(state[1] * (lr / (first == 0 ? eps : first)) /
             ((spread / (amsgrad && second == 0 ? eps : second)).sqrt() + eps));
   return {state[0], state[1], state[2]};

@@ -16,16 +16,20 @@ Results MatmulBackward(const Arguments& a) {
   if (right.dim() == 1) grad = grad.unsqueeze(-1);
   if (left.dim() == 1) grad = grad.unsqueeze(-2);
   const std::vector<int64_t> wanted = a.At(3).integers();
-  return {OrNone(wanted.at(0) != 0 ? grad.matmul(r.mH()).sum_to_size(l.sizes()).reshape(left.sizes()) : at::Tensor()),
-          OrNone(wanted.at(1) != 0 ? l.mH().matmul(grad).sum_to_size(r.sizes()).reshape(right.sizes()) : at::Tensor())};
+  return {
+      OrNone(wanted.at(0) != 0 ? grad.matmul(r.mH()).sum_to_size(l.sizes()).reshape(left.sizes())
+                               : at::Tensor()),
+      OrNone(wanted.at(1) != 0 ? l.mH().matmul(grad).sum_to_size(r.sizes()).reshape(right.sizes())
+                               : at::Tensor())};
 }
 
 Results ScaledProduct(const Arguments& a) {
   const at::Tensor left = a["self"].tensor(), right = a["mat2"].tensor();
   const at::Tensor of_left = a["scale_a"].tensor(), of_right = a["scale_b"].tensor();
-  TORCH_CHECK((of_left.numel() == 1 || of_left.sizes() == c10::IntArrayRef({left.size(0), 1})) &&
-                  (of_right.numel() == 1 || of_right.sizes() == c10::IntArrayRef({1, right.size(1)})),
-              "block scales have no reference");
+  TORCH_CHECK(
+      (of_left.numel() == 1 || of_left.sizes() == c10::IntArrayRef({left.size(0), 1})) &&
+          (of_right.numel() == 1 || of_right.sizes() == c10::IntArrayRef({1, right.size(1)})),
+      "block scales have no reference");
   // Backends disagree on whether the result is multiplied or divided by it.
   TORCH_CHECK(std::abs(a["scale_result"].real(1) - 1) < 0.01, "scale_result has no reference");
   const at::Tensor product = (left * of_left).mm(right * of_right);
@@ -43,7 +47,8 @@ void AddProductFormulas(FormulaTable& aten, FormulaTable& npu) {
   };
   npu["npu_linear_backward"] = [](const Arguments& a) -> Results {
     const at::Tensor grad = a.At(0).tensor();
-    return {grad.matmul(a.At(2).tensor()), grad.flatten(0, -2).t().mm(a.At(1).tensor().flatten(0, -2))};
+    return {grad.matmul(a.At(2).tensor()),
+            grad.flatten(0, -2).t().mm(a.At(1).tensor().flatten(0, -2))};
   };
 }
 

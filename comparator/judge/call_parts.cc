@@ -34,8 +34,9 @@ v1::Call Items(const v1::Call& whole, int count, int first, int end) {
 
 std::vector<CallPart> SplitLargeCall(const v1::Call& call) {
   const OperatorName name(call.op().name().text());
-  const bool itemwise = name.base.starts_with("_foreach_") ||
-                        IsOneOf(name.base, {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
+  const bool itemwise =
+      name.base.starts_with("_foreach_") ||
+      IsOneOf(name.base, {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
   // A tensor of scalars has an element for each item, and would have to be cut too.
   const bool scalars_in_tensor = std::ranges::any_of(call.arguments(), [](const v1::Argument& a) {
     return a.name().text() == "scalars" && a.value().has_tensor();
@@ -45,7 +46,8 @@ std::vector<CallPart> SplitLargeCall(const v1::Call& call) {
   std::vector<CallPart> parts;
   uint64_t bytes = 0;
   for (int first = 0, end = 1; end <= items.size(); ++end) {
-    if (items[end - 1].has_tensor()) bytes += call.tensors(items[end - 1].tensor()).content().size_bytes();
+    if (items[end - 1].has_tensor())
+      bytes += call.tensors(items[end - 1].tensor()).content().size_bytes();
     if (bytes < kPartBytes && end < items.size()) continue;
     if (first == 0 && end == items.size()) return {};
     parts.push_back({Items(call, items.size(), first, end), first});

@@ -31,14 +31,18 @@ absl::Status SaveErrorData(const Examination& examination, const std::string& pr
   const Recording& recording = examination.recording();
   int index = 0;
   for (const uint32_t position : recording.operands()) {
-    ABSL_RETURN_IF_ERROR(Save(recording.at(position), absl::StrCat(prefix, ".input.", index++, ".pt")));
+    ABSL_RETURN_IF_ERROR(
+        Save(recording.at(position), absl::StrCat(prefix, ".input.", index++, ".pt")));
   }
   for (const Examined& output : examination.outputs()) {
     if (!output.actual.defined()) continue;
-    const at::Tensor reference = examination.slots()[output.slot].In(examination.reference().outputs());
-    for (const auto& [side, tensor] : {std::pair("device", output.actual), std::pair("bench", output.bench),
-                                       std::pair("reference", reference)}) {
-      ABSL_RETURN_IF_ERROR(Save(tensor, absl::StrCat(prefix, ".output.", side, ".", output.slot, ".pt")));
+    const at::Tensor reference =
+        examination.slots()[output.slot].In(examination.reference().outputs());
+    for (const auto& [side, tensor] :
+         {std::pair("device", output.actual), std::pair("bench", output.bench),
+          std::pair("reference", reference)}) {
+      ABSL_RETURN_IF_ERROR(
+          Save(tensor, absl::StrCat(prefix, ".output.", side, ".", output.slot, ".pt")));
     }
   }
   return absl::OkStatus();

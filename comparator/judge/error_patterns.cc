@@ -32,8 +32,9 @@ std::optional<std::string> FindRegion(const at::Tensor& wrong, const at::Tensor&
   auto [first, end] = span(wrong.flatten());
   if (to_end) end = total;
   if (filled(member.flatten().slice(0, first, end))) {
-    return to_end ? absl::StrCat("the last ", WithCommas(end - first), " of ", Counted(total, "value"))
-                  : absl::StrCat("the values from ", WithCommas(first), " to ", WithCommas(end - 1));
+    return to_end
+               ? absl::StrCat("the last ", WithCommas(end - first), " of ", Counted(total, "value"))
+               : absl::StrCat("the values from ", WithCommas(first), " to ", WithCommas(end - 1));
   }
   at::Tensor box = member;
   std::vector<std::string> ranges;
@@ -69,7 +70,8 @@ std::optional<int> FlippedBit(const Examined& output) {
     return word;
   };
   const uint64_t difference = bits(output.actual) ^ bits(output.bench);
-  return std::has_single_bit(difference) ? std::optional(std::countr_zero(difference)) : std::nullopt;
+  return std::has_single_bit(difference) ? std::optional(std::countr_zero(difference))
+                                         : std::nullopt;
 }
 
 bool HoldsOnly(const at::Tensor& values, c10::ScalarType type) {
@@ -95,8 +97,9 @@ MaybeDiagnosis FindNonFinite(const Evidence& e) {
     return Diagnosis{v1::CAUSE_NAN_SWALLOWED,
                      absl::StrCat(Counted(lost, "value"), " came out finite that should not be")};
   }
-  return Diagnosis{v1::CAUSE_NAN_MADE, absl::StrCat(Counted(made, "value"),
-                                                    " came out NaN or infinite that should not be")};
+  return Diagnosis{
+      v1::CAUSE_NAN_MADE,
+      absl::StrCat(Counted(made, "value"), " came out NaN or infinite that should not be")};
 }
 
 MaybeDiagnosis FindFlushToZero(const Evidence& e) {
@@ -126,17 +129,20 @@ MaybeDiagnosis FindUntouchedRegion(const Evidence& e) {
 }
 
 MaybeDiagnosis FindIsolatedElements(const Evidence& e) {
-  const int64_t count = Count(e.wrong), total = e.wrong.numel();
+  // The zeros of a sparse result are right by default, and prove nothing.
+  const int64_t count = Count(e.wrong), total = Count(e.wrong | (e.expected != 0));
   if (count == 0 || count > std::max<int64_t>(3, total / 200) || 4 * count > total) {
     return std::nullopt;
   }
   // The rest must be plainly sound, or these are just the peaks of a general error.
   if (IsFloating(e.output.actual) &&
-      e.output.tolerance.Measure(e.output.actual, at::where(e.wrong, e.actual, e.expected)).score() > 0.5) {
+      e.output.tolerance.Measure(e.output.actual, at::where(e.wrong, e.actual, e.expected))
+              .score() > 0.5) {
     return std::nullopt;
   }
   if (count > 3 && FindRegion(e.wrong, e.wrong, 0.9, false)) return std::nullopt;
-  std::string detail = absl::StrCat("the other ", Counted(total - count, "value"), " are right");
+  std::string detail =
+      absl::StrCat("the other ", Counted(e.wrong.numel() - count, "value"), " are right");
   if (const std::optional<int> bit = FlippedBit(e.output)) {
     absl::StrAppend(&detail, ", and the worst differs from the bench's in bit ", *bit, " alone");
   }
@@ -147,8 +153,10 @@ MaybeDiagnosis FindScaleOrOffset(const Evidence& e) {
   if (e.actual.numel() < 2) {
     // One number fits any scale, so only a round one is evidence.
     const double scale = Sum(e.actual / e.expected), size = std::abs(scale);
-    const double round = std::copysign(size < 1 ? 1 / std::round(1 / size) : std::round(size), scale);
-    if (round == 1 || round == 0 || std::max(size, 1 / size) > 1024 || !e.Explains(e.expected * round)) {
+    const double round =
+        std::copysign(size < 1 ? 1 / std::round(1 / size) : std::round(size), scale);
+    if (round == 1 || round == 0 || std::max(size, 1 / size) > 1024 ||
+        !e.Explains(e.expected * round)) {
       return std::nullopt;
     }
     return Diagnosis{v1::CAUSE_CONSTANT_SCALE, "it is " + Brief(round) + " times the right value"};
@@ -161,7 +169,8 @@ MaybeDiagnosis FindScaleOrOffset(const Evidence& e) {
                      absl::StrFormat("%s is %.7g times the right one", what, scale)};
   };
   if (auto found = scaled(at::zeros({}, at::kDouble), "every value")) return found;
-  if (auto found = e.before.defined() ? scaled(e.before, "every change") : std::nullopt) return found;
+  if (auto found = e.before.defined() ? scaled(e.before, "every change") : std::nullopt)
+    return found;
   const double offset = (e.actual - e.expected).nanmedian().item<double>();
   if (!e.Explains(e.expected + offset)) return std::nullopt;
   return Diagnosis{v1::CAUSE_CONSTANT_OFFSET, "every value is off by " + Brief(offset)};
@@ -180,7 +189,8 @@ MaybeDiagnosis FindMisplacement(const Evidence& e) {
   const at::Tensor sorted = std::get<0>(e.expected.flatten().sort());
   const at::Tensor moved = sorted.index_select(0, ranks).view(e.actual.sizes());
   const auto distance = [&](const at::Tensor& to) { return Sum((e.actual - to).abs()); };
-  const double rounding = IsFloating(e.output.actual) ? Info(e.output.check.dtype()).unit_roundoff() : 0;
+  const double rounding =
+      IsFloating(e.output.actual) ? Info(e.output.check.dtype()).unit_roundoff() : 0;
   // Any two samples of one distribution are close once sorted, so they must agree to rounding.
   if (distance(moved) > std::max(rounding, 0x1p-20) * Sum(e.expected.abs()) ||
       distance(moved) > distance(e.expected) / 100) {
@@ -209,13 +219,15 @@ MaybeDiagnosis FindNarrowArithmetic(const Evidence& e) {
   const double worst = relative.max().item<double>();
 
   // A sum held in a narrow type stays in that type, and errs as a random walk does, or stalls.
-  const bool half = type.mantissa_bits == 10 || (type.mantissa_bits > 10 && HoldsOnly(e.actual, at::kHalf) &&
-                                                 !HoldsOnly(e.actual, at::kBFloat16));
+  const bool half =
+      type.mantissa_bits == 10 || (type.mantissa_bits > 10 && HoldsOnly(e.actual, at::kHalf) &&
+                                   !HoldsOnly(e.actual, at::kBFloat16));
   const bool narrow = type.mantissa_bits <= 10 || half || HoldsOnly(e.actual, at::kBFloat16);
   const double roundoff = half ? 0x1p-11 : 0x1p-8;
   const auto terms = static_cast<double>(traits.reduction_length);
   const bool stalled = All((e.actual.abs() < e.expected.abs()).masked_select(e.wrong));
-  if (narrow && terms > 2 && worst <= roundoff * (stalled && traits.accumulates ? terms : 2 * std::sqrt(terms))) {
+  if (narrow && terms > 2 &&
+      worst <= roundoff * (stalled && traits.accumulates ? terms : 2 * std::sqrt(terms))) {
     return Diagnosis{v1::CAUSE_NARROW_ACCUMULATOR,
                      absl::StrCat("the errors are those of adding up to ", Counted(terms, "term"),
                                   " in ", half ? "float16" : "bfloat16")};

@@ -13,8 +13,8 @@ namespace {
 // Bounds the replays spent on a call with hundreds of operands.
 constexpr size_t kMaxSingledOut = 8;
 
-// The operand as a kernel would read it that took it for row-major. Undefined if it is row-major, or
-// if that memory was not recorded.
+// The operand as a kernel would read it that took it for row-major. Undefined if it is row-major,
+// or if that memory was not recorded.
 at::Tensor ReadAsRowMajor(const Recording& recording, uint32_t position) {
   const v1::Tensor& record = recording.call().tensors(position);
   const Layout layout = Layout::Of(record);
@@ -38,7 +38,8 @@ std::string DescribeBits(int bits, bool truncate) {
                        : bits == 10 ? "TF32 or float16"
                        : bits == 23 ? "float32"
                                     : "float8";
-  return absl::StrCat(truncate ? "truncated" : "rounded", " to ", bits, " mantissa bits (", format, ")");
+  return absl::StrCat(truncate ? "truncated" : "rounded", " to ", bits, " mantissa bits (", format,
+                      ")");
 }
 
 // Solves for the value of one real argument, by the secant method on the whole output.
@@ -54,12 +55,15 @@ std::optional<double> FitArgument(const Evidence& e, v1::Call variant, int index
   for (int i = 0; i < 12; ++i) {
     const at::Tensor at_current = answer(current);
     if (!at_current.defined()) return std::nullopt;
-    if (i > 1 && e.Explains(at_current) && std::abs(current - previous) <= 1e-3 * std::abs(current)) {
+    if (i > 1 && e.Explains(at_current) &&
+        std::abs(current - previous) <= 1e-3 * std::abs(current)) {
       return current;
     }
-    const at::Tensor slope = ((at_current - at_previous) / (current - previous)).nan_to_num_(0, 0, 0);
-    const double step = ((e.actual - at_current) * slope).nan_to_num_(0, 0, 0).sum().item<double>() /
-                        slope.square().sum().item<double>();
+    const at::Tensor slope =
+        ((at_current - at_previous) / (current - previous)).nan_to_num_(0, 0, 0);
+    const double step =
+        ((e.actual - at_current) * slope).nan_to_num_(0, 0, 0).sum().item<double>() /
+        slope.square().sum().item<double>();
     if (!std::isfinite(step) || step == 0) {
       return e.Explains(at_current) ? std::optional(current) : std::nullopt;
     }
@@ -82,8 +86,10 @@ std::vector<std::pair<v1::Value, std::string>> Alternatives(const v1::Argument& 
     const std::string other = value.text().text() == "tanh" ? "none" : "tanh";
     add("\"" + other + "\"").mutable_text()->set_text(other);
   }
-  if (value.has_tensor() && IsOneOf(name, {"bias", "weight", "attn_mask", "attn_bias"})) add("None");
-  if (value.has_real() || (value.has_integer() && IsOneOf(name, {"alpha", "beta", "value", "correction"}))) {
+  if (value.has_tensor() && IsOneOf(name, {"bias", "weight", "attn_mask", "attn_bias"}))
+    add("None");
+  if (value.has_real() ||
+      (value.has_integer() && IsOneOf(name, {"alpha", "beta", "value", "correction"}))) {
     for (const int number : {0, 1}) {
       value.has_real() ? add(absl::StrCat(number)).set_real(number)
                        : add(absl::StrCat(number)).set_integer(number);
@@ -104,14 +110,15 @@ MaybeDiagnosis FindIgnoredStrides(const Evidence& e) {
   }
   const auto misread = [&](c10::ArrayRef<uint32_t> positions) {
     Tensors inputs = e.examination.reference().Inputs();
-    for (const uint32_t position : positions) inputs[position].copy_(ReadAsRowMajor(recording, position));
+    for (const uint32_t position : positions)
+      inputs[position].copy_(ReadAsRowMajor(recording, position));
     return e.Answer(call, std::move(inputs));
   };
   for (size_t i = 0; i < std::min(strided.size(), kMaxSingledOut); ++i) {
     if (!e.Explains(misread(strided[i]))) continue;
-    return Diagnosis{v1::CAUSE_STRIDES_IGNORED, absl::StrCat("the result is that of reading ",
-                                                             OperandName(call, strided[i], 0),
-                                                             " as if it were contiguous")};
+    return Diagnosis{v1::CAUSE_STRIDES_IGNORED,
+                     absl::StrCat("the result is that of reading ",
+                                  OperandName(call, strided[i], 0), " as if it were contiguous")};
   }
   const at::Tensor all_misread = strided.empty() ? at::Tensor() : misread(strided);
   if (e.Explains(all_misread)) {
@@ -143,14 +150,16 @@ MaybeDiagnosis FindNarrowOperands(const Evidence& e) {
       if (bits >= own_bits) continue;
       // Rounding a result that is itself slightly off now and then lands one step away.
       const auto gives = [&](const at::Tensor& values) {
-        return values.defined() && e.actual.eq(Shorten(values, bits, truncate)).sum().item<double>() >
-                                       0.9 * static_cast<double>(e.actual.numel()) &&
+        return values.defined() &&
+               e.actual.eq(Shorten(values, bits, truncate)).sum().item<double>() >
+                   0.9 * static_cast<double>(e.actual.numel()) &&
                (e.actual - values).abs().max().item<double>() <=
                    std::ldexp(values.abs().max().item<double>(), 1 - bits) &&
                (e.actual == Shorten(e.actual, bits, true)).all().item<bool>();
       };
       if (gives(e.expected)) {
-        return Diagnosis{v1::CAUSE_REDUCED_PRECISION, "the results were " + DescribeBits(bits, truncate)};
+        return Diagnosis{v1::CAUSE_REDUCED_PRECISION,
+                         "the results were " + DescribeBits(bits, truncate)};
       }
       Tensors inputs = reference.Inputs();
       for (const at::Tensor& input : inputs) {
@@ -176,7 +185,8 @@ MaybeDiagnosis FindWrongArgument(const Evidence& e) {
     const v1::Argument& argument = call.arguments(index);
     return Diagnosis{v1::CAUSE_WRONG_ARGUMENT,
                      absl::StrCat("the result is right for ",
-                                  argument.has_name() ? argument.name().text() : absl::StrCat("argument ", index),
+                                  argument.has_name() ? argument.name().text()
+                                                      : absl::StrCat("argument ", index),
                                   "=", value)};
   };
   for (int i = 0; i < call.arguments_size(); ++i) {

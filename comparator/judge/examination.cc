@@ -51,12 +51,13 @@ std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) 
       errors.wrong_count() == 0
           ? "close to the limit"
           : absl::StrCat(WithCommas(errors.wrong_count()), " of ",
-                         Counted(actual.numel() * (actual.is_complex() ? 2 : 1), "value"), " wrong");
+                         Counted(actual.numel() * (actual.is_complex() ? 2 : 1), "value"),
+                         " wrong");
   absl::StrAppendFormat(&text, "; %s is %.9g, not %.9g", Coordinates(worst.index(), actual.sizes()),
                         worst.value(), worst.expected());
   if (std::isfinite(errors.element_score())) {
-    absl::StrAppend(&text, ", off by ", Brief(std::abs(worst.value() - worst.expected())), " where ",
-                    Brief(worst.allowed()), " is allowed");
+    absl::StrAppend(&text, ", off by ", Brief(std::abs(worst.value() - worst.expected())),
+                    " where ", Brief(worst.allowed()), " is allowed");
   }
   return text;
 }
@@ -79,7 +80,8 @@ at::Tensor ExcuseNonFinite(const Recording& recording, const Traits& traits,
   // A kernel that works in tiles multiplies a NaN by the zeros of a mask or a transform.
   if ((traits.attention || traits.convolution) && HasNanOrPositiveInfinity(recording)) {
     const at::Tensor numbers = Numbers(actual);
-    if (!expected.isfinite().all().item<bool>()) return at::where(numbers.isnan(), numbers, expected);
+    if (!expected.isfinite().all().item<bool>())
+      return at::where(numbers.isnan(), numbers, expected);
   }
   return expected;
 }
@@ -115,7 +117,8 @@ Examination::Examination(const Recording& recording, const Traits& traits,
 
   // A result that the device left out altogether has no slot.
   int returned = 0;
-  for (const Slot& slot : slots_) returned = std::max({returned, slot.result + 1, slot.returned_as + 1});
+  for (const Slot& slot : slots_)
+    returned = std::max({returned, slot.result + 1, slot.returned_as + 1});
   const auto& wanted = reference_.outputs().results;
   if (returned < std::ssize(wanted) && !wanted[returned].isNone() && !outputs_.empty()) {
     v1::OutputCheck& check = outputs_.emplace_back().check;
@@ -149,7 +152,8 @@ void Examination::RunBench(const Extensions& extensions) {
     const auto place = [this](const std::string& device) {
       return recording_.Place(device, bench_device_);
     };
-    bench_ = Invoke(*kernel, recording_.call(), recording_.Faithful(bench_device_), {.place = place});
+    bench_ =
+        Invoke(*kernel, recording_.call(), recording_.Faithful(bench_device_), {.place = place});
   } catch (const std::exception&) {
     bench_.reset();  // The reference alone decides; the verdict shows that there was no bench.
   }
@@ -168,9 +172,10 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
              : !IsFloating(actual) || actual.is_complex() != expected.is_complex())) {
     check.set_outcome(v1::OUTCOME_FAIL);
     check.mutable_device()->set_score(INFINITY);
-    check.set_problem(actual.defined() ? absl::StrCat("it is ", Describe(actual),
-                                                      " where the reference gives ", Describe(expected))
-                                       : "it is missing");
+    check.set_problem(actual.defined()
+                          ? absl::StrCat("it is ", Describe(actual), " where the reference gives ",
+                                         Describe(expected))
+                          : "it is missing");
     return;
   }
   if (bench_) {
@@ -204,9 +209,11 @@ void Examination::ExamineFloating(Examined& output) {
     // The bench may show that the usual algorithm is a staged one. That widens the tolerance by one
     // bounded step, never to the bench's own error: it may share the fault.
     const bool usual = !output.bench.defined() || bench_errors(fit).score() > kBenchIsStaged;
-    const bool other_backend = recording_.device_type() != c10::DeviceTypeName(bench_device_.type(), true);
+    const bool other_backend =
+        recording_.device_type() != c10::DeviceTypeName(bench_device_.type(), true);
     // Accelerators often round a product before they add the bias, and convolve by transforms.
-    const bool common = traits_.convolution || (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
+    const bool common = traits_.convolution ||
+                        (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
     if (usual || (other_backend && (common || !traits_.accumulates))) {
       ToleranceModel::Fit staged = fit_at(Level::kStaged);
       const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);
@@ -231,8 +238,9 @@ void Examination::ExamineDiscrete(Examined& output) {
   };
   v1::Errors errors = measure(output.actual);
   // Whether a float is compared before or after rounding is the backend's choice.
-  const bool from_floats = std::ranges::any_of(
-      recording_.operands(), [this](uint32_t position) { return IsFloating(recording_.at(position)); });
+  const bool from_floats = std::ranges::any_of(recording_.operands(), [this](uint32_t position) {
+    return IsFloating(recording_.at(position));
+  });
   if (errors.wrong_count() > 0 && from_floats) {
     const std::optional<Outputs> other = reference_.RunInOtherWidth();
     const at::Tensor second = other ? slots_[output.slot].In(*other) : at::Tensor();
@@ -260,7 +268,8 @@ void Examination::ApplyStandard(Examined& output) const {
       return MeasureStandards(ElementsOf(values), output.expected.const_data_ptr<double>());
     }
     v1::StandardMetrics discrete;
-    discrete.set_error_rate(static_cast<double>(errors.wrong_count()) / std::max<double>(values.numel(), 1));
+    discrete.set_error_rate(static_cast<double>(errors.wrong_count()) /
+                            std::max<double>(values.numel(), 1));
     return discrete;
   };
   const v1::StandardMetrics device = metrics(output.actual, check.device());
@@ -270,13 +279,14 @@ void Examination::ApplyStandard(Examined& output) const {
   }
   const v1::Standard chosen = rule_.standard();
   const bool specific = chosen > v1::STANDARD_THREE_WAY;
-  const v1::StandardCheck& result = *check.mutable_standards() =
-      ApplyStandards(check.dtype(), specific ? chosen : StandardFor(recording_.call()), device, peer);
+  const v1::StandardCheck& result = *check.mutable_standards() = ApplyStandards(
+      check.dtype(), specific ? chosen : StandardFor(recording_.call()), device, peer);
   if (chosen == v1::STANDARD_UNSPECIFIED) return;
   const bool two_way = chosen == v1::STANDARD_TWO_WAY;
   check.set_outcome(two_way ? result.two_way() : result.three_way());
   check.set_problem(two_way ? result.two_way_message() : result.three_way_message());
-  check.set_tolerance(absl::StrCat("msprobe's standard ", Word(two_way ? chosen : result.standard())));
+  check.set_tolerance(
+      absl::StrCat("msprobe's standard ", Word(two_way ? chosen : result.standard())));
 }
 
 }  // namespace probe

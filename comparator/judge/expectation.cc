@@ -35,7 +35,8 @@ void AddBounds(const Examined& output, const ChunkSink& emit, v1::Expectation::O
 
 // Every way to pick, for each operand, one dimension of this length or none; most picks first.
 std::vector<std::vector<int>> Candidates(const Recording& recording, int64_t length) {
-  std::vector<std::vector<int>> candidates = {std::vector<int>(recording.call().tensors_size(), -1)};
+  std::vector<std::vector<int>> candidates = {
+      std::vector<int>(recording.call().tensors_size(), -1)};
   for (const uint32_t position : recording.operands()) {
     std::vector<std::vector<int>> longer;
     const v1::Tensor& tensor = recording.call().tensors(position);
@@ -51,42 +52,61 @@ std::vector<std::vector<int>> Candidates(const Recording& recording, int64_t len
   return candidates;
 }
 
+// Many kernels do not check that operands of one rank agree, and would read or write out of bounds.
+bool KeepsShapesAlike(const Recording& recording, const std::vector<int>& dims, int64_t length) {
+  const v1::Call& call = recording.call();
+  for (const uint32_t picked : recording.operands()) {
+    for (const uint32_t other : recording.operands()) {
+      const int d = dims[picked];
+      if (d >= 0 && call.tensors(other).shape_size() == call.tensors(picked).shape_size() &&
+          call.tensors(other).shape(d) == length && dims[other] != d) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 // The dimension of `whole` whose slice `part` is, or -1.
-int SlicedDimension(const at::Tensor& whole, const at::Tensor& part, int64_t length, int64_t first) {
+int SlicedDimension(const at::Tensor& whole, const at::Tensor& part, int64_t length,
+                    int64_t first) {
   for (int d = 0; part.defined() && d < whole.dim(); ++d) {
     if (whole.size(d) != length) continue;
     const at::Tensor slice = whole.slice(d, first);
     if (slice.sizes() != part.sizes()) continue;
     const at::Tensor wanted = Numbers(slice);
-    const double scale = wanted.numel() == 0 ? 0 : wanted.nan_to_num(0, 0, 0).abs().max().item<double>();
+    const double scale =
+        wanted.numel() == 0 ? 0 : wanted.nan_to_num(0, 0, 0).abs().max().item<double>();
     if (Numbers(part).allclose(wanted, 1e-9, 1e-12 * scale, /*equal_nan=*/true)) return d;
   }
   return -1;
 }
 
-// Tries each candidate on the reference. The slice leaves out the start, so that a call whose results
-// depend on position, as a causal mask's do, does not pass for independent.
+// Tries each candidate on the reference. The slice leaves out the start, so that a call whose
+// results depend on position, as a causal mask's do, does not pass for independent.
 void AddAxes(const Examination& examination, const std::vector<const Examined*>& outputs,
              int64_t length, v1::Expectation& out) {
   const Reference& reference = examination.reference();
   const int64_t first = length / 2;
   std::set<std::vector<int>> found;
   for (const std::vector<int>& dims : Candidates(examination.recording(), length)) {
-    if (std::ranges::max(dims) < 0) continue;
-    const auto sliced = [&](int64_t begin, int64_t end) {
-      Tensors inputs = reference.Inputs();
-      for (size_t i = 0; i < dims.size(); ++i) {
-        if (dims[i] >= 0) inputs[i] = inputs[i].slice(dims[i], begin, end).contiguous();
-      }
-      return reference.Run(examination.recording().call(), std::move(inputs));
-    };
-    const std::optional<Outputs> part = sliced(first, length);
+    if (std::ranges::max(dims) < 0 || !(examination.traits().sum_of_products ||
+                                        KeepsShapesAlike(examination.recording(), dims, length))) {
+      continue;
+    }
+    Tensors inputs = reference.Inputs();
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if (dims[i] >= 0) inputs[i] = inputs[i].slice(dims[i], first).contiguous();
+    }
+    const std::optional<Outputs> part =
+        reference.Run(examination.recording().call(), std::move(inputs));
     if (!part) continue;
     std::vector<int> output_dims;
     output_dims.reserve(outputs.size());
     for (const Examined* output : outputs) {
       const Slot& slot = examination.slots()[output->slot];
-      output_dims.push_back(SlicedDimension(slot.In(reference.outputs()), slot.In(*part), length, first));
+      output_dims.push_back(
+          SlicedDimension(slot.In(reference.outputs()), slot.In(*part), length, first));
     }
     if (std::ranges::max(output_dims) < 0 || !found.insert(output_dims).second) continue;
     v1::Expectation::Axis& axis = *out.add_axes();
@@ -98,7 +118,8 @@ void AddAxes(const Examination& examination, const std::vector<const Examined*>&
 
 }  // namespace
 
-v1::Expectation BuildExpectation(const Examination& examination, const ChunkSink& emit) {
+v1::Expectation BuildExpectation(const Examination& examination, const ChunkSink& emit,
+                                 bool with_axes) {
   v1::Expectation expectation;
   const Recording& recording = examination.recording();
   *expectation.mutable_call() = recording.call();
@@ -107,7 +128,8 @@ v1::Expectation BuildExpectation(const Examination& examination, const ChunkSink
     const Slot& slot = examination.slots()[output.slot];
     if (!output.actual.defined()) continue;
     // An output of the wrong shape was not compared; the reference's is what the script must see.
-    const at::Tensor unmatched = output.expected.defined() ? at::Tensor() : slot.In(examination.reference().outputs());
+    const at::Tensor unmatched =
+        output.expected.defined() ? at::Tensor() : slot.In(examination.reference().outputs());
     const at::Tensor& shaped = unmatched.defined() ? unmatched : output.actual;
     outputs.push_back(&output);
     v1::Expectation::Output& out = *expectation.add_outputs();
@@ -122,7 +144,7 @@ v1::Expectation BuildExpectation(const Examination& examination, const ChunkSink
   std::set<int64_t> lengths;
   for (const uint32_t position : recording.operands()) {
     for (const int64_t size : recording.call().tensors(position).shape()) {
-      if (size > 1 && !outputs.empty()) lengths.insert(size);
+      if (size > 1 && with_axes && !outputs.empty()) lengths.insert(size);
     }
   }
   for (const int64_t length : lengths) AddAxes(examination, outputs, length, expectation);

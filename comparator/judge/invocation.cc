@@ -49,15 +49,16 @@ c10::IValue ToIValue(const v1::Value& value, const Tensors& tensors, const Setti
       return int64_t{value.memory_format()};
     case v1::Value::kOpaque:
       if (value.opaque().text() == "Generator") return {};
-      throw CannotJudge{v1::SKIP_UNSUPPORTED,
-                        absl::StrCat("an argument (", value.opaque().text(), ") cannot be rebuilt")};
+      throw CannotJudge{v1::SKIP_UNSUPPORTED, absl::StrCat("an argument (", value.opaque().text(),
+                                                           ") cannot be rebuilt")};
     case v1::Value::KIND_NOT_SET:
       break;
   }
   return {};
 }
 
-// Gives `value` the type that a schema wants, and throws if it cannot have it: kernels trust theirs.
+// Gives `value` the type that a schema wants, and throws if it cannot have it: kernels trust
+// theirs.
 c10::IValue Coerce(const c10::IValue& value, const c10::TypePtr& type) {
   if (const auto* optional = type->castRaw<c10::OptionalType>()) {
     return value.isNone() ? value : Coerce(value, optional->getElementType());
@@ -84,7 +85,8 @@ Results CallOperator(const c10::OperatorHandle& handle, const Arguments& argumen
   }
   Results stack;
   for (const c10::Argument& parameter : parameters) {
-    if (parameter.name() == "pin_memory" && parameter.type()->kind() == c10::TypeKind::OptionalType) {
+    if (parameter.name() == "pin_memory" &&
+        parameter.type()->kind() == c10::TypeKind::OptionalType) {
       stack.emplace_back();
     } else if (std::ranges::count(arguments.names, parameter.name()) > 0) {
       stack.push_back(Coerce(arguments[parameter.name()].value(), parameter.type()));
@@ -149,7 +151,8 @@ Arguments Bind(const v1::Call& call, const Tensors& tensors, const Setting& sett
   return arguments;
 }
 
-Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors, const Setting& setting) {
+Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors,
+               const Setting& setting) {
   const v1::DType recorded = call.precision().default_dtype();
   const c10::ScalarType default_dtype = setting.wide ? at::kDouble
                                         : Info(recorded).kind == DTypeInfo::Kind::kFloat

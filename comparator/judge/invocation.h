@@ -12,8 +12,8 @@
 
 namespace probe {
 
-// The dispatcher's operator of this name ("aten::add.Tensor"), if this process has it. Arguments are
-// bound by name, and those that a record lacks take the schema's defaults.
+// The dispatcher's operator of this name ("aten::add.Tensor"), if this process has it. Arguments
+// are bound by name, and those that a record lacks take the schema's defaults.
 std::optional<Kernel> FindOperatorKernel(std::string_view name);
 bool OperatorHasTag(std::string_view name, at::Tag tag);
 // Whether that operator returns a view of an argument, or turns one into another view.
@@ -56,8 +56,8 @@ struct Slot {
   at::Tensor In(const Recording& recording) const;
 };
 
-// The call's results and declared writes. `first_item` is the index of its lists' first items in the
-// call that it was cut from.
+// The call's results and declared writes. `first_item` is the index of its lists' first items in
+// the call that it was cut from.
 std::vector<Slot> SlotsOf(const v1::Call& call, int first_item);
 
 // "weight", or "self[3]".

@@ -15,14 +15,15 @@
 namespace probe {
 namespace {
 
-Diagnosis Diagnose(Examination& examination, const Examined& output) try {
+Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautious) try {
   if (!output.expected.defined()) return {v1::CAUSE_WRONG_SHAPE, ""};
   const Evidence evidence(examination, output);
   // The most specific first: an explanation that reproduces the output beats one that resembles it.
-  for (const auto find : {FindLostWrite, FindNonFinite, FindFlushToZero, FindUntouchedRegion,
-                          FindIgnoredStrides, FindIsolatedElements, FindNarrowOperands,
-                          FindScaleOrOffset, FindWrongArgument, FindMisplacement, FindGarbageRegion,
-                          FindNarrowArithmetic}) {
+  for (const auto find :
+       {FindLostWrite, FindNonFinite, FindFlushToZero, FindUntouchedRegion, FindIgnoredStrides,
+        FindIsolatedElements, FindNarrowOperands, FindScaleOrOffset, FindWrongArgument,
+        FindMisplacement, FindGarbageRegion, FindNarrowArithmetic}) {
+    if (cautious && (find == FindIgnoredStrides || find == FindWrongArgument)) continue;
     if (MaybeDiagnosis found = find(evidence)) return *std::move(found);
   }
   return {};
@@ -38,7 +39,8 @@ const Examined& Worst(const std::vector<Examined>& outputs) {
   });
 }
 
-v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int first_item) {
+v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int first_item,
+                     bool cautious) {
   if (examination.outputs().empty()) {
     throw CannotJudge{v1::SKIP_NO_VALUES, "none of its results has a defined value"};
   }
@@ -53,20 +55,25 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int
   verdict.set_outcome(check.outcome());
   if (IsFinding(check.outcome())) {
     verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
-    const Diagnosis diagnosis = check.device().score() > rule.warn_above() ? Diagnose(examination, worst) : Diagnosis();
+    const Diagnosis diagnosis = check.device().score() > rule.warn_above()
+                                    ? Diagnose(examination, worst, cautious)
+                                    : Diagnosis();
     verdict.set_cause(diagnosis.cause);
     verdict.set_cause_detail(diagnosis.detail);
     if (check.has_bench()) {
-      const bool bench_too = check.bench().score() > std::min(rule.fail_above(), check.device().score() / 2);
+      const bool bench_too =
+          check.bench().score() > std::min(rule.fail_above(), check.device().score() / 2);
       verdict.set_blame(bench_too ? v1::BLAME_DEVICE_AND_BENCH : v1::BLAME_DEVICE_ONLY);
     }
   } else if (check.outcome() == v1::OUTCOME_SKIP) {
-    const bool any_passed = std::ranges::count(verdict.outputs(), v1::OUTCOME_PASS, &v1::OutputCheck::outcome) > 0;
+    const bool any_passed =
+        std::ranges::count(verdict.outputs(), v1::OUTCOME_PASS, &v1::OutputCheck::outcome) > 0;
     verdict.set_outcome(any_passed ? v1::OUTCOME_PASS : v1::OUTCOME_SKIP);
     verdict.set_skip(any_passed ? v1::SKIP_UNSPECIFIED : v1::SKIP_UNSUPPORTED);
     verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
   } else {
-    verdict.set_reason(check.tolerance() == "exact" ? "exact" : "within the tolerance of " + check.tolerance());
+    verdict.set_reason(
+        check.tolerance() == "exact" ? "exact" : "within the tolerance of " + check.tolerance());
   }
 
   const Recording& recording = examination.recording();
@@ -94,9 +101,10 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
   const Traits traits(call);
   if (IsRandom(call)) return {JudgeRandom(recording, traits, rule)};
   Examination examination(recording, traits, rule, options.extensions, options.bench, first_item);
-  Judgement judgement{Conclude(examination, rule, first_item)};
+  Judgement judgement{Conclude(examination, rule, first_item, options.cautious)};
   ApplyAcceptance(rule, judgement.verdict);
-  if (options.explain) judgement.expectation = BuildExpectation(examination, options.explain);
+  if (options.explain)
+    judgement.expectation = BuildExpectation(examination, options.explain, !options.cautious);
   if (judgement.verdict.outcome() == v1::OUTCOME_FAIL && !options.error_data_prefix.empty()) {
     judgement.error_data = SaveErrorData(
         examination, absl::StrCat(options.error_data_prefix,
@@ -151,7 +159,8 @@ Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOpti
 } catch (const CannotJudge& why) {
   return {Skipped(why.skip, why.reason)};
 } catch (const c10::Error& error) {
-  return {Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what_without_backtrace()))};
+  return {Skipped(v1::SKIP_REPLAY_ERROR,
+                  "the reference raised: " + FirstLine(error.what_without_backtrace()))};
 } catch (const std::exception& error) {
   return {Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what()))};
 }

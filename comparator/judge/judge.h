@@ -17,6 +17,9 @@ struct JudgeOptions {
   std::string error_data_prefix;
   // If set, the judgement comes with an expectation, where the call can have one.
   ChunkSink explain;
+  // Gives a kernel nothing but the recorded shapes and arguments, and so finds no axes, and only
+  // those causes that need no variant. For a call that has crashed once already.
+  bool cautious = false;
 };
 
 struct Judgement {

@@ -53,7 +53,9 @@ class Surroundings {
     changed.view({-1, size}).masked_fill_(owned.unsqueeze(1), false);
     const int64_t origin = ByteRange(before()).begin;
     for (const ByteRange& range : neighbours_) {
-      changed.slice(0, std::max<int64_t>(range.begin - origin, 0), std::max<int64_t>(range.end - origin, 0))
+      changed
+          .slice(0, std::max<int64_t>(range.begin - origin, 0),
+                 std::max<int64_t>(range.end - origin, 0))
           .fill_(false);
     }
     return changed.sum().item<int64_t>();
@@ -63,7 +65,9 @@ class Surroundings {
   int64_t Changed(std::string_view was, std::string_view is, int64_t first) const {
     int64_t changed = 0;
     for (int64_t i = 0; was.size() == is.size() && i < std::ssize(was); ++i) {
-      const auto owns = [&](const ByteRange& r) { return r.begin <= first + i && first + i < r.end; };
+      const auto owns = [&](const ByteRange& r) {
+        return r.begin <= first + i && first + i < r.end;
+      };
       if (was[i] != is[i] && std::ranges::none_of(neighbours_, owns)) ++changed;
     }
     return changed;
@@ -122,8 +126,9 @@ std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vect
   }
   for (const v1::Write& write : call.writes()) {
     const bool expected = std::ranges::any_of(slots, [&](const Slot& slot) {
-      return slot.operand >= 0 && (Overlap(call.tensors(slot.operand), call.tensors(write.before())) ||
-                                   slot.operand == static_cast<int>(write.before()));
+      return slot.operand >= 0 &&
+             (Overlap(call.tensors(slot.operand), call.tensors(write.before())) ||
+              slot.operand == static_cast<int>(write.before()));
     });
     if (write.declared() || expected) continue;
     if (const int64_t changed = ChangedElements(recording, write); changed > 0) {
@@ -143,7 +148,8 @@ v1::Verdict JudgeView(const v1::Call& call) {
       const v1::Tensor& record = call.tensors(position);
       const Layout layout = Layout::Of(record);
       at::Tensor& tensor = operands[position];
-      tensor = at::empty({int64_t{1} << 57}, at::device(at::kMeta).dtype(ToScalarType(record.dtype())));
+      tensor =
+          at::empty({int64_t{1} << 57}, at::device(at::kMeta).dtype(ToScalarType(record.dtype())));
       tensor.as_strided_(Ints(layout.shape), Ints(layout.strides), record.storage_offset());
       tensor._set_conj(record.conjugate());
       tensor._set_neg(record.negative());
@@ -164,7 +170,8 @@ v1::Verdict JudgeView(const v1::Call& call) {
     const bool aliases = std::ranges::count(storages, actual.storage()) > 0;
     if (SameGeometry(actual, expected, aliases)) {
       if (aliases || expected.numel() == 0) continue;
-      throw CannotJudge{v1::SKIP_NO_DATA, "the device made this view as a copy, which was not read"};
+      throw CannotJudge{v1::SKIP_NO_DATA,
+                        "the device made this view as a copy, which was not read"};
     }
     const Layout layout = Layout::Of(actual);
     verdict.set_outcome(v1::OUTCOME_FAIL);
@@ -173,7 +180,8 @@ v1::Verdict JudgeView(const v1::Call& call) {
     verdict.set_reason(absl::StrCat(
         slot.name, " has ",
         DescribeGeometry(Ints(layout.shape), Ints(layout.strides), actual.storage_offset()),
-        ", not ", DescribeGeometry(expected.sizes(), expected.strides(), expected.storage_offset())));
+        ", not ",
+        DescribeGeometry(expected.sizes(), expected.strides(), expected.storage_offset())));
   }
   return verdict;
 }

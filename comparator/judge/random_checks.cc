@@ -43,7 +43,8 @@ class RandomCheck {
       Bernoulli(draws_, AsTensor(a["p"].present() ? a["p"] : a["self"], 0));
     } else if (IsOneOf(stem, {"uniform", "rand", "rand_like"})) {
       Uniform(a["from"].real(0), a["to"].real(1));
-    } else if (IsOneOf(stem, {"normal", "normal_functional", "randn", "randn_like", "log_normal"})) {
+    } else if (IsOneOf(stem,
+                       {"normal", "normal_functional", "randn", "randn_like", "log_normal"})) {
       Normal(AsTensor(a["mean"], 0), AsTensor(a["std"], 1), stem == "log_normal");
     } else if (IsOneOf(stem, {"randint", "randint_like", "random"})) {
       Integers(a.Any({"low", "from"}).real(0), a.Any({"high", "to"}));
@@ -56,9 +57,12 @@ class RandomCheck {
       });
     } else if (stem == "geometric") {
       Require((draws_ >= 1) & (draws_ == draws_.floor()), "not a count");
-      Fits([&](const at::Tensor& x) { return 1 - at::pow(1 - a["p"].real(), x.floor().clamp_min(0)); });
+      Fits([&](const at::Tensor& x) {
+        return 1 - at::pow(1 - a["p"].real(), x.floor().clamp_min(0));
+      });
     } else if (stem == "randperm") {
-      Require(std::get<0>(draws_.sort()) == at::arange(draws_.numel()), "missing from the permutation");
+      Require(std::get<0>(draws_.sort()) == at::arange(draws_.numel()),
+              "missing from the permutation");
     } else if (stem == "multinomial") {
       Multinomial();
     } else if (IsOneOf(stem, {"poisson", "binomial"})) {
@@ -82,7 +86,8 @@ class RandomCheck {
   }
 
   void Note(std::string_view what, double score, v1::Cause cause, const std::string& problem) {
-    if (!absl::StrContains(checked_, what)) absl::StrAppend(&checked_, checked_.empty() ? "" : ", ", what);
+    if (!absl::StrContains(checked_, what))
+      absl::StrAppend(&checked_, checked_.empty() ? "" : ", ", what);
     if (score <= verdict_.score() || verdict_.outcome() == v1::OUTCOME_FAIL) return;
     verdict_.set_score(score);
     // No warnings: halfway to the bound is well within chance.
@@ -115,8 +120,8 @@ class RandomCheck {
     // A narrow type's uniform numbers lie on a coarse grid.
     const double limit = std::sqrt(kConfidence / (2 * n)) + Spacing();
     Note("its distribution", distance / limit, v1::CAUSE_WRONG_DISTRIBUTION,
-         absl::StrCat("its values lie ", Brief(distance), " from their distribution, where chance allows ",
-                      Brief(limit)));
+         absl::StrCat("its values lie ", Brief(distance),
+                      " from their distribution, where chance allows ", Brief(limit)));
   }
 
   double Spacing() const { return type_->floating() ? 2 * type_->unit_roundoff() : 0; }
@@ -135,11 +140,13 @@ class RandomCheck {
   void Dropout(double keep) {
     const at::Tensor mask = Numbers(outputs_.at(1));
     Bernoulli(mask, at::scalar_tensor(keep, at::kDouble));
-    const at::Tensor expected = Numbers(arguments_.At(0).tensor() * mask * (keep > 0 ? 1 / keep : 0));
+    const at::Tensor expected =
+        Numbers(arguments_.At(0).tensor() * mask * (keep > 0 ? 1 / keep : 0));
     TORCH_CHECK(expected.sizes() == draws_.sizes(), "the output has another shape than the input");
     // The scale may itself be rounded to the tensor's type.
     const Allowance allowance{.relative = 8 * type_->unit_roundoff(), .any_non_finite = true};
-    const v1::Errors errors = Measure(ElementsOf(outputs_[0]), expected.const_data_ptr<double>(), allowance);
+    const v1::Errors errors =
+        Measure(ElementsOf(outputs_[0]), expected.const_data_ptr<double>(), allowance);
     const double scale = ((draws_ * expected).sum() / expected.square().sum()).item<double>();
     const at::Tensor scaled = expected * scale;
     const bool by_scale =
@@ -147,7 +154,8 @@ class RandomCheck {
     Note("its values given its mask", errors.score(),
          by_scale ? v1::CAUSE_CONSTANT_SCALE : v1::CAUSE_UNKNOWN,
          by_scale ? absl::StrCat("the kept values are ", Brief(scale), " times what they should be")
-                  : absl::StrCat(Counted(errors.wrong_count(), "value"), " do not follow from the mask"));
+                  : absl::StrCat(Counted(errors.wrong_count(), "value"),
+                                 " do not follow from the mask"));
   }
 
   void Uniform(double from, double to) {
@@ -162,8 +170,10 @@ class RandomCheck {
       mean = mean.is_complex() ? Numbers(mean) : mean.unsqueeze(-1);
       deviation = deviation.unsqueeze(-1) / std::numbers::sqrt2;
     }
-    const bool regular = (mean.isfinite().all() & (deviation > 0).all() & deviation.isfinite().all()).item<bool>();
-    if (!regular) throw CannotJudge{v1::SKIP_RANDOM, "it is random, with a degenerate distribution"};
+    const bool regular =
+        (mean.isfinite().all() & (deviation > 0).all() & deviation.isfinite().all()).item<bool>();
+    if (!regular)
+      throw CannotJudge{v1::SKIP_RANDOM, "it is random, with a degenerate distribution"};
     Fits([&](const at::Tensor& x) {
       return NormalCdf(((logarithm ? x.clamp_min(0).log() : x) - mean) / deviation);
     });
@@ -172,7 +182,8 @@ class RandomCheck {
   void Integers(double low, const Argument& limit) {
     const double high = limit.real(INFINITY);
     const auto held = [&](double x) { return type_->floating() ? RoundTo(*type_, x) : x; };
-    Require((draws_ == draws_.floor()) & (draws_ >= held(low)) & (draws_ <= held(high - 1)), "out of range");
+    Require((draws_ == draws_.floor()) & (draws_ >= held(low)) & (draws_ <= held(high - 1)),
+            "out of range");
     if (!limit.present()) return;
     Fits([=](const at::Tensor& x) { return ((x + 0.5 - low) / (high - low)).clamp(0, 1); }, 0.5);
   }
@@ -182,7 +193,8 @@ class RandomCheck {
     const at::Tensor picks = outputs_[0].clamp(0, weights.size(-1) - 1);
     Require(picks == outputs_[0], "out of range");
     if (!arguments_["replacement"].flag()) {
-      Require(at::zeros_like(weights).scatter_add_(-1, picks, at::ones_like(draws_)) <= 1, "drawn twice");
+      Require(at::zeros_like(weights).scatter_add_(-1, picks, at::ones_like(draws_)) <= 1,
+              "drawn twice");
       if (((weights > 0).sum(-1) < picks.size(-1)).any().item<bool>()) return;
     }
     Require(weights.gather(-1, picks) > 0, "drawn with a weight of 0");

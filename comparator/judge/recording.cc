@@ -52,7 +52,9 @@ bool IsFloating(const at::Tensor& tensor) {
 }
 
 c10::ScalarType Widest(c10::ScalarType type) {
-  return c10::isComplexType(type) ? at::kComplexDouble : c10::isFloatingType(type) ? at::kDouble : type;
+  return c10::isComplexType(type)    ? at::kComplexDouble
+         : c10::isFloatingType(type) ? at::kDouble
+                                     : type;
 }
 
 at::Tensor Plain(const at::Tensor& tensor) {

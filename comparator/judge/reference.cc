@@ -11,8 +11,9 @@ namespace {
 // Widening would only change what a comparison or a plain copy means, and cost time.
 bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector<Slot>& slots) {
   const auto floating = [&](const Slot& slot) {
-    return slot.recorded.has_tensor() ? Info(call.tensors(slot.recorded.tensor()).dtype()).floating()
-                                      : slot.recorded.has_real() || slot.recorded.has_complex();
+    return slot.recorded.has_tensor()
+               ? Info(call.tensors(slot.recorded.tensor()).dtype()).floating()
+               : slot.recorded.has_real() || slot.recorded.has_complex();
   };
   if (call.kind() == v1::Call::KIND_API) return true;
   if (std::ranges::none_of(slots, floating)) return false;
@@ -29,7 +30,8 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
 
 std::optional<Kernel> FindBenchKernel(const v1::Call& call, const Extensions& extensions) {
   const std::string& op = call.op().name().text();
-  const bool allowed = op.starts_with("aten::") || (extensions.is_loaded && extensions.is_loaded(op));
+  const bool allowed =
+      op.starts_with("aten::") || (extensions.is_loaded && extensions.is_loaded(op));
   return allowed && call.kind() != v1::Call::KIND_API ? FindOperatorKernel(op) : std::nullopt;
 }
 
@@ -63,14 +65,15 @@ Reference::Reference(const Recording& recording, const Traits& traits,
     if (!own_kernel || !std::exchange(wide_, false)) throw;
     Compute();  // Some kernels have no float64 form.
   }
-  description_ =
-      absl::StrCat(source, wide_ ? " in float64" : " in the call's own dtypes", ", on dense copies");
+  description_ = absl::StrCat(source, wide_ ? " in float64" : " in the call's own dtypes",
+                              ", on dense copies");
 }
 
 void Reference::Compute() {
   Tensors inputs = Inputs();
   versions_.clear();
-  for (const at::Tensor& input : inputs) versions_.push_back(input.defined() ? input._version() : 0);
+  for (const at::Tensor& input : inputs)
+    versions_.push_back(input.defined() ? input._version() : 0);
   outputs_ = Invoke(kernel_, recording_.call(), std::move(inputs), {.wide = wide_});
 }
 

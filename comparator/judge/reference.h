@@ -26,7 +26,8 @@ std::optional<Kernel> FindBenchKernel(const v1::Call& call, const Extensions& ex
 // reference, then probe's own formula, then the operator's kernel.
 class Reference {
  public:
-  // Throws CannotJudge if there is no kernel, or what the kernel throws. `recording` must outlive it.
+  // Throws CannotJudge if there is no kernel, or what the kernel throws. `recording` must outlive
+  // it.
   Reference(const Recording& recording, const Traits& traits, const std::vector<Slot>& slots,
             const Extensions& extensions);
 

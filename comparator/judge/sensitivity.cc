@@ -43,7 +43,8 @@ void Perturb(at::Tensor& tensor, double step, double shift, std::mt19937_64& ran
       values[first + i] *= 1 + step * (shift + uniform[i]);
     }
   }
-  if (values != tensor.data_ptr()) tensor.copy_(tensor.is_complex() ? at::view_as_complex(numbers) : numbers);
+  if (values != tensor.data_ptr())
+    tensor.copy_(tensor.is_complex() ? at::view_as_complex(numbers) : numbers);
 }
 
 // Whole numbers are left alone: they are exact, and often select a branch.
@@ -72,7 +73,8 @@ bool Sensitivity::Refine() {
     return true;
   }
   if (samples_ == kMaxSamples) return false;
-  for (const int target = samples_ < 8 ? samples_ + 2 : kMaxSamples; samples_ < target; ++samples_) {
+  for (const int target = samples_ < 8 ? samples_ + 2 : kMaxSamples; samples_ < target;
+       ++samples_) {
     AddSample();
   }
   return true;

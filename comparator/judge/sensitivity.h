@@ -12,15 +12,16 @@ namespace probe {
 // relative amount, per unit of that amount. For a sum this is the norm of its terms, so it is large
 // against the result exactly where there is cancellation.
 //
-// The estimate starts at zero and only grows. It is refined on demand, since most calls pass without
-// it. The same call always gets the same estimates.
+// The estimate starts at zero and only grows. It is refined on demand, since most calls pass
+// without it. The same call always gets the same estimates.
 class Sensitivity {
  public:
   // `roundoff` is the size of the rounding errors in question. The arguments must outlive this.
   Sensitivity(const Reference& reference, const Traits& traits, const std::vector<Slot>& slots,
               double roundoff);
 
-  // Runs the reference some more. Returns false, having done nothing, when there is no more to learn.
+  // Runs the reference some more. Returns false, having done nothing, when there is no more to
+  // learn.
   bool Refine();
 
   // float64, of the output's shape. Undefined while it is zero.

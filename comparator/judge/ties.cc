@@ -8,7 +8,9 @@
 namespace probe {
 namespace {
 
-at::Tensor Same(const at::Tensor& a, const at::Tensor& b) { return (a == b) | (a.isnan() & b.isnan()); }
+at::Tensor Same(const at::Tensor& a, const at::Tensor& b) {
+  return (a == b) | (a.isnan() & b.isnan());
+}
 
 // Where `chosen` is in range and picks an element equal to the one that `known` picks.
 at::Tensor PicksEqual(const at::Tensor& input, int64_t dim, const at::Tensor& chosen,
@@ -22,7 +24,9 @@ at::Tensor IsUnique(const at::Tensor& chosen, int64_t dim, int64_t size) {
   const at::Tensor safe = chosen.clamp(0, size - 1);
   std::vector<int64_t> shape = chosen.sizes().vec();
   shape[dim] = size;
-  return at::zeros(shape, at::kLong).scatter_add_(dim, safe, at::ones_like(safe)).gather(dim, safe) == 1;
+  return at::zeros(shape, at::kLong)
+             .scatter_add_(dim, safe, at::ones_like(safe))
+             .gather(dim, safe) == 1;
 }
 
 at::Tensor PositionsAlong(const at::Tensor& like, int64_t dim) {
@@ -34,8 +38,9 @@ at::Tensor PositionsAlong(const at::Tensor& like, int64_t dim) {
 at::Tensor ValidInPool(const Arguments& arguments, const at::Tensor& input, int64_t spatial,
                        const at::Tensor& chosen, const at::Tensor& known) {
   const int64_t first = input.dim() - spatial;
-  at::Tensor valid = PicksEqual(input.flatten(first), first, chosen.flatten(first), known.flatten(first))
-                         .view(chosen.sizes());
+  at::Tensor valid =
+      PicksEqual(input.flatten(first), first, chosen.flatten(first), known.flatten(first))
+          .view(chosen.sizes());
   at::Tensor rest = chosen;
   for (int64_t d = spatial; d-- > 0;) {
     const int64_t size = input.size(first + d);
@@ -81,7 +86,8 @@ void AdoptValidTies(const Recording& recording, const Traits& traits, const Tens
     return;
   }
   for (size_t i = 0; i < actual.size(); ++i) {
-    if (!actual[i].defined() || !expected[i].defined() || actual[i].sizes() != expected[i].sizes()) {
+    if (!actual[i].defined() || !expected[i].defined() ||
+        actual[i].sizes() != expected[i].sizes()) {
       return;
     }
   }
@@ -93,11 +99,13 @@ void AdoptValidTies(const Recording& recording, const Traits& traits, const Tens
   if (arguments["stable"].flag() || input.dim() == 0) return;
   at::Tensor valid;
   if (pool) {
-    valid = ValidInPool(arguments, input, absl::StrContains(stem, "2d") ? 2 : 3, chosen, expected[1]);
+    valid =
+        ValidInPool(arguments, input, absl::StrContains(stem, "2d") ? 2 : 3, chosen, expected[1]);
   } else {
     if (!arguments["dim"].present()) input = input.flatten();
     const int64_t dim = c10::maybe_wrap_dim(arguments["dim"].integer(0), input.dim());
-    if (stem == "topk" && !arguments["sorted"].flag()) AdoptOrder(dim, Numbers(actual[0]), expected);
+    if (stem == "topk" && !arguments["sorted"].flag())
+      AdoptOrder(dim, Numbers(actual[0]), expected);
     std::vector<int64_t> shape = input.sizes().vec();
     shape[dim] = -1;
     const at::Tensor shaped = chosen.view(shape);

@@ -66,7 +66,8 @@ std::pair<double, std::string> ToleranceModel::Declared() const {
                                                             : v1::Precision::FLOAT32_UNSPECIFIED;
     // Operands may be truncated, which costs twice what rounding does.
     if (mode == v1::Precision::FLOAT32_TF32) return {kStagedNoise * 0x1p-10, "TF32"};
-    if (mode == v1::Precision::FLOAT32_BFLOAT16) return {kStagedNoise * 0x1p-7, "bfloat16 operands"};
+    if (mode == v1::Precision::FLOAT32_BFLOAT16)
+      return {kStagedNoise * 0x1p-7, "bfloat16 operands"};
   }
   const bool half = coarsest_ == v1::DTYPE_FLOAT16;
   if (traits_.matmul && half && flags.float16_accumulation()) {
@@ -132,7 +133,8 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
       staged ? ", against the whole tensor's size" : "", declared > 0 ? ", with " + flag : "");
 
   const at::Tensor& sensitivity = SensitivityAt(level).Of(slot);
-  const bool known = sensitivity.defined() && sensitivity.numel() * (complex ? 2 : 1) == expected.numel();
+  const bool known =
+      sensitivity.defined() && sensitivity.numel() * (complex ? 2 : 1) == expected.numel();
   if (!known && !complex && !staged) return tolerance;
 
   at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
@@ -171,7 +173,8 @@ at::Tensor ToleranceModel::ErrorScale(size_t slot, const at::Tensor& expected) {
   Sensitivity& sensitivity = SensitivityAt(Level::kOneRounding);
   if (!sensitivity.Of(slot).defined()) sensitivity.Refine();
   at::Tensor scale = expected.abs();
-  return sensitivity.Of(slot).defined() ? scale.add_(PerNumber(sensitivity.Of(slot), expected)) : scale;
+  return sensitivity.Of(slot).defined() ? scale.add_(PerNumber(sensitivity.Of(slot), expected))
+                                        : scale;
 }
 
 }  // namespace probe

@@ -31,9 +31,8 @@ bool IsExact(const v1::Call& call, std::string_view stem) {
   if (stem == "scatter") return FindArgument(call, "reduce") == nullptr;
   if (stem == "round") return FindArgument(call, "decimals") == nullptr;
   if (IsOneOf(stem, {"abs", "sgn"})) {
-    return std::ranges::none_of(call.tensors(), [](const v1::Tensor& tensor) {
-      return Info(tensor.dtype()).parts() == 2;
-    });
+    return std::ranges::none_of(
+        call.tensors(), [](const v1::Tensor& tensor) { return Info(tensor.dtype()).parts() == 2; });
   }
   return OperatorHasTag(call.op().name().text(), at::Tag::view_copy) ||
          IsOneOf(stem,
@@ -83,7 +82,8 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
     });
   }
   for (const Slot& slot : SlotsOf(call, 0)) {
-    const int64_t count = slot.recorded.has_tensor() ? Elements(call.tensors(slot.recorded.tensor())) : 0;
+    const int64_t count =
+        slot.recorded.has_tensor() ? Elements(call.tensors(slot.recorded.tensor())) : 0;
     if (count > 0) smallest_output = std::min(smallest_output, count);
   }
   if (IsOneOf(traits.stem, {"sum", "mean", "nansum"})) length = 1;
@@ -124,13 +124,13 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
   convolution = StrContains(stem, "conv") && !StrContains(stem, "convert");
   recurrent = StrContains(stem, "rnn") || StrContains(stem, "lstm") || StrContains(stem, "gru");
   sum_of_products = product || IsOneOf(stem, {"convolution", "convolution_backward", "sum"});
-  accumulates = sum_of_products ||
-                IsOneOf(stem, {"mean", "nansum", "cumsum", "embedding_dense_backward", "index_add",
-                               "scatter_add", "index_put", "_index_put_impl", "linalg_vector_norm",
-                               "norm", "_scaled_mm"});
+  accumulates =
+      sum_of_products || IsOneOf(stem, {"mean", "nansum", "cumsum", "embedding_dense_backward",
+                                        "index_add", "scatter_add", "index_put", "_index_put_impl",
+                                        "linalg_vector_norm", "norm", "_scaled_mm"});
   // A convolution's gradients are commonly added up window by window, or sample by sample.
-  staged = attention || (convolution && StrContains(stem, "backward")) || recurrent || (matmul && !product && stem != "_scaled_mm") ||
-           stem.starts_with("_fft_");
+  staged = attention || (convolution && StrContains(stem, "backward")) || recurrent ||
+           (matmul && !product && stem != "_scaled_mm") || stem.starts_with("_fft_");
   reduction_length = ReductionLength(call, *this);
 }
 
@@ -172,7 +172,8 @@ bool IsRandom(const v1::Call& call) {
     const v1::Value* rate = FindArgument(call, name);
     if (rate != nullptr && rate->has_real()) return rate->real() != 0;
   }
-  if (const v1::Value* keep = FindArgument(call, "keep_prob"); keep != nullptr && keep->has_real()) {
+  if (const v1::Value* keep = FindArgument(call, "keep_prob");
+      keep != nullptr && keep->has_real()) {
     return keep->real() != 1;
   }
   return OperatorHasTag(call.op().name().text(), at::Tag::nondeterministic_seeded);
@@ -186,13 +187,15 @@ void RequireReplayable(const v1::Call& call) {
                                            : "it raised an exception in training"};
   }
   if (Communicates(name.space)) {
-    throw CannotJudge{v1::SKIP_SIDE_EFFECTS, "it communicates with other ranks, so it is never run"};
+    throw CannotJudge{v1::SKIP_SIDE_EFFECTS,
+                      "it communicates with other ranks, so it is never run"};
   }
   if (name.space == "profiler" ||
       (name.space == "aten" &&
        (IsOneOf(name.base, {"from_file", "_print", "record_stream", "_backward", "_pin_memory"}) ||
         StrContains(name.base, "cufft") || FindArgument(call, "filename") != nullptr))) {
-    throw CannotJudge{v1::SKIP_SIDE_EFFECTS, "it has effects outside its tensors, so it is never run"};
+    throw CannotJudge{v1::SKIP_SIDE_EFFECTS,
+                      "it has effects outside its tensors, so it is never run"};
   }
   if (name.space == "aten" && LeavesUninitialised(name.base)) {
     throw CannotJudge{v1::SKIP_UNINITIALISED, "its output is uninitialised memory"};
@@ -205,9 +208,10 @@ void RequireReplayable(const v1::Call& call) {
     throw CannotJudge{v1::SKIP_UNSUPPORTED,
                       absl::StrCat("probe cannot read ", tensor.unreadable().text(), " tensors")};
   }
-  if (name.space == "aten" && IsOneOf(name.base, {"as_strided_copy", "as_strided_scatter",
-                                                  "_reshape_alias_copy", "is_set_to", "is_pinned",
-                                                  "_has_same_storage_numel", "_fused_sdp_choice"})) {
+  if (name.space == "aten" &&
+      IsOneOf(name.base,
+              {"as_strided_copy", "as_strided_scatter", "_reshape_alias_copy", "is_set_to",
+               "is_pinned", "_has_same_storage_numel", "_fused_sdp_choice"})) {
     throw CannotJudge{v1::SKIP_UNSUPPORTED, "it depends on more than its tensors' values"};
   }
 }

@@ -1,5 +1,5 @@
-// What kind of computation a call is. These are facts of the mathematics, not tolerances: an operator
-// that no list names gets the general rule.
+// What kind of computation a call is. These are facts of the mathematics, not tolerances: an
+// operator that no list names gets the general rule.
 #pragma once
 
 #include <cstdint>

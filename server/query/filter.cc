@@ -25,7 +25,8 @@ bool Matches(const v1::Filter& filter, const v1::Result& result) {
          AdmitsAttempt(filter, result.id().rank(), result.id().attempt()) &&
          (filter.name().empty() || filter.name() == result.name() ||
           filter.name() == result.api()) &&
-         EmptyOrAny(filter.ops(), [&](const auto& op) { return OperatorMatches(op, result.op()); }) &&
+         EmptyOrAny(filter.ops(),
+                    [&](const auto& op) { return OperatorMatches(op, result.op()); }) &&
          EmptyOrAny(filter.modules(),
                     [&](const auto& part) { return absl::StrContains(result.module(), part); });
 }

@@ -101,7 +101,8 @@ grpc::Status QueryService::ExplainCall(Context* context, const v1::ExplainCallRe
     const auto explanation = scheduler_.Explain(key);
     // A worker that has just died is back well within this.
     constexpr int kPatience = 100;
-    for (int idle = 0; !explanation->done.WaitForNotificationWithTimeout(absl::Milliseconds(200));) {
+    for (int idle = 0;
+         !explanation->done.WaitForNotificationWithTimeout(absl::Milliseconds(200));) {
       if (context->IsCancelled()) return absl::CancelledError();
       const std::string problem = options_.worker_problem();
       idle = problem.empty() ? 0 : idle + 1;

@@ -35,12 +35,12 @@ absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
     returned_.pop_front();
   }
   if (!tasks.empty()) return tasks;
-  ABSL_RETURN_IF_ERROR(reader_.database().Scan(
-      keys::Prefix(keys::Table::kQueue), keys::Queue(next_ticket_),
-      [&](std::string_view key, std::string_view call) {
-        tasks.push_back({keys::ParseQueue(key), keys::ParseCall(call)});
-        return tasks.size() < kMaxJobs;
-      }));
+  ABSL_RETURN_IF_ERROR(
+      reader_.database().Scan(keys::Prefix(keys::Table::kQueue), keys::Queue(next_ticket_),
+                              [&](std::string_view key, std::string_view call) {
+                                tasks.push_back({keys::ParseQueue(key), keys::ParseCall(call)});
+                                return tasks.size() < kMaxJobs;
+                              }));
   if (!tasks.empty()) next_ticket_ = tasks.back().ticket + 1;
   return tasks;
 }
@@ -50,6 +50,7 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   v1::Job& job = lease.job;
   job.set_ticket(lease.task.ticket);
   job.set_run_id(key.attempt.run);
+  job.set_second_try(lease.task.workers_lost > 0);
   job.set_explain(lease.task.explanation != nullptr);
   ABSL_ASSIGN_OR_RETURN(*job.mutable_call(), reader_.Call(key));
   ABSL_ASSIGN_OR_RETURN(lease.pending, reader_.Describe(key.attempt, job.call()));
@@ -67,11 +68,11 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   } else if (const auto reason = settings_.Excludes(key.attempt.rank, job.call())) {
     *lease.answer.mutable_verdict() = Skipped(v1::SKIP_FILTERED, *reason);
   } else if (!settings_.error_data_path.empty()) {
-    job.set_error_data_prefix(absl::StrCat(
-        settings_.error_data_path, "/ut_error_data_", SafeFileName(run_.name()), "/step",
-        job.call().step(), "/rank", key.attempt.rank,
-        key.attempt.attempt == 0 ? "" : absl::StrCat("_attempt", key.attempt.attempt), "/",
-        SafeFileName(lease.pending.name())));
+    job.set_error_data_prefix(
+        absl::StrCat(settings_.error_data_path, "/ut_error_data_", SafeFileName(run_.name()),
+                     "/step", job.call().step(), "/rank", key.attempt.rank,
+                     key.attempt.attempt == 0 ? "" : absl::StrCat("_attempt", key.attempt.attempt),
+                     "/", SafeFileName(lease.pending.name())));
   }
   return absl::OkStatus();
 }

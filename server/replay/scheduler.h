@@ -15,7 +15,8 @@
 
 namespace probe {
 
-// Thread-safe. Leases live in memory only: after a restart, whatever has no verdict is still queued.
+// Thread-safe. Leases live in memory only: after a restart, whatever has no verdict is still
+// queued.
 class Scheduler {
  public:
   // A request for an expectation. `answer` may be read once `done` is notified.
@@ -46,8 +47,8 @@ class Scheduler {
   // Tells waiting workers that the queue has grown.
   void Wake();
 
-  // Some jobs, or none if there is no work within `timeout`. Each must come back through Complete or
-  // Release.
+  // Some jobs, or none if there is no work within `timeout`. Each must come back through Complete
+  // or Release.
   absl::StatusOr<std::vector<Lease>> Take(absl::Duration timeout);
   // Records the leases' answers. On an error they are queued again.
   absl::Status Complete(std::vector<Lease> leases);

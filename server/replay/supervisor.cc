@@ -47,8 +47,9 @@ void Supervisor::NoteExit(const std::string& how) {
 }
 
 void Supervisor::Run() {
-  std::vector<Worker> workers(options_.workers);
+  std::vector<Worker> workers;
   do {
+    workers.resize(all_ ? options_.workers : 1);
     for (Worker& worker : workers) Tend(worker);
   } while (!stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100)));
   for (const Worker& worker : workers) {
@@ -59,14 +60,17 @@ void Supervisor::Run() {
 void Supervisor::Tend(Worker& worker) {
   if (int status = 0; worker.pid != 0 && waitpid(worker.pid, &status, WNOHANG) == worker.pid) {
     worker.pid = 0;
+    refused_ = WIFEXITED(status) && WEXITSTATUS(status) == kWorkerCouldNotStart;
     NoteExit(DescribeExit(status));
     // A worker that exits has said why itself.
     if (WIFSIGNALED(status)) Log("a replay worker ", DescribeExit(status), "; starting another");
   }
+  if (!all_ && !last_exit().empty()) return;
   if (worker.pid != 0 || absl::Now() - worker.started < kLeastBetweenStarts) return;
   worker.started = absl::Now();
   if (const absl::Status status = Start(worker); !status.ok()) {
     Log(status.message());
+    refused_ = true;
     NoteExit("could not be started");
   }
 }

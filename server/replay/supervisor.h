@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <thread>
@@ -20,6 +21,9 @@ namespace probe {
 // one. It needs no certificate, and ends when the server does.
 inline constexpr int kWorkerSocket = 3;
 
+// A worker that cannot start says why on standard error, and exits with this status.
+inline constexpr int kWorkerCouldNotStart = 2;
+
 class Supervisor {
  public:
   struct Options {
@@ -29,13 +33,18 @@ class Supervisor {
     std::function<void(int socket)> serve;
   };
 
-  // Starts the workers, and a thread that replaces any that end.
+  // Starts one worker, and a thread that replaces any that end.
   explicit Supervisor(Options options);
   // Kills them. What they had leased stays queued.
   ~Supervisor();
 
+  // Starts the others. Until one has shown that it can, they would only repeat its complaint.
+  void StartAll() { all_ = true; }
+
   // How the last worker to end did so; empty if none has.
   std::string last_exit() const;
+  // Whether that one could not start, and has said why.
+  bool refused() const { return refused_; }
 
  private:
   struct Worker {
@@ -49,6 +58,8 @@ class Supervisor {
   void NoteExit(const std::string& how);
 
   const Options options_;
+  std::atomic<bool> all_ = false;
+  std::atomic<bool> refused_ = false;
   absl::Notification stopping_;
   mutable absl::Mutex mu_;
   std::string last_exit_ ABSL_GUARDED_BY(mu_);

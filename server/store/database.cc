@@ -70,7 +70,8 @@ void Database::Batch::DeletePrefix(const std::string& prefix) {
 void Database::Batch::PutChunk(std::string_view key, const absl::Cord& bytes) {
   const rocksdb::Slice whole_key(key);
   const std::vector<rocksdb::Slice> pieces(bytes.chunk_begin(), bytes.chunk_end());
-  batch_->Put(database_.chunks(), {&whole_key, 1}, {pieces.data(), static_cast<int>(pieces.size())});
+  batch_->Put(database_.chunks(), {&whole_key, 1},
+              {pieces.data(), static_cast<int>(pieces.size())});
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& folder) {
@@ -86,7 +87,8 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& fold
   std::unique_ptr<rocksdb::DB> db;
   const rocksdb::Status opened =
       rocksdb::DB::Open(options, DatabaseFolder(folder), Families(), &families, &db);
-  if (absl::StrContains(opened.ToString(), "/LOCK:")  && absl::StrContains(opened.ToString(), "lock ")) {
+  if (absl::StrContains(opened.ToString(), "/LOCK:") &&
+      absl::StrContains(opened.ToString(), "lock ")) {
     return absl::FailedPreconditionError(
         absl::StrCat("the store ", folder, " is in use by another probe-server"));
   }

@@ -41,8 +41,8 @@ class Database {
     const std::unique_ptr<rocksdb::WriteBatch> batch_;
   };
 
-  // Creates the store if `folder` has none. Says so plainly if another process has it, or if a newer
-  // probe wrote it.
+  // Creates the store if `folder` has none. Says so plainly if another process has it, or if a
+  // newer probe wrote it.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::string& folder);
   ~Database();
 

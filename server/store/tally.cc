@@ -7,7 +7,8 @@ namespace {
 
 void Count(const v1::Verdict& verdict, stored::Tally& tally) {
   tally.set_calls(tally.calls() + 1);
-  tally.set_views(tally.views() + (verdict.view() && verdict.outcome() == v1::OUTCOME_PASS ? 1 : 0));
+  tally.set_views(tally.views() +
+                  (verdict.view() && verdict.outcome() == v1::OUTCOME_PASS ? 1 : 0));
   tally.set_accepted(tally.accepted() + (verdict.accepted() ? 1 : 0));
   tally.set_max_score(std::max(tally.max_score(), verdict.score()));
 }

@@ -17,7 +17,8 @@ constexpr int kMaxGaps = 1000;
 void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
   auto& gaps = *attempt.mutable_gaps();
   const auto same = std::find_if(gaps.rbegin(), gaps.rend(), [&](const v1::Gap& other) {
-    return other.reason() == gap.reason() && (other.step() == gap.step() || gaps.size() >= kMaxGaps);
+    return other.reason() == gap.reason() &&
+           (other.step() == gap.step() || gaps.size() >= kMaxGaps);
   });
   if (same == gaps.rend()) {
     *gaps.Add() = gap;

@@ -13,7 +13,8 @@ namespace {
 namespace py = pybind11;
 
 py::object ToPython(const c10::IValue& value) {
-  if (value.isTensor()) return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
+  if (value.isTensor())
+    return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
   if (value.isBool()) return py::bool_(value.toBool());
   if (value.isInt()) return py::int_(value.toInt());
   if (value.isDouble()) return py::float_(value.toDouble());
@@ -45,9 +46,10 @@ Results CallReference(const py::function& call, std::string_view name, const Arg
     py::list values;
     for (size_t i = 0; i < arguments.values.size(); ++i) {
       const c10::IValue& value = arguments.values[i];
-      values.append(arguments.is_dtype[i] ? py::reinterpret_borrow<py::object>(
-                                                reinterpret_cast<PyObject*>(torch::getTHPDtype(value.toScalarType())))
-                                          : ToPython(value));
+      values.append(arguments.is_dtype[i]
+                        ? py::reinterpret_borrow<py::object>(
+                              reinterpret_cast<PyObject*>(torch::getTHPDtype(value.toScalarType())))
+                        : ToPython(value));
     }
     return Results{FromPython(call(name, arguments.names, values))};
   });

@@ -29,7 +29,8 @@ absl::Status ChunkCache::Fetch(uint32_t run, std::string_view digests) {
   absl::flat_hash_set<std::string_view> asked;
   for (size_t at = 0; at < digests.size(); at += kDigestBytes) {
     const std::string_view digest = digests.substr(at, kDigestBytes);
-    if (Find(run, digest) == nullptr && asked.insert(digest).second) request.mutable_digests()->append(digest);
+    if (Find(run, digest) == nullptr && asked.insert(digest).second)
+      request.mutable_digests()->append(digest);
   }
   if (asked.empty()) return absl::OkStatus();
   grpc::ClientContext context;
@@ -54,7 +55,9 @@ void ChunkCache::Prefetch(const v1::WorkResponse& jobs) {
   for (const v1::Job& job : jobs.jobs()) {
     for (const v1::Tensor& tensor : job.call().tensors()) {
       const v1::Content& content = tensor.content();
-      if (content.digests().size() != kDigestBytes || (bytes += content.size_bytes()) > max_bytes_ / 4) continue;
+      if (content.digests().size() != kDigestBytes ||
+          (bytes += content.size_bytes()) > max_bytes_ / 4)
+        continue;
       digests[job.run_id()] += content.digests();
     }
   }

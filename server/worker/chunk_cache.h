@@ -15,7 +15,8 @@ namespace probe {
 class ChunkCache {
  public:
   // `stub` must outlive this.
-  ChunkCache(v1::ReplayService::Stub& stub, size_t max_bytes) : stub_(stub), max_bytes_(max_bytes) {}
+  ChunkCache(v1::ReplayService::Stub& stub, size_t max_bytes)
+      : stub_(stub), max_bytes_(max_bytes) {}
 
   // Fetches the small tensors of many jobs at once. A failure is left for Read to report.
   void Prefetch(const v1::WorkResponse& jobs);

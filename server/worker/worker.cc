@@ -24,7 +24,6 @@ namespace probe {
 namespace {
 
 constexpr size_t kCacheBytes = size_t{512} << 20;
-constexpr int kCouldNotStart = 2;
 
 struct Flags {
   explicit Flags(const std::vector<std::string>& words) {
@@ -37,7 +36,8 @@ struct Flags {
       } else if (absl::ConsumePrefix(&word, "--threads=")) {
         known = absl::SimpleAtoi(word, &threads);
       } else {
-        known = absl::ConsumePrefix(&word, "--call-seconds=") && absl::SimpleAtoi(word, &call_seconds);
+        known =
+            absl::ConsumePrefix(&word, "--call-seconds=") && absl::SimpleAtoi(word, &call_seconds);
       }
       if (!known) bench_device.clear();
     }
@@ -59,7 +59,8 @@ void SettleIn(const Flags& flags) {
   setpriority(PRIO_PROCESS, 0, 10);  // Ingest, and any training on this host, come first.
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
-  // Replay makes and drops large tensors all the time, and fresh pages cost more than the arithmetic.
+  // Replay makes and drops large tensors all the time, and fresh pages cost more than the
+  // arithmetic.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, INT32_MAX);
   at::set_num_threads(flags.threads);
@@ -98,10 +99,12 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
     at::ones({1}, at::device(options.bench)).cpu();
   } catch (const std::exception& error) {
     const std::string_view what = error.what();
-    throw std::runtime_error(absl::StrCat("cannot ", doing, ": ", what.substr(0, what.find('\n')).substr(0, 400)));
+    throw std::runtime_error(
+        absl::StrCat("cannot ", doing, ": ", what.substr(0, what.find('\n')).substr(0, 400)));
   }
   // The bench is to show what the device does at its best.
-  at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV, at::Float32Precision::IEEE);
+  at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV,
+                                          at::Float32Precision::IEEE);
   return options;
 }
 
@@ -121,6 +124,7 @@ void Serve(const Flags& flags, JudgeOptions options) {
         stream->Write(piece);
       };
       options.policy = job.policy();
+      options.cautious = job.second_try();
       options.error_data_prefix = job.error_data_prefix();
       options.explain = job.explain() ? send_chunk : nullptr;
       const ContentReader read = [&](const v1::Content& content, char* out) {
@@ -141,7 +145,8 @@ void Serve(const Flags& flags, JudgeOptions options) {
 
 int RunWorker(const std::vector<std::string>& words, const PythonHost& python) try {
   const Flags flags(words);
-  if (flags.bench_device.empty()) throw std::runtime_error("a replay worker is started by probe-server");
+  if (flags.bench_device.empty())
+    throw std::runtime_error("a replay worker is started by probe-server");
   SettleIn(flags);
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
@@ -149,7 +154,7 @@ int RunWorker(const std::vector<std::string>& words, const PythonHost& python) t
   return 0;
 } catch (const std::exception& error) {
   Log(error.what());
-  return kCouldNotStart;
+  return kWorkerCouldNotStart;
 }
 
 }  // namespace probe

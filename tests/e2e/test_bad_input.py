@@ -38,7 +38,10 @@ def edited(path, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda c: c["tensor"].update(port="59208"), ':6: "tensor.port" must be an integer from 1 to 65535, not "59208"'),
+        (
+            lambda c: c["tensor"].update(port="59208"),
+            ':6: "tensor.port" must be an integer from 1 to 65535, not "59208"',
+        ),
         (lambda c: c.update(step=3), '"step" must be a list of integers and ranges'),
         (lambda c: c.update(task="tensors"), '"task" must be one of statistics, tensor'),
         (lambda c: c["tensor"].update(hots=c["tensor"].pop("host")), 'did you mean "host"?'),
@@ -83,25 +86,41 @@ def test_server_needs_certificates_unless_told_to_go_without(tmp_path):
 
 def test_port_or_store_in_use(server, tmp_path):
     tls = ("--tls-path", server.certs)
-    one_line(call("probe-server", "--data", tmp_path, "--port", str(server.port), *tls), "the port is in use")
-    one_line(call("probe-server", "--data", server.store, "--port", "0", *tls), "in use by another probe-server")
+    one_line(
+        call("probe-server", "--data", tmp_path, "--port", str(server.port), *tls),
+        "the port is in use",
+    )
+    one_line(
+        call("probe-server", "--data", server.store, "--port", "0", *tls),
+        "in use by another probe-server",
+    )
     assert server.probe("runs").returncode == 0
 
 
 def test_server_config_and_bench_device_are_checked_at_the_start(tmp_path):
     config = tmp_path / "run_ut.json"
     config.write_text('{"task": "run_ut",\n "run_ut": {"white_list": "conv2d"}}')
-    one_line(serve(tmp_path, "--config", config), ':2: "run_ut.white_list" must be a list of strings')
-    one_line(serve(tmp_path, "--tls-path", "", "--bench-device", "abacus"), 'cannot use the bench device "abacus"')
+    one_line(
+        serve(tmp_path, "--config", config), ':2: "run_ut.white_list" must be a list of strings'
+    )
+    one_line(
+        serve(tmp_path, "--tls-path", "", "--bench-device", "abacus"),
+        'cannot use the bench device "abacus"',
+    )
 
 
 def test_a_client_of_another_authority_is_refused_and_training_goes_on(server, foreign, run):
-    one_line(call("probe", "--server", server.address, "--tls-path", foreign, "runs"), "was not issued by the ca.crt")
+    one_line(
+        call("probe", "--server", server.address, "--tls-path", foreign, "runs"),
+        "was not issued by the ca.crt",
+    )
     one_line(call("probe", "--server", server.address, "--tls-path", "", "runs"), "may need TLS")
     # This one trusts the server, which does not trust it.
     with (foreign / "ca.crt").open("a") as bundle:
         bundle.write((server.certs / "ca.crt").read_text())
-    config = edited(server.config(run, exit_wait_seconds=1), lambda c: c["tensor"].update(tls_path=str(foreign)))
+    config = edited(
+        server.config(run, exit_wait_seconds=1), lambda c: c["tensor"].update(tls_path=str(foreign))
+    )
     done = jobs.run(config, numbered_calls, 1, 1)
     assert done.value == "trained"
     assert "not trust the client certificate" in done.stderr
@@ -123,7 +142,10 @@ def test_cli_says_why_it_cannot_tell(server, run):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        one_line(call("probe", "runs", "--server", address, "--tls-path", server.certs), "connection refused")
+        one_line(
+            call("probe", "runs", "--server", address, "--tls-path", server.certs),
+            "connection refused",
+        )
 
 
 def test_certs_are_private_and_never_replaced(foreign):

@@ -46,7 +46,9 @@ def test_report_fits_a_screen_and_says_what_where_and_how_much(server, rows):
     # The suggested command works as typed, whatever the run is called.
     suggestion = done.stdout.splitlines()[-1].removeprefix("Next: ").partition(", or ")[0]
     flags = f" --server {server.address} --tls-path {server.certs}"
-    shown = subprocess.run(suggestion + flags, shell=True, capture_output=True, text=True, check=False)
+    shown = subprocess.run(
+        suggestion + flags, shell=True, capture_output=True, text=True, check=False
+    )
     assert shown.returncode == 1
     assert "self = float32[4, 33, 256] on cpu, min" in shown.stdout
 
@@ -107,7 +109,10 @@ def test_csv_files_have_msprobes_names_and_columns(server, rows, tmp_path):
     gelu = next(row for row in three_way_details if row[0] == name + ".forward.output.0")
     assert gelu[-3:-1] == ["error", "标杆比对法"]
     server.probe("results", RUN, "--csv", tmp_path / "english")
-    assert all(cell.isascii() for cell in read_csv(tmp_path / "english", "api_precision_compare_details")[0])
+    assert all(
+        cell.isascii()
+        for cell in read_csv(tmp_path / "english", "api_precision_compare_details")[0]
+    )
 
 
 class Odd(torch.nn.Module):
@@ -174,7 +179,10 @@ def test_recheck_applies_thresholds_without_retraining(server, judge, run, tmp_p
 
 def test_recheck_refuses_a_bad_file_and_keeps_the_verdicts(server, rows, tmp_path):
     (tmp_path / "policy.json").write_text('{"verdicts": [{"op": "gelu", "rtol": "1%"}]}')
-    one_line(server.probe("recheck", RUN, "--config", tmp_path / "policy.json"), '"verdicts[0].rtol" must be a number')
+    one_line(
+        server.probe("recheck", RUN, "--config", tmp_path / "policy.json"),
+        '"verdicts[0].rtol" must be a number',
+    )
     assert server.results(RUN) == rows
 
 
@@ -182,17 +190,28 @@ def test_msprobes_server_keys_choose_the_calls_and_save_the_failing_ones(tmp_pat
     config = tmp_path / "run_ut.json"
 
     def configure(**keys):
-        config.write_text(json.dumps({"task": "run_ut", "run_ut": {"is_online": True, "nfs_path": "", **keys}}))
+        config.write_text(
+            json.dumps({"task": "run_ut", "run_ut": {"is_online": True, "nfs_path": "", **keys}})
+        )
 
-    configure(white_list=["gelu", "linear"], black_list=["linear"], error_data_path=str(tmp_path / "errors"))
+    configure(
+        white_list=["gelu", "linear"],
+        black_list=["linear"],
+        error_data_path=str(tmp_path / "errors"),
+    )
     with LocalServer(tmp_path, ["--config", str(config)]) as server:
         jobs.run(server.config(run), train_with_approximate_gelu)
         rows = server.results(run)
-        assert {row["op"] for row in rows if row["skip"] != "filtered"} == {GELU, "aten::gelu_backward"}
+        assert {row["op"] for row in rows if row["skip"] != "filtered"} == {
+            GELU,
+            "aten::gelu_backward",
+        }
         assert failed_ops(rows) == {GELU}
         configure(rank_list=[1])
         assert server.probe("recheck", run).returncode == 2
-        assert {row["reason"] for row in server.results(run)} == {"its rank is not in the server's rank_list"}
+        assert {row["reason"] for row in server.results(run)} == {
+            "its rank is not in the server's rank_list"
+        }
 
     (folder,) = (tmp_path / "errors").glob("ut_error_data_*/step1/rank0")
     x, device, bench = (

@@ -45,9 +45,13 @@ def test_results_are_the_same_after_a_restart_and_grpcurl_reads_them(tmp_path):
             assert server.probe("results", "first-try").stdout == report
 
         # The very commands that the manual gives.
-        blocks = re.findall(r"```sh\n(grpcurl.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)
+        blocks = re.findall(
+            r"```sh\n(grpcurl.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL
+        )
         health, listing, query = (
-            subprocess.check_output(block.replace("59208", str(server.port)), shell=True, cwd=tmp_path, text=True)
+            subprocess.check_output(
+                block.replace("59208", str(server.port)), shell=True, cwd=tmp_path, text=True
+            )
             for block in blocks
         )
     assert json.loads(health)["status"] == "SERVING"
@@ -147,7 +151,8 @@ def has_ipv6():
 
 
 @pytest.mark.parametrize(
-    "host", ["localhost", pytest.param("::1", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6"))]
+    "host",
+    ["localhost", pytest.param("::1", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6"))],
 )
 def test_host_names_and_ipv6_work(tmp_path, run, host):
     with LocalServer(tmp_path, host=host) as server:
@@ -173,7 +178,10 @@ def torchrun(server, script, *arguments, **config):
         launcher += ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
     done = subprocess.run(
         [*launcher, script, server.config(**config), *arguments],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True, check=False,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) calls stored", done.stderr))
@@ -206,7 +214,9 @@ def test_ranks_of_one_job_share_a_derived_run_and_the_bad_one_stands_out(tmp_pat
         report = server.probe("results", run).stdout
     assert run.startswith("job-")
     assert len(rows) == sent
-    assert {(r["op"], r["rank"], r["spread"]) for r in rows if r["verdict"] == "fail"} == {("aten::mm", 1, "one_rank")}
+    assert {(r["op"], r["rank"], r["spread"]) for r in rows if r["verdict"] == "fail"} == {
+        ("aten::mm", 1, "one_rank")
+    }
     assert {row["skip"] for row in of(rows, "c10d::allreduce_")} == {"side_effects"}
     assert "one rank only, of 2" in report
 
@@ -216,7 +226,9 @@ def test_ranks_of_one_job_share_a_derived_run_and_the_bad_one_stands_out(tmp_pat
 def test_distilgpt2_on_two_ranks(tmp_path, run, fault):
     with LocalServer(tmp_path) as server:
         planted = ["--fault", fault] if fault else []
-        sent = torchrun(server, ROOT / "examples/finetune_distilgpt2.py", *planted, run=run, step=[1])
+        sent = torchrun(
+            server, ROOT / "examples/finetune_distilgpt2.py", *planted, run=run, step=[1]
+        )
         rows = server.results(run)
         counts = json.loads(server.probe("runs", "--json").stdout)
     assert (len(rows), counts["lost"], counts["ranks"]) == (sent, 0, 2)

@@ -38,11 +38,19 @@ def write_repro(server, run, rows, folder):
     return done.stdout.splitlines()[0]
 
 
-OTHERS = ["bias_of_50_ppm", "bias_of_1_percent_in_bf16", "input_as_scratch", "pool_index_off_by_one", "truncating_cast"]
+OTHERS = [
+    "bias_of_50_ppm",
+    "bias_of_1_percent_in_bf16",
+    "input_as_scratch",
+    "pool_index_off_by_one",
+    "truncating_cast",
+]
 
 
 @pytest.mark.parametrize("fault", [*faults.FAULTS, *OTHERS])
-def test_repro_fails_with_the_fault_and_passes_without_also_when_shrunk(server, judge, run, tmp_path, fault):
+def test_repro_fails_with_the_fault_and_passes_without_also_when_shrunk(
+    server, judge, run, tmp_path, fault
+):
     script = write_repro(server, run, judge(train_with, fault), tmp_path)
     assert outcome(script, None)[0] == 0
     status, output = outcome(script, fault, "--shrink")
@@ -62,7 +70,9 @@ def test_repro_shows_a_fault_of_stock_torch(server, judge, run, tmp_path, name):
 def test_repro_needs_nothing_of_probe_and_names_nobody(server, judge, run, tmp_path):
     rows = judge(in_one_step, faults.frequent_token)
     script = write_repro(server, run, rows, tmp_path / "new" / "report.py")
-    done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-I", script], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 1, done.stderr
     assert "is 256.0, not 1000.0" in done.stdout
     for path in (tmp_path / "new").iterdir():
@@ -105,5 +115,7 @@ def test_repro_shows_a_write_beside_the_output(server, judge, run, tmp_path):
 
 def test_a_call_with_no_expected_values_has_no_repro(server, judge, run, tmp_path):
     row = only(judge(in_one_step, torch.empty, 3), "aten::empty.memory_format")
-    one_line(server.probe("repro", run, row["id"], "-o", tmp_path), "no expected values", "uninitialised")
+    one_line(
+        server.probe("repro", run, row["id"], "-o", tmp_path), "no expected values", "uninitialised"
+    )
     assert list(tmp_path.iterdir()) == []

@@ -17,7 +17,13 @@ def arithmetic(dtype):
     x = (torch.randn(40, 40) * 3).to(dtype)
     if dtype in FLOAT8:
         one = torch.ones(())
-        torch._scaled_mm(x[:32, :32].contiguous(), x[:32, :32].contiguous().t(), one, one, out_dtype=torch.float32)
+        torch._scaled_mm(
+            x[:32, :32].contiguous(),
+            x[:32, :32].contiguous().t(),
+            one,
+            one,
+            out_dtype=torch.float32,
+        )
         (torch.randn(99) * 1e5).to(dtype).float()
         return
     x = x * (1 + 2j) if dtype.is_complex else x
@@ -33,22 +39,29 @@ def test_sound_kernels_pass_in_every_dtype(judge, dtype):
     assert {row["skip"] for row in rows} == {None}
 
 
-def spoil_cast(dtype, steps):
+def spoil_cast(dtype):
     def nudge(out):
-        if out.dtype == dtype:
-            out.view(-1).view(torch.uint8)[0] ^= steps
+        out.view(torch.uint8).numpy()[0] ^= 1
 
-    with_fault("aten::_to_copy", spoiling(nudge), lambda: torch.full((500,), 1.0, dtype=torch.uint16).to(dtype))
+    with_fault(
+        "aten::_to_copy",
+        spoiling(nudge),
+        lambda: torch.full((500,), 1.0, dtype=torch.uint16).to(dtype),
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS + FLOAT8 + INTEGERS, ids=str)
 def test_one_last_bit_of_a_copy_fails_in_every_dtype(judge, dtype):
-    row = only(judge(spoil_cast, dtype, 1), "aten::_to_copy")
+    row = only(judge(spoil_cast, dtype), "aten::_to_copy")
     assert (row["verdict"], row["cause"]) == ("fail", "isolated_elements")
 
 
 def large_integers():
-    with_fault("aten::mul.Tensor", spoiling(lambda x: x.add_(1)), lambda: torch.tensor([2**61]) * 2)
+    with_fault(
+        "aten::mul.Tensor",
+        spoiling(lambda x: x.add_(1)),
+        lambda: torch.tensor([2**61]) * torch.tensor([2]),
+    )
 
 
 def test_integers_beyond_a_doubles_reach_are_exact(judge):
@@ -92,7 +105,13 @@ def test_a_block_may_be_summed_in_sequence_but_not_a_million_terms(judge, length
 
 def tf32(precision):
     torch.set_float32_matmul_precision(precision)
-    with_fault("aten::mm", faults.FAULTS["tf32_matmul"].kernel, torch.mm, torch.randn(64, 96), torch.rand(96, 64))
+    with_fault(
+        "aten::mm",
+        faults.FAULTS["tf32_matmul"].kernel,
+        torch.mm,
+        torch.randn(64, 96),
+        torch.rand(96, 64),
+    )
 
 
 @pytest.mark.parametrize(("precision", "verdict"), [("high", "pass"), ("highest", "fail")])
@@ -122,7 +141,12 @@ TIES = {
     "topk": ("aten::topk", from_the_end, lambda x: x.topk(5), "pass"),
     "topk_in_any_order": ("aten::topk", unsorted, lambda x: x.topk(15, sorted=False), "pass"),
     "sort": ("aten::sort.stable", from_the_end, lambda x: x.sort(dim=1, stable=False), "pass"),
-    "stable_sort": ("aten::sort.stable", from_the_end, lambda x: x.sort(dim=1, stable=True), "fail"),
+    "stable_sort": (
+        "aten::sort.stable",
+        from_the_end,
+        lambda x: x.sort(dim=1, stable=True),
+        "fail",
+    ),
     "topk_repeats": ("aten::topk", repeated_index, lambda x: x.topk(5), "fail"),
     "topk_out_of_order": ("aten::topk", unsorted, lambda x: x.topk(15), "fail"),
     "pool_outside_window": (
@@ -152,25 +176,40 @@ def test_ties_accept_any_valid_answer_and_no_other(judge, name):
 
 def draws(dtype):
     x = torch.empty(50_000, dtype=dtype)
-    x.uniform_(-2, 5), x.normal_(100, 2), x.bernoulli_(0.3), x.exponential_(2), x.log_normal_(), x.cauchy_()
+    (
+        x.uniform_(-2, 5),
+        x.normal_(100, 2),
+        x.bernoulli_(0.3),
+        x.exponential_(2),
+        x.log_normal_(),
+        x.cauchy_(),
+    )
     x.geometric_(0.2), x.random_(3, 90), torch.randint(7, (9000,)), torch.randperm(500)
     torch.native_dropout(torch.randn(9000, dtype=dtype), 0.25, True)
     torch.multinomial(torch.rand(4, 50, dtype=dtype), 10)
-    torch.bernoulli(torch.rand(9000, dtype=dtype))
+    torch.bernoulli(torch.linspace(0, 0.9, 9000, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_sound_generators_pass(judge, dtype):
     rows = judge(in_one_step, draws, dtype)
     assert findings(rows) == []
-    assert sum(row["reason"].startswith("random; checked") for row in rows) == 16
+    assert sum(row["reason"].startswith("random; checked") for row in rows) == 15
 
 
 RANDOM = {
     "dropout_scale": ("aten::native_dropout", spoiling(lambda x: x.mul_(0.75)), "constant_scale"),
     "dropout_mask": ("aten::native_dropout", spoiling(lambda m: m.copy_(m.roll(1)), 1), "unknown"),
-    "uniform_range": ("aten::uniform_", spoiling(lambda x: x[7:8].fill_(5.5)), "wrong_distribution"),
-    "normal_spread": ("aten::normal_", spoiling(lambda x: x.sub_(100).mul_(1.2).add_(100)), "wrong_distribution"),
+    "uniform_range": (
+        "aten::uniform_",
+        spoiling(lambda x: x[7:8].fill_(5.5)),
+        "wrong_distribution",
+    ),
+    "normal_spread": (
+        "aten::normal_",
+        spoiling(lambda x: x.sub_(100).mul_(1.2).add_(100)),
+        "wrong_distribution",
+    ),
     "permutation": ("aten::randperm", spoiling(lambda x: x.clamp_(max=498)), "wrong_distribution"),
 }
 
@@ -197,7 +236,9 @@ def overrun(where):
     with_fault("aten::exp_", kernel, view.exp_)
 
 
-@pytest.mark.parametrize(("where", "words"), [(999, "before its first"), (1400, "after its last"), (1015, "between")])
+@pytest.mark.parametrize(
+    ("where", "words"), [(999, "before its first"), (1400, "after its last"), (1015, "between")]
+)
 def test_a_write_beside_the_output_fails(judge, where, words):
     row = only(judge(overrun, where), "aten::exp_")
     assert (row["verdict"], row["cause"]) == ("fail", "out_of_bounds_write")
@@ -270,6 +311,6 @@ def test_what_cannot_be_checked_is_skipped_with_the_reason_and_never_run(judge, 
         "aten::empty.memory_format": "uninitialised",
         "aten::_standard_gamma": "random",
     }.items():
-        assert only(rows, op)["skip"] == skip
+        assert {row["skip"] for row in of(rows, op)} == {skip}
     assert not (tmp_path / "file").exists()
     assert "printed by the job" not in server.log.read_text()

@@ -155,7 +155,9 @@ class PrecisionDebugger:
         # None stands for an attribute that is inherited, and so is restored by deleting ours.
         self._originals[id(module), api] = vars(module).get(api)
         bound = isinstance(inspect.getattr_static(module, api, None), staticmethod | classmethod)
-        setattr(module, api, staticmethod(recorded) if bound and inspect.isclass(module) else recorded)
+        setattr(
+            module, api, staticmethod(recorded) if bound and inspect.isclass(module) else recorded
+        )
 
     @classmethod
     def restore_custom_api(cls, module: object, api: str) -> None:

@@ -1,0 +1,86 @@
+#include "common/client_config.h"
+#include "common/files.h"
+#include "common/record.h"
+#include "common/text.h"
+#include "tests/support.h"
+
+namespace probe {
+namespace {
+
+absl::StatusOr<ClientConfig> Read(std::string_view text) {
+  absl::StatusOr<ConfigObject> file = ConfigObject::Parse(text, "config.json");
+  if (!file.ok()) return file.status();
+  return ReadClientConfig(*file, *ConfigObject::Parse("{}", "arguments"));
+}
+
+std::string Utf16(std::u16string_view text, bool little_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(little_endian ? unit : unit >> 8);
+    bytes += static_cast<char>(little_endian ? unit >> 8 : unit);
+  }
+  return bytes;
+}
+
+TEST(ConfigTest, MsprobesOnlineTemplateIsReadWithNoWarning) {
+  const auto config = Read(R"({
+    "task": "tensor", "dump_path": "./dump", "rank": [0], "step": [7, "4-6"], "level": "L1",
+    "enable_dataloader": false, "async_dump": false,
+    "tensor": {"scope": [], "list": [], "data_mode": ["all"], "summary_mode": "statistics",
+               "online_run_ut": true, "online_run_ut_recompute": false, "nfs_path": "",
+               "host": "bench", "port": -1, "tls_path": ""},
+    "statistics": {"scope": []}, "run_ut": {"is_online": true}})");
+  ASSERT_THAT(config, IsOk());
+  EXPECT_THAT(config->warnings, testing::IsEmpty());
+  EXPECT_EQ(std::tie(config->host, config->port, config->tls_path),
+            std::tuple("bench", kDefaultPort, ""));
+  EXPECT_TRUE(config->steps.Contains(5) && config->steps.Contains(7) && !config->steps.Contains(8));
+}
+
+TEST(ConfigTest, EveryEncodingGivesTheSameConfig) {
+  const std::string text = "{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
+  const std::u16string wide = u"{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
+  for (const std::string& bytes : {text, "\xef\xbb\xbf" + text, Utf16(u"\ufeff" + wide, true),
+                                   Utf16(u"\ufeff" + wide, false), Utf16(wide, true)}) {
+    const auto config = Read(bytes);
+    ASSERT_THAT(config, IsOk());
+    EXPECT_EQ(config->run, "训练😀");
+  }
+}
+
+TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
+  for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
+           {"{\n\"step\": [1],\n\"step\": [2]}", "config.json:3: \"step\" appears twice"},
+           {"{\n\"step\": [1,]}", "config.json:2: not valid JSON"},
+           {"{\n\n\"rank\": [true]}", "config.json:3: \"rank\" must be a list of integers"},
+           {R"({"step": ["6-4"]})", "\"step\" must be"},
+           {R"({"step": [-1]})", "\"step\" must be"},
+           {R"({"queue_bytes": 10})", "\"queue_bytes\" must be an integer from 1048576"},
+           {R"({"run": "a\nb"})", "\"run\" is invalid"},
+           {R"({"statistics": []})", "\"statistics\" must be an object"},
+           {R"({"host": "h"})", "did you mean \"statistics.host\"?"},
+           {"[]", "one JSON object"},
+           {"", "not valid JSON"},
+           {std::string(5000, '['), "nested too deeply"}}) {
+    EXPECT_THAT(Read(text), StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(message)));
+  }
+}
+
+TEST(TextTest, NothingThatATerminalObeysIsPrintable) {
+  EXPECT_EQ(Printable("a\x1b[2J\n\xc2\x9b模\xff"), "a\\x1b[2J\\x0a\\x9b模\\xff");
+  EXPECT_EQ(ValidUtf8("模\xed\xa0\x80\xc0"), "模????");
+  EXPECT_EQ(SafeFileName("../a/b"), "_.._a_b");
+}
+
+TEST(TextTest, OperatorsMatchWithOrWithoutNamespaceAndOverload) {
+  for (const char* pattern :
+       {"aten::sum.dim_IntList", "aten::sum", "sum", "sum.dim_IntList", "*u*", "aten::*"}) {
+    EXPECT_TRUE(OperatorMatches(pattern, "aten::sum.dim_IntList")) << pattern;
+  }
+  for (const char* pattern : {"su", "aten::sum.out", "npu::sum", "aten", ""}) {
+    EXPECT_FALSE(OperatorMatches(pattern, "aten::sum.dim_IntList")) << pattern;
+  }
+}
+
+}  // namespace
+}  // namespace probe

@@ -1,0 +1,104 @@
+"""Custom operators, registered APIs and users' references."""
+
+import os
+import shutil
+import subprocess
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+from probe import PrecisionDebugger
+from tests.e2e.helpers import findings, of, only
+from tests.e2e.test_bad_input import serve
+from trials import jobs
+from trials.jobs import captured
+from trials.local_server import LocalServer
+
+REFERENCES = Path(__file__).resolve().parents[2] / "examples/references.py"
+LIBRARY = Path(shutil.which("probe")).parents[1] / "lib/libprobe_test_operators.so"
+
+
+@pytest.fixture(scope="module")
+def equipped(tmp_path_factory):
+    flags = ["--load-library", str(REFERENCES), "--load-library", str(LIBRARY), "--workers", "1"]
+    with LocalServer(tmp_path_factory.mktemp("equipped"), flags) as server:
+        yield server
+
+
+def own_kernels(faulty):
+    @torch.library.custom_op("mylib::swiglu", mutates_args=())
+    def swiglu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+        gate, value = x.chunk(2, dim)
+        return (torch.nn.functional.gelu if faulty else torch.nn.functional.silu)(gate) * value
+
+    def scale_rows_(x, scales, bias=0.0):  # As a Triton kernel does, it bypasses the dispatcher.
+        if not faulty:
+            x.numpy()[:] = x.numpy() * scales.numpy()[:, None] + bias
+
+    kernels = types.ModuleType("kernels")
+    kernels.scale_rows_ = scale_rows_
+    PrecisionDebugger.register_custom_api(kernels, "scale_rows_")
+    with captured():
+        swiglu(torch.randn(8, 32, dtype=torch.bfloat16))
+        kernels.scale_rows_(torch.randn(5, 7), torch.rand(5), bias=0.5)
+        PrecisionDebugger.restore_custom_api(kernels, "scale_rows_")
+        assert kernels.scale_rows_ is scale_rows_
+
+
+@pytest.mark.parametrize(("faulty", "verdict"), [(False, "pass"), (True, "fail")])
+def test_python_references_judge_an_operator_and_a_registered_api(equipped, run, faulty, verdict):
+    jobs.run(equipped.config(run), own_kernels, faulty)
+    rows = equipped.results(run)
+    api = only(rows, "kernels.scale_rows_")
+    assert only(rows, "mylib::swiglu")["verdict"] == api["verdict"] == verdict
+    assert (api["name"], api["cause"]) == (
+        "kernels.scale_rows_.0.forward",
+        "lost_write" if faulty else None,
+    )
+
+
+def test_without_a_reference_they_are_skipped_as_unknown(judge):
+    rows = judge(own_kernels, True)
+    assert findings(rows) == []
+    for op in ("mylib::swiglu", "kernels.scale_rows_"):
+        assert only(rows, op)["skip"] == "unknown_operator"
+
+
+def loaded_operators(*names):
+    os.environ["PROBE_TEST_JOB"] = "1"
+    torch.ops.load_library(LIBRARY)
+    with captured():
+        for name in names:
+            getattr(torch.ops.probe_test, name)(torch.ones(4).exp()).sin()
+
+
+def test_a_crash_or_a_hang_costs_only_that_calls_verdict(tmp_path, run):
+    with LocalServer(tmp_path, ["--load-library", str(LIBRARY), "--call-seconds", "2"]) as server:
+        jobs.run(server.config(run), loaded_operators, "triple", "crash", "hang", "triple")
+        rows = server.results(run)
+    assert [row["verdict"] for row in of(rows, "probe_test::triple")] == ["pass", "pass"]
+    assert [(row["op"], row["skip"]) for row in rows if row["verdict"] != "pass"] == [
+        ("probe_test::crash", "worker_lost"),
+        ("probe_test::hang", "worker_lost"),
+    ]
+
+
+def test_a_python_worker_loads_shared_libraries_too(equipped, run):
+    jobs.run(equipped.config(run), loaded_operators, "triple")
+    assert only(equipped.results(run), "probe_test::triple")["verdict"] == "pass"
+
+
+def test_a_file_that_cannot_be_loaded_stops_the_server_with_the_cause(tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_module")
+    done = serve(tmp_path, "--tls-path", "", "--load-library", tmp_path / "broken.py")
+    assert done.returncode == 2
+    assert "broken.py: ModuleNotFoundError: No module named 'no_such_module'" in done.stderr
+
+
+def test_nothing_that_a_client_sends_is_loaded(server, judge, run, tmp_path):
+    judge(own_kernels, True)
+    (tmp_path / "policy.json").write_text(f'{{"run_ut": {{"load_library": ["{REFERENCES}"]}}}}')
+    subprocess.run(server.command("recheck", run, "--config", tmp_path / "policy.json"), check=True)
+    assert only(server.results(run), "mylib::swiglu")["skip"] == "unknown_operator"

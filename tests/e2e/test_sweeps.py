@@ -1,0 +1,52 @@
+"""Verdicts on torch's own operator samples, and on real models."""
+
+import pytest
+
+from benchmarks import false_alarms, opinfo_sweep
+from trials import real_models, workloads
+from trials.local_server import LocalServer
+
+DTYPES = ["float32", "bfloat16"]
+# Real inaccuracies of torch's CPU kernels in bfloat16; docs/accuracy.md has a repro for each.
+REAL = {
+    "aten::grid_sampler_2d",
+    "aten::grid_sampler_2d_backward",
+    "aten::grid_sampler_3d",
+    "aten::grid_sampler_3d_backward",
+    "aten::histc",
+    "aten::linalg_matrix_exp",
+    "aten::native_layer_norm",
+}
+
+
+@pytest.mark.parametrize(
+    ("operators", "samples"),
+    [(150, 5), pytest.param(None, None, marks=pytest.mark.slow)],
+    ids=["slice", "all"],
+)
+def test_opinfo_samples_are_judged_and_fail_only_where_torch_is_wrong(tmp_path, operators, samples):
+    with LocalServer(tmp_path) as server:
+        result = opinfo_sweep.sweep(server, DTYPES, operators, samples)
+        assert server.process.poll() is None
+        assert "starting another" not in server.log.read_text()
+    reached, judged = result.operators()
+    assert len(judged) >= 0.97 * len(reached) > 150
+    unexplained = [
+        row
+        for row in result.with_verdict("fail")
+        if row["op"] not in REAL or "bfloat16" not in row["sample"]
+    ]
+    assert unexplained == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "bf16"),
+    [(name, bf16) for name in workloads.NAMES for bf16 in (False, True)]
+    + [(name, False) for name in real_models.NAMES],
+)
+def test_healthy_training_raises_no_alarm(tmp_path, name, bf16):
+    with LocalServer(tmp_path) as server:
+        count = false_alarms.report(server, name, bf16)
+    assert count["fail"] == 0
+    assert count["warn"] < 0.005 * count.total()

@@ -1,0 +1,69 @@
+#include "server/replay/scheduler.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/query/summary.h"
+#include "tests/support.h"
+
+namespace probe {
+namespace {
+
+constexpr int kCalls = 300;
+
+class SchedulerTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    const AttemptKey key = *writer_->OpenAttempt(FromText<v1::Hello>("run: 'r'"));
+    auto batch = FromText<v1::Batch>("dictionary { names { id: 1 text: 'aten::neg' } }");
+    for (int i = 1; i <= kCalls; ++i) {
+      *batch.add_entries() = FromText<v1::Entry>(
+          absl::StrCat("position: ", i, " call { sequence: ", i, " op { name { id: 1 } } }"));
+    }
+    ASSERT_THAT(writer_->Append(key, batch), IsOk());
+  }
+
+  std::vector<Scheduler::Lease> Take() { return *scheduler_.Take(absl::ZeroDuration()); }
+
+  void Answer(std::vector<Scheduler::Lease> leases, v1::Outcome outcome) {
+    for (Scheduler::Lease& lease : leases) lease.answer.mutable_verdict()->set_outcome(outcome);
+    ASSERT_THAT(scheduler_.Complete(std::move(leases)), IsOk());
+  }
+
+  // From the running totals, which must agree with a count of the rows.
+  v1::Counts Counts() const {
+    const v1::Counts totals = Summarise(reader_, Presence(), 1, {})->counts();
+    const v1::Counts rows =
+        Summarise(reader_, Presence(), 1, FromText<v1::Filter>("steps: 0"))->counts();
+    EXPECT_EQ(totals.SerializeAsString(), rows.SerializeAsString());
+    return totals;
+  }
+
+  TemporaryFolder folder_;
+  std::unique_ptr<Database> database_ = *Database::Open(folder_.path());
+  StoreReader reader_{*database_};
+  std::unique_ptr<StoreWriter> writer_ = *StoreWriter::Create(*database_, reader_);
+  Scheduler scheduler_{reader_, *writer_, {}};
+};
+
+TEST_F(SchedulerTest, ACallThatBreaksAWorkerIsTriedAloneAndThenSkipped) {
+  scheduler_.Release(Take(), /*first_broke_worker=*/true);
+  std::vector<Scheduler::Lease> alone = Take();
+  ASSERT_EQ(alone.size(), 1);
+  scheduler_.Release(std::move(alone), true);
+  while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_PASS);
+  EXPECT_EQ(std::tuple(Counts().skipped(), Counts().passed()), std::tuple(1, kCalls - 1));
+}
+
+TEST_F(SchedulerTest, NoVerdictFromBeforeARecheckSurvivesIt) {
+  Answer(Take(), v1::OUTCOME_FAIL);
+  std::vector<Scheduler::Lease> in_flight = Take();
+  const uint64_t judged = Counts().failed();
+  EXPECT_EQ(scheduler_.Recheck(*reader_.FindRun("r"), {}).value_or(0), judged);
+  Answer(std::move(in_flight), v1::OUTCOME_FAIL);
+  EXPECT_EQ(Counts().pending(), kCalls);
+  while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_PASS);
+  EXPECT_EQ(std::tuple(Counts().failed(), Counts().passed()), std::tuple(0, kCalls));
+  EXPECT_THAT(Take(), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace probe
