@@ -1,4 +1,4 @@
-"""Runs torch's own operator samples through probe: `./dev run python -m benchmarks.opinfo_sweep`."""
+"""Judges torch's own operator samples: `./dev run python -m benchmarks.opinfo_sweep`."""
 
 import argparse
 import collections
@@ -100,7 +100,8 @@ def report(result: Sweep) -> None:
     count = collections.Counter(row["verdict"] for row in calls)
     print(f"\n{len({row['sample'] for row in result.rows}):,} entries, {len(result.rows):,} calls")
     print(
-        f"deterministic operators: {len(judged)} of {len(reached)} judged ({len(judged) / len(reached):.1%})"
+        f"deterministic operators: {len(judged)} of {len(reached)} judged"
+        f" ({len(judged) / len(reached):.1%})"
     )
     print(
         f"their {len(calls):,} calls: {dict(count)} ({1 - count['skip'] / len(calls):.1%} judged)"

@@ -52,12 +52,16 @@ def spread(values: list[float], digits: int) -> str:
     return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
+def row(label: str, measured: str, floor: object = "", peer: object = "") -> None:
+    print(f"{label:40}{measured:28}{floor!s:8}{peer}".rstrip(), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     print(f"Median (least to most) of {rounds} rounds; one training thread; server on this host.\n")
-    print(f"{'':38}{'probe':28}{'floor':8}msprobe 8.1.1")
+    row("", "probe", "floor", "msprobe 8.1.1")
     for name in ("wide", "deep"):
         for task in ("statistics", "tensor"):
             with tempfile.TemporaryDirectory() as folder, LocalServer(Path(folder)) as server:
@@ -67,19 +71,16 @@ def main() -> None:
             if counts["lost"] or counts["pending"] or counts["failed"]:
                 raise SystemExit(f"the run did not go as it should: {counts}")
             slowdown = spread([t["captured"] / t["plain"] for t in times], 2)
-            print(
-                f"{name}: {f'slowdown, {task} task':32}{slowdown:28}{FLOOR[task][name]:<8}{MSPROBE[task][name]}"
-            )
+            row(f"{name}: slowdown, {task} task", slowdown, FLOOR[task][name], MSPROBE[task][name])
         calls = counts["calls"] / (WARM_UP + rounds)
         rate = spread([calls / t["judged"] for t in times], 0)
-        print(f"{name}: {'verdicts a second':32}{rate:36}{MSPROBE_VERDICTS[name]}")
-        print(
-            f"{name}: {'plain steps to the last verdict':32}{spread([t['judged'] / t['plain'] for t in times], 1)}"
+        row(f"{name}: verdicts a second", rate, "", MSPROBE_VERDICTS[name])
+        row(
+            f"{name}: plain steps to the last verdict",
+            spread([t["judged"] / t["plain"] for t in times], 1),
         )
-        print(
-            f"{name}: {'plain step, in ms':32}{spread([1000 * t['plain'] for t in times], 1)}\n",
-            flush=True,
-        )
+        row(f"{name}: plain step, in ms", spread([1000 * t["plain"] for t in times], 1))
+        print()
     print("The floor and msprobe's figures were measured apart; see docs/performance.md.")
 
 

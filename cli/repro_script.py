@@ -283,14 +283,14 @@ class Trial:
 
 
 def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None:
-    """Says what is wrong, by the same three tests as probe's: each element, all together, and bias."""
+    """Says what is wrong, by probe's three tests: each element, all together, and bias."""
     expected = bounds["expected"]
     if "allowed" not in bounds:
         wrong = actual != expected
     else:
         dtype = actual.real.dtype
         actual = (
-            torch.view_as_real(actual.resolve_conj().cdouble())
+            torch.view_as_real(actual.resolve_conj().to(torch.cdouble))
             if actual.is_complex()
             else actual.double()
         )
@@ -310,8 +310,8 @@ def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None
         )
         allowed = float(bounds["allowed"][worst]) if "allowed" in bounds else 0
         return (
-            f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst)} is {actual[worst].item()!r},"
-            f" not {expected[worst].item()!r} (allowed error {allowed:.3g})"
+            f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst)} is"
+            f" {actual[worst].item()!r}, not {expected[worst].item()!r} (allowed: {allowed:.3g})"
         )
     if "allowed" not in bounds or not expected.numel():
         return None
@@ -326,7 +326,7 @@ def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None
     overall = float(excess.square().mean().sqrt()) / 2 / leniency
     if max(bias, overall) <= 1:
         return None
-    return f"its errors come to {overall:.3g} times what is allowed overall, and {bias:.3g} times in bias"
+    return f"its errors are {overall:.3g} times the limit overall, and {bias:.3g} times in bias"
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
@@ -359,9 +359,7 @@ def repeat(run: Callable[[], Trial], times: int) -> bool:
             answers.add(hash(tuple(inline(tensor)["data"] for tensor in tensors)))
     print(f"wrong in {wrong} of {times} runs")
     if 0 < wrong < times:
-        print(
-            "FLAKY: the same call is sometimes right. Suspect the hardware, or a race in the kernel."
-        )
+        print("FLAKY: the same call is sometimes right. Suspect the hardware, or a race.")
     elif len(answers) > 1:
         print("ALWAYS WRONG, differently each time: suspect uninitialised memory or a race.")
     elif wrong:
@@ -449,9 +447,7 @@ def main() -> int:
         shapes = [list(tensor.shape) for tensor in small.inputs.values()]
         note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
         target.write_text(script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1), "utf-8")
-        print(
-            f"shrunk from {case.elements()} to {small.elements()} input elements, {shapes}: {target}"
-        )
+        print(f"shrunk from {case.elements()} to {small.elements()} input elements: {target}")
         problems = Trial(small, function, device).problems or problems
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
     return int(bool(problems))

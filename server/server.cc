@@ -141,7 +141,8 @@ struct Server::Parts {
   absl::Status Listen(const ServerConfig& config,
                       const std::shared_ptr<grpc::ServerCredentials>& credentials) {
     grpc::EnableDefaultHealthCheckService(true);
-    grpc::health::v1::HealthCheckRequest::descriptor();  // Links its description, for reflection.
+    // Linking a health message is what lets reflection describe that service.
+    (void)grpc::health::v1::HealthCheckRequest::descriptor();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     int port = 0;

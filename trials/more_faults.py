@@ -1,4 +1,4 @@
-"""More kernel faults, of other kinds and sizes than those of faults.py, each with its true cause."""
+"""More kernel faults, of other kinds and sizes than those of faults.py, with their causes."""
 
 import itertools
 from collections.abc import Callable
@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from trials.faults import Fault, narrow_accumulator, truncate
+from trials.faults import Fault, Kernel, narrow_accumulator, truncate
 
-Kernel = Callable[..., Any]
 ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
 
 
@@ -52,7 +51,7 @@ def product_in_bfloat16_steps(sound: Kernel, a: torch.Tensor, b: torch.Tensor) -
     total = sound(a[:, :2], b[:2])
     for k in range(2, a.shape[1], 2):
         total += sound(a[:, k : k + 2], b[k : k + 2])
-    return total  # type: ignore[no-any-return]
+    return total
 
 
 def truncating_cast(sound: Kernel, x: Any, **kwargs: Any) -> Any:

@@ -45,8 +45,9 @@ STATE = "*, Tensor(a!) var, Tensor(b!) m, Tensor(c!) v) -> (Tensor(a!), Tensor(b
 
 
 @operator(
-    "(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar weight_decay, Scalar beta1, Scalar beta2,"
-    f" Scalar epsilon, Tensor grad, Tensor? max_grad_norm, bool? amsgrad, bool? maximize, {STATE}"
+    "(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar weight_decay, Scalar beta1,"
+    " Scalar beta2, Scalar epsilon, Tensor grad, Tensor? max_grad_norm,"
+    f" bool? amsgrad, bool? maximize, {STATE}"
 )
 def npu_apply_adam_w(
     p1, p2, lr, decay, b1, b2, eps, grad, largest, amsgrad, maximize, *, var, m, v
@@ -60,8 +61,8 @@ def npu_apply_adam_w(
 
 
 @operator(
-    "(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar beta1, Scalar beta2, Scalar epsilon,"
-    f" Tensor grad, bool? use_locking, bool? use_nesterov, {STATE}"
+    "(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar beta1, Scalar beta2,"
+    f" Scalar epsilon, Tensor grad, bool? use_locking, bool? use_nesterov, {STATE}"
 )
 def npu_apply_adam(p1, p2, lr, b1, b2, eps, grad, _, nesterov, *, var, m, v):
     m.lerp_(grad, 1 - b1)
@@ -101,7 +102,8 @@ def npu_fast_gelu_backward(grad, x):
 
 
 @operator(
-    "(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-5) -> Tensor"
+    "(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None,"
+    " float eps=1e-5) -> Tensor"
 )
 def npu_layer_norm_eval(*args):
     return F.layer_norm(*args)
@@ -203,8 +205,8 @@ def matmul_backward(grad, left, right, mask):
     )
 
 
-def attend(q, k, v, heads, layout, pse=None, atten_mask=None, scale=1.0, keep_prob=1.0, pre_tockens=2**31 - 1,
-           next_tockens=2**31 - 1, sparse_mode=0):  # fmt: skip
+def attend(q, k, v, heads, layout, pse=None, atten_mask=None, scale=1.0, keep_prob=1.0,
+           pre_tockens=2**31 - 1, next_tockens=2**31 - 1, sparse_mode=0):  # fmt: skip
     order = {"BSH": "bsnd", "SBH": "sbnd", "BSND": "bsnd", "BNSD": "bnsd"}[layout]
     shape, width = q.shape, q.shape[-1] // heads if len(layout) == 3 else q.shape[-1]
     q, k, v = (torch.einsum(f"{order}->bnsd", x.view(*x.shape[:2], -1, width)) for x in (q, k, v))
@@ -228,8 +230,9 @@ def attend(q, k, v, heads, layout, pse=None, atten_mask=None, scale=1.0, keep_pr
 
 
 OPTIONS = (
-    "int head_num, str input_layout, *, Tensor? pse=None, Tensor? atten_mask=None, float {}=1., float keep_prob=1.,"
-    " int pre_tockens=2147483647, int next_tockens=2147483647, int sparse_mode=0) -> (Tensor, Tensor, Tensor)"
+    "int head_num, str input_layout, *, Tensor? pse=None, Tensor? atten_mask=None, float {}=1.,"
+    " float keep_prob=1., int pre_tockens=2147483647, int next_tockens=2147483647,"
+    " int sparse_mode=0) -> (Tensor, Tensor, Tensor)"
 )
 
 

@@ -1,4 +1,4 @@
-"""Loads the bundled transport beside this interpreter's torch, and uploads through its C interface."""
+"""Loads the bundled transport beside this Python's torch, and uploads through its C interface."""
 
 import ctypes
 import json
