@@ -14,14 +14,16 @@ uint64_t CheckedCalls(const v1::Counts& counts) {
   return counts.failed() + counts.warned() + counts.passed();
 }
 
+bool AnyValueChecked(const v1::Counts& counts) { return CheckedCalls(counts) > counts.views(); }
+
 uint64_t StoredCalls(const v1::Counts& counts) {
   return CheckedCalls(counts) + counts.skipped() + counts.pending();
 }
 
 Exit ExitFor(const v1::Counts& counts) {
   if (counts.failed() > 0) return Exit::kSomethingFound;
-  return counts.pending() > 0 || CheckedCalls(counts) == 0 ? Exit::kCouldNotTell
-                                                           : Exit::kNothingFound;
+  return counts.pending() > 0 || !AnyValueChecked(counts) ? Exit::kCouldNotTell
+                                                          : Exit::kNothingFound;
 }
 
 const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank,

@@ -11,6 +11,8 @@ namespace probe {
 using Finding = v1::GetSummaryResponse::Finding;
 
 uint64_t CheckedCalls(const v1::Counts& counts);
+// Whether any value was checked; views have none.
+bool AnyValueChecked(const v1::Counts& counts);
 uint64_t StoredCalls(const v1::Counts& counts);
 
 // A failure is something found. Otherwise, with calls pending or none checked, one cannot tell.

@@ -91,7 +91,7 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
     if (finding.first().verdict().outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.first().op());
   }
   if (!wrong.empty()) return Counted(wrong.size(), "operator") + " computed wrong numbers";
-  if (CheckedCalls(summary.counts()) == 0) return "nothing was checked";
+  if (!AnyValueChecked(summary.counts())) return "no value was checked";
   return summary.counts().pending() > 0 ? "no failure so far" : "no call failed";
 }
 
@@ -111,10 +111,13 @@ std::string CoverageText(const v1::GetSummaryResponse& summary) {
 
 std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
   std::map<v1::Gap::Reason, uint64_t> lost;
-  std::set<uint32_t> connected, cut_off, restarted;
+  std::set<uint32_t> present, connected, cut_off, restarted;
+  uint32_t world_size = 0;
   for (const v1::Attempt& attempt : summary.attempts()) {
     for (const v1::Gap& gap : attempt.gaps()) lost[gap.reason()] += gap.calls();
     if (!attempt.finished()) (attempt.connected() ? connected : cut_off).insert(attempt.rank());
+    present.insert(attempt.rank());
+    world_size = std::max(world_size, attempt.environment().world_size());
     if (attempt.attempt() > 0) restarted.insert(attempt.rank());
   }
   std::vector<std::string> lines;
@@ -122,6 +125,10 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
   for (const auto& [reason, calls] : lost) {
     lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (",
                                  Spaced(Word(reason)), ")"));
+  }
+  if (present.size() < world_size) {
+    lines.push_back(
+        absl::StrCat("This covers only ", RanksText(present), " of the job's ", world_size));
   }
   if (!connected.empty()) lines.push_back("Still connected: " + RanksText(connected));
   if (!cut_off.empty()) {
@@ -167,7 +174,8 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
   if (findings.empty()) return;
   const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
                                         IdText(findings[0].first().id()));
-  Print("Next: probe show ", call, ", or probe repro ", call);
+  const v1::Verdict& top = findings[0].first().verdict();
+  Print("Next: probe show ", call, top.reference().empty() ? "" : ", or probe repro " + call);
 }
 
 }  // namespace probe

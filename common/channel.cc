@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
 #include "common/tls.h"
+#include "grpc/event_engine/event_engine.h"
+#include "grpc/grpc.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/create_channel_posix.h"
 #include "grpcpp/security/credentials.h"
@@ -61,7 +63,7 @@ std::string JoinHostPort(std::string_view host, int port) {
 }
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Endpoint::Open() const {
-  QuietGrpc();
+  PrepareGrpc();
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (!tls_path.empty()) {
     ABSL_ASSIGN_OR_RETURN(const TlsFiles files, LoadTlsFiles(tls_path, TlsSide::kClient));
@@ -78,16 +80,20 @@ absl::Status Endpoint::Explain(const grpc::Status& status) const {
 }
 
 std::shared_ptr<grpc::Channel> OpenLocalChannel(int socket) {
-  QuietGrpc();
+  PrepareGrpc();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   return grpc::CreateCustomInsecureChannelFromFd("probe-server", socket, arguments);
 }
 
-void QuietGrpc() {
+void PrepareGrpc() {
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   }
+  [[maybe_unused]] static const auto* const engine = [] {
+    grpc_init();
+    return new std::shared_ptr(grpc_event_engine::experimental::GetDefaultEventEngine());
+  }();
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {

@@ -31,8 +31,10 @@ struct Endpoint {
 // A channel over a connected socket, which it takes over.
 std::shared_ptr<grpc::Channel> OpenLocalChannel(int socket);
 
-// gRPC logs every failed handshake. probe reports those itself, unless GRPC_VERBOSITY is set.
-void QuietGrpc();
+// Keeps gRPC's threads for the life of the process: if they end while it exits, they race with the
+// libraries' clean-up. Also silences gRPC's log, unless GRPC_VERBOSITY is set; probe reports
+// failures itself.
+void PrepareGrpc();
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

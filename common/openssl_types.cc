@@ -8,6 +8,10 @@
 namespace probe {
 namespace {
 
+// By default OpenSSL frees its state at exit, while gRPC's threads may still be closing a
+// connection. This must come before any other use of it.
+[[maybe_unused]] const int kKeptAtExit = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
 Bio Open(const std::string& pem) {
   return Bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
 }

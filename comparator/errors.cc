@@ -190,7 +190,8 @@ class Meter {
     const double rounded = RoundTo(rule_.type, r);
     const Sums wrong{.max_score = kInfinity, .wrong = 1};
     if (!std::isfinite(d) || !std::isfinite(rounded)) {
-      if (IrregularButRight(d, r, allowed) || std::abs(d - r) <= allowed) return {};
+      if (IrregularButRight(d, r, allowed) || (std::isfinite(r) && std::abs(d - r) <= allowed))
+        return {};
       ++(std::isfinite(d) ? lost_ : made_);
       return wrong;
     }

@@ -1,6 +1,7 @@
 // probe-server: stores the calls that training sends, and judges them.
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include <optional>
@@ -67,6 +68,8 @@ int Main(int argc, char** argv) {
   ParseFlags(argc, argv, *config);  // Again, over the file's values.
 
   umask(umask(0) | 027);
+  // For the workers: with small pages, they spend more time on page faults than on large tensors.
+  setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", /*replace=*/0);
   signal(SIGPIPE, SIG_IGN);
   sigset_t endings;
   sigemptyset(&endings);

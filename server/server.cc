@@ -162,7 +162,7 @@ struct Server::Parts {
   }
 
   std::string WorkerProblem() const {
-    if (replay->workers() > 0) return "";
+    if (replay->workers() > 0) return scheduler->problem();
     if (!supervisor) return "the server runs no replay workers";
     return "no replay worker is running; the last one " + supervisor->last_exit();
   }
@@ -182,7 +182,7 @@ struct Server::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config) {
-  QuietGrpc();
+  PrepareGrpc();
   ABSL_ASSIGN_OR_RETURN(const auto credentials, Credentials(config.tls_path));
   ABSL_RETURN_IF_ERROR(CheckCanListen(config.host, config.port));
   ABSL_RETURN_IF_ERROR(MakeFolder(config.replay.error_data_path));

@@ -10,6 +10,8 @@ namespace probe {
 
 // Writes <prefix>.input.<i>.pt, and <prefix>.output.<side>.<i>.pt for the sides device, bench and
 // reference. Refuses when the disk is nearly full, since the store may be on it too.
-absl::Status SaveErrorData(const Examination& examination, const std::string& prefix);
+// With no `examination` there is only the device's side.
+absl::Status SaveErrorData(const Recording& recording, const Examination* examination,
+                           const std::string& prefix);
 
 }  // namespace probe

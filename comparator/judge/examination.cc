@@ -62,6 +62,12 @@ std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) 
   return text;
 }
 
+void FailShape(const std::string& problem, v1::OutputCheck& check) {
+  check.set_outcome(v1::OUTCOME_FAIL);
+  check.mutable_device()->set_score(INFINITY);
+  check.set_problem(problem);
+}
+
 bool HasNanOrPositiveInfinity(const Recording& recording) {
   return std::ranges::any_of(recording.operands(), [&](uint32_t position) {
     const v1::Statistics& statistics = recording.call().tensors(position).statistics();
@@ -78,10 +84,15 @@ at::Tensor ExcuseNonFinite(const Recording& recording, const Traits& traits,
     return at::where(broken(numbers) & broken(expected), numbers, expected);
   }
   // A kernel that works in tiles multiplies a NaN by the zeros of a mask or a transform.
-  if ((traits.attention || traits.convolution) && HasNanOrPositiveInfinity(recording)) {
+  // That stays within a sample, and in attention within a head.
+  const int64_t apart =
+      traits.attention && recording.call().op().name().text().starts_with("aten::") ? 2 : 1;
+  if ((traits.attention || traits.convolution) && expected.dim() > apart &&
+      HasNanOrPositiveInfinity(recording)) {
     const at::Tensor numbers = Numbers(actual);
-    if (!expected.isfinite().all().item<bool>())
-      return at::where(numbers.isnan(), numbers, expected);
+    const at::Tensor touched = ~expected.isfinite().flatten(apart).all(-1, true);
+    return at::where((numbers.isnan().flatten(apart) & touched).view(expected.sizes()), numbers,
+                     expected);
   }
   return expected;
 }
@@ -123,9 +134,7 @@ Examination::Examination(const Recording& recording, const Traits& traits,
   if (returned < std::ssize(wanted) && !wanted[returned].isNone() && !outputs_.empty()) {
     v1::OutputCheck& check = outputs_.emplace_back().check;
     check.set_name(absl::StrCat("output ", first_item + returned));
-    check.set_outcome(v1::OUTCOME_FAIL);
-    check.mutable_device()->set_score(INFINITY);
-    check.set_problem("it is missing");
+    FailShape("it is missing", check);
   }
 }
 
@@ -143,6 +152,10 @@ void Examination::AddSlotsForHiddenWrites(int first_item) {
     slot.operand = static_cast<int>(position);
     slot.recorded.set_tensor(write == call.writes().end() ? position : write->after());
   }
+}
+
+bool Examination::SameBackend() const {
+  return recording_.device_type() == c10::DeviceTypeName(bench_device_.type(), /*lower_case=*/true);
 }
 
 void Examination::RunBench(const Extensions& extensions) {
@@ -170,17 +183,23 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
   if (!actual.defined() || actual.sizes() != expected.sizes() ||
       (typed ? actual.scalar_type() != expected.scalar_type()
              : !IsFloating(actual) || actual.is_complex() != expected.is_complex())) {
-    check.set_outcome(v1::OUTCOME_FAIL);
-    check.mutable_device()->set_score(INFINITY);
-    check.set_problem(actual.defined()
-                          ? absl::StrCat("it is ", Describe(actual), " where the reference gives ",
-                                         Describe(expected))
-                          : "it is missing");
-    return;
+    return FailShape(actual.defined()
+                         ? absl::StrCat("it is ", Describe(actual), " where the reference gives ",
+                                        Describe(expected))
+                         : "it is missing",
+                     check);
   }
   if (bench_) {
     const at::Tensor bench = slots_[output.slot].In(*bench_);
     if (Alike(actual, bench)) output.bench = bench;
+    // The reference is wider anyway, so only the bench knows the type. Another backend's may be
+    // wider.
+    if (IsFloating(actual) && IsFloating(bench) && actual.scalar_type() != bench.scalar_type() &&
+        (SameBackend() || actual.element_size() < bench.element_size())) {
+      return FailShape(
+          absl::StrCat("it is ", Describe(actual), " where the bench gives ", Describe(bench)),
+          check);
+    }
   }
   if (IsFloating(actual)) {
     output.expected = ExcuseNonFinite(recording_, traits_, actual, Numbers(expected));
@@ -208,11 +227,10 @@ void Examination::ExamineFloating(Examined& output) {
   if (outcome != v1::OUTCOME_PASS && !traits_.staged && !traits_.exact) {
     // The bench may show that the usual algorithm is a staged one. That widens the tolerance by one
     // bounded step, never to the bench's own error: it may share the fault.
-    const bool usual = !output.bench.defined() || bench_errors(fit).score() > kBenchIsStaged;
-    const bool other_backend =
-        recording_.device_type() != c10::DeviceTypeName(bench_device_.type(), true);
+    const bool usual = output.bench.defined() && bench_errors(fit).score() > kBenchIsStaged;
+    const bool other_backend = !SameBackend();
     // Accelerators often round a product before they add the bias, and convolve by transforms.
-    const bool common = traits_.convolution ||
+    const bool common = traits_.activation || traits_.convolution ||
                         (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
     if (usual || (other_backend && (common || !traits_.accumulates))) {
       ToleranceModel::Fit staged = fit_at(Level::kStaged);

@@ -38,6 +38,7 @@ class Examination {
 
  private:
   void AddSlotsForHiddenWrites(int first_item);
+  bool SameBackend() const;
   void RunBench(const Extensions& extensions);
   void Examine(Examined& output, const at::Tensor& expected);
   void ExamineFloating(Examined& output);

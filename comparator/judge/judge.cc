@@ -39,8 +39,7 @@ const Examined& Worst(const std::vector<Examined>& outputs) {
   });
 }
 
-v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int first_item,
-                     bool cautious) {
+v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, bool cautious) {
   if (examination.outputs().empty()) {
     throw CannotJudge{v1::SKIP_NO_VALUES, "none of its results has a defined value"};
   }
@@ -76,8 +75,12 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int
         check.tolerance() == "exact" ? "exact" : "within the tolerance of " + check.tolerance());
   }
 
-  const Recording& recording = examination.recording();
-  for (const Trespass& trespass : FindTrespasses(recording, examination.slots())) {
+  return verdict;
+}
+
+void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots, int first_item,
+                   v1::Verdict& verdict) {
+  for (const Trespass& trespass : FindTrespasses(recording, slots)) {
     v1::OutputCheck& memory = *verdict.add_outputs();
     memory.set_name(OperandName(recording.call(), trespass.operand, first_item));
     memory.set_outcome(v1::OUTCOME_FAIL);
@@ -92,24 +95,58 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, int
     verdict.set_cause(trespass.cause);
     verdict.set_reason(absl::StrCat(memory.name(), ": ", trespass.problem));
   }
-  return verdict;
+}
+
+std::string FirstLine(std::string_view text) {
+  return std::string(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
+}
+
+// Runs `body`, and returns a skip if it throws.
+std::optional<v1::Verdict> SkipOnError(const std::function<void()>& body) try {
+  body();
+  return std::nullopt;
+} catch (const CannotJudge& why) {
+  return Skipped(why.skip, why.reason);
+} catch (const c10::Error& error) {
+  return Skipped(v1::SKIP_REPLAY_ERROR,
+                 "the reference raised: " + FirstLine(error.what_without_backtrace()));
+} catch (const std::exception& error) {
+  return Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what()));
 }
 
 Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& read,
                     const JudgeOptions& options, const v1::Policy::Rule& rule) {
   const Recording recording(call, read);
   const Traits traits(call);
-  if (IsRandom(call)) return {JudgeRandom(recording, traits, rule)};
-  Examination examination(recording, traits, rule, options.extensions, options.bench, first_item);
-  Judgement judgement{Conclude(examination, rule, first_item, options.cautious)};
-  ApplyAcceptance(rule, judgement.verdict);
-  if (options.explain)
-    judgement.expectation = BuildExpectation(examination, options.explain, !options.cautious);
-  if (judgement.verdict.outcome() == v1::OUTCOME_FAIL && !options.error_data_prefix.empty()) {
-    judgement.error_data = SaveErrorData(
-        examination, absl::StrCat(options.error_data_prefix,
-                                  first_item == 0 ? "" : absl::StrCat(".from_item_", first_item)));
-  }
+  std::optional<Examination> examination;
+  Judgement judgement;
+  v1::Verdict& verdict = judgement.verdict;
+  const std::optional<v1::Verdict> skip = SkipOnError([&] {
+    if (IsRandom(call)) {
+      verdict = JudgeRandom(recording, traits, rule);
+    } else {
+      examination.emplace(recording, traits, rule, options.extensions, options.bench, first_item);
+      verdict = Conclude(*examination, rule, options.cautious);
+    }
+  });
+  if (skip) verdict = *skip;
+  // What follows only adds to a verdict, so an error in it leaves the verdict as it is.
+  SkipOnError([&] {
+    // A schema says what an operator may write, even if its values cannot be checked.
+    if (examination || call.kind() != v1::Call::KIND_API) {
+      AddTrespasses(recording, examination ? examination->slots() : SlotsOf(call, first_item),
+                    first_item, verdict);
+    }
+    ApplyAcceptance(rule, verdict);
+    if (options.explain && examination) {
+      judgement.expectation = BuildExpectation(*examination, options.explain, !options.cautious);
+    }
+    if (verdict.outcome() != v1::OUTCOME_FAIL || options.error_data_prefix.empty()) return;
+    judgement.error_data =
+        SaveErrorData(recording, examination ? &*examination : nullptr,
+                      absl::StrCat(options.error_data_prefix,
+                                   first_item == 0 ? "" : absl::StrCat(".from_item_", first_item)));
+  });
   return judgement;
 }
 
@@ -136,33 +173,24 @@ Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& re
   return whole;
 }
 
-std::string FirstLine(std::string_view text) {
-  return std::string(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
-}
-
 }  // namespace
 
-Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options) try {
+Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options) {
   const c10::NoGradGuard no_grad;
-  RequireReplayable(call);
-  const v1::Policy::Rule rule = RuleFor(options.policy, call);
   Judgement judgement;
-  if (call.kind() != v1::Call::KIND_API && OperatorIsView(call.op().name().text())) {
-    judgement.verdict = JudgeView(call);
-  } else if (const std::vector<CallPart> parts = SplitLargeCall(call); !parts.empty()) {
-    judgement = JudgeParts(parts, read, options, rule);
-  } else {
-    judgement = JudgePart(call, 0, read, options, rule);
-  }
-  ApplyAcceptance(rule, judgement.verdict);
-  return judgement;
-} catch (const CannotJudge& why) {
-  return {Skipped(why.skip, why.reason)};
-} catch (const c10::Error& error) {
-  return {Skipped(v1::SKIP_REPLAY_ERROR,
-                  "the reference raised: " + FirstLine(error.what_without_backtrace()))};
-} catch (const std::exception& error) {
-  return {Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what()))};
+  const std::optional<v1::Verdict> skip = SkipOnError([&] {
+    RequireReplayable(call);
+    const v1::Policy::Rule rule = RuleFor(options.policy, call);
+    if (call.kind() != v1::Call::KIND_API && OperatorIsView(call.op().name().text())) {
+      judgement.verdict = JudgeView(call);
+      ApplyAcceptance(rule, judgement.verdict);
+    } else if (const std::vector<CallPart> parts = SplitLargeCall(call); !parts.empty()) {
+      judgement = JudgeParts(parts, read, options, rule);
+    } else {
+      judgement = JudgePart(call, 0, read, options, rule);
+    }
+  });
+  return skip ? Judgement{*skip} : judgement;
 }
 
 }  // namespace probe

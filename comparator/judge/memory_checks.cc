@@ -115,7 +115,7 @@ std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vect
   for (const Slot& slot : slots) {
     if (slot.operand < 0) continue;
     const Surroundings around(recording, slots, slot);
-    if (!SamePlace(around.before(), around.after())) continue;
+    if (!around.before().has_content() || !SamePlace(around.before(), around.after())) continue;
     for (const auto& [bytes, where] : {std::pair(around.Below(), "before its first element"),
                                        std::pair(around.Between(), "between its elements"),
                                        std::pair(around.Above(), "after its last element")}) {

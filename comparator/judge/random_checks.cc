@@ -31,7 +31,6 @@ class RandomCheck {
     type_ = &Info(DTypeOf(outputs_[0]));
     draws_ = Numbers(outputs_[0]);
     verdict_.set_outcome(v1::OUTCOME_PASS);
-    verdict_.set_reference("the distribution that the arguments ask for");
   }
 
   // False if nothing is known of the operator.

@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 
+#include "common/record.h"
+
 namespace probe {
 namespace {
 
@@ -68,8 +70,10 @@ Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
       estimates_(slots.size()) {}
 
 bool Sensitivity::Refine() {
-  if (traits_.sum_of_products && reference_.wide() && !std::exchange(tried_closed_form_, true)) {
-    AddClosedForm();
+  // Where one run can give a firm estimate, it spares most calls the sampling.
+  if ((traits_.sum_of_products || traits_.pointwise) && reference_.wide() &&
+      !std::exchange(tried_one_run_, true)) {
+    traits_.pointwise ? AddFirstDerivative() : AddClosedForm();
     return true;
   }
   if (samples_ == kMaxSamples) return false;
@@ -103,6 +107,17 @@ void Sensitivity::AddClosedForm() {
   }
 }
 
+// Where a pointwise call cancels, its first operand is as large as anything that cancels it.
+void Sensitivity::AddFirstDerivative() {
+  const v1::Call& call = reference_.recording().call();
+  if (call.arguments().empty()) return;
+  Tensors inputs = reference_.Inputs();
+  ForEachTensor(call.arguments(0).value(), [&](uint32_t position) {
+    if (IsFloating(inputs[position])) inputs[position].mul_(1 - step_);
+  });
+  KeepChanges(reference_.Run(call, std::move(inputs)));
+}
+
 std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
   const double scalar_step = std::min(step_, kLeastFloat32Step);  // Scalars are held in float32.
   Tensors inputs = reference_.Inputs();
@@ -121,6 +136,10 @@ std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
 void Sensitivity::AddSample() {
   std::optional<Outputs> outputs = RunPerturbed(false);
   if (!outputs) outputs = RunPerturbed(true);  // A probability of 1 must not grow, for one.
+  KeepChanges(outputs);
+}
+
+void Sensitivity::KeepChanges(const std::optional<Outputs>& outputs) {
   for (size_t i = 0; outputs && i < slots_.size(); ++i) {
     const at::Tensor moved = slots_[i].In(*outputs);
     const at::Tensor still = slots_[i].In(reference_.outputs());

@@ -29,7 +29,9 @@ class Sensitivity {
 
  private:
   void AddClosedForm();
+  void AddFirstDerivative();
   void AddSample();
+  void KeepChanges(const std::optional<Outputs>& outputs);
   std::optional<Outputs> RunPerturbed(bool shrink_only);
   void Keep(size_t slot, const at::Tensor& estimate);
 
@@ -37,7 +39,7 @@ class Sensitivity {
   const Traits& traits_;
   const std::vector<Slot>& slots_;
   const double step_;
-  bool tried_closed_form_ = false;
+  bool tried_one_run_ = false;
   int samples_ = 0;
   std::mt19937_64 random_;
   Tensors estimates_;

@@ -29,6 +29,19 @@ double SummationNoise(int64_t length) {
   return kWalkNoise * std::sqrt(std::min(n, kBlockLength) + n / kBlockLength);
 }
 
+// The root mean square, unless a few huge numbers such as a mask's would make up most of it.
+double TypicalSize(const at::Tensor& numbers) {
+  constexpr int64_t kSample = 1 << 16;
+  constexpr double kHuge = 1000;  // Times the median.
+  const int64_t stride = numbers.numel() / kSample * 2 + 1;
+  const at::Tensor sizes =
+      numbers.flatten().slice(0, 0, std::nullopt, stride).abs().nan_to_num_(0, 0, 0);
+  const at::Tensor nonzero = sizes.masked_select(sizes > 0);
+  if (nonzero.numel() == 0) return 0;
+  return sizes.clamp_max(nonzero.median().item<double>() * kHuge).norm().item<double>() /
+         std::sqrt(sizes.numel());
+}
+
 // A per-element tensor, with a copy for each part of a complex element.
 at::Tensor PerNumber(const at::Tensor& per_element, const at::Tensor& expected) {
   if (per_element.numel() == expected.numel()) return per_element.view(expected.sizes());
@@ -93,24 +106,23 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
   return *sensitivity;
 }
 
-// The root mean square of `scale`, or for a pointwise call of its first operand if that is greater:
-// an activation far out on its flat side is computed as a difference of numbers that large.
+// The typical size of `scale`, or for a pointwise call of its first operand if that is greater: an
+// activation far out on its flat side is computed as a difference of numbers that large.
 double ToleranceModel::OverallScale(const at::Tensor& scale) const {
-  const auto rms = [](const at::Tensor& numbers) {
-    return numbers.numel() == 0 ? 0 : numbers.norm().item<double>() / std::sqrt(numbers.numel());
-  };
+  if (traits_.arithmetic) return 0;
   const Recording& recording = reference_.recording();
-  if (!traits_.pointwise || recording.operands().empty()) return rms(scale);
+  if (!traits_.pointwise || recording.operands().empty()) return TypicalSize(scale);
   const at::Tensor& first = recording.at(recording.operands().front());
-  return std::max(rms(scale), IsFloating(first) ? rms(Numbers(first).nan_to_num(0, 0, 0)) : 0);
+  return std::max(TypicalSize(scale), IsFloating(first) ? TypicalSize(Numbers(first)) : 0);
 }
 
 Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor& expected,
                                   Level level) {
   const bool complex = Info(dtype).parts() == 2;
-  Tolerance tolerance{{.atol = rule_.atol(),
-                       .rtol = rule_.rtol(),
-                       .any_non_finite = complex || !(traits_.pointwise || traits_.exact)}};
+  Tolerance tolerance{
+      {.atol = rule_.atol(),
+       .rtol = rule_.rtol(),
+       .any_non_finite = complex || traits_.accumulates || traits_.matmul || traits_.staged}};
   if (traits_.exact && rule_.atol() == 0 && rule_.rtol() == 0) {
     tolerance.allowance.exact = true;
     tolerance.description = "exact";

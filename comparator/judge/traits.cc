@@ -112,6 +112,12 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
               IsOneOf(stem, {"gelu", "gelu_backward", "_fused_adam", "_fused_adamw", "_fused_sgd",
                              "_fused_adagrad"}) ||
               (StrContains(op, "::_foreach_") && !IsOneOf(stem, {"norm", "powsum", "max"}));
+  arithmetic = pointwise && (stem.starts_with("_fused_") ||
+                             IsOneOf(stem, {"add", "sub", "rsub", "mul", "div", "addcmul",
+                                            "addcdiv", "lerp", "sqrt", "rsqrt", "reciprocal"}));
+  activation = IsOneOf(
+      absl::StripSuffix(stem, "_backward"),
+      {"gelu", "silu", "mish", "elu", "softplus", "hardswish", "hardsigmoid", "_log_softmax"});
   const bool product =
       IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot"});
   attention = StrContains(stem, "attention");

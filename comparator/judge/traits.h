@@ -17,6 +17,10 @@ struct Traits {
   // Each result is a copy of an input or a constant, or follows from one with no rounding.
   bool exact = false;
   bool pointwise = false;
+  // Pointwise, and made of operations that are accurate at any scale.
+  bool arithmetic = false;
+  // Its usual formulas lose relative accuracy where it flattens out toward zero.
+  bool activation = false;
   // Which precision flags govern it.
   bool matmul = false;
   bool convolution = false;

@@ -41,8 +41,19 @@ absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
                                 tasks.push_back({keys::ParseQueue(key), keys::ParseCall(call)});
                                 return tasks.size() < kMaxJobs;
                               }));
-  if (!tasks.empty()) next_ticket_ = tasks.back().ticket + 1;
+  if (tasks.empty()) return std::exchange(unreadable_, {});
+  next_ticket_ = tasks.back().ticket + 1;
   return tasks;
+}
+
+void Scheduler::SetProblem(std::string problem) {
+  absl::MutexLock lock(wake_mu_);
+  problem_ = std::move(problem);
+}
+
+std::string Scheduler::problem() const {
+  absl::MutexLock lock(wake_mu_);
+  return problem_;
 }
 
 absl::Status Scheduler::Prepare(Lease& lease) {
@@ -92,12 +103,14 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     for (uint64_t bytes = 0; task != tasks.end() && bytes < kMaxLeaseBytes; ++task) {
       Lease lease{*task, generation_};
       if (const absl::Status status = Prepare(lease); !status.ok()) {
-        // It stays pending until a restart, so that one damaged record does not hold up the rest.
+        // It waits until there is nothing else to do, so that it does not hold up the rest.
         returned_.insert(returned_.end(), tasks.begin(), task);
         returned_.insert(returned_.end(), task + 1, tasks.end());
-        if (task->explanation) task->explanation->done.Notify();
+        task->explanation ? task->explanation->done.Notify() : unreadable_.push_back(*task);
+        SetProblem(absl::StrCat("a stored call cannot be read: ", status.message()));
         return status;
       }
+      if (task == tasks.begin()) SetProblem("");
       bytes += TensorBytes(lease.job.call());
       (lease.answer.has_verdict() ? answered : leases).push_back(std::move(lease));
     }

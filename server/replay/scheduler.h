@@ -62,7 +62,11 @@ class Scheduler {
   // Adopts `settings`, and has the run judged again. Returns how many calls that adds to the queue.
   absl::StatusOr<uint64_t> Recheck(const stored::Run& run, ReplaySettings settings);
 
+  // Why the last task taken could not be handed out; empty if it could.
+  std::string problem() const;
+
  private:
+  void SetProblem(std::string problem);
   absl::StatusOr<std::vector<Task>> NextTasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Sets the lease's answer if no worker is needed.
   absl::Status Prepare(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -73,12 +77,14 @@ class Scheduler {
   ReplaySettings settings_ ABSL_GUARDED_BY(mu_);
   uint64_t next_ticket_ ABSL_GUARDED_BY(mu_) = 0;
   std::deque<Task> returned_ ABSL_GUARDED_BY(mu_);
+  std::vector<Task> unreadable_ ABSL_GUARDED_BY(mu_);
   // Rises with each recheck; an answer from before it is not recorded.
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
   stored::Run run_ ABSL_GUARDED_BY(mu_);  // The last one looked up.
 
-  // Apart from mu_, so that ingest never waits for a recheck.
-  absl::Mutex wake_mu_;
+  // Apart from mu_, so that ingest and queries never wait for a recheck.
+  mutable absl::Mutex wake_mu_;
+  std::string problem_ ABSL_GUARDED_BY(wake_mu_);
   uint64_t wakes_ ABSL_GUARDED_BY(wake_mu_) = 0;
 };
 

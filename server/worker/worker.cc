@@ -74,6 +74,9 @@ absl::flat_hash_set<std::string> OperatorNames() {
   return names;
 }
 
+// Throws if the device does not work.
+void Touch(c10::Device device) { at::ones({1}, at::device(device)).cpu(); }
+
 // Throws std::exception, saying what could not be had.
 JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
   JudgeOptions options;
@@ -96,7 +99,7 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
     options.extensions.find_reference = python.find_reference;
     doing = "use the bench device \"" + flags.bench_device + "\"";
     options.bench = c10::Device(flags.bench_device);
-    at::ones({1}, at::device(options.bench)).cpu();
+    Touch(options.bench);
   } catch (const std::exception& error) {
     const std::string_view what = error.what();
     throw std::runtime_error(
@@ -137,6 +140,9 @@ void Serve(const Flags& flags, JudgeOptions options) {
       *answer.mutable_verdict() = std::move(judgement.verdict);
       if (judgement.expectation) *answer.mutable_expectation() = *std::move(judgement.expectation);
       if (!stream->Write(answer)) return;
+      // An accelerator may stay broken after one kernel's error; a new process mends that.
+      if (!std::ranges::all_of(answer.verdict().outputs(), &v1::OutputCheck::has_bench))
+        Touch(options.bench);
     }
   }
 }

@@ -71,6 +71,7 @@ TEST(MeasureTest, NonFiniteValuesMustMatch) {
       MeasureFloats({NAN, INFINITY, 0, 0, 3e38F}, {1, -INFINITY, NAN, INFINITY, 1e39});
   EXPECT_EQ(std::tuple(errors.non_finite_made(), errors.non_finite_lost()), std::tuple(2, 3));
   EXPECT_EQ(errors.score(), INFINITY);
+  EXPECT_EQ(MeasureFloats({0}, {INFINITY}, {.rtol = 0.1}).non_finite_lost(), 1);
 }
 
 TEST(MeasureTest, ExactMeansTheNearestNumberAndNoOther) {

@@ -310,13 +310,18 @@ def test_only_the_selected_steps_and_ranks_are_captured(judge, server, run):
     assert "there is no run" in server.probe("results", run + "-other").stderr
 
 
+def transpose():
+    in_one_step(torch.t, torch.ones(2, 2))
+
+
 def test_statistics_task_sends_no_bytes_and_passes_no_values(judge, server, run):
     row = only(judge(four_steps, task="statistics", step=[0]), "aten::exp")
     assert (row["verdict"], row["skip"]) == ("skip", "no_data")
     tensor = shown(server, run, row)["call"]["tensors"][0]
     assert "content" not in tensor
     assert tensor["statistics"]["sum"] == 2
-    assert server.probe("results", run).returncode == 2
+    assert only(judge(transpose, task="statistics"), "aten::t")["verdict"] == "pass"
+    assert server.probe("results", run).returncode == 2, "a view's pass checks no value"
 
 
 def named_by_environment(config, name):

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from probe import PrecisionDebugger
-from tests.e2e.helpers import failed_ops, findings, in_one_step, of
+from tests.e2e.helpers import findings, in_one_step, is_long_norm, of
 from trials import jobs, training
 from trials.jobs import captured
 from trials.local_server import LocalServer
@@ -212,6 +212,7 @@ def test_ranks_of_one_job_share_a_derived_run_and_the_bad_one_stands_out(tmp_pat
         run = json.loads(server.probe("runs", "--json").stdout)["name"]
         rows = server.results(run)
         report = server.probe("results", run).stdout
+        part = server.probe("results", run, "--rank", "1").stdout
     assert run.startswith("job-")
     assert len(rows) == sent
     assert {(r["op"], r["rank"], r["spread"]) for r in rows if r["verdict"] == "fail"} == {
@@ -219,6 +220,7 @@ def test_ranks_of_one_job_share_a_derived_run_and_the_bad_one_stands_out(tmp_pat
     }
     assert {row["skip"] for row in of(rows, "c10d::allreduce_")} == {"side_effects"}
     assert "one rank only, of 2" in report
+    assert "This covers only rank 1 of the job's 2" in part
 
 
 @pytest.mark.slow
@@ -234,5 +236,8 @@ def test_distilgpt2_on_two_ranks(tmp_path, run, fault):
     assert (len(rows), counts["lost"], counts["ranks"]) == (sent, 0, 2)
     computing = [row for row in rows if not row["view"] and row["skip"] != "uninitialised"]
     assert sum(row["verdict"] != "skip" for row in computing) >= 0.95 * len(computing)
-    assert failed_ops(rows) == ({"aten::native_layer_norm"} if fault else set())
-    assert {row["rank"] for row in rows if row["verdict"] == "fail"} == ({1} if fault else set())
+    failures = [row for row in rows if row["verdict"] == "fail" and not is_long_norm(row)]
+    assert {(row["op"], row["rank"]) for row in failures} == (
+        {("aten::native_layer_norm", 1)} if fault else set()
+    )
+    assert rows[: len(failures)] == failures

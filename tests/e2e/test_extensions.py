@@ -17,7 +17,7 @@ from trials.jobs import captured
 from trials.local_server import LocalServer
 
 REFERENCES = Path(__file__).resolve().parents[2] / "examples/references.py"
-LIBRARY = Path(shutil.which("probe")).parents[1] / "lib/libprobe_test_operators.so"
+LIBRARY = Path(shutil.which("probe")).parents[1] / "lib/libprobe_test_custom_operators.so"
 
 
 @pytest.fixture(scope="module")

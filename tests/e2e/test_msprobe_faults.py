@@ -165,9 +165,7 @@ def test_no_false_alarm(verdicts, standard):
 
 
 def exp_off_by_800_ulp():
-    with_fault(
-        "aten::exp", spoiling(lambda x: x.add_(1e-4)), torch.exp, torch.randn(500) / 100
-    )
+    with_fault("aten::exp", spoiling(lambda x: x.add_(1e-4)), torch.exp, torch.randn(500) / 100)
     in_one_step(lambda: -T([1 + 2j]))
 
 

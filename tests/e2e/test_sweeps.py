@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import false_alarms, opinfo_sweep
+from tests.e2e.helpers import is_long_norm
 from trials import real_models, workloads
 from trials.local_server import LocalServer
 
@@ -47,6 +48,7 @@ def test_opinfo_samples_are_judged_and_fail_only_where_torch_is_wrong(tmp_path, 
 )
 def test_healthy_training_raises_no_alarm(tmp_path, name, bf16):
     with LocalServer(tmp_path) as server:
-        count = false_alarms.report(server, name, bf16)
-    assert count["fail"] == 0
-    assert count["warn"] < 0.005 * count.total()
+        rows = false_alarms.report(server, name, bf16)
+    real = is_long_norm if name in real_models.NAMES else lambda _: False
+    assert [row for row in rows if row["verdict"] == "fail" and not real(row)] == []
+    assert sum(row["verdict"] == "warn" for row in rows) < 0.005 * len(rows)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from tests.e2e.helpers import failed_ops, findings, in_one_step, of, only, with_fault
 from trials import faults
-from trials.more_faults import spoiling
+from trials.more_faults import ATTENTION, spoiling
 
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.cfloat, torch.cdouble]
@@ -279,6 +279,70 @@ def test_attention_may_hide_a_nan_or_a_whole_row(judge):
     rows = judge(in_one_step, attention_with_nan_ahead)
     assert findings(rows) == []
     assert {row["verdict"] for row in rows if "attention" in row["op"]} == {"pass"}
+
+
+def attention_with_padding(spoil):
+    q, k, v = torch.randn(3, 2, 2, 16, 8).unbind()
+    mask = torch.zeros(2, 1, 16, 16)
+    mask[0, :, :3] = torch.finfo().min
+    with_fault(ATTENTION, spoiling(spoil), F.scaled_dot_product_attention, q, k, v, mask)
+
+
+def off_by_a_thousandth(out):
+    out[1].mul_(1.001)
+
+
+@pytest.mark.parametrize(("spoil", "verdict"), [(id, "pass"), (off_by_a_thousandth, "fail")])
+def test_wholly_masked_rows_do_not_loosen_the_check_of_the_others(judge, spoil, verdict):
+    assert only(judge(attention_with_padding, spoil), ATTENTION)["verdict"] == verdict
+
+
+def nan_in_one_sample():
+    x = torch.randn(2, 2, 4, 8)
+    x[0, 0, 0, 0] = torch.nan
+    with_fault(
+        ATTENTION,
+        spoiling(lambda out: out.fill_(torch.nan)),
+        F.scaled_dot_product_attention,
+        x,
+        x,
+        x,
+    )
+    masked = torch.tensor([0.0, 1.0, -torch.inf])
+    with_fault(
+        "aten::_log_softmax", spoiling(lambda out: out[2:].fill_(torch.nan)), masked.log_softmax, 0
+    )
+
+
+def test_a_nan_is_not_excused_by_one_elsewhere_or_by_an_infinity(judge):
+    assert failed_ops(judge(nan_in_one_sample)) == {ATTENTION, "aten::_log_softmax"}
+
+
+def narrower_result():
+    with_fault(
+        "aten::mm", lambda sound, a, b: sound(a, b).bfloat16(), torch.mm, *torch.randn(2, 8, 8)
+    )
+
+
+def test_a_result_of_a_narrower_dtype_fails(judge):
+    assert "where the bench gives float32" in only(judge(narrower_result), "aten::mm")["reason"]
+
+
+def trespasses_with_no_reference():
+    @torch.library.custom_op("mylib::untidy", mutates_args=())
+    def untidy(x: torch.Tensor) -> torch.Tensor:
+        x.numpy()[0] = 7
+        return x + 1
+
+    flat = torch.zeros(64)
+    in_one_step(untidy, torch.ones(4))
+    with_fault("aten::uniform_", spoiling(lambda _: flat[40:41].fill_(1)), flat[8:40].uniform_)
+
+
+def test_memory_is_checked_even_where_values_cannot_be(judge):
+    rows = judge(trespasses_with_no_reference)
+    assert only(rows, "mylib::untidy")["cause"] == "input_changed"
+    assert only(rows, "aten::uniform_")["cause"] == "out_of_bounds_write"
 
 
 def large_foreach():

@@ -1,6 +1,7 @@
 """Works out who this process is: its run, its rank and what it runs on."""
 
 import contextlib
+import multiprocessing
 import os
 import platform
 import re
@@ -51,7 +52,8 @@ def default_run() -> str:
         return f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     job = [os.environ.get(key, "") for key in ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")]
     job.append(os.environ.get("SLURM_JOB_ID", ""))
-    if _from_launcher("LOCAL_WORLD_SIZE", 0) == world_size():
+    spawned_here = multiprocessing.parent_process() and job[1] in ("", "localhost", "127.0.0.1")
+    if spawned_here or _from_launcher("LOCAL_WORLD_SIZE", 0) == world_size():
         # One launcher started every rank, and its start time tells this job from the last.
         job.append(_first_match(f"/proc/{os.getppid()}/stat", r"\) (?:\S+ ){19}(\d+)"))
     return f"{script}-{zlib.crc32(os.fsencode(' '.join(job))):08x}"

@@ -1,0 +1,148 @@
+// An accelerator called "sim", made of host memory and CPU kernels. A copy that need not block is
+// delivered late, as a real one is, and every synchronisation is counted.
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/CPUFallback.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/view_native.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/library.h>
+
+namespace {
+
+constexpr c10::DeviceType kSim = c10::kPrivateUse1;
+// An event is done when it has been asked after this many times.
+constexpr int kQueriesUntilDone = 4;
+
+std::atomic<int64_t> synchronisations = 0;
+std::mutex mutex;
+std::vector<std::function<void()>> undelivered;
+
+void Deliver() {
+  const std::lock_guard lock(mutex);
+  for (const auto& copy : std::exchange(undelivered, {})) copy();
+}
+
+struct Allocator : c10::Allocator {
+  c10::DataPtr allocate(size_t size) override {
+    void* data = std::calloc(std::max<size_t>(size, 1), 1);
+    return {data, data, std::free, c10::Device(kSim, 0)};
+  }
+  void copy_data(void* to, const void* from, size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+} allocator;
+
+struct Guard : c10::impl::NoOpDeviceGuardImpl<kSim> {
+  c10::Device getDevice() const override { return {kSim, 0}; }
+  c10::Device exchangeDevice(c10::Device) const override { return getDevice(); }
+  c10::Stream getStream(c10::Device) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, getDevice());
+  }
+  c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(getDevice()); }
+  void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
+    if (*event == nullptr) *event = new int(0);
+  }
+  void block(void*, const c10::Stream&) const override {}
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<int*>(event);
+  }
+  bool queryEvent(void* event) const override {
+    if (++*static_cast<int*>(event) < kQueriesUntilDone) return false;
+    Deliver();
+    return true;
+  }
+  void synchronizeEvent(void*) const override { ++synchronisations, Deliver(); }
+  void synchronizeStream(const c10::Stream&) const override { ++synchronisations, Deliver(); }
+};
+
+struct Hooks : at::PrivateUse1HooksInterface {
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+};
+
+at::Tensor EmptyStrided(c10::IntArrayRef shape, c10::IntArrayRef strides,
+                        std::optional<c10::ScalarType> dtype, std::optional<c10::Layout>,
+                        std::optional<c10::Device>, std::optional<bool>) {
+  return at::detail::empty_strided_generic(shape, strides, &allocator,
+                                           c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                           c10::dtype_or_default(dtype));
+}
+
+at::Tensor Empty(c10::IntArrayRef shape, std::optional<c10::ScalarType> dtype,
+                 std::optional<c10::Layout>, std::optional<c10::Device>, std::optional<bool>,
+                 std::optional<c10::MemoryFormat> format) {
+  return at::detail::empty_generic(shape, &allocator,
+                                   c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                   c10::dtype_or_default(dtype), format);
+}
+
+at::Tensor OnHost(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(),
+                       tensor.options().device(c10::kCPU));
+}
+
+at::Tensor CopyFrom(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
+  if (!non_blocking || !to.is_cpu()) return OnHost(to).copy_(OnHost(from)), to;
+  const std::lock_guard lock(mutex);
+  undelivered.emplace_back([to, values = OnHost(from).clone()] { to.copy_(values); });
+  to.zero_();
+  return to;
+}
+
+at::Tensor CopyFromAndResize(const at::Tensor& from, const at::Tensor& to) {
+  if (to.sizes() != from.sizes()) {
+    const at::Tensor room = Empty(from.sizes(), to.scalar_type(), {}, {}, {}, {});
+    to.unsafeGetTensorImpl()->set_storage_keep_dtype(room.storage());
+    to.unsafeGetTensorImpl()->set_sizes_contiguous(from.sizes());
+  }
+  return CopyFrom(from, to, false);
+}
+
+at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,
+                       c10::IntArrayRef shape, c10::IntArrayRef strides) {
+  self.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  self.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides, offset);
+  return self;
+}
+
+void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  at::native::cpu_fallback(op, stack);
+}
+
+const bool registered = [] {
+  c10::register_privateuse1_backend("sim");
+  c10::SetAllocator(kSim, &allocator);
+  c10::impl::registerDeviceGuard(kSim, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  return true;
+}();
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", Empty);
+  library.impl("empty_strided", EmptyStrided);
+  library.impl("_copy_from", CopyFrom);
+  library.impl("_copy_from_and_resize", CopyFromAndResize);
+  library.impl("set_.source_Storage_storage_offset", SetStorage);
+  library.impl("as_strided", at::native::as_strided_tensorimpl);
+  library.impl("view", at::native::view);
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&Fallback>());
+}
+
+TORCH_LIBRARY(sim, library) {
+  library.def("synchronisations", [] { return registered ? synchronisations.load() : -1; });
+}
