@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "client/capture/python_attribute.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {
@@ -27,10 +28,7 @@ void Walk(PyObject* module, const std::string& path, bool root) {
   if (!added) return;
   Py_INCREF(module);
   if (!root) entry->second = Session::Get().Intern(path + Py_TYPE(module)->tp_name);
-  // Read from the instance's own dictionary, so that no code of the user's runs.
-  PyObject* attributes = PyObject_GenericGetDict(module, nullptr);
-  PyObject* children =
-      attributes == nullptr ? nullptr : PyDict_GetItemString(attributes, "_modules");
+  PyObject* children = OwnAttribute(module, "_modules");
   if (children != nullptr && PyDict_Check(children)) {
     PyObject* key = nullptr;
     PyObject* child = nullptr;
@@ -39,7 +37,6 @@ void Walk(PyObject* module, const std::string& path, bool root) {
       if (name != nullptr && child != Py_None) Walk(child, path + name + ".", false);
     }
   }
-  Py_XDECREF(attributes);
   PyErr_Clear();
 }
 

@@ -11,6 +11,7 @@
 
 #include "client/capture/module_names.h"
 #include "client/capture/precision.h"
+#include "client/capture/python_attribute.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/session.h"
 
@@ -54,13 +55,10 @@ Hooks& TheHooks() {
 // "aten::add.Tensor" becomes "Aten.add", and "npu::npu_swiglu" "NPU.npu_swiglu". The profiler's
 // operators get 0: they open and close scopes, which must not be nested in one of their own.
 uint32_t OperatorObjectName(PyObject* object) {
-  std::string name;
-  if (PyObject* attributes = PyObject_GenericGetDict(object, nullptr)) {
-    PyObject* text = PyDict_GetItemString(attributes, "_qualified_op_name");
-    if (text == nullptr) text = PyDict_GetItemString(attributes, "_name");
-    if (const char* bytes = text == nullptr ? nullptr : PyUnicode_AsUTF8(text)) name = bytes;
-    Py_DECREF(attributes);
-  }
+  PyObject* text = OwnAttribute(object, "_qualified_op_name");
+  if (text == nullptr) text = OwnAttribute(object, "_name");
+  const char* bytes = text != nullptr && PyUnicode_Check(text) ? PyUnicode_AsUTF8(text) : nullptr;
+  const std::string name = bytes == nullptr ? "" : bytes;
   PyErr_Clear();
   const size_t colons = name.find("::");
   if (colons == std::string::npos) return Session::Get().Intern("Custom.op");
@@ -128,11 +126,24 @@ PyObject* CallWithTuple(PyObject* callable, PyObject* const* args, Py_ssize_t co
   return result;
 }
 
+// torch.library.custom_op gives its operators a short cut from Python to Python, on which no
+// observer sees them. This is such an operator's ordinary way through the dispatcher, and null for
+// any other.
+PyObject* DispatcherRoute(PyObject* operator_object) {
+  return Observing() && OwnAttribute(operator_object, "_pyobj_dispatcher") != nullptr
+             ? OwnAttribute(operator_object, "_cpp_dispatch_handle")
+             : nullptr;
+}
+
 PyObject* FunctionTrampoline(PyObject* callable, PyObject* const* args, size_t flagged_count,
                              PyObject* names) {
   const FunctionHook& hook = TheHooks().functions.find(callable)->second;
   const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-  return Within(hook, count > 0 ? args[0] : nullptr, [&] {
+  PyObject* self = count > 0 ? args[0] : nullptr;
+  PyObject* route =
+      hook.kind == HookKind::kOperatorObject && self != nullptr ? DispatcherRoute(self) : nullptr;
+  return Within(hook, self, [&] {
+    if (route != nullptr) return PyObject_Vectorcall(route, args + 1, count - 1, names);
     return hook.original != nullptr ? hook.original(callable, args, flagged_count, names)
                                     : CallWithTuple(callable, args, count, names);
   });

@@ -29,7 +29,7 @@ def equipped(tmp_path_factory):
 
 def own_kernels(faulty):
     @torch.library.custom_op("mylib::swiglu", mutates_args=())
-    def swiglu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    def swiglu(x: torch.Tensor, dim: int) -> torch.Tensor:
         gate, value = x.chunk(2, dim)
         return (torch.nn.functional.gelu if faulty else torch.nn.functional.silu)(gate) * value
 
@@ -41,7 +41,7 @@ def own_kernels(faulty):
     kernels.scale_rows_ = scale_rows_
     PrecisionDebugger.register_custom_api(kernels, "scale_rows_")
     with captured():
-        swiglu(torch.randn(8, 32, dtype=torch.bfloat16))
+        swiglu(torch.randn(8, 32, dtype=torch.bfloat16), -1)
         kernels.scale_rows_(torch.randn(5, 7), torch.rand(5), bias=0.5)
         PrecisionDebugger.restore_custom_api(kernels, "scale_rows_")
         assert kernels.scale_rows_ is scale_rows_
@@ -102,3 +102,31 @@ def test_nothing_that_a_client_sends_is_loaded(server, judge, run, tmp_path):
     (tmp_path / "policy.json").write_text(f'{{"run_ut": {{"load_library": ["{REFERENCES}"]}}}}')
     subprocess.run(server.command("recheck", run, "--config", tmp_path / "policy.json"), check=True)
     assert only(server.results(run), "mylib::swiglu")["skip"] == "unknown_operator"
+
+
+def differentiable_custom_operator():
+    @torch.library.custom_op("mylib::square", mutates_args=())
+    def square(x: torch.Tensor) -> torch.Tensor:
+        return x * x
+
+    @torch.library.custom_op("mylib::square_backward", mutates_args=())
+    def square_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return 2 * x * grad
+
+    square.register_autograd(
+        lambda ctx, grad: square_backward(grad, x=ctx.saved_tensors[0]),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    x = torch.arange(3.0, requires_grad=True)
+    with captured():
+        square(x).sum().backward()
+    assert x.grad.tolist() == [0, 2, 4]
+
+
+def test_custom_operators_are_recorded_whole_forward_and_backward(judge):
+    rows = judge(differentiable_custom_operator)
+    assert [only(rows, f"mylib::square{end}")["phase"] for end in ("", "_backward")] == [
+        "forward",
+        "backward",
+    ]
+    assert of(rows, "aten::mul.Tensor") == []
