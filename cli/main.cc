@@ -26,7 +26,8 @@ void AddList(CLI::App& command, const std::string& flag, const std::string& help
              const std::function<bool(const std::string&)>& take) {
   const auto take_all = [=](const std::vector<std::string>& items) {
     for (const std::string& item : items) {
-      if (!take(item)) throw CLI::ValidationError(flag, "\"" + item + "\" is not valid. " + help);
+      if (!take(item))
+        throw CLI::ValidationError(flag, absl::StrCat("\"", item, "\" is not valid. ", help));
     }
   };
   command.add_option_function<std::vector<std::string>>(flag, take_all, help)

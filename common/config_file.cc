@@ -135,6 +135,7 @@ absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const st
     return absl::InvalidArgumentError(
         absl::StrCat(origin, ":", LineAt(file->text, position), ": ", Printable(problem)));
   };
+  if (absl::StripAsciiWhitespace(file->text).empty()) return invalid("the file is empty");
   std::vector<std::set<std::string>> open_objects;
   const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (depth > kMaxDepth) throw std::invalid_argument("values are nested too deeply");

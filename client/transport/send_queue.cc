@@ -34,7 +34,10 @@ BlockPool::Slice SendQueue::Allocate(int64_t size) {
 void SendQueue::Append(Entry entry) {
   if (entries_.empty()) last_progress_ = absl::Now();
   entry.position = acknowledged_ + entries_.size() + 1;
-  if (awaited_bytes_ > 0 && (awaited_bytes_ -= entry.size + kEntryBytes) <= 0) readable_.Signal();
+  if (awaited_bytes_ > 0) {
+    awaited_bytes_ -= entry.size + kEntryBytes;
+    if (awaited_bytes_ <= 0) readable_.Signal();
+  }
   entries_.push_back(std::move(entry));
 }
 

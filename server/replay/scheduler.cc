@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     auto task = tasks.begin();
     for (uint64_t bytes = 0; task != tasks.end() && bytes < kMaxLeaseBytes; ++task) {
       Lease lease{*task, generation_};
-      if (const absl::Status status = Prepare(lease); !status.ok()) {
+      if (absl::Status status = Prepare(lease); !status.ok()) {
         // It waits until there is nothing else to do, so that it does not hold up the rest.
         returned_.insert(returned_.end(), tasks.begin(), task);
         returned_.insert(returned_.end(), task + 1, tasks.end());
@@ -120,7 +120,7 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     const auto woken = [&]() ABSL_SHARED_LOCKS_REQUIRED(wake_mu_) { return wakes_ != wakes; };
     absl::MutexLock lock(wake_mu_);
     wake_mu_.AwaitWithTimeout(absl::Condition(&woken), timeout);
-  } else if (const absl::Status status = Complete(std::move(answered)); !status.ok()) {
+  } else if (absl::Status status = Complete(std::move(answered)); !status.ok()) {
     Release(std::move(leases), false);
     return status;
   }

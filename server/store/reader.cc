@@ -36,7 +36,7 @@ absl::Status Undefined(const absl::Status& status, std::string_view what, uint32
 
 absl::StatusOr<stored::Run> StoreReader::FindRun(std::string_view name) const {
   stored::Run run;
-  const absl::Status status = database_.Get(keys::Run(name), run);
+  absl::Status status = database_.Get(keys::Run(name), run);
   if (status.ok()) return run;
   if (!absl::IsNotFound(status)) return status;
   ABSL_ASSIGN_OR_RETURN(const auto runs, Runs("", 1000));
@@ -107,8 +107,8 @@ absl::Status StoreReader::ResolveNames(const AttemptKey& key, Message& message) 
   ForEachName(message, [&](v1::Name& name) {
     const std::string at = keys::Definition(Table::kName, key, name.id());
     absl::StatusOr<std::string> text = Cached(at, [&] { return database_.Get(at); });
-    if (text.ok()) name.set_text(*std::move(text));
-    if (!text.ok()) status.Update(Undefined(text.status(), "name", name.id()));
+    if (!text.ok()) return status.Update(Undefined(text.status(), "name", name.id()));
+    name.set_text(*std::move(text));
   });
   return status;
 }

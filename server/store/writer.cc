@@ -32,7 +32,7 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
 absl::StatusOr<std::unique_ptr<StoreWriter>> StoreWriter::Create(Database& database,
                                                                  const StoreReader& reader) {
   stored::Counters counters;
-  const absl::Status status = database.Get(keys::kCounters, counters);
+  absl::Status status = database.Get(keys::kCounters, counters);
   if (!status.ok() && !absl::IsNotFound(status)) return status;
   return std::unique_ptr<StoreWriter>(new StoreWriter(database, reader, std::move(counters)));
 }
@@ -42,7 +42,7 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
   Change change(database_);
   const int64_t now = absl::ToUnixSeconds(absl::Now());
   stored::Run run;
-  if (const absl::Status found = database_.Get(keys::Run(hello.run()), run); !found.ok()) {
+  if (absl::Status found = database_.Get(keys::Run(hello.run()), run); !found.ok()) {
     if (!absl::IsNotFound(found)) return found;
     counters_.set_run(counters_.run() + 1);
     run.set_id(counters_.run());

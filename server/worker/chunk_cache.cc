@@ -55,9 +55,8 @@ void ChunkCache::Prefetch(const v1::WorkResponse& jobs) {
   for (const v1::Job& job : jobs.jobs()) {
     for (const v1::Tensor& tensor : job.call().tensors()) {
       const v1::Content& content = tensor.content();
-      if (content.digests().size() != kDigestBytes ||
-          (bytes += content.size_bytes()) > max_bytes_ / 4)
-        continue;
+      if (content.digests().size() != kDigestBytes || bytes > max_bytes_ / 4) continue;
+      bytes += content.size_bytes();
       digests[job.run_id()] += content.digests();
     }
   }

@@ -60,7 +60,7 @@ TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
            {R"({"statistics": []})", "\"statistics\" must be an object"},
            {R"({"host": "h"})", "did you mean \"statistics.host\"?"},
            {"[]", "one JSON object"},
-           {"", "not valid JSON"},
+           {"", "the file is empty"},
            {std::string(5000, '['), "nested too deeply"}}) {
     EXPECT_THAT(Read(text), StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(message)));
   }

@@ -49,7 +49,7 @@ class ProtocolTest : public testing::Test {
     stream->WritesDone();
     v1::UploadResponse last;
     for (v1::UploadResponse next; stream->Read(&next);) last = next;
-    const absl::Status status = FromGrpc(stream->Finish());
+    absl::Status status = FromGrpc(stream->Finish());
     if (!status.ok()) return status;
     return last;
   }
