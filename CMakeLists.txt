@@ -3,7 +3,6 @@ project(probe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PROBE_WITH_TORCH "Build the parts that need torch: capture and the replay worker" ON)
 option(PROBE_TESTS "Build the tests" ON)
-set(PROBE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

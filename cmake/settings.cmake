@@ -23,8 +23,4 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   add_compile_options(-Wthread-safety -fclang-abi-compat=17 -Wno-nullability-completeness
                       "SHELL:-Xclang -fno-pch-timestamp")
 endif()
-if(PROBE_SANITIZE)
-  add_compile_options(-fsanitize=${PROBE_SANITIZE} -fno-sanitize-recover=all -g1)
-  add_link_options(-fsanitize=${PROBE_SANITIZE})
-endif()
 add_link_options(LINKER:--as-needed)

@@ -1,6 +1,9 @@
 """Inputs on which msprobe 8.1.1 gives the wrong verdict, each with the right one, under probe's own
 rule and under the corrected two-way and three-way standards."""
 
+import json
+import socket
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -211,3 +214,17 @@ def test_a_lone_process_with_no_step_list_loses_and_repeats_nothing(judge):
         assert [(row["rank"], row["step"], row["verdict"]) for row in of(rows, op)] == [
             (0, s, "pass") for s in range(3)
         ]
+
+
+def test_a_call_outside_the_list_does_not_silence_the_later_ones(server, run):
+    config = server.config(run)
+    keys = json.loads(config.read_text())
+    keys["tensor"]["list"] = ["sin"]
+    config.write_text(json.dumps(keys))
+    jobs.run(config, several_steps)
+    assert len(of(server.results(run), "aten::sin")) == 3
+
+
+def test_the_server_listens_only_on_its_host(server):
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.2", server.port))

@@ -16,6 +16,7 @@ from tests.e2e.helpers import in_one_step, one_line, only
 from tests.e2e.test_planted_faults import ALL, train_with
 from trials import faults, jobs
 from trials.more_faults import flipping, on_call
+from trials.torch_inaccuracies import INACCURACIES
 
 
 def run_script(script, fault, *flags):
@@ -65,6 +66,17 @@ def test_repro_fails_with_the_fault_and_passes_without_also_when_shrunk(
 def test_repro_shows_a_fault_of_stock_torch(server, judge, run, tmp_path, name):
     script = write_repro(server, run, judge(in_one_step, faults.STOCK[name][1]), tmp_path)
     assert outcome(script, None)[0] == 1
+
+
+def be_inaccurate(op):
+    in_one_step(INACCURACIES[op])
+
+
+@pytest.mark.parametrize("op", INACCURACIES)
+def test_repro_proves_each_listed_inaccuracy_of_torch(server, judge, run, tmp_path, op):
+    row = only(judge(be_inaccurate, op), op)
+    assert (row["verdict"], row["blame"]) == ("fail", "device_and_bench")
+    assert outcome(write_repro(server, run, [row], tmp_path), None)[0] == 1
 
 
 def test_repro_needs_nothing_of_probe_and_names_nobody(server, judge, run, tmp_path):

@@ -6,18 +6,9 @@ from benchmarks import false_alarms, opinfo_sweep
 from tests.e2e.helpers import is_long_norm
 from trials import real_models, workloads
 from trials.local_server import LocalServer
+from trials.torch_inaccuracies import INACCURACIES
 
 DTYPES = ["float32", "bfloat16"]
-# Real inaccuracies of torch's CPU kernels in bfloat16; docs/accuracy.md has a repro for each.
-REAL = {
-    "aten::grid_sampler_2d",
-    "aten::grid_sampler_2d_backward",
-    "aten::grid_sampler_3d",
-    "aten::grid_sampler_3d_backward",
-    "aten::histc",
-    "aten::linalg_matrix_exp",
-    "aten::native_layer_norm",
-}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +26,7 @@ def test_opinfo_samples_are_judged_and_fail_only_where_torch_is_wrong(tmp_path, 
     unexplained = [
         row
         for row in result.with_verdict("fail")
-        if row["op"] not in REAL or "bfloat16" not in row["sample"]
+        if row["op"] not in INACCURACIES or "bfloat16" not in row["sample"]
     ]
     assert unexplained == []
 

@@ -1,0 +1,42 @@
+"""Small calls on which torch 2.14's own CPU kernels are inaccurate; docs/accuracy.md lists them."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+
+BF16 = torch.bfloat16
+
+
+def long_norm() -> None:
+    torch._foreach_norm([torch.randn(8_000_000)])
+
+
+def grid_sample(dims: int) -> None:
+    image = torch.randn(1, 1, *[40] * dims, dtype=BF16, requires_grad=True)
+    grid = torch.empty(1, *[8] * dims, dims, dtype=BF16).uniform_(-1, 1)
+    F.grid_sample(image, grid, mode="nearest", align_corners=False).sum().backward()
+
+
+def histogram() -> None:
+    torch.histc(torch.linspace(0.01, 0.1, 300, dtype=BF16), 100, -9, 1)
+
+
+def matrix_exponential() -> None:
+    torch.linalg.matrix_exp(torch.randn(5, 5, dtype=BF16) * 4)
+
+
+def layer_norm_of_one_element() -> None:
+    F.layer_norm(torch.randn(50, 1, dtype=BF16) * 8, (1,))
+
+
+INACCURACIES: dict[str, Callable[[], None]] = {
+    "aten::_foreach_norm.Scalar": long_norm,
+    "aten::grid_sampler_2d": lambda: grid_sample(2),
+    "aten::grid_sampler_2d_backward": lambda: grid_sample(2),
+    "aten::grid_sampler_3d": lambda: grid_sample(3),
+    "aten::grid_sampler_3d_backward": lambda: grid_sample(3),
+    "aten::histc": histogram,
+    "aten::linalg_matrix_exp": matrix_exponential,
+    "aten::native_layer_norm": layer_norm_of_one_element,
+}
