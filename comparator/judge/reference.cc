@@ -17,6 +17,11 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
   };
   if (call.kind() == v1::Call::KIND_API) return true;
   if (std::ranges::none_of(slots, floating)) return false;
+  // The gradient of a maximum norm goes where a difference equals the saved, and so rounded,
+  // result.
+  const v1::Value* order = FindArgument(call, "p");
+  if (order != nullptr && std::isinf(order->real()) && traits.stem.ends_with("_backward"))
+    return false;
   if (!traits.exact) return true;
   // A conversion is checked against the true rounding, not against torch's.
   std::set<v1::DType> types;
