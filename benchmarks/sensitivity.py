@@ -39,7 +39,7 @@ def spoil(kind: str, error: float) -> Callable[[torch.Tensor], None]:
             middle = int(values.abs().argsort()[len(values) // 2])
             values = values[middle : middle + 1]
         wide = values.to(torch.cdouble if values.is_complex() else torch.double)
-        values.copy_(wide + wide * error)
+        values.copy_(wide.add(wide, alpha=error))
 
     return change
 
