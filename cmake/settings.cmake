@@ -22,5 +22,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   # Clang 18 changed how some templates are mangled; the libraries are built by GCC.
   add_compile_options(-Wthread-safety -fclang-abi-compat=17 -Wno-nullability-completeness
                       "SHELL:-Xclang -fno-pch-timestamp")
+else()
+  add_compile_options(-Wno-dangling-else)  # Abseil's status macros set it off.
 endif()
 add_link_options(LINKER:--as-needed)

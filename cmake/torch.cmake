@@ -21,7 +21,11 @@ target_include_directories(probe::torch INTERFACE
   ${PROBE_TORCH_INCLUDE_DIR} ${PROBE_TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 foreach(name c10 torch_cpu torch torch_python)
   find_library(PROBE_LIB_${name} ${name} PATHS ${PROBE_TORCH_DIR}/lib NO_DEFAULT_PATH REQUIRED)
+  # conda puts links there, and a library finds its own dependencies only from its real place.
+  file(REAL_PATH ${PROBE_LIB_${name}} PROBE_LIB_${name})
 endforeach()
+# Some of torch's classes have other members without NDEBUG, and libtorch is built with it.
+target_compile_definitions(probe::torch INTERFACE $<$<NOT:$<CONFIG:Release>>:NDEBUG>)
 # libtorch exports nothing that is called, but it loads the device backends.
 target_link_libraries(probe::torch INTERFACE ${PROBE_LIB_c10} ${PROBE_LIB_torch_cpu}
   "-Wl,--push-state,--no-as-needed,${PROBE_LIB_torch},--pop-state")
