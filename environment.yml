@@ -13,6 +13,8 @@ dependencies:
   - rocksdb=11.8
   - openssl=3
   - zlib
+  - libdeflate=1
+  - libzip=1.11
   - libhwy=1.4
   - xxhash=0.8
   - cli11=2.7

@@ -35,19 +35,41 @@ absl::Status ValidateTensor(const v1::Tensor& tensor) {
   return ValidateContent(tensor.content());
 }
 
+const v1::Value::Fields& FieldsOf(const v1::Value& value) {
+  return value.has_dict()          ? value.dict()
+         : value.has_named_tuple() ? value.named_tuple()
+                                   : value.described();
+}
+
 bool ValueIsValid(const v1::Value& value, uint32_t tensors, int depth) {
   if (value.has_tensor()) return value.tensor() < tensors;
-  return std::ranges::all_of(value.list().items(), [&](const v1::Value& item) {
+  const auto valid = [&](const v1::Value& item) {
     return depth < kMaxValueDepth && ValueIsValid(item, tensors, depth + 1);
-  });
+  };
+  return std::ranges::all_of(value.list().items(), valid) &&
+         std::ranges::all_of(FieldsOf(value).items(), valid, &v1::Argument::value);
 }
+
+void ForEachName(google::protobuf::RepeatedPtrField<v1::Argument>& arguments,
+                 absl::FunctionRef<void(v1::Name&)> visit);
 
 void ForEachName(v1::Value& value, absl::FunctionRef<void(v1::Name&)> visit) {
   if (value.has_text()) visit(*value.mutable_text());
   if (value.has_device()) visit(*value.mutable_device());
   if (value.has_opaque()) visit(*value.mutable_opaque());
+  if (value.has_dict()) ForEachName(*value.mutable_dict()->mutable_items(), visit);
+  if (value.has_named_tuple()) ForEachName(*value.mutable_named_tuple()->mutable_items(), visit);
+  if (value.has_described()) ForEachName(*value.mutable_described()->mutable_items(), visit);
   if (!value.has_list()) return;
   for (v1::Value& item : *value.mutable_list()->mutable_items()) ForEachName(item, visit);
+}
+
+void ForEachName(google::protobuf::RepeatedPtrField<v1::Argument>& arguments,
+                 absl::FunctionRef<void(v1::Name&)> visit) {
+  for (v1::Argument& argument : arguments) {
+    if (argument.has_name()) visit(*argument.mutable_name());
+    if (argument.has_value()) ForEachName(*argument.mutable_value(), visit);
+  }
 }
 
 std::string_view Direction(bool backward) { return backward ? "backward" : "forward"; }
@@ -67,8 +89,10 @@ absl::Status ValidateCall(const v1::Call& call) {
     }
   }
   bool valid = true;
-  for (const v1::Argument& argument : call.arguments()) {
-    valid &= ValueIsValid(argument.value(), tensors, 0);
+  for (const auto* arguments : {&call.arguments(), &call.parameters()}) {
+    for (const v1::Argument& argument : *arguments) {
+      valid &= ValueIsValid(argument.value(), tensors, 0);
+    }
   }
   for (const v1::Value& result : call.results()) valid &= ValueIsValid(result, tensors, 0);
   for (const v1::Write& write : call.writes()) {
@@ -77,6 +101,8 @@ absl::Status ValidateCall(const v1::Call& call) {
   if (!valid) return invalid("a tensor position out of range, or lists nested too deep");
   return absl::OkStatus();
 }
+
+bool GetsVerdict(const v1::Call& call) { return call.kind() <= v1::Call::KIND_API; }
 
 absl::Status ValidateRunName(std::string_view name) {
   if (name.empty() || name.size() > 256 || Printable(name) != name) {
@@ -90,15 +116,18 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
   if (call.op().has_name()) visit(*call.mutable_op()->mutable_name());
   if (call.api().has_name()) visit(*call.mutable_api()->mutable_name());
   if (call.module().has_name()) visit(*call.mutable_module()->mutable_name());
+  if (call.outer().has_name()) visit(*call.mutable_outer()->mutable_name());
   if (call.has_node()) visit(*call.mutable_node());
+  if (call.collective().has_group()) visit(*call.mutable_collective()->mutable_group());
+  if (call.collective().has_ranks()) visit(*call.mutable_collective()->mutable_ranks());
   for (v1::Tensor& tensor : *call.mutable_tensors()) {
     if (tensor.has_device()) visit(*tensor.mutable_device());
     if (tensor.has_unreadable()) visit(*tensor.mutable_unreadable());
+    if (tensor.has_type()) visit(*tensor.mutable_type());
+    if (tensor.has_other_dtype()) visit(*tensor.mutable_other_dtype());
   }
-  for (v1::Argument& argument : *call.mutable_arguments()) {
-    if (argument.has_name()) visit(*argument.mutable_name());
-    if (argument.has_value()) ForEachName(*argument.mutable_value(), visit);
-  }
+  ForEachName(*call.mutable_arguments(), visit);
+  ForEachName(*call.mutable_parameters(), visit);
   for (v1::Value& result : *call.mutable_results()) ForEachName(result, visit);
 }
 
@@ -111,6 +140,7 @@ void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit) {
 void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> visit) {
   if (value.has_tensor()) visit(value.tensor());
   for (const v1::Value& item : value.list().items()) ForEachTensor(item, visit);
+  for (const v1::Argument& field : FieldsOf(value).items()) ForEachTensor(field.value(), visit);
 }
 
 OperatorName::OperatorName(std::string_view qualified) {
@@ -138,7 +168,7 @@ bool OperatorMatches(std::string_view pattern, std::string_view op) {
 std::string ApiName(const v1::Call& call) {
   if (!call.has_api()) return "";
   return absl::StrCat(call.api().name().text(), ".", call.api().index(), ".",
-                      Direction(call.has_node()));
+                      Direction(call.has_node() || call.gradient()));
 }
 
 std::string ModuleName(const v1::Call& call) {
@@ -153,9 +183,22 @@ std::string_view BareApiName(const v1::Call& call) {
 }
 
 std::string CallName(const v1::Call& call) {
-  if (call.kind() == v1::Call::KIND_API) return ApiName(call);
+  const std::string& name = call.op().name().text();
+  switch (call.kind()) {
+    case v1::Call::KIND_API:
+    case v1::Call::KIND_FUNCTION:
+      return ApiName(call);
+    case v1::Call::KIND_MODULE:
+      return absl::StrCat("Module.", name, ".", Direction(call.gradient()), ".", call.op().index());
+    case v1::Call::KIND_PARAMETER_GRADIENTS:
+      return absl::StrCat("Module.", name, ".parameters_grad");
+    case v1::Call::KIND_SAVED:
+      return absl::StrCat(name, call.gradient() ? "_grad." : ".", call.op().index(), ".debug");
+    default:
+      break;
+  }
   return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.",
-                      OperatorName(call.op().name().text()).base, ".", call.op().index());
+                      OperatorName(name).base, ".", call.op().index());
 }
 
 std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape) {

@@ -12,11 +12,15 @@
 
 namespace probe {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kOldestProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 inline constexpr int kMaxValueDepth = 16;
 
 // InvalidArgument unless every position is in range and every tensor's layout fits its bytes.
 absl::Status ValidateCall(const v1::Call& call);
+
+// Whether the call is of a kind that is replayed, as against one that only describes the run.
+bool GetsVerdict(const v1::Call& call);
 
 // InvalidArgument, saying what is wrong, unless `name` may name a run.
 absl::Status ValidateRunName(std::string_view name);
@@ -46,7 +50,8 @@ std::string ApiName(const v1::Call& call);
 std::string ModuleName(const v1::Call& call);
 // "linear".
 std::string_view BareApiName(const v1::Call& call);
-// "Functional.linear.0.forward/addmm.0", or "Aten.addmm.0" outside any API.
+// "Functional.linear.0.forward/addmm.0", or "Aten.addmm.0" outside any API. A call that is no
+// operator has msprobe's name: "Module.head.Linear.parameters_grad", "logits_grad.0.debug".
 std::string CallName(const v1::Call& call);
 
 // "float32[4, 8]".

@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kMaxNameBytes = 16 << 10;
 
 absl::Status Validate(const v1::Hello& hello) {
-  if (hello.protocol_version() != kProtocolVersion) {
+  if (hello.protocol_version() < kOldestProtocolVersion ||
+      hello.protocol_version() > kProtocolVersion) {
     return absl::FailedPreconditionError(absl::StrCat("the client speaks protocol version ",
                                                       hello.protocol_version(), " and the server ",
                                                       kProtocolVersion));
