@@ -23,6 +23,16 @@ probe_library(probe_network
   SOURCES channel.cc openssl_types.cc tls.cc
   DEPS probe_common probe_grpc OpenSSL::Crypto absl::log_globals)
 
+# msprobe's dump folders.
+probe_library(probe_dump
+  SOURCES dump/dump_writer.cc dump/elements.cc dump/json_text.cc dump/leaf_writer.cc
+          dump/record_names.cc dump/record_text.cc dump/reported.cc dump/step_folder.cc
+          dump/tensor_folder.cc dump/torch_file_writer.cc
+  DEPS probe_common absl::node_hash_set
+  PCH ${PROBE_PCH_BASE})
+target_link_libraries(probe_dump PRIVATE ${LIBZIP_LIBRARY} nlohmann_json::nlohmann_json)
+target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
+
 # For capture, which may use only the headers that need no library.
 add_library(probe_common_headers INTERFACE)
 probe_include_own_folder(probe_common_headers INTERFACE)

@@ -20,6 +20,15 @@ absl::Status Failure(std::string_view verb, const std::filesystem::path& path) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
 }
 
+bool WriteAll(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
@@ -44,15 +53,19 @@ absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes
     close(file);
     unlink(temporary.c_str());
   };
-  while (!bytes.empty()) {
-    const ssize_t count = write(file, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return Failure("write", path);
-    if (count > 0) bytes.remove_prefix(count);
-  }
-  if (fchmod(file, mode) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
+  if (!WriteAll(file, bytes) || fchmod(file, mode) != 0 ||
+      rename(temporary.c_str(), path.c_str()) != 0) {
     return Failure("write", path);
   }
   return absl::OkStatus();
+}
+
+absl::Status AppendToFile(const std::filesystem::path& path, std::string_view bytes) {
+  const int file =
+      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kOwnerAndGroup);
+  if (file < 0) return Failure("write", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  return WriteAll(file, bytes) ? absl::OkStatus() : Failure("write", path);
 }
 
 absl::Status MakeFolder(const std::filesystem::path& path) {

@@ -20,6 +20,9 @@ inline constexpr int kEveryone = 0644;
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes,
                        int mode = kOwnerAndGroup);
 
+// Creates the file, for owner and group, if there is none.
+absl::Status AppendToFile(const std::filesystem::path& path, std::string_view bytes);
+
 // Makes the folder, and any above it, private to owner and group. One that exists is left alone.
 absl::Status MakeFolder(const std::filesystem::path& path);
 

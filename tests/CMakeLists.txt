@@ -5,9 +5,10 @@ include(GoogleTest)
 add_executable(probe_tests EXCLUDE_FROM_ALL
   client/transport_test.cc common/config_test.cc common/tensors_test.cc comparator/errors_test.cc
   server/protocol_test.cc server/scheduler_test.cc)
+target_sources(probe_tests PRIVATE common/dump_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
-  probe_comparator probe_server probe_transport_core hwy::hwy
+  probe_comparator probe_dump probe_server probe_transport_core hwy::hwy
   GTest::gmock GTest::gtest_main)
 target_precompile_headers(probe_tests PRIVATE ${PROBE_PCH_GRPC} <gmock/gmock.h>)
 set_target_properties(probe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -32,7 +32,8 @@ class DumpWriter {
   // Whether Add would write anything of the call.
   bool Wants(const v1::Call& call) const;
 
-  // Makes the step's files exist from the next Flush, even if it gets no call.
+  // Makes the step's files exist from the next Flush, even if it gets no call. A step that has
+  // been let go begins afresh.
   absl::Status Open(uint64_t step);
 
   // Takes a valid call with the text of its names, and writes its tensor files at once. Calls may

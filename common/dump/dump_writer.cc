@@ -1,0 +1,108 @@
+#include "common/dump/dump_writer.h"
+
+#include <list>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/dump/record_names.h"
+#include "common/dump/step_folder.h"
+#include "common/files.h"
+#include "common/text.h"
+
+namespace probe {
+
+struct DumpWriter::State {
+  static constexpr size_t kHeldSteps = 2;
+
+  absl::StatusOr<StepFolder*> Find(uint64_t step) {
+    for (StepFolder& folder : held) {
+      if (folder.step() == step) return &folder;
+    }
+    if (let_go.contains(step)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the files of step ", step, " were finished before it came"));
+    }
+    if (held.size() == kHeldSteps) {
+      unreported.Update(held.front().Flush());
+      let_go.insert(held.front().step());
+      held.pop_front();
+    }
+    return &held.emplace_back(options, step);
+  }
+
+  // The log is a courtesy: the caller gets `error` whether or not it can be written.
+  void Log(uint64_t step, std::string_view name, const absl::Status& error) const {
+    const std::filesystem::path folder = StepPath(options, step);
+    if (!MakeFolder(folder).ok()) return;
+    AppendToFile(folder / "dump_error_info.log",
+                 Printable(absl::StrCat(name, ": ", error.message())) + "\n")
+        .IgnoreError();
+  }
+
+  const Options options;
+  std::list<StepFolder> held;
+  absl::flat_hash_set<uint64_t> let_go;
+  // A failure to write a step as it was let go, for the next Flush to return.
+  absl::Status unreported;
+};
+
+DumpWriter::DumpWriter(Options options) : state_(std::make_unique<State>(std::move(options))) {}
+
+DumpWriter::~DumpWriter() = default;
+
+bool DumpWriter::Wants(const v1::Call& call) const {
+  const std::string& level = state_->options.environment.level();
+  if (call.left_out() && level == "L1") return false;
+  const bool apis = level == "L1" || level == "mix";
+  switch (call.kind()) {
+    case v1::Call::KIND_FUNCTION:
+    case v1::Call::KIND_MODULE:
+    case v1::Call::KIND_PARAMETER_GRADIENTS:
+    case v1::Call::KIND_SAVED:
+      return true;
+    case v1::Call::KIND_API:
+      return apis || level == "L2";
+    case v1::Call::KIND_OPERATOR:
+      return level == "L2" || (apis && call.has_collective() &&
+                               !call.api().name().text().starts_with("Distributed."));
+    case v1::Call::KIND_NESTED_OPERATOR:
+      return level == "L2";
+    default:
+      return false;
+  }
+}
+
+absl::Status DumpWriter::Open(uint64_t step) {
+  state_->let_go.erase(step);
+  ABSL_RETURN_IF_ERROR(state_->Find(step).status());
+  return MakeFolder(StepPath(state_->options, step));
+}
+
+absl::Status DumpWriter::Add(const v1::Call& call, ChunkSource chunks) {
+  if (!Wants(call)) return absl::OkStatus();
+  const absl::StatusOr<StepFolder*> folder = state_->Find(call.step());
+  const absl::Status status = folder.ok() ? (*folder)->Add(call, chunks) : folder.status();
+  if (status.ok()) return status;
+  const std::string name = RecordName(call);
+  state_->Log(call.step(), name, status);
+  return {status.code(), absl::StrCat(name, ": ", status.message())};
+}
+
+absl::Status DumpWriter::Add(const v1::Gap& gap) {
+  const absl::StatusOr<StepFolder*> folder = state_->Find(gap.step());
+  if (folder.ok()) {
+    (*folder)->Add(gap);
+  } else {
+    state_->Log(gap.step(), "a gap of " + Counted(gap.calls(), "call"), folder.status());
+  }
+  return folder.status();
+}
+
+absl::Status DumpWriter::Flush() {
+  absl::Status status = std::exchange(state_->unreported, absl::OkStatus());
+  for (StepFolder& folder : state_->held) status.Update(folder.Flush());
+  return status;
+}
+
+}  // namespace probe

@@ -1,0 +1,138 @@
+#include "common/dump/leaf_writer.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "common/dtype.h"
+#include "common/dump/reported.h"
+
+namespace probe {
+namespace {
+
+std::string NameAt(std::span<const std::string_view> names, int number) {
+  return static_cast<size_t>(number) < names.size() ? std::string(names[number])
+                                                    : absl::StrCat(number);
+}
+
+// The `type` of the leaf of a plain value; empty for one that is written as null.
+std::string_view TypeOf(const v1::Value& value) {
+  switch (value.kind_case()) {
+    case v1::Value::kInteger:
+      return "int";
+    case v1::Value::kReal:
+      return "float";
+    case v1::Value::kBoolean:
+      return "bool";
+    case v1::Value::kText:
+      return "str";
+    case v1::Value::kDtype:
+      return "torch.dtype";
+    case v1::Value::kDevice:
+      return "torch.device";
+    case v1::Value::kLayout:
+      return "torch.layout";
+    case v1::Value::kMemoryFormat:
+      return "torch.memory_format";
+    default:
+      return "";
+  }
+}
+
+void WriteBare(const v1::Value& value, JsonText& out) {
+  switch (value.kind_case()) {
+    case v1::Value::kInteger:
+      return out.Integer(value.integer());
+    case v1::Value::kReal:
+      return out.Real(value.real());
+    case v1::Value::kBoolean:
+      return out.Boolean(value.boolean());
+    case v1::Value::kText:
+      return out.String(value.text().text());
+    case v1::Value::kDtype:
+      return out.String(absl::StrCat("torch.", Info(value.dtype()).name));
+    case v1::Value::kDevice:
+      return out.String(value.device().text());
+    case v1::Value::kLayout:
+      return out.String(NameAt(kLayouts, value.layout()));
+    case v1::Value::kMemoryFormat:
+      return out.String(NameAt(kMemoryFormats, value.memory_format()));
+    default:
+      return out.Null();
+  }
+}
+
+void WriteStatistic(const v1::Tensor& tensor, bool known, double value, JsonText& out) {
+  const DTypeInfo::Kind kind = Info(tensor.dtype()).kind;
+  if (!known) return out.Null();
+  if (kind == DTypeInfo::Kind::kBool && (value == 0 || value == 1)) return out.Boolean(value == 1);
+  const bool whole = std::abs(value) < 0x1p63 && value == std::trunc(value);
+  if (kind == DTypeInfo::Kind::kInteger && tensor.shape().empty() && whole) {
+    return out.Integer(static_cast<int64_t>(value));
+  }
+  out.Real(value);
+}
+
+}  // namespace
+
+void LeafWriter::WriteTensor(const v1::Tensor& tensor, JsonText& out) {
+  const bool numpy = tensor.type().text() == kNumpyArray;
+  out.Open('{');
+  out.Key("type").String(tensor.has_type() ? tensor.type().text() : "torch.Tensor");
+  out.Key("dtype").String(tensor.has_other_dtype()
+                              ? tensor.other_dtype().text()
+                              : absl::StrCat(numpy ? "" : "torch.", Info(tensor.dtype()).name));
+  out.Key("shape").Open('[');
+  for (const int64_t size : tensor.shape()) out.Integer(size);
+  out.Close(']');
+  const v1::Reported reported = Report(tensor);
+  WriteStatistic(tensor, reported.has_max(), reported.max(), out.Key("Max"));
+  WriteStatistic(tensor, reported.has_min(), reported.min(), out.Key("Min"));
+  WriteStatistic(tensor, reported.has_mean(), reported.mean(), out.Key("Mean"));
+  WriteStatistic(tensor, reported.has_norm(), reported.norm(), out.Key("Norm"));
+  if (reported.has_finite_max()) out.Key("Max_except_inf_nan").Real(reported.finite_max());
+  if (reported.has_finite_min()) out.Key("Min_except_inf_nan").Real(reported.finite_min());
+  if (reported.has_nan_count()) out.Key("nan_count").Integer(reported.nan_count());
+  if (reported.has_infinity_count()) out.Key("inf_count").Integer(reported.infinity_count());
+  if (!numpy) out.Key("requires_grad").Boolean(tensor.requires_grad());
+  if (!reported.checksum().empty()) out.Key("md5").String(reported.checksum());
+  if (tensor.has_content() && status_.ok()) {
+    const absl::StatusOr<std::string> file = folder_.Write(place_, tensor, chunks_);
+    status_ = file.status();
+    if (file.ok()) out.Key("data_name").String(*file);
+  }
+  out.Close('}');
+}
+
+void LeafWriter::WriteFields(const v1::Value::Fields& fields, bool bare, JsonText& out) {
+  out.Open('{');
+  for (const v1::Argument& field : fields.items()) {
+    Enter(field.name().text());
+    Write(field.value(), bare, out.Key(field.name().text()));
+    Leave();
+  }
+  out.Close('}');
+}
+
+void LeafWriter::Write(const v1::Value& value, bool bare, JsonText& out) {
+  if (value.has_tensor()) return WriteTensor(call_.tensors(value.tensor()), out);
+  if (value.has_dict()) return WriteFields(value.dict(), bare, out);
+  if (value.has_named_tuple()) return WriteFields(value.named_tuple(), bare, out);
+  if (value.has_described()) return WriteFields(value.described(), /*bare=*/true, out);
+  if (value.has_list()) {
+    out.Open('[');
+    for (int i = 0; i < value.list().items_size(); ++i) {
+      Enter(absl::StrCat(i));
+      Write(value.list().items(i), bare, out);
+      Leave();
+    }
+    return out.Close(']');
+  }
+  const std::string_view type = TypeOf(value);
+  if (bare || type.empty()) return WriteBare(value, out);
+  out.Open('{');
+  out.Key("type").String(type);
+  WriteBare(value, out.Key(value.has_memory_format() ? "format" : "value"));
+  out.Close('}');
+}
+
+}  // namespace probe

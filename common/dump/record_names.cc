@@ -1,0 +1,43 @@
+#include "common/dump/record_names.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+bool IsOperator(const v1::Call& call) {
+  return call.kind() == v1::Call::KIND_OPERATOR || call.kind() == v1::Call::KIND_NESTED_OPERATOR;
+}
+
+std::string OperatorRecordName(const v1::Label& op) {
+  const OperatorName name(op.name().text());
+  const std::string_view prefix = name.space == "aten" || name.space.empty() ? "Aten"
+                                  : name.space == "c10d"                     ? "C10d"
+                                                                             : name.space;
+  return absl::StrCat(prefix, ".", name.base, ".", op.index(), ".forward");
+}
+
+}  // namespace
+
+std::string RecordName(const v1::Call& call) {
+  return IsOperator(call) ? OperatorRecordName(call.op()) : CallName(call);
+}
+
+std::string ParentName(const v1::Call& call, std::string_view level) {
+  if (IsOperator(call) && level == "L2") {
+    if (call.has_outer()) return OperatorRecordName(call.outer());
+    if (call.has_api()) return ApiName(call);
+  }
+  if (call.has_module()) return ModuleName(call);
+  if (level != "mix" || call.phase() != v1::PHASE_OPTIMIZER) return "";
+  return std::string(call.clipping() ? kClippingParent : kOptimizerParent);
+}
+
+std::string FrameText(const v1::Frame& frame) {
+  if (!frame.has_file()) return frame.source().text();
+  return absl::StrCat("File ", frame.file().text(), ", line ", frame.line(), ", in ",
+                      frame.function().text(), ", \n ", frame.source().text());
+}
+
+}  // namespace probe
