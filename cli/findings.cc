@@ -26,13 +26,13 @@ Exit ExitFor(const v1::Counts& counts) {
                                                           : Exit::kNothingFound;
 }
 
-const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank,
-                                     uint32_t attempt) {
+const v1::Attempt& AttemptOf(const v1::GetSummaryResponse& summary, uint32_t rank,
+                             uint32_t attempt) {
   const auto key = [](const v1::Attempt& a) { return std::pair(a.rank(), a.attempt()); };
   const auto found =
       std::ranges::lower_bound(summary.attempts(), std::pair(rank, attempt), {}, key);
   const bool there = found != summary.attempts().end() && key(*found) == std::pair(rank, attempt);
-  return there ? found->environment() : v1::Environment::default_instance();
+  return there ? *found : v1::Attempt::default_instance();
 }
 
 const Finding* FindingOf(const v1::GetSummaryResponse& summary, const v1::Result& result) {

@@ -19,8 +19,12 @@ uint64_t StoredCalls(const v1::Counts& counts);
 Exit ExitFor(const v1::Counts& counts);
 
 // Empty if the summary lacks that attempt.
-const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank,
-                                     uint32_t attempt);
+const v1::Attempt& AttemptOf(const v1::GetSummaryResponse& summary, uint32_t rank,
+                             uint32_t attempt);
+inline const v1::Environment& EnvironmentOf(const v1::GetSummaryResponse& summary, uint32_t rank,
+                                            uint32_t attempt) {
+  return AttemptOf(summary, rank, attempt).environment();
+}
 
 // The finding that a result belongs to, or null.
 const Finding* FindingOf(const v1::GetSummaryResponse& summary, const v1::Result& result);

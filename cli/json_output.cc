@@ -8,6 +8,7 @@
 #include "cli/findings.h"
 #include "cli/output.h"
 #include "common/text.h"
+#include "common/verdict.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace probe {
@@ -21,12 +22,24 @@ void PrintObject(const Json& object) {
 
 Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
+Json CoverageOf(const v1::Attempt& attempt) {
+  if (!attempt.has_coverage()) return {};
+  const v1::Coverage& coverage = attempt.coverage();
+  return {{"budget", coverage.budget()},
+          {"overhead", coverage.overhead()},
+          {"steps", coverage.steps()},
+          {"watched_steps", coverage.watched_steps()},
+          {"calls", coverage.calls()},
+          {"sent_calls", coverage.sent_calls()},
+          {"combinations", coverage.combinations()},
+          {"sent_combinations", coverage.sent_combinations()}};
+}
+
 Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   const v1::Verdict& verdict = result.verdict();
-  const bool judged =
-      verdict.outcome() != v1::OUTCOME_SKIP && verdict.outcome() != v1::OUTCOME_PENDING;
-  const v1::Environment& environment =
-      EnvironmentOf(summary, result.id().rank(), result.id().attempt());
+  const bool judged = IsFinding(verdict.outcome()) || verdict.outcome() == v1::OUTCOME_PASS;
+  const v1::Attempt& attempt = AttemptOf(summary, result.id().rank(), result.id().attempt());
+  const v1::Environment& environment = attempt.environment();
   const Finding* finding = FindingOf(summary, result);
   return {
       {"name", result.name()},
@@ -52,6 +65,7 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
       {"accepted", verdict.accepted()},
       {"host", environment.host()},
       {"device", environment.device()},
+      {"coverage", CoverageOf(attempt)},
   };
 }
 

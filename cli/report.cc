@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -85,12 +86,48 @@ void PrintDevices(const v1::GetSummaryResponse& summary) {
   }
 }
 
+// How many records there are, if the run has nothing else.
+uint64_t OnlyRecords(const v1::GetSummaryResponse& summary) {
+  uint64_t records = 0;
+  for (const v1::Attempt& attempt : summary.attempts()) records += attempt.records();
+  return StoredCalls(summary.counts()) + summary.counts().lost() == 0 ? records : 0;
+}
+
+// Summed over the ranks that run under a budget, with the greatest budget and overhead of any.
+std::optional<std::string> BudgetText(const v1::GetSummaryResponse& summary) {
+  v1::Coverage all;
+  std::set<uint32_t> ranks;
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    if (!attempt.has_coverage()) continue;
+    const v1::Coverage& own = attempt.coverage();
+    ranks.insert(attempt.rank());
+    all.set_budget(std::max(all.budget(), own.budget()));
+    all.set_overhead(std::max(all.overhead(), own.overhead()));
+    all.set_steps(all.steps() + own.steps());
+    all.set_watched_steps(all.watched_steps() + own.watched_steps());
+    all.set_calls(all.calls() + own.calls());
+    all.set_sent_calls(all.sent_calls() + own.sent_calls());
+    all.set_combinations(all.combinations() + own.combinations());
+    all.set_sent_combinations(all.sent_combinations() + own.sent_combinations());
+  }
+  if (ranks.empty()) return std::nullopt;
+  const bool several = ranks.size() > 1;
+  return absl::StrCat("Coverage", several ? ", summed over " + Counted(ranks.size(), "rank") : "",
+                      ": ", WithCommas(all.sent_calls()), " of ", Counted(all.calls(), "call"),
+                      " and ", WithCommas(all.sent_combinations()), " of ",
+                      Counted(all.combinations(), "combination"), " chosen, in ",
+                      WithCommas(all.watched_steps()), " of ", Counted(all.steps(), "step"),
+                      "; overhead ", several ? "up to " : "", Brief(100 * all.overhead()),
+                      "%, budget ", Brief(100 * all.budget()), "%");
+}
+
 std::string Conclusion(const v1::GetSummaryResponse& summary) {
   std::set<std::string> wrong;
   for (const Finding& finding : summary.findings()) {
     if (finding.first().verdict().outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.first().op());
   }
   if (!wrong.empty()) return Counted(wrong.size(), "operator") + " computed wrong numbers";
+  if (OnlyRecords(summary) > 0) return "no value was checked, as no operator was recorded";
   if (!AnyValueChecked(summary.counts())) return "no value was checked";
   return summary.counts().pending() > 0 ? "no failure so far" : "no call failed";
 }
@@ -99,6 +136,10 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
 
 std::string CoverageText(const v1::GetSummaryResponse& summary) {
   const v1::Counts& c = summary.counts();
+  if (const uint64_t records = OnlyRecords(summary); records > 0) {
+    return Counted(records, "record") +
+           " of modules, APIs or saved values: 0 checked (these get no verdict)";
+  }
   return absl::StrCat(
       Counted(StoredCalls(c) + c.lost(), "call"), ": ", WithCommas(CheckedCalls(c)), " checked (",
       WithCommas(c.failed()), " failed, ", WithCommas(c.warned()), " warned, ",
@@ -113,18 +154,31 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
   std::map<v1::Gap::Reason, uint64_t> lost;
   std::set<uint32_t> present, connected, cut_off, restarted;
   uint32_t world_size = 0;
+  uint64_t lost_records = 0;
   for (const v1::Attempt& attempt : summary.attempts()) {
-    for (const v1::Gap& gap : attempt.gaps()) lost[gap.reason()] += gap.calls();
+    for (const v1::Gap& gap : attempt.gaps()) {
+      if (gap.calls() > 0) lost[gap.reason()] += gap.calls();
+      lost_records += gap.records();
+    }
     if (!attempt.finished()) (attempt.connected() ? connected : cut_off).insert(attempt.rank());
     present.insert(attempt.rank());
     world_size = std::max(world_size, attempt.environment().world_size());
     if (attempt.attempt() > 0) restarted.insert(attempt.rank());
   }
   std::vector<std::string> lines;
-  lines.reserve(lost.size());
+  if (const auto budget = BudgetText(summary)) lines.push_back(*budget);
   for (const auto& [reason, calls] : lost) {
+    if (reason == v1::Gap::REASON_COMPILED_KERNEL) {
+      lines.push_back(absl::StrCat("Unseen, and so not checked: ", Counted(calls, "call"),
+                                   " into compiled code, which goes around the dispatcher"));
+      continue;
+    }
     lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (",
                                  Spaced(Word(reason)), ")"));
+  }
+  if (lost_records > 0) {
+    lines.push_back(absl::StrCat("Lost: ", Counted(lost_records, "record"),
+                                 " of modules, APIs or saved values"));
   }
   if (present.size() < world_size) {
     lines.push_back(

@@ -72,6 +72,10 @@ std::string Printable(std::string_view text) {
   return shown;
 }
 
+std::string_view FirstLine(std::string_view text) {
+  return text.substr(0, std::min<size_t>(text.find('\n'), 400));
+}
+
 bool MatchesPattern(std::string_view pattern, std::string_view text) {
   size_t p = 0, t = 0, star = std::string_view::npos, resume = 0;
   while (t < text.size()) {

@@ -17,6 +17,9 @@ std::string ValidUtf8(std::string_view text);
 // `text` with control characters escaped, so that a terminal shows them and does not obey them.
 std::string Printable(std::string_view text);
 
+// The start of an error message, fit for one line of a verdict or a log.
+std::string_view FirstLine(std::string_view text);
+
 // Whole-string match in which '*' stands for any run of characters.
 bool MatchesPattern(std::string_view pattern, std::string_view text);
 

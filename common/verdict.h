@@ -22,6 +22,8 @@ inline v1::Outcome Worse(v1::Outcome a, v1::Outcome b) {
   return std::min(a, b);
 }
 
+inline bool IsWorse(v1::Outcome a, v1::Outcome b) { return Worse(a, b) != b; }
+
 inline bool IsFinding(v1::Outcome outcome) {
   return outcome == v1::OUTCOME_FAIL || outcome == v1::OUTCOME_WARN;
 }

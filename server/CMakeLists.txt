@@ -7,7 +7,7 @@ target_compile_options(probe_server_proto PRIVATE -w)
 probe_library(probe_server
   SOURCES server.cc server_config.cc
           ingest/ingest_service.cc
-          query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
+          query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/database.cc store/keys.cc store/reader.cc store/tally.cc store/writer.cc
   DEPS probe_network probe_server_proto

@@ -104,9 +104,9 @@ struct Server::Parts {
     reader.emplace(*database);
     ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader));
     scheduler.emplace(*reader, *writer, config.replay);
-    ingest.emplace(*writer, presence, [this] { scheduler->Wake(); });
+    ingest.emplace(*reader, *writer, presence, [this] { scheduler->Wake(); });
     replay.emplace(*reader, *writer, *scheduler);
-    query.emplace(*reader, presence, *scheduler,
+    query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
                       .worker_problem = [this] { return WorkerProblem(); },
                       .reload_settings = [file = config.file]() -> absl::StatusOr<ReplaySettings> {

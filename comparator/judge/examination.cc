@@ -114,7 +114,7 @@ Examination::Examination(const Recording& recording, const Traits& traits,
 
   Tensors actual(slots_.size()), expected(slots_.size());
   for (size_t i = 0; i < slots_.size(); ++i) {
-    if (IsUnspecified(recording.call(), slots_[i])) continue;
+    if (IsUnspecified(recording.call(), slots_[i]) || slots_[i].foreign()) continue;
     actual[i] = slots_[i].In(recording);
     expected[i] = slots_[i].In(reference_.outputs());
   }
@@ -131,7 +131,10 @@ Examination::Examination(const Recording& recording, const Traits& traits,
   for (const Slot& slot : slots_)
     returned = std::max({returned, slot.result + 1, slot.returned_as + 1});
   const auto& wanted = reference_.outputs().results;
-  if (returned < std::ssize(wanted) && !wanted[returned].isNone() && !outputs_.empty()) {
+  const bool lined_up =
+      std::ranges::none_of(slots_, [](const Slot& slot) { return slot.recorded.has_described(); });
+  if (lined_up && returned < std::ssize(wanted) && !wanted[returned].isNone() &&
+      !outputs_.empty()) {
     v1::OutputCheck& check = outputs_.emplace_back().check;
     check.set_name(absl::StrCat("output ", first_item + returned));
     FailShape("it is missing", check);

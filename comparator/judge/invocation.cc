@@ -51,6 +51,15 @@ c10::IValue ToIValue(const v1::Value& value, const Tensors& tensors, const Setti
       if (value.opaque().text() == "Generator") return {};
       throw CannotJudge{v1::SKIP_UNSUPPORTED, absl::StrCat("an argument (", value.opaque().text(),
                                                            ") cannot be rebuilt")};
+    case v1::Value::kDict:
+    case v1::Value::kNamedTuple:
+    case v1::Value::kDescribed:
+      throw CannotJudge{v1::SKIP_UNSUPPORTED,
+                        absl::StrCat("an argument (",
+                                     value.has_dict()          ? "a dict"
+                                     : value.has_named_tuple() ? "a named tuple"
+                                                               : "a Python object",
+                                     ") cannot be rebuilt")};
     case v1::Value::KIND_NOT_SET:
       break;
   }
@@ -104,8 +113,10 @@ void Flatten(const c10::IValue& value, std::vector<c10::IValue>& out) {
   for (const c10::IValue& item : value.toListRef()) Flatten(item, out);
 }
 
+// A named tuple is its items, as it is among a reference's results.
 void Flatten(const v1::Value& value, std::vector<const v1::Value*>& out) {
-  if (!value.has_list()) return out.push_back(&value);
+  if (!value.has_list() && !value.has_named_tuple()) return out.push_back(&value);
+  for (const v1::Argument& field : value.named_tuple().items()) Flatten(field.value(), out);
   for (const v1::Value& item : value.list().items()) Flatten(item, out);
 }
 
@@ -174,7 +185,7 @@ at::Tensor Slot::In(const Outputs& outputs) const {
 
 at::Tensor Slot::In(const Recording& recording) const {
   if (recorded.has_tensor()) return Plain(recording.at(recorded.tensor()));
-  return recorded.has_opaque() ? at::Tensor() : AsTensor(ToIValue(recorded, {}, {}));
+  return foreign() ? at::Tensor() : AsTensor(ToIValue(recorded, {}, {}));
 }
 
 std::vector<Slot> SlotsOf(const v1::Call& call, int first_item) {
@@ -199,6 +210,8 @@ std::vector<Slot> SlotsOf(const v1::Call& call, int first_item) {
       slots.push_back(
           {.name = absl::StrCat("output ", first_item + i), .result = i, .recorded = *results[i]});
     }
+    // It may be a sequence to a reference, as torch.Size is, and then later results do not line up.
+    if (results[i]->has_described()) break;
   }
   slots.insert(slots.end(), writes.begin(), writes.end());
   return slots;

@@ -51,6 +51,11 @@ struct Slot {
   // What the device gave: a tensor's position, a number, or nothing.
   v1::Value recorded;
 
+  // The device gave a Python object that cannot be rebuilt, and so is not compared.
+  bool foreign() const {
+    return recorded.has_opaque() || recorded.has_dict() || recorded.has_described();
+  }
+
   // Plain; a number becomes a tensor with no dimensions. Undefined if there is none.
   at::Tensor In(const Outputs& outputs) const;
   at::Tensor In(const Recording& recording) const;

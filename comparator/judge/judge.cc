@@ -97,10 +97,6 @@ void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots, i
   }
 }
 
-std::string FirstLine(std::string_view text) {
-  return std::string(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
-}
-
 // Runs `body`, and returns a skip if it throws.
 std::optional<v1::Verdict> SkipOnError(const std::function<void()>& body) try {
   body();
@@ -109,9 +105,10 @@ std::optional<v1::Verdict> SkipOnError(const std::function<void()>& body) try {
   return Skipped(why.skip, why.reason);
 } catch (const c10::Error& error) {
   return Skipped(v1::SKIP_REPLAY_ERROR,
-                 "the reference raised: " + FirstLine(error.what_without_backtrace()));
+                 absl::StrCat("the reference raised: ", FirstLine(error.what_without_backtrace())));
 } catch (const std::exception& error) {
-  return Skipped(v1::SKIP_REPLAY_ERROR, "the reference raised: " + FirstLine(error.what()));
+  return Skipped(v1::SKIP_REPLAY_ERROR,
+                 absl::StrCat("the reference raised: ", FirstLine(error.what())));
 }
 
 Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& read,

@@ -84,25 +84,43 @@ absl::Status IngestService::Serve(Stream& stream) {
       hello.environment().host());
   presence_.Join(key);
   const absl::Cleanup leave = [&] { presence_.Leave(key); };
-  ABSL_RETURN_IF_ERROR(Acknowledge(key, stream));
+  Told told;
+  ABSL_RETURN_IF_ERROR(Acknowledge(key, told, stream));
 
   while (true) {
     google::protobuf::Arena arena;
     auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
-    if (!stream.Read(&request)) return Acknowledge(key, stream);
+    if (!stream.Read(&request)) return Acknowledge(key, told, stream);
     if (!request.has_batch()) return absl::InvalidArgumentError("only batches may follow a hello");
-    ABSL_RETURN_IF_ERROR(Validate(*request.mutable_batch()));
-    ABSL_RETURN_IF_ERROR(writer_.Append(key, request.batch()));
-    on_calls_();
-    if (request.batch().acknowledge()) ABSL_RETURN_IF_ERROR(Acknowledge(key, stream));
+    v1::Batch& batch = *request.mutable_batch();
+    ABSL_RETURN_IF_ERROR(Validate(batch));
+    if (!batch.entries().empty() || batch.dictionary().ByteSizeLong() > 0) {
+      ABSL_RETURN_IF_ERROR(writer_.Append(key, batch));
+      told.position.reset();
+      on_calls_();
+    }
+    if (batch.acknowledge()) ABSL_RETURN_IF_ERROR(Acknowledge(key, told, stream));
   }
 }
 
-absl::Status IngestService::Acknowledge(const AttemptKey& key, Stream& stream) {
-  ABSL_ASSIGN_OR_RETURN(const uint64_t position, writer_.Sync(key));
+absl::Status IngestService::Acknowledge(const AttemptKey& key, Told& told, Stream& stream) {
+  // Read before the sync, which then covers all that the record counts.
+  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key));
+  if (!told.position) {
+    ABSL_RETURN_IF_ERROR(writer_.Sync());
+    told.position = record.position();
+  }
   v1::UploadResponse response;
-  response.set_durable_position(position);
+  response.set_durable_position(*told.position);
   response.set_attempt(key.attempt);
+  if (record.order().serial() > told.order) {
+    told.order = record.order().serial();
+    *response.mutable_control() = record.order();
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> failed, writer_.FailedOps(key.run));
+  for (const std::string& op : failed) {
+    if (told.failed_ops.insert(op).second) response.add_failed_ops(op);
+  }
   stream.Write(response);  // If the client has gone, the next read says so.
   return absl::OkStatus();
 }

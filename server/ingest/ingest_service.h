@@ -2,6 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <set>
+#include <string>
 
 #include "probe/v1/ingest.grpc.pb.h"
 #include "server/ingest/presence.h"
@@ -13,16 +16,26 @@ namespace probe {
 class IngestService final : public v1::IngestService::Service {
  public:
   // `on_calls` is called after calls may have been queued.
-  IngestService(StoreWriter& writer, Presence& presence, std::function<void()> on_calls)
-      : writer_(writer), presence_(presence), on_calls_(std::move(on_calls)) {}
+  IngestService(const StoreReader& reader, StoreWriter& writer, Presence& presence,
+                std::function<void()> on_calls)
+      : reader_(reader), writer_(writer), presence_(presence), on_calls_(std::move(on_calls)) {}
 
   using Stream = grpc::ServerReaderWriter<v1::UploadResponse, v1::UploadRequest>;
   grpc::Status Upload(grpc::ServerContext* context, Stream* stream) override;
 
  private:
-  absl::Status Serve(Stream& stream);
-  absl::Status Acknowledge(const AttemptKey& key, Stream& stream);
+  // What one stream has been told.
+  struct Told {
+    // Unset while the stream has entries that are not synced.
+    std::optional<uint64_t> position;
+    uint64_t order = 0;
+    std::set<std::string> failed_ops;
+  };
 
+  absl::Status Serve(Stream& stream);
+  absl::Status Acknowledge(const AttemptKey& key, Told& told, Stream& stream);
+
+  const StoreReader& reader_;
   StoreWriter& writer_;
   Presence& presence_;
   const std::function<void()> on_calls_;

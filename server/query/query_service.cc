@@ -4,6 +4,8 @@
 
 #include "absl/status/status_macros.h"
 #include "common/channel.h"
+#include "common/record.h"
+#include "server/query/calls.h"
 #include "server/query/listing.h"
 #include "server/query/summary.h"
 
@@ -73,12 +75,22 @@ grpc::Status QueryService::GetCall(Context*, const v1::GetCallRequest* request,
     v1::Result& result = *response->mutable_result();
     ABSL_ASSIGN_OR_RETURN(*response->mutable_call(), reader_.Call(key));
     ABSL_ASSIGN_OR_RETURN(result, reader_.Describe(key.attempt, response->call()));
-    ABSL_ASSIGN_OR_RETURN(*result.mutable_verdict(), reader_.Verdict(key));
+    if (GetsVerdict(response->call())) {
+      ABSL_ASSIGN_OR_RETURN(*result.mutable_verdict(), reader_.Verdict(key));
+    }
     ABSL_ASSIGN_OR_RETURN(const auto stack, reader_.Stack(key.attempt, response->call().frame()));
     ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
     response->mutable_stack()->Add(stack.begin(), stack.end());
     *response->mutable_environment() = record.attempt().environment();
     return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::ReadCalls(Context*, const v1::ReadCallsRequest* request,
+                                     grpc::ServerWriter<v1::ReadCallsResponse>* stream) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return ReadCallPages(reader_, run.id(), *request,
+                         [&](const v1::ReadCallsResponse& page) { return stream->Write(page); });
   });
 }
 
@@ -97,7 +109,11 @@ grpc::Status QueryService::ExplainCall(Context* context, const v1::ExplainCallRe
                                        v1::ExplainCallResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
     const CallKey key = CallKey::Of(run.id(), request->id());
-    ABSL_RETURN_IF_ERROR(reader_.Call(key).status());
+    ABSL_ASSIGN_OR_RETURN(const v1::Call call, reader_.Call(key));
+    if (!GetsVerdict(call)) {
+      return absl::FailedPreconditionError(
+          "the call is not an operator or a registered API, so it is not replayed");
+    }
     const auto explanation = scheduler_.Explain(key);
     // A worker that has just died is back well within this.
     constexpr int kPatience = 100;
@@ -124,6 +140,25 @@ grpc::Status QueryService::Recheck(Context*, const v1::RecheckRequest* request,
     *run.mutable_policy() = request->policy();
     ABSL_ASSIGN_OR_RETURN(const uint64_t queued, scheduler_.Recheck(run, std::move(settings)));
     response->set_queued_calls(queued);
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::ControlRun(Context*, const v1::ControlRunRequest* request,
+                                      v1::ControlRunResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    const v1::Control& order = request->control();
+    if (!(order.budget() >= 0 && order.budget() <= 1) || !v1::Control::Mode_IsValid(order.mode())) {
+      return absl::InvalidArgumentError("an order needs a known mode, and a budget from 0 to 1");
+    }
+    const auto connected = [this](const AttemptKey& key) { return presence_.Has(key); };
+    ABSL_ASSIGN_OR_RETURN(const uint32_t ranks, writer_.GiveOrder(run.id(), order, connected));
+    if (ranks == 0) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(order.ranks().empty() ? "no rank of the run" : "none of those ranks",
+                       " is connected with a client that takes orders"));
+    }
+    response->set_ranks(ranks);
     return absl::OkStatus();
   });
 }

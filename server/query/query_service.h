@@ -19,9 +19,13 @@ class QueryService final : public v1::QueryService::Service {
     std::function<absl::StatusOr<ReplaySettings>()> reload_settings;
   };
 
-  QueryService(const StoreReader& reader, const Presence& presence, Scheduler& scheduler,
-               Options options)
-      : reader_(reader), presence_(presence), scheduler_(scheduler), options_(std::move(options)) {}
+  QueryService(const StoreReader& reader, StoreWriter& writer, const Presence& presence,
+               Scheduler& scheduler, Options options)
+      : reader_(reader),
+        writer_(writer),
+        presence_(presence),
+        scheduler_(scheduler),
+        options_(std::move(options)) {}
 
   using Context = grpc::ServerContext;
   grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
@@ -29,11 +33,14 @@ class QueryService final : public v1::QueryService::Service {
   grpc::Status ListResults(Context*, const v1::ListResultsRequest*,
                            v1::ListResultsResponse*) override;
   grpc::Status GetCall(Context*, const v1::GetCallRequest*, v1::GetCallResponse*) override;
+  grpc::Status ReadCalls(Context*, const v1::ReadCallsRequest*,
+                         grpc::ServerWriter<v1::ReadCallsResponse>*) override;
   grpc::Status ReadChunks(Context*, const v1::ReadChunksRequest*,
                           grpc::ServerWriter<v1::ReadChunksResponse>*) override;
   grpc::Status ExplainCall(Context*, const v1::ExplainCallRequest*,
                            v1::ExplainCallResponse*) override;
   grpc::Status Recheck(Context*, const v1::RecheckRequest*, v1::RecheckResponse*) override;
+  grpc::Status ControlRun(Context*, const v1::ControlRunRequest*, v1::ControlRunResponse*) override;
 
  private:
   // Finds the run, and turns what `answer` makes of it into gRPC's status.
@@ -41,6 +48,7 @@ class QueryService final : public v1::QueryService::Service {
                        absl::FunctionRef<absl::Status(stored::Run&)> answer) const;
 
   const StoreReader& reader_;
+  StoreWriter& writer_;
   const Presence& presence_;
   Scheduler& scheduler_;
   const Options options_;

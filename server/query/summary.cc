@@ -131,8 +131,13 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
     v1::Attempt& attempt = *summary.add_attempts() = record.attempt();
     attempt.set_connected(presence.Has(key) && !attempt.finished());
     v1::Counts& counts = *attempt.mutable_counts() = totals.CountsOf({key.rank, key.attempt});
-    for (const v1::Gap& gap : attempt.gaps()) {
-      if (AdmitsStep(filter, gap.step())) counts.set_lost(counts.lost() + gap.calls());
+    attempt.clear_gaps();
+    for (const v1::Gap& gap : record.attempt().gaps()) {
+      if (!AdmitsStep(filter, gap.step())) continue;
+      *attempt.add_gaps() = gap;
+      // A compiled kernel was never within reach.
+      if (gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) continue;
+      counts.set_lost(counts.lost() + gap.calls());
     }
     summary.mutable_counts()->set_lost(summary.counts().lost() + counts.lost());
   }

@@ -49,6 +49,11 @@ std::string DatabaseFolder(const std::string& folder) { return folder + "/db"; }
 
 }  // namespace
 
+absl::Status ParseStored(std::string_view bytes, google::protobuf::MessageLite& message) {
+  return message.ParseFromString(bytes) ? absl::OkStatus()
+                                        : absl::DataLossError("the store has a damaged record");
+}
+
 Database::Batch::Batch(const Database& database)
     : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
 
@@ -145,8 +150,7 @@ absl::StatusOr<std::string> Database::Get(std::string_view key) const {
 
 absl::Status Database::Get(std::string_view key, google::protobuf::MessageLite& value) const {
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(key));
-  return value.ParseFromString(bytes) ? absl::OkStatus()
-                                      : absl::DataLossError("the store has a damaged record");
+  return ParseStored(bytes, value);
 }
 
 absl::StatusOr<absl::Cord> Database::GetChunk(std::string_view key) const {

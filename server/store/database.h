@@ -71,11 +71,13 @@ class Database {
   const std::vector<rocksdb::ColumnFamilyHandle*> families_;
 };
 
-// DataLoss if `bytes` is not a `Message`.
+// DataLoss if `bytes` is not such a message.
+absl::Status ParseStored(std::string_view bytes, google::protobuf::MessageLite& message);
+
 template <typename Message>
 absl::StatusOr<Message> ParseStored(std::string_view bytes) {
   Message message;
-  if (!message.ParseFromString(bytes)) return absl::DataLossError("the store has a damaged record");
+  if (absl::Status status = ParseStored(bytes, message); !status.ok()) return status;
   return message;
 }
 

@@ -84,6 +84,8 @@ std::string Definition(Table table, const AttemptKey& key, uint32_t id) {
   return Join(table, key, id);
 }
 
+std::string Calls(const AttemptKey& key) { return Join(Table::kCall, key); }
+
 std::string Call(Table table, const CallKey& key) { return Join(table, key.attempt, key.sequence); }
 
 CallKey ParseCall(std::string_view key) {

@@ -60,6 +60,7 @@ std::string Rank(uint32_t run, uint32_t rank);
 std::string Attempt(const AttemptKey& key);
 // `table` is kName or kFrame.
 std::string Definition(Table table, const AttemptKey& key, uint32_t id);
+std::string Calls(const AttemptKey& key);
 // `table` is kCall or kVerdict.
 std::string Call(Table table, const CallKey& key);
 CallKey ParseCall(std::string_view key);

@@ -89,14 +89,19 @@ absl::StatusOr<v1::Verdict> StoreReader::Verdict(const CallKey& key) const {
   return verdict;
 }
 
+absl::StatusOr<v1::Frame> StoreReader::Frame(const AttemptKey& key, uint32_t id) const {
+  v1::Frame frame;
+  const absl::Status status = database_.Get(keys::Definition(Table::kFrame, key, id), frame);
+  ABSL_RETURN_IF_ERROR(Undefined(status, "frame", id));
+  ABSL_RETURN_IF_ERROR(ResolveNames(key, frame));
+  return frame;
+}
+
 absl::StatusOr<std::vector<v1::Frame>> StoreReader::Stack(const AttemptKey& key,
                                                           uint32_t frame) const {
   std::vector<v1::Frame> stack;
   for (; frame != 0 && stack.size() < kMaxStackDepth; frame = stack.back().caller()) {
-    const absl::Status status =
-        database_.Get(keys::Definition(Table::kFrame, key, frame), stack.emplace_back());
-    ABSL_RETURN_IF_ERROR(Undefined(status, "frame", frame));
-    ABSL_RETURN_IF_ERROR(ResolveNames(key, stack.back()));
+    ABSL_ASSIGN_OR_RETURN(stack.emplace_back(), Frame(key, frame));
   }
   return stack;
 }
@@ -140,7 +145,7 @@ absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
   ABSL_ASSIGN_OR_RETURN(*result.mutable_source(), Source(key, call.frame()));
   result.set_step(call.step());
   result.set_phase(call.phase());
-  *result.mutable_verdict() = PendingVerdict();
+  if (GetsVerdict(call)) *result.mutable_verdict() = PendingVerdict();
   return result;
 }
 

@@ -34,12 +34,13 @@ class StoreReader {
   absl::StatusOr<v1::Call> Call(const CallKey& key) const;
   // Pending if it has none yet.
   absl::StatusOr<v1::Verdict> Verdict(const CallKey& key) const;
+  absl::StatusOr<v1::Frame> Frame(const AttemptKey& key, uint32_t id) const;
   // Innermost frame first.
   absl::StatusOr<std::vector<v1::Frame>> Stack(const AttemptKey& key, uint32_t frame) const;
 
   // Fills in the text of the call's names. InvalidArgument if one is not defined.
   absl::Status Resolve(const AttemptKey& key, v1::Call& call) const;
-  // The row of a resolved call, with a pending verdict.
+  // The row of a resolved call, with a pending verdict if it is to get one.
   absl::StatusOr<v1::Result> Describe(const AttemptKey& key, const v1::Call& call) const;
 
   struct Tickets {

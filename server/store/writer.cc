@@ -4,12 +4,14 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/record.h"
 
 namespace probe {
 namespace {
 
 using keys::Table;
 
+constexpr uint32_t kFirstVersionWithOrders = 2;
 constexpr size_t kRequeuePage = 2000;
 // Beyond this many, an attempt's latest gap of each reason takes in the later ones.
 constexpr int kMaxGaps = 1000;
@@ -24,6 +26,7 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
     *gaps.Add() = gap;
   } else {
     same->set_calls(same->calls() + gap.calls());
+    same->set_records(same->records() + gap.records());
   }
 }
 
@@ -65,6 +68,7 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
 
   stored::Attempt record;
   record.set_token(hello.token());
+  record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders);
   v1::Attempt& attempt = *record.mutable_attempt();
   attempt.set_rank(key.rank);
   attempt.set_attempt(key.attempt);
@@ -111,6 +115,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, const v1::Batch& batch) 
 
   absl::MutexLock lock(mu_);
   ABSL_ASSIGN_OR_RETURN(stored::Attempt record, reader_.Attempt(key));
+  v1::Attempt& attempt = *record.mutable_attempt();
   Change change(database_);
   absl::flat_hash_set<uint64_t> sequences;
   auto next_row = rows.begin();
@@ -118,8 +123,9 @@ absl::Status StoreWriter::Append(const AttemptKey& key, const v1::Batch& batch) 
     const auto row = entry.has_call() ? next_row++ : rows.end();
     if (entry.position() <= record.position()) continue;
     record.set_position(entry.position());
-    if (entry.has_gap()) AddGap(entry.gap(), *record.mutable_attempt());
-    if (entry.goodbye()) record.mutable_attempt()->set_finished(true);
+    if (entry.has_gap()) AddGap(entry.gap(), attempt);
+    if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
+    if (entry.goodbye()) attempt.set_finished(true);
     if (!entry.has_call()) continue;
     const uint64_t sequence = entry.call().sequence();
     const std::string call_key = keys::Call(Table::kCall, {key, sequence});
@@ -127,16 +133,53 @@ absl::Status StoreWriter::Append(const AttemptKey& key, const v1::Batch& batch) 
       return absl::InvalidArgumentError(absl::StrCat("two calls have the sequence ", sequence));
     }
     change.batch.Put(call_key, entry.call());
-    Enqueue(key.run, *row, change);
+    if (GetsVerdict(entry.call())) {
+      Enqueue(key.run, *row, change);
+    } else {
+      attempt.set_records(attempt.records() + 1);
+    }
   }
   change.batch.Put(keys::Attempt(key), record);
   return Commit(change);
 }
 
-absl::StatusOr<uint64_t> StoreWriter::Sync(const AttemptKey& key) {
-  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key));
-  ABSL_RETURN_IF_ERROR(database_.Sync());
-  return record.position();
+absl::StatusOr<uint32_t> StoreWriter::GiveOrder(
+    uint32_t run, v1::Control order, absl::FunctionRef<bool(const AttemptKey&)> connected) {
+  absl::MutexLock lock(mu_);
+  ABSL_ASSIGN_OR_RETURN(std::vector<stored::Attempt> records, reader_.Attempts(run));
+  order.set_serial(1);
+  for (const stored::Attempt& record : records) {
+    order.set_serial(std::max(order.serial(), record.order().serial() + 1));
+  }
+  const absl::flat_hash_set<uint32_t> wanted(order.ranks().begin(), order.ranks().end());
+  absl::flat_hash_set<uint32_t> reached;
+  Database::Batch batch(database_);
+  for (stored::Attempt& record : records) {
+    const AttemptKey key{run, record.attempt().rank(), record.attempt().attempt()};
+    if (!record.obeys() || record.attempt().finished() || !connected(key)) continue;
+    if (!wanted.empty() && !wanted.contains(key.rank)) continue;
+    *record.mutable_order() = order;
+    batch.Put(keys::Attempt(key), record);
+    reached.insert(key.rank);
+  }
+  ABSL_RETURN_IF_ERROR(database_.Write(batch));
+  ABSL_RETURN_IF_ERROR(database_.Sync());  // A serial is never used twice.
+  return reached.size();
+}
+
+absl::StatusOr<std::set<std::string>> StoreWriter::FailedOps(uint32_t run) {
+  absl::MutexLock lock(mu_);
+  if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) return known->second;
+  std::set<std::string> ops;
+  ABSL_RETURN_IF_ERROR(database_.Scan(keys::Prefix(Table::kTally, run), "",
+                                      [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+                                        ABSL_ASSIGN_OR_RETURN(const auto tally,
+                                                              ParseStored<stored::Tally>(value));
+                                        if (tally.first().verdict().outcome() == v1::OUTCOME_FAIL)
+                                          ops.insert(tally.first().op());
+                                        return true;
+                                      }));
+  return failed_ops_[run] = std::move(ops);
 }
 
 absl::Status StoreWriter::RecordVerdicts(std::span<const Judged> verdicts) {
@@ -156,6 +199,10 @@ absl::Status StoreWriter::RecordVerdicts(std::span<const Judged> verdicts) {
     change.batch.Put(keys::Judged(run, counters_.verdict()), row_key);
     change.batch.Put(keys::Call(Table::kVerdict, CallKey::Of(run, row.id())), verdict);
     change.tallies.Add(run, row);
+    if (verdict.outcome() != v1::OUTCOME_FAIL) continue;
+    if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) {
+      known->second.insert(row.op());
+    }
   }
   return Commit(change);
 }
@@ -173,6 +220,7 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run) {
   for (size_t count = kRequeuePage; count == kRequeuePage; queued += count) {
     absl::MutexLock lock(mu_);
     Change change(database_);
+    failed_ops_.erase(run.id());
     count = 0;
     const auto requeue = [&](std::string_view at, std::string_view value)
                              ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) -> absl::StatusOr<bool> {

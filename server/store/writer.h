@@ -2,10 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "probe/v1/ingest.pb.h"
@@ -24,12 +26,20 @@ class StoreWriter {
   // Finds the attempt that has the hello's token, or starts one, and the run too if it is new.
   absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
 
-  // Stores the entries of a valid batch that are beyond the attempt's position, and queues their
-  // calls. InvalidArgument for an undefined name or a repeated sequence number.
+  // Stores the entries of a valid batch that are beyond the attempt's position, and queues the
+  // calls that get verdicts. InvalidArgument for an undefined name or a repeated sequence number.
   absl::Status Append(const AttemptKey& key, const v1::Batch& batch);
 
-  // Makes the attempt's entries durable, and returns the position that they reach.
-  absl::StatusOr<uint64_t> Sync(const AttemptKey& key);
+  // Makes all that has been written durable.
+  absl::Status Sync() { return database_.Sync(); }
+
+  // Numbers the order, and keeps it for the attempts that are `connected`, can obey, and are of its
+  // ranks. Returns how many ranks that is.
+  absl::StatusOr<uint32_t> GiveOrder(uint32_t run, v1::Control order,
+                                     absl::FunctionRef<bool(const AttemptKey&)> connected);
+
+  // The operators of which a call in the run has the verdict `fail`.
+  absl::StatusOr<std::set<std::string>> FailedOps(uint32_t run);
 
   // Keeps those chunks that the run does not have.
   absl::Status PutChunks(uint32_t run, std::span<const v1::Chunk* const> chunks);
@@ -66,6 +76,8 @@ class StoreWriter {
   const StoreReader& reader_;
   absl::Mutex mu_;
   stored::Counters counters_ ABSL_GUARDED_BY(mu_);
+  // By run; read from the tallies when first asked for.
+  absl::flat_hash_map<uint32_t, std::set<std::string>> failed_ops_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace probe

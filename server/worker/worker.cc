@@ -101,9 +101,7 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
     options.bench = c10::Device(flags.bench_device);
     Touch(options.bench);
   } catch (const std::exception& error) {
-    const std::string_view what = error.what();
-    throw std::runtime_error(
-        absl::StrCat("cannot ", doing, ": ", what.substr(0, what.find('\n')).substr(0, 400)));
+    throw std::runtime_error(absl::StrCat("cannot ", doing, ": ", FirstLine(error.what())));
   }
   // The bench is to show what the device does at its best.
   at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV,

@@ -21,6 +21,36 @@ std::string CallEntry(int position, std::string_view more = "") {
                       " op { name { id: 1 } } ", more, " } }");
 }
 
+v1::UploadRequest Hello(char token, int version) {
+  return FromText<v1::UploadRequest>(absl::StrCat(
+      "hello { protocol_version: ", version, " run: 'r' token: '", std::string(16, token), "' }"));
+}
+
+// A stream that stays open.
+struct Client {
+  Client(const std::shared_ptr<grpc::Channel>& channel, char token, int version)
+      : stream(v1::IngestService::NewStub(channel)->Upload(&context)),
+        welcome(Ask(Hello(token, version))) {}
+  ~Client() {
+    stream->WritesDone();
+    for (v1::UploadResponse last; stream->Read(&last);) continue;
+    EXPECT_TRUE(stream->Finish().ok());
+  }
+
+  v1::UploadResponse Ask(const v1::UploadRequest& request) const {
+    v1::UploadResponse response;
+    EXPECT_TRUE(stream->Write(request) && stream->Read(&response));
+    return response;
+  }
+  v1::UploadResponse Poll() const {
+    return Ask(FromText<v1::UploadRequest>("batch { acknowledge: true }"));
+  }
+
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::UploadRequest, v1::UploadResponse>> stream;
+  v1::UploadResponse welcome;
+};
+
 class ProtocolTest : public testing::Test {
  protected:
   void SetUp() override { Restart(); }
@@ -42,9 +72,7 @@ class ProtocolTest : public testing::Test {
                                             int version = 1) const {
     grpc::ClientContext context;
     const auto stream = v1::IngestService::NewStub(channel_)->Upload(&context);
-    stream->Write(FromText<v1::UploadRequest>(absl::StrCat("hello { protocol_version: ", version,
-                                                           " run: 'r' token: '",
-                                                           std::string(16, token), "' }")));
+    stream->Write(Hello(token, version));
     stream->Write(FromText<v1::UploadRequest>("batch { " + batch + " }"));
     stream->WritesDone();
     v1::UploadResponse last;
@@ -67,6 +95,37 @@ class ProtocolTest : public testing::Test {
         calls.emplace_back(result.id().attempt(), result.id().sequence());
     }
     return calls;
+  }
+
+  v1::GetSummaryResponse Summary() const {
+    grpc::ClientContext context;
+    v1::GetSummaryResponse summary;
+    EXPECT_TRUE(v1::QueryService::NewStub(channel_)
+                    ->GetSummary(&context, FromText<v1::GetSummaryRequest>("run: 'r'"), &summary)
+                    .ok());
+    return summary;
+  }
+
+  // All its pages as one.
+  absl::StatusOr<v1::ReadCallsResponse> ReadCalls(const std::string& fields) const {
+    grpc::ClientContext context;
+    const auto stream = v1::QueryService::NewStub(channel_)->ReadCalls(
+        &context, FromText<v1::ReadCallsRequest>("run: 'r' " + fields));
+    v1::ReadCallsResponse all;
+    for (v1::ReadCallsResponse page; stream->Read(&page);) all.MergeFrom(page);
+    if (absl::Status status = FromGrpc(stream->Finish()); !status.ok()) return status;
+    return all;
+  }
+
+  // Returns how many ranks it is for.
+  absl::StatusOr<uint32_t> Order(const std::string& fields) const {
+    grpc::ClientContext context;
+    v1::ControlRunResponse response;
+    const grpc::Status status = v1::QueryService::NewStub(channel_)->ControlRun(
+        &context, FromText<v1::ControlRunRequest>("run: 'r' control { " + fields + " }"),
+        &response);
+    if (!status.ok()) return FromGrpc(status);
+    return response.ranks();
   }
 
   TemporaryFolder folder_;
@@ -110,8 +169,67 @@ TEST_F(ProtocolTest, AMalformedBatchIsRefusedWholeWithTheCause) {
                 StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(cause)));
   }
   EXPECT_THAT(Stored(), testing::IsEmpty());
-  EXPECT_THAT(Upload("", 'a', 2),
-              StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("version 2")));
+  EXPECT_THAT(Upload("", 'a', 3),
+              StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("version 3")));
+}
+
+TEST_F(ProtocolTest, RecordsAreStoredAndReadBackButNotListed) {
+  const std::string frames = R"(dictionary {
+      names { id: 1 text: "aten::neg" } names { id: 2 text: "train.py" }
+      frames { id: 1 file { id: 2 } } frames { id: 2 caller: 1 } frames { id: 3 caller: 1 } })";
+  ASSERT_THAT(Upload(absl::StrCat(frames, CallEntry(1, "kind: KIND_MODULE frame: 2"),
+                                  CallEntry(2, "kind: KIND_OPERATOR step: 1 frame: 3"),
+                                  CallEntry(3, "kind: KIND_FUNCTION step: 1 frame: 3"),
+                                  "entries { position: 4 coverage { calls: 1 } }",
+                                  "entries { position: 5 coverage { calls: 9 } }")),
+              IsOk());
+  EXPECT_EQ(Stored(), (std::vector<std::pair<uint32_t, uint64_t>>{{0, 2}}));
+  const v1::Attempt attempt = Summary().attempts(0);
+  EXPECT_EQ(std::tuple(attempt.records(), attempt.counts().pending(), attempt.coverage().calls()),
+            std::tuple(2, 1, 9));
+
+  const v1::ReadCallsResponse all = ReadCalls("").value();
+  ASSERT_EQ(std::tuple(all.calls_size(), all.frames_size()), std::tuple(3, 3));
+  EXPECT_EQ(all.calls(0).op().name().text(), "aten::neg");
+  EXPECT_EQ(all.frames(0).file().text(), "train.py");
+  const v1::ReadCallsResponse later = ReadCalls("steps: 1").value();
+  ASSERT_EQ(std::tuple(later.calls_size(), later.frames_size()), std::tuple(2, 2));
+  EXPECT_EQ(later.calls(0).sequence(), 2);
+  EXPECT_THAT(ReadCalls("rank: 1"), StatusIs(absl::StatusCode::kNotFound, HasSubstr("rank 1")));
+  EXPECT_THAT(Upload(CallEntry(6, "kind: KIND_MODULE node { id: 9 }")),
+              StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr("name 9")));
+}
+
+TEST_F(ProtocolTest, ReadCallsGivesEachCallOnceHoweverManyPagesThatTakes) {
+  constexpr int kCalls = 700;
+  std::string batch =
+      absl::StrCat("dictionary { names { id: 1 text: '", std::string(4000, 'x'), "' } }");
+  for (int i = 1; i <= kCalls; ++i) batch += CallEntry(i, "kind: KIND_MODULE");
+  ASSERT_THAT(Upload(batch), IsOk());
+  const v1::ReadCallsResponse all = ReadCalls("").value();
+  ASSERT_EQ(all.calls_size(), kCalls);
+  for (int i = 0; i < kCalls; ++i) ASSERT_EQ(all.calls(i).sequence(), i + 1);
+}
+
+TEST_F(ProtocolTest, AnOrderReachesThoseConnectedWhenItIsGivenAndOutlivesARestart) {
+  ASSERT_THAT(Upload("", 'a', 2), IsOk());
+  {
+    Client old(channel_, 'b', 1);
+    EXPECT_THAT(Order("mode: MODE_OFF"), StatusIs(absl::StatusCode::kFailedPrecondition));
+    Client client(channel_, 'c', 2);
+    EXPECT_THAT(Order("ranks: 1"), StatusIs(absl::StatusCode::kFailedPrecondition));
+    EXPECT_THAT(Order("budget: -1"), StatusIs(absl::StatusCode::kInvalidArgument));
+    EXPECT_EQ(Order("mode: MODE_OFF").value_or(0), 1);
+    EXPECT_EQ(client.Poll().control().mode(), v1::Control::MODE_OFF);
+    EXPECT_FALSE(client.Poll().has_control());
+    EXPECT_FALSE(old.Poll().has_control());
+  }
+  Restart();
+  EXPECT_FALSE(Client(channel_, 'a', 2).welcome.has_control());
+  Client again(channel_, 'c', 2);
+  EXPECT_EQ(again.welcome.control().serial(), 1);
+  ASSERT_THAT(Order("full_steps: 2"), IsOk());
+  EXPECT_EQ(again.Poll().control().serial(), 2);
 }
 
 TEST_F(ProtocolTest, AStoreOfANewerFormatIsRefused) {
