@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
@@ -13,22 +14,57 @@ namespace {
 // Leaves room to multiply by an element size, and to add two such numbers.
 constexpr int64_t kMaxElements = int64_t{1} << 56;
 
-template <size_t kSize>
-void CopyStrided(const char* from, int64_t stride_bytes, int64_t count, char* to) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, from + i * stride_bytes, kSize);
+// Strides are in bytes here.
+struct Dimension {
+  int64_t size;
+  int64_t stride;
+};
+using Dimensions = absl::InlinedVector<Dimension, 8>;
+
+// The same walk through memory in as few dimensions as can be, innermost first, and at least two.
+Dimensions Merged(const Layout& layout, int element_size) {
+  Dimensions merged;
+  for (size_t d = layout.shape.size(); d-- > 0;) {
+    if (layout.shape[d] == 1) continue;
+    const Dimension next{layout.shape[d], layout.strides[d] * element_size};
+    if (!merged.empty() && next.stride == merged.back().size * merged.back().stride) {
+      merged.back().size *= next.size;
+    } else {
+      merged.push_back(next);
+    }
+  }
+  while (merged.size() < 2) merged.push_back({1, element_size});
+  return merged;
 }
 
-void CopyRun(const char* from, int size, int64_t stride, int64_t count, char* to) {
-  if (stride == 1) {
-    std::memcpy(to, from, count * size);
+template <int64_t kSize>
+void CopyRows(const char* from, Dimension rows, Dimension columns, char* to) {
+  const int64_t row_bytes = columns.size * kSize;
+  if (columns.stride == kSize) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      std::memcpy(to + r * row_bytes, from + r * rows.stride, row_bytes);
+    }
     return;
   }
-  const auto copy = size == 1   ? CopyStrided<1>
-                    : size == 2 ? CopyStrided<2>
-                    : size == 4 ? CopyStrided<4>
-                    : size == 8 ? CopyStrided<8>
-                                : CopyStrided<16>;
-  copy(from, stride * size, count, to);
+  // A transposed matrix goes in bands of columns, so that each line of memory is fetched once.
+  constexpr int64_t kBand = 8;
+  int64_t done = 0;
+  for (; rows.size > 1 && rows.stride < columns.stride && done + kBand <= columns.size;
+       done += kBand) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      const char* source = from + r * rows.stride + done * columns.stride;
+      char* target = to + r * row_bytes + done * kSize;
+      for (int64_t c = 0; c < kBand; ++c) {
+        std::memcpy(target + c * kSize, source + c * columns.stride, kSize);
+      }
+    }
+  }
+  for (int64_t r = 0; r < rows.size; ++r) {
+    for (int64_t c = done; c < columns.size; ++c) {
+      std::memcpy(to + r * row_bytes + c * kSize, from + r * rows.stride + c * columns.stride,
+                  kSize);
+    }
+  }
 }
 
 }  // namespace
@@ -102,32 +138,37 @@ bool Layout::IsDense() const {
 
 void Gather(const void* base, int element_size, const Layout& layout, int64_t first, int64_t count,
             void* out) {
-  if (count == 0) return;
-  const auto* from = static_cast<const char*>(base);
-  auto* to = static_cast<char*>(out);
-  if (layout.IsRowMajor()) {
-    std::memcpy(to, from + first * element_size, count * element_size);
-    return;
-  }
-  const size_t last = layout.shape.size() - 1;
+  if (count == 0 || element_size == 0) return;
+  // Few enough rows that what a band writes stays in cache until the next band completes it.
+  constexpr int64_t kMostRows = 64;
+  const auto copy = element_size == 1   ? CopyRows<1>
+                    : element_size == 2 ? CopyRows<2>
+                    : element_size == 4 ? CopyRows<4>
+                    : element_size == 8 ? CopyRows<8>
+                                        : CopyRows<16>;
+  const Dimensions dimensions = Merged(layout, element_size);
+  const Dimension columns = dimensions[0], rows = dimensions[1];
   std::array<int64_t, kMaxDimensions> index;
   int64_t offset = 0;
-  for (size_t d = last + 1; d-- > 0;) {
-    index[d] = first % layout.shape[d];
-    first /= layout.shape[d];
-    offset += index[d] * layout.strides[d];
+  for (size_t d = 0; d < dimensions.size(); ++d) {
+    index[d] = first % dimensions[d].size;
+    first /= dimensions[d].size;
+    offset += index[d] * dimensions[d].stride;
   }
+  auto* to = static_cast<char*>(out);
   while (count > 0) {
-    const int64_t run = std::min(count, layout.shape[last] - index[last]);
-    CopyRun(from + offset * element_size, element_size, layout.strides[last], run, to);
-    to += run * element_size;
-    count -= run;
-    index[last] += run;
-    offset += run * layout.strides[last];
-    for (size_t d = last; d > 0 && index[d] == layout.shape[d]; --d) {
-      offset += layout.strides[d - 1] - index[d] * layout.strides[d];
-      index[d] = 0;
-      ++index[d - 1];
+    const int64_t width = std::min(count, columns.size - index[0]);
+    const int64_t height =
+        width < columns.size ? 1 : std::min({count / width, rows.size - index[1], kMostRows});
+    copy(static_cast<const char*>(base) + offset, {height, rows.stride}, {width, columns.stride},
+         to);
+    to += height * width * element_size;
+    count -= height * width;
+    offset += height * rows.stride - std::exchange(index[0], 0) * columns.stride;
+    index[1] += height;
+    for (size_t d = 1; d + 1 < dimensions.size() && index[d] == dimensions[d].size; ++d) {
+      offset += dimensions[d + 1].stride - std::exchange(index[d], 0) * dimensions[d].stride;
+      ++index[d + 1];
     }
   }
 }

@@ -9,7 +9,9 @@
 
 namespace probe {
 
-// As v1::Statistics, but min > max while there is no finite element. Sums are kept in float64.
+// As v1::Statistics, but min > max while there is no finite element. Sums are kept in float64;
+// up to a few dozen terms may first be added in float32, so they are good to a part in a million of
+// the terms' sizes at worst, however many there are.
 struct Statistics {
   double min = std::numeric_limits<double>::infinity();
   double max = -std::numeric_limits<double>::infinity();

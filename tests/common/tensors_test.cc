@@ -4,6 +4,7 @@
 
 #include <hwy/targets.h>
 
+#include "absl/strings/escaping.h"
 #include "common/content.h"
 #include "common/dtype.h"
 #include "common/layout.h"
@@ -46,8 +47,12 @@ TEST(DTypeTest, RoundingAgreesWithTheProcessorsFloat) {
 struct RandomLayout {
   explicit RandomLayout(std::mt19937& random) {
     for (int d = static_cast<int>(random() % 5); d > 0; --d) {
-      shape.push_back(1 + static_cast<int64_t>(random() % 9));
+      shape.push_back(1 + static_cast<int64_t>(random() % (d <= 2 && random() % 8 == 0 ? 80 : 9)));
       strides.push_back(static_cast<int64_t>(random() % 40));
+    }
+    // Some dimensions follow on from the next, as in a slice of a dense tensor.
+    for (size_t d = shape.size(); d-- > 1;) {
+      if (random() % 3 == 0) strides[d - 1] = shape[d] * strides[d];
     }
   }
   Layout layout() const { return {shape, strides}; }
@@ -90,16 +95,22 @@ TEST(StatisticsTest, EveryInstructionSetAgreesWithOneElementAtATime) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     std::mt19937 random = SeededRandom();
-    for (int trial = 0; trial < 400; ++trial) {
+    for (int trial = 0; trial < 1260; ++trial) {
       const auto dtype = static_cast<v1::DType>(1 + trial % v1::DType_MAX);
       RandomLayout tensor(random);
       if (trial % 2 == 0)
-        tensor.shape = {static_cast<int64_t>(random() % 5000)}, tensor.strides = {1};
+        tensor.shape = {static_cast<int64_t>(random() % (trial % 8 == 0 ? 20000 : 700))},
+        tensor.strides = {1};
       const int size = Info(dtype).size;
-      // Any bits at all, or only those of ordinary numbers.
-      const unsigned mask = trial % 4 < 2 ? 0xff : 0xbf;
+      // Any bits at all, or only those of finite numbers, of tiny ones, or of zero.
+      const unsigned mask = std::array{0xff, 0xbf, 0xbf, 0x8f, 0}[random() % 5];
       std::vector<uint8_t> memory(tensor.layout().Extent() * size);
       for (uint8_t& byte : memory) byte = random() & mask;
+      // And a few elements of any bits among them.
+      for (int strays = static_cast<int>(random() % 3); strays > 0 && !memory.empty(); --strays) {
+        const auto at = memory.begin() + random() % (memory.size() / size) * size;
+        std::fill_n(at, size, std::array{0xff, 0x7f, 0x7c, 0x3f}[random() % 4]);
+      }
       Statistics fast, plain;
       fast.Add(dtype, memory.data(), tensor.layout());
       double magnitude = 0;
@@ -116,16 +127,37 @@ TEST(StatisticsTest, EveryInstructionSetAgreesWithOneElementAtATime) {
                 std::tie(plain.min, plain.max, plain.nan_count, plain.positive_infinity_count,
                          plain.negative_infinity_count));
       if (!std::isfinite(plain.sum_of_squares)) continue;
-      ASSERT_NEAR(fast.sum, plain.sum, 1e-12 * magnitude);
-      ASSERT_NEAR(fast.sum_of_squares, plain.sum_of_squares, 1e-12 * plain.sum_of_squares);
+      // A float32 partial sum rounds at most 19 times.
+      const double error = size < 8 ? 19 * 0x1p-24 : 1e-12;
+      ASSERT_NEAR(fast.sum, plain.sum, error * magnitude);
+      ASSERT_NEAR(fast.sum_of_squares, plain.sum_of_squares, error * plain.sum_of_squares);
     }
   }
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST(StatisticsTest, SumsNeitherDriftNorLeaveFloat32sRange) {
+  constexpr int kCount = 3'000'001;
+  for (const float value : {0.1F, 3e38F, 1e-30F, 1e-45F}) {
+    std::vector<float> values(kCount, value);
+    values[5] = NAN;
+    values[kCount / 2] = -INFINITY;
+    Statistics s;
+    s.Add(v1::DTYPE_FLOAT32, values.data(), kCount);
+    EXPECT_EQ(std::tuple(s.min, s.max, s.nan_count, s.negative_infinity_count),
+              std::tuple(value, value, 1, 1));
+    EXPECT_NEAR(s.sum / (kCount - 2) / value, 1, 1e-6) << value;
+    EXPECT_NEAR(s.sum_of_squares / (kCount - 2) / value / value, 1, 1e-6) << value;
+  }
+}
+
 TEST(ContentTest, DigestIsXxh3InCanonicalForm) {
   // Stores depend on this value, which is xxHash's published one for no input.
   EXPECT_EQ(View(DigestOf("")), "\x99\xaa\x06\xd3\x01\x47\x98\xd8\x60\x01\xc3\x24\x46\x8d\x49\x7f");
+  // Long enough for the vector code. The value is the reference implementation's.
+  std::string bytes(5000, 0);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  EXPECT_EQ(absl::BytesToHexString(View(DigestOf(bytes))), "7a681524919c28221b74bda2c82a8c7a");
 }
 
 TEST(ContentTest, BytesSurviveSplittingAtEveryBoundary) {
