@@ -1,8 +1,12 @@
 probe_library(probe_transport_core
-  SOURCES transport/block_pool.cc transport/dictionary.cc transport/flat_call.cc
-          transport/send_queue.cc transport/sender.cc transport/snapshotter.cc
-  DEPS probe_network
+  SOURCES transport/block_pool.cc transport/checksum.cc transport/dictionary.cc
+          transport/flat_call.cc transport/flat_settings.cc transport/flight_recorder.cc
+          transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
+          transport/snapshotter.cc
+  DEPS probe_dump probe_network
   PCH ${PROBE_PCH_GRPC})
+find_package(libdeflate CONFIG REQUIRED)
+target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.
 add_library(probe_transport SHARED transport/probe_transport.cc)
@@ -17,11 +21,15 @@ endif()
 
 # Knows torch, and of probe's libraries only the C interface.
 probe_python_module(_capture
-  capture/bindings.cc capture/module_names.cc capture/observer.cc capture/operator_info.cc
-  capture/precision.cc capture/python_hooks.cc capture/python_stack.cc capture/record.cc
-  capture/scope.cc capture/session.cc capture/tensor_table.cc)
+  capture/alarm.cc capture/bindings.cc capture/collectives.cc capture/controller.cc
+  capture/device_statistics.cc capture/filter.cc capture/gradients.cc capture/module_backward.cc
+  capture/module_names.cc capture/observer.cc capture/operator_info.cc capture/precision.cc
+  capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
+  capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
+  capture/tensor_kinds.cc capture/tensor_table.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
-target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
+target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>
+  <torch/csrc/autograd/function.h> <torch/csrc/autograd/python_variable.h>)
 
 file(GLOB python_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/python/probe/*)
 file(MAKE_DIRECTORY ${PROBE_PYTHON_DIR}/probe)

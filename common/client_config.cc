@@ -1,6 +1,10 @@
 #include "common/client_config.h"
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/record.h"
 
 namespace probe {
@@ -8,34 +12,120 @@ namespace {
 
 constexpr int64_t kLeastQueueBytes = int64_t{1} << 20;
 
-void ReadSection(ConfigObject section, ClientConfig& config) {
+// "<Prefix>.<op>.<n>.<direction>" or "Module.<path>.<Class>.<direction>.<n>".
+std::optional<ScopeEnd> ParseScopeEnd(std::string_view text) {
+  const std::vector<std::string_view> parts = absl::StrSplit(text, '.');
+  if (parts.size() < 4) return std::nullopt;
+  ScopeEnd end{.module = parts.front() == "Module"};
+  std::string_view number = parts[parts.size() - 2], direction = parts.back();
+  if (end.module) std::swap(number, direction);
+  end.name = absl::StrJoin(parts.begin() + (end.module ? 1 : 0), parts.end() - 2, ".");
+  end.backward = direction == "backward";
+  if (!absl::SimpleAtoi(number, &end.index) || (!end.backward && direction != "forward")) {
+    return std::nullopt;
+  }
+  return end;
+}
+
+void ReadScope(ConfigObject section, ClientConfig& config) {
+  const std::vector<std::string> names = section.Strings("scope");
+  if (names.empty()) return;
+  if (config.level == "L2") return section.Reject("scope", "must be empty at level L2");
+  if (names.size() != 2) {
+    return section.Reject("scope", "must be empty, or the names of a first and a last record");
+  }
+  for (const std::string& name : names) {
+    const std::optional<ScopeEnd> end = ParseScopeEnd(name);
+    if (!end) {
+      return section.Reject("scope", absl::StrCat("has \"", name, "\", which is no full name like ",
+                                                  "Functional.linear.0.forward or ",
+                                                  "Module.head.Linear.backward.0"));
+    }
+    if (config.level == (end->module ? "L1" : "L0")) {
+      return section.Reject(
+          "scope", absl::StrCat("has \"", name, "\", but level ", config.level, " records no ",
+                                end->module ? "module" : "API", "; level mix does"));
+    }
+    config.scope.push_back(*end);
+  }
+}
+
+void ReadDataMode(ConfigObject section, ClientConfig& config) {
+  const std::vector<std::string> modes = section.Strings("data_mode");
+  if (modes == std::vector<std::string>{"all"}) return;
+  const auto has = [&](const char* mode) { return std::ranges::count(modes, mode); };
+  if (has("forward") + has("backward") + has("input") + has("output") != std::ssize(modes)) {
+    section.Reject("data_mode",
+                   R"(must be ["all"], or any of forward, backward, input and output)");
+  }
+  config.forward = has("forward") > 0 || has("backward") == 0;
+  config.backward = has("backward") > 0 || has("forward") == 0;
+  config.inputs = has("input") > 0 || has("output") == 0;
+  config.outputs = has("output") > 0 || has("input") == 0;
+}
+
+void ReadFilters(ConfigObject section, ClientConfig& config) {
+  ReadScope(section, config);
+  ReadDataMode(section, config);
+  config.list = section.Strings("list");
+  if (config.level == "L2" && config.list.size() != 1) {
+    section.Reject("list", "must have exactly one entry at level L2: the API to look into");
+  }
+  config.tensor_list = section.Strings("tensor_list");
+  if (config.level == "debug" && !config.tensor_list.empty()) {
+    section.Warn("tensor_list", "has no effect at level debug");
+  }
+  config.checksums = section.Choice("summary_mode", {"statistics", "md5"}) == "md5";
+  section.Choice("file_format", {"npy", "bin"});
+}
+
+void ReadDestination(ConfigObject section, ClientConfig& config) {
   config.host = section.String("host");
   const int64_t port = section.Integer("port", -1, 1, 65535);
   config.port = port == -1 ? kDefaultPort : static_cast<int>(port);
   config.tls_path = section.String("tls_path", "./");
-  if (!section.String("nfs_path").empty()) {
-    section.Reject("nfs_path", R"(is not supported; give the server's "host" and "port")");
-  }
-  if (config.host.empty()) {
-    section.Reject("host", "is needed: probe sends calls to a probe-server and writes no folder");
-  }
-  if (!section.Boolean("online_run_ut", true) && config.with_tensors) {
-    section.Reject("online_run_ut", "must be true: probe sends tensors to a probe-server");
-  }
-  // These would only narrow the capture, so going on without them loses nothing.
-  for (const char* key : {"scope", "list", "tensor_list"}) {
-    if (!section.Strings(key).empty()) section.Warn(key, "is not supported and is ignored");
-  }
-  const std::vector<std::string> modes = section.Strings("data_mode");
-  if (!modes.empty() && modes != std::vector<std::string>{"all"}) {
-    section.Warn("data_mode", "is not supported and is ignored");
-  }
-  if (section.Choice("summary_mode", {"statistics", "md5"}) == "md5") {
-    section.Warn("summary_mode", "\"md5\" is not supported and is ignored");
-  }
-  // msprobe needs to be told of recomputation; probe sees it.
+  const bool shared_folder = !section.String("nfs_path").empty();
+  // msprobe gives up on backward for the sake of recomputation. probe tells the two apart.
   section.Boolean("online_run_ut_recompute", false);
-  section.Choice("file_format", {"npy", "bin"});
+  const bool online = section.Boolean("online_run_ut", !config.host.empty() || shared_folder);
+  if (!online && config.task == "tensor") {
+    if (!config.host.empty()) {
+      section.Warn("host", "is not used, since \"online_run_ut\" is false");
+    }
+    config.host.clear();
+  } else if (shared_folder) {
+    section.Reject("nfs_path", R"(is not supported; give the server's "host" and "port")");
+  } else if (online && config.host.empty()) {
+    section.Reject("host", "is needed, since \"online_run_ut\" is true");
+  }
+}
+
+void ReadLimits(ConfigObject file, ClientConfig& config) {
+  config.queue_bytes =
+      file.Integer("queue_bytes", config.queue_bytes, kLeastQueueBytes, int64_t{1} << 50);
+  if (const auto limit = file.Number("block_seconds")) config.block_limit = absl::Seconds(*limit);
+  if (const auto limit = file.Number("exit_wait_seconds")) {
+    config.exit_limit = absl::Seconds(*limit);
+  }
+  if (const auto budget = file.Number("budget")) {
+    config.budget = *budget;
+    if (*budget == 0 || *budget > 1) {
+      file.Reject("budget", "must be above 0 and at most 1; 0.03 allows 3% more time");
+    }
+  }
+  // The ring shares the queue's memory, and must leave room for what is being sent.
+  if (file.Boolean("flight_recorder", false)) config.recorder_bytes = config.queue_bytes / 4 * 3;
+  for (const auto& [key, set] : {std::pair("budget", config.budget > 0),
+                                 std::pair("flight_recorder", config.recorder_bytes > 0)}) {
+    if (set && (config.task != "tensor" || config.host.empty())) {
+      file.Reject(key, R"(needs task "tensor" with a "host" to send calls to)");
+    }
+    if (set && (config.level == "L2" || config.level == "debug")) {
+      file.Reject(key, "needs level L0, L1 or mix");
+    }
+    if (set && !config.scope.empty())
+      file.Reject(key, R"(cannot be used with "scope"; "list" can)");
+  }
 }
 
 }  // namespace
@@ -48,17 +138,10 @@ const std::vector<std::string>& TaskNames() {
 }
 
 const std::vector<std::string>& ClientKeys() {
-  static const auto* const keys = new std::vector<std::string>{"task",
-                                                               "dump_path",
-                                                               "level",
-                                                               "rank",
-                                                               "step",
-                                                               "async_dump",
-                                                               "enable_dataloader",
-                                                               "run",
-                                                               "queue_bytes",
-                                                               "block_seconds",
-                                                               "exit_wait_seconds"};
+  static const auto* const keys = new std::vector<std::string>(absl::StrSplit(
+      "task dump_path level rank step async_dump enable_dataloader run queue_bytes block_seconds "
+      "exit_wait_seconds budget flight_recorder",
+      ' '));
   return *keys;
 }
 
@@ -71,33 +154,34 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   file.Allow({"verdicts"});
 
   ClientConfig config;
-  const std::string task = source("task").Choice("task", TaskNames());
-  config.with_tensors = task == "tensor";
-  if (task != "tensor" && task != "statistics") {
-    source("task").Reject("task", R"(must be "tensor" or "statistics"; no other is supported)");
+  config.task = source("task").Choice("task", TaskNames());
+  if (config.task != "tensor" && config.task != "statistics" && config.task != "structure") {
+    source("task").Reject("task", "must be statistics, tensor or structure; no other is supported");
   }
-  const std::string level = source("level").Choice("level", {"L1", "L0", "L2", "mix", "debug"});
-  if (level != "L1" && level != "mix") {
-    source("level").Warn("level", "has no effect: every operator is captured, with its module");
+  config.level = source("level").Choice("level", {"L1", "L0", "L2", "mix", "debug"});
+  if (config.task == "structure" && config.level != "L0" && config.level != "mix") {
+    if (source("level").Has("level")) source("level").Warn("level", "is mix for task structure");
+    config.level = "mix";
   }
-  source("dump_path").String("dump_path");
   config.steps = source("step").Ranges("step");
   config.ranks = file.Ranges("rank");
   config.run = file.String("run");
   if (const absl::Status valid = ValidateRunName(config.run); file.Has("run") && !valid.ok()) {
     file.Reject("run", "is invalid: " + std::string(valid.message()));
   }
-  config.queue_bytes =
-      file.Integer("queue_bytes", config.queue_bytes, kLeastQueueBytes, int64_t{1} << 50);
-  if (const auto limit = file.Number("block_seconds")) config.block_limit = absl::Seconds(*limit);
-  if (const auto limit = file.Number("exit_wait_seconds")) {
-    config.exit_limit = absl::Seconds(*limit);
-  }
+  // Tensors always leave a device without a wait, which is all that this asks for.
   file.Boolean("async_dump", false);
-  if (file.Boolean("enable_dataloader", false)) {
-    file.Reject("enable_dataloader", "is not supported; call start(), stop() and step()");
+  config.follows_dataloader = file.Boolean("enable_dataloader", false);
+
+  const ConfigObject section = file.Object(config.task);
+  if (config.task != "structure") ReadFilters(section, config);
+  ReadDestination(section, config);
+  ReadLimits(file, config);
+  config.dump_path = source("dump_path").String("dump_path");
+  if (config.host.empty() && config.dump_path.empty()) {
+    file.Reject("dump_path",
+                absl::StrCat("is needed, or else a server's \"host\" under \"", config.task, "\""));
   }
-  ReadSection(file.Object(task), config);
 
   absl::Status status = overrides.Finish(config.warnings);
   status.Update(file.Finish(config.warnings));

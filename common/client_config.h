@@ -18,14 +18,35 @@ const std::vector<std::string>& TaskNames();
 // The other top-level keys of a client, which a server that shares the file leaves alone.
 const std::vector<std::string>& ClientKeys();
 
+// One end of `scope`: the name of an API's or a module's record, in its parts.
+struct ScopeEnd {
+  bool module = false;
+  std::string name;  // "Functional.linear", or "head.Linear".
+  uint32_t index = 0;
+  bool backward = false;
+};
+
 struct ClientConfig {
-  bool with_tensors = false;  // Task "tensor", as against "statistics".
-  std::string run;            // Empty: the caller derives one.
+  std::string task;   // "statistics", "tensor" or "structure".
+  std::string level;  // "L0", "L1", "L2", "mix" or "debug".
+  std::string run;    // Empty: the caller derives one.
   Selection ranks;
   Selection steps;
-  std::string host;
+  bool follows_dataloader = false;
+
+  std::vector<ScopeEnd> scope;  // None, or two.
+  std::vector<std::string> list;
+  std::vector<std::string> tensor_list;
+  bool forward = true, backward = true, inputs = true, outputs = true;
+  bool checksums = false;
+
+  std::string dump_path;
+  std::string host;  // Empty: calls are written under `dump_path`.
   int port = kDefaultPort;
   std::string tls_path;  // Empty: plaintext.
+
+  double budget = 0;           // The share of training's time that capture may take; 0: no limit.
+  int64_t recorder_bytes = 0;  // Of `queue_bytes`; 0: there is no flight recorder.
   int64_t queue_bytes = int64_t{1} << 30;
   // How long the server may stay silent before a full queue drops calls, and before exit gives up.
   absl::Duration block_limit = absl::Seconds(30);

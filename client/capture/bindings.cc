@@ -8,13 +8,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "client/capture/controller.h"
 #include "client/capture/module_names.h"
-#include "client/capture/observer.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
+#include "client/capture/sampler.h"
 #include "client/capture/session.h"
-#include "common/python_values.h"
 
 namespace probe::capture {
 namespace {
@@ -22,101 +22,69 @@ namespace {
 namespace py = pybind11;
 
 using ErrorText = std::array<char, 4096>;
+// For probe's own work, which may block.
+using Aside = py::call_guard<Unobserved, py::gil_scoped_release>;
 
-// Runs probe's own work, which may block, without the GIL and unobserved.
-template <typename Body>
-auto Aside(Body body) {
-  struct Unobserved {
-    bool before = std::exchange(InsideKernel(), true);
-    ~Unobserved() { InsideKernel() = before; }
-  } const unobserved;
-  const py::gil_scoped_release release;
-  return body();
-}
+probe_client* Client() { return Session::Get().client(); }
 
-void Create(const std::optional<std::string>& config_path, const std::string& overrides) {
+py::dict Create(const std::optional<std::string>& config_path, const std::string& overrides) {
+  using namespace py::literals;
   ErrorText error{};
   probe_client* client = probe_client_create(config_path ? config_path->c_str() : nullptr,
                                              overrides.c_str(), error.data(), error.size());
   if (client == nullptr) throw py::value_error(error.data());
   Session::Create(client);
+  const probe_settings& settings = Session::Get().settings();
+  return py::dict("to_folder"_a = settings.to_folder != 0,
+                  "follows_dataloader"_a = settings.follows_dataloader != 0,
+                  "saves"_a = settings.level == PROBE_DEBUG);
 }
 
 void Connect(const std::string& default_run, uint32_t rank, const std::string& environment) {
   ErrorText error{};
-  if (probe_client_connect(Session::Get().client(), default_run.c_str(), rank, environment.c_str(),
-                           error.data(), error.size()) == 0) {
+  if (probe_client_connect(Client(), default_run.c_str(), rank, environment.c_str(), error.data(),
+                           error.size()) == 0) {
     throw py::value_error(error.data());
   }
-}
-
-void Start() {
-  if (Session::Capturing()) return;
-  InstallHooks();
-  AttachObserver();
-  Session::Get().SetCapturing(true);
-}
-
-void Stop() {
-  if (!Session::Capturing()) return;
-  ExchangeScope(CurrentScope());  // Backward may come in a later stretch of capture.
-  Session::Get().SetCapturing(false);
-  DetachObserver();
-  RemoveHooks();
-  ForgetModules();
-  Aside([] { Record::SubmitFinished(false); });
+  SetRank(rank);
 }
 
 int Drain(double seconds, bool goodbye) {
-  return Aside([&] {
-    Record::SubmitFinished(true);
-    return probe_client_drain(Session::Get().client(), seconds, goodbye);
-  });
+  Record::SubmitFinished(true);
+  Sampler::Get().Report(true);
+  return probe_client_drain(Client(), seconds, goodbye);
+}
+
+void WriteFiles(bool even_if_empty) {
+  Record::SubmitFinished(true);
+  probe_client_write_files(Client(), Session::Get().step(), even_if_empty);
 }
 
 // Calls `function`, and records the whole call as the API `name`.
 py::object CallApi(const std::string& name, const py::function& function, const py::tuple& args,
                    const py::dict& kwargs) {
-  if (!Observing() || CurrentScope().in_api) return function(*args, **kwargs);
-  Session& session = Session::Get();
-  const ScopeGuard guard(ApiScope(session.Intern(name)));
-  std::vector<Parameter> parameters;
-  std::vector<c10::IValue> arguments;
-  const auto add = [&](uint32_t keyword, py::handle value) {
-    const bool dtype = THPDtype_Check(value.ptr());
-    parameters.push_back({keyword, dtype ? Parameter::Kind::kDType : Parameter::Kind::kPlain});
-    arguments.push_back(FromPython(value));
-  };
-  for (const py::handle value : args) add(0, value);
-  for (const auto& [key, value] : kwargs) add(session.Intern(key.cast<std::string>()), value);
-
-  Record record;
-  const probe_label label = CurrentScope().site.api;
-  Aside([&] {
-    record.Begin(Record::Kind::kApi, label, Depth::kValues, parameters,
-                 c10::ArrayRef<const c10::IValue>(arguments.data(), arguments.size()));
-  });
-  py::object result;
-  try {
-    result = function(*args, **kwargs);
-  } catch (const py::error_already_set&) {
-    Aside([&] { record.End({}, /*raised=*/true); });
-    throw;
-  }
-  const c10::IValue results = FromPython(result);
-  Aside([&] { record.End(results, /*raised=*/false); });
-  return result;
+  const Hook hook{HookKind::kRegisteredApi, Observing() ? Session::Get().Intern(name) : 0};
+  PyObject* result = RunHooked(
+      hook,
+      {.positional = {PySequence_Fast_ITEMS(args.ptr()), args.size()}, .keywords = kwargs.ptr()},
+      [&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
 }
 
-}  // namespace
-
-PYBIND11_MODULE(_capture, module) {
+void BindHooks(py::module_& module) {
   py::enum_<HookKind>(module, "HookKind")
       .value("API", HookKind::kApi)
+      .value("UNLISTED_API", HookKind::kUnlistedApi)
+      .value("VENDOR_API", HookKind::kVendorApi)
+      .value("COLLECTIVE", HookKind::kCollective)
       .value("OPERATOR_OBJECT", HookKind::kOperatorObject)
       .value("MODULE", HookKind::kModule)
       .value("OPTIMIZER", HookKind::kOptimizer)
-      .value("PLACE", HookKind::kPlace);
+      .value("CLIPPING", HookKind::kClipping)
+      .value("PLACE", HookKind::kPlace)
+      .value("UNSEEN", HookKind::kUnseen)
+      .value("COMPILER", HookKind::kCompiler);
   module.def("add_hook", [](py::handle callable, HookKind kind, const std::string& name) {
     return AddHook(callable.ptr(), kind, name);
   });
@@ -124,19 +92,43 @@ PYBIND11_MODULE(_capture, module) {
     AddIndexingHooks(reinterpret_cast<PyTypeObject*>(type.ptr()));
   });
   module.def("set_library_folders", SetLibraryFolders);
+  module.def("call_api", CallApi);
+}
+
+void BindModules(py::module_& module) {
   module.def("name_modules",
              [](py::handle root, const std::string& prefix) { NameModules(root.ptr(), prefix); });
+  module.def("forget_modules", ForgetModules);
+  module.def("begin_module_dump",
+             [](py::handle which, const std::string& name) { BeginModuleDump(which.ptr(), name); });
+  module.def("end_module_dump", EndModuleDump);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_capture, module) {
+  BindHooks(module);
+  BindModules(module);
   module.def("create", Create);
-  module.def("selects", [](int64_t rank, int64_t step) {
-    return probe_client_selects(Session::Get().client(), rank, step) != 0;
-  });
+  module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
+  module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });
   module.def("connect", Connect);
-  module.def("set_step", [](uint64_t step) { Session::Get().SetStep(step); });
-  module.def("start", Start);
-  module.def("stop", Stop);
-  module.def("call_api", CallApi);
-  module.def("drain", Drain);
-  module.def("close", [] { Aside([] { probe_client_close(Session::Get().client()); }); });
+  module.def("end_of_step", EndStep);
+  module.def("set_step", SetStep);
+  module.def("step_is_captured", StepIsCaptured);
+  module.def("start", [] { StartCapture(std::nullopt); });
+  module.def("start_for_tokens", [](py::handle model, uint64_t first, uint64_t last) {
+    StartCapture(TokenRange{model.ptr(), first, last});
+  });
+  module.def("stop", StopCapture);
+  module.def("save",
+             [](const py::str& name, std::optional<uint32_t> index, py::handle value,
+                bool gradient) { return RecordSaved(name.ptr(), index, value.ptr(), gradient); });
+  module.def(
+      "raise_alarm", [](const std::string& why) { Sampler::Get().RaiseAlarm(why); }, Aside());
+  module.def("write_files", WriteFiles, Aside());
+  module.def("drain", Drain, Aside());
+  module.def("close", [] { probe_client_close(Client()); }, Aside());
 }
 
 }  // namespace probe::capture

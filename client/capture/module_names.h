@@ -8,14 +8,26 @@
 
 namespace probe::capture {
 
+struct NamedModule {
+  uint32_t name = 0;    // 0: it has none.
+  bool plain = false;   // It is neither a script nor FSDP's wrapper, which get no records.
+  bool dumped = false;  // module_dump has asked for its records.
+};
+
 // Names each module below `root` "<prefix><path>.<Class>", and keeps it alive until ForgetModules.
 // The root itself gets no name.
 void NameModules(PyObject* root, const std::string& prefix);
 
-// The interned name of `module`, or 0. If no model was named, a module that is called from outside
-// any other is taken as one.
-uint32_t ModuleName(PyObject* module, bool outermost);
+// If no model was named, a module that is called from outside any other is taken as one.
+NamedModule FindModule(PyObject* module, bool outermost);
 
+// Until the end, `module` is named "<name>.<Class>" and is recorded at any level. Does nothing for
+// a module that has its records anyway.
+void BeginModuleDump(PyObject* module, const std::string& name);
+void EndModuleDump();
+bool DumpingModule();
+
+// Also ends module dumps.
 void ForgetModules();
 
 }  // namespace probe::capture

@@ -7,7 +7,10 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
 
+#include "client/capture/collectives.h"
+#include "client/capture/judged_call.h"
 #include "client/capture/operator_info.h"
+#include "client/capture/readings.h"
 #include "client/capture/record.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
@@ -18,73 +21,167 @@ namespace {
 // The engine opens this event around a node and the accumulation of its gradients.
 constexpr std::string_view kNodeEvent = "autograd::engine::evaluate_function: ";
 
-// Kernels do not nest, so a thread needs one record.
-struct OpenKernel {
-  const at::RecordFunction* function = nullptr;
-  bool recorded = false;
+// One dispatcher call between its two callbacks.
+struct OpenCall {
+  Record::Heading heading;
+  Record::Pointer record;
   int exceptions = 0;
-  Record record;
+  std::shared_ptr<Transfer> transfer;
+  std::optional<Scope> outer;  // At level L2, where the calls inside are recorded too.
+};
+
+// Kernels do not nest, so a thread needs one.
+struct OpenKernel : OpenCall {
+  const at::RecordFunction* function = nullptr;
 };
 
 thread_local OpenKernel kernel;
 
 // Not a ScopeGuard: Python may keep an event's context long after the event has ended.
-struct ScopeContext : at::ObserverContext {
-  explicit ScopeContext(const Scope& scope) : outer(ExchangeScope(scope)) {}
-  const Scope outer;
+struct Context : at::ObserverContext {
+  OpenCall call;
+  bool node = false;
 };
 
-std::unique_ptr<at::ObserverContext> EnterEvent(std::string_view name) {
-  if (name.starts_with("Optimizer.")) {
-    Scope scope = CurrentScope();
-    scope.in_optimizer = true;
-    scope.in_module = false;
-    return std::make_unique<ScopeContext>(scope);
-  }
-  if (!name.starts_with(kNodeEvent)) return nullptr;
+std::unique_ptr<Context> Enter(const Scope& scope) {
+  auto context = std::make_unique<Context>();
+  context->call.outer = ExchangeScope(scope);
+  return context;
+}
+
+std::unique_ptr<Context> EnterNode(std::string_view name) {
   const auto node = torch::autograd::get_current_node();
   if (!node) return nullptr;
   // This notes the nodes that were made since the scope last changed.
   const Scope outer = ExchangeScope(CurrentScope());
   Scope scope{.site = OriginOf(node->thread_id(), node->sequence_nr()),
-              .node = Session::Get().Intern(name.substr(kNodeEvent.size())),
+              .anchor = outer.anchor,
+              .node = Session::Get().Intern(name),
               .in_backward = true,
               .backward_has_grad = c10::GradMode::is_enabled()};
   if (scope.site.frame == 0) scope.site.frame = outer.site.frame;
-  return std::make_unique<ScopeContext>(scope);
+  EnterStretch(Unit::kApi, scope.site.api, Direction::kBackward);
+  Readings::OfThisThread().Begin(scope.site.builtin);
+  std::unique_ptr<Context> context = Enter(scope);
+  context->node = true;
+  return context;
+}
+
+std::unique_ptr<Context> EnterEvent(std::string_view name) {
+  if (name.starts_with(kNodeEvent)) return EnterNode(name.substr(kNodeEvent.size()));
+  if (name.starts_with("Optimizer.")) {
+    Scope scope = CurrentScope();
+    scope.in_optimizer = true;
+    scope.in_module = false;
+    return Enter(scope);
+  }
+  if (name.starts_with("fused_")) CountUnseenKernel();  // TorchScript's fuser names them so.
+  return nullptr;
+}
+
+// Takes the call's arguments, if it is to be recorded.
+void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
+          c10::ArrayRef<const c10::IValue> arguments) {
+  Session& session = Session::Get();
+  const Scope& scope = CurrentScope();
+  const Plan plan = session.plan();
+  const bool nests = session.settings().level == PROBE_L2;
+  // A folder has DDP's collectives, which no API stands for.
+  if (!plan.operators && !(plan.apis && info.communicates && CollectedTransfers() == nullptr)) {
+    return;
+  }
+  const Direction direction =
+      scope.phase(false) == Phase::kBackward ? Direction::kBackward : Direction::kForward;
+  const probe_label base = session.NextLabel(info.counter);
+  const Marks marks = MarksOfOperator(base, scope.site.api, direction, scope.site.marks);
+  call.heading = {.kind = kind,
+                  .op = {info.name, base.index},
+                  .depth = DepthOf(marks, direction),
+                  .communicates = info.communicates};
+  if (!call.heading.depth || !Sample(call.heading, arguments)) return;
+  if (!info.has_values && !nests) call.heading.depth = Depth::kGeometry;
+
+  const Charged charged(call.heading);
+  call.exceptions = std::uncaught_exceptions();
+  call.record = Record::Begin(call.heading, scope);
+  if (call.record == nullptr) return;
+  call.record->Arguments([&] {
+    TORCH_CHECK(arguments.size() == info.parameters.size(), "its arguments do not fit its schema");
+    for (size_t i = 0; i < arguments.size(); ++i)
+      call.record->Add(arguments[i], info.parameters[i]);
+  });
+  if (!nests) return;
+  Scope inner = scope;
+  inner.outer = call.heading.op;
+  call.outer = ExchangeScope(inner);
+}
+
+void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
+  if (call.outer) ExchangeScope(*std::exchange(call.outer, std::nullopt));
+  const bool raised = std::uncaught_exceptions() > call.exceptions;
+  const std::shared_ptr<Transfer> transfer = std::move(call.transfer);
+  if (transfer != nullptr && !raised) LaunchTransfer(transfer, results);
+  Record::Pointer record = std::move(call.record);
+  if (record == nullptr) return;
+
+  const Charged charged(call.heading);
+  if (raised) return Record::Finish(std::move(record), Record::End::kRaised);
+  const auto add = [](Record& to, c10::ArrayRef<c10::IValue> values) {
+    for (const c10::IValue& value : values) to.Add(value, {});
+  };
+  if (transfer != nullptr) {
+    return FinishWhenComplete(std::move(record), {transfer},
+                              [add, kept = results.vec()](Record& to) { add(to, kept); });
+  }
+  record->Results([&] { add(*record, results); });
+  Record::Finish(std::move(record));
+}
+
+std::unique_ptr<Context> EnterNested(const OperatorInfo* info, const at::RecordFunction& function) {
+  if (info == nullptr) return nullptr;
+  auto context = std::make_unique<Context>();
+  Open(context->call, Record::Kind::kNestedOperator, *info, function.inputs());
+
+  return context;
 }
 
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
   // A parallel region is the inside of a kernel, seen from its helper threads.
-  if (!Session::Capturing() || InsideKernel() || at::in_parallel_region()) return nullptr;
+  if (!Session::Capturing() || at::in_parallel_region()) return nullptr;
+  OpenKernel& open = kernel;
+  if (InsideKernel()) return open.outer ? EnterNested(FindOperator(function), function) : nullptr;
   const OperatorInfo* info = FindOperator(function);
   if (info == nullptr) return EnterEvent(function.name());
   const OperatorInfo::Role role = info->RoleFor(function.inputs());
-  if (role == OperatorInfo::Role::kOuter) return nullptr;
+  if (role == OperatorInfo::Role::kOuter) {
+    return Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
+  }
 
-  OpenKernel& open = kernel;
   InsideKernel() = true;
   open.function = &function;
-  open.recorded = role == OperatorInfo::Role::kKernel;
-  if (open.recorded) {
+  if (role == OperatorInfo::Role::kPretend) return nullptr;
+  // A view, or another transfer, may name a tensor that has yet to arrive.
+  const bool uses_values = info->has_values && !info->communicates;
+  PollTransfers(uses_values ? function.inputs() : c10::ArrayRef<const c10::IValue>());
+  if (info->communicates) {
     open.exceptions = std::uncaught_exceptions();
-    const probe_label op{info->name, Session::Get().NextLabel(info->counter).index};
-    open.record.Begin(Record::Kind::kOperator, op, info->depth, info->parameters,
-                      function.inputs());
+    open.transfer = BeginTransfer(*info, function.inputs());
   }
+  Open(open, Record::Kind::kOperator, *info, function.inputs());
+  Readings& readings = Readings::OfThisThread();
+  if (open.record == nullptr || open.outer || info->communicates) readings.End();
+  if (info->has_values) readings.Age();
   return nullptr;
 }
 
-void OnEnd(const at::RecordFunction& function, at::ObserverContext* context) {
-  if (context != nullptr) {
-    ExchangeScope(static_cast<ScopeContext*>(context)->outer);
-    return;
+void OnEnd(const at::RecordFunction& function, at::ObserverContext* any_context) {
+  if (auto* context = static_cast<Context*>(any_context)) {
+    if (context->node) Readings::OfThisThread().End();
+    return Close(context->call, function.outputs());
   }
   OpenKernel& open = kernel;
   if (open.function != &function) return;
-  if (open.recorded) {
-    open.record.End(function.outputs(), std::uncaught_exceptions() > open.exceptions);
-  }
+  Close(open, function.outputs());
   open.function = nullptr;
   InsideKernel() = false;
 }
@@ -92,6 +189,12 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* context) {
 at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
 
 }  // namespace
+
+void CountUnseenKernel() {
+  Readings::OfThisThread().End();
+  if (CurrentScope().in_registered) return;
+  probe_gap(Session::Get().client(), PROBE_GAP_COMPILED_KERNEL, Session::Get().step(), nullptr);
+}
 
 void AttachObserver() {
   WatchOperatorRegistry();

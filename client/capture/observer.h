@@ -8,4 +8,7 @@ namespace probe::capture {
 void AttachObserver();
 void DetachObserver();
 
+// Counts, as a gap, kernels that are about to run without the dispatcher.
+void CountUnseenKernel();
+
 }  // namespace probe::capture

@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <memory>
-#include <unordered_map>
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/flat_hash_map.h>
 
 #include "client/capture/session.h"
 #include "common/operator_classes.h"
@@ -46,6 +46,12 @@ Parameter::Kind KindOf(const c10::Argument& argument) {
   }
 }
 
+// c10d's schemas declare no write.
+bool Receives(std::string_view base, std::string_view argument) {
+  return argument.starts_with("output") ? argument != "output_split_sizes"
+                                        : argument == "tensors" && base != "send";
+}
+
 std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   Session& session = Session::Get();
   const c10::FunctionSchema& schema = handle.schema();
@@ -57,12 +63,14 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   auto info = std::make_unique<OperatorInfo>(OperatorInfo{handle});
   info->name = session.Intern(c10::toString(schema.operator_name()));
   info->counter = session.Intern(base);
-  if (Communicates(space) || IsView(handle) || (aten && LeavesUninitialised(base))) {
-    info->depth = Depth::kGeometry;
-  }
+  info->communicates = space == "c10d";
+  info->forwards = space.find("c10d_functional") != space.npos || space == "_dtensor";
+  info->has_values = info->communicates || !(Communicates(space) || IsView(handle) ||
+                                             (aten && LeavesUninitialised(base)));
   for (const c10::Argument& argument : schema.arguments()) {
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
-                         (aten && HidesWrite(base, argument.name()));
+                         (aten && HidesWrite(base, argument.name())) ||
+                         (info->communicates && Receives(base, argument.name()));
     info->parameters.push_back({session.Intern(argument.name()), KindOf(argument), written});
   }
   return info;
@@ -86,7 +94,7 @@ OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> argume
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   keys = (keys | local.included_) - local.excluded_;
   if (keys.has_backend(c10::BackendComponent::MetaBit)) return Role::kPretend;
-  if (keys.has_any(kWrapperKeys)) return Role::kOuter;
+  if (forwards || keys.has_any(kWrapperKeys)) return Role::kOuter;
 
   if (const DispatchKeySet autocast = keys & c10::autocast_dispatch_keyset; !autocast.empty()) {
     const DispatchKey key = autocast.highestPriorityTypeId();
@@ -103,7 +111,7 @@ OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> argume
 
 const OperatorInfo* FindOperator(const at::RecordFunction& function) {
   // An operator's name lives in its schema, so the name's address identifies it.
-  thread_local std::unordered_map<const char*, std::unique_ptr<OperatorInfo>> known;
+  thread_local ska::flat_hash_map<const char*, std::unique_ptr<OperatorInfo>> known;
   thread_local uint64_t generation = 0;
   if (const uint64_t now = registry_generation; std::exchange(generation, now) != now) {
     known.clear();

@@ -21,8 +21,10 @@ struct OperatorInfo {
 
   c10::OperatorHandle handle;
   uint32_t name = 0;
-  uint32_t counter = 0;  // The name that its calls are numbered under, shared by its overloads.
-  Depth depth = Depth::kValues;
+  uint32_t counter = 0;    // The name that its calls are numbered under, shared by its overloads.
+  bool has_values = true;  // Not so for a view, or for memory that nothing has written.
+  bool communicates = false;  // It is one of c10d's, and may finish after it returns.
+  bool forwards = false;      // It only calls one of those.
   std::vector<Parameter> parameters;
 
   Role RoleFor(c10::ArrayRef<const c10::IValue> arguments) const;

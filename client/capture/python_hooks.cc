@@ -2,28 +2,17 @@
 
 #include <array>
 #include <deque>
-#include <optional>
-#include <string>
-#include <unordered_map>
 #include <utility>
 
-#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/flat_hash_map.h>
 
-#include "client/capture/module_names.h"
-#include "client/capture/precision.h"
 #include "client/capture/python_attribute.h"
-#include "client/capture/python_stack.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {
 namespace {
 
 constexpr size_t kMaxMethods = 768;
-
-struct Hook {
-  HookKind kind = HookKind::kApi;
-  uint32_t name = 0;
-};
 
 // A function or a builtin, entered through its vectorcall pointer.
 struct FunctionHook : Hook {
@@ -39,76 +28,18 @@ struct MethodHook : Hook {
 };
 
 struct Hooks {
-  std::unordered_map<PyObject*, FunctionHook> functions;
+  ska::flat_hash_map<PyObject*, FunctionHook> functions;
   std::deque<MethodHook> methods;
   std::vector<PyMappingMethods*> indexed;
   PyMappingMethods original_indexing{};
-  Hook get_item;
-  Hook set_item;
+  Hook get_item{HookKind::kUnlistedApi};
+  Hook set_item{HookKind::kApi};
+  bool installed = false;
 };
 
 Hooks& TheHooks() {
   static auto* const hooks = new Hooks;
   return *hooks;
-}
-
-// "aten::add.Tensor" becomes "Aten.add", and "npu::npu_swiglu" "NPU.npu_swiglu". The profiler's
-// operators get 0: they open and close scopes, which must not be nested in one of their own.
-uint32_t OperatorObjectName(PyObject* object) {
-  PyObject* text = OwnAttribute(object, "_qualified_op_name");
-  if (text == nullptr) text = OwnAttribute(object, "_name");
-  const char* bytes = text != nullptr && PyUnicode_Check(text) ? PyUnicode_AsUTF8(text) : nullptr;
-  const std::string name = bytes == nullptr ? "" : bytes;
-  PyErr_Clear();
-  const size_t colons = name.find("::");
-  if (colons == std::string::npos) return Session::Get().Intern("Custom.op");
-  const std::string space = name.substr(0, colons);
-  if (space == "profiler") return 0;
-  const std::string base = name.substr(colons + 2, name.find('.', colons) - colons - 2);
-  return Session::Get().Intern((space == "aten"  ? "Aten"
-                                : space == "npu" ? "NPU"
-                                                 : space) +
-                               "." + base);
-}
-
-// Nothing if the call changes no scope. `self` is its first argument, or null.
-std::optional<Scope> ScopeFor(const Hook& hook, PyObject* self) noexcept try {
-  if (!Observing()) return std::nullopt;
-  Scope scope = CurrentScope();
-  switch (hook.kind) {
-    case HookKind::kApi:
-      return scope.in_api ? std::nullopt : std::optional(ApiScope(hook.name));
-    case HookKind::kOperatorObject: {
-      const uint32_t name = scope.in_api || self == nullptr ? 0 : OperatorObjectName(self);
-      return name == 0 ? std::nullopt : std::optional(ApiScope(name));
-    }
-    case HookKind::kModule:
-      if (self == nullptr) return std::nullopt;
-      if (const uint32_t name = ModuleName(self, !scope.in_module); name != 0) {
-        scope.site.module = Session::Get().NextLabel(name);
-      }
-      scope.in_module = true;
-      if (std::exchange(scope.node, 0) != 0) scope.site.api = {};
-      break;
-    case HookKind::kOptimizer:
-      scope.in_optimizer = true;
-      scope.in_module = false;
-      break;
-    case HookKind::kPlace:
-      break;
-  }
-  scope.site.frame = CurrentFrame();
-  return scope;
-} catch (const std::exception&) {
-  return std::nullopt;
-}
-
-template <typename Body>
-auto Within(const Hook& hook, PyObject* self, Body body) {
-  const std::optional<Scope> scope = ScopeFor(hook, self);
-  if (!scope) return body();
-  const ScopeGuard guard(*scope);
-  return body();
 }
 
 PyObject* CallWithTuple(PyObject* callable, PyObject* const* args, Py_ssize_t count,
@@ -137,24 +68,30 @@ PyObject* DispatcherRoute(PyObject* operator_object) {
 
 PyObject* FunctionTrampoline(PyObject* callable, PyObject* const* args, size_t flagged_count,
                              PyObject* names) {
-  const FunctionHook& hook = TheHooks().functions.find(callable)->second;
+  // A copy, since the call may add hooks.
+  const FunctionHook hook = TheHooks().functions.find(callable)->second;
   const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-  PyObject* self = count > 0 ? args[0] : nullptr;
   PyObject* route =
-      hook.kind == HookKind::kOperatorObject && self != nullptr ? DispatcherRoute(self) : nullptr;
-  return Within(hook, self, [&] {
+      hook.kind == HookKind::kOperatorObject && count > 0 ? DispatcherRoute(args[0]) : nullptr;
+  return RunHooked(hook, {.positional = {args, args + count}, .names = names}, [&] {
     if (route != nullptr) return PyObject_Vectorcall(route, args + 1, count - 1, names);
     return hook.original != nullptr ? hook.original(callable, args, flagged_count, names)
                                     : CallWithTuple(callable, args, count, names);
   });
 }
 
-template <typename... Args>
-[[gnu::noinline]] PyObject* CallMethod(size_t index, Args... args) {
+// `given` is a tuple, one argument or null, as the definition's flags say.
+template <typename... Keywords>
+[[gnu::noinline]] PyObject* CallMethod(size_t index, PyObject* self, PyObject* given,
+                                       Keywords... keywords) {
   const MethodHook& hook = TheHooks().methods[index];
-  const auto original = reinterpret_cast<PyObject* (*)(Args...)>(
+  const auto original = reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Keywords...)>(
       reinterpret_cast<void (*)()>(hook.original->ml_meth));
-  return Within(hook, nullptr, [&] { return original(args...); });
+  PythonArguments arguments{self, {&given, given == nullptr ? 0U : 1U}, nullptr, keywords...};
+  if ((hook.original->ml_flags & METH_VARARGS) != 0) {
+    arguments.positional = {PySequence_Fast_ITEMS(given), static_cast<size_t>(Py_SIZE(given))};
+  }
+  return RunHooked(hook, arguments, [&] { return original(self, given, keywords...); });
 }
 
 template <size_t kIndex, typename... Args>
@@ -187,14 +124,18 @@ bool AddMethodHook(PyMethodDescrObject* descriptor, const Hook& hook) {
 
 PyObject* GetItemTrampoline(PyObject* self, PyObject* key) {
   const Hooks& hooks = TheHooks();
-  return Within(hooks.get_item, self,
-                [&] { return hooks.original_indexing.mp_subscript(self, key); });
+  return RunHooked(hooks.get_item, {self, {&key, 1}},
+                   [&] { return hooks.original_indexing.mp_subscript(self, key); });
 }
 
 int SetItemTrampoline(PyObject* self, PyObject* key, PyObject* value) {
   const Hooks& hooks = TheHooks();
-  return Within(hooks.set_item, self,
-                [&] { return hooks.original_indexing.mp_ass_subscript(self, key, value); });
+  const std::array arguments = {key, value};
+  PyObject* done =
+      RunHooked(hooks.set_item, {self, {arguments.data(), value == nullptr ? 1U : 2U}}, [&] {
+        return hooks.original_indexing.mp_ass_subscript(self, key, value) == 0 ? Py_None : nullptr;
+      });
+  return done == nullptr ? -1 : 0;
 }
 
 vectorcallfunc& Entry(PyObject* callable) {
@@ -202,16 +143,20 @@ vectorcallfunc& Entry(PyObject* callable) {
                                     : reinterpret_cast<PyCFunctionObject*>(callable)->vectorcall;
 }
 
+void SetEntry(PyObject* callable, vectorcallfunc entry) {
+  if (PyFunction_Check(callable)) {
+    // This also tells the interpreter to stop inlining the function.
+    PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(callable), entry);
+  } else {
+    Entry(callable) = entry;
+  }
+}
+
 void Switch(bool on) {
   Hooks& hooks = TheHooks();
+  hooks.installed = on;
   for (const auto& [callable, hook] : hooks.functions) {
-    const vectorcallfunc entry = on ? FunctionTrampoline : hook.original;
-    if (PyFunction_Check(callable)) {
-      // This also tells the interpreter to stop inlining the function.
-      PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(callable), entry);
-    } else {
-      Entry(callable) = entry;
-    }
+    SetEntry(callable, on ? FunctionTrampoline : hook.original);
   }
   for (MethodHook& hook : hooks.methods) {
     hook.descriptor->d_method = on ? &hook.replacement : hook.original;
@@ -228,22 +173,6 @@ void Switch(bool on) {
 
 }  // namespace
 
-bool Observing() {
-  // torch.compile calls the same functions while it traces, on fake tensors.
-  return Session::Capturing() && !InsideKernel() &&
-         !c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE);
-}
-
-Scope ApiScope(uint32_t name) {
-  Scope scope = CurrentScope();
-  scope.site.api = Session::Get().NextLabel(name);
-  scope.site.frame = CurrentFrame();
-  scope.node = 0;
-  scope.autocast = AutocastDType();
-  scope.in_api = true;
-  return scope;
-}
-
 bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
   const Hook hook{kind, Session::Get().Intern(name)};
   bool added = false;
@@ -253,9 +182,10 @@ bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
              // The interpreter calls other kinds of builtin directly, once they are warm.
              (PyCFunction_Check(callable) &&
               (PyCFunction_GET_FLAGS(callable) & METH_VARARGS) != 0)) {
-    added = TheHooks().functions.try_emplace(callable, FunctionHook{hook, Entry(callable)}).second;
+    added = TheHooks().functions.emplace(callable, FunctionHook{hook, Entry(callable)}).second;
   }
   if (added) Py_INCREF(callable);
+  if (added && TheHooks().installed) Switch(true);
   return added;
 }
 

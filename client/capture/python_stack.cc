@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <fstream>
 #include <string_view>
-#include <unordered_map>
 
 #include <Python.h>
+#include <c10/util/flat_hash_map.h>
 #include <c10/util/hash.h>
 
 #include "client/capture/session.h"
@@ -29,7 +29,7 @@ struct PositionHash {
   }
 };
 
-using PositionMap = std::unordered_map<Position, uint32_t, PositionHash>;
+using PositionMap = ska::flat_hash_map<Position, uint32_t, PositionHash>;
 
 struct Stacks {
   std::vector<std::string> library_folders;
@@ -79,11 +79,9 @@ uint32_t Define(const Position& position) {
                     .function = session.Intern(Utf8(position.code->co_name)),
                     .line = static_cast<uint32_t>(line),
                     .library = IsLibrary(file)};
-  if (frame.library == 0) {
-    const auto [source, added] = TheStacks().sources.try_emplace({position.code, line, 0});
-    if (added) source->second = SourceLine(file, line);
-    frame.source = source->second;
-  }
+  const auto [source, added] = TheStacks().sources.emplace(Position{position.code, line, 0}, 0);
+  if (added) source->second = SourceLine(file, line);
+  frame.source = source->second;
   Py_INCREF(position.code);
   return probe_add_frame(session.client(), &frame);
 }
@@ -94,26 +92,27 @@ void SetLibraryFolders(std::vector<std::string> folders) {
   TheStacks().library_folders = std::move(folders);
 }
 
-uint32_t CurrentFrame() {
+Anchor CurrentFrame(Anchor known) {
   Stacks& stacks = TheStacks();
   stacks.walk.clear();
   // A running frame is kept alive by the interpreter, and its code by the frame.
-  for (PyFrameObject* frame = PyEval_GetFrame();
-       frame != nullptr && stacks.walk.size() < kMaxFrames;) {
+  PyFrameObject* const innermost = PyEval_GetFrame();
+  PyFrameObject* frame = innermost;
+  while (frame != nullptr && frame != known.frame && stacks.walk.size() < kMaxFrames) {
     PyCodeObject* code = PyFrame_GetCode(frame);
     stacks.walk.push_back({code, PyFrame_GetLasti(frame), 0});
     Py_DECREF(code);
     frame = PyFrame_GetBack(frame);
     Py_XDECREF(frame);
   }
-  uint32_t id = 0;
+  uint32_t id = frame == known.frame ? known.id : 0;
   for (auto position = stacks.walk.rbegin(); position != stacks.walk.rend(); ++position) {
     position->caller = id;
-    const auto [entry, added] = stacks.frames.try_emplace(*position);
+    const auto [entry, added] = stacks.frames.emplace(*position, 0);
     if (added) entry->second = Define(*position);
     id = entry->second;
   }
-  return id;
+  return {innermost, id};
 }
 
 }  // namespace probe::capture

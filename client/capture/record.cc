@@ -4,9 +4,12 @@
 #include <deque>
 #include <mutex>
 
+#include "client/capture/alarm.h"
+#include "client/capture/collectives.h"
 #include "client/capture/precision.h"
-#include "client/capture/scope.h"
+#include "client/capture/readings.h"
 #include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
@@ -14,12 +17,13 @@ namespace {
 
 // Host memory that copies from devices may hold before training waits for the oldest.
 constexpr int64_t kMaxBytesInFlight = int64_t{512} << 20;
+constexpr size_t kMaxSpares = 32;
 
 struct InFlight {
   std::mutex mutex;
-  std::deque<Record> records;     // Guarded by mutex.
-  int64_t bytes = 0;              // Likewise.
-  std::atomic<bool> any = false;  // Spares training on a CPU the lock.
+  std::deque<Record::Pointer> records;  // Guarded by mutex.
+  int64_t bytes = 0;                    // Likewise.
+  std::atomic<bool> any = false;        // Spares training on a CPU the lock.
 };
 
 InFlight& TheInFlight() {
@@ -27,15 +31,67 @@ InFlight& TheInFlight() {
   return *in_flight;
 }
 
+struct Spares {
+  ~Spares() { gone = true; }
+  std::vector<std::unique_ptr<Record>> records;
+  static thread_local bool gone;
+};
+
+thread_local bool Spares::gone = false;
+thread_local Spares spares;
+
 }  // namespace
 
-template <typename Body>
-void Record::Guarded(Body body) noexcept {
+void Record::Recycle::operator()(Record* record) const {
+  std::unique_ptr<Record> owned(record);
+  if (Spares::gone || spares.records.size() == kMaxSpares) return;
+  record->operands_.clear();
+  record->tensors_.Reset({});
+  spares.records.push_back(std::move(owned));
+}
+
+Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexcept try {
+  Session& session = Session::Get();
+  const probe_settings& settings = session.settings();
+  if (!heading.depth && (heading.kind == Kind::kOperator || !session.plan().modules))
+    return nullptr;
+  Pointer record(spares.records.empty() ? new Record : spares.records.back().release());
+  if (!spares.records.empty()) spares.records.pop_back();
+  record->heading_ = heading;
+  record->scope_ = scope;
+  record->in_results_ = record->abandoned_ = false;
+  record->values_.clear();
+  record->writes_.clear();
+  const bool in_api = heading.kind < Kind::kModule || heading.kind == Kind::kNestedOperator;
+  record->call_ = {.sequence = heading.kind == Kind::kModule ? 0 : session.NextSequence(),
+                   .step = session.step(),
+                   .kind = static_cast<int32_t>(heading.kind),
+                   .phase = static_cast<int32_t>(scope.phase(false)),
+                   .op = heading.op,
+                   .api = in_api ? scope.site.api : probe_label{},
+                   .module = scope.site.module,
+                   .outer = scope.outer,
+                   .node = scope.node,
+                   .frame = scope.site.frame};
+  record->tensors_.Reset(
+      {.depth = heading.depth.value_or(Depth::kGeometry),
+       .judged = record->judged(),
+       .held = heading.held,
+       .checksums =
+           settings.checksums != 0 && (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
+                                       settings.level == PROBE_L2 || heading.communicates)});
+  return record;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+void Record::Guarded(Part body) noexcept {
   if (abandoned_) return;
   const auto abandon = [this](int32_t reason, const char* detail) {
     abandoned_ = true;
-    probe_gap(Session::Get().client(), reason, call_.step, detail);
+    probe_gap_of_kind(Session::Get().client(), reason, call_.kind, call_.step, detail);
   };
+  const Unobserved unobserved;
   try {
     body();
   } catch (const CannotRead& gap) {
@@ -47,53 +103,74 @@ void Record::Guarded(Body body) noexcept {
   }
 }
 
-void Record::Begin(Kind kind, probe_label op, Depth depth, c10::ArrayRef<Parameter> parameters,
-                   c10::ArrayRef<const c10::IValue> arguments) noexcept {
-  Session& session = Session::Get();
-  const Scope& scope = CurrentScope();
-  abandoned_ = false;
-  call_ = {.sequence = session.NextSequence(),
-           .step = session.step(),
-           .kind = static_cast<int32_t>(kind),
-           .op = op,
-           .api = scope.site.api,
-           .module = scope.site.module,
-           .node = scope.node,
-           .frame = scope.site.frame,
-           .argument_count = static_cast<uint32_t>(arguments.size())};
-  tensors_.Reset(depth == Depth::kValues);
-  values_.clear();
-  writes_.clear();
+bool Record::Takes(bool results) const {
+  const probe_settings& settings = Session::Get().settings();
+  if (!heading_.depth || settings.task == PROBE_STRUCTURE) return false;
+  // A replay needs both halves, and the last two kinds have only one.
+  const bool whole = (judged() && settings.to_folder == 0) || heading_.kind == Kind::kSaved ||
+                     heading_.kind == Kind::kParameterGradients;
+  return whole || (results ? settings.outputs : settings.inputs) != 0;
+}
+
+void Record::Arguments(Part add) noexcept {
+  // What a collective gives is found through its arguments.
+  if (Takes(false) || (heading_.communicates && Takes(true))) Guarded(add);
+  call_.parameters_begin = call_.results_begin = values_.size();
+  if (scope_.in_optimizer) {
+    call_.phase = static_cast<int32_t>(scope_.phase(tensors_.any_requires_grad()));
+  }
+}
+
+void Record::Parameters(Part add) noexcept {
+  if (Takes(false)) Guarded(add);
+  call_.results_begin = values_.size();
+}
+
+void Record::Early(bool for_results, Part read) noexcept {
+  if (Takes(for_results)) Guarded(read);
+}
+
+void Record::Results(Part add) noexcept {
+  in_results_ = true;
+  if (!Takes(true)) return;
   Guarded([&] {
-    TORCH_CHECK(arguments.size() == parameters.size(), "its arguments do not fit its schema");
-    for (size_t i = 0; i < arguments.size(); ++i) AddValue(arguments[i], parameters[i], false);
-    const bool requires_grad =
-        std::any_of(operands_.begin(), operands_.end(),
-                    [](const Operand& o) { return o.tensor.requires_grad(); });
-    call_.phase = static_cast<int32_t>(scope.phase(requires_grad));
+    AddWrites();
+    add();
   });
 }
 
-void Record::End(c10::ArrayRef<c10::IValue> results, bool raised) noexcept {
-  Guarded([&] {
-    call_.raised = raised;
-    if (!raised) {
-      AddWrites();
-      for (const c10::IValue& result : results) AddValue(result, {}, true);
+void Record::Finish(Pointer record, End end) noexcept {
+  if (record == nullptr) return;
+  probe_call& call = record->call_;
+  if (call.sequence == 0) call.sequence = Session::Get().NextSequence();
+  const Heading& heading = record->heading_;
+  const bool optimizer = call.phase == static_cast<int32_t>(Phase::kOptimizer);
+  call.flags = (end == End::kRaised ? PROBE_CALL_RAISED : 0) |
+               (heading.gradient ? PROBE_CALL_GRADIENT : 0) |
+               (record->Takes(false) ? 0 : PROBE_CALL_OMITS_ARGUMENTS) |
+               (record->Takes(true) && end != End::kUnfinished ? 0 : PROBE_CALL_OMITS_RESULTS) |
+               (heading.depth ? 0 : PROBE_CALL_LEFT_OUT) |
+               (record->scope_.clipping && optimizer ? PROBE_CALL_CLIPPING : 0) |
+               (heading.held ? PROBE_CALL_HELD : 0);
+  if (heading.gradient) call.phase = static_cast<int32_t>(Phase::kBackward);
+  Record& self = *record;
+  self.Guarded([&] {
+    if (self.judged()) {
+      call.precision = PrecisionOn(self.tensors_.device_type());
+      call.precision.autocast = self.scope_.autocast;
     }
-    call_.precision = PrecisionOn(tensors_.device_type());
-    call_.precision.autocast = CurrentScope().autocast;
-    operands_.clear();
-    if (tensors_.bytes_in_flight() == 0) return Submit();
-    tensors_.MarkStreams();
+    self.tensors_.bytes_in_flight() == 0 ? self.Submit() : self.tensors_.MarkStreams();
+  });
+  if (self.abandoned_) return;
+  if (self.tensors_.bytes_in_flight() > 0) {
+    self.operands_.clear();
     InFlight& in_flight = TheInFlight();
     const std::lock_guard lock(in_flight.mutex);
-    in_flight.bytes += tensors_.bytes_in_flight();
-    in_flight.records.push_back(std::exchange(*this, {}));
+    in_flight.bytes += self.tensors_.bytes_in_flight();
+    in_flight.records.push_back(std::move(record));
     in_flight.any = true;
-  });
-  operands_.clear();
-  if (!abandoned_) SubmitFinished(false);
+  }
+  SubmitFinished(false);
 }
 
 void Record::SubmitFinished(bool wait) noexcept {
@@ -101,7 +178,7 @@ void Record::SubmitFinished(bool wait) noexcept {
   if (!in_flight.any) return;
   const std::lock_guard lock(in_flight.mutex);
   for (; !in_flight.records.empty(); in_flight.records.pop_front()) {
-    Record& oldest = in_flight.records.front();
+    Record& oldest = *in_flight.records.front();
     const int64_t bytes = oldest.tensors_.bytes_in_flight();
     bool later = false;
     oldest.Guarded([&] {
@@ -124,19 +201,31 @@ void Record::Submit() {
   call_.value_count = values_.size();
   call_.writes = writes_.data();
   call_.write_count = writes_.size();
-  probe_submit(Session::Get().client(), &call_);
+  Session& session = Session::Get();
+  probe_submit(session.client(), &call_);
+  if (session.plan().sampled) WatchForNonFinite(call_);
 }
 
 uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
-  const uint32_t position = tensors_.Add(tensor, /*with_margins=*/written);
-  operands_.push_back({tensor, position, std::nullopt, written});
+  if (!judged() && !heading_.communicates) return tensors_.Add(tensor, /*with_margins=*/false);
+  // What a collective writes next to a tensor is not this call's doing.
+  const bool margins = written && !heading_.communicates && !IsBeingReceived(tensor);
+  const uint32_t position = tensors_.Add(tensor, margins);
+  operands_.push_back({tensor, position, std::nullopt, written, margins});
   return position;
 }
 
 void Record::AddWrites() {
+  if (operands_.empty()) return;
+  Readings& readings = Readings::OfThisThread();
+  const auto changed = [this](const Operand& operand) {
+    return operand.written ||
+           (!heading_.communicates && tensors_.MayHaveChanged(operand.before, operand.tensor));
+  };
   for (Operand& operand : operands_) {
-    if (!operand.written && !tensors_.MayHaveChanged(operand.before, operand.tensor)) continue;
-    operand.after = tensors_.Add(operand.tensor, /*with_margins=*/operand.written);
+    if (!changed(operand)) continue;
+    readings.Forget(operand.tensor);
+    operand.after = tensors_.Add(operand.tensor, operand.margins);
     writes_.push_back({operand.before, *operand.after, operand.written});
   }
 }
@@ -145,23 +234,53 @@ uint32_t Record::AddResult(const at::Tensor& tensor) {
   for (const Operand& operand : operands_) {
     if (operand.written && operand.tensor.is_same(tensor)) return *operand.after;
   }
+  // A kernel may return memory that it has written without saying so.
+  if (judged()) Readings::OfThisThread().Forget(tensor);
   return tensors_.Add(tensor, /*with_margins=*/false);
 }
 
-void Record::AddValue(const c10::IValue& value, const Parameter& parameter, bool result) {
+probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter, uint32_t type) {
+  if (!tensor.defined()) return {PROBE_NONE, parameter.name};
+  const auto add = [&](const at::Tensor& plain) {
+    return in_results_ ? AddResult(plain) : AddOperand(plain, parameter.written);
+  };
+  const bool subclass = tensor.key_set().has(c10::DispatchKey::Python);
+  const uint32_t position = subclass ? add(Unwrapped(tensor)) : add(tensor);
+  probe_tensor& entry = tensors_.at(position);
+  entry.type = type;
+  if (tensor.requires_grad()) entry.flags |= PROBE_TENSOR_REQUIRES_GRAD;
+  return {PROBE_TENSOR, parameter.name, position};
+}
+
+size_t Record::Add(const probe_value& value) {
+  values_.push_back(value);
+  return values_.size() - 1;
+}
+
+void Record::AddArgumentsAgain() {
+  for (size_t i = 0; i < call_.parameters_begin; ++i) {
+    probe_value value = values_[i];
+    if (value.kind == PROBE_TENSOR) {
+      const auto operand = std::ranges::find(operands_, value.integer, &Operand::before);
+      value.integer = operand->after.value_or(operand->before);
+    }
+    Add(value);
+  }
+}
+
+void Record::Add(const c10::IValue& value, const Parameter& parameter) {
   Session& session = Session::Get();
   const auto add = [&](probe_value_kind kind, int64_t integer, double real = 0, double im = 0) {
     values_.push_back({kind, parameter.name, integer, real, im});
   };
   const auto add_items = [&](const auto& items) {
     add(PROBE_LIST, items.size());
-    for (const c10::IValue& item : items) AddValue(item, parameter, result);
+    for (const c10::IValue& item : items) Add(item, parameter);
   };
-  if (value.isNone() || (value.isTensor() && !value.toTensor().defined())) {
+  if (value.isNone()) {
     add(PROBE_NONE, 0);
   } else if (value.isTensor()) {
-    const at::Tensor& tensor = value.toTensor();
-    add(PROBE_TENSOR, result ? AddResult(tensor) : AddOperand(tensor, parameter.written));
+    Add(ValueOf(value.toTensor(), parameter));
   } else if (value.isInt()) {
     switch (parameter.kind) {
       case Parameter::Kind::kDType:
@@ -187,6 +306,8 @@ void Record::AddValue(const c10::IValue& value, const Parameter& parameter, bool
     add_items(value.toListRef());
   } else if (value.isTuple()) {
     add_items(value.toTupleRef().elements());
+  } else if (const char* reduction = heading_.communicates ? ReductionName(value) : nullptr) {
+    add(PROBE_TEXT, session.Intern(reduction));
   } else {
     add(PROBE_OPAQUE, session.Intern(value.tagKind()));
   }

@@ -1,20 +1,20 @@
-// Builds the record of one call from torch's values.
+// Builds the record of one call.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/FunctionRef.h>
 
+#include "client/capture/scope.h"
 #include "client/capture/tensor_table.h"
 #include "client/transport/probe_transport.h"
 
 namespace probe::capture {
-
-// How much of a call's tensors is read.
-enum class Depth { kGeometry, kValues };
 
 struct Parameter {
   // Enumerations reach a callback as integers; only the schema tells them apart.
@@ -24,24 +24,68 @@ struct Parameter {
   bool written = false;
 };
 
-// Use: Begin, run the call, End. It can be used again, and then allocates nothing. Neither method
-// throws: a call that cannot be recorded is counted as a gap. Not thread-safe; the caller sets
-// InsideKernel around both.
+// Use: Begin; Arguments; run the call; Parameters; Results; Finish. Any of the middle three may be
+// left out. Those five never throw: a call that cannot be recorded is counted as a gap. Not
+// thread-safe.
 class Record {
  public:
   // The numbers of v1::Call::Kind.
-  enum class Kind : int32_t { kOperator = 1, kApi = 2 };
+  enum class Kind : int32_t {
+    kOperator = 1,
+    kApi,
+    kFunction,
+    kModule,
+    kParameterGradients,
+    kSaved,
+    kNestedOperator,
+  };
 
-  // Takes the arguments as they are now, and the thread's scope.
-  void Begin(Kind kind, probe_label op, Depth depth, c10::ArrayRef<Parameter> parameters,
-             c10::ArrayRef<const c10::IValue> arguments) noexcept;
+  struct Heading {
+    Kind kind = Kind::kOperator;
+    probe_label op{};
+    std::optional<Depth> depth;  // Nothing: the call is left out, and only its name is recorded.
+    bool gradient = false;
+    bool held = false;          // It goes to the flight recorder.
+    bool communicates = false;  // Its tensors are written later, by another thread.
+  };
 
-  // Takes the results and whatever the call wrote, and submits the record: at once, or, if a device
-  // has yet to deliver its tensors, from a later SubmitFinished.
-  void End(c10::ArrayRef<c10::IValue> results, bool raised) noexcept;
+  // Records are reused, and then allocate nothing.
+  struct Recycle {
+    void operator()(Record* record) const;
+  };
+  using Pointer = std::unique_ptr<Record, Recycle>;
 
+  // Null if it would tell nothing: the call is left out, at a level that has no tree.
+  static Pointer Begin(const Heading& heading, const Scope& scope) noexcept;
+
+  // `add` calls the Add methods. It is not run for a part that the config leaves out.
+  using Part = c10::function_ref<void()>;
+  void Arguments(Part add) noexcept;
+  void Parameters(Part add) noexcept;
+  // First reads the arguments that the call has written.
+  void Results(Part add) noexcept;
+  // For values that come before their place is known: `read` calls ValueOf.
+  void Early(bool for_results, Part read) noexcept;
+
+  enum class End { kReturned, kRaised, kUnfinished };
+  // Submits the record: at once, or, if a device has yet to deliver its tensors, from a later
+  // SubmitFinished.
+  static void Finish(Pointer record, End end = End::kReturned) noexcept;
   // Submits the records whose tensors have arrived; with `wait`, all of them. Thread-safe.
   static void SubmitFinished(bool wait) noexcept;
+
+  // Returns the value's place, for SetItemCount.
+  size_t Add(const probe_value& value);
+  void SetItemCount(size_t place, int64_t count) { values_[place].integer = count; }
+  void Add(const c10::IValue& value, const Parameter& parameter);
+  // Adds each argument again, with its tensors as the call left them.
+  void AddArgumentsAgain();
+  // Reads the tensor now. `type` names what it stands for, if that is no torch tensor.
+  probe_value ValueOf(const at::Tensor& tensor, const Parameter& parameter, uint32_t type = 0);
+
+  size_t value_count() const { return values_.size(); }
+  bool judged() const { return heading_.kind <= Kind::kApi; }
+  void set_collective(const probe_collective& collective) { call_.collective = collective; }
 
  private:
   struct Operand {
@@ -49,21 +93,24 @@ class Record {
     uint32_t before = 0;
     std::optional<uint32_t> after;
     bool written = false;
+    bool margins = false;
   };
 
-  template <typename Body>
-  void Guarded(Body body) noexcept;
-  void AddValue(const c10::IValue& value, const Parameter& parameter, bool result);
+  void Guarded(Part body) noexcept;
+  bool Takes(bool results) const;
   uint32_t AddOperand(const at::Tensor& tensor, bool written);
   uint32_t AddResult(const at::Tensor& tensor);
   void AddWrites();
   void Submit();
 
+  Heading heading_;
+  Scope scope_;
   probe_call call_{};
   TensorTable tensors_;
   std::vector<probe_value> values_;
   std::vector<probe_write> writes_;
   std::vector<Operand> operands_;
+  bool in_results_ = false;
   bool abandoned_ = false;
 };
 

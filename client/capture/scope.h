@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
+#include "client/capture/filter.h"
 #include "client/transport/probe_transport.h"
 
 namespace probe::capture {
@@ -15,14 +17,26 @@ struct Site {
   probe_label api{};
   probe_label module{};
   uint32_t frame = 0;
+  Marks marks;
+  bool builtin = false;  // `api` is torch's own, so its kernels all go through the dispatcher.
+};
+
+// A Python frame that cannot move while a scope lasts, with its id.
+struct Anchor {
+  const void* frame = nullptr;
+  uint32_t id = 0;
 };
 
 struct Scope {
   Site site;
+  Anchor anchor;
+  probe_label outer{};   // At level L2, the operator that is running.
   uint32_t node = 0;     // The running autograd node's name, while `site.api` is its origin's.
   uint8_t autocast = 0;  // As it was when the API was entered.
   bool in_api = false;   // Only the outermost API counts.
+  bool in_registered = false;  // It is a registered one, which is recorded whole.
   bool in_optimizer = false;
+  bool clipping = false;
   bool in_backward = false;
   bool backward_has_grad = false;  // The backward pass is itself being differentiated.
   bool in_module = false;          // A module was entered since the optimizer or the node was.
@@ -44,6 +58,18 @@ Site OriginOf(uint64_t thread, uint64_t sequence);
 // True on a thread that is inside a recorded kernel, or inside probe's own work. Nothing is
 // recorded or counted there.
 bool& InsideKernel();
+
+// Sets InsideKernel for as long as it lives.
+class Unobserved {
+ public:
+  Unobserved() : before_(std::exchange(InsideKernel(), true)) {}
+  ~Unobserved() { InsideKernel() = before_; }
+  Unobserved(const Unobserved&) = delete;
+  Unobserved& operator=(const Unobserved&) = delete;
+
+ private:
+  const bool before_;
+};
 
 class ScopeGuard {
  public:

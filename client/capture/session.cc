@@ -2,16 +2,19 @@
 
 #include <pthread.h>
 
-#include <algorithm>
+#include <memory>
 
 namespace probe::capture {
 
 Session::Session(probe_client* client)
-    : client_(client), wants_bytes_(probe_client_wants_bytes(client) != 0) {}
+    : client_(client), settings_(*probe_client_settings(client)) {}
 
 void Session::Create(probe_client* client) {
   instance_ = new Session(client);
-  pthread_atfork(nullptr, nullptr, [] { capturing_ = false; });
+  pthread_atfork(nullptr, nullptr, [] {
+    capturing_ = false;
+    ++instance_->turn_;
+  });
 }
 
 void Session::SetCapturing(bool on) {
@@ -20,15 +23,22 @@ void Session::SetCapturing(bool on) {
 }
 
 void Session::SetStep(uint64_t step) {
-  const std::lock_guard lock(mutex_);
   step_ = step;
-  std::fill(uses_.begin(), uses_.end(), 0);
+  ++turn_;
+  for (Page* page : uses_) {
+    if (page == nullptr) continue;
+    for (std::atomic<uint32_t>& uses : *page) uses.store(0, std::memory_order_relaxed);
+  }
 }
 
 probe_label Session::NextLabel(uint32_t name) {
-  const std::lock_guard lock(mutex_);
-  if (name >= uses_.size()) uses_.resize(2 * size_t{name} + 1);
-  return {name, uses_[name]++};
+  std::atomic<Page*>& slot = uses_[name / kPageSize % uses_.size()];
+  Page* page = slot;
+  if (page == nullptr) {
+    auto made = std::make_unique<Page>();
+    if (slot.compare_exchange_strong(page, made.get())) page = made.release();
+  }
+  return {name, (*page)[name % kPageSize].fetch_add(1, std::memory_order_relaxed)};
 }
 
 }  // namespace probe::capture

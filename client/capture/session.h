@@ -1,15 +1,24 @@
 // The one capture of this process.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <string_view>
-#include <vector>
 
 #include "client/transport/probe_transport.h"
 
 namespace probe::capture {
+
+// What is captured in one step.
+struct Plan {
+  bool apis = false;       // Records of msprobe's APIs.
+  bool modules = false;    // Records of modules.
+  bool operators = false;  // Calls for the server to judge.
+  bool values = false;     // Anything more than names.
+  bool bytes = false;      // Every tensor's, and not only those of `tensor_list`.
+  bool sampled = false;    // The sampler says which calls are sent.
+};
 
 // Thread-safe. It is never destroyed: other threads may be inside a callback at any time.
 class Session {
@@ -18,35 +27,51 @@ class Session {
   static void Create(probe_client* client);
   static Session& Get() { return *instance_; }
 
-  // Whether calls are to be recorded now. Always false in a child forked after connecting.
+  // Whether calls are to be recorded now. Always false in a forked child.
   static bool Capturing() { return capturing_.load(std::memory_order_relaxed); }
   void SetCapturing(bool on);
   // Rises each time capture is turned on.
-  uint64_t epoch() const { return epoch_; }
+  uint64_t epoch() const { return epoch_.load(std::memory_order_relaxed); }
+  // Names the present step, even among steps of one number. Whatever was made in another turn is
+  // out of date, as all of a parent's things are in a forked child.
+  uint64_t turn() const { return turn_.load(std::memory_order_relaxed); }
 
   probe_client* client() const { return client_; }
-  bool wants_bytes() const { return wants_bytes_; }
-  uint32_t Intern(std::string_view text) { return probe_intern(client_, text.data(), text.size()); }
+  const probe_settings& settings() const { return settings_; }
+  Plan plan() const { return plan_.load(std::memory_order_relaxed).plan; }
+  void SetPlan(const Plan& plan) { plan_ = PaddedPlan{plan}; }
 
-  uint64_t step() const { return step_; }
+  uint32_t Intern(std::string_view text) { return probe_intern(client_, text.data(), text.size()); }
+  std::string_view Text(uint32_t name) const { return probe_text(client_, name); }
+
+  uint64_t step() const { return step_.load(std::memory_order_relaxed); }
   // Also restarts the counters behind NextLabel.
   void SetStep(uint64_t step);
   probe_label NextLabel(uint32_t name);
   uint64_t NextSequence() { return ++sequence_; }
 
  private:
+  // The size at which it needs no lock.
+  struct alignas(8) PaddedPlan {
+    Plan plan;
+  };
+  // Counters by name, in pages that are made when first used and never move.
+  static constexpr uint32_t kPageSize = 4096;
+  using Page = std::array<std::atomic<uint32_t>, kPageSize>;
+
   explicit Session(probe_client* client);
 
   static inline Session* instance_ = nullptr;
   static inline std::atomic<bool> capturing_ = false;
 
   probe_client* const client_;
-  const bool wants_bytes_;
+  const probe_settings& settings_;
+  std::atomic<PaddedPlan> plan_;
   std::atomic<uint64_t> epoch_ = 0;
+  std::atomic<uint64_t> turn_ = 1;
   std::atomic<uint64_t> step_ = 0;
   std::atomic<uint64_t> sequence_ = 0;
-  std::mutex mutex_;
-  std::vector<uint32_t> uses_;  // By name. Guarded by mutex_.
+  std::array<std::atomic<Page*>, 1024> uses_{};
 };
 
 }  // namespace probe::capture

@@ -4,41 +4,23 @@
 #include <unordered_map>
 
 #include <ATen/ops/_neg_view.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "client/capture/device_statistics.h"
+#include "client/capture/own_work.h"
+#include "client/capture/readings.h"
 #include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {
 
 constexpr int64_t kMarginBytes = 64;
-constexpr int64_t kMaxDimensions = 64;
+
 // A tensor is sent with its gaps, which show what a kernel that ignores strides would read or
 // overwrite, unless they make it this many times larger.
 constexpr int64_t kMaxSpread = 4;
-
-// Why the tensor's memory cannot be read as a strided array, or null.
-const char* UnreadableKind(const at::Tensor& tensor) {
-  if (tensor.is_nested()) return "nested";
-  if (tensor.is_quantized()) return "quantized";
-  if (tensor.is_mkldnn()) return "mkldnn";
-  if (tensor.layout() != c10::kStrided) return "sparse";
-  if (tensor.is_meta()) return "meta";
-  if (tensor._is_zerotensor()) return "lazy zero";
-  if (!tensor.has_storage()) return "storage-less";
-  if (tensor.dim() > kMaxDimensions) return "many-dimensional";
-  return DTypeNumber(tensor.scalar_type()) == 0 ? c10::toString(tensor.scalar_type()) : nullptr;
-}
-
-int64_t Extent(const at::Tensor& tensor) {
-  if (tensor.numel() == 0) return 0;
-  const c10::IntArrayRef shape = tensor.sizes(), strides = tensor.strides();
-  int64_t extent = 1;
-  for (size_t d = 0; d < shape.size(); ++d) extent += (shape[d] - 1) * strides[d];
-  return extent;
-}
 
 // Unlike data_ptr, this leaves a copy-on-write storage shared.
 const char* FirstElement(const at::Tensor& tensor) {
@@ -48,17 +30,27 @@ const char* FirstElement(const at::Tensor& tensor) {
 
 bool Has(const probe_tensor& entry, uint32_t flag) { return (entry.flags & flag) != 0; }
 
+void AddChecksum(const TensorTable::Manner& manner, probe_tensor& entry, const probe_view& view) {
+  if (!manner.checksums) return;
+  entry.checksum = probe_checksum(&view);
+  entry.flags |= PROBE_TENSOR_HAS_CHECKSUM;
+}
+
 }  // namespace
 
 uint32_t DeviceName(c10::Device device) {
+  if (device == c10::Device(c10::kCPU)) {
+    static const uint32_t cpu = Session::Get().Intern("cpu");
+    return cpu;
+  }
   thread_local std::unordered_map<c10::Device, uint32_t> names;
   uint32_t& name = names[device];
   if (name == 0) name = Session::Get().Intern(device.str());
   return name;
 }
 
-void TensorTable::Reset(bool read_values) {
-  read_values_ = read_values;
+void TensorTable::Reset(const Manner& manner) {
+  manner_ = manner;
   device_type_ = c10::kCPU;
   entries_.clear();
   integers_.clear();
@@ -76,28 +68,54 @@ uint32_t TensorTable::StorageNumber(const c10::StorageImpl* storage) {
   return number + 1;
 }
 
+void TensorTable::AddGeometry(probe_tensor& entry, c10::IntArrayRef shape,
+                              c10::IntArrayRef strides) {
+  entry.dims = shape.size();
+  entry.geometry = integers_.size();
+  integers_.insert(integers_.end(), shape.begin(), shape.end());
+  integers_.insert(integers_.end(), strides.begin(), strides.end());
+}
+
+void TensorTable::DescribeUnreadable(probe_tensor& entry, const at::Tensor& tensor,
+                                     const char* kind) {
+  Session& session = Session::Get();
+  entry.unreadable = session.Intern(kind);
+  if (entry.dtype == 0) {
+    entry.other_dtype =
+        session.Intern("torch." + std::string(c10::getDtypeNames(tensor.scalar_type()).first));
+  }
+  if (HasPlainShape(tensor)) AddGeometry(entry, tensor.sizes(), c10::DimVector(tensor.dim(), 0));
+}
+
 uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
+  if (manner_.checksums && (tensor.is_conj() || tensor.is_neg()) &&
+      UnreadableKind(tensor) == nullptr) {
+    const OwnWork own;
+    const uint32_t position = Add(tensor.resolve_conj().resolve_neg(), with_margins);
+    if (tensor.requires_grad()) entries_[position].flags |= PROBE_TENSOR_REQUIRES_GRAD;
+    return position;
+  }
   const uint32_t position = entries_.size();
   probe_tensor& entry = entries_.emplace_back();
   entry.dtype = DTypeNumber(tensor.scalar_type());
-  entry.device = DeviceName(tensor.device());
-  if (!tensor.is_cpu()) device_type_ = tensor.device().type();
   entry.flags =
       (tensor.is_conj() ? PROBE_TENSOR_CONJUGATE : 0) |
       (tensor.is_neg() ? PROBE_TENSOR_NEGATIVE : 0) |
       (tensor.requires_grad() ? PROBE_TENSOR_REQUIRES_GRAD : 0) |
       (tensor.unsafeGetTensorImpl()->is_wrapped_number() ? PROBE_TENSOR_WRAPPED_NUMBER : 0);
+  // A subclass's device is its own code's to say.
+  if (!tensor.key_set().has(c10::DispatchKey::Python)) entry.device = DeviceName(tensor.device());
   if (const char* kind = UnreadableKind(tensor)) {
-    entry.unreadable = Session::Get().Intern(kind);
+    DescribeUnreadable(entry, tensor, kind);
     return position;
   }
-  entry.dims = tensor.dim();
-  entry.geometry = integers_.size();
-  integers_.insert(integers_.end(), tensor.sizes().begin(), tensor.sizes().end());
-  integers_.insert(integers_.end(), tensor.strides().begin(), tensor.strides().end());
+  const c10::Device device = tensor.storage().device();
+  if (entry.device == 0) entry.device = DeviceName(device);
+  if (!device.is_cpu()) device_type_ = device.type();
+  AddGeometry(entry, tensor.sizes(), tensor.strides());
   entry.storage_offset = tensor.storage_offset();
   entry.storage = StorageNumber(tensor.storage().unsafeGetStorageImpl());
-  if (!read_values_) return position;
+  if (manner_.depth == Depth::kGeometry) return position;
 
   const int64_t size = tensor.element_size();
   const int64_t extent = Extent(tensor);
@@ -110,16 +128,22 @@ uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
   const bool packed = extent > kMaxSpread * tensor.numel();
   if (packed) entry.flags |= PROBE_TENSOR_PACKED;
   entry.content_size = (packed ? tensor.numel() : extent) * size;
-  if (with_margins && !packed && extent > 0 && Session::Get().wants_bytes()) {
+  if (with_margins && !packed && extent > 0 && manner_.depth == Depth::kBytes) {
     entry.margin_below_size = std::min(kMarginBytes, entry.storage_offset * size);
     entry.margin_above_size = std::min(kMarginBytes, above * size);
   }
-  if (extent > 0 && !tensor.is_cpu()) {
-    StartCopy(position, tensor);
+  if (extent == 0) {
+    Read(entry, ViewOf(entry, nullptr));
+  } else if (device.is_cpu()) {
+    ReadOnHost(entry, tensor);
   } else {
-    Read(entry, ViewOf(entry, extent > 0 ? FirstElement(tensor) : nullptr));
+    StartCopy(position, tensor);
   }
   return position;
+}
+
+bool TensorTable::any_requires_grad() const {
+  return std::ranges::any_of(entries_, [](auto& e) { return Has(e, PROBE_TENSOR_REQUIRES_GRAD); });
 }
 
 probe_view TensorTable::ViewOf(const probe_tensor& entry, const char* first) const {
@@ -128,25 +152,46 @@ probe_view TensorTable::ViewOf(const probe_tensor& entry, const char* first) con
           shape, shape + entry.dims, Has(entry, PROBE_TENSOR_PACKED)};
 }
 
-void TensorTable::Read(probe_tensor& entry, const probe_view& view) {
-  Session& session = Session::Get();
-  char* reference = nullptr;
-  if (session.wants_bytes()) {
-    const auto* first = static_cast<const char*>(view.data);
-    entry.margins = bytes_.size();
-    if (entry.margin_below_size + entry.margin_above_size > 0) {
-      bytes_.append(first - entry.margin_below_size, entry.margin_below_size);
-      bytes_.append(first + entry.content_size, entry.margin_above_size);
-    }
-    entry.reference = bytes_.size();
-    bytes_.resize(bytes_.size() + probe_reference_size(entry.content_size));
-    reference = bytes_.data() + entry.reference;
-    entry.flags |= PROBE_TENSOR_HAS_CONTENT;
+void TensorTable::ReadOnHost(probe_tensor& entry, const at::Tensor& tensor) {
+  const probe_view view = ViewOf(entry, FirstElement(tensor));
+  if (manner_.held || !tensor.is_non_overlapping_and_dense()) return Read(entry, view);
+  Readings& readings = Readings::OfThisThread();
+  const bool bytes = manner_.depth == Depth::kBytes;
+  const Readings::Reading* earlier = readings.Find(tensor);
+  if (earlier == nullptr ||
+      (bytes && (earlier->reference.empty() || (manner_.judged && earlier->aged)))) {
+    Read(entry, view);
+    return readings.Keep(tensor, entry.statistics,
+                         bytes ? std::string_view(bytes_).substr(entry.reference) : "");
   }
-  if (probe_snapshot(session.client(), &view, &entry.statistics, reference) == 0) {
+  entry.statistics = earlier->statistics;
+  if (char* reference = MakeRoom(entry, view.data))
+    std::ranges::copy(earlier->reference, reference);
+  entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
+  AddChecksum(manner_, entry, view);
+}
+
+char* TensorTable::MakeRoom(probe_tensor& entry, const void* first) {
+  if (manner_.depth != Depth::kBytes) return nullptr;
+  entry.margins = bytes_.size();
+  if (entry.margin_below_size + entry.margin_above_size > 0) {
+    const auto* begin = static_cast<const char*>(first);
+    bytes_.append(begin - entry.margin_below_size, entry.margin_below_size);
+    bytes_.append(begin + entry.content_size, entry.margin_above_size);
+  }
+  entry.reference = bytes_.size();
+  bytes_.resize(bytes_.size() + probe_reference_size(entry.content_size));
+  entry.flags |= PROBE_TENSOR_HAS_CONTENT;
+  return bytes_.data() + entry.reference;
+}
+
+void TensorTable::Read(probe_tensor& entry, const probe_view& view) {
+  if (probe_snapshot(Session::Get().client(), &view, manner_.held, &entry.statistics,
+                     MakeRoom(entry, view.data)) == 0) {
     throw CannotRead{PROBE_GAP_QUEUE_FULL};
   }
   entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
+  AddChecksum(manner_, entry, view);
 }
 
 void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
@@ -155,21 +200,24 @@ void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
   if (stream.is_capturing()) throw CannotRead{PROBE_GAP_GRAPH_RECORDING};
   if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
 
-  // Below autograd, so that no node is made and no version counted.
-  const c10::impl::ExcludeDispatchKeyGuard plain(
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const OwnWork own;
   at::Tensor raw = tensor.is_conj() ? tensor._conj() : tensor;
   if (raw.is_neg()) raw = at::_neg_view(raw);
   const probe_tensor& entry = entries_[position];
   const int64_t size = tensor.element_size();
   const int64_t bytes = entry.margin_below_size + entry.content_size + entry.margin_above_size;
-  raw = Has(entry, PROBE_TENSOR_PACKED)
+  const at::Tensor reduced = manner_.depth == Depth::kStatistics && !manner_.checksums
+                                 ? ReduceOnDevice(raw)
+                                 : at::Tensor();
+  raw = reduced.defined() ? reduced
+        : Has(entry, PROBE_TENSOR_PACKED)
             ? raw.contiguous()
             : raw.as_strided({bytes / size}, {1},
                              entry.storage_offset - entry.margin_below_size / size);
   // The stream's order makes this copy see the tensor as it is now.
-  copies_.push_back({position, raw.to(raw.options().device(c10::kCPU), /*non_blocking=*/true)});
-  bytes_in_flight_ += bytes;
+  copies_.push_back({position, raw.to(raw.options().device(c10::kCPU), /*non_blocking=*/true),
+                     reduced.defined()});
+  bytes_in_flight_ += static_cast<int64_t>(raw.nbytes());
 }
 
 void TensorTable::MarkStreams() {
@@ -190,6 +238,11 @@ bool TensorTable::Land(bool wait) {
   }
   for (const Copy& copy : copies_) {
     probe_tensor& entry = entries_[copy.position];
+    if (copy.reduced) {
+      entry.statistics = StatisticsFrom(copy.host);
+      entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
+      continue;
+    }
     probe_view view = ViewOf(entry, FirstElement(copy.host) + entry.margin_below_size);
     if (view.packed != 0) view.strides = copy.host.strides().data();
     Read(entry, view);
@@ -199,7 +252,7 @@ bool TensorTable::Land(bool wait) {
 
 bool TensorTable::MayHaveChanged(uint32_t position, const at::Tensor& tensor) const {
   const probe_tensor& entry = entries_[position];
-  if (entry.content_size == 0 || !Session::Get().wants_bytes()) return false;
+  if (entry.content_size == 0 || manner_.depth != Depth::kBytes) return false;
   const probe_view before = ViewOf(entry, nullptr);
   // A kernel may have reshaped or freed its operand, so the old layout is not to be trusted.
   const bool same_layout = tensor.sizes() == c10::IntArrayRef(before.shape, before.dims) &&

@@ -9,6 +9,7 @@
 #include <c10/core/Event.h>
 #include <c10/core/Stream.h>
 
+#include "client/capture/filter.h"
 #include "client/transport/probe_transport.h"
 
 namespace probe::capture {
@@ -25,10 +26,19 @@ uint32_t DeviceName(c10::Device device);
 // synchronisation, and read by Land. Methods may throw CannotRead, or what torch throws.
 class TensorTable {
  public:
-  void Reset(bool read_values);
+  struct Manner {
+    Depth depth = Depth::kGeometry;
+    bool judged = false;  // A verdict will rest on the bytes.
+    bool held = false;    // They go to the flight recorder.
+    bool checksums = false;
+  };
+
+  void Reset(const Manner& manner);
 
   // Takes the tensor as it is now, and returns its position.
   uint32_t Add(const at::Tensor& tensor, bool with_margins);
+  probe_tensor& at(uint32_t position) { return entries_[position]; }
+  bool any_requires_grad() const;
 
   // False if `tensor` is known to hold the bytes that it had at `position`, or cannot be compared.
   bool MayHaveChanged(uint32_t position, const at::Tensor& tensor) const;
@@ -51,14 +61,20 @@ class TensorTable {
   struct Copy {
     uint32_t position;
     at::Tensor host;
+    bool reduced;  // It holds statistics, and not the tensor.
   };
 
   uint32_t StorageNumber(const c10::StorageImpl* storage);
   void StartCopy(uint32_t position, const at::Tensor& tensor);
   probe_view ViewOf(const probe_tensor& entry, const char* first) const;
+  void DescribeUnreadable(probe_tensor& entry, const at::Tensor& tensor, const char* kind);
+  void AddGeometry(probe_tensor& entry, c10::IntArrayRef shape, c10::IntArrayRef strides);
+  void ReadOnHost(probe_tensor& entry, const at::Tensor& tensor);
+  // Notes the margins around `first`, and returns room for the reference; null without bytes.
+  char* MakeRoom(probe_tensor& entry, const void* first);
   void Read(probe_tensor& entry, const probe_view& view);
 
-  bool read_values_ = false;
+  Manner manner_;
   c10::DeviceType device_type_ = c10::kCPU;
   std::vector<probe_tensor> entries_;
   std::vector<int64_t> integers_;

@@ -74,8 +74,12 @@ BlockPool::BlockPool(int64_t max_bytes)
       block_bytes_(std::clamp(max_bytes / 4, kChunkBytes + kOverheadBytes, kBlockBytes)),
       blocks_(std::make_shared<Blocks>(max_bytes, block_bytes_)) {}
 
+int64_t BlockPool::Footprint(int64_t size) {
+  return (size + kAlignment - 1) / kAlignment * kAlignment + kOverheadBytes;
+}
+
 BlockPool::Slice BlockPool::Allocate(int64_t size, absl::Time deadline) {
-  size = (size + kAlignment - 1) / kAlignment * kAlignment + kOverheadBytes;
+  size = Footprint(size);
   absl::MutexLock lock(mu_);
   if (current_ == nullptr || used_ + size > block_bytes_) {
     current_.reset();

@@ -24,6 +24,9 @@ class BlockPool {
   // 64-byte aligned. Null if no room comes free before `deadline`.
   Slice Allocate(int64_t size, absl::Time deadline);
 
+  // What a slice of this size takes of `max_bytes`.
+  static int64_t Footprint(int64_t size);
+
   int64_t max_bytes() const { return max_bytes_; }
 
  private:

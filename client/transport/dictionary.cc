@@ -1,5 +1,6 @@
 #include "client/transport/dictionary.h"
 
+#include "common/record.h"
 #include "common/text.h"
 
 namespace probe {
@@ -24,6 +25,34 @@ uint32_t Dictionary::AddFrame(const probe_frame& frame) {
   return frames_.size();
 }
 
+const std::string& Dictionary::Text(uint32_t id) const {
+  static const auto* const none = new std::string;
+  absl::MutexLock lock(mu_);
+  return id == 0 || id > names_.size() ? *none : names_[id - 1];
+}
+
+void Dictionary::Describe(uint32_t frame, v1::Frame& out) const {
+  const probe_frame& from = frames_[frame - 1];
+  out.set_id(frame);
+  out.set_caller(from.caller);
+  out.mutable_file()->set_id(from.file);
+  out.mutable_function()->set_id(from.function);
+  out.set_line(from.line);
+  if (from.source != 0) out.mutable_source()->set_id(from.source);
+  out.set_library(from.library != 0);
+}
+
+std::vector<v1::Frame> Dictionary::Stack(uint32_t frame) const {
+  std::vector<v1::Frame> stack;
+  for (absl::MutexLock lock(mu_); frame != 0; frame = stack.back().caller()) {
+    Describe(frame, stack.emplace_back());
+  }
+  for (v1::Frame& line : stack) {
+    ForEachName(line, [this](v1::Name& name) { name.set_text(ValidUtf8(Text(name.id()))); });
+  }
+  return stack;
+}
+
 bool Dictionary::Export(Cursor& cursor, v1::Dictionary& out) const {
   absl::MutexLock lock(mu_);
   while (cursor.names < names_.size()) {
@@ -34,15 +63,7 @@ bool Dictionary::Export(Cursor& cursor, v1::Dictionary& out) const {
   }
   while (cursor.frames < frames_.size()) {
     if (out.frames_size() == kMaxDefinitions) return false;
-    const probe_frame& from = frames_[cursor.frames];
-    v1::Frame& frame = *out.add_frames();
-    frame.set_id(++cursor.frames);
-    frame.set_caller(from.caller);
-    frame.mutable_file()->set_id(from.file);
-    frame.mutable_function()->set_id(from.function);
-    frame.set_line(from.line);
-    if (from.source != 0) frame.mutable_source()->set_id(from.source);
-    frame.set_library(from.library != 0);
+    Describe(++cursor.frames, *out.add_frames());
   }
   return true;
 }

@@ -28,11 +28,17 @@ class Dictionary {
   uint32_t Intern(std::string_view text);
   uint32_t AddFrame(const probe_frame& frame);
 
+  // Empty for an id that was not given out. It stays valid as long as the dictionary does.
+  const std::string& Text(uint32_t id) const;
+  // The stack that ends at `frame`, innermost first, with the text of its names.
+  std::vector<v1::Frame> Stack(uint32_t frame) const;
+
   // Adds what follows `cursor` to `out` and advances it. Returns false if it stopped early, to keep
   // the message small.
   bool Export(Cursor& cursor, v1::Dictionary& out) const;
 
  private:
+  void Describe(uint32_t frame, v1::Frame& out) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   mutable absl::Mutex mu_;
   std::deque<std::string> names_ ABSL_GUARDED_BY(mu_);
   absl::flat_hash_map<std::string_view, uint32_t> ids_ ABSL_GUARDED_BY(mu_);

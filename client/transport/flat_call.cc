@@ -4,13 +4,15 @@
 #include <new>
 
 #include "common/content.h"
+#include "common/record.h"
 
 namespace probe {
 namespace {
 
 static_assert(PROBE_GAP_QUEUE_FULL == int{v1::Gap::REASON_QUEUE_FULL} &&
               PROBE_GAP_CAPTURE_ERROR == int{v1::Gap::REASON_CAPTURE_ERROR} &&
-              PROBE_GAP_GRAPH_RECORDING == int{v1::Gap::REASON_GRAPH_RECORDING});
+              PROBE_GAP_GRAPH_RECORDING == int{v1::Gap::REASON_GRAPH_RECORDING} &&
+              PROBE_GAP_COMPILED_KERNEL == int{v1::Gap::REASON_COMPILED_KERNEL});
 
 // Visits the call's arrays, the most strictly aligned first.
 template <typename Call, typename Visit>
@@ -43,6 +45,9 @@ void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
   out.set_storage(from.storage);
   if (from.device != 0) out.mutable_device()->set_id(from.device);
   if (from.unreadable != 0) out.mutable_unreadable()->set_id(from.unreadable);
+  if (from.type != 0) out.mutable_type()->set_id(from.type);
+  if (from.other_dtype != 0) out.mutable_other_dtype()->set_id(from.other_dtype);
+  if (has(PROBE_TENSOR_HAS_CHECKSUM)) out.set_checksum(from.checksum);
   out.set_conjugate(has(PROBE_TENSOR_CONJUGATE));
   out.set_negative(has(PROBE_TENSOR_NEGATIVE));
   out.set_requires_grad(has(PROBE_TENSOR_REQUIRES_GRAD));
@@ -60,7 +65,9 @@ void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
   }
 }
 
-// Consumes one value, and its items if it is a list.
+void Encode(const probe_value*& next, v1::Argument& out);
+
+// Consumes one value, and its items if it has any.
 void Encode(const probe_value*& next, v1::Value& out) {
   const probe_value& from = *next++;
   switch (from.kind) {
@@ -92,9 +99,30 @@ void Encode(const probe_value*& next, v1::Value& out) {
       return out.set_memory_format(from.integer);
     case PROBE_OPAQUE:
       return out.mutable_opaque()->set_id(from.integer);
+    case PROBE_DICT:
+    case PROBE_NAMED_TUPLE:
+    case PROBE_DESCRIBED: {
+      v1::Value::Fields* fields = from.kind == PROBE_DICT        ? out.mutable_dict()
+                                  : from.kind == PROBE_DESCRIBED ? out.mutable_described()
+                                                                 : out.mutable_named_tuple();
+      for (int64_t i = 0; i < from.integer; ++i) Encode(next, *fields->add_items());
+      return;
+    }
     default:
       return;
   }
+}
+
+void Encode(const probe_value*& next, v1::Argument& out) {
+  if (next->name != 0) out.mutable_name()->set_id(next->name);
+  Encode(next, *out.mutable_value());
+}
+
+void Encode(const probe_collective& from, v1::Collective& out) {
+  out.mutable_group()->set_id(from.group);
+  out.mutable_ranks()->set_id(from.ranks);
+  if (from.peer >= 0) out.set_peer(from.peer);
+  out.set_sequence(from.sequence);
 }
 
 void Encode(const probe_label& from, v1::Label& out) {
@@ -132,6 +160,21 @@ void Flatten(const probe_call& call, char* out) {
   });
 }
 
+bool AllDigests(const char* flat, absl::FunctionRef<bool(const Digest&)> test) {
+  const probe_call& call = *reinterpret_cast<const probe_call*>(flat);
+  for (const probe_tensor& tensor : std::span(call.tensors, call.tensor_count)) {
+    if ((tensor.flags & PROBE_TENSOR_HAS_CONTENT) == 0 || tensor.content_size <= kInlineBytes) {
+      continue;
+    }
+    for (int64_t at = 0; at < ReferenceBytes(tensor.content_size); at += sizeof(Digest)) {
+      Digest digest;
+      std::copy_n(call.bytes + tensor.reference + at, digest.size(), digest.begin());
+      if (!test(digest)) return false;
+    }
+  }
+  return true;
+}
+
 void EncodeFlatCall(const char* flat, v1::Call& out) {
   const probe_call& call = *reinterpret_cast<const probe_call*>(flat);
   out.set_kind(static_cast<v1::Call::Kind>(call.kind));
@@ -143,17 +186,21 @@ void EncodeFlatCall(const char* flat, v1::Call& out) {
   if (call.module.name != 0) Encode(call.module, *out.mutable_module());
   if (call.node != 0) out.mutable_node()->set_id(call.node);
   out.set_frame(call.frame);
-  out.set_raised(call.raised != 0);
-  Encode(call.precision, *out.mutable_precision());
+  if (call.outer.name != 0) Encode(call.outer, *out.mutable_outer());
+  if (call.collective.group != 0) Encode(call.collective, *out.mutable_collective());
+  out.set_raised((call.flags & PROBE_CALL_RAISED) != 0);
+  out.set_gradient((call.flags & PROBE_CALL_GRADIENT) != 0);
+  out.set_omits_arguments((call.flags & PROBE_CALL_OMITS_ARGUMENTS) != 0);
+  out.set_omits_results((call.flags & PROBE_CALL_OMITS_RESULTS) != 0);
+  out.set_left_out((call.flags & PROBE_CALL_LEFT_OUT) != 0);
+  out.set_clipping((call.flags & PROBE_CALL_CLIPPING) != 0);
+  if (GetsVerdict(out)) Encode(call.precision, *out.mutable_precision());
   for (uint32_t i = 0; i < call.tensor_count; ++i) {
     Encode(call, call.tensors[i], *out.add_tensors());
   }
   const probe_value* next = call.values;
-  for (uint32_t i = 0; i < call.argument_count; ++i) {
-    v1::Argument& argument = *out.add_arguments();
-    if (next->name != 0) argument.mutable_name()->set_id(next->name);
-    Encode(next, *argument.mutable_value());
-  }
+  while (next < call.values + call.parameters_begin) Encode(next, *out.add_arguments());
+  while (next < call.values + call.results_begin) Encode(next, *out.add_parameters());
   while (next < call.values + call.value_count) Encode(next, *out.add_results());
   for (uint32_t i = 0; i < call.write_count; ++i) {
     v1::Write& write = *out.add_writes();

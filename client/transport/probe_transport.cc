@@ -1,5 +1,7 @@
 #include "client/transport/probe_transport.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstdio>
@@ -9,8 +11,13 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "client/transport/checksum.h"
 #include "client/transport/dictionary.h"
 #include "client/transport/flat_call.h"
+#include "client/transport/flat_settings.h"
+#include "client/transport/flight_recorder.h"
+#include "client/transport/folder_sink.h"
+#include "client/transport/orders.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/sender.h"
 #include "client/transport/snapshotter.h"
@@ -25,19 +32,24 @@ struct probe_client {
   explicit probe_client(probe::ClientConfig from)
       : config(std::move(from)),
         queue({.max_bytes = config.queue_bytes, .block_limit = config.block_limit}),
-        snapshotter(queue) {}
+        snapshotter(queue, {.forget_after_bytes =
+                                config.host.empty() ? std::optional<int64_t>(0) : std::nullopt}),
+        recorder(queue, config.recorder_bytes),
+        settings(config, dictionary) {}
 
   const probe::ClientConfig config;
   probe::SendQueue queue;
   probe::Snapshotter snapshotter;
+  probe::FlightRecorder recorder;
   probe::Dictionary dictionary;
+  const probe::FlatSettings settings;
+  probe::Orders orders;
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{};
+  std::atomic<int64_t> rank = -1;
   absl::Mutex mu;
   bool connected ABSL_GUARDED_BY(mu) = false;
   bool wait_reported ABSL_GUARDED_BY(mu) = false;
-  std::string run ABSL_GUARDED_BY(mu);
-  std::atomic<int64_t> rank = -1;
-  std::unique_ptr<probe::Sender> sender ABSL_GUARDED_BY(mu);
+  std::unique_ptr<probe::Sink> sink ABSL_GUARDED_BY(mu);
 };
 
 namespace probe {
@@ -73,21 +85,37 @@ auto OrZero(Body body) -> decltype(body()) {
   }
 }
 
+// Says so now if the folder could not be made later.
+absl::Status CheckWritable(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::filesystem::path existing = folder;
+  while (!std::filesystem::exists(existing, ignored)) existing = existing.parent_path();
+  const std::string what = "cannot write under \"dump_path\", " + existing.string();
+  if (!std::filesystem::is_directory(existing, ignored)) return absl::ErrnoToStatus(ENOTDIR, what);
+  return absl::ErrnoToStatus(access(existing.c_str(), W_OK | X_OK) == 0 ? 0 : errno, what);
+}
+
 absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
-  ABSL_ASSIGN_OR_RETURN(auto file, path == nullptr ? ConfigObject::Parse("{}", "no config file")
-                                                   : ConfigObject::Load(path));
+  ABSL_ASSIGN_OR_RETURN(
+      auto file, path == nullptr ? ConfigObject::Parse(R"({"dump_path": "dump_path"})", "defaults")
+                                 : ConfigObject::Load(path));
   ABSL_ASSIGN_OR_RETURN(auto arguments,
                         ConfigObject::Parse(overrides == nullptr ? "{}" : overrides, "arguments"));
   ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadClientConfig(file, arguments));
-  if (!config.tls_path.empty()) {
+  // Paths are made absolute, since the job may change folder.
+  if (config.host.empty()) {
+    config.dump_path = std::filesystem::absolute(config.dump_path);
+    ABSL_RETURN_IF_ERROR(CheckWritable(config.dump_path));
+  } else if (!config.tls_path.empty()) {
     ABSL_RETURN_IF_ERROR(LoadTlsFiles(config.tls_path, TlsSide::kClient).status());
-    config.tls_path = std::filesystem::absolute(config.tls_path);  // The job may change folder.
+    config.tls_path = std::filesystem::absolute(config.tls_path);
   }
   return config;
 }
 
-absl::StatusOr<v1::Hello> MakeHello(const std::string& run, uint32_t rank,
-                                    const char* environment) {
+absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* default_run,
+                                    uint32_t rank, const char* environment) {
+  const std::string run = config.run.empty() ? default_run : config.run;
   ABSL_RETURN_IF_ERROR(ValidateRunName(run));
   v1::Hello hello;
   hello.set_protocol_version(kProtocolVersion);
@@ -99,7 +127,36 @@ absl::StatusOr<v1::Hello> MakeHello(const std::string& run, uint32_t rank,
   ABSL_RETURN_IF_ERROR(
       google::protobuf::util::JsonStringToMessage(environment, hello.mutable_environment()));
   hello.mutable_environment()->set_probe_version(PROBE_VERSION);
+  hello.mutable_environment()->set_task(config.task);
+  hello.mutable_environment()->set_level(config.level);
   return hello;
+}
+
+std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
+  const ClientConfig& config = client.config;
+  const auto report = [&client](const std::string& line) { Report(client, line); };
+  if (config.host.empty()) {
+    return std::make_unique<FolderSink>(
+        FolderSink::Options{config.dump_path, std::move(hello), report}, client.queue,
+        client.dictionary);
+  }
+  return std::make_unique<Sender>(
+      Sender::Options{
+          .endpoint = {JoinHostPort(config.host, config.port), config.tls_path},
+          .hello = std::move(hello),
+          .report = report,
+          .on_amnesia =
+              [&client] {
+                client.snapshotter.ForgetAll();
+                Report(client, "the server no longer has this rank's earlier calls");
+              },
+          .on_response = [&client](const auto& response) { client.orders.Hear(response); }},
+      client.queue, client.dictionary);
+}
+
+SendQueue::Entry::Kind EntryKind(int32_t call_kind) {
+  return call_kind <= v1::Call::KIND_API ? SendQueue::Entry::Kind::kCall
+                                         : SendQueue::Entry::Kind::kRecord;
 }
 
 std::string DescribeGap(const probe_client& client, v1::Gap::Reason reason) {
@@ -108,6 +165,8 @@ std::string DescribeGap(const probe_client& client, v1::Gap::Reason reason) {
       return absl::StrCat("the queue of ", WithCommas(client.config.queue_bytes), " bytes is full");
     case v1::Gap::REASON_GRAPH_RECORDING:
       return "a device graph is being recorded";
+    case v1::Gap::REASON_COMPILED_KERNEL:
+      return "compiled kernels cannot be seen";
     default:
       return "a call could not be described";
   }
@@ -130,33 +189,28 @@ probe_client* probe_client_create(const char* config_path, const char* overrides
   return client;
 }
 
-int probe_client_selects(const probe_client* client, int64_t rank, int64_t step) {
-  return client->config.ranks.Contains(rank) && client->config.steps.Contains(step);
+int probe_client_selects_rank(const probe_client* client, int64_t rank) {
+  return client->config.ranks.Contains(rank);
 }
 
-int probe_client_wants_bytes(const probe_client* client) { return client->config.with_tensors; }
+int probe_client_selects_step(const probe_client* client, int64_t step) {
+  return client->config.steps.Contains(step);
+}
+
+const probe_settings* probe_client_settings(const probe_client* client) {
+  return &client->settings.get();
+}
 
 int probe_client_connect(probe_client* client, const char* default_run, uint32_t rank,
                          const char* environment, char* error, size_t error_size) {
   return probe::Attempt(error, error_size, [&]() -> absl::Status {
     absl::MutexLock lock(client->mu);
     if (client->connected) return absl::OkStatus();
-    const probe::ClientConfig& config = client->config;
-    client->run = config.run.empty() ? default_run : config.run;
-    ABSL_ASSIGN_OR_RETURN(auto hello, probe::MakeHello(client->run, rank, environment));
+    ABSL_ASSIGN_OR_RETURN(auto hello,
+                          probe::MakeHello(client->config, default_run, rank, environment));
     client->connected = true;
     client->rank = rank;
-    client->sender = std::make_unique<probe::Sender>(
-        probe::Sender::Options{
-            .endpoint = {probe::JoinHostPort(config.host, config.port), config.tls_path},
-            .hello = std::move(hello),
-            .report = [client](const std::string& line) { probe::Report(*client, line); },
-            .on_amnesia =
-                [client] {
-                  client->snapshotter.ForgetAll();
-                  probe::Report(*client, "the server no longer has this rank's earlier calls");
-                }},
-        client->queue, client->dictionary);
+    client->sink = probe::MakeSink(*client, std::move(hello));
     return absl::OkStatus();
   });
 }
@@ -164,12 +218,17 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
 int probe_client_drain(probe_client* client, double seconds, int goodbye) {
   return probe::OrZero([&]() -> int {
     absl::MutexLock lock(client->mu);
-    if (client->sender == nullptr) return client->connected ? PROBE_GAVE_UP : PROBE_DRAINED;
+    if (client->sink == nullptr) return client->connected ? PROBE_GAVE_UP : PROBE_DRAINED;
     if (goodbye != 0) client->queue.Goodbye();
     if (client->queue.WaitUntilEmpty(absl::Seconds(seconds))) return PROBE_DRAINED;
     const absl::Duration left = client->config.exit_limit - client->queue.Silence();
-    if (left <= absl::ZeroDuration()) return PROBE_GAVE_UP;
-    if (!client->sender->problem().empty() && !std::exchange(client->wait_reported, true)) {
+    const probe::SendQueue::Totals totals = client->queue.totals();
+    // A job that captured nothing has no reason to wait for a server that is away.
+    const bool nothing = totals.waiting + totals.lost + totals.acknowledged_calls == 0 &&
+                         !client->config.host.empty() && !client->sink->problem().empty();
+    if (left <= absl::ZeroDuration() || nothing) return PROBE_GAVE_UP;
+    if (!client->config.host.empty() && !client->sink->problem().empty() &&
+        !std::exchange(client->wait_reported, true)) {
       probe::Report(*client, absl::StrCat("waiting up to ", absl::ToInt64Seconds(left) + 1,
                                           " s for the server (exit_wait_seconds)"));
     }
@@ -177,18 +236,59 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
   });
 }
 
+void probe_client_write_files(probe_client* client, uint64_t step, int even_if_empty) {
+  if (!client->config.host.empty()) return;
+  probe::OrZero([&] {
+    using Kind = probe::SendQueue::Entry::Kind;
+    if (even_if_empty != 0) client->queue.Push({.kind = Kind::kOpenStep, .step = step});
+    client->queue.Push({.kind = Kind::kWriteFiles});
+  });
+}
+
+void probe_client_orders(probe_client* client, probe_orders* orders) {
+  *orders = probe::OrZero([&] {
+    probe_orders taken = client->orders.Take(client->dictionary);
+    const int64_t room = client->config.queue_bytes - client->config.recorder_bytes;
+    taken.queue_fill =
+        static_cast<double>(client->queue.totals().waiting_bytes) / static_cast<double>(room);
+    absl::MutexLock lock(client->mu);
+    if (client->sink != nullptr) taken.sender_seconds = client->sink->cpu_seconds();
+    return taken;
+  });
+}
+
+void probe_report_coverage(probe_client* client, const probe_coverage* coverage) {
+  probe::OrZero([&] {
+    const auto copy = std::make_shared<probe_coverage>(*coverage);
+    client->queue.Push({.kind = probe::SendQueue::Entry::Kind::kCoverage,
+                        .bytes = {copy, reinterpret_cast<char*>(copy.get())}});
+  });
+}
+
+uint64_t probe_send_recorder(probe_client* client, const char* reason) {
+  return probe::OrZero([&] {
+    const uint64_t calls = client->recorder.Send();
+    if (calls > 0) {
+      probe::Report(*client, absl::StrCat("sending the flight recorder's ",
+                                          probe::Counted(calls, "call"), ": ", reason));
+    }
+    return calls;
+  });
+}
+
 void probe_client_close(probe_client* client) {
   probe::OrZero([&] {
     absl::MutexLock lock(client->mu);
     client->queue.Goodbye();
-    if (client->sender == nullptr) return;
-    const std::string problem = client->sender->problem();
-    client->sender.reset();
+    if (client->sink == nullptr) return;
     const probe::SendQueue::Totals totals = client->queue.totals();
-    std::string line =
-        absl::StrCat(probe::Counted(totals.pushed_calls - totals.unacknowledged_calls, "call"),
-                     " stored as run \"", client->run, "\"");
-    if (const uint64_t lost = totals.lost_calls + totals.unacknowledged_calls; lost > 0) {
+    const std::string problem = client->sink->problem();
+    std::string line = client->sink->Describe(totals);
+    client->sink.reset();
+    if (totals.compiled > 0) {
+      absl::StrAppend(&line, "; ", probe::Counted(totals.compiled, "compiled call"), " not seen");
+    }
+    if (const uint64_t lost = totals.lost + totals.waiting; lost > 0) {
       absl::StrAppend(&line, "; ", probe::WithCommas(lost), " LOST", problem.empty() ? "" : ": ",
                       problem);
     }
@@ -202,17 +302,23 @@ uint32_t probe_intern(probe_client* client, const char* text, size_t size) {
   return probe::OrZero([&] { return client->dictionary.Intern({text, size}); });
 }
 
+const char* probe_text(const probe_client* client, uint32_t id) {
+  return client->dictionary.Text(id).c_str();
+}
+
 uint32_t probe_add_frame(probe_client* client, const probe_frame* frame) {
   return probe::OrZero([&] { return client->dictionary.AddFrame(*frame); });
 }
 
 size_t probe_reference_size(int64_t content_size) { return probe::ReferenceBytes(content_size); }
 
-int probe_snapshot(probe_client* client, const probe_view* view, probe_statistics* statistics,
-                   char* reference) {
+int probe_snapshot(probe_client* client, const probe_view* view, int held,
+                   probe_statistics* statistics, char* reference) {
   return probe::OrZero([&] {
     probe::Statistics taken;
-    if (!client->snapshotter.Take(*view, taken, reference)) return false;
+    probe::Snapshotter& snapshotter =
+        held != 0 ? client->recorder.snapshotter() : client->snapshotter;
+    if (!snapshotter.Take(*view, taken, reference)) return false;
     const bool any_finite = taken.min <= taken.max;
     *statistics = {any_finite ? taken.min : 0,
                    any_finite ? taken.max : 0,
@@ -223,6 +329,11 @@ int probe_snapshot(probe_client* client, const probe_view* view, probe_statistic
                    taken.negative_infinity_count};
     return true;
   });
+}
+
+uint32_t probe_checksum(const probe_view* view) {
+  return probe::ChecksumOf(static_cast<probe::v1::DType>(view->dtype), view->data,
+                           {{view->shape, view->dims}, {view->strides, view->dims}});
 }
 
 int probe_unchanged(const probe_view* view, const char* reference) {
@@ -236,17 +347,24 @@ void probe_submit(probe_client* client, const probe_call* call) {
         size > probe::kMaxMessageBytes / 4 ? nullptr : client->queue.Allocate(size);
     if (bytes == nullptr) return false;
     probe::Flatten(*call, bytes.get());
-    client->queue.Push(
-        {.kind = probe::SendQueue::Entry::Kind::kCall, .bytes = std::move(bytes), .size = size});
+    probe::SendQueue::Entry entry{
+        .kind = probe::EntryKind(call->kind), .bytes = std::move(bytes), .size = size};
+    (call->flags & PROBE_CALL_HELD) != 0 ? client->recorder.Hold(std::move(entry))
+                                         : client->queue.Push(std::move(entry));
     return true;
   });
-  if (!queued) probe_gap(client, PROBE_GAP_QUEUE_FULL, call->step, nullptr);
+  if (!queued) probe_gap_of_kind(client, PROBE_GAP_QUEUE_FULL, call->kind, call->step, nullptr);
 }
 
 void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* detail) {
+  probe_gap_of_kind(client, reason, probe::v1::Call::KIND_OPERATOR, step, detail);
+}
+
+void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint64_t step,
+                       const char* detail) {
   probe::OrZero([&] {
     const auto known = static_cast<probe::v1::Gap::Reason>(reason);
-    client->queue.CountGap(known, step);
+    client->queue.CountGap(known, step, probe::EntryKind(kind));
     if (client->gap_reported.at(reason).exchange(true)) return;
     probe::Report(*client,
                   absl::StrCat("dropping calls, and counting them, because ",

@@ -24,13 +24,39 @@ typedef struct probe_client probe_client;
 PROBE_API probe_client* probe_client_create(const char* config_path, const char* overrides,
                                             char* error, size_t error_size);
 
-/* Whether the config asks for this step of this rank. */
-PROBE_API int probe_client_selects(const probe_client* client, int64_t rank, int64_t step);
+/* Whether the config asks for this rank; for this step. */
+PROBE_API int probe_client_selects_rank(const probe_client* client, int64_t rank);
+PROBE_API int probe_client_selects_step(const probe_client* client, int64_t step);
 
-/* Whether the config asks for tensors' bytes, and not for statistics alone. */
-PROBE_API int probe_client_wants_bytes(const probe_client* client);
+typedef struct probe_label {
+  uint32_t name, index;
+} probe_label;
 
-/* Starts sending, and keeps trying however long the server is away. Does not wait. `default_run`
+typedef enum probe_task { PROBE_STATISTICS, PROBE_TENSORS, PROBE_STRUCTURE } probe_task;
+typedef enum probe_level { PROBE_L0, PROBE_L1, PROBE_L2, PROBE_MIX, PROBE_DEBUG } probe_level;
+
+typedef struct probe_scope_end {
+  probe_label label;
+  uint8_t module, backward;
+} probe_scope_end;
+
+/* The config, as far as it decides what is captured. See common/client_config.h. */
+typedef struct probe_settings {
+  probe_task task;
+  probe_level level;
+  uint8_t to_folder, follows_dataloader, flight_recorder, checksums;
+  uint8_t forward, backward, inputs, outputs;
+  double budget;
+  probe_scope_end scope[2];       /* Without a scope, their names are 0. */
+  const char* const* list;        /* Ends with NULL. */
+  const char* const* tensor_list; /* Likewise. */
+} probe_settings;
+
+/* Valid as long as the client is. */
+PROBE_API const probe_settings* probe_client_settings(const probe_client* client);
+
+/* Starts writing the folder, or sending, and then keeps trying however long the server is away.
+ * Does not wait. `default_run`
  * is used if the config names no run; `environment` is an Environment in protobuf's JSON form.
  * Returns 0, with one line in `error`, if they are invalid. Later calls do nothing. */
 PROBE_API int probe_client_connect(probe_client* client, const char* default_run, uint32_t rank,
@@ -43,6 +69,38 @@ enum { PROBE_DRAINED = 1, PROBE_DRAINING = 0, PROBE_GAVE_UP = -1 };
  * is submitted afterwards is ignored. */
 PROBE_API int probe_client_drain(probe_client* client, double seconds, int goodbye);
 
+/* Has the folder's files written once all that was submitted is in them; with `even_if_empty`,
+ * those of `step` too. probe_client_drain waits for that. Does nothing if calls go to a server. */
+PROBE_API void probe_client_write_files(probe_client* client, uint64_t step, int even_if_empty);
+
+enum { PROBE_AS_CONFIGURED = 0, PROBE_OFF = 1, PROBE_ON = 2 };
+
+/* What the server wants of the next step, and what sending has cost. */
+typedef struct probe_orders {
+  int32_t mode;
+  uint8_t full_step, send_recorder;
+  double budget; /* 0: the config's. */
+  uint32_t failed_count;
+  uint32_t failed_ops[16]; /* Names of operators that were newly found wrong. */
+  double sender_seconds;   /* Processor time, in all. */
+  double queue_fill;       /* The share of the queue that waits for the server. */
+} probe_orders;
+
+/* Call it once a step: what is to be done once is given once. */
+PROBE_API void probe_client_orders(probe_client* client, probe_orders* orders);
+
+typedef struct probe_coverage {
+  double budget, overhead;
+  uint64_t steps, watched_steps, calls, sent_calls, combinations, sent_combinations;
+} probe_coverage;
+
+/* Never blocks. */
+PROBE_API void probe_report_coverage(probe_client* client, const probe_coverage* coverage);
+
+/* Queues what the flight recorder holds, says why on standard error, and returns how many calls
+ * that was. Never waits for the server. */
+PROBE_API uint64_t probe_send_recorder(probe_client* client, const char* reason);
+
 /* Stops the threads and reports what was lost. The client stays safe to call. */
 PROBE_API void probe_client_close(probe_client* client);
 
@@ -50,6 +108,9 @@ PROBE_API void probe_client_destroy(probe_client* client);
 
 /* The id of a Name or a Frame. Equal text gives the same id; frames are not compared. */
 PROBE_API uint32_t probe_intern(probe_client* client, const char* text, size_t size);
+
+/* The text behind an id, which stays valid as long as the client does. */
+PROBE_API const char* probe_text(const probe_client* client, uint32_t id);
 
 typedef struct probe_frame {
   uint32_t caller, file, function, line, source, library;
@@ -77,9 +138,13 @@ PROBE_API size_t probe_reference_size(int64_t content_size);
 
 /* Computes `statistics`. Unless `reference` is NULL, also queues a copy of those bytes that the
  * server has not had yet, and writes their reference. While the queue is full this blocks, until
- * the server has been silent for the config's block_seconds; it then returns 0. */
-PROBE_API int probe_snapshot(probe_client* client, const probe_view* view,
+ * the server has been silent for the config's block_seconds; it then returns 0. With `held`, the
+ * copy goes to the flight recorder, and so must its call. */
+PROBE_API int probe_snapshot(probe_client* client, const probe_view* view, int held,
                              probe_statistics* statistics, char* reference);
+
+/* See v1::Tensor.checksum. */
+PROBE_API uint32_t probe_checksum(const probe_view* view);
 
 /* Whether `view` still holds the bytes that `reference` stands for. */
 PROBE_API int probe_unchanged(const probe_view* view, const char* reference);
@@ -91,7 +156,8 @@ enum {
   PROBE_TENSOR_WRAPPED_NUMBER = 8,
   PROBE_TENSOR_PACKED = 16,
   PROBE_TENSOR_HAS_STATISTICS = 32,
-  PROBE_TENSOR_HAS_CONTENT = 64
+  PROBE_TENSOR_HAS_CONTENT = 64,
+  PROBE_TENSOR_HAS_CHECKSUM = 128
 };
 
 typedef struct probe_tensor {
@@ -99,7 +165,7 @@ typedef struct probe_tensor {
   int64_t storage_offset;
   int64_t content_size;
   int32_t dtype;
-  uint32_t flags, storage, device, unreadable, dims;
+  uint32_t flags, storage, device, unreadable, type, other_dtype, checksum, dims;
   uint32_t geometry;  /* Where its shape, then its strides, begin in probe_call.integers. */
   uint32_t reference; /* Where its content's reference begins in probe_call.bytes. */
   uint32_t margins;   /* Likewise its lower margin, then its upper one. */
@@ -119,12 +185,15 @@ typedef enum probe_value_kind {
   PROBE_DEVICE,
   PROBE_LAYOUT,
   PROBE_MEMORY_FORMAT,
-  PROBE_OPAQUE
+  PROBE_OPAQUE,
+  PROBE_DICT, /* `integer` named items follow, as they do the next two. */
+  PROBE_NAMED_TUPLE,
+  PROBE_DESCRIBED
 } probe_value_kind;
 
 typedef struct probe_value {
   int32_t kind;
-  uint32_t name;   /* Of an argument. */
+  uint32_t name;   /* Of an argument or a field. */
   int64_t integer; /* Whatever is a whole number: a tensor's position, a name's id... */
   double real, imaginary;
 } probe_value;
@@ -133,22 +202,36 @@ typedef struct probe_write {
   uint32_t before, after, declared;
 } probe_write;
 
-typedef struct probe_label {
-  uint32_t name, index;
-} probe_label;
+typedef struct probe_collective {
+  uint32_t group; /* 0: the call does not communicate. */
+  uint32_t ranks, sequence;
+  int32_t peer; /* -1: none. */
+} probe_collective;
 
 typedef struct probe_precision {
   uint8_t matmul, convolution, rnn, float16_reduction, bfloat16_reduction, float16_accumulation,
       autocast, default_dtype, deterministic;
 } probe_precision;
 
+enum {
+  PROBE_CALL_RAISED = 1,
+  PROBE_CALL_GRADIENT = 2,
+  PROBE_CALL_OMITS_ARGUMENTS = 4,
+  PROBE_CALL_OMITS_RESULTS = 8,
+  PROBE_CALL_LEFT_OUT = 16,
+  PROBE_CALL_CLIPPING = 32,
+  PROBE_CALL_HELD = 64 /* It goes to the flight recorder. */
+};
+
 typedef struct probe_call {
   uint64_t sequence, step;
   int32_t kind, phase;
-  probe_label op, api, module;
-  uint32_t node, frame, raised;
+  probe_label op, api, module, outer;
+  uint32_t node, frame, flags;
+  probe_collective collective;
   probe_precision precision;
-  uint32_t argument_count; /* `values` holds that many arguments, then the results. */
+  /* Where in `values` the parameters begin, after the arguments, and where the results do. */
+  uint32_t parameters_begin, results_begin;
   uint32_t tensor_count, value_count, integer_count, write_count, byte_count;
   const probe_tensor* tensors;
   const probe_value* values;
@@ -160,10 +243,19 @@ typedef struct probe_call {
 /* Queues a copy of `call`, or counts it as lost. Blocks as probe_snapshot does. */
 PROBE_API void probe_submit(probe_client* client, const probe_call* call);
 
-enum { PROBE_GAP_QUEUE_FULL = 1, PROBE_GAP_CAPTURE_ERROR = 2, PROBE_GAP_GRAPH_RECORDING = 3 };
+enum {
+  PROBE_GAP_QUEUE_FULL = 1,
+  PROBE_GAP_CAPTURE_ERROR = 2,
+  PROBE_GAP_GRAPH_RECORDING = 3,
+  PROBE_GAP_COMPILED_KERNEL = 4
+};
 
 /* Counts one call that will not be submitted. Never blocks. `detail` (or NULL) is shown once. */
 PROBE_API void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* detail);
+
+/* The same for a call of any kind. */
+PROBE_API void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint64_t step,
+                                 const char* detail);
 
 #ifdef __cplusplus
 }

@@ -42,23 +42,25 @@ void SendQueue::Append(Entry entry) {
 }
 
 void SendQueue::AppendGaps() {
-  for (const auto& [key, calls] : std::exchange(gaps_, {})) {
-    Append({.kind = Entry::Kind::kGap, .reason = key.second, .step = key.first, .calls = calls});
-  }
+  for (auto& [key, gap] : std::exchange(gaps_, {})) Append(std::move(gap));
 }
 
 void SendQueue::Push(Entry entry) {
   absl::MutexLock lock(mu_);
   if (closed_) return;
-  if (entry.kind == Entry::Kind::kCall) ++totals_.pushed_calls, ++totals_.unacknowledged_calls;
+  if (entry.kind == Entry::Kind::kWriteFiles) AppendGaps();
+  totals_.waiting += entry.kind == Entry::Kind::kCall || entry.kind == Entry::Kind::kRecord;
+  totals_.waiting_bytes += entry.size;
   Append(std::move(entry));
 }
 
-void SendQueue::CountGap(v1::Gap::Reason reason, uint64_t step) {
+void SendQueue::CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of) {
   absl::MutexLock lock(mu_);
   if (closed_) return;
-  ++gaps_[{step, reason}];
-  ++totals_.lost_calls;
+  const Entry none{.kind = Entry::Kind::kGap, .reason = reason, .step = step};
+  Entry& gap = gaps_.try_emplace({step, reason}, none).first->second;
+  ++(of == Entry::Kind::kCall ? gap.calls : gap.records);
+  ++(reason == v1::Gap::REASON_COMPILED_KERNEL ? totals_.compiled : totals_.lost);
 }
 
 void SendQueue::Goodbye() {
@@ -94,7 +96,10 @@ SendQueue::Batch SendQueue::Read(uint64_t position, int64_t max_bytes, absl::Dur
 void SendQueue::Acknowledge(uint64_t position) {
   absl::MutexLock lock(mu_);
   for (; acknowledged_ < position && !entries_.empty(); ++acknowledged_) {
-    if (entries_.front().kind == Entry::Kind::kCall) --totals_.unacknowledged_calls;
+    const Entry& entry = entries_.front();
+    if (entry.kind == Entry::Kind::kCall) --totals_.waiting, ++totals_.acknowledged_calls;
+    if (entry.kind == Entry::Kind::kRecord) --totals_.waiting, ++totals_.acknowledged_records;
+    totals_.waiting_bytes -= entry.size;
     entries_.pop_front();
     if (acknowledged_ + 1 == position) last_progress_ = absl::Now();
   }

@@ -1,4 +1,4 @@
-// Holds what training produced until the server has acknowledged it.
+// Holds what training produced until the sink has acknowledged it.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace probe {
 
-// Thread-safe. Any number of threads push; one sender reads.
+// Thread-safe. Any number of threads push; one sink reads.
 class SendQueue {
  public:
   struct Options {
@@ -25,22 +25,36 @@ class SendQueue {
   };
 
   struct Entry {
-    enum class Kind : uint8_t { kChunk, kCall, kGap, kGoodbye };
+    // A record is a call that gets no verdict. kOpenStep and kWriteFiles are for a folder alone.
+    enum class Kind : uint8_t {
+      kChunk,
+      kCall,
+      kRecord,
+      kGap,
+      kCoverage,
+      kOpenStep,
+      kWriteFiles,
+      kGoodbye
+    };
     Kind kind = Kind::kGoodbye;
-    uint64_t position = 0;  // Set by Push.
+    v1::Gap::Reason reason = v1::Gap::REASON_UNSPECIFIED;  // Of a gap.
+    uint64_t position = 0;                                 // Set by Push.
     BlockPool::Slice bytes;
     int64_t size = 0;
-    Digest digest{};  // Of a chunk.
+    Digest digest{};    // Of a chunk.
+    uint64_t step = 0;  // Of a gap, or the one to open.
     // Of a gap.
-    v1::Gap::Reason reason = v1::Gap::REASON_UNSPECIFIED;
-    uint64_t step = 0;
-    uint64_t calls = 0;
+    uint32_t calls = 0;
+    uint32_t records = 0;
   };
 
   struct Totals {
-    uint64_t pushed_calls = 0;
-    uint64_t unacknowledged_calls = 0;
-    uint64_t lost_calls = 0;
+    uint64_t acknowledged_calls = 0;
+    uint64_t acknowledged_records = 0;
+    uint64_t waiting = 0;  // Of both kinds, as the rest.
+    uint64_t lost = 0;
+    uint64_t compiled = 0;
+    int64_t waiting_bytes = 0;
   };
 
   explicit SendQueue(const Options& options);
@@ -49,7 +63,7 @@ class SendQueue {
   BlockPool::Slice Allocate(int64_t size);
   // These three never block, and do nothing after Goodbye.
   void Push(Entry entry);
-  void CountGap(v1::Gap::Reason reason, uint64_t step);
+  void CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of = Entry::Kind::kCall);
   void Goodbye();
 
   struct Batch {
@@ -87,7 +101,7 @@ class SendQueue {
   bool urgent_ ABSL_GUARDED_BY(mu_) = false;
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
   absl::Time last_progress_ ABSL_GUARDED_BY(mu_);
-  std::map<std::pair<uint64_t, v1::Gap::Reason>, uint64_t> gaps_ ABSL_GUARDED_BY(mu_);
+  std::map<std::pair<uint64_t, v1::Gap::Reason>, Entry> gaps_ ABSL_GUARDED_BY(mu_);
   Totals totals_ ABSL_GUARDED_BY(mu_);
 };
 

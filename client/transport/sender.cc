@@ -2,9 +2,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/cord.h"
-#include "client/transport/flat_call.h"
-#include "common/record.h"
+#include "absl/strings/str_cat.h"
+#include "common/text.h"
 #include "google/protobuf/arena.h"
 
 namespace probe {
@@ -13,37 +12,14 @@ namespace {
 constexpr int64_t kBatchBytes = int64_t{2} << 20;
 constexpr int64_t kBytesBetweenAcknowledgements = int64_t{64} << 20;
 constexpr absl::Duration kBatchDelay = absl::Milliseconds(100);
+constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr absl::Duration kFirstRetry = absl::Milliseconds(100);
 constexpr absl::Duration kLongestRetry = absl::Seconds(2);
 
-void SetGap(v1::Gap::Reason reason, uint64_t step, uint64_t calls, v1::Entry& out) {
-  v1::Gap& gap = *out.mutable_gap();
-  gap.set_reason(reason);
-  gap.set_step(step);
-  gap.set_calls(calls);
-}
-
-void Encode(const SendQueue::Entry& entry, v1::Entry& out) {
-  using Kind = SendQueue::Entry::Kind;
-  out.set_position(entry.position);
-  switch (entry.kind) {
-    case Kind::kChunk:
-      out.mutable_chunk()->set_digest(View(entry.digest));
-      out.mutable_chunk()->set_data(absl::MakeCordFromExternal(
-          {entry.bytes.get(), static_cast<size_t>(entry.size)}, [keep = entry.bytes] {}));
-      return;
-    case Kind::kCall:
-      EncodeFlatCall(entry.bytes.get(), *out.mutable_call());
-      // The server would refuse the whole batch, for ever.
-      if (!ValidateCall(out.call()).ok()) {
-        SetGap(v1::Gap::REASON_CAPTURE_ERROR, out.call().step(), 1, out);
-      }
-      return;
-    case Kind::kGap:
-      return SetGap(entry.reason, entry.step, entry.calls, out);
-    case Kind::kGoodbye:
-      return out.set_goodbye(true);
-  }
+double ThreadSeconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::ToDoubleSeconds(absl::DurationFromTimespec(time));
 }
 
 }  // namespace
@@ -66,6 +42,14 @@ Sender::~Sender() {
 std::string Sender::problem() const {
   absl::MutexLock lock(mu_);
   return problem_;
+}
+
+std::string Sender::Describe(const SendQueue::Totals& totals) const {
+  return absl::StrCat(
+      Counted(totals.acknowledged_calls, "call"), " stored as run \"", options_.hello.run(), "\"",
+      totals.acknowledged_records == 0
+          ? ""
+          : absl::StrCat(", with ", Counted(totals.acknowledged_records, "other record")));
 }
 
 void Sender::SetProblem(const std::string& problem) {
@@ -117,10 +101,14 @@ absl::Status Sender::Connect() {
   if (stream->Read(&welcome)) {
     SetProblem("");
     if (welcome.durable_position() < queue_.acknowledged()) options_.on_amnesia();
-    queue_.Acknowledge(welcome.durable_position());
+    const auto take = [this](const v1::UploadResponse& response) {
+      options_.on_response(response);
+      queue_.Acknowledge(response.durable_position());
+    };
+    take(welcome);
     absl::Notification broken;
     const std::jthread reader([&] {
-      for (v1::UploadResponse ack; stream->Read(&ack);) queue_.Acknowledge(ack.durable_position());
+      for (v1::UploadResponse ack; stream->Read(&ack);) take(ack);
       broken.Notify();
     });
     try {
@@ -137,9 +125,11 @@ void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& b
   const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
   int64_t unacknowledged = 0;
   Dictionary::Cursor cursor;
+  absl::Time asked = absl::Now();
   while (!broken.HasBeenNotified()) {
     const SendQueue::Batch taken = queue_.Read(position, kBatchBytes, kBatchDelay);
-    if (taken.entries.empty() && unacknowledged == 0) continue;
+    const bool due = absl::Now() - asked > kHeartbeat;
+    if (taken.entries.empty() && unacknowledged == 0 && !due) continue;
     google::protobuf::Arena arena;
     auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
     v1::Batch& batch = *request.mutable_batch();
@@ -152,9 +142,10 @@ void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& b
       unacknowledged += entry.size;
       position = entry.position;
     }
-    batch.set_acknowledge(taken.last || unacknowledged >= acknowledge_every);
-    if (batch.acknowledge()) unacknowledged = 0;
+    batch.set_acknowledge(taken.last || due || unacknowledged >= acknowledge_every);
+    if (batch.acknowledge()) unacknowledged = 0, asked = absl::Now();
     if (!stream.Write(request)) return;
+    cpu_seconds_ = ThreadSeconds();
   }
 }
 

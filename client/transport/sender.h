@@ -1,6 +1,7 @@
 // Streams a queue to the server, on threads of its own.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -12,13 +13,14 @@
 #include "absl/synchronization/notification.h"
 #include "client/transport/dictionary.h"
 #include "client/transport/send_queue.h"
+#include "client/transport/sink.h"
 #include "common/channel.h"
 #include "probe/v1/ingest.grpc.pb.h"
 
 namespace probe {
 
 // Reconnects for as long as it lives, and repeats whatever was not acknowledged.
-class Sender {
+class Sender final : public Sink {
  public:
   struct Options {
     Endpoint endpoint;
@@ -27,15 +29,18 @@ class Sender {
     std::function<void(const std::string&)> report;
     // Called when the server no longer has entries that it acknowledged.
     std::function<void()> on_amnesia;
+    // Called with each acknowledgement, for the orders in it.
+    std::function<void(const v1::UploadResponse&)> on_response;
   };
 
   // `queue` and `dictionary` must outlive the sender.
   Sender(Options options, SendQueue& queue, const Dictionary& dictionary);
   // Cuts the stream and joins the threads, without waiting for the queue.
-  ~Sender();
+  ~Sender() override;
 
-  // Why the server cannot be reached now; empty if it can.
-  std::string problem() const;
+  std::string problem() const override;
+  std::string Describe(const SendQueue::Totals& totals) const override;
+  double cpu_seconds() const override { return cpu_seconds_; }
 
  private:
   using Stream = grpc::ClientReaderWriter<v1::UploadRequest, v1::UploadResponse>;
@@ -52,6 +57,7 @@ class Sender {
   mutable absl::Mutex mu_;
   grpc::ClientContext* context_ ABSL_GUARDED_BY(mu_) = nullptr;
   std::string problem_ ABSL_GUARDED_BY(mu_);
+  std::atomic<double> cpu_seconds_ = 0;
   std::thread thread_;
 };
 

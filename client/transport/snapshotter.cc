@@ -77,14 +77,16 @@ bool Snapshotter::TakeChunk(std::string_view bytes, v1::DType dtype, Statistics&
     }
     known = Known{dtype};
     if (wanted) known->statistics.Add(dtype, bytes.data(), bytes.size() / Info(dtype).size);
-    if (copy != nullptr) {
-      queue_.Push({.kind = SendQueue::Entry::Kind::kChunk,
-                   .bytes = std::move(copy),
-                   .size = static_cast<int64_t>(bytes.size()),
-                   .digest = digest});
+    const int64_t copied = copy == nullptr ? 0 : std::ssize(bytes);
+    if (copied > 0) {
+      SendQueue::Entry entry{.kind = SendQueue::Entry::Kind::kChunk,
+                             .bytes = std::move(copy),
+                             .size = copied,
+                             .digest = digest};
+      options_.push ? options_.push(std::move(entry)) : queue_.Push(std::move(entry));
     }
     absl::MutexLock lock(mu_);
-    Remember(digest, *known);
+    if (copied > 0 || !options_.forget_after_bytes) Remember(digest, *known, copied);
   }
   if (wanted) statistics.Add(known->statistics);
   return true;
@@ -105,12 +107,18 @@ std::optional<Snapshotter::Known> Snapshotter::Find(const Digest& digest) {
   const auto found = older_.find(digest);
   if (found == older_.end()) return std::nullopt;
   const Known known = found->second;
-  Remember(digest, known);
+  if (!options_.forget_after_bytes) Remember(digest, known, 0);
   return known;
 }
 
-void Snapshotter::Remember(const Digest& digest, const Known& known) {
-  if (recent_.size() >= kRememberedChunks) older_ = std::exchange(recent_, {});
+void Snapshotter::Remember(const Digest& digest, const Known& known, int64_t copied_bytes) {
+  if (options_.forget_after_bytes == 0) return;
+  recent_bytes_ += copied_bytes;
+  if (recent_.size() >= kRememberedChunks ||
+      recent_bytes_ > options_.forget_after_bytes.value_or(INT64_MAX)) {
+    older_ = std::exchange(recent_, {});
+    recent_bytes_ = 0;
+  }
   recent_[digest] = known;
 }
 

@@ -1,7 +1,8 @@
 // Reads tensors on the training thread: their statistics, and a copy of the bytes that are new.
 #pragma once
 
-#include <array>
+#include <functional>
+#include <optional>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
@@ -17,13 +18,23 @@ namespace probe {
 // queued lately is not copied again. Thread-safe.
 class Snapshotter {
  public:
-  explicit Snapshotter(SendQueue& queue) : queue_(queue) {}
+  struct Options {
+    // Takes each chunk that is copied. Unset: the queue does.
+    std::function<void(SendQueue::Entry)> push;
+    // A chunk is copied again once between this many and twice as many bytes have followed it.
+    // Unset: whoever takes the chunks keeps them.
+    std::optional<int64_t> forget_after_bytes;
+  };
+
+  // The copies' memory is `queue`'s.
+  explicit Snapshotter(SendQueue& queue, Options options = {})
+      : queue_(queue), options_(std::move(options)) {}
 
   // See probe_snapshot and probe_unchanged.
   bool Take(const probe_view& view, Statistics& statistics, char* reference);
   static bool Unchanged(const probe_view& view, const char* reference);
 
-  // For when the server turns out not to have what it acknowledged.
+  // For when the chunks turn out not to have been kept.
   void ForgetAll();
 
  private:
@@ -34,10 +45,13 @@ class Snapshotter {
 
   bool TakeChunk(std::string_view bytes, v1::DType dtype, Statistics& statistics, Digest& digest);
   std::optional<Known> Find(const Digest& digest);
-  void Remember(const Digest& digest, const Known& known) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Remember(const Digest& digest, const Known& known, int64_t copied_bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   SendQueue& queue_;
+  const Options options_;
   absl::Mutex mu_;
+  int64_t recent_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   // When `recent_` fills it replaces `older_`, which bounds both.
   absl::flat_hash_map<Digest, Known> recent_ ABSL_GUARDED_BY(mu_);
   absl::flat_hash_map<Digest, Known> older_ ABSL_GUARDED_BY(mu_);

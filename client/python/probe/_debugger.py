@@ -1,29 +1,19 @@
-"""PrecisionDebugger: the training script's handle on capture."""
+"""PrecisionDebugger: the training script's handle on capture, as msprobe has it."""
 
 from __future__ import annotations
 
-import atexit
-import functools
-import inspect
-import json
-import multiprocessing.util
+import contextlib
 import os
-import sys
-from collections.abc import Sequence
-from typing import Any, ClassVar
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import torch
 
-from probe import _capture, _hooks, _identity
+from probe import _capture, _custom_apis, _dataloader, _saving
+from probe._session import Session, warn
 
 type Models = torch.nn.Module | Sequence[torch.nn.Module] | None
-
-# Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
-_SLICE = 0.2
-
-
-class ConfigError(ValueError):
-    """The config file, a certificate or an argument is unusable. The message names the cause."""
 
 
 def _named_roots(model: Models) -> dict[str, torch.nn.Module]:
@@ -37,22 +27,31 @@ def _named_roots(model: Models) -> dict[str, torch.nn.Module]:
     raise TypeError(f"model must be a module, or a list of modules, not {type(model).__name__}")
 
 
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 2**62
+
+
+def _checked_range(token_range: Sequence[int], has_model: bool) -> tuple[int, int]:
+    match token_range:
+        case [first, last] if _is_count(first) and _is_count(last) and first <= last:
+            if not has_model:
+                raise ValueError("token_range counts the calls of a model, so start() needs one")
+            return first, last
+    raise ValueError(f"token_range must be two integers with 0 <= a <= b, not {token_range!r}")
+
+
 class PrecisionDebugger:
-    """Captures the operators that run between `start` and `stop`, and sends them to probe-server.
+    """Captures what runs between `start` and `stop`, for probe-server or for a dump folder.
 
     There is one for each process: constructing it again returns the first and ignores the
     arguments. Every method may be called on the class, from any file. Only the constructor and bad
-    arguments raise; trouble with the server is reported on standard error, and training goes on.
+    arguments raise; trouble with the server or the disk is reported on standard error, and training
+    goes on.
     """
 
     _instance: ClassVar[PrecisionDebugger | None] = None
 
-    _roots: dict[str, torch.nn.Module]
-    _step: int
-    _rank: int
-    _connected_pid: int | None
-    _closed: bool
-    _originals: dict[tuple[int, str], Any]
+    _session: Session
 
     def __new__(
         cls,
@@ -67,145 +66,153 @@ class PrecisionDebugger:
         if PrecisionDebugger._instance is not None:
             return PrecisionDebugger._instance
         self = super().__new__(cls)
-        self._roots = _named_roots(model)
-        overrides = {"task": task, "dump_path": dump_path, "level": level, "step": step}
-        try:
-            _capture.create(
-                None if config_path is None else os.fsencode(config_path),
-                json.dumps(overrides, default=lambda v: list(v) if type(v) is range else str(v)),
-            )
-        except ValueError as error:
-            raise ConfigError(str(error)) from None
-        _hooks.prepare()
-        self._step = self._rank = 0
-        self._connected_pid = None
-        self._closed = False
-        self._originals = {}
+        roots = _named_roots(model)
+        self._session = Session(
+            None if config_path is None else os.fsencode(config_path),
+            {"task": task, "dump_path": dump_path, "level": level, "step": step},
+        )
+        self._session.roots = roots
+        if self._session.settings["follows_dataloader"]:
+            _dataloader.follow(self._session)
         PrecisionDebugger._instance = self
         return self
 
     @classmethod
-    def start(cls, model: Models = None) -> None:
+    def start(cls, model: Models = None, token_range: Sequence[int] | None = None) -> None:
         """Turns capture on, if the config selects this rank and step.
 
         `model` gives calls their module names. Without one, here or earlier, each module that is
-        called from outside any other is taken as a model.
+        called from outside any other is taken as a model. With `token_range=[a, b]` capture is on
+        only from the model's call a until the one after call b, counted from 0.
         """
-        self = cls._get()
+        session = _session()
         if model is not None:
-            self._roots = _named_roots(model)
-        if not self._usable():
-            return
-        if self._connected_pid is None:
-            self._rank = _identity.rank()
-        if not _capture.selects(self._rank, self._step):
-            return
-        if self._connected_pid is None and not self._connect():
-            return
-        for prefix, root in self._roots.items():
-            _capture.name_modules(root, prefix)
-        _capture.start()
+            session.roots = _named_roots(model)
+        tokens = None if token_range is None else _checked_range(token_range, bool(session.roots))
+        if not _dataloader.is_in_charge(session):
+            session.start(tokens)
 
     @classmethod
     def stop(cls) -> None:
-        """Turns capture off. It does not wait for the server."""
-        if cls._get()._usable():
-            _capture.stop()
+        """Turns capture off. It waits for a folder's files, and does not wait for a server."""
+        if not _dataloader.is_in_charge(session := _session()):
+            session.stop()
+
+    @classmethod
+    def forward_backward_dump_end(cls) -> None:
+        """An older name of `stop`."""
+        cls.stop()
 
     @classmethod
     def step(cls) -> None:
         """Moves to the next step. Capture stays as it is, unless that step is not selected."""
-        self = cls._get()
-        self._step += 1
-        if self._usable():
-            _capture.set_step(self._step)
-            if not _capture.selects(self._rank, self._step):
-                _capture.stop()
+        if not _dataloader.is_in_charge(session := _session()):
+            session.move_to(session.step + 1)
+
+    @classmethod
+    def set_init_step(cls, step: int) -> None:
+        """Gives the present step this number, as after resuming from a checkpoint."""
+        if not _is_count(step):
+            raise ValueError(f"the step must be an integer, 0 or more, not {step!r}")
+        _session().move_to(step)
+
+    @classmethod
+    @contextlib.contextmanager
+    def capture(
+        cls, model: Models = None, token_range: Sequence[int] | None = None
+    ) -> Iterator[None]:
+        """One step: `start`, the body, and then `stop` and `step`, even if the body raises."""
+        cls.start(model, token_range)
+        try:
+            yield
+        except Exception as error:
+            cls.alert(f"the step raised {type(error).__name__}")
+            raise
+        finally:
+            cls.stop()
+            cls.step()
+
+    @classmethod
+    def save(cls, variable: object, name: str, save_backward: bool = True) -> None:
+        """At level debug, records a value as `name`, and its gradient as `<name>_grad`.
+
+        It takes tensors, numbers and strings, and lists, tuples and dicts of them.
+        """
+        _saving.save(_session(), variable, name, save_backward)
+
+    @classmethod
+    def alert(cls, reason: str = "the job raised an alert") -> None:
+        """Sends the flight recorder's calls. Under a budget, favours the calls that follow."""
+        _session().raise_alarm(str(reason))
 
     @classmethod
     def flush(cls) -> bool:
-        """Waits until the server has stored all that was captured, and says whether it has.
+        """Waits until all that was captured is stored, and says whether it is.
 
         Gives up once the server has been silent for `exit_wait_seconds`. Exit does this by itself.
         """
-        self = cls._get()
-        return self._usable() and self._drain(goodbye=False)
+        session = _session()
+        return session.usable() and session.drain()
 
     @classmethod
-    def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:
+    def register_custom_api(
+        cls,
+        module: object,
+        api: str | None = None,
+        api_prefix: str | None = None,
+        *,
+        api_name: str | None = None,
+    ) -> None:
         """Records each call of `module.api` whole, as `<api_prefix>.<api>`.
 
         This makes a kernel that bypasses the dispatcher, such as a Triton one, visible. The server
         judges it if it has a reference of that name. The prefix defaults to the module's name.
+        `api_name` is what msprobe's manual calls `api`.
         """
-        self = cls._get()
-        function = getattr(module, api)
-        prefix = getattr(module, "__name__", "Custom") if api_prefix is None else api_prefix
-        if not isinstance(prefix, str):
-            raise TypeError(f"api_prefix must be a string, not {type(prefix).__name__}")
-        if (id(module), api) in self._originals:
-            return
-
-        @functools.wraps(function)
-        def recorded(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
-                return function(*args, **kwargs)
-            return _capture.call_api(f"{prefix}.{api}", function, args, kwargs)
-
-        # None stands for an attribute that is inherited, and so is restored by deleting ours.
-        self._originals[id(module), api] = vars(module).get(api)
-        bound = isinstance(inspect.getattr_static(module, api, None), staticmethod | classmethod)
-        setattr(
-            module, api, staticmethod(recorded) if bound and inspect.isclass(module) else recorded
-        )
+        _session()
+        _custom_apis.register(module, api or api_name, api_prefix)
 
     @classmethod
-    def restore_custom_api(cls, module: object, api: str) -> None:
+    def restore_custom_api(
+        cls, module: object, api: str | None = None, *, api_name: str | None = None
+    ) -> None:
         """Undoes `register_custom_api`. Nothing happens if it was never registered."""
-        originals = cls._get()._originals
-        if (id(module), api) not in originals:
-            return
-        if (original := originals.pop((id(module), api))) is None:
-            delattr(module, api)
-        else:
-            setattr(module, api, original)
+        _session()
+        _custom_apis.restore(module, api or api_name)
 
-    @staticmethod
-    def _get() -> PrecisionDebugger:
-        if PrecisionDebugger._instance is None:
-            raise RuntimeError("construct PrecisionDebugger(config_path) first")
-        return PrecisionDebugger._instance
+    @classmethod
+    def monitor(cls, model: Models) -> None:
+        """Does nothing: msprobe needs it only for a task that probe does not have."""
+        _session()
 
-    def _usable(self) -> bool:
-        # gRPC does not survive a fork, so a forked child must leave the client alone.
-        return not self._closed and self._connected_pid in (None, os.getpid())
 
-    def _connect(self) -> bool:
-        environment = _identity.environment(list(self._roots.values()))
-        try:
-            run = os.fsencode(_identity.default_run())
-            _capture.connect(run, self._rank, json.dumps(environment))
-        except ValueError as error:
-            print(f"probe: capture is off: {error}", file=sys.stderr)
-            self._closed = True
-            return False
-        self._connected_pid = os.getpid()
-        atexit.register(self._close)
-        # A multiprocessing child may leave without running atexit.
-        multiprocessing.util.Finalize(None, self._close, exitpriority=0)
-        return True
+def _session() -> Session:
+    if PrecisionDebugger._instance is None:
+        raise RuntimeError("construct PrecisionDebugger(config_path) first")
+    return PrecisionDebugger._instance._session
 
-    def _drain(self, goodbye: bool) -> bool:
-        while (state := _capture.drain(_SLICE, goodbye)) == 0:
-            pass
-        return state > 0
 
-    def _close(self) -> None:
-        if not self._usable():
-            return
-        _capture.stop()
-        self._closed = True
-        try:
-            self._drain(goodbye=True)
-        finally:
-            _capture.close()
+_dump_names: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
+
+
+def module_dump(
+    module: torch.nn.Module, dump_name: str | None = None, *, module_name: str | None = None
+) -> None:
+    """Until `module_dump_end`, records `module` as `Module.<dump_name>.<Class>`, and no API.
+
+    A module keeps the first name that it is given. `module_name` is the manual's word for that.
+    """
+    name = dump_name or module_name
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"module must be a module, not {type(module).__name__}")
+    if not isinstance(name, str):
+        raise TypeError(f"dump_name must be a string, not {type(name).__name__}")
+    if _session().usable():
+        if _dump_names.setdefault(module, name) != name:
+            warn(f"module_dump: this module keeps its first name, {_dump_names[module]!r}")
+        _capture.begin_module_dump(module, _dump_names[module])
+
+
+def module_dump_end() -> None:
+    """Ends `module_dump`. The module's backward is still recorded."""
+    _capture.end_module_dump()

@@ -5,24 +5,70 @@ import inspect
 import os
 import sysconfig
 from collections.abc import Iterable
+from types import ModuleType
 
 import torch
 import torch.distributed
 import torch.nn.functional
 
-from probe import _capture, _msprobe_apis
+from probe import _capture, _imports, _msprobe_apis
 from probe._capture import HookKind
 
 # They reach operators, though no operator has their name.
 _CONVERSIONS = {"as_tensor", "cpu", "cuda", "new_tensor", "tensor", "type", "xpu", "__invert__"}
 # They have an operator's name and never run one, yet are called all the time.
 _QUERIES = ("is_", "size", "dim", "numel", "storage_offset", "element_size", "get_", "result_type")
+_NPU_OTHERS = {"copy_memory_", "empty_with_format", "fast_gelu", "one_", "scatter_update"}
+_NPU_COLLECTIVES = ("all_gather_into_tensor_uneven", "reduce_scatter_tensor_uneven")
 
 
-def _hook_apis(prefix: str, owner: object, names: Iterable[str]) -> None:
+# Functions of modules that a job may import late, or never.
+_LATER = {
+    "torch._dynamo.convert_frame": {"_compile": HookKind.COMPILER},
+    "torch._inductor.compile_fx": {"compile_fx_inner": HookKind.COMPILER},
+    "torch._inductor.output_code": {
+        "CompiledFxGraph.__call__": HookKind.UNSEEN,
+        "CompiledAOTI.__call__": HookKind.UNSEEN,
+    },
+    "torch.cuda.graphs": {"CUDAGraph.replay": HookKind.UNSEEN},
+    "triton.runtime.jit": {"JITFunction.run": HookKind.UNSEEN},
+    "megatron.core.optimizer.optimizer": {"MegatronOptimizer.clip_grad_norm": HookKind.CLIPPING},
+}
+
+_prepared = False
+
+
+def _find(owner: object, path: str) -> object:
+    return functools.reduce(lambda o, part: getattr(o, part, None), path.split("."), owner)
+
+
+def _hook_apis(
+    prefix: str, owner: object, names: Iterable[str], kind: HookKind = HookKind.API
+) -> None:
     for name in names:
-        target = functools.reduce(lambda o, part: getattr(o, part, None), name.split("."), owner)
-        _capture.add_hook(target, HookKind.API, f"{prefix}.{name.rpartition('.')[2]}")
+        _capture.add_hook(_find(owner, name), kind, f"{prefix}.{name.rpartition('.')[2]}")
+
+
+def _hook_others(kinds: dict[str, HookKind], owner: object) -> None:
+    for path, kind in kinds.items():
+        _capture.add_hook(_find(owner, path), kind, "")
+
+
+def _hook_torch_npu(torch_npu: ModuleType) -> None:
+    """Those of its APIs that are operator objects are named as such, and need no hook."""
+    names = [n for n in vars(torch_npu) if n.startswith(("npu_", "_npu_")) or n in _NPU_OTHERS]
+    _hook_apis("NPU", torch_npu, names, HookKind.VENDOR_API)
+    # It brings collectives of its own, and replaces some of torch's.
+    collectives = [*_msprobe_apis.DISTRIBUTED, *_NPU_COLLECTIVES]
+    for path in ("distributed", "distributed.distributed_c10d"):
+        _hook_apis("Distributed", _find(torch_npu, path), collectives, HookKind.COLLECTIVE)
+    _hook_apis("Distributed", torch.distributed, collectives, HookKind.COLLECTIVE)
+
+
+def hook_replacements(prefix: str, owner: object, names: Iterable[str]) -> None:
+    """For APIs that other functions have just been put in the place of."""
+    if _prepared:
+        _hook_apis(prefix, owner, names)
 
 
 def _hook_other_builtins(prefix: str, owner: object, operators: set[str], stem: str = "") -> None:
@@ -37,17 +83,20 @@ def _hook_other_builtins(prefix: str, owner: object, operators: set[str], stem: 
         and not name.startswith(_QUERIES)
         and (inspect.isbuiltin(target) or inspect.ismethoddescriptor(target))
     ]
-    _hook_apis(prefix, owner, names)
+    _hook_apis(prefix, owner, names, HookKind.UNLISTED_API)
 
 
 def prepare() -> None:
     """Declares every hook. None is in place until capture starts."""
+    global _prepared  # noqa: PLW0603
+    _prepared = True
     # One object may go by two names, as F.conv2d and torch.conv2d do; the first here wins.
     _hook_apis("Functional", torch.nn.functional, _msprobe_apis.FUNCTIONAL)
     _hook_apis("VF", torch._VF, _msprobe_apis.VF)
     _hook_apis("Torch", torch, _msprobe_apis.TORCH)
     _hook_apis("Tensor", torch.Tensor, _msprobe_apis.TENSOR)
-    _hook_apis("Distributed", torch.distributed, _msprobe_apis.DISTRIBUTED)
+    _hook_apis("Distributed", torch.distributed, _msprobe_apis.DISTRIBUTED, HookKind.COLLECTIVE)
+    _imports.when_imported("torch_npu", _hook_torch_npu)
 
     operators = _CONVERSIONS | {
         name.partition("::")[2].partition(".")[0] for name in torch._C._dispatch_get_all_op_names()
@@ -64,11 +113,14 @@ def prepare() -> None:
         _capture.add_hook(operator_type.__call__, HookKind.OPERATOR_OBJECT, "")
     _capture.add_hook(torch.nn.Module.__call__, HookKind.MODULE, "")
     scaler = torch.amp.GradScaler
-    clipping = (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_)
-    for function in (*clipping, scaler.unscale_, scaler.step, scaler.update):
+    for function in (scaler.unscale_, scaler.step, scaler.update):
         _capture.add_hook(function, HookKind.OPTIMIZER, "")
+    for clip in (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_):
+        _capture.add_hook(clip, HookKind.CLIPPING, "")
     for entry in (torch.autograd.backward, torch.autograd.grad):
         _capture.add_hook(entry, HookKind.PLACE, "")
+    for module, kinds in _LATER.items():
+        _imports.when_imported(module, functools.partial(_hook_others, kinds))
 
     folders = [os.path.dirname(torch.__file__), os.path.dirname(__file__)]
     folders.append(sysconfig.get_path("stdlib"))

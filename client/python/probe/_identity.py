@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed
+import torch.utils.data
 
 
 def _has_process_group() -> bool:
@@ -28,6 +29,10 @@ def _from_launcher(variable: str, default: int) -> int:
 def rank() -> int:
     """The global rank. A process that is alone is rank 0."""
     return torch.distributed.get_rank() if _has_process_group() else _from_launcher("RANK", 0)
+
+
+def is_dataloader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
 
 
 def world_size() -> int:
@@ -102,6 +107,7 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
         "python_version": platform.python_version(),
         "world_size": world_size(),
         "pid": os.getpid(),
+        "unranked": not _has_process_group() and _from_launcher("RANK", -1) < 0,
     }
     # A backend that will not describe itself must not stop training.
     with contextlib.suppress(Exception):

@@ -1,0 +1,242 @@
+#include "client/capture/collectives.h"
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include <c10/util/StringUtil.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/custom_class.h>
+
+#include "client/capture/operator_info.h"
+#include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
+
+namespace probe::capture {
+
+class Transfer {
+ public:
+  probe_collective collective{};
+  std::vector<at::Tensor> received;
+  bool asynchronous = true;
+  c10::intrusive_ptr<c10d::Work> work;
+  // Gloo completes it, and runs DDP's hooks, before the work says that it is done.
+  c10::intrusive_ptr<c10::ivalue::Future> future;
+  bool complete = false;  // Guarded by Watch::mutex.
+};
+
+namespace {
+
+// A job that never waits for its sends must not fill the memory.
+constexpr size_t kMaxWatched = 4096;
+
+struct Waiting {
+  Record::Pointer record;
+  Transfers transfers;
+  std::function<void(Record&)> add_results;
+};
+
+struct Watch {
+  std::mutex mutex;
+  Transfers transfers;  // Guarded by mutex, as the rest.
+  std::vector<Waiting> records;
+  uint64_t turn = 0;
+  // By group, sender and receiver; for a collective the last two are -1.
+  std::map<std::array<int64_t, 3>, uint32_t> counts;
+  std::atomic<bool> any = false;  // Spares other jobs the lock.
+};
+
+Watch& TheWatch() {
+  static auto* const watch = new Watch;
+  return *watch;
+}
+
+template <typename Class>
+c10::intrusive_ptr<Class> As(const c10::IValue& value) {
+  const bool is_one =
+      value.isCustomClass() &&
+      value.toObjectRef().type() == c10::getCustomClassType<c10::intrusive_ptr<Class>>();
+  return is_one ? value.toCustomClass<Class>() : c10::intrusive_ptr<Class>();
+}
+
+void ForEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
+  if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
+  if (!value.isList()) return;
+  for (const c10::IValue& item : value.toListRef()) ForEachTensor(item, visit);
+}
+
+std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
+  std::vector<uint64_t> ranks;
+  try {
+    const std::vector<c10::Device> devices = group.getDeviceTypes();
+    if (!devices.empty()) {
+      ranks = group.getBackend(devices.front().type())->getBackendOptions()->global_ranks_in_group;
+    }
+  } catch (const c10::Error&) {
+    ranks.clear();  // A backend that keeps no options is taken to span the world.
+  }
+  if (ranks.empty()) {
+    ranks.resize(group.getSize());
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  return ranks;
+}
+
+// A device runs its streams in order, so a job that uses what a transfer brings has made the stream
+// wait for it, though the host may not yet know that it is done.
+bool IsUsed(const Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) {
+  bool used = false;
+  for (const at::Tensor& received : transfer.received) {
+    if (received.is_cpu()) continue;
+    for (const c10::IValue& argument : arguments) {
+      ForEachTensor(argument, [&](const at::Tensor& t) { used = used || Overlap(received, t); });
+    }
+  }
+  return used;
+}
+
+bool IsComplete(Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) try {
+  if (transfer.work == nullptr) return !transfer.asynchronous || IsUsed(transfer, arguments);
+  return (transfer.future != nullptr && transfer.future->completed()) ||
+         IsUsed(transfer, arguments) || transfer.work->isCompleted();
+} catch (const std::exception&) {
+  return true;
+}
+
+// Gives up the oldest transfers until no more than `keep` are left.
+void Settle(c10::ArrayRef<const c10::IValue> arguments, size_t keep) {
+  Watch& watch = TheWatch();
+  // Freeing a tensor may need the GIL, whose holder may be waiting for the lock.
+  Transfers done;
+  std::vector<Waiting> finished;
+  std::vector<std::pair<Record::Pointer, Record::End>> records;
+  {
+    const std::lock_guard lock(watch.mutex);
+    size_t left = watch.transfers.size();
+    std::erase_if(watch.transfers, [&](const std::shared_ptr<Transfer>& transfer) {
+      transfer->complete = IsComplete(*transfer, arguments);
+      if (!transfer->complete && left <= keep) return false;
+      done.push_back(transfer);
+      --left;
+      return true;
+    });
+    const auto watched = [&](const auto& t) { return std::ranges::count(watch.transfers, t) > 0; };
+    std::erase_if(watch.records, [&](Waiting& waiting) {
+      const auto complete = [](const auto& transfer) { return transfer->complete; };
+      const bool whole = std::ranges::all_of(waiting.transfers, complete);
+      if (!whole && (done.empty() || std::ranges::any_of(waiting.transfers, watched))) return false;
+      // Under the lock, so that no other thread's kernel runs on these tensors meanwhile.
+      if (whole) waiting.record->Results([&] { waiting.add_results(*waiting.record); });
+      records.emplace_back(std::move(waiting.record),
+                           whole ? Record::End::kReturned : Record::End::kUnfinished);
+      finished.push_back(std::move(waiting));
+      return true;
+    });
+    watch.any = !watch.transfers.empty();
+  }
+  for (auto& [record, end] : records) Record::Finish(std::move(record), end);
+}
+
+}  // namespace
+
+std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
+                                        c10::ArrayRef<const c10::IValue> arguments) noexcept try {
+  auto transfer = std::make_shared<Transfer>();
+  c10::intrusive_ptr<c10d::ProcessGroup> group;
+  int64_t peer = -1;
+  const auto& schema = info.handle.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& name = schema.at(i).name();
+    if (name == "process_group") group = As<c10d::ProcessGroup>(arguments[i]);
+    if (name == "root_rank" || name == "src" || name == "dst") peer = arguments[i].toInt();
+    if (name == "async_op") transfer->asynchronous = arguments[i].toBool();
+    if (!info.parameters[i].written) continue;
+    ForEachTensor(arguments[i], [&](const at::Tensor& t) { transfer->received.push_back(t); });
+  }
+  if (group == nullptr) return nullptr;
+
+  Session& session = Session::Get();
+  const std::vector<uint64_t> ranks = GlobalRanks(*group);
+  probe_collective& collective = transfer->collective;
+  collective.group = session.Intern(group->getGroupName());
+  collective.ranks = session.Intern(c10::Join(",", ranks));
+  collective.peer = peer < 0 ? -1 : static_cast<int32_t>(ranks.at(peer));
+  const std::string& op = info.handle.schema().name();
+  std::array<int64_t, 3> channel = {collective.group, -1, -1};
+  if (op == "c10d::send") channel = {collective.group, group->getRank(), peer};
+  if (op.starts_with("c10d::recv")) channel = {collective.group, peer, group->getRank()};
+
+  Watch& watch = TheWatch();
+  const std::lock_guard lock(watch.mutex);
+  if (std::exchange(watch.turn, session.turn()) != session.turn()) watch.counts.clear();
+  collective.sequence = watch.counts[channel]++;
+  return transfer;
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
+                    c10::ArrayRef<c10::IValue> results) noexcept {
+  if (results.empty()) transfer->asynchronous = false;
+  try {
+    if (!results.empty()) transfer->work = As<c10d::Work>(results.back());
+    // A device's future is complete from the start, and only orders streams.
+    if (transfer->work != nullptr && !transfer->received.empty() &&
+        transfer->received.front().is_cpu()) {
+      transfer->future = transfer->work->getFuture();
+    }
+  } catch (const std::exception&) {
+    transfer->future.reset();  // Not every kind of work has one.
+  }
+  if (Transfers* collected = CollectedTransfers()) collected->push_back(transfer);
+  Watch& watch = TheWatch();
+  const std::lock_guard lock(watch.mutex);
+  watch.transfers.push_back(transfer);
+  watch.any = true;
+}
+
+Transfers*& CollectedTransfers() {
+  thread_local Transfers* collected = nullptr;
+  return collected;
+}
+
+void FinishWhenComplete(Record::Pointer record, Transfers transfers,
+                        std::function<void(Record&)> add_results) noexcept {
+  if (record == nullptr) return;
+  if (!transfers.empty()) record->set_collective(transfers.front()->collective);
+  {
+    Watch& watch = TheWatch();
+    const std::lock_guard lock(watch.mutex);
+    watch.records.push_back({std::move(record), std::move(transfers), std::move(add_results)});
+  }
+  Settle({}, kMaxWatched);
+}
+
+void PollTransfers(c10::ArrayRef<const c10::IValue> arguments) noexcept {
+  if (TheWatch().any) Settle(arguments, kMaxWatched);
+}
+
+void GiveUpTransfers() noexcept {
+  if (TheWatch().any) Settle({}, 0);
+}
+
+bool IsBeingReceived(const at::Tensor& tensor) {
+  Watch& watch = TheWatch();
+  if (!watch.any) return false;
+  const std::lock_guard lock(watch.mutex);
+  return std::ranges::any_of(watch.transfers, [&](const auto& transfer) {
+    return std::ranges::any_of(transfer->received, [&](auto& t) { return t.is_alias_of(tensor); });
+  });
+}
+
+const char* ReductionName(const c10::IValue& value) {
+  static constexpr std::array kNames = {"RedOpType.SUM", "RedOpType.AVG",  "RedOpType.PRODUCT",
+                                        "RedOpType.MIN", "RedOpType.MAX",  "RedOpType.BAND",
+                                        "RedOpType.BOR", "RedOpType.BXOR", "RedOpType.PREMUL_SUM"};
+  const auto reduction = As<c10d::ReduceOp>(value);
+  return reduction != nullptr && reduction->op_ < kNames.size() ? kNames[reduction->op_] : nullptr;
+}
+
+}  // namespace probe::capture

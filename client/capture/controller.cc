@@ -1,0 +1,138 @@
+#include "client/capture/controller.h"
+
+#include <pybind11/pybind11.h>
+
+#include "client/capture/collectives.h"
+#include "client/capture/gradients.h"
+#include "client/capture/observer.h"
+#include "client/capture/python_hooks.h"
+#include "client/capture/record.h"
+#include "client/capture/sampler.h"
+#include "client/capture/session.h"
+
+namespace probe::capture {
+namespace {
+
+struct State {
+  uint32_t rank = 0;
+  bool started = false;  // By the job.
+  bool hooked = false;
+  std::optional<TokenRange> tokens;
+  uint64_t token = 0;
+  uint64_t hooked_turn = 0;
+
+  // These describe the step of `decided_turn`.
+  uint64_t decided_turn = 0;
+  bool captured = false;
+  bool steered = false;  // More than the config's `step` had a say.
+} state;
+
+Plan PlanFor(const probe_settings& settings, bool whole, bool sampled) {
+  const probe_level level = settings.level;
+  if (level == PROBE_DEBUG) return {};
+  const bool values = settings.task != PROBE_STRUCTURE || whole || sampled;
+  return {.apis = !sampled && level != PROBE_L0,
+          .modules = !sampled && (level == PROBE_L0 || level == PROBE_MIX),
+          .operators = level == PROBE_L2 || (values && settings.to_folder == 0),
+          .values = values,
+          .bytes = settings.task == PROBE_TENSORS || whole || sampled,
+          .sampled = sampled};
+}
+
+void Decide() {
+  Session& session = Session::Get();
+  if (std::exchange(state.decided_turn, session.turn()) == session.turn()) return;
+  const probe_settings& settings = session.settings();
+  probe_orders orders;
+  probe_client_orders(session.client(), &orders);
+  Sampler& sampler = Sampler::Get();
+  if (orders.send_recorder != 0) sampler.RaiseAlarm("it was asked for");
+
+  const bool whole = orders.full_step != 0;
+  const double budget = orders.budget > 0 ? orders.budget : settings.budget;
+  const bool sampled = !whole && (budget > 0 || settings.flight_recorder != 0);
+  const bool listed = probe_client_selects_step(session.client(), session.step()) != 0;
+  const bool wanted = orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON;
+  state.captured = whole || (wanted && (!sampled || sampler.BeginStep(budget, orders, state.rank)));
+  state.steered = whole || orders.mode != PROBE_AS_CONFIGURED || (sampled && listed);
+  session.SetPlan(PlanFor(settings, whole, sampled));
+}
+
+// Submits what waits on calls that will now not be seen.
+void FinishOpenRecords(bool stopping) {
+  const pybind11::gil_scoped_release release;
+  FinishModuleGradients();
+  stopping ? GiveUpTransfers() : PollTransfers({});
+  Record::SubmitFinished(false);
+}
+
+void Switch(bool on) {
+  Session& session = Session::Get();
+  on = on && session.settings().level != PROBE_DEBUG;
+  if (on) state.hooked_turn = session.turn();
+  if (std::exchange(state.hooked, on) != on) {
+    if (on) {
+      InstallHooks();
+      AttachObserver();
+    } else {
+      ExchangeScope(CurrentScope());  // Backward may come in a later stretch of capture.
+      session.SetCapturing(false);
+      DetachObserver();
+      RemoveHooks();
+      FinishOpenRecords(true);
+    }
+  }
+  if (on && !state.tokens && !Session::Capturing()) session.SetCapturing(true);
+}
+
+}  // namespace
+
+void SetRank(uint32_t rank) { state.rank = rank; }
+
+bool StepIsCaptured() {
+  Decide();
+  return state.captured;
+}
+
+void StartCapture(const std::optional<TokenRange>& tokens) {
+  state.started = true;
+  state.tokens = tokens;
+  state.token = 0;
+  if (tokens) Session::Get().SetCapturing(false);
+  Switch(StepIsCaptured());
+}
+
+void StopCapture() {
+  state.started = false;
+  state.tokens.reset();
+  Switch(false);
+}
+
+void EndStep() {
+  if (state.hooked) FinishOpenRecords(false);
+  Sampler::Get().Report(false);
+}
+
+void SetStep(uint64_t step) {
+  Session::Get().SetStep(step);
+  if (!state.started) return;
+  const bool following = state.hooked || state.steered;
+  Switch(StepIsCaptured() && (following || state.steered));
+}
+
+// A forked child has another turn.
+bool AwaitingToken() {
+  return state.hooked && state.tokens && state.hooked_turn == Session::Get().turn();
+}
+
+void CountToken(PyObject* module) {
+  if (!state.tokens || module != state.tokens->model) return;
+  const uint64_t token = state.token++;
+  const bool on = state.tokens->first <= token && token <= state.tokens->last;
+  if (on == Session::Capturing()) return;
+  if (!on) ExchangeScope(CurrentScope());
+  Session::Get().SetCapturing(on);
+  if (!on) FinishOpenRecords(true);
+}
+
+}  // namespace probe::capture

@@ -1,0 +1,40 @@
+// Turns capture on and off, as the job, the config, the budget and the server's orders say.
+// Everything here needs the GIL, and some of it lets go of the GIL for a while.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include <Python.h>
+
+namespace probe::capture {
+
+// Capture is on only from call `first` of `model` until the one after call `last`.
+struct TokenRange {
+  PyObject* model = nullptr;  // The caller keeps it alive until StopCapture.
+  uint64_t first = 0;
+  uint64_t last = 0;
+};
+
+void SetRank(uint32_t rank);
+
+// Whether the present step is to be captured. The answer holds for the whole step.
+bool StepIsCaptured();
+
+// Turns capture on, if the step is to be captured.
+void StartCapture(const std::optional<TokenRange>& tokens);
+void StopCapture();
+
+// Submits the records that a backward pass has left open.
+void EndStep();
+// Moves to a step. Capture stays on if that step is captured too. Between the job's start and stop
+// it also comes back on, where a budget or an order had turned it off.
+void SetStep(uint64_t step);
+
+// Whether capture is on but for the token range.
+bool AwaitingToken();
+// For each call of a module.
+void CountToken(PyObject* module);
+
+}  // namespace probe::capture

@@ -1,0 +1,168 @@
+#include "client/capture/sampler.h"
+
+#include <cmath>
+
+#include <c10/util/hash.h>
+
+#include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
+
+namespace probe::capture {
+namespace {
+
+// All in seconds. Urgent calls may overdraw the budget by this much, which later steps repay.
+constexpr double kMaxDebt = 1;
+// A pause in training saves up no more than this.
+constexpr double kMaxCredit = 0.25;
+// What it costs to look at one call. Most of it is the dispatcher's, and cannot be timed from here.
+constexpr double kLookCost = 2.5e-6;
+
+// Room for what is not timed, such as the job's data being pushed out of the caches.
+constexpr double kShareToSpend = 0.8;
+constexpr double kMaxQueueFill = 0.25;
+constexpr size_t kMaxCombinations = 200'000;
+constexpr int kSuspectCalls = 64;
+
+double Seconds(Sampler::Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+uint64_t Mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
+
+uint64_t Mix(uint64_t hash, const c10::IValue& value) {
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) hash = Mix(hash, item);
+  }
+  if (!value.isTensor() || !value.toTensor().defined()) return hash;
+  const at::Tensor& tensor = value.toTensor();
+  hash = Mix(hash, static_cast<uint64_t>(tensor.scalar_type()) << 8 |
+                       static_cast<uint64_t>(tensor.key_set().highestBackendKey()));
+  if (UnreadableKind(tensor) != nullptr) return hash;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    hash = Mix(hash, static_cast<uint64_t>(tensor.sizes()[d]) << 32 ^ tensor.strides()[d]);
+  }
+  return hash;
+}
+
+}  // namespace
+
+Sampler& Sampler::Get() {
+  static auto* const sampler = new Sampler;
+  return *sampler;
+}
+
+void Sampler::Earn() {
+  const Clock::time_point now = Clock::now();
+  const double earned =
+      kShareToSpend * coverage_.budget * Seconds(now - std::exchange(earned_until_, now));
+  credit_ = std::min(credit_ + earned, kMaxCredit);
+}
+
+void Sampler::Spend(double seconds) {
+  spent_ += seconds;
+  credit_ -= seconds * (1 + coverage_.budget);  // Time spent here has been earning too.
+}
+
+bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (coverage_.steps++ == 0) {
+    began_ = earned_until_ = step_began_ = now;
+    sender_seconds_ = orders.sender_seconds;
+  }
+  Earn();
+  coverage_.budget = budget;
+  Spend(orders.sender_seconds - std::exchange(sender_seconds_, orders.sender_seconds));
+  // A whole step, or the recorder's calls, are sent on request and are not held against later ones.
+  credit_ = std::max(credit_, -2 * kMaxDebt);
+  backlogged_ = orders.queue_fill > kMaxQueueFill;
+  for (uint32_t i = 0; i < orders.failed_count; ++i)
+    suspects_[orders.failed_ops[i]] = kSuspectCalls;
+
+  if (position_ > 0) {
+    if (calls_a_step_ == 0) {
+      // Multiples of the golden ratio lie far apart, however many ranks there are.
+      const double offset = std::fmod(rank * 0.6180339887, 1.0);
+      cursor_ = static_cast<uint64_t>(offset * static_cast<double>(position_));
+    } else if (!window_closed_) {
+      cursor_ = 0;
+    }
+    calls_a_step_ = std::exchange(position_, 0);
+    window_closed_ = false;
+  }
+  const double looking = kLookCost * static_cast<double>(calls_a_step_);
+  const double step_seconds = Seconds(now - std::exchange(step_began_, now));
+  // Where looking would take most of the budget, it is saved up for whole steps.
+  const bool watch = Session::Get().settings().flight_recorder != 0 ||
+                     looking <= budget * step_seconds / 2 ||
+                     credit_ >= std::min(2 * looking, kMaxCredit);
+  coverage_.watched_steps += watch;
+  return watch;
+}
+
+void Sampler::Report(bool now) {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point time = Clock::now();
+  if (coverage_.steps == 0 || (!now && time - reported_ < std::chrono::seconds(1))) return;
+  reported_ = time;
+  const double training = Seconds(time - began_) - spent_;
+  coverage_.overhead = coverage_.budget > 0 && training > 0 ? spent_ / training : 0;
+  probe_report_coverage(Session::Get().client(), &coverage_);
+}
+
+bool Sampler::Wants(uint32_t op, bool new_combination, uint64_t position) {
+  if (coverage_.budget == 0) return false;
+  Spend(kLookCost);
+  if (backlogged_) return false;
+  Earn();
+  if (credit_ > -kMaxDebt) {
+    if (new_combination) return true;
+    if (alarm_turn_ != 0 && Session::Get().turn() <= alarm_turn_ + 1) return true;
+    if (const auto found = suspects_.find(op); found != suspects_.end()) {
+      if (--found->second == 0) suspects_.erase(found);
+      return true;
+    }
+  }
+  // A job that never calls step() has one endless step.
+  if (position < cursor_ || (window_closed_ && credit_ < kMaxCredit - kLookCost)) return false;
+  window_closed_ = credit_ <= 0;
+  if (window_closed_) cursor_ = position;
+  return !window_closed_;
+}
+
+Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> arguments) {
+  uint64_t combination = op;
+  for (const c10::IValue& argument : arguments) combination = Mix(combination, argument);
+  const Session& session = Session::Get();
+  const bool recorder = session.settings().flight_recorder != 0;
+
+  const std::lock_guard lock(mutex_);
+  ++coverage_.calls;
+  auto known = combinations_.find(combination);
+  if (known == combinations_.end() && combinations_.size() < kMaxCombinations) {
+    known = combinations_.emplace(combination, false).first;
+    ++coverage_.combinations;
+  }
+  const bool unsent = known != combinations_.end() && !known->second;
+  // What the recorder sent is the first part of the step, and this is the rest.
+  if (!Wants(op, unsent, position_++) && !(recorder && alarm_turn_ == session.turn())) {
+    return recorder ? Choice::kHold : Choice::kSkip;
+  }
+  ++coverage_.sent_calls;
+  if (unsent) known->second = true, ++coverage_.sent_combinations;
+  return Choice::kSend;
+}
+
+void Sampler::Charge(Clock::duration time) {
+  const std::lock_guard lock(mutex_);
+  Spend(Seconds(time));
+}
+
+void Sampler::RaiseAlarm(const std::string& reason) {
+  const uint64_t sent = probe_send_recorder(Session::Get().client(), reason.c_str());
+  const std::lock_guard lock(mutex_);
+  coverage_.sent_calls += sent;
+  alarm_turn_ = Session::Get().turn();
+}
+
+}  // namespace probe::capture

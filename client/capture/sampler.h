@@ -1,0 +1,63 @@
+// Chooses which calls are sent, under an overhead budget or with a flight recorder.
+// docs/always-on.md explains the rule.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include <ATen/core/ivalue.h>
+#include <c10/util/flat_hash_map.h>
+
+#include "client/transport/probe_transport.h"
+
+namespace probe::capture {
+
+// Thread-safe. There is one for the process, and it is never destroyed.
+class Sampler {
+ public:
+  using Clock = std::chrono::steady_clock;
+  enum class Choice { kSkip, kSend, kHold };
+
+  static Sampler& Get();
+
+  // `budget` may be 0, if there is a flight recorder. Returns false if even looking at this step's
+  // calls would cost too much.
+  bool BeginStep(double budget, const probe_orders& orders, uint32_t rank);
+  // Tells the server of the coverage, if there is any; unless `now`, at most once a second.
+  void Report(bool now);
+
+  Choice Choose(uint32_t op, c10::ArrayRef<const c10::IValue> arguments);
+  // For the time that recording a call of kSend took.
+  void Charge(Clock::duration time);
+
+  // Sends the flight recorder's calls, and favours those that follow.
+  void RaiseAlarm(const std::string& reason);
+
+ private:
+  // These need mutex_.
+  void Earn();
+  void Spend(double seconds);
+  bool Wants(uint32_t op, bool new_combination, uint64_t position);
+
+  std::mutex mutex_;
+  probe_coverage coverage_{};
+  Clock::time_point began_, earned_until_, step_began_, reported_;
+  double credit_ = 0;  // In seconds, as the next two.
+  double spent_ = 0;
+  double sender_seconds_ = 0;
+  bool backlogged_ = false;
+
+  // The calls of a step are numbered, and a window moves over them from step to step.
+  uint64_t position_ = 0;
+  uint64_t calls_a_step_ = 0;
+  uint64_t cursor_ = 0;
+  bool window_closed_ = false;
+
+  uint64_t alarm_turn_ = 0;
+  ska::flat_hash_map<uint64_t, bool> combinations_;  // Whether a call of it was sent.
+  ska::flat_hash_map<uint32_t, int> suspects_;       // Calls of the operator still to be favoured.
+};
+
+}  // namespace probe::capture

@@ -1,0 +1,75 @@
+#include "client/capture/tensor_kinds.h"
+
+#include <pybind11/pybind11.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "common/torch_types.h"
+
+namespace probe::capture {
+namespace {
+
+namespace py = pybind11;
+
+constexpr int64_t kMaxDimensions = 64;
+
+// Null if there is no such attribute. No __getattr__ is asked.
+py::object Attribute(py::handle object, const char* name) {
+  PyObject* value = PyObject_GenericGetAttr(object.ptr(), py::str(name).ptr());
+  PyErr_Clear();
+  return py::reinterpret_steal<py::object>(value);
+}
+
+}  // namespace
+
+at::Tensor Unwrapped(const at::Tensor& tensor) {
+  if (!tensor.key_set().has(c10::DispatchKey::Python)) return tensor;
+  const py::gil_scoped_acquire gil;
+  const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor));
+  py::object inner = Attribute(object, "_local_tensor");
+  if (!inner && Attribute(object, "completed").ptr() == Py_True) inner = Attribute(object, "elem");
+  if (!inner || inner.is(object) || !THPVariable_Check(inner.ptr())) return tensor;
+  return Unwrapped(THPVariable_Unpack(inner.ptr()));
+}
+
+const char* UnreadableKind(const at::Tensor& tensor) {
+  if (tensor.key_set().has_backend(c10::BackendComponent::MetaBit)) return "meta";
+  if (tensor.is_nested()) return "nested";
+  if (tensor.key_set().has(c10::DispatchKey::Python) &&
+      (!HasPlainShape(tensor) || !tensor.has_storage() ||
+       tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks() == nullptr)) {
+    return "subclass";
+  }
+  if (tensor.is_quantized()) return "quantized";
+  if (tensor.is_mkldnn()) return "mkldnn";
+  if (tensor.layout() != c10::kStrided) return "sparse";
+  if (tensor._is_zerotensor()) return "lazy zero";
+  if (!tensor.has_storage() || tensor.key_set().has_any(c10::functorch_transforms_ks) ||
+      tensor.key_set().has(c10::DispatchKey::Functionalize)) {
+    return "storage-less";
+  }
+  if (tensor.dim() > kMaxDimensions) return "many-dimensional";
+  return DTypeNumber(tensor.scalar_type()) == 0 ? c10::toString(tensor.scalar_type()) : nullptr;
+}
+
+bool HasPlainShape(const at::Tensor& tensor) {
+  return !tensor.is_nested() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+int64_t Extent(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  const c10::IntArrayRef shape = tensor.sizes(), strides = tensor.strides();
+  int64_t extent = 1;
+  for (size_t d = 0; d < shape.size(); ++d) extent += (shape[d] - 1) * strides[d];
+  return extent;
+}
+
+bool Overlap(const at::Tensor& a, const at::Tensor& b) {
+  if (!a.is_alias_of(b) || UnreadableKind(a) != nullptr || UnreadableKind(b) != nullptr) {
+    return false;
+  }
+  const auto begin = [](const at::Tensor& t) { return t.storage_offset() * t.element_size(); };
+  const auto end = [&](const at::Tensor& t) { return begin(t) + Extent(t) * t.element_size(); };
+  return begin(a) < end(b) && begin(b) < end(a);
+}
+
+}  // namespace probe::capture

@@ -1,0 +1,42 @@
+"""Wraps the functions that a job registers as APIs."""
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+from probe import _capture
+
+# None stands for an attribute that is inherited, and so is restored by deleting ours.
+_originals: dict[tuple[int, str], Any] = {}
+
+
+def register(module: object, api: str | None, api_prefix: str | None) -> None:
+    if not isinstance(api, str):
+        raise TypeError(f"api must be the name of a function, not {type(api).__name__}")
+    function = getattr(module, api)
+    prefix = getattr(module, "__name__", "Custom") if api_prefix is None else api_prefix
+    if not isinstance(prefix, str):
+        raise TypeError(f"api_prefix must be a string, not {type(prefix).__name__}")
+    if (id(module), api) in _originals:
+        return
+
+    @functools.wraps(function)
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return function(*args, **kwargs)
+        return _capture.call_api(f"{prefix}.{api}", function, args, kwargs)
+
+    _originals[id(module), api] = vars(module).get(api)
+    bound = isinstance(inspect.getattr_static(module, api, None), staticmethod | classmethod)
+    setattr(module, api, staticmethod(recorded) if bound and inspect.isclass(module) else recorded)
+
+
+def restore(module: object, api: str | None) -> None:
+    if api is None or (id(module), api) not in _originals:
+        return
+    if (original := _originals.pop((id(module), api))) is None:
+        delattr(module, api)
+    else:
+        setattr(module, api, original)

@@ -1,0 +1,14 @@
+// The checksum that msprobe calls "md5".
+#pragma once
+
+#include <cstdint>
+
+#include "common/layout.h"
+#include "probe/v1/record.pb.h"
+
+namespace probe {
+
+// See v1::Tensor.checksum.
+uint32_t ChecksumOf(v1::DType dtype, const void* base, const Layout& layout);
+
+}  // namespace probe

@@ -1,0 +1,42 @@
+#include "client/transport/flat_settings.h"
+
+namespace probe {
+namespace {
+
+std::vector<const char*> Pointers(const std::vector<std::string>& texts) {
+  std::vector<const char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), &std::string::c_str);
+  return pointers;
+}
+
+}  // namespace
+
+FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
+    : list_(Pointers(config.list)),
+      tensor_list_(Pointers(config.tensor_list)),
+      settings_{.task = config.task == "tensor"      ? PROBE_TENSORS
+                        : config.task == "structure" ? PROBE_STRUCTURE
+                                                     : PROBE_STATISTICS,
+                .level = config.level == "L0"    ? PROBE_L0
+                         : config.level == "L1"  ? PROBE_L1
+                         : config.level == "L2"  ? PROBE_L2
+                         : config.level == "mix" ? PROBE_MIX
+                                                 : PROBE_DEBUG,
+                .to_folder = config.host.empty(),
+                .follows_dataloader = config.follows_dataloader,
+                .flight_recorder = config.recorder_bytes > 0,
+                .checksums = config.checksums,
+                .forward = config.forward,
+                .backward = config.backward,
+                .inputs = config.inputs,
+                .outputs = config.outputs,
+                .budget = config.budget,
+                .list = list_.data(),
+                .tensor_list = tensor_list_.data()} {
+  for (size_t i = 0; i < config.scope.size(); ++i) {
+    const ScopeEnd& end = config.scope[i];
+    settings_.scope[i] = {{dictionary.Intern(end.name), end.index}, end.module, end.backward};
+  }
+}
+
+}  // namespace probe

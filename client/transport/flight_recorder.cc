@@ -1,0 +1,57 @@
+#include "client/transport/flight_recorder.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "client/transport/flat_call.h"
+
+namespace probe {
+namespace {
+
+int64_t Footprint(const SendQueue::Entry& entry) { return BlockPool::Footprint(entry.size); }
+
+}  // namespace
+
+FlightRecorder::FlightRecorder(SendQueue& queue, int64_t max_bytes)
+    : queue_(queue),
+      max_bytes_(max_bytes),
+      // A call then relies on no chunk more than a quarter of the ring behind it, so the latest
+      // three quarters are always whole.
+      snapshotter_(queue, {.push = [this](SendQueue::Entry entry) { Hold(std::move(entry)); },
+                           .forget_after_bytes = max_bytes / 8}) {}
+
+void FlightRecorder::Hold(SendQueue::Entry entry) {
+  absl::MutexLock lock(mu_);
+  bytes_ += Footprint(entry);
+  held_.push_back(std::move(entry));
+  for (; bytes_ > max_bytes_; held_.pop_front()) bytes_ -= Footprint(held_.front());
+}
+
+uint64_t FlightRecorder::Send() {
+  std::deque<SendQueue::Entry> held;
+  {
+    absl::MutexLock lock(mu_);
+    held.swap(held_);
+    bytes_ = 0;
+  }
+  snapshotter_.ForgetAll();
+  // An entry is null once it has been sent.
+  absl::flat_hash_map<Digest, SendQueue::Entry*> chunks;
+  for (SendQueue::Entry& entry : held) {
+    if (entry.kind == SendQueue::Entry::Kind::kChunk) chunks[entry.digest] = &entry;
+  }
+  uint64_t calls = 0;
+  for (SendQueue::Entry& entry : held) {
+    if (entry.kind == SendQueue::Entry::Kind::kChunk ||
+        !AllDigests(entry.bytes.get(), [&](const Digest& d) { return chunks.contains(d); })) {
+      continue;
+    }
+    AllDigests(entry.bytes.get(), [&](const Digest& digest) {
+      if (auto* chunk = std::exchange(chunks[digest], nullptr)) queue_.Push(std::move(*chunk));
+      return true;
+    });
+    queue_.Push(std::move(entry));
+    ++calls;
+  }
+  return calls;
+}
+
+}  // namespace probe

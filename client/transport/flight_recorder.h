@@ -1,0 +1,35 @@
+// Keeps the most recent calls, with their tensors, until there is a reason to send them.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "client/transport/send_queue.h"
+#include "client/transport/snapshotter.h"
+
+namespace probe {
+
+// A ring within the queue's memory. Thread-safe.
+class FlightRecorder {
+ public:
+  FlightRecorder(SendQueue& queue, int64_t max_bytes);
+
+  // Takes tensors for the calls that are to be held.
+  Snapshotter& snapshotter() { return snapshotter_; }
+  // Drops the oldest entries to make room.
+  void Hold(SendQueue::Entry entry);
+  // Moves to the queue each call that still has all of its tensors, and returns how many.
+  uint64_t Send();
+
+ private:
+  SendQueue& queue_;
+  const int64_t max_bytes_;
+  Snapshotter snapshotter_;
+  absl::Mutex mu_;
+  std::deque<SendQueue::Entry> held_ ABSL_GUARDED_BY(mu_);
+  int64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
+}  // namespace probe

@@ -1,0 +1,61 @@
+// Writes a queue as msprobe's dump folder, on a thread of its own.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "client/transport/dictionary.h"
+#include "client/transport/sink.h"
+#include "common/dump/dump_writer.h"
+
+namespace probe {
+
+// It keeps no chunk beyond the call that names it, so every call must bring all of its own.
+class FolderSink final : public Sink {
+ public:
+  struct Options {
+    std::filesystem::path root;
+    v1::Hello hello;
+    // Called on the sink's thread, with a line for the user, at the first failure.
+    std::function<void(const std::string&)> report;
+  };
+
+  // `queue` and `dictionary` must outlive the sink.
+  FolderSink(Options options, SendQueue& queue, const Dictionary& dictionary);
+
+  std::string problem() const override;
+  std::string Describe(const SendQueue::Totals& totals) const override;
+
+ private:
+  struct Chunk {
+    std::string bytes;
+    int uses = 0;        // By calls that have yet to come.
+    uint64_t flush = 0;  // The number of files written when it came.
+  };
+
+  void Run(const std::stop_token& stop);
+  absl::Status Take(const SendQueue::Entry& entry);
+  absl::Status Write(const SendQueue::Entry& entry, v1::Call& call);
+  void Note(const absl::Status& status);
+
+  const Options options_;
+  SendQueue& queue_;
+  const Dictionary& dictionary_;
+  // These belong to the thread.
+  DumpWriter writer_;
+  absl::flat_hash_map<std::string, Chunk> chunks_;
+  uint64_t flushes_ = 0;
+
+  std::atomic<uint64_t> failed_calls_ = 0;
+  mutable absl::Mutex mu_;
+  std::string problem_ ABSL_GUARDED_BY(mu_);
+  std::jthread thread_;
+};
+
+}  // namespace probe

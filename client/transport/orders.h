@@ -1,0 +1,49 @@
+// Keeps what the server has asked of this rank until training comes for it.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "client/transport/dictionary.h"
+#include "client/transport/probe_transport.h"
+#include "probe/v1/ingest.pb.h"
+
+namespace probe {
+
+// Thread-safe.
+class Orders {
+ public:
+  // An order that has been heard before is ignored.
+  void Hear(const v1::UploadResponse& response) {
+    absl::MutexLock lock(mu_);
+    if (response.has_control() && response.control().serial() != control_.serial()) {
+      control_ = response.control();
+    }
+    failed_.insert(failed_.end(), response.failed_ops().begin(), response.failed_ops().end());
+  }
+
+  // Those for one step.
+  probe_orders Take(Dictionary& dictionary) {
+    absl::MutexLock lock(mu_);
+    probe_orders orders{.mode = control_.mode(),
+                        .full_step = control_.full_steps() > 0,
+                        .send_recorder = control_.send_recorder(),
+                        .budget = control_.budget()};
+    control_.set_full_steps(control_.full_steps() - orders.full_step);
+    control_.clear_send_recorder();
+    for (; !failed_.empty() && orders.failed_count < std::size(orders.failed_ops);
+         failed_.pop_front()) {
+      orders.failed_ops[orders.failed_count++] = dictionary.Intern(failed_.front());
+    }
+    return orders;
+  }
+
+ private:
+  absl::Mutex mu_;
+  v1::Control control_ ABSL_GUARDED_BY(mu_);
+  std::deque<std::string> failed_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace probe
