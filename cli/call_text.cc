@@ -35,6 +35,15 @@ std::string Describe(const v1::Tensor& tensor) {
   return text;
 }
 
+std::string Describe(const v1::Call& call, const v1::Value& value);
+
+std::string Describe(const v1::Call& call, const v1::Value::Fields& fields) {
+  const auto describe = [&](std::string* out, const v1::Argument& field) {
+    absl::StrAppend(out, field.name().text(), ": ", Describe(call, field.value()));
+  };
+  return absl::StrCat("{", absl::StrJoin(fields.items(), ", ", describe), "}");
+}
+
 std::string Describe(const v1::Call& call, const v1::Value& value) {
   switch (value.kind_case()) {
     case v1::Value::kTensor:
@@ -69,6 +78,12 @@ std::string Describe(const v1::Call& call, const v1::Value& value) {
     }
     case v1::Value::kOpaque:
       return "a " + value.opaque().text();
+    case v1::Value::kDict:
+      return Describe(call, value.dict());
+    case v1::Value::kNamedTuple:
+      return Describe(call, value.named_tuple());
+    case v1::Value::kDescribed:
+      return Describe(call, value.described());
     case v1::Value::KIND_NOT_SET:
       break;
   }
