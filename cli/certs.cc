@@ -99,14 +99,18 @@ absl::Status Save(const Identity& identity, const std::string& stem) {
                    kEveryone);
 }
 
-}  // namespace
-
-absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
-  const std::filesystem::path folder = options.folder;
+std::vector<std::string> AllHosts(const CertsOptions& options) {
   std::vector<std::string> hosts = {"localhost", "127.0.0.1", "::1"};
   hosts.insert(hosts.end(), options.hosts.begin(), options.hosts.end());
+  return hosts;
+}
+
+}  // namespace
+
+absl::Status IssueCertificates(const CertsOptions& options) {
+  const std::filesystem::path folder = options.folder;
   std::vector<std::string> names;
-  for (const std::string& host : hosts) {
+  for (const std::string& host : AllHosts(options)) {
     ABSL_ASSIGN_OR_RETURN(names.emplace_back(), AlternativeName(host));
   }
   for (const char* file :
@@ -138,8 +142,12 @@ absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
   ABSL_RETURN_IF_ERROR(MakeFolder(folder));
   ABSL_RETURN_IF_ERROR(Save(authority, folder / "ca"));
   ABSL_RETURN_IF_ERROR(Save(server, folder / "server"));
-  ABSL_RETURN_IF_ERROR(Save(client, folder / "client"));
-  Print("Issued certificates in ", options.folder, " for ", absl::StrJoin(hosts, ", "),
+  return Save(client, folder / "client");
+}
+
+absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
+  ABSL_RETURN_IF_ERROR(IssueCertificates(options));
+  Print("Issued certificates in ", options.folder, " for ", absl::StrJoin(AllHosts(options), ", "),
         ", valid for ", options.days, " days.");
   Print(
       "The server needs ca.crt, server.crt and server.key; clients need ca.crt, client.crt and "

@@ -16,6 +16,7 @@ struct CertsOptions {
   std::vector<std::string> hosts;
   int days = 825;
 };
+absl::Status IssueCertificates(const CertsOptions& options);
 absl::StatusOr<Exit> RunCerts(const CertsOptions& options);
 
 absl::StatusOr<Exit> RunRuns(const Connection& server, bool json);

@@ -38,7 +38,7 @@ absl::StatusOr<Connection> Connection::Open(Endpoint endpoint) {
         absl::StrCat(channel.status().message(), ", which --tls-path or PROBE_TLS_PATH gives"));
   }
   ABSL_RETURN_IF_ERROR(channel.status());
-  return Connection(std::move(endpoint), v1::QueryService::NewStub(*channel));
+  return Connection(std::move(endpoint), *channel);
 }
 
 template <typename Request, typename Response>
@@ -97,6 +97,20 @@ absl::StatusOr<v1::Expectation> Connection::Explain(const std::string& run,
   *request.mutable_id() = id;
   ABSL_ASSIGN_OR_RETURN(const auto response, Ask(&Stub::ExplainCall, request, kWorkLimit));
   return response.expectation();
+}
+
+absl::Status Connection::ReadCalls(
+    const v1::ReadCallsRequest& request,
+    absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const {
+  grpc::ClientContext context;
+  const auto stream = stub_->ReadCalls(&context, request);
+  bool wanted = true;
+  for (v1::ReadCallsResponse page; stream->Read(&page);) {
+    if (wanted) wanted = visit(page);
+    if (!wanted) context.TryCancel();
+  }
+  const grpc::Status status = stream->Finish();
+  return wanted ? endpoint_.Explain(status) : absl::OkStatus();
 }
 
 absl::Status Connection::ReadChunks(const std::string& run, const std::string& digests,

@@ -1,4 +1,4 @@
-// The CLI's only way to the server: the query service, with errors in words for a user.
+// The CLI's way to the server's query service, with errors in words for a user.
 #pragma once
 
 #include <memory>
@@ -25,14 +25,23 @@ class Connection {
                              absl::FunctionRef<bool(const v1::Result&)> visit) const;
   absl::StatusOr<v1::GetCallResponse> Call(const std::string& run, const v1::CallId& id) const;
   absl::StatusOr<v1::Expectation> Explain(const std::string& run, const v1::CallId& id) const;
+  // Visits pages to the last, or until `visit` returns false.
+  absl::Status ReadCalls(const v1::ReadCallsRequest& request,
+                         absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const;
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
   absl::StatusOr<uint64_t> Recheck(const std::string& run, const v1::Policy& policy) const;
 
+  // For the server's other services.
+  const Endpoint& endpoint() const { return endpoint_; }
+  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+
  private:
   using Stub = v1::QueryService::Stub;
-  Connection(Endpoint endpoint, std::shared_ptr<Stub> stub)
-      : endpoint_(std::move(endpoint)), stub_(std::move(stub)) {}
+  Connection(Endpoint endpoint, const std::shared_ptr<grpc::Channel>& channel)
+      : endpoint_(std::move(endpoint)),
+        channel_(channel),
+        stub_(v1::QueryService::NewStub(channel)) {}
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
@@ -40,6 +49,7 @@ class Connection {
                                const Request& request, absl::Duration limit) const;
 
   Endpoint endpoint_;
+  std::shared_ptr<grpc::Channel> channel_;
   std::shared_ptr<Stub> stub_;
 };
 

@@ -235,6 +235,10 @@ class RollUp {
             CsvText(absl::StrCat("step ", result.step(), message_.empty() ? "" : ": ", message_))};
   }
 
+  v1::Outcome outcome() const { return outcome_; }
+  // Of all but a pass.
+  std::string complaint() const { return outcome_ == v1::OUTCOME_PASS ? "" : message_; }
+
  private:
   v1::Outcome outcome_ = v1::OUTCOME_UNSPECIFIED;
   std::string message_;
@@ -256,12 +260,10 @@ class RankFiles {
     RollUp two_way, three_way;
     for (int i = 0; i < verdict.outputs_size(); ++i) {
       const v1::StandardCheck check = StandardsOf(verdict.outputs(i));
-      const std::string name = CsvText(absl::StrCat(result.name(), ".forward.output.", i));
       two_way.Add(check.two_way(), check.two_way_message());
       three_way.Add(check.three_way(), check.three_way_message());
-      files_[1].Add(TwoWayRow(name, verdict.outputs(i), check,
-                              absl::StrContains(verdict.reference(), "float64")));
-      files_[3].Add(ThreeWayRow(name, check, chinese_));
+      AddDetails(absl::StrCat(result.name(), ".forward.output.", i), verdict, verdict.outputs(i),
+                 check);
     }
     if (verdict.outputs().empty()) {
       two_way.Add(verdict.outcome(), verdict.reason());
@@ -271,20 +273,100 @@ class RankFiles {
     files_[2].Add(three_way.ToRow(result));
   }
 
+  // Its rows of results wait for Flush.
+  void AddToItsApi(const v1::Result& result) {
+    const v1::Verdict& verdict = result.verdict();
+    const std::string_view name = std::string_view(result.api()).substr(0, result.api().rfind('.'));
+    ApiCall& api = apis_[{result.step(), std::string(name)}];
+    api.sequence = std::min(api.sequence, result.id().sequence());
+    const bool backward = result.api().ends_with(".backward");
+    const std::string op = result.op() + ": ";
+    api.own[backward].Add(verdict.outcome(), op + verdict.reason());
+    if (verdict.outputs().empty()) {
+      api.three_way[backward].Add(verdict.outcome(), op + verdict.reason());
+    }
+    for (int i = 0; i < verdict.outputs_size(); ++i) {
+      const v1::OutputCheck& output = verdict.outputs(i);
+      v1::StandardCheck check = StandardsOf(output);
+      check.set_two_way(verdict.accepted() ? v1::OUTCOME_PASS : output.outcome());
+      check.set_two_way_message(output.problem());
+      api.three_way[backward].Add(check.three_way(), op + check.three_way_message());
+      AddDetails(absl::StrCat(result.name(), ".output.", i), verdict, output, check);
+    }
+  }
+
   absl::Status Flush() {
+    AddApiRows();
     absl::Status status;
     for (CsvFile& file : files_) status.Update(file.Flush());
     return status;
   }
 
  private:
+  struct ApiCall {
+    uint64_t sequence = UINT64_MAX;
+    // Forward, then backward.
+    std::array<RollUp, 2> own, three_way;
+  };
+  // By step and name.
+  using ApiCalls = std::map<std::pair<uint64_t, std::string>, ApiCall>;
+
+  void AddDetails(const std::string& name, const v1::Verdict& verdict,
+                  const v1::OutputCheck& output, const v1::StandardCheck& check) {
+    const bool wide = absl::StrContains(verdict.reference(), "float64");
+    files_[1].Add(TwoWayRow(CsvText(name), output, check, wide));
+    files_[3].Add(ThreeWayRow(CsvText(name), check, chinese_));
+  }
+
+  void AddApiRows() {
+    std::map<uint64_t, const ApiCalls::value_type*> ordered;
+    for (const auto& entry : apis_) ordered[entry.second.sequence] = &entry;
+    for (const auto& [sequence, entry] : ordered) {
+      const auto& [step, name] = entry->first;
+      const auto row = [&](const std::array<RollUp, 2>& halves) -> Row {
+        std::string message = absl::StrCat("step ", step);
+        for (const RollUp& half : halves) {
+          if (!half.complaint().empty()) absl::StrAppend(&message, "; ", half.complaint());
+        }
+        return {CsvText(name), Status(halves[0].outcome()), Status(halves[1].outcome()),
+                CsvText(message)};
+      };
+      files_[0].Add(row(entry->second.own));
+      files_[2].Add(row(entry->second.three_way));
+    }
+    apis_.clear();
+  }
+
   static Row ResultHeader(const char* first) {
     return {first, "Forward Test Success", "Backward Test Success", "Message"};
   }
 
   const bool chinese_;
   std::array<CsvFile, 4> files_;
+  ApiCalls apis_;
 };
+
+absl::Status Export(const Connection& server, v1::ListResultsRequest request,
+                    const std::vector<v1::Result>& more, const ApiCsvOptions& options,
+                    void (RankFiles::*add)(const v1::Result&)) {
+  ABSL_RETURN_IF_ERROR(MakeFolder(options.folder));
+  request.set_order(v1::ListResultsRequest::ORDER_JUDGED);
+  request.set_with_outputs(true);
+  std::map<uint32_t, RankFiles> ranks;
+  const auto visit = [&](const v1::Result& result) {
+    const uint32_t rank = result.id().rank();
+    const std::string suffix =
+        absl::StrCat(options.time, options.ranked ? absl::StrCat("_rank", rank) : "", ".csv");
+    (ranks.try_emplace(rank, options.folder, suffix, options.chinese_headers).first->second.*
+     add)(result);
+    return true;
+  };
+  ABSL_RETURN_IF_ERROR(server.ForEachResult(request, visit));
+  std::ranges::for_each(more, visit);
+  for (auto& [rank, files] : ranks) ABSL_RETURN_IF_ERROR(files.Flush());
+  Note("wrote ", Counted(4 * ranks.size(), "CSV file"), " in ", options.folder);
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -298,20 +380,16 @@ std::string CsvText(std::string_view text) {
 
 absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request,
                        const std::string& folder, bool chinese_headers) {
-  ABSL_RETURN_IF_ERROR(MakeFolder(folder));
   const std::string time = absl::FormatTime("%Y%m%d%H%M%S", absl::Now(), absl::LocalTimeZone());
-  request.set_order(v1::ListResultsRequest::ORDER_JUDGED);
-  request.set_with_outputs(true);
-  std::map<uint32_t, RankFiles> ranks;
-  ABSL_RETURN_IF_ERROR(server.ForEachResult(request, [&](const v1::Result& result) {
-    const uint32_t rank = result.id().rank();
-    ranks.try_emplace(rank, folder, absl::StrCat(time, "_rank", rank, ".csv"), chinese_headers)
-        .first->second.Add(result);
-    return true;
-  }));
-  for (auto& [rank, files] : ranks) ABSL_RETURN_IF_ERROR(files.Flush());
-  Note("wrote ", Counted(4 * ranks.size(), "CSV file"), " in ", folder);
-  return absl::OkStatus();
+  return Export(server, std::move(request), {}, {folder, time, chinese_headers, /*ranked=*/true},
+                &RankFiles::Add);
+}
+
+absl::Status ExportApiCsv(const Connection& server, const std::string& run,
+                          const std::vector<v1::Result>& more, const ApiCsvOptions& options) {
+  v1::ListResultsRequest request;
+  request.set_run(run);
+  return Export(server, std::move(request), more, options, &RankFiles::AddToItsApi);
 }
 
 }  // namespace probe

@@ -5,7 +5,9 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/status/status_macros.h"
+#include "cli/check/state.h"
 #include "cli/commands.h"
+#include "cli/dump_commands.h"
 #include "common/client_config.h"
 #include "common/policy_config.h"
 #include "common/text.h"
@@ -55,15 +57,19 @@ void AddPlaceFilters(CLI::App& command, v1::Filter& filter) {
   AddNumbers(command, "--attempt", "attempts of each rank", *filter.mutable_attempts());
 }
 
-void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
-  v1::Filter& filter = options.filter;
-  command.add_option("RUN", options.run, "The run's name")->required();
+void AddVerdictFilter(CLI::App& command, v1::Filter& filter) {
   AddList(command, "--verdict", "List the calls with these verdicts: " + AllWords<v1::Outcome>(),
           [&filter](const std::string& word) {
             const std::optional<v1::Outcome> outcome = FromWord<v1::Outcome>(word);
             if (outcome) filter.add_outcomes(*outcome);
             return outcome.has_value();
           });
+}
+
+void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
+  v1::Filter& filter = options.filter;
+  command.add_option("RUN", options.run, "The run's name")->required();
+  AddVerdictFilter(command, filter);
   AddList(command, "--op,--operator", "Only these operators: aten::sum.dim_IntList, sum, *norm*",
           [&filter](const std::string& op) { return filter.add_ops(ValidUtf8(op)), true; });
   AddList(command, "--module", "Only calls in modules whose names contain one of these",
@@ -84,6 +90,45 @@ void AddCallChoice(CLI::App& command, CallChoice& choice) {
   command.add_option("CALL", choice.call, "The call's id, such as 0:0:512, or its name")
       ->required();
   AddPlaceFilters(command, choice.filter);
+}
+
+void AddCheckOptions(CLI::App& command, CheckOptions& options) {
+  command.allow_non_standard_option_names();
+  command
+      .add_option("DUMP,-api_info,--api_info_file", options.dump,
+                  "A dump's folder, that of a step or a rank, or a dump.json")
+      ->required();
+  command.add_option("-o,--out_path,--output", options.output, "The folder for the CSV files");
+  command.add_option("-config,--config_path,--config", options.config,
+                     "msprobe's run_ut file, for its lists and its \"verdicts\"");
+  command
+      .add_option("-d,--device", options.devices,
+                  "Where to run: numbers of accelerators, or names such as cpu and cuda:1")
+      ->delimiter(',');
+  command.add_option("-n,--num_splits", options.processes, "How many processes run APIs")
+      ->check(CLI::Range(1, 64));
+  command.add_flag("-f,--filter_api", options.distinct_only,
+                   "Of calls that differ only in their tensors' values, run the first");
+  command.add_option("-csv_path,--result_csv_path", options.resumed_csv,
+                     "Go on with the check whose accuracy_checking_result file this is");
+  command.add_flag("-save_error_data,--save_error_data", options.save_error_data,
+                   "Save the tensors of failing calls");
+  command.add_flag("-j,--jit_compile", options.jit_compile, "Turn on torch_npu's JIT compilation");
+  command
+      .add_option("--preload", options.preload,
+                  "A module, .py or .so to load first, such as a backend; may be repeated")
+      ->allow_extra_args(false);
+  command.add_option("--python", options.python, "The interpreter that has torch and probe")
+      ->capture_default_str();
+  command.add_option("--call-seconds", options.call_seconds, "Time that one API may take")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
+  ResultsOptions& results = options.results;
+  AddNumbers(command, "--rank", "ranks", *results.filter.mutable_ranks());
+  AddNumbers(command, "--step", "steps", *results.filter.mutable_steps());
+  AddVerdictFilter(command, results.filter);
+  command.add_flag("--json", results.json, "List every call, one JSON object a line");
+  command.add_flag("--chinese-headers", results.chinese_headers, "Use msprobe's own CSV headers");
 }
 
 class CommandLine {
@@ -137,6 +182,8 @@ class CommandLine {
     recheck.add_option("--config", recheck_.config, "A file whose \"verdicts\" apply to this run");
     recheck.add_option("--standard", recheck_.standard, "The rule to judge by: " + StandardWords());
     recheck.add_flag("--wait", "Accepted, since recheck always waits");
+
+    AddDumpCommands();
   }
 
   int Run(int argc, char** argv) {
@@ -151,6 +198,46 @@ class CommandLine {
   }
 
  private:
+  void AddDumpCommands() {
+    CLI::App& exec = *app_.add_subcommand("exec", "Capture a job that knows nothing of probe");
+    exec.add_option("--config", exec_.config, "The job's config.json")->required();
+    exec.add_flag("--from-import", exec_.from_import,
+                  "Begin once torch is imported, not at the first call of a module");
+    exec.add_option("COMMAND", exec_.command, "The job, after --")->required();
+    exec.callback([this] { outcome_ = RunExec(exec_); });
+
+    CLI::App& out = Add("export", "Write a run as msprobe's dump folder",
+                        [this](const Connection& server) { return RunExport(server, export_); });
+    out.add_option("RUN", export_.run, "The run's name")->required();
+    out.add_option("-o,--output", export_.folder, "The dump's folder")->required();
+    AddPlaceFilters(out, export_.filter);
+
+    CLI::App& in = Add("import", "Store a dump folder as a run",
+                       [this](const Connection& server) { return RunImport(server, import_); });
+    in.add_option("DUMP", import_.dump, "Its folder, that of a step or a rank, or a dump.json")
+        ->required();
+    in.add_option("--run", import_.run, "The run's name; by default the folder's");
+
+    CLI::App& check =
+        *app_.add_subcommand("check", "Run a dump's APIs again and judge them, with no server");
+    AddCheckOptions(*check.alias("run_ut")->alias("multi_run_ut"), check_);
+    check.callback([this] { outcome_ = RunCheck(check_); });
+  }
+
+  using Command = std::function<absl::StatusOr<Exit>(const Connection&)>;
+
+  // In place of a run, a command may be given the folder that a check has kept.
+  absl::StatusOr<Exit> WithServer(const Command& run) {
+    for (std::string* name : {&results_.run, &choice_.run}) {
+      if (name->empty() || !CheckState::IsIn(*name)) continue;
+      ABSL_ASSIGN_OR_RETURN(const CheckServer check, CheckServer::Start(*name, check_.python, ""));
+      *name = check.run;
+      return run(check.server->connection());
+    }
+    ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint_));
+    return run(server);
+  }
+
   void AddServerOptions(CLI::App& command) {
     command.add_option("--server", endpoint_.address,
                        "HOST:PORT; else PROBE_SERVER, else this host");
@@ -160,14 +247,10 @@ class CommandLine {
   }
 
   // A command that talks to the server.
-  CLI::App& Add(const std::string& name, const std::string& help,
-                const std::function<absl::StatusOr<Exit>(const Connection&)>& run) {
+  CLI::App& Add(const std::string& name, const std::string& help, const Command& run) {
     CLI::App& command = *app_.add_subcommand(name, help);
     AddServerOptions(command);
-    command.callback([this, run] {
-      const absl::StatusOr<Connection> server = Connection::Open(endpoint_);
-      outcome_ = server.ok() ? run(*server) : server.status();
-    });
+    command.callback([this, run] { outcome_ = WithServer(run); });
     return command;
   }
 
@@ -177,6 +260,10 @@ class CommandLine {
   CertsOptions certs_;
   ResultsOptions results_;
   RecheckOptions recheck_;
+  ExecOptions exec_;
+  ExportOptions export_;
+  ImportOptions import_;
+  CheckOptions check_;
   CallChoice choice_;
   std::string output_;
   bool json_ = false;

@@ -33,6 +33,13 @@ probe_library(probe_dump
 target_link_libraries(probe_dump PRIVATE ${LIBZIP_LIBRARY} nlohmann_json::nlohmann_json)
 target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 
+probe_library(probe_dump_reader
+  SOURCES dump/dump_folders.cc dump/dump_reader.cc dump/json_reader.cc dump/leaf_reader.cc
+          dump/numpy_file_reader.cc dump/pickle.cc dump/record_reader.cc dump/torch_file_reader.cc
+  DEPS probe_dump nlohmann_json::nlohmann_json
+  PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
+target_include_directories(probe_dump_reader SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
+
 # For capture, which may use only the headers that need no library.
 add_library(probe_common_headers INTERFACE)
 probe_include_own_folder(probe_common_headers INTERFACE)

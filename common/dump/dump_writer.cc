@@ -94,7 +94,8 @@ absl::Status DumpWriter::Add(const v1::Gap& gap) {
   if (folder.ok()) {
     (*folder)->Add(gap);
   } else {
-    state_->Log(gap.step(), "a gap of " + Counted(gap.calls(), "call"), folder.status());
+    state_->Log(gap.step(), "a gap of " + Counted(gap.calls() + gap.records(), "call"),
+                folder.status());
   }
   return folder.status();
 }

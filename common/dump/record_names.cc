@@ -25,6 +25,8 @@ std::string RecordName(const v1::Call& call) {
 }
 
 std::string ParentName(const v1::Call& call, std::string_view level) {
+  // An imported record whose parent its other fields cannot express has the whole name there.
+  if (!IsOperator(call) && call.has_outer()) return call.outer().name().text();
   if (IsOperator(call) && level == "L2") {
     if (call.has_outer()) return OperatorRecordName(call.outer());
     if (call.has_api()) return ApiName(call);

@@ -67,7 +67,7 @@ absl::Status StepFolder::Add(const v1::Call& call, ChunkSource chunks) {
 }
 
 void StepFolder::Add(const v1::Gap& gap) {
-  gaps_[gap.reason()] += gap.calls();
+  gaps_[gap.reason()] += gap.calls() + gap.records();
   changed_ = true;
 }
 

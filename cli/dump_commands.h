@@ -1,0 +1,56 @@
+// The commands of `probe` that make or read dump folders. docs/dumps.md describes them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+
+namespace probe {
+
+struct ExecOptions {
+  std::string config;
+  bool from_import = false;  // Capture begins once torch is imported, not at the first module call.
+  std::vector<std::string> command;
+};
+// Becomes the command, and so returns only an error.
+absl::StatusOr<Exit> RunExec(const ExecOptions& options);
+
+struct ExportOptions {
+  std::string run;
+  std::string folder;
+  v1::Filter filter;  // Its ranks, steps and attempts.
+};
+absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& options);
+
+struct ImportOptions {
+  std::string dump;
+  std::string run;  // Empty: the name of the dump's folder.
+};
+absl::StatusOr<Exit> RunImport(const Connection& server, const ImportOptions& options);
+
+struct CheckOptions {
+  std::string dump;
+  std::string output = ".";
+  std::string config;                // msprobe's run_ut file; empty for none.
+  std::string resumed_csv;           // Empty: a new check.
+  std::vector<std::string> devices;  // Numbers, or torch's names.
+  std::vector<std::string> preload;
+  std::string python = "python3";
+  int processes = 0;  // 0: by the devices and the cores.
+  int call_seconds = 600;
+  bool distinct_only = false;
+  bool save_error_data = false;
+  bool jit_compile = false;
+  // Its filter's ranks and steps choose the folders. Its run and its CSV folder are not used.
+  ResultsOptions results;
+};
+absl::StatusOr<Exit> RunCheck(const CheckOptions& options);
+
+// Whether a filter's list of ranks, steps or attempts lets `number` through.
+template <typename Numbers>
+bool Chosen(const Numbers& numbers, uint64_t number) {
+  return numbers.empty() || std::ranges::find(numbers, number) != numbers.end();
+}
+
+}  // namespace probe

@@ -1,0 +1,184 @@
+"""Drives the debugger in a job that `probe exec` started.
+
+It is loaded by its path as the import of torch ends. That may be in the middle of the import of
+probe, which it therefore leaves until capture begins.
+"""
+
+import atexit
+import functools
+import importlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+# A process that has loaded one of these may well leave the training to its children.
+_LAUNCHERS = ("multiprocessing.popen_", "torch.distributed.launcher")
+
+
+def _say(text: str) -> None:
+    print(f"probe: {text}", file=sys.stderr)
+
+
+def _wrap(owner: type, name: str, around: Callable[..., Any]) -> None:
+    """Makes each call of a method go through `around(original, *args, **kwargs)`."""
+    setattr(owner, name, _wrapped(getattr(owner, name), around))
+
+
+def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(*args, **kwargs)
+        return around(original, *args, **kwargs)
+
+    return wrapper
+
+
+class _NextForward:
+    """Runs an action once, before the next call of a module, and then leaves no trace."""
+
+    def __init__(self) -> None:
+        self._original: Callable[..., Any] | None = None
+
+    def arm(self, action: Callable[[], None]) -> None:
+        def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if self._original is not None and torch.utils.data.get_worker_info() is None:
+                self.disarm()
+                action()
+            return original(*args, **kwargs)
+
+        self.disarm()
+        self._original = torch.nn.Module.__call__
+        _wrap(torch.nn.Module, "__call__", around)
+
+    def disarm(self) -> None:
+        if self._original is not None:
+            torch.nn.Module.__call__ = self._original  # type: ignore[method-assign]
+            self._original = None
+
+
+class _Driver:
+    def __init__(self) -> None:
+        self._begun = False
+        # The debugger's own start, stop and step, for as long as this drives them.
+        self._controls: dict[str, Callable[[], None]] = {}
+        self._next_forward = _NextForward()
+        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._has_model = False
+        self._thread = threading.local()
+
+    def install(self) -> None:
+        # torch wraps each class's step() in this, so ours stands outside the hooks and the phase.
+        profiled = Optimizer.profile_hook_step
+        Optimizer.profile_hook_step = staticmethod(  # type: ignore[assignment,method-assign]
+            lambda step: _wrapped(profiled(step), self._optimizer_step)
+        )
+        _wrap(Optimizer, "__init__", self._optimizer_made)
+        _wrap(torch.amp.GradScaler, "step", self._scaler_step)
+        _wrap(torch.amp.GradScaler, "update", self._scaler_update)
+        torch.nn.modules.module.register_module_parameter_registration_hook(self._parameter_made)
+        self._next_forward.arm(self.begin)
+        atexit.register(self._explain_silence)
+
+    def begin(self) -> None:
+        if self._begun:
+            return
+        self._begun = True
+        self._next_forward.disarm()
+        debugger = importlib.import_module("probe").PrecisionDebugger
+        if debugger._instance is not None:
+            _say("the script has its own PrecisionDebugger, and that one's config applies")
+            return
+        self._debugger = debugger(os.environ["PROBE_EXEC_CONFIG"])
+        for name in ("start", "stop", "step"):
+            self._controls[name] = getattr(debugger, name)
+            setattr(debugger, name, staticmethod(_wrapped(self._controls[name], self._stand_back)))
+        self._control("start")
+
+    def _control(self, name: str) -> None:
+        if self._controls:
+            self._controls[name]()
+
+    def _stand_back(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._controls:
+            _say("the script calls PrecisionDebugger itself, so from here on it counts the steps")
+            self._control("stop")
+            self._controls = {}
+        return original(*args, **kwargs)
+
+    def _parameter_made(self, *_: object) -> None:
+        self._has_model = True
+
+    def _optimizer_made(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        self._optimizers.add(args[0])
+        if not self._has_model:  # Then there will be no module call to wait for.
+            self.begin()
+
+    def _end_step(self) -> None:
+        self._next_forward.disarm()
+        self._stepped.clear()
+        self._control("step")
+        # Capture that is on goes on, and a start would give the job's last, empty step a folder.
+        if self._controls and not self._debugger._session._started:
+            self._control("start")
+
+    def _counted(self, optimizer: Optimizer, step: Callable[[], Any], may_end: bool) -> Any:
+        """Runs an optimizer's step. One inside another's, as a wrapper makes, does not count."""
+        if getattr(self._thread, "stepping", False):
+            if optimizer not in self._stepped:
+                self._optimizers.discard(optimizer)
+            return step()
+        self.begin()
+        if optimizer in self._stepped:
+            self._end_step()
+        self._stepped.add(optimizer)
+        self._thread.stepping = True
+        try:
+            result = step()
+        finally:
+            self._thread.stepping = False
+        if may_end and self._optimizers <= self._stepped:
+            self._end_step()
+        else:
+            self._next_forward.arm(self._end_step)
+        return result
+
+    def _optimizer_step(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self._counted(args[0], lambda: original(*args, **kwargs), may_end=True)
+
+    def _scaler_step(
+        self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Counts the step even if the scaler skips it, so that steps stay the job's iterations."""
+        return self._counted(
+            optimizer, lambda: original(scaler, optimizer, *args, **kwargs), may_end=False
+        )
+
+    def _scaler_update(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        if self._stepped:
+            self._end_step()
+
+    def _explain_silence(self) -> None:
+        launches = any(name.startswith(_LAUNCHERS) for name in sys.modules)
+        own = getattr(
+            getattr(sys.modules.get("probe"), "PrecisionDebugger", None), "_instance", None
+        )
+        if os.environ.get("PROBE_EXEC_PID") == str(os.getpid()) and not (own or launches):
+            _say("this process called no module, so it captured nothing; see --from-import")
+
+
+def install() -> None:
+    driver = _Driver()
+    driver.install()
+    # If it is probe that imports torch, there is no debugger yet.
+    if os.environ.get("PROBE_EXEC_FROM") == "import" and "probe" not in sys.modules:
+        driver.begin()
