@@ -28,6 +28,7 @@ inline bool Communicates(std::string_view space) {
 
 // The operator may write this argument, although its schema does not say so.
 inline bool HidesWrite(std::string_view base, std::string_view argument) {
+  if (base == "all_gather_copy_in") return argument == "all_gather_output";
   return IsOneOf(argument, {"running_mean", "running_var"}) &&
          IsOneOf(base, {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm",
                         "batch_norm_update_stats", "batch_norm_gather_stats",

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from tests.e2e.helpers import with_section
 from trials import jobs
 from trials.local_server import LocalServer
 
@@ -26,8 +27,8 @@ def run(request):
 def judge(server, run):
     """Runs a function as a job, and returns its calls in the order that they were made."""
 
-    def run_job(function, *args, **config):
-        jobs.run(server.config(run, **config), function, *args)
+    def run_job(function, *args, section=None, **config):
+        jobs.run(with_section(server.config(run, **config), section or {}), function, *args)
         return sorted(server.results(run), key=lambda row: int(row["id"].split(":")[2]))
 
     return run_job

@@ -26,6 +26,7 @@ struct OpenCall {
   Record::Heading heading;
   Record::Pointer record;
   int exceptions = 0;
+  size_t results = 0;
   std::shared_ptr<Transfer> transfer;
   std::optional<Scope> outer;  // At level L2, where the calls inside are recorded too.
 };
@@ -79,6 +80,12 @@ std::unique_ptr<Context> EnterEvent(std::string_view name) {
   return nullptr;
 }
 
+// A boxed call, as TorchScript makes them, is reported with all of its caller's stack.
+template <typename Value>
+c10::ArrayRef<Value> Topmost(c10::ArrayRef<Value> stack, size_t count) {
+  return stack.size() > count ? stack.slice(stack.size() - count) : stack;
+}
+
 // Takes the call's arguments, if it is to be recorded.
 void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
           c10::ArrayRef<const c10::IValue> arguments) {
@@ -103,10 +110,12 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
 
   const Charged charged(call.heading);
   call.exceptions = std::uncaught_exceptions();
+  call.results = info.handle.schema().returns().size();
   call.record = Record::Begin(call.heading, scope);
   if (call.record == nullptr) return;
   call.record->Arguments([&] {
-    TORCH_CHECK(arguments.size() == info.parameters.size(), "its arguments do not fit its schema");
+    TORCH_CHECK(arguments.size() == info.parameters.size(), "the arguments of ",
+                info.handle.schema().name(), " do not fit its schema");
     for (size_t i = 0; i < arguments.size(); ++i)
       call.record->Add(arguments[i], info.parameters[i]);
   });
@@ -121,6 +130,7 @@ void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
   const bool raised = std::uncaught_exceptions() > call.exceptions;
   const std::shared_ptr<Transfer> transfer = std::move(call.transfer);
   if (transfer != nullptr && !raised) LaunchTransfer(transfer, results);
+  results = Topmost(results, call.results);
   Record::Pointer record = std::move(call.record);
   if (record == nullptr) return;
 
@@ -140,7 +150,8 @@ void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
 std::unique_ptr<Context> EnterNested(const OperatorInfo* info, const at::RecordFunction& function) {
   if (info == nullptr) return nullptr;
   auto context = std::make_unique<Context>();
-  Open(context->call, Record::Kind::kNestedOperator, *info, function.inputs());
+  Open(context->call, Record::Kind::kNestedOperator, *info,
+       Topmost(function.inputs(), info->parameters.size()));
 
   return context;
 }
@@ -152,7 +163,8 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
   if (InsideKernel()) return open.outer ? EnterNested(FindOperator(function), function) : nullptr;
   const OperatorInfo* info = FindOperator(function);
   if (info == nullptr) return EnterEvent(function.name());
-  const OperatorInfo::Role role = info->RoleFor(function.inputs());
+  const auto arguments = Topmost(function.inputs(), info->parameters.size());
+  const OperatorInfo::Role role = info->RoleFor(arguments);
   if (role == OperatorInfo::Role::kOuter) {
     return Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
   }
@@ -162,12 +174,12 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
   if (role == OperatorInfo::Role::kPretend) return nullptr;
   // A view, or another transfer, may name a tensor that has yet to arrive.
   const bool uses_values = info->has_values && !info->communicates;
-  PollTransfers(uses_values ? function.inputs() : c10::ArrayRef<const c10::IValue>());
+  PollTransfers(uses_values ? arguments : c10::ArrayRef<const c10::IValue>());
   if (info->communicates) {
     open.exceptions = std::uncaught_exceptions();
-    open.transfer = BeginTransfer(*info, function.inputs());
+    open.transfer = BeginTransfer(*info, arguments);
   }
-  Open(open, Record::Kind::kOperator, *info, function.inputs());
+  Open(open, Record::Kind::kOperator, *info, arguments);
   Readings& readings = Readings::OfThisThread();
   if (open.record == nullptr || open.outer || info->communicates) readings.End();
   if (info->has_values) readings.Age();

@@ -69,7 +69,7 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
                                              (aten && LeavesUninitialised(base)));
   for (const c10::Argument& argument : schema.arguments()) {
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
-                         (aten && HidesWrite(base, argument.name())) ||
+                         ((aten || space == "fsdp") && HidesWrite(base, argument.name())) ||
                          (info->communicates && Receives(base, argument.name()));
     info->parameters.push_back({session.Intern(argument.name()), KindOf(argument), written});
   }

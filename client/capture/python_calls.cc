@@ -170,11 +170,14 @@ void ForEachParameter(PyObject* module, c10::function_ref<void(uint32_t, PyObjec
 PyObject* RunRecordedModule(PyObject* module, probe_label label, const Scope& as_called,
                             const PythonArguments& arguments, Original original) {
   const Site& site = as_called.site;
-  Record::Pointer record = Record::Begin({.kind = Record::Kind::kModule,
-                                          .op = label,
-                                          .depth = DepthOf(site.marks, Direction::kForward)},
-                                         as_called);
-  if (record != nullptr) record->Arguments([&] { AddArguments(*record, arguments); });
+  Record::Pointer record;
+  std::optional<Depth> depth;
+  const auto begin = [&] {
+    depth = DepthOf(site.marks, Direction::kForward);
+    record = Record::Begin({.kind = Record::Kind::kModule, .op = label, .depth = depth}, as_called);
+    if (record != nullptr) record->Arguments([&] { AddArguments(*record, arguments); });
+  };
+  begin();
   std::optional<ModuleGradients> gradients;
   std::vector<at::Tensor> tensors;
   Quietly(Record::Kind::kModule, [&] {
@@ -187,6 +190,8 @@ PyObject* RunRecordedModule(PyObject* module, probe_label label, const Scope& as
     Record::Finish(std::move(record), Record::End::kRaised);
     return nullptr;
   }
+  // A module is within `scope` if its return is.
+  if (depth != DepthOf(site.marks, Direction::kForward)) begin();
   if (record != nullptr) {
     record->Parameters([&] {
       ForEachParameter(module, [&](uint32_t name, PyObject* p) { AddValue(*record, p, {name}); });

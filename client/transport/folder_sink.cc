@@ -37,12 +37,12 @@ std::string FolderSink::problem() const {
 }
 
 std::string FolderSink::Describe(const SendQueue::Totals& totals) const {
-  if (!problem().empty()) {
-    return absl::StrCat("the dump in ", options_.root.string(), " is INCOMPLETE (",
-                        Counted(failed_calls_, "record"), " failed)");
-  }
-  return absl::StrCat(Counted(totals.acknowledged_calls + totals.acknowledged_records, "record"),
-                      " written under ", options_.root.string());
+  const uint64_t lost = totals.lost.both() + totals.waiting.both() + failed_calls_;
+  const std::string why = problem();
+  if (lost == 0 && why.empty()) return "wrote its dump under " + options_.root.string();
+  return absl::StrCat("its dump under ", options_.root.string(), " is INCOMPLETE",
+                      lost == 0 ? "" : absl::StrCat("; ", Counted(lost, "record"), " LOST"),
+                      why.empty() ? "" : ": ", why);
 }
 
 void FolderSink::Note(const absl::Status& status) {

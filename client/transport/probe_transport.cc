@@ -224,8 +224,9 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
     const absl::Duration left = client->config.exit_limit - client->queue.Silence();
     const probe::SendQueue::Totals totals = client->queue.totals();
     // A job that captured nothing has no reason to wait for a server that is away.
-    const bool nothing = totals.waiting + totals.lost + totals.acknowledged_calls == 0 &&
-                         !client->config.host.empty() && !client->sink->problem().empty();
+    const bool nothing =
+        totals.waiting.both() + totals.lost.both() + totals.acknowledged.both() == 0 &&
+        !client->config.host.empty() && !client->sink->problem().empty();
     if (left <= absl::ZeroDuration() || nothing) return PROBE_GAVE_UP;
     if (!client->config.host.empty() && !client->sink->problem().empty() &&
         !std::exchange(client->wait_reported, true)) {
@@ -282,16 +283,13 @@ void probe_client_close(probe_client* client) {
     client->queue.Goodbye();
     if (client->sink == nullptr) return;
     const probe::SendQueue::Totals totals = client->queue.totals();
-    const std::string problem = client->sink->problem();
+
     std::string line = client->sink->Describe(totals);
     client->sink.reset();
     if (totals.compiled > 0) {
       absl::StrAppend(&line, "; ", probe::Counted(totals.compiled, "compiled call"), " not seen");
     }
-    if (const uint64_t lost = totals.lost + totals.waiting; lost > 0) {
-      absl::StrAppend(&line, "; ", probe::WithCommas(lost), " LOST", problem.empty() ? "" : ": ",
-                      problem);
-    }
+
     probe::Report(*client, line);
   });
 }

@@ -49,7 +49,7 @@ void SendQueue::Push(Entry entry) {
   absl::MutexLock lock(mu_);
   if (closed_) return;
   if (entry.kind == Entry::Kind::kWriteFiles) AppendGaps();
-  totals_.waiting += entry.kind == Entry::Kind::kCall || entry.kind == Entry::Kind::kRecord;
+  if (entry.counted()) ++totals_.waiting.Of(entry.kind);
   totals_.waiting_bytes += entry.size;
   Append(std::move(entry));
 }
@@ -60,7 +60,7 @@ void SendQueue::CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of) 
   const Entry none{.kind = Entry::Kind::kGap, .reason = reason, .step = step};
   Entry& gap = gaps_.try_emplace({step, reason}, none).first->second;
   ++(of == Entry::Kind::kCall ? gap.calls : gap.records);
-  ++(reason == v1::Gap::REASON_COMPILED_KERNEL ? totals_.compiled : totals_.lost);
+  ++(reason == v1::Gap::REASON_COMPILED_KERNEL ? totals_.compiled : totals_.lost.Of(of));
 }
 
 void SendQueue::Goodbye() {
@@ -97,8 +97,7 @@ void SendQueue::Acknowledge(uint64_t position) {
   absl::MutexLock lock(mu_);
   for (; acknowledged_ < position && !entries_.empty(); ++acknowledged_) {
     const Entry& entry = entries_.front();
-    if (entry.kind == Entry::Kind::kCall) --totals_.waiting, ++totals_.acknowledged_calls;
-    if (entry.kind == Entry::Kind::kRecord) --totals_.waiting, ++totals_.acknowledged_records;
+    if (entry.counted()) --totals_.waiting.Of(entry.kind), ++totals_.acknowledged.Of(entry.kind);
     totals_.waiting_bytes -= entry.size;
     entries_.pop_front();
     if (acknowledged_ + 1 == position) last_progress_ = absl::Now();

@@ -46,14 +46,21 @@ class SendQueue {
     // Of a gap.
     uint32_t calls = 0;
     uint32_t records = 0;
+
+    bool counted() const { return kind == Kind::kCall || kind == Kind::kRecord; }
+  };
+
+  struct Count {
+    uint64_t calls = 0;
+    uint64_t records = 0;
+
+    uint64_t& Of(Entry::Kind kind) { return kind == Entry::Kind::kCall ? calls : records; }
+    uint64_t both() const { return calls + records; }
   };
 
   struct Totals {
-    uint64_t acknowledged_calls = 0;
-    uint64_t acknowledged_records = 0;
-    uint64_t waiting = 0;  // Of both kinds, as the rest.
-    uint64_t lost = 0;
-    uint64_t compiled = 0;
+    Count acknowledged, waiting, lost;
+    uint64_t compiled = 0;  // Calls that were not seen; they are not among the lost.
     int64_t waiting_bytes = 0;
   };
 

@@ -45,11 +45,16 @@ std::string Sender::problem() const {
 }
 
 std::string Sender::Describe(const SendQueue::Totals& totals) const {
-  return absl::StrCat(
-      Counted(totals.acknowledged_calls, "call"), " stored as run \"", options_.hello.run(), "\"",
-      totals.acknowledged_records == 0
-          ? ""
-          : absl::StrCat(", with ", Counted(totals.acknowledged_records, "other record")));
+  const auto with = [](uint64_t records) {
+    return records == 0 ? "" : absl::StrCat(" (with ", Counted(records, "other record"), ")");
+  };
+  std::string line = absl::StrCat(Counted(totals.acknowledged.calls, "call"), " stored as run \"",
+                                  options_.hello.run(), "\"", with(totals.acknowledged.records));
+  if (totals.lost.both() + totals.waiting.both() == 0) return line;
+  const std::string why = problem();
+  return absl::StrCat(line, "; ", WithCommas(totals.lost.calls + totals.waiting.calls), " LOST",
+                      with(totals.lost.records + totals.waiting.records), why.empty() ? "" : ": ",
+                      why);
 }
 
 void Sender::SetProblem(const std::string& problem) {

@@ -15,6 +15,14 @@ def with_fault(op, kernel, function, *args):
     del planted
 
 
+def with_section(config, keys):
+    """Adds keys to the section of the file's task."""
+    whole = json.loads(config.read_text())
+    whole[whole["task"]].update(keys)
+    config.write_text(json.dumps(whole))
+    return config
+
+
 def of(rows, op):
     return [row for row in rows if row["op"] == op]
 

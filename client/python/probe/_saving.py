@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from probe import _capture
 from probe._session import Session, warn
@@ -50,6 +51,6 @@ def save(session: Session, value: object, name: str, with_gradient: bool) -> Non
         return
     _capture.save(name, index, _map_leaves(places, lambda _: None), True)
     for place, leaf in enumerate(leaves, 1):
-        if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
+        if isinstance(leaf, torch.Tensor) and leaf.requires_grad and not is_lazy(leaf):
             hook = leaf.register_hook(functools.partial(_save_gradient, name, index, places, place))
             session.at_end_of_step.append(hook.remove)
