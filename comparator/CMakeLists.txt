@@ -1,8 +1,8 @@
 # Metrics and rules on plain buffers; no torch.
 probe_library(probe_comparator
-  SOURCES errors.cc policy.cc standard_metrics.cc standards.cc
+  SOURCES error_sums.cc errors.cc policy.cc standard_metrics.cc standards.cc
   DEPS probe_common)
-target_compile_options(probe_comparator PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+target_link_libraries(probe_comparator PRIVATE hwy::hwy)
 
 if(NOT PROBE_WITH_TORCH)
   return()

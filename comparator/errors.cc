@@ -1,136 +1,80 @@
 #include "comparator/errors.h"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "common/dtype.h"
-#include "comparator/blocks.h"
+#include "comparator/error_sums.h"
 
 namespace probe {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// In unit roundoffs of the output's type. Correct rounding takes up to one, so it scores at most
-// 1/3.
-constexpr double kRounding = 3;
-// What errors may come to on average, as against one at a time. Truncating instead of rounding
-// leaves 0.18 roundoffs beyond the half step that is forgiven.
-constexpr double kTypicalRounding = 0.125;
-constexpr double kTypicalNoise = 0.25;
 // The root mean square may be this many times the mean.
 constexpr double kOverallLimit = 2;
 // Averages over n numbers are held to 1 + kFewNumbers / sqrt(n) times their limit, so that for a
 // handful of numbers the test of each element decides.
 constexpr double kFewNumbers = 24;
 
-// An allowance and a type, as plain numbers for the loop.
-struct Rule {
-  Rule(v1::DType dtype, const Allowance& allowance)
-      : type(Info(dtype)),
-        roundoff(type.unit_roundoff()),
-        min_normal(type.min_normal()),
-        // Hardware may flush subnormals to zero, but not in the types where they matter.
-        floor(type.min_exponent < -100 ? 2 * min_normal : kRounding * roundoff * min_normal),
-        relative(allowance.relative),
-        atol(allowance.atol),
-        rtol(allowance.rtol) {}
+ErrorRule RuleOf(const DTypeInfo& type, const Allowance& allowance) {
+  const double roundoff = type.unit_roundoff(), min_normal = type.min_normal();
+  // Hardware may flush subnormals to zero, but not in the types where they matter.
+  const double floor =
+      type.min_exponent < -100 ? 2 * min_normal : ErrorRule::kRounding * roundoff * min_normal;
+  return {type.max,           roundoff,       min_normal,     floor,
+          allowance.relative, allowance.atol, allowance.rtol, allowance.exact};
+}
 
-  Bounds At(double expected, double own_noise) const {
-    const double size = std::abs(expected);
-    const double noise = relative * size + own_noise;
-    const double slack = atol + rtol * size;
-    const double half_step = roundoff * std::max(Binade(expected), min_normal);
-    return {slack + kRounding * roundoff * size + floor + noise, slack + half_step,
-            kTypicalRounding * roundoff * size + floor + kTypicalNoise * noise};
-  }
+double Slack(const ErrorRule& rule, double expected) {
+  return rule.atol + rule.rtol * std::abs(expected);
+}
 
-  double Slack(double expected) const { return atol + rtol * std::abs(expected); }
-
-  const DTypeInfo& type;
-  double roundoff, min_normal, floor, relative, atol, rtol;
-};
-
-struct Sums {
-  double max_score = 0, max_error = 0, wrong = 0;
-  double error_squares = 0, expected_squares = 0;
-  double excess = 0, outward_excess = 0, excess_squares = 0;
-
-  void Add(const Sums& other) {
-    max_score = std::max(max_score, other.max_score);
-    max_error = std::max(max_error, other.max_error);
-    wrong += other.wrong;
-    error_squares += other.error_squares;
-    expected_squares += other.expected_squares;
-    excess += other.excess;
-    outward_excess += other.outward_excess;
-    excess_squares += other.excess_squares;
-  }
-};
-
-// Sets `regular` to whether every number was finite and in range; if not, the sums mean nothing.
-PROBE_VECTORISED Sums SumBlock(const Rule& shared, const double* actual, const double* expected,
-                               const double* noise, int64_t count, bool& regular) {
-  const Rule rule = shared;
-  const double max = rule.type.max;
-  Sums s{};
-  Maximum max_score{}, max_error{};
-  int64_t irregular = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const double r = expected[i];
-    const double difference = actual[i] - r;
-    const double error = std::abs(difference);
-    const Bounds bounds = rule.At(r, noise[i]);
-    const double slack = rule.Slack(r);
-    const double score = (error - slack) / std::max(bounds.allowed - slack, rule.floor);
-    const double beyond = error - bounds.forgiven;
-    const double excess = std::copysign(beyond > 0 ? beyond : 0, difference) / bounds.typical;
-    irregular += (std::abs(r) <= max ? 0 : 1) + (std::abs(actual[i]) <= max ? 0 : 1);
-    max_score.Add(score);
-    max_error.Add(error);
-    {
-      PROBE_ANY_ORDER
-      s.wrong += score > 1 ? 1 : 0;
-      s.error_squares += error * error;
-      s.expected_squares += r * r;
-      s.excess += excess;
-      s.outward_excess += r < 0 ? -excess : excess;
-      s.excess_squares += excess * excess;
-    }
-  }
-  regular = irregular == 0;
-  s.max_score = max_score.value();
-  s.max_error = max_error.value();
-  return s;
+// SumErrors has the same formulas, for vectors.
+Bounds BoundsOf(const ErrorRule& rule, double expected, double own_noise) {
+  const double size = std::abs(expected);
+  const double noise = rule.relative * size + own_noise;
+  const double slack = Slack(rule, expected);
+  const double binade = std::bit_cast<double>(std::bit_cast<uint64_t>(size) >> 52 << 52);
+  return {slack + ErrorRule::kRounding * rule.roundoff * size + rule.floor + noise,
+          slack + rule.roundoff * std::max(binade, rule.min_normal),
+          ErrorRule::kTypicalRounding * rule.roundoff * size + rule.floor +
+              ErrorRule::kTypicalNoise * noise};
 }
 
 class Meter {
  public:
   Meter(const Elements& actual, const double* expected, const Allowance& allowance, uint8_t* wrong)
-      : rule_(actual.dtype, allowance), allowance_(allowance), expected_(expected), wrong_(wrong) {}
+      : type_(Info(actual.dtype)),
+        rule_(RuleOf(type_, allowance)),
+        allowance_(allowance),
+        expected_(expected),
+        wrong_(wrong) {}
 
   void AddBlock(int64_t first, const double* actual, int64_t count) {
-    bool regular = false;
-    const Sums sums = SumBlock(rule_, actual, expected_ + first, Noise(first), count, regular);
-    const bool plain = regular && (!allowance_.exact || sums.max_error == 0);
-    if (plain && wrong_ == nullptr) {
-      // Which number was the worst is looked for at the end, in one block only.
-      if (sums.max_score > sums_.max_score) {
-        suspects_.assign(actual, actual + count);
-        first_suspect_ = first;
-      }
-      return sums_.Add(sums);
+    const double before = sums_.max_score;
+    alignas(64) Block scores;
+    const ErrorSums plain =
+        SumErrors(rule_, actual, expected_ + first, Noise(first), count, scores);
+    Add(plain);
+    for (int64_t i = 0; plain.undecided > 0 && i < count; ++i) {
+      if (!std::isnan(scores[i])) continue;
+      const ErrorSums one = Decide(first + i, actual[i]);
+      scores[i] = one.max_score;
+      Add(one);
     }
-    for (int64_t i = 0; i < count; ++i) {
-      const Sums one = Judge(first + i, actual[i]);
-      if (wrong_ != nullptr) wrong_[first + i] = one.wrong > 0 ? 1 : 0;
-      if (one.max_score > sums_.max_score) {
-        suspects_.assign(1, actual[i]);
-        first_suspect_ = first + i;
-      }
-      sums_.Add(one);
+    for (int64_t i = 0; wrong_ != nullptr && i < count; ++i)
+      wrong_[first + i] = scores[i] > 1 ? 1 : 0;
+    if (sums_.max_score > before) {
+      const int64_t i =
+          std::find(scores.begin(), scores.begin() + count - 1, sums_.max_score) - scores.begin();
+      worst_ = first + i;
+      worst_value_ = actual[i];
     }
   }
+
+  double max_score() const { return sums_.max_score; }
 
   v1::Errors Finish(int64_t numbers) {
     v1::Errors errors;
@@ -150,31 +94,38 @@ class Meter {
     errors.set_wrong_count(static_cast<uint64_t>(sums_.wrong));
     errors.set_non_finite_made(made_);
     errors.set_non_finite_lost(lost_);
-    double worst = 0;
-    for (size_t i = 0; i < suspects_.size(); ++i) {
-      const int64_t index = first_suspect_ + static_cast<int64_t>(i);
-      const double score = Judge(index, suspects_[i]).max_score;
-      if (score <= worst) continue;
-      worst = score;
+    if (sums_.max_score > 0) {
+      const double expected = expected_[worst_];
       v1::Errors::Element& element = *errors.mutable_worst();
-      element.set_index(index / rule_.type.parts());
-      element.set_value(suspects_[i]);
-      element.set_expected(expected_[index]);
-      const bool bounded = !allowance_.exact && std::isfinite(expected_[index]);
-      element.set_allowed(bounded ? rule_.At(expected_[index], *Noise(index)).allowed : 0);
+      element.set_index(worst_ / type_.parts());
+      element.set_value(worst_value_);
+      element.set_expected(expected);
+      const bool bounded = !allowance_.exact && std::isfinite(expected);
+      element.set_allowed(bounded ? BoundsOf(rule_, expected, *Noise(worst_)).allowed : 0);
     }
     return errors;
   }
 
  private:
+  void Add(const ErrorSums& other) {
+    sums_.max_score = std::max(sums_.max_score, other.max_score);
+    sums_.max_error = std::max(sums_.max_error, other.max_error);
+    sums_.wrong += other.wrong;
+    sums_.error_squares += other.error_squares;
+    sums_.expected_squares += other.expected_squares;
+    sums_.excess += other.excess;
+    sums_.outward_excess += other.outward_excess;
+    sums_.excess_squares += other.excess_squares;
+  }
+
   const double* Noise(int64_t first) const {
-    static constexpr std::array<double, 1024> kNone{};
+    static constexpr Block kNone{};
     return allowance_.noise == nullptr ? kNone.data() : allowance_.noise + first;
   }
 
   // Whether a pair of which one is not finite, or beyond the type's range, is as it should be.
   bool IrregularButRight(double d, double r, double allowed) const {
-    const DTypeInfo& type = rule_.type;
+    const DTypeInfo& type = type_;
     if (d == r || (std::isnan(d) && std::isnan(r))) return true;
     if (std::isnan(r)) return std::isinf(d) && allowance_.any_non_finite;
     const bool overflows = std::isinf(r) || std::abs(r) + allowed > type.max;
@@ -184,56 +135,61 @@ class Meter {
     return (d < 0) == (r < 0) && (std::isinf(d) || (type.size == 1 && std::abs(d) == type.max));
   }
 
-  Sums Judge(int64_t index, double d) {
+  ErrorSums Decide(int64_t index, double d) {
     const double r = expected_[index];
-    const double allowed = allowance_.exact ? 0 : rule_.At(r, *Noise(index)).allowed;
-    const double rounded = RoundTo(rule_.type, r);
-    const Sums wrong{.max_score = kInfinity, .wrong = 1};
+    const double allowed = allowance_.exact ? 0 : BoundsOf(rule_, r, *Noise(index)).allowed;
+    const double rounded = RoundTo(type_, r);
     if (!std::isfinite(d) || !std::isfinite(rounded)) {
       if (IrregularButRight(d, r, allowed) || (std::isfinite(r) && std::abs(d - r) <= allowed))
         return {};
       ++(std::isfinite(d) ? lost_ : made_);
-      return wrong;
+      return {.max_score = kInfinity, .wrong = 1};
     }
-    bool regular = false;
-    Sums sums = SumBlock(rule_, &d, &r, Noise(index), 1, regular);
-    if (!allowance_.exact) return sums;
-    // A value that must be rounded may go by way of float32, and so miss a near tie.
-    const bool right =
-        d == rounded || (rounded != r && std::abs(d - r) <= Ulp(rule_.type, r) * 0.5001);
-    return {right ? 0 : kInfinity, sums.max_error, right ? 0.0 : 1.0, sums.error_squares,
-            sums.expected_squares};
+    const double error = std::abs(d - r);
+    if (allowance_.exact) {
+      const bool right =
+          d == rounded || (rounded != r && error <= Ulp(type_, r) * ErrorRule::kNearest);
+      return {right ? 0 : kInfinity, error, right ? 0.0 : 1.0, error * error, r * r};
+    }
+    // The reference is just beyond the type's range, and rounds into it.
+    ErrorRule unbounded = rule_;
+    unbounded.max = kInfinity;
+    Block scores;
+    return SumErrors(unbounded, &d, &r, Noise(index), 1, scores);
   }
 
-  const Rule rule_;
+  const DTypeInfo& type_;
+  const ErrorRule rule_;
   const Allowance& allowance_;
   const double* const expected_;
   uint8_t* const wrong_;
-  Sums sums_;
+  ErrorSums sums_;
   uint64_t made_ = 0;
   uint64_t lost_ = 0;
-  std::vector<double> suspects_;
-  int64_t first_suspect_ = 0;
+  int64_t worst_ = 0;  // Meaningless while no number has a score.
+  double worst_value_ = 0;
 };
 
 }  // namespace
 
 Bounds BoundsAt(v1::DType dtype, const Allowance& allowance, double expected, int64_t index) {
-  const Rule rule(dtype, allowance);
+  const DTypeInfo& type = Info(dtype);
   if (!std::isfinite(expected)) return {0, 0, 1};
   if (!allowance.exact) {
-    return rule.At(expected, allowance.noise == nullptr ? 0 : allowance.noise[index]);
+    return BoundsOf(RuleOf(type, allowance), expected,
+                    allowance.noise == nullptr ? 0 : allowance.noise[index]);
   }
   const double allowed =
-      RoundTo(rule.type, expected) == expected ? 0 : Ulp(rule.type, expected) * 0.5001;
+      RoundTo(type, expected) == expected ? 0 : Ulp(type, expected) * ErrorRule::kNearest;
   return {allowed, allowed, kInfinity};
 }
 
 v1::Errors Measure(const Elements& actual, const double* expected, const Allowance& allowance,
-                   uint8_t* wrong) {
+                   uint8_t* wrong, double enough) {
   Meter meter(actual, expected, allowance, wrong);
   ForEachBlock(actual, [&](int64_t first, const double* values, int64_t count) {
     meter.AddBlock(first, values, count);
+    return !(meter.max_score() > enough);
   });
   return meter.Finish(actual.count * Info(actual.dtype).parts());
 }

@@ -1,6 +1,7 @@
 // Measures an output against its reference. docs/verdicts.md explains the scores.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "probe/v1/verdict.pb.h"
@@ -40,9 +41,10 @@ struct Bounds {
 Bounds BoundsAt(v1::DType dtype, const Allowance& allowance, double expected, int64_t index);
 
 // `actual` is floating, and `expected` has one number for each of its own. Unless `wrong` is null,
-// it gets one byte for each: 1 if that number is beyond its allowance.
+// it gets one byte for each: 1 if that number is beyond its allowance. It stops early, with
+// the figures so far, once some number scores more than `enough`.
 v1::Errors Measure(const Elements& actual, const double* expected, const Allowance& allowance,
-                   uint8_t* wrong = nullptr);
+                   uint8_t* wrong = nullptr, double enough = INFINITY);
 
 // For integers and bools. `expected` has the type and count of `actual`.
 v1::Errors MeasureDiscrete(const Elements& actual, const void* expected);

@@ -109,6 +109,7 @@ Examination::Examination(const Recording& recording, const Traits& traits,
       slots_(SlotsOf(recording.call(), first_item)),
       reference_(recording, traits, slots_, extensions) {
   AddSlotsForHiddenWrites(first_item);
+  reference_.DropOperands(slots_);
   model_.emplace(reference_, traits, slots_, rule);
   RunBench(extensions);
 
@@ -170,6 +171,7 @@ void Examination::RunBench(const Extensions& extensions) {
     };
     bench_ =
         Invoke(*kernel, recording_.call(), recording_.Faithful(bench_device_), {.place = place});
+    DropOperands(slots_, *bench_);
   } catch (const std::exception&) {
     bench_.reset();  // The reference alone decides; the verdict shows that there was no bench.
   }
@@ -224,10 +226,25 @@ void Examination::ExamineFloating(Examined& output) {
   const auto fit_at = [&](Level level) {
     return model_->FitTo(output.slot, output.actual, expected, level);
   };
-  ToleranceModel::Fit fit = fit_at(traits_.staged ? Level::kStaged : Level::kOneRounding);
+  const auto passes = [&](const ToleranceModel::Fit& fit) {
+    return OutcomeFor(fit.errors.score(), rule_) == v1::OUTCOME_PASS;
+  };
+  const bool may_widen = !traits_.staged && !traits_.exact;
+  std::optional<ToleranceModel::Fit> quick;
+  // A result that is the bench's own passes if it meets either bound. So once a few runs of the
+  // reference have not got it within the tighter one, the wider is tried before the many others.
+  if (may_widen && as_bench && std::min(rule_.warn_above(), rule_.fail_above()) >= kBenchIsStaged) {
+    for (const Level level : {Level::kOneRounding, Level::kStaged}) {
+      quick = model_->FitTo(output.slot, output.actual, expected, level, /*quickly=*/true);
+      if (passes(*quick)) break;
+      quick.reset();
+    }
+  }
+  ToleranceModel::Fit fit =
+      quick ? *std::move(quick) : fit_at(traits_.staged ? Level::kStaged : Level::kOneRounding);
   v1::Outcome outcome = OutcomeFor(fit.errors.score(), rule_);
 
-  if (outcome != v1::OUTCOME_PASS && !traits_.staged && !traits_.exact) {
+  if (outcome != v1::OUTCOME_PASS && may_widen) {
     // The bench may show that the usual algorithm is a staged one. That widens the tolerance by one
     // bounded step, never to the bench's own error: it may share the fault.
     const bool usual = output.bench.defined() && bench_errors(fit).score() > kBenchIsStaged;
@@ -250,6 +267,7 @@ void Examination::ExamineFloating(Examined& output) {
   if (output.bench.defined()) *output.check.mutable_bench() = bench_errors(fit);
   *output.check.mutable_device() = std::move(fit.errors);
   output.check.set_tolerance(fit.tolerance.description);
+  output.exact = fit.tolerance.allowance.exact;
   output.tolerance = std::move(fit.tolerance);
 }
 
@@ -280,6 +298,7 @@ void Examination::ExamineDiscrete(Examined& output) {
     *output.check.mutable_bench() = tie ? v1::Errors() : measure(output.bench);
   }
   output.check.set_tolerance("exact");
+  output.exact = true;
 }
 
 void Examination::ApplyStandard(Examined& output) const {
@@ -303,6 +322,7 @@ void Examination::ApplyStandard(Examined& output) const {
   const v1::StandardCheck& result = *check.mutable_standards() = ApplyStandards(
       check.dtype(), specific ? chosen : StandardFor(recording_.call()), device, peer);
   if (chosen == v1::STANDARD_UNSPECIFIED) return;
+  output.exact = false;
   const bool two_way = chosen == v1::STANDARD_TWO_WAY;
   check.set_outcome(two_way ? result.two_way() : result.three_way());
   check.set_problem(two_way ? result.two_way_message() : result.three_way_message());

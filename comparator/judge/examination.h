@@ -18,6 +18,7 @@ struct Examined {
   // shapes disagree.
   at::Tensor expected;
   Tolerance tolerance;
+  bool exact = false;  // No error at all was allowed.
   v1::OutputCheck check;
 };
 
@@ -50,7 +51,7 @@ class Examination {
   const v1::Policy::Rule& rule_;
   const c10::Device bench_device_;
   std::vector<Slot> slots_;
-  const Reference reference_;
+  Reference reference_;
   std::optional<ToleranceModel> model_;
   std::optional<Outputs> bench_;
   std::vector<Examined> outputs_;

@@ -217,6 +217,14 @@ std::vector<Slot> SlotsOf(const v1::Call& call, int first_item) {
   return slots;
 }
 
+void DropOperands(const std::vector<Slot>& slots, Outputs& outputs) {
+  Tensors kept(outputs.tensors.size());
+  for (const Slot& slot : slots) {
+    if (slot.operand >= 0) kept[slot.operand] = outputs.tensors[slot.operand];
+  }
+  outputs.tensors = std::move(kept);
+}
+
 std::string OperandName(const v1::Call& call, uint32_t position, int first_item) {
   for (int i = 0; i < call.arguments_size(); ++i) {
     const v1::Argument& argument = call.arguments(i);

@@ -65,6 +65,9 @@ struct Slot {
 // the call that it was cut from.
 std::vector<Slot> SlotsOf(const v1::Call& call, int first_item);
 
+// Frees the operands that are none of `slots`, which is most of what a run leaves behind.
+void DropOperands(const std::vector<Slot>& slots, Outputs& outputs);
+
 // "weight", or "self[3]".
 std::string OperandName(const v1::Call& call, uint32_t position, int first_item);
 

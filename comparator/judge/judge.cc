@@ -33,9 +33,10 @@ Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautio
 
 // Of equally bad outputs the first, which is the one that matters to the model.
 const Examined& Worst(const std::vector<Examined>& outputs) {
-  return *std::ranges::min_element(outputs, {}, [](const Examined& output) {
-    const v1::Outcome outcome = output.check.outcome();
-    return std::pair(outcome, IsFinding(outcome) ? 0 : -output.check.device().score());
+  return *std::ranges::min_element(outputs, [](const Examined& a, const Examined& b) {
+    const v1::Outcome outcome = a.check.outcome();
+    if (outcome != b.check.outcome()) return IsWorse(outcome, b.check.outcome());
+    return !IsFinding(outcome) && a.check.device().score() > b.check.device().score();
   });
 }
 
@@ -71,8 +72,7 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, boo
     verdict.set_skip(any_passed ? v1::SKIP_UNSPECIFIED : v1::SKIP_UNSUPPORTED);
     verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
   } else {
-    verdict.set_reason(
-        check.tolerance() == "exact" ? "exact" : "within the tolerance of " + check.tolerance());
+    verdict.set_reason(worst.exact ? "exact" : "within the tolerance of " + check.tolerance());
   }
 
   return verdict;
@@ -127,23 +127,32 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
     }
   });
   if (skip) verdict = *skip;
-  // What follows only adds to a verdict, so an error in it leaves the verdict as it is.
-  SkipOnError([&] {
+  // What follows only adds to a verdict, so an error in it leaves the outcome as it is.
+  const std::optional<v1::Verdict> unchecked = SkipOnError([&] {
     // A schema says what an operator may write, even if its values cannot be checked.
-    if (examination || call.kind() != v1::Call::KIND_API) {
-      AddTrespasses(recording, examination ? examination->slots() : SlotsOf(call, first_item),
-                    first_item, verdict);
-    }
-    ApplyAcceptance(rule, verdict);
-    if (options.explain && examination) {
+    if (!examination && call.kind() == v1::Call::KIND_API) return;
+    AddTrespasses(recording, examination ? examination->slots() : SlotsOf(call, first_item),
+                  first_item, verdict);
+  });
+  if (unchecked && verdict.outcome() != v1::OUTCOME_SKIP) {
+    absl::StrAppend(verdict.mutable_reason(),
+                    "; its memory was not checked: ", unchecked->reason());
+  }
+  ApplyAcceptance(rule, verdict);
+  if (options.explain && examination) {
+    const std::optional<v1::Verdict> unexplained = SkipOnError([&] {
       judgement.expectation = BuildExpectation(*examination, options.explain, !options.cautious);
-    }
-    if (verdict.outcome() != v1::OUTCOME_FAIL || options.error_data_prefix.empty()) return;
+    });
+    if (unexplained) verdict.set_reason(unexplained->reason());  // Nobody stores this verdict.
+  }
+  if (verdict.outcome() != v1::OUTCOME_FAIL || options.error_data_prefix.empty()) return judgement;
+  const std::optional<v1::Verdict> unsaved = SkipOnError([&] {
     judgement.error_data =
         SaveErrorData(recording, examination ? &*examination : nullptr,
                       absl::StrCat(options.error_data_prefix,
                                    first_item == 0 ? "" : absl::StrCat(".from_item_", first_item)));
   });
+  if (unsaved) judgement.error_data = absl::InternalError(unsaved->reason());
   return judgement;
 }
 
@@ -153,19 +162,26 @@ Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& re
   unexplained.explain = nullptr;
   Judgement whole;
   v1::Verdict all;
+  absl::Status error_data;
   const CallPart* worst = nullptr;
   for (const CallPart& part : parts) {
     Judgement judgement = JudgePart(part.call, part.first_item, read, unexplained, rule);
     all.mutable_outputs()->MergeFrom(judgement.verdict.outputs());
     all.set_score(std::max(all.score(), judgement.verdict.score()));
-    if (worst != nullptr && judgement.verdict.outcome() >= whole.verdict.outcome()) continue;
+    error_data.Update(judgement.error_data);
+    if (worst != nullptr && !IsWorse(judgement.verdict.outcome(), whole.verdict.outcome()))
+      continue;
     worst = &part;
     whole = std::move(judgement);
   }
   whole.verdict.mutable_outputs()->Swap(all.mutable_outputs());
   whole.verdict.set_score(all.score());
+  whole.error_data = error_data;
   if (options.explain) {
-    whole.expectation = JudgePart(worst->call, worst->first_item, read, options, rule).expectation;
+    // Which part to explain is known only now, and keeping them all would undo the cutting.
+    JudgeOptions unsaved = options;
+    unsaved.error_data_prefix.clear();
+    whole.expectation = JudgePart(worst->call, worst->first_item, read, unsaved, rule).expectation;
   }
   return whole;
 }

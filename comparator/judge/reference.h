@@ -37,6 +37,8 @@ class Reference {
   const std::string& description() const { return description_; }
   // Whether the kernel changed this operand.
   bool Wrote(uint32_t position) const;
+  // After this, Wrote may be asked only about `slots`.
+  void DropOperands(const std::vector<Slot>& slots) { probe::DropOperands(slots, outputs_); }
 
   // Fresh copies of the operands, to vary and pass to Run.
   Tensors Inputs() const { return recording_.Dense(wide_); }

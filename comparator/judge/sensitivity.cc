@@ -58,6 +58,18 @@ void Perturb(v1::Value& value, double step, std::mt19937_64& random) {
   for (v1::Value& item : *value.mutable_list()->mutable_items()) Perturb(item, step, random);
 }
 
+// The usual case of KeepChanges, in one pass. All three are plain float64.
+void KeepGreaterChange(const at::Tensor& moved, const at::Tensor& still, double scale,
+                       const at::Tensor& estimate) {
+  const double* from = still.const_data_ptr<double>();
+  const double* to = moved.const_data_ptr<double>();
+  auto* kept = estimate.data_ptr<double>();
+  for (int64_t i = 0, count = estimate.numel(); i < count; ++i) {
+    const double change = std::abs(to[i] - from[i]) * scale;
+    kept[i] = std::max(kept[i], change < INFINITY ? change : 0);
+  }
+}
+
 }  // namespace
 
 Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
@@ -69,19 +81,18 @@ Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
       random_(2),  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
       estimates_(slots.size()) {}
 
-bool Sensitivity::Refine() {
+bool Sensitivity::complete() const { return samples_ == kMaxSamples; }
+
+void Sensitivity::Refine() {
   // Where one run can give a firm estimate, it spares most calls the sampling.
   if ((traits_.sum_of_products || traits_.pointwise) && reference_.wide() &&
       !std::exchange(tried_one_run_, true)) {
-    traits_.pointwise ? AddFirstDerivative() : AddClosedForm();
-    return true;
+    return traits_.pointwise ? AddFirstDerivative() : AddClosedForm();
   }
-  if (samples_ == kMaxSamples) return false;
   for (const int target = samples_ < 8 ? samples_ + 2 : kMaxSamples; samples_ < target;
        ++samples_) {
     AddSample();
   }
-  return true;
 }
 
 // Squaring every input squares every term.
@@ -144,6 +155,11 @@ void Sensitivity::KeepChanges(const std::optional<Outputs>& outputs) {
     const at::Tensor moved = slots_[i].In(*outputs);
     const at::Tensor still = slots_[i].In(reference_.outputs());
     if (!IsFloating(moved) || !still.defined() || moved.sizes() != still.sizes()) continue;
+    if (moved.scalar_type() == at::kDouble && still.scalar_type() == at::kDouble) {
+      if (!estimates_[i].defined()) estimates_[i] = at::zeros_like(still);
+      KeepGreaterChange(moved, still, 1 / step_, estimates_[i]);
+      continue;
+    }
     at::Tensor change = moved.to(Widest(moved.scalar_type())) - still;
     Keep(i, (change.is_complex() ? change.abs() : change.abs_()).div_(step_));
   }

@@ -20,9 +20,11 @@ class Sensitivity {
   Sensitivity(const Reference& reference, const Traits& traits, const std::vector<Slot>& slots,
               double roundoff);
 
-  // Runs the reference some more. Returns false, having done nothing, when there is no more to
-  // learn.
-  bool Refine();
+  // Runs the reference some more, unless the estimate is complete.
+  void Refine();
+  // Whether any of the random samples has been taken, and whether all have.
+  bool sampled() const { return samples_ > 0; }
+  bool complete() const;
 
   // float64, of the output's shape. Undefined while it is zero.
   const at::Tensor& Of(size_t slot) const { return estimates_[slot]; }

@@ -29,13 +29,16 @@ double SummationNoise(int64_t length) {
   return kWalkNoise * std::sqrt(std::min(n, kBlockLength) + n / kBlockLength);
 }
 
-// The root mean square, unless a few huge numbers such as a mask's would make up most of it.
-double TypicalSize(const at::Tensor& numbers) {
+// Enough of a tensor's numbers to tell their typical size.
+at::Tensor SampleOf(const at::Tensor& numbers) {
   constexpr int64_t kSample = 1 << 16;
+  return numbers.flatten().slice(0, 0, std::nullopt, numbers.numel() / kSample * 2 + 1);
+}
+
+// The root mean square, unless a few huge numbers such as a mask's would make up most of it.
+double TypicalSize(const at::Tensor& sample) {
   constexpr double kHuge = 1000;  // Times the median.
-  const int64_t stride = numbers.numel() / kSample * 2 + 1;
-  const at::Tensor sizes =
-      numbers.flatten().slice(0, 0, std::nullopt, stride).abs().nan_to_num_(0, 0, 0);
+  const at::Tensor sizes = sample.abs().nan_to_num_(0, 0, 0);
   const at::Tensor nonzero = sizes.masked_select(sizes > 0);
   if (nonzero.numel() == 0) return 0;
   return sizes.clamp_max(nonzero.median().item<double>() * kHuge).norm().item<double>() /
@@ -50,9 +53,10 @@ at::Tensor PerNumber(const at::Tensor& per_element, const at::Tensor& expected) 
 
 }  // namespace
 
-v1::Errors Tolerance::Measure(const at::Tensor& actual, const at::Tensor& expected,
-                              uint8_t* wrong) const {
-  return probe::Measure(ElementsOf(actual), expected.const_data_ptr<double>(), allowance, wrong);
+v1::Errors Tolerance::Measure(const at::Tensor& actual, const at::Tensor& expected, uint8_t* wrong,
+                              double enough) const {
+  return probe::Measure(ElementsOf(actual), expected.const_data_ptr<double>(), allowance, wrong,
+                        enough);
 }
 
 ToleranceModel::ToleranceModel(const Reference& reference, const Traits& traits,
@@ -106,14 +110,17 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
   return *sensitivity;
 }
 
-// The typical size of `scale`, or for a pointwise call of its first operand if that is greater: an
-// activation far out on its flat side is computed as a difference of numbers that large.
-double ToleranceModel::OverallScale(const at::Tensor& scale) const {
+// The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is
+// greater: an activation far out on its flat side is computed as a difference of numbers that
+// large.
+double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale) const {
   if (traits_.arithmetic) return 0;
   const Recording& recording = reference_.recording();
-  if (!traits_.pointwise || recording.operands().empty()) return TypicalSize(scale);
+  const double own =
+      TypicalSize(SampleOf(expected).nan_to_num(0, 0, 0).abs_().add_(SampleOf(scale)));
+  if (!traits_.pointwise || recording.operands().empty()) return own;
   const at::Tensor& first = recording.at(recording.operands().front());
-  return std::max(TypicalSize(scale), IsFloating(first) ? TypicalSize(Numbers(first)) : 0);
+  return std::max(own, IsFloating(first) ? TypicalSize(SampleOf(Numbers(first))) : 0);
 }
 
 Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor& expected,
@@ -152,7 +159,7 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
   if (complex) scale = scale + expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
   const double floor = staged ? (computed + declared + (narrow ? staged_roundoff_ : 0)) *
-                                    OverallScale(expected.nan_to_num(0, 0, 0).abs_().add_(scale))
+                                    OverallScale(expected, scale)
                               : 0;
   const double of_scale = relative + (complex ? Info(dtype).unit_roundoff() : 0);
   const double run = known && length > 1 ? std::min<double>(length, kSameSignRun) : 0;
@@ -160,24 +167,31 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   auto* noise = tolerance.noise.data_ptr<double>();
   const double* scales = scale.const_data_ptr<double>();
   const double* values = expected.const_data_ptr<double>();
+  const double roundoff = compute_roundoff_;
   for (int64_t i = 0, count = expected.numel(); i < count; ++i) {
     // A sum of n equal terms is sqrt(n) times their norm, so this counts the terms that agree.
-    const double ratio = scales[i] > 0 ? values[i] / scales[i] : 0;
-    const double agreeing = std::min(run, ratio * ratio);
-    noise[i] = floor + of_scale * scales[i] + compute_roundoff_ * agreeing * std::abs(values[i]);
+    const double ratio = values[i] / scales[i];
+    const double agreeing = scales[i] > 0 ? std::min(run, ratio * ratio) : 0;
+    noise[i] = floor + of_scale * scales[i] + roundoff * agreeing * std::abs(values[i]);
   }
   tolerance.allowance.noise = noise;
   return tolerance;
 }
 
 ToleranceModel::Fit ToleranceModel::FitTo(size_t slot, const at::Tensor& actual,
-                                          const at::Tensor& expected, Level level) {
+                                          const at::Tensor& expected, Level level, bool quickly) {
+  const double passing = std::min(rule_.warn_above(), rule_.fail_above());
+  Sensitivity& sensitivity = SensitivityAt(level);
   while (true) {
     Tolerance tolerance = Current(slot, DTypeOf(actual), expected, level);
-    v1::Errors errors = tolerance.Measure(actual, expected);
-    const bool settled = errors.score() <= std::min(rule_.warn_above(), rule_.fail_above()) ||
-                         tolerance.allowance.exact;
-    if (settled || !SensitivityAt(level).Refine()) return {std::move(tolerance), std::move(errors)};
+    const bool last = tolerance.allowance.exact || sensitivity.complete();
+    // One element is enough to show that this tolerance will not be the last.
+    v1::Errors errors = tolerance.Measure(actual, expected, nullptr, last ? INFINITY : passing);
+    if (last || errors.score() <= passing || (quickly && sensitivity.sampled())) {
+      return {std::move(tolerance), std::move(errors)};
+    }
+    tolerance.noise.reset();
+    sensitivity.Refine();
   }
 }
 

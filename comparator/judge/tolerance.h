@@ -17,8 +17,8 @@ struct Tolerance {
   std::string description;
 
   // `actual` is plain and floating; `expected` is from Numbers.
-  v1::Errors Measure(const at::Tensor& actual, const at::Tensor& expected,
-                     uint8_t* wrong = nullptr) const;
+  v1::Errors Measure(const at::Tensor& actual, const at::Tensor& expected, uint8_t* wrong = nullptr,
+                     double enough = INFINITY) const;
 };
 
 class ToleranceModel {
@@ -37,11 +37,14 @@ class ToleranceModel {
                  const v1::Policy::Rule& rule);
 
   // Refines the tolerance of a floating output until `actual` passes or there is no more to learn.
+  // With `quickly` it also gives up after a few runs of the reference, and the errors of a fit that
+  // does not pass may then be partial.
   struct Fit {
     Tolerance tolerance;
     v1::Errors errors;
   };
-  Fit FitTo(size_t slot, const at::Tensor& actual, const at::Tensor& expected, Level level);
+  Fit FitTo(size_t slot, const at::Tensor& actual, const at::Tensor& expected, Level level,
+            bool quickly = false);
 
   // |reference| plus its sensitivity, laid out as `expected`: the scale of its rounding errors.
   at::Tensor ErrorScale(size_t slot, const at::Tensor& expected);
@@ -51,7 +54,7 @@ class ToleranceModel {
   // The relative error that the call's precision flags allow, and their name; 0 for none.
   std::pair<double, std::string> Declared() const;
   Sensitivity& SensitivityAt(Level level);
-  double OverallScale(const at::Tensor& scale) const;
+  double OverallScale(const at::Tensor& expected, const at::Tensor& scale) const;
 
   const Reference& reference_;
   const Traits& traits_;

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include <hwy/targets.h>
+
 #include "common/dtype.h"
 #include "comparator/policy.h"
 #include "comparator/standard_metrics.h"
@@ -48,20 +50,115 @@ TEST(MeasureTest, TruncationFailsByItsBiasThoughNoElementDoes) {
   EXPECT_GT(errors.bias_score(), 1);
 }
 
-TEST(MeasureTest, FindsOneWrongElementAnywhereAndTheFastPathAgreesWithTheSlow) {
+TEST(MeasureTest, FindsOneWrongElementAnywhere) {
   const std::vector<double> expected = Normals(1500);
-  for (const size_t at : {0, 511, 512, 1499}) {
+  for (const size_t at : {0, 1023, 1024, 1499}) {
     std::vector<float> actual(expected.begin(), expected.end());
     actual[at] *= 1.0001F;
-    const v1::Errors fast = MeasureFloats(actual, expected);
     std::vector<uint8_t> wrong(actual.size());
-    const v1::Errors slow = Measure({v1::DTYPE_FLOAT32, actual.data(), 1500}, expected.data(),
-                                    kFloat32Kernel, wrong.data());
-    EXPECT_EQ(std::tuple(fast.wrong_count(), fast.worst().index(), wrong[at]),
+    const v1::Errors errors = Measure({v1::DTYPE_FLOAT32, actual.data(), 1500}, expected.data(),
+                                      kFloat32Kernel, wrong.data());
+    EXPECT_EQ(std::tuple(errors.wrong_count(), errors.worst().index(), wrong[at]),
               std::tuple(1, at, 1));
-    EXPECT_DOUBLE_EQ(fast.element_score(), slow.element_score());
-    EXPECT_NEAR(fast.overall_score(), slow.overall_score(), 1e-9);
   }
+}
+
+// Outputs of every floating type, with errors of every size, and NaN and infinity right and wrong.
+struct RandomOutput {
+  RandomOutput(std::mt19937& random, v1::DType type)
+      : dtype(type), bytes(random() % 1500 * Info(type).size) {
+    const DTypeInfo& info = Info(dtype);
+    for (uint8_t& byte : bytes) byte = random() & (info.size == 8 ? 0x3f : 0xff);
+    // An 8-bit type may saturate where the reference is infinite, which is another test's matter.
+    if (info.size == 1) std::ranges::replace(bytes, 0xfb, 0);
+    values.resize(bytes.size() / info.size);
+    Decode(dtype, bytes.data(), std::ssize(values), values.data());
+    for (const double x : values) {
+      const double off =
+          std::ldexp(std::normal_distribution()(random), static_cast<int>(random() % 8) - 3);
+      expected.push_back(random() % 50 == 0 ? std::array{NAN, -INFINITY, 1.0F}[random() % 3]
+                         : std::abs(x) > info.max / 2
+                             ? x
+                             : x * (1 + std::tanh(off * info.unit_roundoff()) / 2));
+      noise.push_back(random() % 2 == 0 ? 0 : std::abs(x) * info.unit_roundoff());
+    }
+  }
+  Elements elements() const { return {dtype, bytes.data(), std::ssize(values)}; }
+  bool Finite(size_t i) const { return std::isfinite(values[i]) && std::isfinite(expected[i]); }
+
+  v1::DType dtype;
+  std::vector<uint8_t> bytes;
+  std::vector<double> values, expected, noise;
+};
+
+void OnEveryInstructionSet(const std::function<void(const RandomOutput&)>& check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    std::mt19937 random = SeededRandom();
+    for (int trial = 0; trial < 8; ++trial) {
+      for (const v1::DType dtype : {v1::DTYPE_FLOAT64, v1::DTYPE_FLOAT32, v1::DTYPE_BFLOAT16,
+                                    v1::DTYPE_FLOAT16, v1::DTYPE_FLOAT8_E5M2}) {
+        SCOPED_TRACE(testing::Message() << hwy::TargetName(target) << " " << Info(dtype).name);
+        check(RandomOutput(random, dtype));
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(MeasureTest, EveryInstructionSetAgreesWithTheBoundsOfEachElement) {
+  OnEveryInstructionSet([](const RandomOutput& output) {
+    for (const bool exact : {false, true}) {
+      const Allowance allowance{.relative = 0x1p-60, .noise = output.noise.data(), .exact = exact};
+      std::vector<uint8_t> wrong(output.values.size()), plain_wrong;
+      const v1::Errors fast =
+          Measure(output.elements(), output.expected.data(), allowance, wrong.data());
+      double max_error = 0, excess_squares = 0;
+      for (size_t i = 0; i < wrong.size(); ++i) {
+        const double d = output.values[i], r = output.expected[i], error = std::abs(d - r);
+        const Bounds bounds = BoundsAt(output.dtype, allowance, r, static_cast<int64_t>(i));
+        plain_wrong.push_back(
+            !(d == r || (std::isnan(d) && std::isnan(r)) || error <= bounds.allowed));
+        if (!output.Finite(i)) continue;
+        max_error = std::max(max_error, error);
+        excess_squares += std::pow(std::max(error - bounds.forgiven, 0.0) / bounds.typical, 2);
+      }
+      const double n = std::max<double>(wrong.size(), 1);
+      const double overall = std::sqrt(excess_squares / n) / 2 / (1 + 24 / std::sqrt(n));
+      ASSERT_EQ(wrong, plain_wrong);
+      ASSERT_EQ(fast.wrong_count(), std::ranges::count(wrong, 1));
+      ASSERT_EQ(fast.max_absolute(), max_error);
+      ASSERT_NEAR(fast.overall_score(), overall, 1e-9 * overall);
+    }
+  });
+}
+
+TEST(StandardMetricsTest, EveryInstructionSetAgreesWithOneElementAtATime) {
+  OnEveryInstructionSet([](const RandomOutput& output) {
+    const DTypeInfo& type = Info(output.dtype);
+    const StandardLimits& limits = LimitsFor(output.dtype);
+    double unequal = 0, within = 0, balance = 0, max_ulp = 0, relative_sum = 0, normal = 0;
+    for (size_t i = 0; i < output.values.size(); ++i) {
+      const double d = output.values[i], b = output.expected[i];
+      if (!output.Finite(i)) {
+        ++(d == b || (std::isnan(d) && std::isnan(b)) ? within : unequal);
+        continue;
+      }
+      const double ulps = std::abs(d - b) / Ulp(type, b);
+      const double relative = std::abs(d - b) / (std::abs(b) + limits.epsilon);
+      unequal += ulps > 0.5;
+      within += ulps <= 0.5 || relative < 1e-3;
+      balance += ulps <= 0.5 ? 0 : d > b ? 1 : -1;
+      max_ulp = std::max(max_ulp, ulps);
+      normal += std::abs(b) > limits.small;
+      relative_sum += std::abs(b) > limits.small ? relative : 0;
+    }
+    const auto n = static_cast<double>(output.values.size());
+    const v1::StandardMetrics m = MeasureStandards(output.elements(), output.expected.data());
+    ASSERT_EQ(std::tuple(m.error_rate(), m.within_thousandth(), m.error_balance(), m.max_ulp()),
+              std::tuple(unequal / n, within / n, std::abs(balance) / n, max_ulp));
+    ASSERT_NEAR(m.mean_relative() * normal, relative_sum, 1e-9 * relative_sum);
+  });
 }
 
 TEST(MeasureTest, NonFiniteValuesMustMatch) {
