@@ -6,10 +6,11 @@ target_compile_options(probe_server_proto PRIVATE -w)
 
 probe_library(probe_server
   SOURCES server.cc server_config.cc
-          ingest/ingest_service.cc
+          ingest/ingest_service.cc ingest/intake.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
-          store/database.cc store/keys.cc store/reader.cc store/tally.cc store/writer.cc
+          store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
+          store/reader.cc store/tally.cc store/writer.cc
   DEPS probe_network probe_server_proto
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
@@ -23,7 +24,7 @@ endif()
 
 # The only part of the bench host that links torch.
 probe_library(probe_worker
-  SOURCES worker/chunk_cache.cc worker/worker.cc
+  SOURCES worker/job_tensors.cc worker/worker.cc
   DEPS probe_judge probe_network)
 
 add_executable(probe-worker worker/main.cc)

@@ -6,7 +6,6 @@
 #include "common/channel.h"
 #include "common/content.h"
 #include "common/record.h"
-#include "google/protobuf/arena.h"
 #include "server/log.h"
 
 namespace probe {
@@ -28,19 +27,19 @@ absl::Status Validate(const v1::Hello& hello) {
   return ValidateRunName(hello.run());
 }
 
-absl::Status Validate(v1::Chunk& chunk) {
-  absl::Cord data = chunk.data();
+absl::Status Validate(const v1::Chunk& chunk, std::string& scratch) {
+  const absl::Cord& data = chunk.data();
   if (data.empty() || data.size() > kChunkBytes) {
     return absl::InvalidArgumentError(absl::StrCat("a chunk of ", data.size(), " bytes"));
   }
-  if (View(DigestOf(data.Flatten())) != chunk.digest()) {
+  absl::CopyCordToString(data, &scratch);
+  if (View(DigestOf(scratch)) != chunk.digest()) {
     return absl::InvalidArgumentError("a chunk does not match its digest");
   }
-  chunk.set_data(data);
   return absl::OkStatus();
 }
 
-absl::Status Validate(v1::Batch& batch) {
+absl::Status Validate(const v1::Batch& batch) {
   for (const v1::Name& name : batch.dictionary().names()) {
     if (name.id() == 0 || name.text().size() > kMaxNameBytes) {
       return absl::InvalidArgumentError("a name has no id, or is too long");
@@ -52,14 +51,15 @@ absl::Status Validate(v1::Batch& batch) {
     }
   }
   uint64_t position = 0;
-  for (v1::Entry& entry : *batch.mutable_entries()) {
+  std::string scratch;
+  for (const v1::Entry& entry : batch.entries()) {
     if (entry.position() <= std::exchange(position, entry.position())) {
       return absl::InvalidArgumentError("positions must rise, from 1");
     }
     if (entry.item_case() == v1::Entry::ITEM_NOT_SET) {
       return absl::InvalidArgumentError("an entry holds nothing that this server knows");
     }
-    if (entry.has_chunk()) ABSL_RETURN_IF_ERROR(Validate(*entry.mutable_chunk()));
+    if (entry.has_chunk()) ABSL_RETURN_IF_ERROR(Validate(entry.chunk(), scratch));
     if (entry.has_call()) ABSL_RETURN_IF_ERROR(ValidateCall(entry.call()));
   }
   return absl::OkStatus();
@@ -84,23 +84,35 @@ absl::Status IngestService::Serve(Stream& stream) {
       hello.environment().host());
   presence_.Join(key);
   const absl::Cleanup leave = [&] { presence_.Leave(key); };
+  Intake intake(writer_, key);
+  absl::Status status = TakeBatches(key, intake, stream);
+  // The batches before a malformed one are kept.
+  status.Update(intake.Store());
+  on_calls_();
+  return status;
+}
+
+absl::Status IngestService::TakeBatches(const AttemptKey& key, Intake& intake, Stream& stream) {
   Told told;
   ABSL_RETURN_IF_ERROR(Acknowledge(key, told, stream));
-
-  while (true) {
-    google::protobuf::Arena arena;
-    auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
-    if (!stream.Read(&request)) return Acknowledge(key, told, stream);
-    if (!request.has_batch()) return absl::InvalidArgumentError("only batches may follow a hello");
-    v1::Batch& batch = *request.mutable_batch();
-    ABSL_RETURN_IF_ERROR(Validate(batch));
-    if (!batch.entries().empty() || batch.dictionary().ByteSizeLong() > 0) {
-      ABSL_RETURN_IF_ERROR(writer_.Append(key, batch));
-      told.position.reset();
-      on_calls_();
+  for (bool open = true; open;) {
+    Received received;
+    open = stream.Read(received.request);
+    if (open && !received.request->has_batch()) {
+      return absl::InvalidArgumentError("only batches may follow a hello");
     }
-    if (batch.acknowledge()) ABSL_RETURN_IF_ERROR(Acknowledge(key, told, stream));
+    const v1::Batch& batch = received.request->batch();
+    const bool acknowledge = !open || batch.acknowledge();
+    if (open && (!batch.entries().empty() || batch.dictionary().ByteSizeLong() > 0)) {
+      ABSL_RETURN_IF_ERROR(Validate(batch));
+      told.position.reset();
+      ABSL_RETURN_IF_ERROR(intake.Take(std::move(received)));
+    }
+    if (acknowledge) ABSL_RETURN_IF_ERROR(intake.Store());
+    if (!told.position) on_calls_();
+    if (acknowledge) ABSL_RETURN_IF_ERROR(Acknowledge(key, told, stream));
   }
+  return absl::OkStatus();
 }
 
 absl::Status IngestService::Acknowledge(const AttemptKey& key, Told& told, Stream& stream) {

@@ -7,12 +7,14 @@
 #include <string>
 
 #include "probe/v1/ingest.grpc.pb.h"
+#include "server/ingest/intake.h"
 #include "server/ingest/presence.h"
 #include "server/store/writer.h"
 
 namespace probe {
 
-// Each stream has a thread, and holds one message at a time: a slow store slows its reading.
+// Each stream has a thread, and holds the tensors of one message at a time: a slow store slows its
+// reading.
 class IngestService final : public v1::IngestService::Service {
  public:
   // `on_calls` is called after calls may have been queued.
@@ -33,6 +35,7 @@ class IngestService final : public v1::IngestService::Service {
   };
 
   absl::Status Serve(Stream& stream);
+  absl::Status TakeBatches(const AttemptKey& key, Intake& intake, Stream& stream);
   absl::Status Acknowledge(const AttemptKey& key, Told& told, Stream& stream);
 
   const StoreReader& reader_;

@@ -1,5 +1,8 @@
 #include "server/replay/replay_service.h"
 
+#include <filesystem>
+
+#include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
 #include "common/channel.h"
 #include "server/log.h"
@@ -17,6 +20,27 @@ void Complain(const absl::Status& status) {
   absl::SleepFor(absl::Seconds(1));
 }
 
+void AddPlaces(const Database& database, v1::Job& job) {
+  const ChunkReader chunks(database, job.run_id());
+  absl::flat_hash_set<std::string_view> seen;
+  for (const v1::Tensor& tensor : job.call().tensors()) {
+    const std::string_view digests = tensor.content().digests();
+    for (size_t at = 0; at < digests.size(); at += sizeof(Digest)) {
+      const std::string_view digest = digests.substr(at, sizeof(Digest));
+      if (!seen.insert(digest).second) continue;
+      const absl::StatusOr<stored::Place> found = chunks.Find(digest);
+      if (!found.ok()) continue;
+      v1::Job::Place& place = *job.add_places();
+      place.set_digest(digest);
+      place.set_offset(found->offset());
+    }
+  }
+  // A user's Python file may have changed the worker's folder.
+  std::error_code ignored;
+  if (!job.places().empty())
+    job.set_chunk_file(std::filesystem::absolute(chunks.path(), ignored).string());
+}
+
 }  // namespace
 
 grpc::Status ReplayService::Work(grpc::ServerContext* context, WorkStream* stream) {
@@ -32,7 +56,9 @@ grpc::Status ReplayService::Work(grpc::ServerContext* context, WorkStream* strea
 
 bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& stream) {
   v1::WorkResponse jobs;
-  for (Scheduler::Lease& lease : leases) *jobs.add_jobs() = std::move(lease.job);
+  for (Scheduler::Lease& lease : leases) {
+    AddPlaces(reader_.database(), *jobs.add_jobs() = std::move(lease.job));
+  }
   const bool sent = stream.Write(jobs);
 
   std::vector<Scheduler::Lease> answered;
@@ -52,10 +78,17 @@ bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& s
 }
 
 bool ReplayService::ReadAnswer(Scheduler::Lease& lease, WorkStream& stream) {
+  // Opened for an expectation's first chunk.
+  std::optional<absl::StatusOr<std::shared_ptr<ChunkFile>>> file;
+  absl::Status kept;
   while (stream.Read(&lease.answer) && lease.answer.ticket() == lease.task.ticket) {
-    if (lease.answer.has_verdict()) return true;
+    if (lease.answer.has_verdict()) {
+      Complain(file && kept.ok() ? (**file)->Commit() : kept);
+      return true;
+    }
+    if (!file) file = writer_.ChunkFileOf(lease.task.key.attempt.run);
     const v1::Chunk* chunk = &lease.answer.chunk();
-    Complain(writer_.PutChunks(lease.task.key.attempt.run, {&chunk, 1}));
+    kept.Update(file->ok() ? (**file)->Put({&chunk, 1}) : file->status());
   }
   return false;
 }

@@ -74,8 +74,16 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   if (lease.task.workers_lost >= kMaxWorkersLost) {
     *lease.answer.mutable_verdict() =
         Skipped(v1::SKIP_WORKER_LOST, "replaying it crashed or hung a worker, twice");
-  } else if (job.explain()) {
     return absl::OkStatus();
+  }
+  if (job.explain()) return absl::OkStatus();
+  if (!HasTensorBytes(job.call())) {
+    v1::Call scratch = job.call();
+    lease.signature = StripToSignature(key.attempt, scratch);
+  }
+  if (const auto known =
+          lease.signature ? writer_.known_verdicts().Find(*lease.signature) : nullptr) {
+    *lease.answer.mutable_verdict() = *known;
   } else if (const auto reason = settings_.Excludes(key.attempt.rank, job.call())) {
     *lease.answer.mutable_verdict() = Skipped(v1::SKIP_FILTERED, *reason);
   } else if (!settings_.error_data_path.empty()) {
@@ -140,6 +148,7 @@ absl::Status Scheduler::Complete(std::vector<Lease> leases) {
       returned_.push_back(lease.task);
     } else {
       recorded.push_back(lease.task);
+      if (lease.signature) writer_.known_verdicts().Learn(*lease.signature, lease.answer.verdict());
       verdicts.push_back({lease.task.ticket, lease.task.key.attempt.run, std::move(lease.pending),
                           std::move(*lease.answer.mutable_verdict())});
     }
@@ -176,6 +185,7 @@ absl::StatusOr<uint64_t> Scheduler::Recheck(const stored::Run& run, ReplaySettin
   settings_ = std::move(settings);
   ++generation_;
   run_.Clear();
+  writer_.known_verdicts().Clear();
   absl::StatusOr<uint64_t> queued = writer_.Requeue(run);
   Wake();
   return queued;

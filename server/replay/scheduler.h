@@ -38,6 +38,7 @@ class Scheduler {
     uint64_t generation = 0;
     v1::Job job;
     v1::Result pending;
+    std::optional<Signature> signature;
     v1::WorkRequest answer;  // For the holder to fill.
   };
 

@@ -2,6 +2,8 @@
 
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/slice_transform.h>
+#include <rocksdb/sst_partitioner.h>
 #include <rocksdb/table.h>
 #include <rocksdb/write_batch.h>
 
@@ -26,6 +28,7 @@ absl::Status Convert(const rocksdb::Status& status) {
 std::vector<rocksdb::ColumnFamilyDescriptor> Families() {
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = rocksdb::NewLRUCache(128 << 20);
+  table.block_size = 16 << 10;
   table.cache_index_and_filter_blocks = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
 
@@ -34,13 +37,19 @@ std::vector<rocksdb::ColumnFamilyDescriptor> Families() {
   records.compression = rocksdb::kLZ4Compression;
   records.write_buffer_size = 32 << 20;
 
-  // Floats barely compress, and chunks are never rewritten, so they rest in blob files.
+  // Digests come in no order, and do not compress.
   rocksdb::ColumnFamilyOptions chunks = records;
   chunks.compression = rocksdb::kNoCompression;
-  chunks.enable_blob_files = true;
-  chunks.min_blob_size = 1024;
-  chunks.write_buffer_size = 64 << 20;
-  chunks.max_write_buffer_number = 3;
+  chunks.write_buffer_size = 16 << 20;
+
+  // Each table of each run grows at its end. So an insertion starts from where the last one with
+  // that prefix ended, and a file holds one table, which compaction can then move without
+  // rewriting.
+  constexpr size_t kTableRunAndSeverity = 6;
+  records.memtable_insert_with_hint_prefix_extractor.reset(
+      rocksdb::NewFixedPrefixTransform(kTableRunAndSeverity));
+  records.sst_partitioner_factory = rocksdb::NewSstPartitionerFixedPrefixFactory(1);
+  records.max_bytes_for_level_base = 64 << 20;
   return {{rocksdb::kDefaultColumnFamilyName, records}, {"chunks", chunks}};
 }
 
@@ -63,7 +72,8 @@ Database::Batch::~Batch() = default;
 void Database::Batch::Put(std::string_view key, std::string_view value) { batch_->Put(key, value); }
 
 void Database::Batch::Put(std::string_view key, const google::protobuf::MessageLite& value) {
-  Put(key, value.SerializeAsString());
+  (void)value.SerializeToString(&scratch_);  // It fails only beyond 2 GiB.
+  Put(key, scratch_);
 }
 
 void Database::Batch::Delete(std::string_view key) { batch_->Delete(key); }
@@ -72,11 +82,9 @@ void Database::Batch::DeletePrefix(const std::string& prefix) {
   batch_->DeleteRange(prefix, keys::After(prefix));
 }
 
-void Database::Batch::PutChunk(std::string_view key, const absl::Cord& bytes) {
-  const rocksdb::Slice whole_key(key);
-  const std::vector<rocksdb::Slice> pieces(bytes.chunk_begin(), bytes.chunk_end());
-  batch_->Put(database_.chunks(), {&whole_key, 1},
-              {pieces.data(), static_cast<int>(pieces.size())});
+void Database::Batch::PutChunkEntry(std::string_view key,
+                                    const google::protobuf::MessageLite& value) {
+  batch_->Put(database_.chunks(), key, value.SerializeAsString());
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& folder) {
@@ -84,7 +92,8 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& fold
   rocksdb::DBOptions options;
   options.create_if_missing = true;
   options.create_missing_column_families = true;
-  options.max_total_wal_size = 512 << 20;
+  options.max_total_wal_size = 256 << 20;
+  options.allow_concurrent_memtable_write = false;  // It would do without the hints.
   options.max_open_files = 512;
   options.keep_log_file_num = 3;
   options.allow_fallocate = false;
@@ -103,26 +112,27 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& fold
         absl::StrContains(opened.ToString(), "families") ? "; a newer probe may have written it"
                                                          : ""));
   }
-  std::unique_ptr<Database> database(new Database(std::move(db), std::move(families)));
-  ABSL_RETURN_IF_ERROR(database->CheckFormat(folder));
+  std::unique_ptr<Database> database(new Database(folder, std::move(db), std::move(families)));
+  ABSL_RETURN_IF_ERROR(database->CheckFormat());
   return database;
 }
 
-Database::Database(std::unique_ptr<rocksdb::DB> db,
+Database::Database(std::string folder, std::unique_ptr<rocksdb::DB> db,
                    std::vector<rocksdb::ColumnFamilyHandle*> families)
-    : db_(std::move(db)), families_(std::move(families)) {}
+    : folder_(std::move(folder)), db_(std::move(db)), families_(std::move(families)) {}
 
 Database::~Database() {
-  // Flushing empties the write-ahead log, which would otherwise hold a second copy of each tensor.
+  // Flushing empties the write-ahead log, which the next start would have to replay.
   db_->Flush({}, families_);
   db_->SyncWAL();
   for (rocksdb::ColumnFamilyHandle* family : families_) db_->DestroyColumnFamilyHandle(family);
   db_->Close();
 }
 
-absl::Status Database::CheckFormat(const std::string& folder) {
+absl::Status Database::CheckFormat() {
   const absl::StatusOr<std::string> stored = Get(keys::kFormat);
-  if (absl::IsNotFound(stored.status())) {
+  // Format 2 only adds to format 1, whose chunks are read where they lie.
+  if (absl::IsNotFound(stored.status()) || (stored.ok() && *stored == "1")) {
     Batch batch(*this);
     batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
     ABSL_RETURN_IF_ERROR(Write(batch));
@@ -130,7 +140,7 @@ absl::Status Database::CheckFormat(const std::string& folder) {
   }
   ABSL_RETURN_IF_ERROR(stored.status());
   if (*stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("the store ", folder, " has format ", *stored,
+  return absl::FailedPreconditionError(absl::StrCat("the store ", folder_, " has format ", *stored,
                                                     " and this probe reads ", kStoreFormat,
                                                     "; use a newer probe"));
 }
@@ -153,15 +163,10 @@ absl::Status Database::Get(std::string_view key, google::protobuf::MessageLite& 
   return ParseStored(bytes, value);
 }
 
-absl::StatusOr<absl::Cord> Database::GetChunk(std::string_view key) const {
+absl::StatusOr<std::string> Database::GetChunkEntry(std::string_view key) const {
   std::string value;
   ABSL_RETURN_IF_ERROR(Convert(db_->Get({}, chunks(), key, &value)));
-  return absl::Cord(std::move(value));
-}
-
-bool Database::HasChunk(std::string_view key) const {
-  rocksdb::PinnableSlice value;
-  return db_->Get({}, chunks(), key, &value).ok();
+  return value;
 }
 
 absl::Status Database::Scan(const std::string& prefix, std::string_view start,

@@ -8,7 +8,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/cord.h"
 #include "google/protobuf/message_lite.h"
 
 namespace rocksdb {
@@ -19,9 +18,9 @@ class WriteBatch;
 
 namespace probe {
 
-inline constexpr int kStoreFormat = 1;
+inline constexpr int kStoreFormat = 2;
 
-// Thread-safe. Holds two maps: records, which are small, and chunks.
+// Thread-safe. Holds two maps: records, and entries that lead to chunks.
 class Database {
  public:
   // Changes that are applied together or not at all.
@@ -33,18 +32,21 @@ class Database {
     void Put(std::string_view key, const google::protobuf::MessageLite& value);
     void Delete(std::string_view key);
     void DeletePrefix(const std::string& prefix);
-    void PutChunk(std::string_view key, const absl::Cord& bytes);
+    void PutChunkEntry(std::string_view key, const google::protobuf::MessageLite& value);
 
    private:
     friend class Database;
     const Database& database_;
     const std::unique_ptr<rocksdb::WriteBatch> batch_;
+    std::string scratch_;
   };
 
   // Creates the store if `folder` has none. Says so plainly if another process has it, or if a
   // newer probe wrote it.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::string& folder);
   ~Database();
+
+  const std::string& folder() const { return folder_; }
 
   // Survives the process's death at once, and a power cut after Sync. Writes survive in order.
   absl::Status Write(const Batch& batch);
@@ -53,8 +55,7 @@ class Database {
   // NotFound if there is no such key.
   absl::StatusOr<std::string> Get(std::string_view key) const;
   absl::Status Get(std::string_view key, google::protobuf::MessageLite& value) const;
-  absl::StatusOr<absl::Cord> GetChunk(std::string_view key) const;
-  bool HasChunk(std::string_view key) const;
+  absl::StatusOr<std::string> GetChunkEntry(std::string_view key) const;
 
   // Visits, in one consistent view, the records that begin with `prefix` and are not below `start`,
   // until `visit` returns false or an error.
@@ -63,10 +64,12 @@ class Database {
   absl::Status Scan(const std::string& prefix, std::string_view start, Visitor visit) const;
 
  private:
-  Database(std::unique_ptr<rocksdb::DB> db, std::vector<rocksdb::ColumnFamilyHandle*> families);
-  absl::Status CheckFormat(const std::string& folder);
+  Database(std::string folder, std::unique_ptr<rocksdb::DB> db,
+           std::vector<rocksdb::ColumnFamilyHandle*> families);
+  absl::Status CheckFormat();
   rocksdb::ColumnFamilyHandle* chunks() const { return families_[1]; }
 
+  const std::string folder_;
   const std::unique_ptr<rocksdb::DB> db_;
   const std::vector<rocksdb::ColumnFamilyHandle*> families_;
 };

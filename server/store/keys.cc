@@ -1,5 +1,6 @@
 #include "server/store/keys.h"
 
+#include <array>
 #include <concepts>
 
 namespace probe {
@@ -9,7 +10,9 @@ void Append(std::string& key, std::string_view bytes) { key += bytes; }
 
 template <std::unsigned_integral T>
 void Append(std::string& key, T number) {
-  for (size_t i = sizeof number; i-- > 0;) key += static_cast<char>(number >> 8 * i);
+  std::array<char, sizeof number> bytes;
+  for (size_t i = 0; i < bytes.size(); ++i) bytes.rbegin()[i] = static_cast<char>(number >> 8 * i);
+  key.append(bytes.data(), bytes.size());
 }
 
 template <typename Enum>
@@ -112,7 +115,9 @@ std::string Tally(uint32_t run, const v1::Result& result) {
               verdict.cause(), verdict.skip(), result.op());
 }
 
-std::string Chunk(uint32_t run, std::string_view digest) { return Join(run, digest); }
+std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
+
+std::string ChunkBytes(uint32_t run, std::string_view digest) { return Join(run, digest); }
 
 }  // namespace keys
 }  // namespace probe

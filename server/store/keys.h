@@ -14,6 +14,11 @@ struct AttemptKey {
   uint32_t rank = 0;
   uint32_t attempt = 0;
   auto operator<=>(const AttemptKey&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const AttemptKey& key) {
+    return Hash::combine(std::move(hash), key.run, key.rank, key.attempt);
+  }
 };
 
 struct CallKey {
@@ -70,7 +75,10 @@ std::string Results(uint32_t run, Severity severity);
 std::string Result(uint32_t run, const v1::Result& result);
 std::string Judged(uint32_t run, uint64_t number);
 std::string Tally(uint32_t run, const v1::Result& result);
-std::string Chunk(uint32_t run, std::string_view digest);
+
+// In the map of chunks. Format 1 kept the bytes themselves there.
+std::string ChunkPlace(uint32_t run, std::string_view digest);
+std::string ChunkBytes(uint32_t run, std::string_view digest);
 
 }  // namespace keys
 }  // namespace probe

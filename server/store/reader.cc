@@ -5,13 +5,14 @@
 #include "common/digest.h"
 #include "common/record.h"
 #include "common/text.h"
+#include "server/store/chunk_file.h"
 
 namespace probe {
 namespace {
 
 using keys::Table;
 
-constexpr size_t kCachedEntries = 100'000;
+constexpr size_t kCachedBytes = 64 << 20;
 constexpr size_t kMaxStackDepth = 256;
 constexpr size_t kChunkGroupBytes = 2 << 20;
 
@@ -26,6 +27,8 @@ absl::StatusOr<std::vector<Message>> ReadAll(const Database& database, const std
       }));
   return messages;
 }
+
+bool Every(const v1::Name&) { return true; }
 
 absl::Status Undefined(const absl::Status& status, std::string_view what, uint32_t id) {
   if (!absl::IsNotFound(status)) return status;
@@ -93,7 +96,7 @@ absl::StatusOr<v1::Frame> StoreReader::Frame(const AttemptKey& key, uint32_t id)
   v1::Frame frame;
   const absl::Status status = database_.Get(keys::Definition(Table::kFrame, key, id), frame);
   ABSL_RETURN_IF_ERROR(Undefined(status, "frame", id));
-  ABSL_RETURN_IF_ERROR(ResolveNames(key, frame));
+  ABSL_RETURN_IF_ERROR(ResolveNames(key, frame, Every));
   return frame;
 }
 
@@ -106,30 +109,61 @@ absl::StatusOr<std::vector<v1::Frame>> StoreReader::Stack(const AttemptKey& key,
   return stack;
 }
 
-template <typename Message>
-absl::Status StoreReader::ResolveNames(const AttemptKey& key, Message& message) const {
+const std::string& StoreReader::Keep(Cache& cache, const Cache::key_type& key,
+                                     std::string text) const {
+  if (cached_bytes_ > kCachedBytes) {
+    names_ = sources_ = {};
+    cached_bytes_ = 0;
+  }
+  cached_bytes_ += 2 * sizeof(Cache::value_type) + text.size();
+  return cache[key] = std::move(text);
+}
+
+absl::StatusOr<const std::string*> StoreReader::Text(const AttemptKey& key, uint32_t name) const {
+  if (const auto found = names_.find({key, name}); found != names_.end()) return &found->second;
+  absl::StatusOr<std::string> text = database_.Get(keys::Definition(Table::kName, key, name));
+  if (!text.ok()) return Undefined(text.status(), "name", name);
+  return &Keep(names_, {key, name}, *std::move(text));
+}
+
+template <typename Message, typename Wanted>
+absl::Status StoreReader::ResolveNames(const AttemptKey& key, Message& message,
+                                       Wanted wanted) const {
   absl::Status status;
-  ForEachName(message, [&](v1::Name& name) {
-    const std::string at = keys::Definition(Table::kName, key, name.id());
-    absl::StatusOr<std::string> text = Cached(at, [&] { return database_.Get(at); });
-    if (!text.ok()) return status.Update(Undefined(text.status(), "name", name.id()));
-    name.set_text(*std::move(text));
+  absl::MutexLock lock(mu_);
+  ForEachName(message, [&](v1::Name& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    const absl::StatusOr<const std::string*> text = Text(key, name.id());
+    if (!text.ok()) return status.Update(text.status());
+    if (wanted(name)) name.set_text(**text);
   });
   return status;
 }
 
 absl::Status StoreReader::Resolve(const AttemptKey& key, v1::Call& call) const {
-  return ResolveNames(key, call);
+  return ResolveNames(key, call, Every);
+}
+
+absl::Status StoreReader::Check(const AttemptKey& key, v1::Call& call) const {
+  const bool listed = GetsVerdict(call);
+  ABSL_RETURN_IF_ERROR(ResolveNames(key, call, [&](const v1::Name& name) {
+    return listed && (&name == &call.op().name() || &name == &call.api().name() ||
+                      &name == &call.module().name());
+  }));
+  return listed ? absl::OkStatus() : Source(key, call.frame()).status();
 }
 
 absl::StatusOr<std::string> StoreReader::Source(const AttemptKey& key, uint32_t frame) const {
-  return Cached(keys::Definition(Table::kFrame, key, frame), [&]() -> absl::StatusOr<std::string> {
-    ABSL_ASSIGN_OR_RETURN(const auto stack, Stack(key, frame));
-    if (stack.empty()) return "";
-    const auto own = std::ranges::find(stack, false, &v1::Frame::library);
-    const v1::Frame& shown = own == stack.end() ? stack.front() : *own;
-    return absl::StrCat(shown.file().text(), ":", shown.line());
-  });
+  if (frame == 0) return "";
+  {
+    absl::MutexLock lock(mu_);
+    if (const auto found = sources_.find({key, frame}); found != sources_.end())
+      return found->second;
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto stack, Stack(key, frame));
+  const auto own = std::ranges::find(stack, false, &v1::Frame::library);
+  const v1::Frame& shown = own == stack.end() ? stack.front() : *own;
+  absl::MutexLock lock(mu_);
+  return Keep(sources_, {key, frame}, absl::StrCat(shown.file().text(), ":", shown.line()));
 }
 
 absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
@@ -167,12 +201,13 @@ absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
   if (digests.size() % sizeof(Digest) != 0) {
     return absl::InvalidArgumentError("each digest must have 16 bytes");
   }
+  ChunkReader file(database_, run);
   while (!digests.empty()) {
     Chunks group;
     for (size_t bytes = 0; bytes < kChunkGroupBytes && !digests.empty();) {
       const std::string_view digest = digests.substr(0, sizeof(Digest));
       digests.remove_prefix(digest.size());
-      const absl::StatusOr<absl::Cord> data = database_.GetChunk(keys::Chunk(run, digest));
+      const absl::StatusOr<absl::Cord> data = file.Read(digest);
       if (absl::IsNotFound(data.status())) {
         return absl::NotFoundError("the store lacks part of a tensor");
       }
@@ -185,18 +220,6 @@ absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
     if (!take(group)) return absl::CancelledError("the reader has gone");
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> StoreReader::Cached(
-    const std::string& key, absl::FunctionRef<absl::StatusOr<std::string>()> read) const {
-  {
-    absl::MutexLock lock(mu_);
-    if (const auto found = cache_.find(key); found != cache_.end()) return found->second;
-  }
-  ABSL_ASSIGN_OR_RETURN(std::string value, read());
-  absl::MutexLock lock(mu_);
-  if (cache_.size() >= kCachedEntries) cache_.clear();
-  return cache_[key] = std::move(value);
 }
 
 v1::Verdict PendingVerdict() {

@@ -40,6 +40,9 @@ class StoreReader {
 
   // Fills in the text of the call's names. InvalidArgument if one is not defined.
   absl::Status Resolve(const AttemptKey& key, v1::Call& call) const;
+  // Likewise, but fills in only what Describe needs of a call that gets a verdict. Of any other it
+  // checks the stack instead, as Describe would.
+  absl::Status Check(const AttemptKey& key, v1::Call& call) const;
   // The row of a resolved call, with a pending verdict if it is to get one.
   absl::StatusOr<v1::Result> Describe(const AttemptKey& key, const v1::Call& call) const;
 
@@ -57,16 +60,23 @@ class StoreReader {
   const Database& database() const { return database_; }
 
  private:
-  template <typename Message>
-  absl::Status ResolveNames(const AttemptKey& key, Message& message) const;
+  template <typename Message, typename Wanted>
+  absl::Status ResolveNames(const AttemptKey& key, Message& message, Wanted wanted) const;
   absl::StatusOr<std::string> Source(const AttemptKey& key, uint32_t frame) const;
-  absl::StatusOr<std::string> Cached(const std::string& key,
-                                     absl::FunctionRef<absl::StatusOr<std::string>()> read) const;
+  // Valid until the next call.
+  absl::StatusOr<const std::string*> Text(const AttemptKey& key, uint32_t name) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  using Cache = absl::flat_hash_map<std::pair<AttemptKey, uint32_t>, std::string>;
+  const std::string& Keep(Cache& cache, const Cache::key_type& key, std::string text) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const Database& database_;
   mutable absl::Mutex mu_;
   // Names, and the source lines of frames. Neither ever changes.
-  mutable absl::flat_hash_map<std::string, std::string> cache_ ABSL_GUARDED_BY(mu_);
+  mutable Cache names_ ABSL_GUARDED_BY(mu_);
+  mutable Cache sources_ ABSL_GUARDED_BY(mu_);
+  mutable size_t cached_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   // It only rises; looking from here passes over no more deleted keys than need be.
   mutable std::atomic<uint64_t> oldest_pending_ = 0;
 };

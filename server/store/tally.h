@@ -1,9 +1,9 @@
 // Running totals of a run's results, so that a summary need not read every call.
 #pragma once
 
-#include <map>
 #include <string>
 
+#include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
 #include "server/store/database.h"
 #include "stored.pb.h"
@@ -30,7 +30,7 @@ class TallyChanges {
     stored::Tally added;
     stored::Tally removed;
   };
-  std::map<std::string, Change> changes_;
+  absl::node_hash_map<std::string, Change> changes_;
 };
 
 }  // namespace probe

@@ -30,6 +30,25 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
   }
 }
 
+// All that can be worked out about a new call before the store is locked.
+struct Arrival {
+  // Uses up `call`.
+  absl::Status Prepare(const StoreReader& reader, const AttemptKey& key, v1::Call& call) {
+    sequence = call.sequence();
+    bytes = call.SerializeAsString();
+    ABSL_RETURN_IF_ERROR(reader.Check(key, call));
+    if (!GetsVerdict(call)) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(row, reader.Describe(key, call));
+    if (!HasTensorBytes(call)) signature = StripToSignature(key, call);
+    return absl::OkStatus();
+  }
+
+  uint64_t sequence = 0;
+  std::string bytes;
+  std::optional<v1::Result> row;  // Unset if it gets no verdict.
+  std::optional<Signature> signature;
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<StoreWriter>> StoreWriter::Create(Database& database,
@@ -68,6 +87,7 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
 
   stored::Attempt record;
   record.set_token(hello.token());
+  record.set_last_sequence(0);
   record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders);
   v1::Attempt& attempt = *record.mutable_attempt();
   attempt.set_rank(key.rank);
@@ -90,55 +110,60 @@ absl::Status StoreWriter::PutDictionary(const AttemptKey& key, const v1::Diction
   return database_.Write(batch);
 }
 
-absl::Status StoreWriter::PutChunks(uint32_t run, std::span<const v1::Chunk* const> chunks) {
-  Database::Batch batch(database_);
-  for (const v1::Chunk* chunk : chunks) {
-    const std::string key = keys::Chunk(run, chunk->digest());
-    if (!database_.HasChunk(key)) batch.PutChunk(key, chunk->data());
-  }
-  return database_.Write(batch);
+absl::StatusOr<std::shared_ptr<ChunkFile>> StoreWriter::ChunkFileOf(uint32_t run) {
+  absl::MutexLock lock(files_mu_);
+  std::shared_ptr<ChunkFile> file = files_[run].lock();
+  if (file != nullptr && !file->broken()) return file;
+  ABSL_ASSIGN_OR_RETURN(file, ChunkFile::Open(database_, run));
+  files_[run] = file;
+  return file;
 }
 
-absl::Status StoreWriter::Append(const AttemptKey& key, const v1::Batch& batch) {
-  // Definitions and chunks mean nothing until a call names them, so they go first, with no lock.
+absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
+  // Definitions mean nothing until a call names them, so they go first, with no lock.
   ABSL_RETURN_IF_ERROR(PutDictionary(key, batch.dictionary()));
-  std::vector<const v1::Chunk*> chunks;
-  std::vector<v1::Result> rows;
-  for (const v1::Entry& entry : batch.entries()) {
-    if (entry.has_chunk()) chunks.push_back(&entry.chunk());
+  std::vector<Arrival> arrivals;
+  arrivals.reserve(batch.entries_size());
+  for (v1::Entry& entry : *batch.mutable_entries()) {
     if (!entry.has_call()) continue;
-    v1::Call resolved = entry.call();
-    ABSL_RETURN_IF_ERROR(reader_.Resolve(key, resolved));
-    ABSL_ASSIGN_OR_RETURN(rows.emplace_back(), reader_.Describe(key, resolved));
+    ABSL_RETURN_IF_ERROR(arrivals.emplace_back().Prepare(reader_, key, *entry.mutable_call()));
   }
-  ABSL_RETURN_IF_ERROR(PutChunks(key.run, chunks));
 
   absl::MutexLock lock(mu_);
   ABSL_ASSIGN_OR_RETURN(stored::Attempt record, reader_.Attempt(key));
   v1::Attempt& attempt = *record.mutable_attempt();
+  const uint64_t stored_up_to = record.has_last_sequence() ? record.last_sequence() : UINT64_MAX;
+  uint64_t last_sequence = stored_up_to;
   Change change(database_);
-  absl::flat_hash_set<uint64_t> sequences;
-  auto next_row = rows.begin();
+  absl::flat_hash_set<uint64_t> sequences(arrivals.size());
+  auto next = arrivals.begin();
   for (const v1::Entry& entry : batch.entries()) {
-    const auto row = entry.has_call() ? next_row++ : rows.end();
+    Arrival* const call = entry.has_call() ? &*next++ : nullptr;
     if (entry.position() <= record.position()) continue;
     record.set_position(entry.position());
     if (entry.has_gap()) AddGap(entry.gap(), attempt);
     if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
     if (entry.goodbye()) attempt.set_finished(true);
-    if (!entry.has_call()) continue;
-    const uint64_t sequence = entry.call().sequence();
-    const std::string call_key = keys::Call(Table::kCall, {key, sequence});
-    if (!sequences.insert(sequence).second || database_.Get(call_key).ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("two calls have the sequence ", sequence));
+    if (call == nullptr) continue;
+    const std::string call_key = keys::Call(Table::kCall, {key, call->sequence});
+    if (!sequences.insert(call->sequence).second ||
+        (call->sequence <= stored_up_to && database_.Get(call_key).ok())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("two calls have the sequence ", call->sequence));
     }
-    change.batch.Put(call_key, entry.call());
-    if (GetsVerdict(entry.call())) {
-      Enqueue(key.run, *row, change);
-    } else {
+    last_sequence = std::max(last_sequence, call->sequence);
+    change.batch.Put(call_key, call->bytes);
+    // Looked up under the lock, so that a recheck finds every verdict from before it.
+    const auto known = call->signature ? known_verdicts_.Find(*call->signature) : nullptr;
+    if (!call->row) {
       attempt.set_records(attempt.records() + 1);
+    } else if (known != nullptr) {
+      AddVerdict(key.run, *call->row, *known, change);
+    } else {
+      Enqueue(key.run, *call->row, change);
     }
   }
+  record.set_last_sequence(last_sequence);
   change.batch.Put(keys::Attempt(key), record);
   return Commit(change);
 }
@@ -182,27 +207,14 @@ absl::StatusOr<std::set<std::string>> StoreWriter::FailedOps(uint32_t run) {
   return failed_ops_[run] = std::move(ops);
 }
 
-absl::Status StoreWriter::RecordVerdicts(std::span<const Judged> verdicts) {
+absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
   absl::MutexLock lock(mu_);
   Change change(database_);
-  for (const auto& [ticket, run, pending, verdict] : verdicts) {
+  for (auto& [ticket, run, pending, verdict] : verdicts) {
     change.batch.Delete(keys::Queue(ticket));
     change.batch.Delete(keys::Result(run, pending));
     change.tallies.Remove(run, pending);
-
-    v1::Result row = pending;
-    *row.mutable_verdict() = verdict;
-    row.mutable_verdict()->clear_outputs();
-    const std::string row_key = keys::Result(run, row);
-    counters_.set_verdict(counters_.verdict() + 1);
-    change.batch.Put(row_key, row);
-    change.batch.Put(keys::Judged(run, counters_.verdict()), row_key);
-    change.batch.Put(keys::Call(Table::kVerdict, CallKey::Of(run, row.id())), verdict);
-    change.tallies.Add(run, row);
-    if (verdict.outcome() != v1::OUTCOME_FAIL) continue;
-    if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) {
-      known->second.insert(row.op());
-    }
+    AddVerdict(run, pending, verdict, change);
   }
   return Commit(change);
 }
@@ -250,6 +262,22 @@ void StoreWriter::Enqueue(uint32_t run, const v1::Result& pending, Change& chang
                    keys::Call(Table::kCall, CallKey::Of(run, pending.id())));
   change.batch.Put(keys::Result(run, pending), pending);
   change.tallies.Add(run, pending);
+}
+
+void StoreWriter::AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& verdict,
+                             Change& change) {
+  *row.mutable_verdict() = verdict;
+  row.mutable_verdict()->clear_outputs();
+  const std::string row_key = keys::Result(run, row);
+  counters_.set_verdict(counters_.verdict() + 1);
+  change.batch.Put(row_key, row);
+  change.batch.Put(keys::Judged(run, counters_.verdict()), row_key);
+  change.batch.Put(keys::Call(Table::kVerdict, CallKey::Of(run, row.id())), verdict);
+  change.tallies.Add(run, row);
+  if (verdict.outcome() != v1::OUTCOME_FAIL) return;
+  if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) {
+    known->second.insert(row.op());
+  }
 }
 
 absl::Status StoreWriter::Commit(Change& change) {

@@ -11,6 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "probe/v1/ingest.pb.h"
+#include "server/store/chunk_file.h"
+#include "server/store/known_verdicts.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
@@ -27,8 +29,9 @@ class StoreWriter {
   absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
 
   // Stores the entries of a valid batch that are beyond the attempt's position, and queues the
-  // calls that get verdicts. InvalidArgument for an undefined name or a repeated sequence number.
-  absl::Status Append(const AttemptKey& key, const v1::Batch& batch);
+  // calls that get verdicts. Its chunks must have been committed already. Uses up `batch`.
+  // InvalidArgument for an undefined name or a repeated sequence number.
+  absl::Status Append(const AttemptKey& key, v1::Batch& batch);
 
   // Makes all that has been written durable.
   absl::Status Sync() { return database_.Sync(); }
@@ -41,8 +44,11 @@ class StoreWriter {
   // The operators of which a call in the run has the verdict `fail`.
   absl::StatusOr<std::set<std::string>> FailedOps(uint32_t run);
 
-  // Keeps those chunks that the run does not have.
-  absl::Status PutChunks(uint32_t run, std::span<const v1::Chunk* const> chunks);
+  // The same for all who hold it at one time.
+  absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFileOf(uint32_t run);
+
+  // Append gives a call its verdict at once if it is here. Clear it before Requeue.
+  KnownVerdicts& known_verdicts() { return known_verdicts_; }
 
   struct Judged {
     uint64_t ticket = 0;
@@ -50,8 +56,8 @@ class StoreWriter {
     v1::Result pending;  // From StoreReader::Describe.
     v1::Verdict verdict;
   };
-  // Takes the calls off the queue. Each ticket may be given once.
-  absl::Status RecordVerdicts(std::span<const Judged> verdicts);
+  // Takes the calls off the queue. Each ticket may be given once. Uses up `verdicts`.
+  absl::Status RecordVerdicts(std::span<Judged> verdicts);
 
   // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
   // the run may be recorded meanwhile.
@@ -70,10 +76,16 @@ class StoreWriter {
   absl::Status PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary);
   void Enqueue(uint32_t run, const v1::Result& pending, Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Takes a pending row, and leaves it with the verdict.
+  void AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& verdict, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Commit(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Database& database_;
   const StoreReader& reader_;
+  KnownVerdicts known_verdicts_;
+  absl::Mutex files_mu_;
+  absl::flat_hash_map<uint32_t, std::weak_ptr<ChunkFile>> files_ ABSL_GUARDED_BY(files_mu_);
   absl::Mutex mu_;
   stored::Counters counters_ ABSL_GUARDED_BY(mu_);
   // By run; read from the tallies when first asked for.

@@ -18,12 +18,10 @@
 #include "comparator/judge/judge.h"
 #include "server/log.h"
 #include "server/replay/supervisor.h"
-#include "server/worker/chunk_cache.h"
+#include "server/worker/job_tensors.h"
 
 namespace probe {
 namespace {
-
-constexpr size_t kCacheBytes = size_t{512} << 20;
 
 struct Flags {
   explicit Flags(const std::vector<std::string>& words) {
@@ -111,11 +109,9 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
 
 void Serve(const Flags& flags, JudgeOptions options) {
   const auto stub = v1::ReplayService::NewStub(OpenLocalChannel(kWorkerSocket));
-  ChunkCache cache(*stub, kCacheBytes);
   grpc::ClientContext context;
   const auto stream = stub->Work(&context);
   for (v1::WorkResponse jobs; stream->Read(&jobs);) {
-    cache.Prefetch(jobs);
     for (const v1::Job& job : jobs.jobs()) {
       v1::WorkRequest answer;
       answer.set_ticket(job.ticket());
@@ -128,8 +124,9 @@ void Serve(const Flags& flags, JudgeOptions options) {
       options.cautious = job.second_try();
       options.error_data_prefix = job.error_data_prefix();
       options.explain = job.explain() ? send_chunk : nullptr;
+      JobTensors tensors(*stub, job);
       const ContentReader read = [&](const v1::Content& content, char* out) {
-        return cache.Read(job.run_id(), content, out);
+        return tensors.Read(content, out);
       };
       alarm(flags.call_seconds);  // Its signal ends the process, wherever a kernel is stuck.
       Judgement judgement = Judge(job.call(), read, options);

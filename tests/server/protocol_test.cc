@@ -1,5 +1,8 @@
 // A real server with no workers, driven through gRPC.
 
+#include <fstream>
+
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/channel.h"
 #include "common/content.h"
@@ -117,6 +120,19 @@ class ProtocolTest : public testing::Test {
     return all;
   }
 
+  absl::StatusOr<std::string> ReadChunk(const std::string& bytes) const {
+    v1::ReadChunksRequest request;
+    request.set_run("r");
+    request.set_digests(View(DigestOf(bytes)));
+    grpc::ClientContext context;
+    const auto stream = v1::QueryService::NewStub(channel_)->ReadChunks(&context, request);
+    std::string read;
+    for (v1::ReadChunksResponse page; stream->Read(&page);)
+      read += std::string(page.chunks(0).data());
+    if (absl::Status status = FromGrpc(stream->Finish()); !status.ok()) return status;
+    return read;
+  }
+
   // Returns how many ranks it is for.
   absl::StatusOr<uint32_t> Order(const std::string& fields) const {
     grpc::ClientContext context;
@@ -232,12 +248,55 @@ TEST_F(ProtocolTest, AnOrderReachesThoseConnectedWhenItIsGivenAndOutlivesARestar
   EXPECT_EQ(again.Poll().control().serial(), 2);
 }
 
+TEST_F(ProtocolTest, AChunkIsStoredOnceAndDamageToItIsReported) {
+  const std::string first(300, 'x'), second(200, 'y');
+  const auto entry = [](int position, const std::string& bytes) {
+    return absl::StrCat("entries { position: ", position, " chunk { digest: '",
+                        absl::CEscape(View(DigestOf(bytes))), "' data: '", bytes, "' } }");
+  };
+  const std::string file = folder_.path() + "/chunks/1";
+  {
+    // One stream has put it and not yet synced it when another brings it too.
+    const Client slow(channel_, 'a', 2);
+    slow.stream->Write(FromText<v1::UploadRequest>("batch { " + entry(1, first) + " }"));
+    ASSERT_THAT(Upload(entry(1, first) + entry(2, first), 'b'), IsOk());
+    EXPECT_EQ(ReadChunk(first).value(), first);
+  }
+  EXPECT_EQ(std::filesystem::file_size(file), first.size());
+
+  // As a crash leaves it: with bytes at its end that nothing names.
+  server_.reset();
+  std::ofstream(file, std::ios::app) << "torn";
+  Restart();
+  EXPECT_THAT(ReadChunk(second), StatusIs(absl::StatusCode::kNotFound));
+  ASSERT_THAT(Upload(entry(1, first) + entry(2, second), 'c'), IsOk());
+  EXPECT_EQ(ReadChunk(second).value(), second);
+  EXPECT_EQ(std::filesystem::file_size(file), first.size() + 4 + second.size());
+
+  std::fstream(file, std::ios::in | std::ios::out) << "z";
+  EXPECT_THAT(ReadChunk(first), StatusIs(absl::StatusCode::kDataLoss, HasSubstr("damaged")));
+  EXPECT_THAT(ReadChunk(second), IsOk());
+}
+
+TEST_F(ProtocolTest, ASequenceFromAnEarlierBatchIsRefusedButALateOneIsNot) {
+  const auto entry = [](int position, int sequence) {
+    return absl::StrCat(kNames, "entries { position: ", position, " call { sequence: ", sequence,
+                        " op { name { id: 1 } } } }");
+  };
+  ASSERT_THAT(Upload(entry(1, 5)), IsOk());
+  EXPECT_THAT(Upload(entry(2, 3)), IsOk());
+  for (const int sequence : {3, 5}) {
+    EXPECT_THAT(Upload(entry(3, sequence)),
+                StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr("two calls")));
+  }
+}
+
 TEST_F(ProtocolTest, AStoreOfANewerFormatIsRefused) {
   server_.reset();
   {
     const auto database = *Database::Open(folder_.path());
     Database::Batch batch(*database);
-    batch.Put(keys::kFormat, "2");
+    batch.Put(keys::kFormat, absl::StrCat(kStoreFormat + 1));
     ASSERT_THAT(database->Write(batch), IsOk());
   }
   EXPECT_THAT(Start(),

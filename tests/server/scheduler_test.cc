@@ -12,13 +12,23 @@ constexpr int kCalls = 300;
 class SchedulerTest : public testing::Test {
  protected:
   void SetUp() override {
-    const AttemptKey key = *writer_->OpenAttempt(FromText<v1::Hello>("run: 'r'"));
     auto batch = FromText<v1::Batch>("dictionary { names { id: 1 text: 'aten::neg' } }");
     for (int i = 1; i <= kCalls; ++i) {
       *batch.add_entries() = FromText<v1::Entry>(
           absl::StrCat("position: ", i, " call { sequence: ", i, " op { name { id: 1 } } }"));
     }
-    ASSERT_THAT(writer_->Append(key, batch), IsOk());
+    ASSERT_THAT(writer_->Append(key_, batch), IsOk());
+  }
+
+  // A call with one tensor of this shape, a scalar, and values of its own in all that varies by
+  // step.
+  void Append(int size, double scalar, std::string_view content = "") {
+    const int n = ++appended_;
+    auto batch = FromText<v1::Batch>(absl::StrCat(
+        "entries { position: ", n, " call { sequence: ", n, " op { name { id: 1 } index: ", n,
+        " } tensors { shape: ", size, " strides: 1 statistics { max: ", n, " } ", content,
+        " } arguments { value { real: ", scalar, " } } } }"));
+    ASSERT_THAT(writer_->Append(key_, batch), IsOk());
   }
 
   std::vector<Scheduler::Lease> Take() { return *scheduler_.Take(absl::ZeroDuration()); }
@@ -42,6 +52,8 @@ class SchedulerTest : public testing::Test {
   StoreReader reader_{*database_};
   std::unique_ptr<StoreWriter> writer_ = *StoreWriter::Create(*database_, reader_);
   Scheduler scheduler_{reader_, *writer_, {}};
+  const AttemptKey key_ = *writer_->OpenAttempt(FromText<v1::Hello>("run: 'r'"));
+  int appended_ = kCalls;
 };
 
 TEST_F(SchedulerTest, ACallThatBreaksAWorkerIsTriedAloneAndThenSkipped) {
@@ -66,6 +78,30 @@ TEST_F(SchedulerTest, NoVerdictFromBeforeARecheckSurvivesIt) {
   EXPECT_EQ(std::tuple(Counts().failed(), Counts().passed()), std::tuple(0, kCalls));
   EXPECT_THAT(Take(), testing::IsEmpty());
   EXPECT_THAT(writer_->FailedOps(1).value(), testing::IsEmpty());
+}
+
+TEST_F(SchedulerTest, ACallWithNoBytesIsJudgedOnceForAllThatAreLikeIt) {
+  Answer(Take(), v1::OUTCOME_SKIP);
+  while (Counts().pending() > 0) ASSERT_THAT(Take(), testing::IsEmpty());
+
+  const auto queues = [&](int size, double scalar, std::string_view content = "") {
+    Append(size, scalar, content);
+    const bool queued = Counts().pending() == 1;
+    Answer(Take(), v1::OUTCOME_SKIP);
+    return queued;
+  };
+  EXPECT_TRUE(queues(2, 0.1));
+  EXPECT_FALSE(queues(2, 0.2));
+  EXPECT_TRUE(queues(2, 0));
+  EXPECT_TRUE(queues(3, 0.1));
+  EXPECT_TRUE(queues(2, 0.1, "content {}"));
+  EXPECT_TRUE(queues(2, 0.1, "content {}"));
+
+  // A recheck forgets them, and a failure is never taken as known.
+  EXPECT_EQ(scheduler_.Recheck(*reader_.FindRun("r"), {}).value_or(0), appended_);
+  while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_FAIL);
+  EXPECT_EQ(Counts().failed(), appended_);
+  EXPECT_TRUE(queues(2, 0.1));
 }
 
 }  // namespace

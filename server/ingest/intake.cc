@@ -1,0 +1,48 @@
+#include "server/ingest/intake.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kMostChunkBytes = 64 << 20;
+constexpr size_t kMostRecordBytes = 4 << 20;
+constexpr absl::Duration kLongestWait = absl::Milliseconds(500);
+
+}  // namespace
+
+absl::Status Intake::Take(Received received) {
+  std::vector<v1::Chunk*> chunks;
+  for (v1::Entry& entry : *received.request->mutable_batch()->mutable_entries()) {
+    if (entry.has_chunk()) chunks.push_back(entry.mutable_chunk());
+  }
+  if (!chunks.empty()) {
+    if (file_ == nullptr) {
+      ABSL_ASSIGN_OR_RETURN(file_, writer_.ChunkFileOf(key_.run));
+    }
+    ABSL_RETURN_IF_ERROR(file_->Put(chunks));
+  }
+  for (v1::Chunk* chunk : chunks) {
+    chunk_bytes_ += chunk->data().size();
+    chunk->clear_data();
+  }
+  if (gathered_.empty()) oldest_ = absl::Now();
+  record_bytes_ += received.arena->SpaceAllocated();
+  gathered_.push_back(std::move(received));
+  const bool due = chunk_bytes_ == 0 || chunk_bytes_ >= kMostChunkBytes ||
+                   record_bytes_ >= kMostRecordBytes || absl::Now() - oldest_ >= kLongestWait;
+  return due ? Store() : absl::OkStatus();
+}
+
+absl::Status Intake::Store() {
+  const std::vector<Received> batches = std::exchange(gathered_, {});
+  record_bytes_ = 0;
+  if (std::exchange(chunk_bytes_, 0) > 0) ABSL_RETURN_IF_ERROR(file_->Commit());
+  for (const Received& received : batches) {
+    ABSL_RETURN_IF_ERROR(writer_.Append(key_, *received.request->mutable_batch()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace probe

@@ -1,0 +1,171 @@
+#include "server/store/chunk_file.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include <limits.h>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/content.h"
+#include "common/files.h"
+#include "server/store/keys.h"
+
+namespace probe {
+namespace {
+
+// The disk is set to work on each piece of this size at once, so that a sync finds little to do.
+constexpr uint64_t kFlushBytes = 2 << 20;
+
+std::string Folder(const Database& database) { return database.folder() + "/chunks"; }
+
+std::string Path(const Database& database, uint32_t run) {
+  return absl::StrCat(Folder(database), "/", run);
+}
+
+absl::Status Failed(std::string_view what, const std::string& path) {
+  const int error = errno;
+  // NotFound would read as a chunk that never arrived.
+  return absl::ErrnoToStatus(error == ENOENT ? EIO : error,
+                             absl::StrCat("the store: cannot ", what, " ", path));
+}
+
+absl::Status SyncFolder(const std::string& path) {
+  const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  absl::Status status = folder >= 0 && fsync(folder) == 0 ? absl::OkStatus() : Failed("sync", path);
+  if (folder >= 0) close(folder);
+  return status;
+}
+
+// Returns false, with errno set, if it fails.
+bool WriteAt(int file, uint64_t offset, std::span<iovec> pieces) {
+  while (!pieces.empty()) {
+    ssize_t written =
+        pwritev(file, pieces.data(), std::min<size_t>(pieces.size(), IOV_MAX), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return false;
+    offset += written;
+    for (; !pieces.empty() && std::cmp_greater_equal(written, pieces[0].iov_len);
+         pieces = pieces.subspan(1)) {
+      written -= static_cast<ssize_t>(pieces[0].iov_len);
+    }
+    if (written > 0) {
+      pieces[0] = {static_cast<char*>(pieces[0].iov_base) + written, pieces[0].iov_len - written};
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(Database& database, uint32_t run) {
+  ABSL_RETURN_IF_ERROR(MakeFolder(Folder(database)));
+  const std::string path = Path(database, run);
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
+  if (file < 0) return Failed("open", path);
+  // After a crash the file may end in bytes that nothing names. They stay where they are.
+  const off_t size = lseek(file, 0, SEEK_END);
+  std::shared_ptr<ChunkFile> opened(new ChunkFile(database, run, file, size));
+  if (size < 0) return Failed("open", path);
+  ABSL_RETURN_IF_ERROR(SyncFolder(Folder(database)));
+  ABSL_RETURN_IF_ERROR(SyncFolder(database.folder()));
+  return opened;
+}
+
+ChunkFile::~ChunkFile() { close(file_); }
+
+absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks) {
+  absl::MutexLock lock(mu_);
+  ABSL_RETURN_IF_ERROR(failure_);
+  absl::flat_hash_map<std::string, stored::Place> added;
+  std::vector<iovec> pieces;
+  uint64_t end = end_;
+  for (const v1::Chunk* chunk : chunks) {
+    std::string key = keys::ChunkPlace(run_, chunk->digest());
+    if (added.contains(key) || uncommitted_.contains(key) || database_.GetChunkEntry(key).ok()) {
+      continue;
+    }
+    stored::Place& place = added[std::move(key)];
+    place.set_offset(end);
+    place.set_size(chunk->data().size());
+    end += place.size();
+    for (const std::string_view piece : chunk->data().Chunks()) {
+      pieces.push_back({const_cast<char*>(piece.data()), piece.size()});
+    }
+  }
+  if (!WriteAt(file_, end_, pieces)) return Failed("write", Path(database_, run_));
+  end_ = end;
+  uncommitted_.merge(added);
+  if (const uint64_t whole = end_ / kFlushBytes * kFlushBytes; whole > flushing_) {
+    // Only a hint: Commit learns of any error.
+    sync_file_range(file_, flushing_, whole - flushing_, SYNC_FILE_RANGE_WRITE);
+    flushing_ = whole;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ChunkFile::Commit() {
+  absl::MutexLock one_at_a_time(commit_mu_);
+  Database::Batch batch(database_);
+  uint64_t end = 0;
+  {
+    absl::MutexLock lock(mu_);
+    if (!failure_.ok() || uncommitted_.empty()) return failure_;
+    for (const auto& [key, place] : uncommitted_) batch.PutChunkEntry(key, place);
+    end = end_;
+  }
+  if (fdatasync(file_) != 0) {
+    // The system reports this once, and then treats the pages as written.
+    absl::Status failure = Failed("sync", Path(database_, run_));
+    absl::MutexLock lock(mu_);
+    return failure_ = std::move(failure);
+  }
+  ABSL_RETURN_IF_ERROR(database_.Write(batch));
+  absl::MutexLock lock(mu_);
+  absl::erase_if(uncommitted_, [end](const auto& entry) { return entry.second.offset() < end; });
+  return absl::OkStatus();
+}
+
+bool ChunkFile::broken() const {
+  absl::MutexLock lock(mu_);
+  return !failure_.ok();
+}
+
+ChunkReader::~ChunkReader() {
+  if (file_ >= 0) close(file_);
+}
+
+std::string ChunkReader::path() const { return Path(database_, run_); }
+
+absl::StatusOr<stored::Place> ChunkReader::Find(std::string_view digest) const {
+  ABSL_ASSIGN_OR_RETURN(const std::string entry,
+                        database_.GetChunkEntry(keys::ChunkPlace(run_, digest)));
+  return ParseStored<stored::Place>(entry);
+}
+
+absl::StatusOr<absl::Cord> ChunkReader::Read(std::string_view digest) {
+  const absl::StatusOr<stored::Place> found = Find(digest);
+  if (absl::IsNotFound(found.status())) {
+    ABSL_ASSIGN_OR_RETURN(std::string bytes,
+                          database_.GetChunkEntry(keys::ChunkBytes(run_, digest)));
+    return absl::Cord(std::move(bytes));
+  }
+  ABSL_ASSIGN_OR_RETURN(const stored::Place place, found);
+  if (file_ < 0) file_ = open(path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (file_ < 0) return Failed("open", path());
+  const size_t size = std::min<size_t>(place.size(), kChunkBytes);
+  auto buffer = std::make_unique_for_overwrite<char[]>(size);
+  const ssize_t got = pread(file_, buffer.get(), size, place.offset());
+  if (got < 0) return Failed("read", path());
+  const std::string_view bytes(buffer.get(), got);
+  if (View(DigestOf(bytes)) != digest) {
+    return absl::DataLossError(
+        absl::StrCat("the store: ", path(), " is damaged at byte ", place.offset()));
+  }
+  return absl::MakeCordFromExternal(bytes, [keep = std::move(buffer)] {});
+}
+
+}  // namespace probe
