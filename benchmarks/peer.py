@@ -1,0 +1,80 @@
+"""Runs msprobe on a workload, in an environment of its own that shares this one's torch."""
+
+import fcntl
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks import harness
+
+VERSION = "8.1.1"
+# Its own requirements would replace numpy and more, so they are left out and these given instead.
+NEEDS = (
+    *("einops", "pandas", "pyyaml", "rich", "tqdm", "openpyxl", "matplotlib", "psutil", "pytz"),
+    *("tabulate", "pwinput", "pyopenssl", "twisted", "tensorboard"),
+)
+
+Task = Literal["statistics", "tensor"]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Ready for Row.peer: each is a few words instead if msprobe was not run, or failed."""
+
+    slowdown: list[float] | str  # Of a captured step, against plain ones in the same process.
+    stored_mib: list[float] | str  # For one step.
+
+
+def _call(*command: str | Path) -> str:
+    root = Path(__file__).resolve().parents[1]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError((done.stderr or done.stdout or "no message").strip().splitlines()[-1])
+    return done.stdout
+
+
+@functools.cache
+def _python() -> Path | None:
+    """Creates the environment the first time. None, with a line on why, if that fails."""
+    cache = Path(os.environ["PROBE_CACHE"])
+    home = cache / f"msprobe-{VERSION}-for-{Path(sys.prefix).name}"
+    python = home / "bin" / "python"
+    with (cache / "msprobe.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (home / ".complete").exists():
+            return python
+        print(f"Installing msprobe {VERSION} in {home} (once)", file=sys.stderr)
+        shutil.rmtree(home, ignore_errors=True)
+        try:
+            _call(sys.executable, "-m", "venv", "--system-site-packages", home)
+            _call(python, "-m", "pip", "install", "--no-deps", f"mindstudio-probe=={VERSION}")
+            _call(python, "-m", "pip", "install", *NEEDS)
+        except RuntimeError as error:
+            print(f"msprobe cannot be installed, so it has no figures: {error}", file=sys.stderr)
+            return None
+        (home / ".complete").touch()
+    return python
+
+
+@functools.cache
+def measure(options: harness.Options, workload: str, task: Task) -> Figures:
+    """Captures two steps at level L1, to disk, and times the second. Runs once for each question."""
+    python = _python() if options.peer else None
+    if python is None:
+        why = "not installed" if options.peer else "not run"
+        return Figures(why, why)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            _call(python, "-m", "benchmarks.peer_job", workload, task, folder)
+        except RuntimeError as error:
+            print(f"msprobe failed on {workload}, task {task}: {error}", file=sys.stderr)
+            return Figures("failed", "failed")
+        slowdown = json.loads(Path(folder, "slowdown.json").read_text())
+        return Figures([slowdown], [harness.folder_mib(Path(folder, "dump", "step1"))])
