@@ -8,7 +8,7 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
 target_sources(probe_tests PRIVATE common/dump_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
-  probe_comparator probe_dump probe_server probe_transport_core hwy::hwy
+  probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy
   GTest::gmock GTest::gtest_main)
 target_precompile_headers(probe_tests PRIVATE ${PROBE_PCH_GRPC} <gmock/gmock.h>)
 set_target_properties(probe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -44,7 +44,7 @@ absl::StatusOr<CheckState> CheckState::Begin(const fs::path& output, const Dump&
   ABSL_RETURN_IF_ERROR(MakeFolder(output));
   // Checks that begin in the same second take the following ones.
   for (absl::Time time = absl::Now();; time += absl::Seconds(1)) {
-    const CheckState state =
+    CheckState state =
         StateAt(output, absl::FormatTime("%Y%m%d%H%M%S", time, absl::LocalTimeZone()));
     std::error_code error;
     if (!fs::exists(state.result_csv(), error) && fs::create_directory(state.folder, error)) {

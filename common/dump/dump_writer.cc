@@ -83,7 +83,7 @@ absl::Status DumpWriter::Add(const v1::Call& call, ChunkSource chunks) {
   if (!Wants(call)) return absl::OkStatus();
   const absl::StatusOr<StepFolder*> folder = state_->Find(call.step());
   const absl::Status status = folder.ok() ? (*folder)->Add(call, chunks) : folder.status();
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   const std::string name = RecordName(call);
   state_->Log(call.step(), name, status);
   return {status.code(), absl::StrCat(name, ": ", status.message())};

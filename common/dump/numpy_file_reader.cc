@@ -42,8 +42,7 @@ std::optional<v1::DType> DTypeOf(std::string_view code) {
 }  // namespace
 
 absl::StatusOr<TensorFile> ReadNumpyFile(std::string_view bytes) {
-  const absl::Status malformed =
-      absl::InvalidArgumentError("it is not a file that numpy.save wrote");
+  absl::Status malformed = absl::InvalidArgumentError("it is not a file that numpy.save wrote");
   if (!absl::ConsumePrefix(&bytes, "\x93NUMPY") || bytes.size() < 6) return malformed;
   uint32_t length = 0;
   bytes.remove_prefix(2 + bytes.copy(reinterpret_cast<char*>(&length), bytes[0] == 1 ? 2 : 4, 2));

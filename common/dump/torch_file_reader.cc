@@ -135,7 +135,8 @@ absl::StatusOr<TensorFile> ReadArchive(std::string_view bytes) {
   if (archive == nullptr) zip_source_free(source);
   const char* first = archive == nullptr ? nullptr : zip_get_name(archive.get(), 0, 0);
   if (first == nullptr) return Invalid("its archive is cut short or damaged");
-  const auto read = [&, folder = std::string(first, std::strcspn(first, "/"))](auto... name) {
+  const auto read = [&,
+                     folder = std::string(first, std::strcspn(first, "/"))](const auto&... name) {
     return ReadEntry(archive.get(), absl::StrCat(folder, "/", name...), bytes.size());
   };
   if (read("byteorder").value_or("little") != "little") return Invalid("it is big-endian");

@@ -1,11 +1,13 @@
 #include <cmath>
-#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/dtype.h"
 #include "common/dump/dump_writer.h"
 #include "common/dump/json_text.h"
+#include "common/dump/tensor_file_reader.h"
 #include "common/files.h"
+#include "common/layout.h"
 #include "tests/support.h"
 
 namespace probe {
@@ -73,6 +75,35 @@ TEST(JsonTextTest, WritesAsPythonDoes) {
   EXPECT_EQ(out.Take(),
             "{\n \"\\u00e9\\\"\": [\n  1.0,\n  -0.0,\n  1e-05,\n  0.0001,\n  1000000000000000.0,\n"
             "  1e+16,\n  0.1,\n  -Infinity,\n  NaN\n ],\n \"b\": {}\n}");
+}
+
+// Each either is refused, or has all the memory that its layout needs.
+TEST(TensorFileTest, DamagedFilesAreNeverReadOutOfBounds) {
+  using namespace std::string_literals;
+  const std::string legacy =
+      "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\x03.}."
+      "ctorch._utils\n_rebuild_tensor_v2\nq\0((U\7storagectorch\nShortStorage\nU\1kq\1U\3cpuK\3Nt"
+      "QK\1K\2\x85K\1\x85\x89"
+      "ccollections\nOrderedDict\n)RtR.]U\1ka.\3\0\0\0\0\0\0\0aabbcc"s;
+  const std::string numpy =
+      "\x93NUMPY\1\0\x37\0{'descr': '<i2', 'fortran_order': False, 'shape': (2,)}bbcc"s;
+  std::mt19937 random = SeededRandom();
+  for (const auto& [whole, read] :
+       {std::pair(legacy, &ReadTorchFile), std::pair(numpy, &ReadNumpyFile)}) {
+    ASSERT_THAT(read(whole), IsOk());
+    EXPECT_EQ(read(whole)->memory, "bbcc");
+    for (size_t size = 0; size < whole.size(); ++size) {
+      EXPECT_THAT(read(whole.substr(0, size)), StatusIs(absl::StatusCode::kInvalidArgument));
+    }
+    for (int trial = 0; trial < 20000; ++trial) {
+      std::string damaged = whole;
+      for (int i = 0; i <= trial % 3; ++i) damaged[random() % whole.size()] = random();
+      const absl::StatusOr<TensorFile> file = read(damaged);
+      if (!file.ok()) continue;
+      ASSERT_EQ(std::ssize(file->memory),
+                Layout::Of(file->tensor).Extent() * Info(file->tensor.dtype()).size);
+    }
+  }
 }
 
 TEST_F(DumpWriterTest, ListsRecordsBySequenceWithTheirStacksAndParents) {

@@ -34,6 +34,7 @@ def needs_valid_inputs():
         torch.zeros(6, 9).scatter(1, torch.rand(6, 9).argsort()[:, :5], x)
         torch.linalg.cholesky_ex(x.t() @ x + torch.eye(5))
         torch.linalg.norm(x, 1)
+        x.masked_select(x > 0.3).sum().backward()
         torch.arange(-20, 20) % torch.tensor([-1, 2] * 20)
         x.masked_fill(x > 0.5, -torch.inf).softmax(-1)
         torch.max(x.half(), 1).values.sum().backward()
@@ -120,6 +121,26 @@ def write_calls(folder, names):
     return folder
 
 
+def test_each_rank_gets_its_files_and_an_ascend_api_is_judged_by_its_formula(tmp_path):
+    x = torch.linspace(-3, 3, 50)
+    for rank, y in enumerate([x * (1.702 * x).sigmoid(), F.gelu(x)]):
+        folder = tmp_path / f"dump/step4/rank{rank}"
+        (folder / "dump_tensor_data").mkdir(parents=True)
+        record = {}
+        for part, value in {"input_args": x, "output": y}.items():
+            torch.save(value, folder / "dump_tensor_data" / part)
+            record[part] = [{"dtype": "torch.float32", "shape": [50], "data_name": part}]
+        data = {"NPU.npu_fast_gelu.7.forward": record}
+        (folder / "dump.json").write_text(json.dumps({"task": "tensor", "data": data}))
+    done, rows = check(tmp_path / "dump", tmp_path / "out")
+    assert done.returncode == 1, done.stderr
+    assert [(row["name"], row["rank"], row["step"], row["verdict"]) for row in rows] == [
+        ("NPU.npu_fast_gelu.7.forward", 1, 4, "fail"),
+        ("NPU.npu_fast_gelu.7.forward", 0, 4, "pass"),
+    ]
+    assert len(list((tmp_path / "out").glob("accuracy_checking_result_*_rank[01].csv"))) == 2
+
+
 def test_what_cannot_be_run_is_counted_and_never_passes(tmp_path):
     reasons = {
         "Torch.save.0": "unknown_operator",
@@ -146,7 +167,7 @@ def test_a_killed_check_goes_on_where_it_was(tmp_path):
     # The pause lets what has run be stored.
     kill = """import os, time, torch
 library = torch.library.Library("aten", "IMPL")
-library.impl("cos", lambda x: (time.sleep(0.5), os.kill(os.getppid(), 9)), "CPU")"""
+library.impl("cos", lambda x, cli=os.getppid(): (time.sleep(0.5), os.kill(cli, 9)), "CPU")"""
     done, _ = check(folder, tmp_path / "out", "-n", "1", *preload(tmp_path, kill))
     assert done.returncode == -9
     resume = done.stderr.partition("add ")[2].split()[:2]

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
 import zipfile
 
 import numpy
@@ -98,6 +99,28 @@ def test_msprobes_folders_survive_import_and_export(server, run, tmp_path, relea
         original = torch.load(file, weights_only=True)
         copy = torch.load(ours / "dump_tensor_data" / file.name, weights_only=True)
         assert as_bytes(copy.to(original.dtype)) == as_bytes(original)
+
+
+def test_a_run_of_protocol_version_1_is_exported_as_its_operators(server, run, tmp_path):
+    one = {"dtype": "DTYPE_UINT8", "statistics": {}, "content": {"size_bytes": 1, "data": "Bw=="}}
+    call = {"kind": "KIND_OPERATOR", "sequence": 1, "op": {"name": {"id": 1}}, "tensors": [one]}
+    call |= {"api": {"name": {"id": 2}}, "arguments": [{"name": {"id": 3}, "value": {"tensor": 0}}]}
+    texts = ["aten::abs", "Torch.abs", "self"]
+    names = [{"id": i + 1, "text": text} for i, text in enumerate(texts)]
+    hello = {"protocol_version": 1, "run": run, "token": "A" * 22 + "=="}
+    batch = {"dictionary": {"names": names}, "entries": [{"position": 1, "call": call}]}
+    tls = {"-cacert": "ca.crt", "-cert": "client.crt", "-key": "client.key"}
+    flags = [f"{flag}={server.certs / file}" for flag, file in tls.items()]
+    subprocess.run(
+        ["grpcurl", *flags, "-d", "@", server.address, "probe.v1.IngestService/Upload"],
+        input=json.dumps({"hello": hello}) + json.dumps({"batch": batch}),
+        text=True,
+        check=True,
+    )
+    assert "goodbye" in server.probe("export", run, "-o", tmp_path).stderr
+    folder = tmp_path / "step0/rank0"
+    assert read(folder / "construct.json") == {"Aten.abs.0.forward": ABS.format(0)}
+    assert tensors(folder) == {"Aten.abs.0.forward.kwargs.self.pt": (torch.uint8, (), [7])}
 
 
 def test_older_stacks_and_newer_names_are_read(server, run, tmp_path):

@@ -13,8 +13,10 @@ import importlib
 import json
 import os
 import runpy
+import select
 import socket
 import sys
+import threading
 import traceback
 import types
 import warnings
@@ -115,6 +117,14 @@ def _device(name: str) -> torch.device:
     return device
 
 
+def _end_with_the_cli() -> None:
+    """Even in the middle of a long call."""
+    watch = select.poll()
+    watch.register(sys.stdin, select.POLLRDHUP)
+    watch.poll()
+    os._exit(1)
+
+
 def _serve() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("config")
@@ -122,6 +132,7 @@ def _serve() -> None:
     parser.add_argument("--preload", action="append", default=[])
     parser.add_argument("--jit-compile", action="store_true")
     options = parser.parse_args()
+    threading.Thread(target=_end_with_the_cli, daemon=True).start()
     warnings.simplefilter("ignore")
     for name in options.preload:
         _preload(name)

@@ -67,6 +67,11 @@ def register_references() -> None:
             reference(name)(functools.partial(_reference, api))
 
 
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().flatten())
+    return dense.view(torch.uint8)
+
+
 def _errors(values: torch.Tensor, expected: torch.Tensor) -> tuple[float, float]:
     """The greatest error, and the norm of all. A NaN or an infinity out of place is infinite."""
     values = _wide(values)
@@ -135,8 +140,7 @@ def _compare(
     results = tuple(_floating(x.real()) if isinstance(x, Described) else None for x in described)
     args, kwargs = _inputs(replay)
     dumped = Dumped(f"dumped.{replay.api}{suffix}", args, kwargs | more, results, doubtful=False)
-    bits = lambda tensor: tensor.detach().cpu().resolve_conj().reshape(-1).view(torch.uint8)  # noqa: E731
-    if pairs and all(torch.equal(bits(x.real()), bits(y.contiguous())) for x, y in pairs):
+    if pairs and all(torch.equal(_bits(x.real()), _bits(y)) for x, y in pairs):
         return dumped
     if not tensors_in(results) or not all(isinstance(x, _PLAIN) for x in leaves([args, kwargs])):
         return None

@@ -18,6 +18,8 @@ type Context = Callable[[], contextlib.AbstractContextManager[object]]
 type Gradients = Sequence[torch.Tensor | None]
 
 _HALVES = (torch.bfloat16, torch.float16)
+# A relative difference that does not tell two readings of a record apart.
+_ROUNDING = 0.05
 
 
 @functools.cache
@@ -137,10 +139,13 @@ class Replay:
             return 0
         if len(results) != len(self.outputs) or not all(map(Described.fits, self.outputs, results)):
             return math.inf
-        if not results or not results[0].numel() or not (norm := self.outputs[0].statistic("norm")):
+        if not results or not (self.record.has_inputs and self.outputs[0].known):
             return 0
-        ratio = float(results[0].detach().cpu().abs().double().norm()) / abs(norm)
-        return 0 if abs(ratio - 1) < 0.05 else min(1, abs(ratio - 1))
+        ours, theirs = (
+            x.detach().cpu().to(torch.complex128) for x in (results[0], self.outputs[0].real())
+        )
+        error = float((ours - theirs).norm() / theirs.norm())
+        return min(1, error) if error > _ROUNDING else 0
 
     def forward(self, context: Context) -> tuple[Any, list[torch.Tensor]]:
         @contextlib.contextmanager
@@ -163,9 +168,12 @@ class Replay:
         result, sources = forward
         entering = replace(make_inputs(record)[0], torch.Tensor, lambda x: x.to(self.device))
         first = next(iter(tensors_in(result)), None)
-        # A call that changed a view in place was given the gradient of the view's whole base.
-        if first is not None and len(entering) == 1 and entering[0] is not None:
-            entering = [entering[0].flatten()[: first.numel()].view(first.shape)]
+        # The shapes differ if the result's depends on generated values, or if the call changed a
+        # view in place, and so was given the gradient of the view's whole base.
+        given = entering[0] if len(entering) == 1 else None
+        if first is not None and given is not None and given.shape != first.shape:
+            places = torch.arange(first.numel(), device=given.device) % max(given.numel(), 1)
+            entering = [given.flatten()[places].view(first.shape)]
         return last_node_gradients(result, sources, entering, context)
 
 
