@@ -1,7 +1,10 @@
 #include <cstring>
 #include <numeric>
+#include <set>
 #include <thread>
 
+#include "client/transport/flat_call.h"
+#include "client/transport/flight_recorder.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/snapshotter.h"
 #include "common/content.h"
@@ -98,6 +101,50 @@ TEST(SnapshotterTest, CopiesOnlyChunksThatAreNewAndNeverTrustsAnAddress) {
   const std::vector<Entry> chunks = Waiting(queue);
   ASSERT_EQ(chunks.size(), 4);
   EXPECT_NE(std::memcmp(chunks[2].bytes.get(), chunks[3].bytes.get(), kChunkBytes), 0);
+}
+
+TEST(FlightRecorderTest, SendsOnlyRecentCallsEachWithAllOfItsChunksAndNothingElse) {
+  SendQueue queue({.max_bytes = 16 * kMiB, .block_limit = absl::ZeroDuration()});
+  FlightRecorder recorder(queue, 8 * kMiB);
+  const int64_t count = kChunkBytes / 4, stride = 1;
+  // Each call has one tensor of its own, and one that all share, as they would a weight.
+  for (uint64_t sequence = 1; sequence <= 200; ++sequence) {
+    std::array<probe_tensor, 2> tensors{};
+    std::array<char, 2 * sizeof(Digest)> references{};
+    for (const uint32_t i : {0, 1}) {
+      const std::vector<float> values(count, static_cast<float>(i * sequence));
+      tensors[i] = {.content_size = kChunkBytes,
+                    .flags = PROBE_TENSOR_HAS_CONTENT,
+                    .reference = i * uint32_t{sizeof(Digest)}};
+      Statistics statistics;
+      ASSERT_TRUE(recorder.snapshotter().Take({values.data(), v1::DTYPE_FLOAT32, 1, &count, &stride},
+                                              statistics, &references[tensors[i].reference]));
+    }
+    const probe_call call{.sequence = sequence,
+                          .tensor_count = 2,
+                          .byte_count = references.size(),
+                          .tensors = tensors.data(),
+                          .bytes = references.data()};
+    Entry entry{.kind = Entry::Kind::kCall, .bytes = queue.Allocate(FlatSize(call)), .size = FlatSize(call)};
+    Flatten(call, entry.bytes.get());
+    recorder.Hold(std::move(entry));
+  }
+  EXPECT_THAT(Waiting(queue), testing::IsEmpty());
+
+  const uint64_t sent = recorder.Send();
+  EXPECT_THAT(sent, testing::AllOf(testing::Ge(20), testing::Le(32)));
+  std::set<Digest> chunks;
+  uint64_t expected = 200 - sent;
+  for (const Entry& entry : Waiting(queue)) {
+    if (entry.kind == Entry::Kind::kChunk) {
+      EXPECT_TRUE(chunks.insert(entry.digest).second);
+      continue;
+    }
+    EXPECT_EQ(reinterpret_cast<const probe_call*>(entry.bytes.get())->sequence, ++expected);
+    EXPECT_TRUE(AllDigests(entry.bytes.get(), [&](const Digest& d) { return chunks.contains(d); }));
+  }
+  EXPECT_EQ(chunks.size(), sent + 1);
+  EXPECT_EQ(recorder.Send(), 0);
 }
 
 }  // namespace

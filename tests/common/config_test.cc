@@ -37,6 +37,14 @@ TEST(ConfigTest, MsprobesOnlineTemplateIsReadWithNoWarning) {
   EXPECT_TRUE(config->steps.Contains(5) && config->steps.Contains(7) && !config->steps.Contains(8));
 }
 
+TEST(ConfigTest, AHostIsNotUsedWhileTheOnlineCheckIsOff) {
+  const auto config = Read(R"({"task": "tensor", "dump_path": "d",
+    "tensor": {"online_run_ut": false, "host": "bench", "nfs_path": "/shared"}})");
+  ASSERT_THAT(config, IsOk());
+  EXPECT_EQ(config->host, "");
+  EXPECT_THAT(config->warnings, testing::ElementsAre(HasSubstr("\"tensor.host\" is not used")));
+}
+
 TEST(ConfigTest, EveryEncodingGivesTheSameConfig) {
   const std::string text = "{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
   const std::u16string wide = u"{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
@@ -59,6 +67,16 @@ TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
            {R"({"run": "a\nb"})", "\"run\" is invalid"},
            {R"({"statistics": []})", "\"statistics\" must be an object"},
            {R"({"host": "h"})", "did you mean \"statistics.host\"?"},
+           {R"({"task": "tensor"})", R"("dump_path" is needed, or else a server's "host")"},
+           {"{\"statistics\": {\n\"scope\": [\"Torch.add.0.forward\"]}}",
+            "config.json:2: \"statistics.scope\" must be empty, or the names"},
+           {R"({"statistics": {"scope": ["Torch.add.forward", "x"]}})", "which is no full name"},
+           {R"({"statistics": {"scope": ["Module.a.B.forward.0", "x"]}})", "L1 records no module"},
+           {R"({"statistics": {"data_mode": ["all", "input"]}})", "data_mode\" must be"},
+           {R"({"level": "L2"})", "list\" must have exactly one entry"},
+           {R"({"tensor": {"online_run_ut": true}, "task": "tensor"})", "host\" is needed"},
+           {R"({"budget": 3})", "\"budget\" must be above 0 and at most 1"},
+           {R"({"flight_recorder": true})", "needs task \"tensor\" with a \"host\""},
            {"[]", "one JSON object"},
            {"", "the file is empty"},
            {std::string(5000, '['), "nested too deeply"}}) {

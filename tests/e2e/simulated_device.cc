@@ -19,17 +19,24 @@
 namespace {
 
 constexpr c10::DeviceType kSim = c10::kPrivateUse1;
-// An event is done when it has been asked after this many times.
+// An event is done when it has been asked after this many times, or when a later one is.
 constexpr int kQueriesUntilDone = 4;
 
 std::atomic<int64_t> synchronisations = 0;
+std::atomic<int64_t> deliveries = 0;
 std::mutex mutex;
 std::vector<std::function<void()>> undelivered;
 
 void Deliver() {
   const std::lock_guard lock(mutex);
   for (const auto& copy : std::exchange(undelivered, {})) copy();
+  ++deliveries;
 }
+
+struct Event {
+  int64_t deliveries_before = deliveries;
+  int queries = 0;
+};
 
 struct Allocator : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
@@ -49,14 +56,16 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<kSim> {
   }
   c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(getDevice()); }
   void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
-    if (*event == nullptr) *event = new int(0);
+    if (*event == nullptr) *event = new Event;
   }
   void block(void*, const c10::Stream&) const override {}
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
-    delete static_cast<int*>(event);
+    delete static_cast<Event*>(event);
   }
   bool queryEvent(void* event) const override {
-    if (++*static_cast<int*>(event) < kQueriesUntilDone) return false;
+    auto& asked = *static_cast<Event*>(event);
+    if (asked.deliveries_before < deliveries) return true;
+    if (++asked.queries < kQueriesUntilDone) return false;
     Deliver();
     return true;
   }

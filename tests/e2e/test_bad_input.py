@@ -8,8 +8,10 @@ import subprocess
 import pytest
 
 from probe import ConfigError, PrecisionDebugger
+from tests.e2e.folders import Dump
 from tests.e2e.helpers import one_line
 from tests.e2e.test_delivery import numbered_calls
+from tests.e2e.test_selection import five_steps
 from trials import jobs
 from trials.local_server import LocalServer
 
@@ -154,3 +156,20 @@ def test_certs_are_private_and_never_replaced(foreign):
     assert {path.name: path.read_bytes() for path in foreign.iterdir()} == before
     assert {path.stat().st_mode & 0o777 for path in foreign.glob("*.key")} == {0o600}
     one_line(call("probe", "certs", foreign / "new", "--host", "a,DNS:b"), "neither a host name")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_config_from_windows_in_an_odd_folder_acts_as_a_clean_one(tmp_path, encoding):
+    folder = tmp_path / "我的 实验"
+    folder.mkdir()
+    text = json.dumps({"dump_path": str(folder / "结 果"), "step": [1]}, ensure_ascii=False, indent=1)
+    (folder / "配置 1.json").write_text(text, encoding, newline="\r\n")
+    assert "warning" not in jobs.run(folder / "配置 1.json", five_steps).stderr
+    dump = Dump(folder / "结 果")
+    assert (dump.steps(), dump.names(1)) == ([1], ["Tensor.exp.0.forward"])
+
+
+def test_a_dump_path_that_cannot_be_a_folder_raises_from_the_constructor(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"dump_path": str(config / "dump")}))
+    assert "Not a directory" in jobs.run(None, construct, config).value

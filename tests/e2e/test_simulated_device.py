@@ -5,6 +5,7 @@ import types
 import pytest
 import torch
 
+from tests.e2e.folders import dumped, leaves
 from tests.e2e.helpers import failed_ops, of, only, shown
 from tests.e2e.test_extensions import LIBRARY
 from trials import faults, jobs
@@ -18,16 +19,20 @@ def tf32_matmul(a, b):
     return faults.truncate(a.cpu(), 13).mm(b.cpu()).to("sim")
 
 
-def train_on_device(faulty):
+def load_device():
     torch.ops.load_library(DEVICE)
-    planted = torch.library.Library("aten", "IMPL")
-    if faulty:
-        planted.impl("mm", tf32_matmul, "PrivateUse1")
     backend = types.SimpleNamespace(
         is_available=lambda: True,
         get_device_properties=lambda _: types.SimpleNamespace(name="Sim 1", driver_version="0.9"),
     )
     torch._register_device_module("sim", backend)
+
+
+def train_on_device(faulty):
+    load_device()
+    planted = torch.library.Library("aten", "IMPL")
+    if faulty:
+        planted.impl("mm", tf32_matmul, "PrivateUse1")
     model = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.Tanh()).to("sim")
     x = torch.randn(32, 64).to("sim")
     with captured(model):
@@ -66,3 +71,47 @@ def test_any_device_of_libtorch_can_be_the_bench(tmp_path, run):
     assert {(row["op"], row["blame"]) for row in rows if row["verdict"] == "fail"} == {
         ("aten::mm", "device_only")
     }
+
+
+def residual_step(device):
+    """Returns the synchronisations before stop(), and after it."""
+    load_device()
+    model = torch.nn.ModuleList([Residual()]).to(device)
+    x = torch.randn(32, 64).to(device).requires_grad_()
+    large = torch.randn(3 << 22).bfloat16()
+    large[[5, 6, 7, -1]] = torch.tensor([torch.nan, torch.inf, torch.inf, -torch.inf]).bfloat16()
+    large = large.to(device)
+    with captured(model):
+        model[0](x).square().sum().backward()
+        x.detach()[:, 3].neg()
+        large.view(3, -1).t()
+        during = torch.ops.sim.synchronisations()
+    return during, torch.ops.sim.synchronisations()
+
+
+class Residual(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(64, 64)
+
+    def forward(self, x):
+        return x + super().forward(x).tanh()
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"summary_mode": "md5"}, {"task": "tensor", "async_dump": True}], ids=str
+)
+def test_a_device_gives_the_folder_that_the_host_does_and_waits_only_at_stop(tmp_path, keys):
+    host, device = (dumped(tmp_path, residual_step, d, level="mix", **keys) for d in ("cpu", "sim"))
+    during, after = device.finished.value
+    assert during == 0 and after <= 1
+    assert device.names() == host.names()
+    pairs = zip(leaves(device.records()), leaves(host.records()), strict=True)
+    for (path, ours), (_, expected) in pairs:
+        assert ours == pytest.approx(expected, rel=1e-6, nan_ok=True), path
+    large = device.records()["Tensor.t.0.forward"]["output"][0]
+    assert (large["nan_count"], large["inf_count"]) == (1, 3)
+
+
+def test_statistics_reach_a_server_with_no_synchronisation(server, run):
+    config = server.config(run, "statistics", level="mix")
+    assert jobs.run(config, residual_step, "sim").value == (0, 0)
