@@ -71,6 +71,7 @@ def test_faults_of_the_dumping_machine_are_found_from_the_folder_alone(tmp_path)
     first = failed["Functional.layer_norm.0.forward"]
     assert (first["step"], first["module"]) == (0, "Module.blocks.0.norm1.LayerNorm.forward.0")
     assert "workloads.py" in first["source"]
+    assert first["device"] == "cpu"
     assert not_run(rows) == {}
     assert results_csv(tmp_path / "out")["Functional.gelu.0"][:2] == ["pass", "error"]
     assert list((tmp_path / "out").glob("ut_error_data*/step0/rank0/Functional.gelu*.pt"))

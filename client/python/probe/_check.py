@@ -149,8 +149,10 @@ def _serve() -> None:
         channel.write(json.dumps(fields).encode() + b"\n")
         channel.flush()
 
-    with _captured():
-        torch.zeros(1)  # It has the client connect, and say where it runs.
+    # The client connects at its first start, and says that it runs where its model is.
+    PrecisionDebugger.start(torch.nn.ParameterList([torch.zeros(1, device=device)]))
+    torch.zeros(1)  # With a call to acknowledge, the answer waits until it has.
+    PrecisionDebugger.stop()
     answer({})
     while line := channel.readline():
         forward = Record.read(line, channel)
