@@ -197,8 +197,8 @@ std::string CallName(const v1::Call& call) {
     default:
       break;
   }
-  return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.",
-                      OperatorName(name).base, ".", call.op().index());
+  return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.", OperatorName(name).base, ".",
+                      call.op().index());
 }
 
 std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape) {

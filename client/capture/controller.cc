@@ -96,6 +96,7 @@ bool StepIsCaptured() {
 
 void StartCapture(const std::optional<TokenRange>& tokens) {
   state.started = true;
+  Sampler::Get().SetRunning(true);
   state.tokens = tokens;
   state.token = 0;
   if (tokens) Session::Get().SetCapturing(false);
@@ -104,6 +105,7 @@ void StartCapture(const std::optional<TokenRange>& tokens) {
 
 void StopCapture() {
   state.started = false;
+  Sampler::Get().SetRunning(false);
   state.tokens.reset();
   Switch(false);
 }

@@ -218,12 +218,12 @@ uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
 void Record::AddWrites() {
   if (operands_.empty()) return;
   Readings& readings = Readings::OfThisThread();
-  const auto changed = [this](const Operand& operand) {
-    return operand.written ||
-           (!heading_.communicates && tensors_.MayHaveChanged(operand.before, operand.tensor));
-  };
+  // Reading every input twice would add a third to the flight recorder's cost.
+  const bool look_again = !heading_.communicates && !heading_.held;
   for (Operand& operand : operands_) {
-    if (!changed(operand)) continue;
+    if (!operand.written &&
+        !(look_again && tensors_.MayHaveChanged(operand.before, operand.tensor)))
+      continue;
     readings.Forget(operand.tensor);
     operand.after = tensors_.Add(operand.tensor, operand.margins);
     writes_.push_back({operand.before, *operand.after, operand.written});

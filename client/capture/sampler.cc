@@ -12,7 +12,7 @@ namespace {
 
 // All in seconds. Urgent calls may overdraw the budget by this much, which later steps repay.
 constexpr double kMaxDebt = 1;
-// A pause in training saves up no more than this.
+// No more than this is saved up.
 constexpr double kMaxCredit = 0.25;
 // What it costs to look at one call. Most of it is the dispatcher's, and cannot be timed from here.
 constexpr double kLookCost = 2.5e-6;
@@ -53,9 +53,16 @@ Sampler& Sampler::Get() {
 
 void Sampler::Earn() {
   const Clock::time_point now = Clock::now();
-  const double earned =
-      kShareToSpend * coverage_.budget * Seconds(now - std::exchange(earned_until_, now));
-  credit_ = std::min(credit_ + earned, kMaxCredit);
+  const double seconds = Seconds(now - std::exchange(earned_until_, now));
+  if (!running_ || coverage_.steps == 0) return;
+  elapsed_ += seconds;
+  credit_ = std::min(credit_ + kShareToSpend * coverage_.budget * seconds, kMaxCredit);
+}
+
+void Sampler::SetRunning(bool running) {
+  const std::lock_guard lock(mutex_);
+  Earn();
+  running_ = running;
 }
 
 void Sampler::Spend(double seconds) {
@@ -65,12 +72,8 @@ void Sampler::Spend(double seconds) {
 
 bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank) {
   const std::lock_guard lock(mutex_);
-  const Clock::time_point now = Clock::now();
-  if (coverage_.steps++ == 0) {
-    began_ = earned_until_ = step_began_ = now;
-    sender_seconds_ = orders.sender_seconds;
-  }
   Earn();
+  if (coverage_.steps++ == 0) sender_seconds_ = orders.sender_seconds;
   coverage_.budget = budget;
   Spend(orders.sender_seconds - std::exchange(sender_seconds_, orders.sender_seconds));
   // A whole step, or the recorder's calls, are sent on request and are not held against later ones.
@@ -91,7 +94,7 @@ bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank
     window_closed_ = false;
   }
   const double looking = kLookCost * static_cast<double>(calls_a_step_);
-  const double step_seconds = Seconds(now - std::exchange(step_began_, now));
+  const double step_seconds = elapsed_ - std::exchange(step_began_, elapsed_);
   // Where looking would take most of the budget, it is saved up for whole steps.
   const bool watch = Session::Get().settings().flight_recorder != 0 ||
                      looking <= budget * step_seconds / 2 ||
@@ -105,7 +108,8 @@ void Sampler::Report(bool now) {
   const Clock::time_point time = Clock::now();
   if (coverage_.steps == 0 || (!now && time - reported_ < std::chrono::seconds(1))) return;
   reported_ = time;
-  const double training = Seconds(time - began_) - spent_;
+  Earn();
+  const double training = elapsed_ - spent_;
   coverage_.overhead = coverage_.budget > 0 && training > 0 ? spent_ / training : 0;
   probe_report_coverage(Session::Get().client(), &coverage_);
 }

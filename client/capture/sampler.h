@@ -25,6 +25,8 @@ class Sampler {
   // `budget` may be 0, if there is a flight recorder. Returns false if even looking at this step's
   // calls would cost too much.
   bool BeginStep(double budget, const probe_orders& orders, uint32_t rank);
+  // The budget is a share of the time between the job's start() and its stop().
+  void SetRunning(bool running);
   // Tells the server of the coverage, if there is any; unless `now`, at most once a second.
   void Report(bool now);
 
@@ -43,8 +45,11 @@ class Sampler {
 
   std::mutex mutex_;
   probe_coverage coverage_{};
-  Clock::time_point began_, earned_until_, step_began_, reported_;
-  double credit_ = 0;  // In seconds, as the next two.
+  Clock::time_point earned_until_, reported_;
+  bool running_ = false;
+  double credit_ = 0;  // In seconds, as the next four.
+  double elapsed_ = 0;
+  double step_began_ = 0;
   double spent_ = 0;
   double sender_seconds_ = 0;
   bool backlogged_ = false;

@@ -145,11 +145,7 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
           .endpoint = {JoinHostPort(config.host, config.port), config.tls_path},
           .hello = std::move(hello),
           .report = report,
-          .on_amnesia =
-              [&client] {
-                client.snapshotter.ForgetAll();
-                Report(client, "the server no longer has this rank's earlier calls");
-              },
+          .on_missing_chunks = [&client] { client.snapshotter.ForgetAll(); },
           .on_response = [&client](const auto& response) { client.orders.Hear(response); }},
       client.queue, client.dictionary);
 }

@@ -1,5 +1,8 @@
 #include "client/transport/sender.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -12,6 +15,7 @@ namespace {
 constexpr int64_t kBatchBytes = int64_t{2} << 20;
 constexpr int64_t kBytesBetweenAcknowledgements = int64_t{64} << 20;
 constexpr absl::Duration kBatchDelay = absl::Milliseconds(100);
+constexpr int kNiceness = 15;
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr absl::Duration kFirstRetry = absl::Milliseconds(100);
 constexpr absl::Duration kLongestRetry = absl::Seconds(2);
@@ -69,6 +73,8 @@ void Sender::SetProblem(const std::string& problem) {
 }
 
 void Sender::Run() {
+  // Where cores are short, training goes first. It still waits for this thread at a full queue.
+  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + kNiceness);
   absl::Duration pause = kFirstRetry;
   do {
     const uint64_t before = queue_.acknowledged();
@@ -105,7 +111,10 @@ absl::Status Sender::Connect() {
   stream->Write(hello);
   if (stream->Read(&welcome)) {
     SetProblem("");
-    if (welcome.durable_position() < queue_.acknowledged()) options_.on_amnesia();
+    if (welcome.durable_position() < queue_.acknowledged()) {
+      options_.on_missing_chunks();
+      options_.report("the server no longer has this rank's earlier calls");
+    }
     const auto take = [this](const v1::UploadResponse& response) {
       options_.on_response(response);
       queue_.Acknowledge(response.durable_position());
@@ -126,6 +135,15 @@ absl::Status Sender::Connect() {
   return options_.endpoint.Explain(stream->Finish());
 }
 
+// The server would refuse a chunk that was written while it was copied. Under its true digest it is
+// harmless, and its call is skipped for want of data.
+void Sender::MendDigest(const SendQueue::Entry& entry, v1::Chunk& chunk) const {
+  const Digest digest = DigestOf(entry.bytes.get(), entry.size);
+  if (digest == entry.digest) return;
+  chunk.set_digest(View(digest));
+  options_.on_missing_chunks();
+}
+
 void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& broken) {
   const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
   int64_t unacknowledged = 0;
@@ -143,7 +161,9 @@ void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& b
       batch.Clear();
     }
     for (const SendQueue::Entry& entry : taken.entries) {
-      Encode(entry, *batch.add_entries());
+      v1::Entry& encoded = *batch.add_entries();
+      Encode(entry, encoded);
+      if (encoded.has_chunk()) MendDigest(entry, *encoded.mutable_chunk());
       unacknowledged += entry.size;
       position = entry.position;
     }

@@ -27,8 +27,8 @@ class Sender final : public Sink {
     v1::Hello hello;
     // Called on the sender's thread, with a line for the user, when the connection's state changes.
     std::function<void(const std::string&)> report;
-    // Called when the server no longer has entries that it acknowledged.
-    std::function<void()> on_amnesia;
+    // Called when the server turns out to lack chunks that were queued.
+    std::function<void()> on_missing_chunks;
     // Called with each acknowledgement, for the orders in it.
     std::function<void(const v1::UploadResponse&)> on_response;
   };
@@ -48,6 +48,7 @@ class Sender final : public Sink {
   void Run();
   absl::Status Connect();
   void Pump(Stream& stream, uint64_t position, const absl::Notification& broken);
+  void MendDigest(const SendQueue::Entry& entry, v1::Chunk& chunk) const;
   void SetProblem(const std::string& problem);
 
   const Options options_;

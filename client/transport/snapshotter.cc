@@ -3,6 +3,10 @@
 #include <cstring>
 #include <vector>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "common/content.h"
 #include "common/dtype.h"
 #include "common/layout.h"
@@ -11,12 +15,29 @@ namespace probe {
 namespace {
 
 constexpr size_t kRememberedChunks = 100'000;
+[[maybe_unused]] constexpr size_t kLeastUncachedCopy = 16 << 10;
 
 Layout LayoutOf(const probe_view& view) {
   return {{view.shape, view.dims}, {view.strides, view.dims}};
 }
 
 v1::DType DTypeOf(const probe_view& view) { return static_cast<v1::DType>(view.dtype); }
+
+// Training will not read the copy, so it should neither wait for its memory nor lose its own data
+// to it. `out` is 64-byte aligned.
+void CopyPastCaches(std::string_view bytes, char* out) {
+  size_t done = 0;
+#ifdef __SSE2__
+  if (bytes.size() >= kLeastUncachedCopy) {
+    for (; done + sizeof(__m128i) <= bytes.size(); done += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + done)));
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(out + done, bytes.data() + done, bytes.size() - done);
+}
 
 // Calls visit(bytes, in_place) for each chunk of the view's content, until it returns false.
 // `in_place` marks content so short that it is its own reference.
@@ -70,10 +91,7 @@ bool Snapshotter::TakeChunk(std::string_view bytes, v1::DType dtype, Statistics&
     if (!known) {
       copy = queue_.Allocate(bytes.size());
       if (copy == nullptr) return false;
-      std::memcpy(copy.get(), bytes.data(), bytes.size());
-      bytes = {copy.get(), bytes.size()};
-      // Another thread may have written the tensor meanwhile; the digest must be the copy's.
-      digest = DigestOf(bytes);
+      CopyPastCaches(bytes, copy.get());
     }
     known = Known{dtype};
     if (wanted) known->statistics.Add(dtype, bytes.data(), bytes.size() / Info(dtype).size);

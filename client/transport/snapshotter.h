@@ -15,7 +15,8 @@
 namespace probe {
 
 // A tensor is known by the digests of its chunks, never by its address or version. A chunk that was
-// queued lately is not copied again. Thread-safe.
+// queued lately is not copied again. If another thread is writing the tensor, a copy may not match
+// its digest. Thread-safe.
 class Snapshotter {
  public:
   struct Options {
