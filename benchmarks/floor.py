@@ -1,4 +1,4 @@
-"""The floor under capture: a bare dispatcher hook that reads or copies tensors and keeps nothing."""
+"""The floor under capture: a bare dispatcher hook that only reads or copies tensors."""
 
 import ctypes
 import functools

@@ -79,7 +79,7 @@ BENCHMARKS: dict[str, Benchmark] = {}
 
 
 def benchmark(name: str, by_default: bool = True) -> Callable[[Measure], Measure]:
-    """Declares a benchmark, in a module that benchmarks/run.py lists. It raises if it goes wrong."""
+    """Declares a benchmark, in a module that run.py lists. It should raise if it goes wrong."""
 
     def declare(measure: Measure) -> Measure:
         BENCHMARKS[name] = Benchmark(measure, inspect.getdoc(measure) or "", by_default)

@@ -28,19 +28,19 @@ def _bare_server(certs: Path) -> Iterator[str]:
 def _write_file(path: Path) -> None:
     block = os.urandom(MIB)
     with path.open("wb", buffering=0) as file:
-        for written in range(1, TENSORS + 1):
+        for _ in range(TENSORS):
             file.write(block)
-            # This sets the disk to work on what has been written.
-            os.posix_fadvise(file.fileno(), (written - 1) * MIB, MIB, os.POSIX_FADV_DONTNEED)
+            # This sets the disk to work at once, and frees the pages that it has finished.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         os.fdatasync(file.fileno())
 
 
 @benchmark("ingest")
 def ingest(options: Options) -> Iterator[Row]:
-    """One stream sends 512 distinct tensors of 1 MiB, each with its call, over mutual TLS, and waits
-    for the last acknowledgement. It goes in turn to a bare gRPC server that discards them, and to
-    probe-server with no workers. The same bytes are also written to a plain file and synced, since
-    no durable server can be faster than its disk.
+    """One stream sends 512 distinct tensors of 1 MiB, each with its call, over mutual TLS, and
+    waits for the last acknowledgement. It goes in turn to a bare gRPC server that discards them,
+    and to probe-server with no workers. The same bytes are also written to a plain file and synced,
+    since no durable server can be faster than its disk.
     """
     runs = itertools.count()
     flags = {"calls": TENSORS, "tensor_bytes": MIB}

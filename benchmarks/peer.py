@@ -65,7 +65,7 @@ def _python() -> Path | None:
 
 @functools.cache
 def measure(options: harness.Options, workload: str, task: Task) -> Figures:
-    """Captures two steps at level L1, to disk, and times the second. Runs once for each question."""
+    """Captures two steps at level L1, to disk, and times the second. The answer is remembered."""
     python = _python() if options.peer else None
     if python is None:
         why = "not installed" if options.peer else "not run"

@@ -5,7 +5,6 @@ The exit status is 1 if a target is missed. Run it on an idle machine.
 
 import argparse
 import importlib
-import importlib.util
 import sys
 import textwrap
 
@@ -17,8 +16,7 @@ MODULES = ("overhead", "judging", "ingest", "kernels", "scaling")
 
 def main() -> int:
     for module in MODULES:
-        if importlib.util.find_spec(f"benchmarks.{module}"):
-            importlib.import_module(f"benchmarks.{module}")
+        importlib.import_module(f"benchmarks.{module}")
     known = harness.BENCHMARKS
     usual = [name for name in known if known[name].by_default]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)

@@ -28,9 +28,10 @@ def _cost(flags: dict[str, int]) -> tuple[float, float]:
 
 @benchmark("scaling")
 def scaling(options: Options) -> Iterator[Row]:
-    """A new server is sent calls with their tensors, and then another ten times the calls, the ranks
-    or the tensors' size. Time runs until the last verdict, and memory is the peak of the server plus
-    that of its largest worker. Linear growth is a ratio of 10 at most. At most three rounds.
+    """A new server is sent calls with their tensors, and then another ten times the calls, the
+    ranks or the tensors' size. Time runs until the last verdict, and memory is the peak of the
+    server plus that of its largest worker. Linear growth is a ratio of 10 at most. At most three
+    rounds.
     """
     for key, small in SHAPES.items():
         large = small | {key: 10 * small[key]}
@@ -43,9 +44,9 @@ def scaling(options: Options) -> Iterator[Row]:
 @benchmark("ten-million", by_default=False)
 def ten_million(options: Options) -> Iterator[Row]:
     """Four ranks send ten million calls to one run: one in 5,000 has its tensors and is wrong, and
-    the rest have statistics only. Once all are judged, the summary and the first page of 100 failures
-    are asked for, and again after a restart, when nothing is cached. Each may take 200 ms, or 100
-    times an RPC that lists no runs if that is more. The worst of the rounds is shown.
+    the rest have statistics only. Once all are judged, the summary and the first page of 100
+    failures are asked for, and again after a restart, when nothing is cached. Each may take 200 ms,
+    or 100 times an RPC that lists no runs if that is more. The worst of the rounds is shown.
     """
     ranks, calls, wrong_every = 4, 2_500_000, 5_000
     with servers.fresh() as server:

@@ -1,5 +1,6 @@
 // probe-server: stores the calls that training sends, and judges them.
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -70,6 +71,12 @@ int Main(int argc, char** argv) {
   umask(umask(0) | 027);
   // For the workers: with small pages, they spend more time on page faults than on large tensors.
   setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", /*replace=*/0);
+  // Uploads pass through buffers that one thread allocates and another frees. By default each
+  // thread would hoard its own, and yet hand pages back to the system only to ask for them again.
+  mallopt(M_ARENA_MAX, 2);
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TOP_PAD, 16 << 20);
   signal(SIGPIPE, SIG_IGN);
   sigset_t endings;
   sigemptyset(&endings);

@@ -27,6 +27,11 @@ namespace probe {
 namespace {
 
 constexpr int kMostDefaultWorkers = 8;
+// How far a client may send beyond the message that is being read. gRPC's own choice grows when the
+// disk is slow, and its quota for all clients works by breaking their streams.
+constexpr int kLookaheadBytes = 4 << 20;
+// Of the tensors written last, for the workers to find in the page cache.
+constexpr uint64_t kCachedChunkBytes = 512 << 20;
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const std::string& tls_path) {
   if (tls_path.empty()) return grpc::InsecureServerCredentials();
@@ -102,7 +107,8 @@ struct Server::Parts {
   absl::Status Open(const ServerConfig& config) {
     ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
     reader.emplace(*database);
-    ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader));
+    ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader,
+                                                      config.workers == 0 ? 0 : kCachedChunkBytes));
     scheduler.emplace(*reader, *writer, config.replay);
     ingest.emplace(*reader, *writer, presence, [this] { scheduler->Wake(); });
     replay.emplace(*reader, *writer, *scheduler);
@@ -149,6 +155,9 @@ struct Server::Parts {
     address = JoinHostPort(config.host, config.port);
     builder.AddListeningPort(address, credentials, &port)
         .SetMaxReceiveMessageSize(kMaxMessageBytes)
+        .AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0)
+        .AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kLookaheadBytes)
+        .AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20)
         .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
         .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveMilliseconds)
         .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,

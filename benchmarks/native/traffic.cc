@@ -215,9 +215,11 @@ class Uploader {
 double SecondsSince(absl::Time start) { return absl::ToDoubleSeconds(absl::Now() - start); }
 
 absl::Status Send(const Flags& flags) {
-  ABSL_ASSIGN_OR_RETURN(const auto channel, flags.endpoint.Open());
   std::deque<Uploader> ranks;
-  for (uint32_t rank = 0; rank < flags.ranks; ++rank) ranks.emplace_back(flags, rank, channel);
+  for (uint32_t rank = 0; rank < flags.ranks; ++rank) {
+    ABSL_ASSIGN_OR_RETURN(const auto channel, flags.endpoint.Open());
+    ranks.emplace_back(flags, rank, channel);
+  }
   std::vector<absl::Status> statuses(flags.ranks);
   const absl::Time start = absl::Now();
   std::vector<std::jthread> threads(flags.ranks);

@@ -19,6 +19,7 @@ namespace {
 
 // The disk is set to work on each piece of this size at once, so that a sync finds little to do.
 constexpr uint64_t kFlushBytes = 2 << 20;
+constexpr uint64_t kSyncAheadBytes = 8 << 20;
 
 std::string Folder(const Database& database) { return database.folder() + "/chunks"; }
 
@@ -61,21 +62,55 @@ bool WriteAt(int file, uint64_t offset, std::span<iovec> pieces) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(Database& database, uint32_t run) {
+void RecentWrites::Add(std::string path, uint64_t offset, uint64_t size) {
+  absl::MutexLock lock(mu_);
+  ranges_.push_back({std::move(path), offset, size});
+  for (bytes_ += size; bytes_ > max_bytes_; ranges_.pop_front()) {
+    const Range& oldest = ranges_.front();
+    bytes_ -= oldest.size;
+    const int file = open(oldest.path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (file < 0) continue;
+    posix_fadvise(file, oldest.offset, oldest.size, POSIX_FADV_DONTNEED);
+    close(file);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(Database& database, RecentWrites& recent,
+                                                           uint32_t run) {
   ABSL_RETURN_IF_ERROR(MakeFolder(Folder(database)));
   const std::string path = Path(database, run);
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
   if (file < 0) return Failed("open", path);
   // After a crash the file may end in bytes that nothing names. They stay where they are.
   const off_t size = lseek(file, 0, SEEK_END);
-  std::shared_ptr<ChunkFile> opened(new ChunkFile(database, run, file, size));
+  std::shared_ptr<ChunkFile> opened(new ChunkFile(database, recent, run, file, size));
   if (size < 0) return Failed("open", path);
   ABSL_RETURN_IF_ERROR(SyncFolder(Folder(database)));
   ABSL_RETURN_IF_ERROR(SyncFolder(database.folder()));
   return opened;
 }
 
-ChunkFile::~ChunkFile() { close(file_); }
+ChunkFile::~ChunkFile() {
+  {
+    absl::MutexLock lock(mu_);
+    closing_ = true;
+  }
+  syncer_.join();
+  close(file_);
+}
+
+void ChunkFile::SyncAhead() {
+  const auto due = [this]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return closing_ || end_ - committed_ >= kSyncAheadBytes;
+  };
+  while (true) {
+    {
+      absl::MutexLock lock(mu_, absl::Condition(&due));
+      if (closing_ || !failure_.ok()) return;
+    }
+    Commit().IgnoreError();  // Whoever needs these chunks commits too, and meets it then.
+  }
+}
 
 absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks) {
   absl::MutexLock lock(mu_);
@@ -115,13 +150,17 @@ absl::Status ChunkFile::Commit() {
     absl::MutexLock lock(mu_);
     if (!failure_.ok() || uncommitted_.empty()) return failure_;
     for (const auto& [key, place] : uncommitted_) batch.PutChunkEntry(key, place);
-    end = end_;
+    end = committed_ = end_;
   }
   if (fdatasync(file_) != 0) {
     // The system reports this once, and then treats the pages as written.
     absl::Status failure = Failed("sync", Path(database_, run_));
     absl::MutexLock lock(mu_);
     return failure_ = std::move(failure);
+  }
+  if (const uint64_t whole = end / kFlushBytes * kFlushBytes; whole > cached_) {
+    recent_.Add(Path(database_, run_), cached_, whole - cached_);
+    cached_ = whole;
   }
   ABSL_RETURN_IF_ERROR(database_.Write(batch));
   absl::MutexLock lock(mu_);

@@ -2,10 +2,12 @@
 // chunk lies. A chunk is thus written to disk once, where the database would write it twice.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
@@ -17,14 +19,37 @@
 
 namespace probe {
 
+// Leaves only the chunks written last in the system's page cache, where workers soon look for them.
+// Without it the store would in time push all else out of the host's memory, and every write would
+// go to a cold page. Thread-safe.
+class RecentWrites {
+ public:
+  explicit RecentWrites(uint64_t max_bytes) : max_bytes_(max_bytes) {}
+
+  // Takes bytes that are on disk, and lets go of the oldest.
+  void Add(std::string path, uint64_t offset, uint64_t size);
+
+ private:
+  struct Range {
+    std::string path;
+    uint64_t offset;
+    uint64_t size;
+  };
+  const uint64_t max_bytes_;
+  absl::Mutex mu_;
+  std::deque<Range> ranges_ ABSL_GUARDED_BY(mu_);
+  uint64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
 // Adds to one run's file. Thread-safe; a run must have only one that is not broken.
 class ChunkFile {
  public:
-  // `database` must outlive it.
-  static absl::StatusOr<std::shared_ptr<ChunkFile>> Open(Database& database, uint32_t run);
+  // `database` and `recent` must outlive it.
+  static absl::StatusOr<std::shared_ptr<ChunkFile>> Open(Database& database, RecentWrites& recent,
+                                                         uint32_t run);
   ~ChunkFile();
 
-  // Writes those chunks that the run does not have. They cannot be read until Commit.
+  // Writes those chunks that the run does not have. They may not be readable until Commit.
   absl::Status Put(std::span<const v1::Chunk* const> chunks);
 
   // Syncs all that has been put, and only then enters it in the database. So whatever is written
@@ -35,18 +60,34 @@ class ChunkFile {
   bool broken() const;
 
  private:
-  ChunkFile(Database& database, uint32_t run, int file, uint64_t size)
-      : database_(database), run_(run), file_(file), end_(size), flushing_(size) {}
+  ChunkFile(Database& database, RecentWrites& recent, uint32_t run, int file, uint64_t size)
+      : database_(database),
+        recent_(recent),
+        run_(run),
+        file_(file),
+        cached_(size),
+        end_(size),
+        flushing_(size),
+        committed_(size),
+        syncer_([this] { SyncAhead(); }) {}
+
+  // Commits whenever enough has been put, so that nobody has to wait for much of it.
+  void SyncAhead();
 
   Database& database_;
+  RecentWrites& recent_;
   const uint32_t run_;
   const int file_;
   absl::Mutex commit_mu_ ABSL_ACQUIRED_BEFORE(mu_);
+  uint64_t cached_ ABSL_GUARDED_BY(commit_mu_);  // Bytes before this are known to `recent_`.
   mutable absl::Mutex mu_;
   uint64_t end_ ABSL_GUARDED_BY(mu_);
   uint64_t flushing_ ABSL_GUARDED_BY(mu_);  // Bytes before this are on their way to the disk.
   absl::flat_hash_map<std::string, stored::Place> uncommitted_ ABSL_GUARDED_BY(mu_);  // By key.
+  uint64_t committed_ ABSL_GUARDED_BY(mu_);  // Where the last commit, done or tried, ended.
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
+  bool closing_ ABSL_GUARDED_BY(mu_) = false;
+  std::thread syncer_;
 };
 
 // Reads one run's chunks. Not thread-safe.

@@ -49,6 +49,11 @@ std::vector<rocksdb::ColumnFamilyDescriptor> Families() {
   records.memtable_insert_with_hint_prefix_extractor.reset(
       rocksdb::NewFixedPrefixTransform(kTableRunAndSeverity));
   records.sst_partitioner_factory = rocksdb::NewSstPartitionerFixedPrefixFactory(1);
+  // A flushed file holds every table, so merging it rewrites the whole level below. That is done
+  // seldom, and the level is kept small.
+  records.level0_file_num_compaction_trigger = 16;
+  records.level0_slowdown_writes_trigger = 48;
+  records.level0_stop_writes_trigger = 64;
   records.max_bytes_for_level_base = 64 << 20;
   return {{rocksdb::kDefaultColumnFamilyName, records}, {"chunks", chunks}};
 }

@@ -52,11 +52,13 @@ struct Arrival {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<StoreWriter>> StoreWriter::Create(Database& database,
-                                                                 const StoreReader& reader) {
+                                                                 const StoreReader& reader,
+                                                                 uint64_t cached_bytes) {
   stored::Counters counters;
   absl::Status status = database.Get(keys::kCounters, counters);
   if (!status.ok() && !absl::IsNotFound(status)) return status;
-  return std::unique_ptr<StoreWriter>(new StoreWriter(database, reader, std::move(counters)));
+  return std::unique_ptr<StoreWriter>(
+      new StoreWriter(database, reader, cached_bytes, std::move(counters)));
 }
 
 absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
@@ -114,7 +116,7 @@ absl::StatusOr<std::shared_ptr<ChunkFile>> StoreWriter::ChunkFileOf(uint32_t run
   absl::MutexLock lock(files_mu_);
   std::shared_ptr<ChunkFile> file = files_[run].lock();
   if (file != nullptr && !file->broken()) return file;
-  ABSL_ASSIGN_OR_RETURN(file, ChunkFile::Open(database_, run));
+  ABSL_ASSIGN_OR_RETURN(file, ChunkFile::Open(database_, recent_writes_, run));
   files_[run] = file;
   return file;
 }

@@ -21,9 +21,10 @@ namespace probe {
 // Thread-safe. There is one for a database.
 class StoreWriter {
  public:
-  // `database` and `reader` must outlive it.
+  // `database` and `reader` must outlive it. See RecentWrites for `cached_bytes`.
   static absl::StatusOr<std::unique_ptr<StoreWriter>> Create(Database& database,
-                                                             const StoreReader& reader);
+                                                             const StoreReader& reader,
+                                                             uint64_t cached_bytes = 0);
 
   // Finds the attempt that has the hello's token, or starts one, and the run too if it is new.
   absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
@@ -70,8 +71,12 @@ class StoreWriter {
     TallyChanges tallies;
   };
 
-  StoreWriter(Database& database, const StoreReader& reader, stored::Counters counters)
-      : database_(database), reader_(reader), counters_(std::move(counters)) {}
+  StoreWriter(Database& database, const StoreReader& reader, uint64_t cached_bytes,
+              stored::Counters counters)
+      : database_(database),
+        reader_(reader),
+        recent_writes_(cached_bytes),
+        counters_(std::move(counters)) {}
 
   absl::Status PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary);
   void Enqueue(uint32_t run, const v1::Result& pending, Change& change)
@@ -84,6 +89,7 @@ class StoreWriter {
   Database& database_;
   const StoreReader& reader_;
   KnownVerdicts known_verdicts_;
+  RecentWrites recent_writes_;
   absl::Mutex files_mu_;
   absl::flat_hash_map<uint32_t, std::weak_ptr<ChunkFile>> files_ ABSL_GUARDED_BY(files_mu_);
   absl::Mutex mu_;
