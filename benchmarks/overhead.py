@@ -11,7 +11,6 @@ import statistics
 import subprocess
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-
 from typing import Any
 
 import torch

@@ -7,8 +7,8 @@ configure_file(sitecustomize.py ${PROJECT_BINARY_DIR}/share/probe/exec/sitecusto
 configure_file(check/references.py ${PROJECT_BINARY_DIR}/share/probe/check_references.py COPYONLY)
 
 probe_library(probe_cli
-  SOURCES call_text.cc certs.cc connection.cc csv_export.cc findings.cc json_output.cc output.cc
-          report.cc repro.cc results.cc runs.cc show.cc ${PROBE_GENERATED_DIR}/repro_script.cc
+  SOURCES call_text.cc capture.cc certs.cc connection.cc csv_export.cc findings.cc json_output.cc
+          output.cc report.cc repro.cc results.cc runs.cc show.cc ${PROBE_GENERATED_DIR}/repro_script.cc
           child_process.cc exec.cc export.cc import.cc private_server.cc uploader.cc
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc

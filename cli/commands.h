@@ -42,6 +42,15 @@ struct RecheckOptions {
 absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options,
                                 ResultsOptions results);
 
+struct CaptureOptions {
+  std::string run;
+  std::string order;  // "on", "off", "up", "send" or "reset".
+  std::optional<double> budget;
+  std::optional<uint32_t> steps;
+  v1::Filter filter;  // Its ranks.
+};
+absl::StatusOr<Exit> RunCapture(const Connection& server, const CaptureOptions& options);
+
 // One call: by its id, or by its name and a filter.
 struct CallChoice {
   std::string run;

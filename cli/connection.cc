@@ -135,4 +135,13 @@ absl::StatusOr<uint64_t> Connection::Recheck(const std::string& run,
   return response.queued_calls();
 }
 
+absl::StatusOr<uint32_t> Connection::Control(const std::string& run,
+                                             const v1::Control& control) const {
+  v1::ControlRunRequest request;
+  request.set_run(run);
+  *request.mutable_control() = control;
+  ABSL_ASSIGN_OR_RETURN(const auto response, Ask(&Stub::ControlRun, request, kQueryLimit));
+  return response.ranks();
+}
+
 }  // namespace probe

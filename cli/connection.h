@@ -31,6 +31,8 @@ class Connection {
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
   absl::StatusOr<uint64_t> Recheck(const std::string& run, const v1::Policy& policy) const;
+  // Returns how many ranks the order is for.
+  absl::StatusOr<uint32_t> Control(const std::string& run, const v1::Control& control) const;
 
   // For the server's other services.
   const Endpoint& endpoint() const { return endpoint_; }

@@ -92,6 +92,20 @@ void AddCallChoice(CLI::App& command, CallChoice& choice) {
   AddPlaceFilters(command, choice.filter);
 }
 
+void AddCaptureOptions(CLI::App& command, CaptureOptions& options) {
+  command.add_option("RUN", options.run, "The run's name")->required();
+  command
+      .add_option("ORDER", options.order,
+                  "on: every step; off: none; up: whole steps, or a new budget; send: the flight "
+                  "recorder's calls; reset: as the config says")
+      ->required()
+      ->check(CLI::IsMember({"on", "off", "up", "send", "reset"}));
+  command.add_option("--budget", options.budget, "The share of time that capture may take");
+  command.add_option("--steps", options.steps, "How many steps to capture whole")
+      ->check(CLI::Range(1, 1'000'000));
+  AddNumbers(command, "--rank", "ranks", *options.filter.mutable_ranks());
+}
+
 void AddCheckOptions(CLI::App& command, CheckOptions& options) {
   command.allow_non_standard_option_names();
   command
@@ -183,6 +197,10 @@ class CommandLine {
     recheck.add_option("--standard", recheck_.standard, "The rule to judge by: " + StandardWords());
     recheck.add_flag("--wait", "Accepted, since recheck always waits");
 
+    AddCaptureOptions(
+        Add("capture", "Turn a running job's capture on, off or up",
+            [this](const Connection& server) { return RunCapture(server, capture_); }),
+        capture_);
     AddDumpCommands();
   }
 
@@ -260,6 +278,7 @@ class CommandLine {
   CertsOptions certs_;
   ResultsOptions results_;
   RecheckOptions recheck_;
+  CaptureOptions capture_;
   ExecOptions exec_;
   ExportOptions export_;
   ImportOptions import_;

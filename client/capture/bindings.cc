@@ -121,6 +121,7 @@ PYBIND11_MODULE(_capture, module) {
     StartCapture(TokenRange{model.ptr(), first, last});
   });
   module.def("stop", StopCapture);
+  module.def("is_on", CaptureIsOn);
   module.def("save",
              [](const py::str& name, std::optional<uint32_t> index, py::handle value,
                 bool gradient) { return RecordSaved(name.ptr(), index, value.ptr(), gradient); });

@@ -122,6 +122,8 @@ void SetStep(uint64_t step) {
   Switch(StepIsCaptured() && (following || state.steered));
 }
 
+bool CaptureIsOn() { return state.hooked; }
+
 // A forked child has another turn.
 bool AwaitingToken() {
   return state.hooked && state.tokens && state.hooked_turn == Session::Get().turn();

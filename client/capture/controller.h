@@ -32,6 +32,8 @@ void EndStep();
 // it also comes back on, where a budget or an order had turned it off.
 void SetStep(uint64_t step);
 
+// Whether it is on, or would be but for the token range.
+bool CaptureIsOn();
 // Whether capture is on but for the token range.
 bool AwaitingToken();
 // For each call of a module.

@@ -19,7 +19,14 @@ class Orders {
   void Hear(const v1::UploadResponse& response) {
     absl::MutexLock lock(mu_);
     if (response.has_control() && response.control().serial() != control_.serial()) {
-      control_ = response.control();
+      const v1::Control& order = response.control();
+      if (order.mode() == v1::Control::MODE_UNSPECIFIED && order.budget() == 0 &&
+          order.full_steps() == 0 && !order.send_recorder()) {
+        control_.Clear();
+      }
+      if (order.mode() == v1::Control::MODE_OFF) control_.clear_full_steps();
+      control_.MergeFrom(order);
+      control_.clear_ranks();
     }
     failed_.insert(failed_.end(), response.failed_ops().begin(), response.failed_ops().end());
   }

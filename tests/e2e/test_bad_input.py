@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from probe import ConfigError, PrecisionDebugger
-from tests.e2e.folders import Dump
+from tests.e2e.dumps import Dump
 from tests.e2e.helpers import one_line
 from tests.e2e.test_delivery import numbered_calls
 from tests.e2e.test_selection import five_steps
@@ -162,7 +162,9 @@ def test_certs_are_private_and_never_replaced(foreign):
 def test_a_config_from_windows_in_an_odd_folder_acts_as_a_clean_one(tmp_path, encoding):
     folder = tmp_path / "我的 实验"
     folder.mkdir()
-    text = json.dumps({"dump_path": str(folder / "结 果"), "step": [1]}, ensure_ascii=False, indent=1)
+    text = json.dumps(
+        {"dump_path": str(folder / "结 果"), "step": [1]}, ensure_ascii=False, indent=1
+    )
     (folder / "配置 1.json").write_text(text, encoding, newline="\r\n")
     assert "warning" not in jobs.run(folder / "配置 1.json", five_steps).stderr
     dump = Dump(folder / "结 果")

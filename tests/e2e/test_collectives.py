@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tests.e2e.folders import folder_config
+from tests.e2e.dumps import new_dump
 from tests.e2e.helpers import findings, of, shown
 from tests.e2e.ranks import on_ranks
 from trials.jobs import captured
@@ -30,7 +30,7 @@ def communicate():
 
 
 def test_collectives_have_their_group_peer_number_and_results(tmp_path):
-    config, dump = folder_config(tmp_path, list=["Distributed"])
+    config, dump = new_dump(tmp_path, list=["Distributed"])
     on_ranks(config, 3, communicate)
     records = dump.records(rank=2)
     reduced, gathered, broadcast, received, last = records.values()
@@ -85,7 +85,7 @@ def overlap(signals):
 
 
 def test_an_asynchronous_collective_is_read_once_it_completes_and_never_waited_for(tmp_path):
-    config, dump = folder_config(tmp_path)
+    config, dump = new_dump(tmp_path)
     on_ranks(config, 2, overlap, tmp_path)
     records = dump.records(rank=0)
     assert [name.split(".")[1] for name in records] == ["all_reduce", "exp", "mul_", "all_reduce"]
@@ -100,7 +100,7 @@ def train_with_ddp():
 
 
 def test_ddps_own_collectives_are_in_the_folder(tmp_path):
-    config, dump = folder_config(tmp_path)
+    config, dump = new_dump(tmp_path)
     on_ranks(config, 2, train_with_ddp)
     record = dump.records(rank=0)["C10d.allreduce_.0.forward"]
     assert (record["input_kwargs"]["tensors"][0]["Max"], record["output"][0]["Max"]) == (0, 2)

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 import probe
 from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs, npu_stand_in
-from tests.e2e.folders import Dump, dumped, folder_config, leaves
+from tests.e2e.dumps import Dump, dumped, leaves, new_dump
 from trials import jobs
 from trials.jobs import captured
 
@@ -185,7 +185,7 @@ def seeded(config, first):
 
 @pytest.mark.parametrize("first", [True, False])
 def test_seed_all_seeds_everything_and_removes_dropout(tmp_path, first):
-    config, dump = folder_config(tmp_path, list=["dropout"])
+    config, dump = new_dump(tmp_path, list=["dropout"])
     assert jobs.run(None, seeded, config, first).value == (
         random.Random(7).random(),
         np.random.RandomState(7).rand(),
@@ -354,7 +354,7 @@ def lose_the_disk(root):
 
 
 def test_a_folder_that_cannot_be_written_costs_only_its_records(tmp_path):
-    config, dump = folder_config(tmp_path, "tensor")
+    config, dump = new_dump(tmp_path, "tensor")
     stderr = jobs.run(config, lose_the_disk, dump.root).stderr
     assert "step1" in stderr and "training goes on" in stderr and "INCOMPLETE" in stderr
     assert dump.names(0) == dump.names(2) == ["Tensor.exp.0.forward"]

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.e2e.dumps import folder_config, probe, records
+from tests.e2e.dumps import folder_config, new_dump, probe, records
 from tests.e2e.helpers import one_line
 
 PRELUDE = """
@@ -63,6 +63,17 @@ def test_steps_are_iterations_with_two_optimizers_a_scaler_and_loader_workers(jo
             "Module.1.Tanh.backward.0",
         ]
         assert sum(name.startswith("Tensor.add_.") for name in names) == (0 if step == 2 else 4)
+
+
+@pytest.mark.parametrize("to_server", [False, True])
+def test_capture_comes_back_for_each_selected_step(to_server, server, run, tmp_path):
+    script = "model, loss = make(); sgd = torch.optim.SGD(model.parameters(), 0.1)\n"
+    (tmp_path / "job.py").write_text(PRELUDE + script + "for _ in range(6): loss(); sgd.step()")
+    config, dump = new_dump(tmp_path, step=[1, 4])
+    config = server.config(run, step=[1, 4]) if to_server else config
+    probe("exec", "--config", config, "--", sys.executable, tmp_path / "job.py")
+    steps = sorted({row["step"] for row in server.results(run)}) if to_server else dump.steps()
+    assert steps == [1, 4]
 
 
 def test_torchrun_gives_each_rank_its_folder_and_the_launcher_none(job):

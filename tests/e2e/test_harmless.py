@@ -14,7 +14,7 @@ from torch import nn
 
 from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs
-from tests.e2e.folders import dumped, folder_config, leaves
+from tests.e2e.dumps import dumped, leaves, new_dump
 from tests.e2e.helpers import findings
 from tests.e2e.ranks import on_ranks
 from trials import jobs
@@ -49,7 +49,7 @@ def plain_ranks():
 def config_for(way, server, run, tmp_path):
     if way == "server":
         return server.config(run, level="mix")
-    return folder_config(tmp_path, **TO_FOLDER[way])[0]
+    return new_dump(tmp_path, **TO_FOLDER[way])[0]
 
 
 def check_nothing_went_wrong(way, server, run, finished):
@@ -210,7 +210,7 @@ def thousand_steps():
 
 @pytest.mark.parametrize("way", ["folder", "server"])
 def test_memory_stays_flat_over_a_thousand_steps(way, server, run, tmp_path):
-    config = folder_config(tmp_path, level="mix")[0]
+    config = new_dump(tmp_path, level="mix")[0]
     if way == "server":
         config = server.config(run, "statistics", level="mix")
     early, late = jobs.run(config, thousand_steps).value

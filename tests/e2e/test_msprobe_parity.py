@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.folders import Dump, leaves
+from tests.e2e.dumps import Dump, leaves
 from trials import faults, jobs, training
 
 SAMPLES = Path(__file__).parents[1] / "data" / "msprobe"

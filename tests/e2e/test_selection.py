@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from probe import PrecisionDebugger
-from tests.e2e.folders import dumped
+from tests.e2e.dumps import dumped
 from tests.e2e.helpers import findings
 from trials.jobs import captured
 

@@ -5,7 +5,7 @@ import types
 import pytest
 import torch
 
-from tests.e2e.folders import dumped, leaves
+from tests.e2e.dumps import dumped, leaves
 from tests.e2e.helpers import failed_ops, of, only, shown
 from tests.e2e.test_extensions import LIBRARY
 from trials import faults, jobs

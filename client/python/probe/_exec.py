@@ -96,7 +96,7 @@ class _Driver:
         if debugger._instance is not None:
             _say("the script has its own PrecisionDebugger, and that one's config applies")
             return
-        self._debugger = debugger(os.environ["PROBE_EXEC_CONFIG"])
+        debugger(os.environ["PROBE_EXEC_CONFIG"])
         for name in ("start", "stop", "step"):
             self._controls[name] = getattr(debugger, name)
             setattr(debugger, name, staticmethod(_wrapped(self._controls[name], self._stand_back)))
@@ -127,7 +127,7 @@ class _Driver:
         self._stepped.clear()
         self._control("step")
         # Capture that is on goes on, and a start would give the job's last, empty step a folder.
-        if self._controls and not self._debugger._session._started:
+        if self._controls and not importlib.import_module("probe._capture").is_on():
             self._control("start")
 
     def _counted(self, optimizer: Optimizer, step: Callable[[], Any], may_end: bool) -> Any:

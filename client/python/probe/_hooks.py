@@ -111,7 +111,7 @@ def prepare() -> None:
 
     for operator_type in (torch._ops.OpOverload, torch._ops.OpOverloadPacket):
         _capture.add_hook(operator_type.__call__, HookKind.OPERATOR_OBJECT, "")
-    _capture.add_hook(torch.nn.Module.__call__, HookKind.MODULE, "")
+    _capture.add_hook(inspect.unwrap(torch.nn.Module.__call__), HookKind.MODULE, "")
     scaler = torch.amp.GradScaler
     for function in (scaler.unscale_, scaler.step, scaler.update):
         _capture.add_hook(function, HookKind.OPTIMIZER, "")

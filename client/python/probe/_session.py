@@ -1,8 +1,6 @@
 """The life of this process's capture: its steps, its connection and its end."""
 
-import atexit
 import json
-import multiprocessing.util
 import os
 import sys
 from collections.abc import Callable
@@ -10,7 +8,7 @@ from typing import Any
 
 import torch
 
-from probe import _capture, _hooks, _identity
+from probe import _capture, _ending, _hooks, _identity
 
 # Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
 _SLICE = 0.2
@@ -22,12 +20,6 @@ class ConfigError(ValueError):
 
 def warn(text: str) -> None:
     print(f"probe: warning: {text}", file=sys.stderr)
-
-
-def _failure() -> BaseException | None:
-    """What is ending the process, if it is not ending well."""
-    error = sys.exception() or getattr(sys, "last_exc", None)
-    return None if isinstance(error, SystemExit) and not error.code else error
 
 
 class Session:
@@ -128,17 +120,15 @@ class Session:
             self._closed = True
             return False
         self._connected_pid = os.getpid()
-        atexit.register(self._close)
-        # A multiprocessing child may leave without running atexit.
-        multiprocessing.util.Finalize(None, self._close, exitpriority=0)
+        _ending.at_exit(self._close)
         return True
 
     def _close(self) -> None:
         if not self.usable():
             return
         _capture.stop()
-        if (error := _failure()) is not None:
-            self.raise_alarm(f"the job is ending with {type(error).__name__}")
+        if (failure := _ending.failure()) is not None:
+            self.raise_alarm(f"the job is ending with {failure}")
         self._closed = True
         try:
             _capture.write_files(self._step_has_files)

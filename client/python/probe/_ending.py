@@ -1,0 +1,46 @@
+"""Learns when, and how well, the process ends."""
+
+import atexit
+import multiprocessing.process
+import multiprocessing.util
+import sys
+from collections.abc import Callable
+from types import CodeType
+
+# Of sys.monitoring's ids, those that no known kind of tool has.
+_SPARE_TOOLS = (3, 4)
+
+_child_status: list[object] = []
+
+
+def _note_status(_code: CodeType, _offset: int, status: object) -> None:
+    _child_status.append(status)
+
+
+def _watch_child_status() -> None:
+    """multiprocessing handles a child's exception itself, and leaves only this function's result."""
+    monitoring = sys.monitoring
+    tool = next((tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None), None)
+    if tool is not None:
+        monitoring.use_tool_id(tool, "probe")
+        monitoring.register_callback(tool, monitoring.events.PY_RETURN, _note_status)
+        code = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
+        monitoring.set_local_events(tool, code, monitoring.events.PY_RETURN)
+
+
+def at_exit(action: Callable[[], None]) -> None:
+    """`action` may be called twice."""
+    atexit.register(action)
+    if multiprocessing.parent_process() is not None:
+        _watch_child_status()
+        # A child may leave without running atexit.
+        multiprocessing.util.Finalize(None, action, exitpriority=0)
+
+
+def failure() -> str | None:
+    """At exit: what went wrong, if the process is not ending well."""
+    error = sys.exception() or getattr(sys, "last_exc", None)
+    if error is not None and not isinstance(error, SystemExit):
+        return type(error).__name__
+    status = error.code if error is not None else next(iter(_child_status), None)
+    return f"exit status {status}" if status else None
