@@ -144,8 +144,8 @@ def _slowdown_rows(
 @benchmark("statistics")
 def sustained_statistics(options: Options) -> Iterator[Row]:
     """Each round times 20 steps in a row of the `statistics` task at L1, with records of every API
-    and operator, against 5 plain steps before them and 5 after. Training has one core and the server
-    the other; the client's threads use both. The server finishes its work before plain steps begin.
+    and operator, against 5 plain steps before them and 5 after. Training has one core and the
+    server the other; the client's threads use both. The server finishes before plain steps begin.
     """
     what = "statistics of every call, 20 steps"
     return _slowdown_rows(options, "statistics", 20, what, {"wide": 1.12, "deep": 2.5})
@@ -246,8 +246,8 @@ def _fill_queue(capture: bool) -> float:
 
 @benchmark("memory")
 def memory(_: Options) -> Iterator[Row]:
-    """The peak resident memory of five `wide` steps of the `tensor` task, less that of a job with no
-    debugger, with a queue of 256 MiB: once as the server takes the calls, and once with it frozen.
+    """The peak resident memory of five `wide` steps of the `tensor` task, less that of a job with
+    no debugger. The queue has 256 MiB, and the server is first working and then frozen.
     """
     plain = jobs.run(None, _fill_queue, False).value
     limits = {"queue_bytes": SMALL_QUEUE_MIB << 20, "exit_wait_seconds": 2}

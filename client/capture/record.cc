@@ -89,6 +89,8 @@ void Record::Guarded(Part body) noexcept {
   if (abandoned_) return;
   const auto abandon = [this](int32_t reason, const char* detail) {
     abandoned_ = true;
+    // The recorder keeps what it has room for, and the coverage shows how much that was.
+    if (heading_.held && reason == PROBE_GAP_QUEUE_FULL) return;
     probe_gap_of_kind(Session::Get().client(), reason, call_.kind, call_.step, detail);
   };
   const Unobserved unobserved;

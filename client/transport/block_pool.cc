@@ -27,7 +27,8 @@ class BlockPool::Blocks : public std::enable_shared_from_this<Blocks> {
   std::shared_ptr<char> Take(int64_t size, absl::Time deadline) {
     absl::MutexLock lock(mu_);
     while (unused_ < size) {
-      if (returned_.WaitWithDeadline(&mu_, deadline)) return nullptr;
+      if (deadline == absl::InfinitePast() || returned_.WaitWithDeadline(&mu_, deadline))
+        return nullptr;
     }
     char* block = nullptr;
     if (size == block_bytes_ && !free_.empty()) {

@@ -25,12 +25,23 @@ void FlightRecorder::Hold(SendQueue::Entry entry) {
   for (; bytes_ > max_bytes_; held_.pop_front()) bytes_ -= Footprint(held_.front());
 }
 
+bool FlightRecorder::Reclaim() {
+  absl::MutexLock lock(mu_);
+  if (held_.empty()) return false;
+  bytes_ -= Footprint(held_.front());
+  held_.pop_front();
+  // New calls must not rely on what goes now.
+  if (bytes_ < max_bytes_ / 2) snapshotter_.ForgetAll();
+  return true;
+}
+
 uint64_t FlightRecorder::Send() {
   std::deque<SendQueue::Entry> held;
+  int64_t bytes_to_end = 0;
   {
     absl::MutexLock lock(mu_);
     held.swap(held_);
-    bytes_ = 0;
+    bytes_to_end = std::exchange(bytes_, 0);
   }
   snapshotter_.ForgetAll();
   // An entry is null once it has been sent.
@@ -40,8 +51,10 @@ uint64_t FlightRecorder::Send() {
   }
   uint64_t calls = 0;
   for (SendQueue::Entry& entry : held) {
-    if (entry.kind == SendQueue::Entry::Kind::kChunk ||
-        !AllDigests(entry.bytes.get(), [&](const Digest& d) { return chunks.contains(d); })) {
+    bytes_to_end -= Footprint(entry);
+    if (entry.kind == SendQueue::Entry::Kind::kChunk) continue;
+    if (!AllDigests(entry.bytes.get(), [&](const Digest& d) { return chunks.contains(d); })) {
+      if (bytes_to_end < max_bytes_ / 4) queue_.CountGap(v1::Gap::REASON_QUEUE_FULL, entry.step);
       continue;
     }
     AllDigests(entry.bytes.get(), [&](const Digest& digest) {

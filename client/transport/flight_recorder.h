@@ -20,7 +20,10 @@ class FlightRecorder {
   Snapshotter& snapshotter() { return snapshotter_; }
   // Drops the oldest entries to make room.
   void Hold(SendQueue::Entry entry);
-  // Moves to the queue each call that still has all of its tensors, and returns how many.
+  // Drops the oldest entry, for SendQueue::Options::reclaim. False if there is none.
+  bool Reclaim();
+  // Moves to the queue each call that still has all of its tensors, and returns how many. A recent
+  // one that was too large for the ring is counted as a gap.
   uint64_t Send();
 
  private:

@@ -31,7 +31,9 @@
 struct probe_client {
   explicit probe_client(probe::ClientConfig from)
       : config(std::move(from)),
-        queue({.max_bytes = config.queue_bytes, .block_limit = config.block_limit}),
+        queue({.max_bytes = config.queue_bytes,
+               .block_limit = config.block_limit,
+               .reclaim = [this] { return recorder.Reclaim(); }}),
         snapshotter(queue, {.forget_after_bytes =
                                 config.host.empty() ? std::optional<int64_t>(0) : std::nullopt}),
         recorder(queue, config.recorder_bytes),
@@ -335,19 +337,20 @@ int probe_unchanged(const probe_view* view, const char* reference) {
 }
 
 void probe_submit(probe_client* client, const probe_call* call) {
+  const bool held = (call->flags & PROBE_CALL_HELD) != 0;
   const bool queued = probe::OrZero([&] {
-    const int64_t size = probe::FlatSize(*call);
-    probe::BlockPool::Slice bytes =
-        size > probe::kMaxMessageBytes / 4 ? nullptr : client->queue.Allocate(size);
-    if (bytes == nullptr) return false;
-    probe::Flatten(*call, bytes.get());
     probe::SendQueue::Entry entry{
-        .kind = probe::EntryKind(call->kind), .bytes = std::move(bytes), .size = size};
-    (call->flags & PROBE_CALL_HELD) != 0 ? client->recorder.Hold(std::move(entry))
-                                         : client->queue.Push(std::move(entry));
+        .kind = probe::EntryKind(call->kind), .size = probe::FlatSize(*call), .step = call->step};
+    if (entry.size > probe::kMaxMessageBytes / 4) return false;
+    entry.bytes = held ? client->queue.TryAllocate(entry.size) : client->queue.Allocate(entry.size);
+    if (entry.bytes == nullptr) return false;
+    probe::Flatten(*call, entry.bytes.get());
+    held ? client->recorder.Hold(std::move(entry)) : client->queue.Push(std::move(entry));
     return true;
   });
-  if (!queued) probe_gap_of_kind(client, PROBE_GAP_QUEUE_FULL, call->kind, call->step, nullptr);
+  if (!queued && !held) {
+    probe_gap_of_kind(client, PROBE_GAP_QUEUE_FULL, call->kind, call->step, nullptr);
+  }
 }
 
 void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* detail) {

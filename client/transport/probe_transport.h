@@ -139,7 +139,7 @@ PROBE_API size_t probe_reference_size(int64_t content_size);
 /* Computes `statistics`. Unless `reference` is NULL, also queues a copy of those bytes that the
  * server has not had yet, and writes their reference. While the queue is full this blocks, until
  * the server has been silent for the config's block_seconds; it then returns 0. With `held`, the
- * copy goes to the flight recorder, and so must its call. */
+ * copy goes to the flight recorder, and so must its call; that never blocks. */
 PROBE_API int probe_snapshot(probe_client* client, const probe_view* view, int held,
                              probe_statistics* statistics, char* reference);
 

@@ -11,10 +11,18 @@ constexpr int64_t kEntryBytes = 32;
 }  // namespace
 
 SendQueue::SendQueue(const Options& options)
-    : block_limit_(options.block_limit), pool_(options.max_bytes) {}
+    : block_limit_(options.block_limit), reclaim_(options.reclaim), pool_(options.max_bytes) {}
+
+BlockPool::Slice SendQueue::TryAllocate(int64_t size) {
+  BlockPool::Slice slice;
+  do {
+    slice = pool_.Allocate(size, absl::InfinitePast());
+  } while (slice == nullptr && reclaim_ && reclaim_());
+  return slice;
+}
 
 BlockPool::Slice SendQueue::Allocate(int64_t size) {
-  if (BlockPool::Slice slice = pool_.Allocate(size, absl::InfinitePast())) return slice;
+  if (BlockPool::Slice slice = TryAllocate(size)) return slice;
   if (size > max_bytes() / 2) return nullptr;
   while (true) {
     {

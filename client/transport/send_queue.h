@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -22,6 +23,8 @@ class SendQueue {
     int64_t max_bytes = int64_t{1} << 30;
     // Allocate waits for room until the server has been silent for this long.
     absl::Duration block_limit = absl::Seconds(30);
+    // Frees some of the memory that was allocated and never pushed; false if there is none.
+    std::function<bool()> reclaim;
   };
 
   struct Entry {
@@ -42,7 +45,7 @@ class SendQueue {
     BlockPool::Slice bytes;
     int64_t size = 0;
     Digest digest{};    // Of a chunk.
-    uint64_t step = 0;  // Of a gap, or the one to open.
+    uint64_t step = 0;  // Of a call or a gap, or the one to open.
     // Of a gap.
     uint32_t calls = 0;
     uint32_t records = 0;
@@ -68,6 +71,8 @@ class SendQueue {
 
   // Room for an entry's bytes. Null when the queue stays full, or after Goodbye.
   BlockPool::Slice Allocate(int64_t size);
+  // The same, but null at once if the queue is full.
+  BlockPool::Slice TryAllocate(int64_t size);
   // These three never block, and do nothing after Goodbye.
   void Push(Entry entry);
   void CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of = Entry::Kind::kCall);
@@ -97,6 +102,7 @@ class SendQueue {
   void AppendGaps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const absl::Duration block_limit_;
+  const std::function<bool()> reclaim_;
   BlockPool pool_;
   mutable absl::Mutex mu_;
   absl::CondVar readable_;

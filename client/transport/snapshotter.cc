@@ -89,7 +89,7 @@ bool Snapshotter::TakeChunk(std::string_view bytes, v1::DType dtype, Statistics&
   if (!known || (wanted && known->dtype != dtype)) {
     BlockPool::Slice copy;
     if (!known) {
-      copy = queue_.Allocate(bytes.size());
+      copy = options_.push ? queue_.TryAllocate(bytes.size()) : queue_.Allocate(bytes.size());
       if (copy == nullptr) return false;
       CopyPastCaches(bytes, copy.get());
     }

@@ -20,7 +20,7 @@ namespace probe {
 class Snapshotter {
  public:
   struct Options {
-    // Takes each chunk that is copied. Unset: the queue does.
+    // Takes each chunk that is copied, in place of the queue, for whose room there is then no wait.
     std::function<void(SendQueue::Entry)> push;
     // A chunk is copied again once between this many and twice as many bytes have followed it.
     // Unset: whoever takes the chunks keeps them.

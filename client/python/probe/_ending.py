@@ -18,7 +18,7 @@ def _note_status(_code: CodeType, _offset: int, status: object) -> None:
 
 
 def _watch_child_status() -> None:
-    """multiprocessing handles a child's exception itself, and leaves only this function's result."""
+    """multiprocessing handles a child's exception itself, and leaves only an exit status."""
     monitoring = sys.monitoring
     tool = next((tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None), None)
     if tool is not None:
