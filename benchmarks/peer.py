@@ -33,8 +33,8 @@ class Figures:
 
 
 def _call(*command: str | Path) -> str:
-    root = Path(__file__).resolve().parents[1]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[1])}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise RuntimeError((done.stderr or done.stdout or "no message").strip().splitlines()[-1])
     return done.stdout
@@ -72,7 +72,8 @@ def measure(options: harness.Options, workload: str, task: Task) -> Figures:
         return Figures(why, why)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            _call(python, "-m", "benchmarks.peer_job", workload, task, folder)
+            # As a script: under `-m`, runpy's frames make msprobe's stack walks ten times slower.
+            _call(python, "-P", Path(__file__).with_name("peer_job.py"), workload, task, folder)
         except RuntimeError as error:
             print(f"msprobe failed on {workload}, task {task}: {error}", file=sys.stderr)
             return Figures("failed", "failed")

@@ -6,6 +6,7 @@ import statistics
 import sys
 from pathlib import Path
 
+import numpy
 import torch
 
 from benchmarks.harness import seconds
@@ -21,6 +22,7 @@ def main(workload: str, task: str, folder: Path) -> None:
     path = folder / "config.json"
     path.write_text(json.dumps(config))
     path.chmod(0o640)
+    vars(numpy).setdefault("unicode_", numpy.str_)  # msprobe uses this name of NumPy 1's.
     debugger = importlib.import_module("msprobe.pytorch").PrecisionDebugger(config_path=str(path))
 
     def captured_step() -> None:

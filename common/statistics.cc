@@ -159,7 +159,7 @@ HWY_INLINE size_t AddOrdinary(const From& source, const typename From::Stored* e
   constexpr size_t kRun = 16;  // Terms in a float32 sum.
   // Beside a sum this large, squares that underflow do not count.
   constexpr float kLeastSquares = 0x1p-90F;
-  constexpr size_t kAhead = 2048 / sizeof *elements;
+  constexpr size_t kAhead = 8192 / sizeof *elements;
   const Floats d;
   const size_t lanes = hn::Lanes(d);
   const auto zero = hn::Zero(d);

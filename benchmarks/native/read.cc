@@ -17,9 +17,6 @@ uint8_t OrAll(const uint8_t* bytes, size_t size) {
   auto first = hn::Zero(d), second = first;
   size_t at = 0;
   for (; at + 4 * lanes <= size; at += 4 * lanes) {
-    // As the statistics kernel does.
-    for (size_t line = 0; line < 4 * lanes; line += 64)
-      __builtin_prefetch(bytes + at + line + 2048);
     first = hn::Or3(first, hn::LoadU(d, bytes + at), hn::LoadU(d, bytes + at + lanes));
     second =
         hn::Or3(second, hn::LoadU(d, bytes + at + 2 * lanes), hn::LoadU(d, bytes + at + 3 * lanes));
