@@ -20,6 +20,7 @@ class Transfer {
  public:
   probe_collective collective{};
   std::vector<at::Tensor> received;
+  c10::Device device = c10::kCPU;
   bool asynchronous = true;
   c10::intrusive_ptr<c10d::Work> work;
   // Gloo completes it, and runs DDP's hooks, before the work says that it is done.
@@ -61,12 +62,6 @@ c10::intrusive_ptr<Class> As(const c10::IValue& value) {
   return is_one ? value.toCustomClass<Class>() : c10::intrusive_ptr<Class>();
 }
 
-void ForEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
-  if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
-  if (!value.isList()) return;
-  for (const c10::IValue& item : value.toListRef()) ForEachTensor(item, visit);
-}
-
 std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
   std::vector<uint64_t> ranks;
   try {
@@ -98,6 +93,7 @@ bool IsUsed(const Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments
 }
 
 bool IsComplete(Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) try {
+  if (IsRecordingGraph(transfer.device)) return false;
   if (transfer.work == nullptr) return !transfer.asynchronous || IsUsed(transfer, arguments);
   return (transfer.future != nullptr && transfer.future->completed()) ||
          IsUsed(transfer, arguments) || transfer.work->isCompleted();
@@ -152,10 +148,12 @@ std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
     if (name == "process_group") group = As<c10d::ProcessGroup>(arguments[i]);
     if (name == "root_rank" || name == "src" || name == "dst") peer = arguments[i].toInt();
     if (name == "async_op") transfer->asynchronous = arguments[i].toBool();
-    if (!info.parameters[i].written) continue;
-    ForEachTensor(arguments[i], [&](const at::Tensor& t) { transfer->received.push_back(t); });
+    ForEachTensor(arguments[i], [&](const at::Tensor& tensor) {
+      transfer->device = tensor.device();
+      if (info.parameters[i].written) transfer->received.push_back(tensor);
+    });
   }
-  if (group == nullptr) return nullptr;
+  if (group == nullptr || IsRecordingGraph(transfer->device)) return nullptr;
 
   Session& session = Session::Get();
   const std::vector<uint64_t> ranks = GlobalRanks(*group);
@@ -183,8 +181,7 @@ void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
   try {
     if (!results.empty()) transfer->work = As<c10d::Work>(results.back());
     // A device's future is complete from the start, and only orders streams.
-    if (transfer->work != nullptr && !transfer->received.empty() &&
-        transfer->received.front().is_cpu()) {
+    if (transfer->work != nullptr && transfer->device.is_cpu() && !transfer->received.empty()) {
       transfer->future = transfer->work->getFuture();
     }
   } catch (const std::exception&) {

@@ -18,7 +18,8 @@ struct OperatorInfo;
 class Transfer;
 using Transfers = std::vector<std::shared_ptr<Transfer>>;
 
-// Numbers the call, whether or not it is recorded. Null if it names no process group.
+// Numbers the call, whether or not it is recorded. Null if it names no process group, or goes
+// into a device graph.
 std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
                                         c10::ArrayRef<const c10::IValue> arguments) noexcept;
 // For a call that has returned. From now on it is watched until it completes.

@@ -50,7 +50,7 @@ void Decide() {
 
   const bool whole = orders.full_step != 0;
   const double budget = orders.budget > 0 ? orders.budget : settings.budget;
-  const bool sampled = !whole && (budget > 0 || settings.flight_recorder != 0);
+  const bool sampled = !whole && (budget > 0 || settings.recorder_bytes > 0);
   const bool listed = probe_client_selects_step(session.client(), session.step()) != 0;
   const bool wanted = orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON;
   state.captured = whole || (wanted && (!sampled || sampler.BeginStep(budget, orders, state.rank)));

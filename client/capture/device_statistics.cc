@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include <ATen/ops/stack.h>
@@ -13,20 +14,23 @@ namespace {
 // Below this, a copy takes less time than launching the reductions does.
 constexpr size_t kLeastBytes = size_t{4} << 20;
 // Bounds the temporaries, and keeps each count exact in a float32.
-constexpr int64_t kPiece = int64_t{1} << 23;
+constexpr int64_t kPiece = int64_t{1} << 22;
 
-enum Column { kMin, kMax, kSum, kSquares, kNan, kPositive, kNegative, kColumns };
+enum Column { kMin, kMax, kScale, kSum, kSquares, kNan, kPositive, kNegative, kColumns };
 
 std::array<std::atomic<bool>, c10::COMPILE_TIME_MAX_DEVICE_TYPES> unable{};
 
 void ReducePiece(const at::Tensor& x, std::vector<at::Tensor>& out) {
   const auto count = [&](const at::Tensor& mask) { return mask.sum(x.scalar_type()); };
   const at::Tensor other = x.isfinite().logical_not();
-  const at::Tensor clean = x.masked_fill(other, 0);
-  out.insert(
-      out.end(),
-      {x.masked_fill(other, INFINITY).amin(), x.masked_fill(other, -INFINITY).amax(), clean.sum(),
-       clean.mul(clean).sum(), count(x.isnan()), count(x.eq(INFINITY)), count(x.eq(-INFINITY))});
+  // Scaled, so that a float32 sum of squares neither overflows nor underflows.
+  at::Tensor clean = x.masked_fill(other, 0);
+  const at::Tensor scale = clean.abs().amax().clamp_min(std::numeric_limits<float>::min());
+  clean = clean.div(scale);
+  out.insert(out.end(),
+             {x.masked_fill(other, INFINITY).amin(), x.masked_fill(other, -INFINITY).amax(), scale,
+              clean.sum(), clean.mul(clean).sum(), count(x.isnan()), count(x.eq(INFINITY)),
+              count(x.eq(-INFINITY))});
 }
 
 }  // namespace
@@ -65,8 +69,8 @@ probe_statistics StatisticsFrom(const at::Tensor& reduced) {
     };
     whole.min = std::min(whole.min, at(kMin));
     whole.max = std::max(whole.max, at(kMax));
-    whole.sum += at(kSum);
-    whole.sum_of_squares += at(kSquares);
+    whole.sum += at(kSum) * at(kScale);
+    whole.sum_of_squares += at(kSquares) * at(kScale) * at(kScale);
     whole.nan_count += std::llround(at(kNan));
     whole.positive_infinity_count += std::llround(at(kPositive));
     whole.negative_infinity_count += std::llround(at(kNegative));

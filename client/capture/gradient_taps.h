@@ -16,8 +16,15 @@ using torch::autograd::Edge;
 using torch::autograd::Node;
 using torch::autograd::variable_list;
 
-// The node that made the tensor. Null for a leaf, and for a view whose base has been written since:
-// asking for that one's node would make it early, and so change the order of the backward pass.
+// The engine is walking this node's hooks, as when one of the job's calls a no-op API on the node's
+// own result, so they must be left alone.
+inline bool IsRunning(const Node* node) {
+  return node == torch::autograd::get_current_node().get();
+}
+
+// The node that made the tensor. Null for a leaf, for a running node, and for a view whose base has
+// been written since: asking for that one's node would make it early, and so change the order of
+// the backward pass.
 inline Node* MakerOf(const at::Tensor& tensor) {
   namespace impl = torch::autograd::impl;
   if (!tensor.defined() || !tensor.requires_grad()) return nullptr;
@@ -25,7 +32,8 @@ inline Node* MakerOf(const at::Tensor& tensor) {
   if (view != nullptr && view->has_bw_view() && view->get_attr_version() != tensor._version()) {
     return nullptr;
   }
-  return impl::grad_fn_unsafe(tensor);
+  Node* node = impl::grad_fn_unsafe(tensor);
+  return node == nullptr || IsRunning(node) ? nullptr : node;
 }
 
 // The base of a view that only gives all of it another shape, as linear's result does. Writing to

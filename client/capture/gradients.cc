@@ -86,7 +86,7 @@ void WatchParameters(uint32_t module, bool first_call, Marks of_module,
   }
   for (const auto& [name, tensor] : parameters) {
     const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(tensor);
-    if (!accumulator) continue;
+    if (!accumulator || IsRunning(accumulator.get())) continue;
     const bool watched = std::ranges::any_of(accumulator->pre_hooks(), [&](const auto& hook) {
       const auto* tap = dynamic_cast<const ParameterTap*>(hook.get());
       return tap != nullptr && tap->current() && tap->module == module && tap->name == name;

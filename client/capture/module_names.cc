@@ -4,17 +4,44 @@
 #include <unordered_map>
 #include <utility>
 
+#include <pybind11/pybind11.h>
+
 #include "client/capture/python_attribute.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {
 namespace {
 
-// Bounds what a capture that is never stopped keeps alive, if the job makes modules as it goes.
-constexpr size_t kMaxDiscovered = 100'000;
+// Keeps no module alive: a job that never stops capture may make models and drop them.
+class Names {
+ public:
+  NamedModule* Find(PyObject* module) {
+    const auto found = entries_.find(module);
+    return found != entries_.end() && Alive(found->second) ? &found->second.named : nullptr;
+  }
 
-// It holds a reference to each key.
-using Names = std::unordered_map<PyObject*, NamedModule>;
+  void Add(PyObject* module, const NamedModule& named) {
+    if (entries_.size() >= prune_at_) {
+      std::erase_if(entries_, [](const auto& entry) { return !Alive(entry.second); });
+      prune_at_ = 2 * entries_.size() + kLeastPruning;
+    }
+    entries_[module] = {pybind11::weakref(pybind11::handle(module)), named};
+  }
+
+  bool empty() const { return entries_.empty(); }
+  void Clear() { entries_.clear(); }
+
+ private:
+  static constexpr size_t kLeastPruning = 1024;
+  struct Entry {
+    pybind11::weakref module;
+    NamedModule named;
+  };
+  static bool Alive(const Entry& entry) { return !entry.module().is_none(); }
+
+  std::unordered_map<PyObject*, Entry> entries_;
+  size_t prune_at_ = kLeastPruning;
+};
 
 struct Modules {
   Names named;
@@ -27,10 +54,6 @@ Modules& TheModules() {
   return *modules;
 }
 
-void Clear(Names& names) {
-  for (const auto& [module, name] : std::exchange(names, {})) Py_DECREF(module);
-}
-
 bool IsPlain(PyObject* module) {
   for (const PyTypeObject* type = Py_TYPE(module); type != nullptr; type = type->tp_base) {
     const std::string_view name = type->tp_name;
@@ -41,11 +64,10 @@ bool IsPlain(PyObject* module) {
 
 // `path` is empty or ends in a dot. A module that occurs twice keeps its first name.
 void Walk(PyObject* module, const std::string& path, bool root) {
-  const auto [entry, added] = TheModules().named.try_emplace(module);
-  if (!added) return;
-  Py_INCREF(module);
-  if (!root)
-    entry->second = {Session::Get().Intern(path + Py_TYPE(module)->tp_name), IsPlain(module)};
+  Names& names = TheModules().named;
+  if (names.Find(module) != nullptr) return;
+  const uint32_t name = root ? 0 : Session::Get().Intern(path + Py_TYPE(module)->tp_name);
+  names.Add(module, {name, IsPlain(module)});
   PyObject* children = OwnAttribute(module, "_modules");
   if (children != nullptr && PyDict_Check(children)) {
     PyObject* key = nullptr;
@@ -67,10 +89,10 @@ void NameModules(PyObject* root, const std::string& prefix) {
 
 NamedModule FindModule(PyObject* module, bool outermost) {
   Modules& modules = TheModules();
-  for (const Names* names : {&modules.dumped, &modules.named}) {
-    if (const auto found = names->find(module); found != names->end()) return found->second;
+  for (Names* names : {&modules.dumped, &modules.named}) {
+    if (const NamedModule* found = names->Find(module)) return *found;
   }
-  if (outermost && !modules.given && modules.named.size() < kMaxDiscovered) Walk(module, "", true);
+  if (outermost && !modules.given) Walk(module, "", true);
   return {};
 }
 
@@ -80,16 +102,16 @@ void BeginModuleDump(PyObject* module, const std::string& name) {
   if (modules.given && session.plan().modules && FindModule(module, false).name != 0) return;
   const NamedModule named{.name = session.Intern(name + "." + Py_TYPE(module)->tp_name),
                           .dumped = true};
-  if (modules.dumped.try_emplace(module, named).second) Py_INCREF(module);
+  modules.dumped.Add(module, named);
 }
 
-void EndModuleDump() { Clear(TheModules().dumped); }
+void EndModuleDump() { TheModules().dumped.Clear(); }
 
 bool DumpingModule() { return !TheModules().dumped.empty(); }
 
 void ForgetModules() {
   EndModuleDump();
-  Clear(TheModules().named);
+  TheModules().named.Clear();
   TheModules().given = false;
 }
 

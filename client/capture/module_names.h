@@ -14,7 +14,7 @@ struct NamedModule {
   bool dumped = false;  // module_dump has asked for its records.
 };
 
-// Names each module below `root` "<prefix><path>.<Class>", and keeps it alive until ForgetModules.
+// Names each module below `root` "<prefix><path>.<Class>", until ForgetModules.
 // The root itself gets no name.
 void NameModules(PyObject* root, const std::string& prefix);
 

@@ -14,6 +14,7 @@
 #include "client/capture/record.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
 namespace {
@@ -34,6 +35,7 @@ struct OpenCall {
 // Kernels do not nest, so a thread needs one.
 struct OpenKernel : OpenCall {
   const at::RecordFunction* function = nullptr;
+  bool delivers_late = false;
 };
 
 thread_local OpenKernel kernel;
@@ -171,10 +173,15 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
 
   InsideKernel() = true;
   open.function = &function;
+  open.delivers_late = info->DeliversLate(arguments);
   if (role == OperatorInfo::Role::kPretend) return nullptr;
   // A view, or another transfer, may name a tensor that has yet to arrive.
   const bool uses_values = info->has_values && !info->communicates;
   PollTransfers(uses_values ? arguments : c10::ArrayRef<const c10::IValue>());
+  ForgetArrivals();
+  for (size_t i = 0; open.delivers_late && i < arguments.size(); ++i) {
+    if (info->parameters[i].written) ForEachTensor(arguments[i], NoteArriving);
+  }
   if (info->communicates) {
     open.exceptions = std::uncaught_exceptions();
     open.transfer = BeginTransfer(*info, arguments);
@@ -193,6 +200,9 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* any_context)
   }
   OpenKernel& open = kernel;
   if (open.function != &function) return;
+  if (open.delivers_late && !function.outputs().empty()) {
+    ForEachTensor(function.outputs().back(), NoteArriving);
+  }
   Close(open, function.outputs());
   open.function = nullptr;
   InsideKernel() = false;

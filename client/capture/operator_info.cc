@@ -7,6 +7,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
 #include "common/operator_classes.h"
 #include "common/torch_types.h"
 
@@ -71,6 +72,8 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
                          ((aten || space == "fsdp") && HidesWrite(base, argument.name())) ||
                          (info->communicates && Receives(base, argument.name()));
+    if (argument.name() == "non_blocking")
+      info->non_blocking = static_cast<int>(info->parameters.size());
     info->parameters.push_back({session.Intern(argument.name()), KindOf(argument), written});
   }
   return info;
@@ -107,6 +110,18 @@ OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> argume
   return backend != DispatchKey::Undefined && handle.hasKernelForDispatchKey(backend)
              ? Role::kKernel
              : Role::kOuter;
+}
+
+bool OperatorInfo::DeliversLate(c10::ArrayRef<const c10::IValue> arguments) const {
+  if (non_blocking < 0 || std::cmp_greater_equal(non_blocking, arguments.size()) ||
+      !arguments[non_blocking].isBool() || !arguments[non_blocking].toBool()) {
+    return false;
+  }
+  bool from_device = false;
+  for (const c10::IValue& argument : arguments) {
+    ForEachTensor(argument, [&](const at::Tensor& tensor) { from_device |= !tensor.is_cpu(); });
+  }
+  return from_device;
 }
 
 const OperatorInfo* FindOperator(const at::RecordFunction& function) {

@@ -26,8 +26,11 @@ struct OperatorInfo {
   bool communicates = false;  // It is one of c10d's, and may finish after it returns.
   bool forwards = false;      // It only calls one of those.
   std::vector<Parameter> parameters;
+  int non_blocking = -1;  // The position of the argument of that name.
 
   Role RoleFor(c10::ArrayRef<const c10::IValue> arguments) const;
+  // Whether what the call writes on the host will get there only after it has returned.
+  bool DeliversLate(c10::ArrayRef<const c10::IValue> arguments) const;
 };
 
 // Null if `function` is not a dispatcher operator. The result is valid during the call.

@@ -16,6 +16,7 @@
 #include "client/capture/python_stack.h"
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
+#include "client/capture/tensor_kinds.h"
 #include "common/python_values.h"
 
 namespace probe::capture {
@@ -44,11 +45,12 @@ PyObject* RunIn(const Scope& scope, Original original) {
   return original();
 }
 
-// Whether the call will run torch's code alone, and no __torch_function__.
+// Whether the call will run torch's code alone, and no __torch_function__ or callback.
 bool IsPlain(const PythonArguments& arguments) {
   bool plain = !at::impl::torch_function_mode_enabled();
   arguments.ForEach([&](PyObject*, PyObject* value) {
-    plain = plain && (THPVariable_CheckExact(value) || !THPVariable_Check(value));
+    plain = plain && (THPVariable_CheckExact(value) ||
+                      (!THPVariable_Check(value) && PyCallable_Check(value) == 0));
   });
   return plain;
 }
@@ -151,6 +153,7 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   const ScopeGuard guard(scope);
   Readings& readings = Readings::OfThisThread();
   readings.Begin(site.builtin && heading);
+  ForgetArrivals();
   PyObject* result = heading ? RunRecorded(*heading, arguments, original) : original();
   readings.End();
   LeaveStretch(Unit::kApi, site.api, Direction::kForward);

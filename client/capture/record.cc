@@ -8,6 +8,7 @@
 #include "client/capture/collectives.h"
 #include "client/capture/precision.h"
 #include "client/capture/readings.h"
+#include "client/capture/sampler.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
 #include "common/torch_types.h"
@@ -79,7 +80,9 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
        .held = heading.held,
        .checksums =
            settings.checksums != 0 && (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
-                                       settings.level == PROBE_L2 || heading.communicates)});
+                                       settings.level == PROBE_L2 || heading.communicates),
+       // One call must not push the others, and its own first tensors, out of the ring.
+       .room = heading.held ? settings.recorder_bytes / 2 : INT64_MAX});
   return record;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -205,6 +208,7 @@ void Record::Submit() {
   call_.write_count = writes_.size();
   Session& session = Session::Get();
   probe_submit(session.client(), &call_);
+  if (heading_.held) Sampler::Get().NoteHeld(call_.sequence);
   if (session.plan().sampled) WatchForNonFinite(call_);
 }
 

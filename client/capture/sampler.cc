@@ -96,7 +96,7 @@ bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank
   const double looking = kLookCost * static_cast<double>(calls_a_step_);
   const double step_seconds = elapsed_ - std::exchange(step_began_, elapsed_);
   // Where looking would take most of the budget, it is saved up for whole steps.
-  const bool watch = Session::Get().settings().flight_recorder != 0 ||
+  const bool watch = Session::Get().settings().recorder_bytes > 0 ||
                      looking <= budget * step_seconds / 2 ||
                      credit_ >= std::min(2 * looking, kMaxCredit);
   coverage_.watched_steps += watch;
@@ -138,7 +138,7 @@ Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> ar
   uint64_t combination = op;
   for (const c10::IValue& argument : arguments) combination = Mix(combination, argument);
   const Session& session = Session::Get();
-  const bool recorder = session.settings().flight_recorder != 0;
+  const bool recorder = session.settings().recorder_bytes > 0;
 
   const std::lock_guard lock(mutex_);
   ++coverage_.calls;
@@ -163,10 +163,18 @@ void Sampler::Charge(Clock::duration time) {
 }
 
 void Sampler::RaiseAlarm(const std::string& reason) {
+  alarm_sequence_ = Session::Get().last_sequence();
   const uint64_t sent = probe_send_recorder(Session::Get().client(), reason.c_str());
   const std::lock_guard lock(mutex_);
   coverage_.sent_calls += sent;
   alarm_turn_ = Session::Get().turn();
+}
+
+void Sampler::NoteHeld(uint64_t sequence) {
+  if (sequence > alarm_sequence_) return;
+  const uint64_t sent = probe_send_recorder(Session::Get().client(), nullptr);
+  const std::lock_guard lock(mutex_);
+  coverage_.sent_calls += sent;
 }
 
 }  // namespace probe::capture

@@ -2,6 +2,7 @@
 // docs/always-on.md explains the rule.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <mutex>
@@ -36,6 +37,9 @@ class Sampler {
 
   // Sends the flight recorder's calls, and favours those that follow.
   void RaiseAlarm(const std::string& reason);
+  // Sends a call that has just reached the recorder, if it began before the latest alarm. A device
+  // delivers its tensors late.
+  void NoteHeld(uint64_t sequence);
 
  private:
   // These need mutex_.
@@ -61,6 +65,7 @@ class Sampler {
   bool window_closed_ = false;
 
   uint64_t alarm_turn_ = 0;
+  std::atomic<uint64_t> alarm_sequence_ = 0;
   ska::flat_hash_map<uint64_t, bool> combinations_;  // Whether a call of it was sent.
   ska::flat_hash_map<uint32_t, int> suspects_;       // Calls of the operator still to be favoured.
 };

@@ -49,6 +49,7 @@ class Session {
   void SetStep(uint64_t step);
   probe_label NextLabel(uint32_t name);
   uint64_t NextSequence() { return ++sequence_; }
+  uint64_t last_sequence() const { return sequence_; }
 
  private:
   // The size at which it needs no lock.

@@ -1,5 +1,9 @@
 #include "client/capture/tensor_kinds.h"
 
+#include <algorithm>
+#include <vector>
+
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <pybind11/pybind11.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -11,6 +15,8 @@ namespace {
 namespace py = pybind11;
 
 constexpr int64_t kMaxDimensions = 64;
+
+thread_local std::vector<const c10::StorageImpl*> arriving;
 
 // Null if there is no such attribute. No __getattr__ is asked.
 py::object Attribute(py::handle object, const char* name) {
@@ -47,12 +53,32 @@ const char* UnreadableKind(const at::Tensor& tensor) {
       tensor.key_set().has(c10::DispatchKey::Functionalize)) {
     return "storage-less";
   }
+  if (std::ranges::count(arriving, tensor.storage().unsafeGetStorageImpl()) > 0)
+    return "still arriving";
   if (tensor.dim() > kMaxDimensions) return "many-dimensional";
   return DTypeNumber(tensor.scalar_type()) == 0 ? c10::toString(tensor.scalar_type()) : nullptr;
 }
 
+void NoteArriving(const at::Tensor& tensor) {
+  if (tensor.is_cpu() && tensor.has_storage())
+    arriving.push_back(tensor.storage().unsafeGetStorageImpl());
+}
+
+void ForgetArrivals() { arriving.clear(); }
+
+bool IsRecordingGraph(c10::Device device) {
+  return !device.is_cpu() &&
+         c10::impl::VirtualGuardImpl(device.type()).getStream(device).is_capturing();
+}
+
 bool HasPlainShape(const at::Tensor& tensor) {
   return !tensor.is_nested() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+void ForEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
+  if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
+  if (!value.isList()) return;
+  for (const c10::IValue& item : value.toListRef()) ForEachTensor(item, visit);
 }
 
 int64_t Extent(const at::Tensor& tensor) {

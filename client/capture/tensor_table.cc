@@ -128,7 +128,11 @@ uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
   const bool packed = extent > kMaxSpread * tensor.numel();
   if (packed) entry.flags |= PROBE_TENSOR_PACKED;
   entry.content_size = (packed ? tensor.numel() : extent) * size;
-  if (with_margins && !packed && extent > 0 && manner_.depth == Depth::kBytes) {
+  if (manner_.depth == Depth::kBytes && entry.content_size <= manner_.room) {
+    entry.flags |= PROBE_TENSOR_HAS_CONTENT;
+    manner_.room -= entry.content_size;
+  }
+  if (with_margins && !packed && extent > 0 && Has(entry, PROBE_TENSOR_HAS_CONTENT)) {
     entry.margin_below_size = std::min(kMarginBytes, entry.storage_offset * size);
     entry.margin_above_size = std::min(kMarginBytes, above * size);
   }
@@ -156,7 +160,7 @@ void TensorTable::ReadOnHost(probe_tensor& entry, const at::Tensor& tensor) {
   const probe_view view = ViewOf(entry, FirstElement(tensor));
   if (manner_.held || !tensor.is_non_overlapping_and_dense()) return Read(entry, view);
   Readings& readings = Readings::OfThisThread();
-  const bool bytes = manner_.depth == Depth::kBytes;
+  const bool bytes = Has(entry, PROBE_TENSOR_HAS_CONTENT);
   const Readings::Reading* earlier = readings.Find(tensor);
   if (earlier == nullptr ||
       (bytes && (earlier->reference.empty() || (manner_.judged && earlier->aged)))) {
@@ -172,7 +176,7 @@ void TensorTable::ReadOnHost(probe_tensor& entry, const at::Tensor& tensor) {
 }
 
 char* TensorTable::MakeRoom(probe_tensor& entry, const void* first) {
-  if (manner_.depth != Depth::kBytes) return nullptr;
+  if (!Has(entry, PROBE_TENSOR_HAS_CONTENT)) return nullptr;
   entry.margins = bytes_.size();
   if (entry.margin_below_size + entry.margin_above_size > 0) {
     const auto* begin = static_cast<const char*>(first);
@@ -181,7 +185,6 @@ char* TensorTable::MakeRoom(probe_tensor& entry, const void* first) {
   }
   entry.reference = bytes_.size();
   bytes_.resize(bytes_.size() + probe_reference_size(entry.content_size));
-  entry.flags |= PROBE_TENSOR_HAS_CONTENT;
   return bytes_.data() + entry.reference;
 }
 
@@ -206,7 +209,7 @@ void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
   const probe_tensor& entry = entries_[position];
   const int64_t size = tensor.element_size();
   const int64_t bytes = entry.margin_below_size + entry.content_size + entry.margin_above_size;
-  const at::Tensor reduced = manner_.depth == Depth::kStatistics && !manner_.checksums
+  const at::Tensor reduced = !Has(entry, PROBE_TENSOR_HAS_CONTENT) && !manner_.checksums
                                  ? ReduceOnDevice(raw)
                                  : at::Tensor();
   raw = reduced.defined() ? reduced
@@ -227,11 +230,7 @@ void TensorTable::MarkStreams() {
 
 bool TensorTable::Land(bool wait) {
   for (size_t i = 0; i < events_.size(); ++i) {
-    // While a graph is being recorded, even asking after an event spoils it.
-    const c10::Device device = streams_[i].device();
-    if (!wait && c10::impl::VirtualGuardImpl(device.type()).getStream(device).is_capturing()) {
-      return false;
-    }
+    if (IsRecordingGraph(streams_[i].device())) return false;
     if (events_[i].query()) continue;
     if (!wait) return false;
     events_[i].synchronize();
@@ -252,7 +251,7 @@ bool TensorTable::Land(bool wait) {
 
 bool TensorTable::MayHaveChanged(uint32_t position, const at::Tensor& tensor) const {
   const probe_tensor& entry = entries_[position];
-  if (entry.content_size == 0 || manner_.depth != Depth::kBytes) return false;
+  if (entry.content_size == 0 || !Has(entry, PROBE_TENSOR_HAS_CONTENT)) return false;
   const probe_view before = ViewOf(entry, nullptr);
   // A kernel may have reshaped or freed its operand, so the old layout is not to be trusted.
   const bool same_layout = tensor.sizes() == c10::IntArrayRef(before.shape, before.dims) &&

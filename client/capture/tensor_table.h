@@ -31,6 +31,8 @@ class TensorTable {
     bool judged = false;  // A verdict will rest on the bytes.
     bool held = false;    // They go to the flight recorder.
     bool checksums = false;
+    // Tensors beyond this many bytes get only their statistics.
+    int64_t room = INT64_MAX;
   };
 
   void Reset(const Manner& manner);
@@ -51,7 +53,8 @@ class TensorTable {
 
   // Call after the last Add, if bytes are in flight.
   void MarkStreams();
-  // Reads the copies from devices. Returns false if they have not all arrived and `wait` is false.
+  // Reads the copies from devices. Returns false if they have not all arrived and `wait` is false,
+  // or if a graph is being recorded.
   bool Land(bool wait);
 
   // Points `call` at this table's arrays.

@@ -24,13 +24,14 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                                                  : PROBE_DEBUG,
                 .to_folder = config.host.empty(),
                 .follows_dataloader = config.follows_dataloader,
-                .flight_recorder = config.recorder_bytes > 0,
+
                 .checksums = config.checksums,
                 .forward = config.forward,
                 .backward = config.backward,
                 .inputs = config.inputs,
                 .outputs = config.outputs,
                 .budget = config.budget,
+                .recorder_bytes = config.recorder_bytes,
                 .list = list_.data(),
                 .tensor_list = tensor_list_.data()} {
   for (size_t i = 0; i < config.scope.size(); ++i) {

@@ -267,9 +267,8 @@ void probe_report_coverage(probe_client* client, const probe_coverage* coverage)
 uint64_t probe_send_recorder(probe_client* client, const char* reason) {
   return probe::OrZero([&] {
     const uint64_t calls = client->recorder.Send();
-    if (calls > 0) {
-      probe::Report(*client, absl::StrCat("sending the flight recorder's ",
-                                          probe::Counted(calls, "call"), ": ", reason));
+    if (reason != nullptr && client->config.recorder_bytes > 0) {
+      probe::Report(*client, absl::StrCat("sending the flight recorder: ", reason));
     }
     return calls;
   });

@@ -44,9 +44,10 @@ typedef struct probe_scope_end {
 typedef struct probe_settings {
   probe_task task;
   probe_level level;
-  uint8_t to_folder, follows_dataloader, flight_recorder, checksums;
+  uint8_t to_folder, follows_dataloader, checksums;
   uint8_t forward, backward, inputs, outputs;
   double budget;
+  int64_t recorder_bytes;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
   const char* const* tensor_list; /* Likewise. */
@@ -97,8 +98,8 @@ typedef struct probe_coverage {
 /* Never blocks. */
 PROBE_API void probe_report_coverage(probe_client* client, const probe_coverage* coverage);
 
-/* Queues what the flight recorder holds, says why on standard error, and returns how many calls
- * that was. Never waits for the server. */
+/* Queues what the flight recorder holds, gives the reason (or NULL) on standard error, and returns
+ * how many calls that was. Never waits for the server. */
 PROBE_API uint64_t probe_send_recorder(probe_client* client, const char* reason);
 
 /* Stops the threads and reports what was lost. The client stays safe to call. */

@@ -185,6 +185,17 @@ def double_backward(capture):
     return train(capture, model, loss_of)
 
 
+def own_hooks(capture):
+    """As K-FAC does. A no-op cast returns a tensor whose node is the one that is running."""
+    model, inputs, seen = mlp(), {}, []
+    for layer in model:
+        layer.register_forward_hook(lambda module, args, _: inputs.update({module: args[0]}))
+        layer.register_full_backward_hook(
+            lambda module, *_: seen.extend(inputs[module].float().float().sum() for _ in range(9))
+        )
+    return [*train_on_sum(capture, model), *seen]
+
+
 def inference_mode(capture):
     model = mlp()
     with capture(model), torch.inference_mode():
@@ -264,6 +275,7 @@ ALONE = [
     nested_outputs,
     custom_function,
     double_backward,
+    own_hooks,
     inference_mode,
     functional_transforms,
     other_threads,

@@ -140,14 +140,16 @@ def test_a_nan_brings_the_call_that_made_it_with_the_steps_before(server, run):
 def overflow_a_large_tensor():
     x = torch.rand(4_000_000)
     with captured():
-        x.mul(1e39)
         torch.ones(2).exp()
+        x.mul(1e39)
 
 
-def test_a_call_too_large_for_the_ring_is_a_gap(server, run):
-    done = jobs.run(server.config(run, **RING), overflow_a_large_tensor)
-    assert "1 LOST" in done.stderr
-    assert len(of(server.results(run), "aten::exp")) == 1
+def test_a_call_too_large_for_the_ring_keeps_its_statistics_and_spares_the_others(judge):
+    rows = judge(overflow_a_large_tensor, **RING)
+    assert [(row["op"], row["skip"]) for row in rows[1:]] == [
+        ("aten::exp", None),
+        ("aten::mul.Tensor", "no_data"),
+    ]
 
 
 def test_an_alert_sends_the_recorder(server, run):

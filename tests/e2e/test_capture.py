@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from probe import PrecisionDebugger
+from tests.e2e.dumps import Dump
 from tests.e2e.helpers import findings, in_one_step, of, only, shown
 from trials import jobs, training, workloads
 from trials.jobs import captured
@@ -337,3 +338,13 @@ def test_arguments_override_the_file_and_the_environment_names_the_run(server, r
     )
     jobs.run(None, named_by_environment, config, run)
     assert {row["step"] for row in server.results(run)} == {1}
+
+
+def write_through_a_callback():
+    torch.zeros(100).map_(torch.ones(100), lambda a, b: 7.0)
+
+
+def test_a_write_that_no_operator_makes_is_in_the_apis_record(server, run, tmp_path):
+    jobs.run(server.config(run), in_one_step, write_through_a_callback)
+    server.probe("export", run, "-o", tmp_path)
+    assert Dump(tmp_path).records()["Tensor.map_.0.forward"]["output"][0]["Max"] == 7

@@ -174,6 +174,9 @@ def seeded(config, first):
     with captured():
         assert nn.Dropout(0.9)(torch.ones(50)).sum() == 50
         assert F.dropout2d(torch.ones(1, 50, 1, 1), p=0.9).sum() == 50
+    assert torch.jit.script(nn.Sequential(nn.Dropout(), nn.Dropout2d()))(
+        torch.ones(1, 50, 1, 1)
+    ).all()
     with pytest.raises(ValueError, match="between 0 and 1"):
         F.dropout(torch.ones(1), 2)
     for bad in ({"seed": -1}, {"seed": True}, {"mode": 1}):

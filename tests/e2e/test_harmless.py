@@ -169,6 +169,19 @@ def test_odd_tensors_are_described(tmp_path):
     assert dict(leaves(records["Module.embedding.Embedding.parameters_grad"]))[".weight.0"]
 
 
+def drop_models():
+    PrecisionDebugger.start()
+    for _ in range(3):
+        model = awkward_jobs.mlp()
+        model(torch.ones(8))
+        weight, model = weakref.ref(model[0].weight), None
+        assert weight() is None
+
+
+def test_capture_keeps_no_model_alive(tmp_path):
+    assert "Module.0.Linear.forward.2" in dumped(tmp_path, drop_models, level="L0").names()
+
+
 def heap_bytes():
     class Info(ctypes.Structure):
         _fields_ = [(f"field{i}", ctypes.c_size_t) for i in range(10)]

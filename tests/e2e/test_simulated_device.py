@@ -5,6 +5,7 @@ import types
 import pytest
 import torch
 
+from probe import PrecisionDebugger
 from tests.e2e.dumps import dumped, leaves
 from tests.e2e.helpers import failed_ops, of, only, shown
 from tests.e2e.test_extensions import LIBRARY
@@ -115,3 +116,32 @@ def test_a_device_gives_the_folder_that_the_host_does_and_waits_only_at_stop(tmp
 def test_statistics_reach_a_server_with_no_synchronisation(server, run):
     config = server.config(run, "statistics", level="mix")
     assert jobs.run(config, residual_step, "sim").value == (0, 0)
+
+
+def copy_to_host():
+    load_device()
+    x, host = torch.ones(64, 64).to("sim"), torch.zeros(64, 64)
+    with captured():
+        x.to("cpu", non_blocking=True)
+        host.copy_(x, non_blocking=True)
+        x.to("cpu")
+
+
+def test_a_copy_that_has_yet_to_arrive_is_not_read(judge, tmp_path):
+    assert [row["verdict"] for row in judge(copy_to_host)] == ["skip", "skip", "pass"]
+    records = dumped(tmp_path, copy_to_host).records().values()
+    assert [record["output"][0]["Max"] for record in records] == [None, 1]
+
+
+def chain_on_device(value):
+    load_device()
+    x = torch.full((64,), value).to("sim")
+    with captured():
+        x.neg().log().sin().cos().tanh().exp().abs().sqrt()
+        if value < 0:
+            PrecisionDebugger.alert()
+
+
+@pytest.mark.parametrize("value", [1.0, -1.0], ids=["nan", "alert"])
+def test_the_recorder_sends_the_calls_that_were_still_on_their_way(judge, value):
+    assert len(judge(chain_on_device, value, flight_recorder=True)) == 8

@@ -1,36 +1,40 @@
 """seed_all: makes two runs comparable."""
 
-import functools
 import importlib.util
 import os
 import random
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 
 from probe import _hooks
 
-_DROPOUTS = ("dropout", "dropout2d", "dropout3d")
+
+# Each of the three is hooked under its own name. TorchScript must be able to compile them.
+def dropout(
+    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> torch.Tensor:
+    if p < 0.0 or p > 1.0:
+        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
+    return torch.dropout(input, 0.0, training)
 
 
-def _without_dropout(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @functools.wraps(original)
-    def dropout(
-        input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-    ) -> torch.Tensor:
-        if not 0 <= p <= 1:
-            raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
-        return original(input, 0.0, training, inplace)
-
-    return dropout
+def dropout2d(
+    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> torch.Tensor:
+    return dropout(input, p, training, inplace)
 
 
-@functools.cache
+def dropout3d(
+    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> torch.Tensor:
+    return dropout(input, p, training, inplace)
+
+
 def _remove_dropout() -> None:
-    for name in _DROPOUTS:
-        setattr(F, name, _without_dropout(getattr(F, name)))
-    _hooks.hook_replacements("Functional", F, _DROPOUTS)
+    for function in (dropout, dropout2d, dropout3d):
+        setattr(F, function.__name__, function)
+        _hooks.hook_replacements("Functional", F, [function.__name__])
 
 
 def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> None:
