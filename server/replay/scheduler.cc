@@ -9,6 +9,9 @@ namespace probe {
 namespace {
 
 constexpr size_t kMaxJobs = 128;
+// Those that need no worker are recorded many at once, or under heavy ingest they would get too few
+// turns at the store.
+constexpr size_t kMaxTasks = 8192;
 // Small enough that large calls spread over the workers.
 constexpr uint64_t kMaxLeaseBytes = 64 << 20;
 constexpr int kMaxWorkersLost = 2;
@@ -29,7 +32,7 @@ void Scheduler::Wake() {
 absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
   const auto alone = [](const Task& task) { return task.workers_lost > 0 || task.explanation; };
   std::vector<Task> tasks;
-  while (!returned_.empty() && tasks.size() < kMaxJobs &&
+  while (!returned_.empty() && tasks.size() < kMaxTasks &&
          (tasks.empty() || (!alone(tasks.front()) && !alone(returned_.front())))) {
     tasks.push_back(std::move(returned_.front()));
     returned_.pop_front();
@@ -39,7 +42,7 @@ absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
       reader_.database().Scan(keys::Prefix(keys::Table::kQueue), keys::Queue(next_ticket_),
                               [&](std::string_view key, std::string_view call) {
                                 tasks.push_back({keys::ParseQueue(key), keys::ParseCall(call)});
-                                return tasks.size() < kMaxJobs;
+                                return tasks.size() < kMaxTasks;
                               }));
   if (tasks.empty()) return std::exchange(unreadable_, {});
   next_ticket_ = tasks.back().ticket + 1;
@@ -108,7 +111,8 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     absl::MutexLock lock(mu_);
     ABSL_ASSIGN_OR_RETURN(const std::vector<Task> tasks, NextTasks());
     auto task = tasks.begin();
-    for (uint64_t bytes = 0; task != tasks.end() && bytes < kMaxLeaseBytes; ++task) {
+    for (uint64_t bytes = 0;
+         task != tasks.end() && leases.size() < kMaxJobs && bytes < kMaxLeaseBytes; ++task) {
       Lease lease{*task, generation_};
       if (absl::Status status = Prepare(lease); !status.ok()) {
         // It waits until there is nothing else to do, so that it does not hold up the rest.
