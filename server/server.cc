@@ -107,6 +107,8 @@ struct Server::Parts {
   absl::Status Open(const ServerConfig& config) {
     ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
     reader.emplace(*database);
+    // Passes over the queue's deleted keys now, which the first summary would otherwise have to.
+    reader->QueueEnds().IgnoreError();
     ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader,
                                                       config.workers == 0 ? 0 : kCachedChunkBytes));
     scheduler.emplace(*reader, *writer, config.replay);
