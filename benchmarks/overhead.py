@@ -250,7 +250,7 @@ def memory(_: Options) -> Iterator[Row]:
     no debugger. The queue has 256 MiB, and the server is first working and then frozen.
     """
     plain = jobs.run(None, _fill_queue, False).value
-    limits = {"queue_bytes": SMALL_QUEUE_MIB << 20, "exit_wait_seconds": 2}
+    limits: dict[str, Any] = {"queue_bytes": SMALL_QUEUE_MIB << 20, "exit_wait_seconds": 2}
     for state, patience in (("working", 30), ("frozen", 0)):
         with servers.fresh() as server:
             assert server.process is not None

@@ -28,6 +28,8 @@ probe_python_module(_capture
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
+# The path of each operator crosses many small files.
+set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>
   <torch/csrc/autograd/function.h> <torch/csrc/autograd/python_variable.h>)
 

@@ -11,6 +11,8 @@
 #define XXH_TARGET_AVX512 __attribute__((target("avx512f")))
 #endif
 #define XXH_INLINE_ALL
+// Tensors mostly come from main memory, for which the default of 320 bytes is too near.
+#define XXH_PREFETCH_DIST 1536
 #include <xxhash.h>
 
 namespace probe {

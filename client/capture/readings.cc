@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include <c10/util/hash.h>
+
 #include "client/capture/session.h"
 
 namespace probe::capture {
@@ -9,6 +11,15 @@ namespace {
 
 // Beyond this, as in a foreach operator, searching would cost more than it saves.
 constexpr size_t kMaxReadings = 16;
+
+uint64_t SpreadOf(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return 0;
+  uint64_t spread = 0;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    spread += c10::twang_mix64(c10::twang_mix64(tensor.sizes()[d]) + tensor.strides()[d]);
+  }
+  return spread;
+}
 
 }  // namespace
 
@@ -42,7 +53,7 @@ const Readings::Reading* Readings::Find(const at::Tensor& tensor) const {
     const Reading& reading = readings_[i];
     if (reading.storage._unsafe_get_target() == storage &&
         reading.offset == tensor.storage_offset() && reading.count == tensor.numel() &&
-        reading.dtype == tensor.scalar_type()) {
+        reading.dtype == tensor.scalar_type() && reading.spread == SpreadOf(tensor)) {
       return &reading;
     }
   }
@@ -57,6 +68,7 @@ void Readings::Keep(const at::Tensor& tensor, const probe_statistics& statistics
   reading.storage = tensor.storage().getWeakStorageImpl();
   reading.offset = tensor.storage_offset();
   reading.count = tensor.numel();
+  reading.spread = SpreadOf(tensor);
   reading.dtype = tensor.scalar_type();
   reading.statistics = statistics;
   reading.reference = reference;

@@ -22,6 +22,8 @@ class Readings {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage{c10::intrusive_ptr<c10::StorageImpl>()};
     int64_t offset = 0;
     int64_t count = 0;
+    uint64_t spread =
+        0;  // 0 if it is dense, and else a hash of its sizes and strides, in any order.
     c10::ScalarType dtype = c10::ScalarType::Undefined;
     probe_statistics statistics{};
     std::string reference;  // Empty if the bytes were not taken.
@@ -37,7 +39,7 @@ class Readings {
   void End();
   void Age();
 
-  // The calls below need a tensor that is dense and on the host.
+  // The calls below need a tensor that is on the host, and is not packed.
   const Reading* Find(const at::Tensor& tensor) const;
   void Keep(const at::Tensor& tensor, const probe_statistics& statistics,
             std::string_view reference);

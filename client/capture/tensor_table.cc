@@ -158,7 +158,7 @@ probe_view TensorTable::ViewOf(const probe_tensor& entry, const char* first) con
 
 void TensorTable::ReadOnHost(probe_tensor& entry, const at::Tensor& tensor) {
   const probe_view view = ViewOf(entry, FirstElement(tensor));
-  if (manner_.held || !tensor.is_non_overlapping_and_dense()) return Read(entry, view);
+  if (manner_.held || view.packed != 0) return Read(entry, view);
   Readings& readings = Readings::OfThisThread();
   const bool bytes = Has(entry, PROBE_TENSOR_HAS_CONTENT);
   const Readings::Reading* earlier = readings.Find(tensor);

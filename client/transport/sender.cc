@@ -15,7 +15,8 @@ namespace {
 constexpr int64_t kBatchBytes = int64_t{2} << 20;
 constexpr int64_t kBytesBetweenAcknowledgements = int64_t{64} << 20;
 constexpr absl::Duration kBatchDelay = absl::Milliseconds(100);
-constexpr int kNiceness = 15;
+// A tenth of a contested core. With less, a full queue would stall a job on a saturated host.
+constexpr int kNiceness = 10;
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr absl::Duration kFirstRetry = absl::Milliseconds(100);
 constexpr absl::Duration kLongestRetry = absl::Seconds(2);
