@@ -117,15 +117,18 @@ TEST(FlightRecorderTest, SendsOnlyRecentCallsEachWithAllOfItsChunksAndNothingEls
                     .flags = PROBE_TENSOR_HAS_CONTENT,
                     .reference = i * uint32_t{sizeof(Digest)}};
       Statistics statistics;
-      ASSERT_TRUE(recorder.snapshotter().Take({values.data(), v1::DTYPE_FLOAT32, 1, &count, &stride},
-                                              statistics, &references[tensors[i].reference]));
+      ASSERT_TRUE(
+          recorder.snapshotter().Take({values.data(), v1::DTYPE_FLOAT32, 1, &count, &stride},
+                                      statistics, &references[tensors[i].reference]));
     }
     const probe_call call{.sequence = sequence,
                           .tensor_count = 2,
                           .byte_count = references.size(),
                           .tensors = tensors.data(),
                           .bytes = references.data()};
-    Entry entry{.kind = Entry::Kind::kCall, .bytes = queue.Allocate(FlatSize(call)), .size = FlatSize(call)};
+    Entry entry{.kind = Entry::Kind::kCall,
+                .bytes = queue.Allocate(FlatSize(call)),
+                .size = FlatSize(call)};
     Flatten(call, entry.bytes.get());
     recorder.Hold(std::move(entry));
   }
