@@ -185,6 +185,9 @@ def budget(_: Options) -> Iterator[Row]:
     with _server_on_other_core() as server:
         times = jobs.run(server.config("budget", budget=BUDGET), _under_budget).value
         rows = server.results("budget")
+        print(
+            next(x for x in server.probe("results", "budget").stdout.split("\n") if "Coverage" in x)
+        )
     coverage = rows[0]["coverage"]
     slowdown = statistics.mean(times["captured"]) / statistics.mean(times["plain"])
     blamed = {row["op"] for row in rows if row["verdict"] == "fail"}

@@ -21,7 +21,7 @@ constexpr double kLookCost = 2.5e-6;
 constexpr double kShareToSpend = 0.8;
 constexpr double kMaxQueueFill = 0.25;
 constexpr size_t kMaxCombinations = 200'000;
-constexpr int kSuspectCalls = 64;
+constexpr int kSuspectCalls = 16;
 
 double Seconds(Sampler::Clock::duration time) {
   return std::chrono::duration<double>(time).count();

@@ -3,6 +3,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -25,6 +28,20 @@ double ThreadSeconds() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return absl::ToDoubleSeconds(absl::DurationFromTimespec(time));
+}
+
+// The processor time of gRPC's own threads, which do part of the writing and encrypting.
+double GrpcSeconds() {
+  double nanoseconds = 0;
+  std::error_code ignored;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string name;
+    std::ifstream(thread.path() / "comm") >> name;
+    double used = 0;
+    if (name == "event_engine") std::ifstream(thread.path() / "schedstat") >> used;
+    nanoseconds += used;
+  }
+  return nanoseconds / 1e9;
 }
 
 }  // namespace
@@ -149,7 +166,7 @@ void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& b
   const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
   int64_t unacknowledged = 0;
   Dictionary::Cursor cursor;
-  absl::Time asked = absl::Now();
+  absl::Time asked = absl::Now(), counted = asked;
   while (!broken.HasBeenNotified()) {
     const SendQueue::Batch taken = queue_.Read(position, kBatchBytes, kBatchDelay);
     const bool due = absl::Now() - asked > kHeartbeat;
@@ -171,7 +188,11 @@ void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& b
     batch.set_acknowledge(taken.last || due || unacknowledged >= acknowledge_every);
     if (batch.acknowledge()) unacknowledged = 0, asked = absl::Now();
     if (!stream.Write(request)) return;
-    cpu_seconds_ = ThreadSeconds();
+    if (absl::Now() - counted > kHeartbeat) {
+      counted = absl::Now();
+      grpc_seconds_ = std::max(grpc_seconds_, GrpcSeconds());  // Its threads come and go.
+    }
+    cpu_seconds_ = ThreadSeconds() + grpc_seconds_;
   }
 }
 

@@ -58,6 +58,7 @@ class Sender final : public Sink {
   mutable absl::Mutex mu_;
   grpc::ClientContext* context_ ABSL_GUARDED_BY(mu_) = nullptr;
   std::string problem_ ABSL_GUARDED_BY(mu_);
+  double grpc_seconds_ = 0;  // It belongs to the thread.
   std::atomic<double> cpu_seconds_ = 0;
   std::thread thread_;
 };
