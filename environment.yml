@@ -19,6 +19,9 @@ dependencies:
   - xxhash=0.8
   - cli11=2.7
   - nlohmann_json=3.12
+  - yaml-cpp=0.8
+  - pugixml=1.15
+  - prometheus-cpp=1.3
   - pybind11=3
   - numpy=2
   # Build. clang-tidy reuses the compiler's precompiled headers, so their versions must match.
@@ -34,6 +37,8 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - pytest=9
+  - pytest-xdist=3
+  - openpyxl=3.1
   - ruff=0.16
   - mypy=1.20
   - grpcurl

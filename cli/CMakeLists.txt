@@ -15,5 +15,10 @@ probe_library(probe_cli
   DEPS probe_dump_reader probe_network
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 
-add_executable(probe main.cc)
-target_link_libraries(probe PRIVATE probe_cli CLI11::CLI11)
+add_executable(probe main.cc
+  flags/command_line.cc flags/comparison_commands.cc flags/delivery_commands.cc
+  flags/diagnosis_commands.cc flags/dump_commands.cc flags/operation_commands.cc
+  flags/result_commands.cc flags/store_commands.cc)
+target_link_libraries(probe PRIVATE probe_cli probe_cli11)
+target_precompile_headers(probe PRIVATE ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h> <CLI/CLI.hpp>)
+target_compile_options(probe PRIVATE -O0)  # It only reads flags, and compiles far sooner so.

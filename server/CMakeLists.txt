@@ -16,7 +16,7 @@ probe_library(probe_server
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
 
 add_executable(probe-server main.cc)
-target_link_libraries(probe-server PRIVATE probe_server CLI11::CLI11)
+target_link_libraries(probe-server PRIVATE probe_server probe_cli11)
 
 if(NOT PROBE_WITH_TORCH)
   return()

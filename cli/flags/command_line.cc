@@ -1,0 +1,105 @@
+#include "cli/flags/command_line.h"
+
+#include "absl/status/status_macros.h"
+#include "cli/check/state.h"
+#include "cli/dump_commands.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+std::string FromEnvironment(const char* variable, const std::string& fallback) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? fallback : value;
+}
+
+}  // namespace
+
+CommandLine::CommandLine()
+    : endpoint_{FromEnvironment("PROBE_SERVER", JoinHostPort("127.0.0.1", kDefaultPort)),
+                FromEnvironment("PROBE_TLS_PATH", "./")} {
+  app_.set_version_flag("--version", PROBE_VERSION);
+  app_.require_subcommand(1);
+  app_.footer("Exit status: 0, nothing found; 1, something found; 2, could not tell.");
+  AddServerOptions(app_);
+}
+
+CLI::App& CommandLine::AddLocal(const std::string& name, const std::string& help,
+                                const LocalCommand& run) {
+  return *app_.add_subcommand(name, help)->callback([this, run] { outcome_ = run(); });
+}
+
+CLI::App& CommandLine::AddWithEndpoint(const std::string& name, const std::string& help,
+                                       const EndpointCommand& run) {
+  CLI::App& command = AddLocal(name, help, [this, run] { return run(endpoint_); });
+  AddServerOptions(command);
+  return command;
+}
+
+CLI::App& CommandLine::Add(const std::string& name, const std::string& help, const Command& run,
+                           std::string* run_name) {
+  return AddWithEndpoint(
+      name, help, [run, run_name](const Endpoint& endpoint) -> absl::StatusOr<Exit> {
+        if (run_name != nullptr && !run_name->empty() && CheckState::IsIn(*run_name)) {
+          ABSL_ASSIGN_OR_RETURN(const CheckServer check,
+                                CheckServer::Start(*run_name, CheckOptions().python, ""));
+          *run_name = check.run;
+          return run(check.server->connection());
+        }
+        ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
+        return run(server);
+      });
+}
+
+CLI::App& CommandLine::AddAdmin(const std::string& name, const std::string& help,
+                                const Command& run) {
+  return Add(name, help, run);
+}
+
+int CommandLine::Run(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app_.exit(error);
+    outcome_ = absl::InvalidArgumentError(absl::StrCat(error.what(), "; see probe --help"));
+  }
+  if (!outcome_.ok()) Note(outcome_.status().message());
+  return static_cast<int>(outcome_.value_or(Exit::kCouldNotTell));
+}
+
+void CommandLine::AddServerOptions(CLI::App& command) {
+  command.add_option("--server", endpoint_.address, "HOST:PORT; else PROBE_SERVER, else this host");
+  command.add_option("--tls-path", endpoint_.tls_path,
+                     "Folder with ca.crt, client.crt and client.key, or \"\" for plaintext; else "
+                     "PROBE_TLS_PATH");
+}
+
+void AddList(CLI::App& command, const std::string& flag, const std::string& help,
+             const std::function<bool(const std::string&)>& take) {
+  const auto take_all = [=](const std::vector<std::string>& items) {
+    for (const std::string& item : items) {
+      if (!take(item))
+        throw CLI::ValidationError(flag, absl::StrCat("\"", item, "\" is not valid. ", help));
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, take_all, help)
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
+void AddPlaceFilters(CLI::App& command, v1::Filter& filter) {
+  AddNumbers(command, "--rank", "ranks", *filter.mutable_ranks());
+  AddNumbers(command, "--step", "steps", *filter.mutable_steps());
+  AddNumbers(command, "--attempt", "attempts of each rank", *filter.mutable_attempts());
+}
+
+void AddVerdictFilter(CLI::App& command, v1::Filter& filter) {
+  AddList(command, "--verdict", "List the calls with these verdicts: " + AllWords<v1::Outcome>(),
+          [&filter](const std::string& word) {
+            const std::optional<v1::Outcome> outcome = FromWord<v1::Outcome>(word);
+            if (outcome) filter.add_outcomes(*outcome);
+            return outcome.has_value();
+          });
+}
+
+}  // namespace probe

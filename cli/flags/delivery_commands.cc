@@ -1,0 +1,7 @@
+#include "cli/flags/command_line.h"
+
+namespace probe {
+
+void AddDeliveryCommands(CommandLine& /*line*/) {}
+
+}  // namespace probe

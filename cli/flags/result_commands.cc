@@ -1,0 +1,95 @@
+#include "cli/commands.h"
+#include "cli/flags/command_line.h"
+#include "common/policy_config.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
+  v1::Filter& filter = options.filter;
+  command.add_option("RUN", options.run, "The run's name")->required();
+  AddVerdictFilter(command, filter);
+  AddList(command, "--op,--operator", "Only these operators: aten::sum.dim_IntList, sum, *norm*",
+          [&filter](const std::string& op) { return filter.add_ops(ValidUtf8(op)), true; });
+  AddList(command, "--module", "Only calls in modules whose names contain one of these",
+          [&filter](const std::string& part) { return filter.add_modules(ValidUtf8(part)), true; });
+  AddPlaceFilters(command, filter);
+  command.add_flag("--all", options.all, "List every call, in place of the report");
+  command.add_option("--limit", options.limit, "List at most this many calls")
+      ->check(CLI::PositiveNumber);
+  command.add_flag("--json", options.json, "List every call, one JSON object a line");
+  CLI::Option* csv =
+      command.add_option("--csv", options.csv_folder, "Also write msprobe's four CSV files here");
+  command.add_flag("--chinese-headers", options.chinese_headers, "Give them msprobe's own headers")
+      ->needs(csv);
+}
+
+void AddCallChoice(CLI::App& command, CallChoice& choice) {
+  command.add_option("RUN", choice.run, "The run's name")->required();
+  command.add_option("CALL", choice.call, "The call's id, such as 0:0:512, or its name")
+      ->required();
+  AddPlaceFilters(command, choice.filter);
+}
+
+void AddCaptureOptions(CLI::App& command, CaptureOptions& options) {
+  command.add_option("RUN", options.run, "The run's name")->required();
+  command
+      .add_option("ORDER", options.order,
+                  "on: every step; off: none; up: whole steps, or a new budget; send: the flight "
+                  "recorder's calls; reset: as the config says")
+      ->required()
+      ->check(CLI::IsMember({"on", "off", "up", "send", "reset"}));
+  command.add_option("--budget", options.budget, "The share of time that capture may take");
+  command.add_option("--steps", options.steps, "How many steps to capture whole")
+      ->check(CLI::Range(1, 1'000'000));
+  AddNumbers(command, "--rank", "ranks", *options.filter.mutable_ranks());
+}
+
+}  // namespace
+
+void AddResultCommands(CommandLine& line) {
+  auto& json = line.Keep<bool>();
+  line.Add("runs", "List the server's runs",
+           [&](const Connection& server) { return RunRuns(server, json); })
+      .add_flag("--json", json, "One JSON object a line");
+
+  auto& options = line.Keep<ResultsOptions>();
+  CLI::App& results = line.Add(
+      "results", "Report a run's verdicts, worst and earliest first",
+      [&](const Connection& server) { return RunResults(server, options); }, &options.run);
+  AddResultsOptions(results, options);
+  results.add_flag("--wait", options.wait, "First wait until all that has arrived is judged");
+  results.add_flag("--follow", options.follow,
+                   "Print failures as they are found, until the run ends");
+
+  auto& choice = line.Keep<CallChoice>();
+  CLI::App& show = line.Add(
+      "show", "Show one call in full",
+      [&](const Connection& server) { return RunShow(server, choice, json); }, &choice.run);
+  AddCallChoice(show, choice);
+  show.add_flag("--json", json, "One JSON object");
+
+  auto& output = line.Keep<std::string>();
+  CLI::App& repro = line.Add(
+      "repro", "Write a script, with its data, that repeats one call with torch alone",
+      [&](const Connection& server) { return RunRepro(server, choice, output); }, &choice.run);
+  AddCallChoice(repro, choice);
+  repro.add_option("-o,--output", output, "The script's path, or a folder for it");
+
+  auto& policy = line.Keep<RecheckOptions>();
+  CLI::App& recheck = line.Add(
+      "recheck", "Judge a stored run again, and report on it",
+      [&](const Connection& server) { return RunRecheck(server, policy, options); }, &options.run);
+  AddResultsOptions(recheck, options);
+  recheck.add_option("--config", policy.config, "A file whose \"verdicts\" apply to this run");
+  recheck.add_option("--standard", policy.standard, "The rule to judge by: " + StandardWords());
+  recheck.add_flag("--wait", "Accepted, since recheck always waits");
+
+  auto& capture = line.Keep<CaptureOptions>();
+  AddCaptureOptions(line.Add("capture", "Turn a running job's capture on, off or up",
+                             [&](const Connection& server) { return RunCapture(server, capture); }),
+                    capture);
+}
+
+}  // namespace probe

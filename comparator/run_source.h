@@ -1,0 +1,51 @@
+// One run, as the analyses read it: from a store, through a server, or from a dump folder.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "probe/v1/record.pb.h"
+
+namespace probe {
+
+// What one process recorded. Of a rank that was restarted there are several.
+struct SourceAttempt {
+  uint32_t rank = 0;
+  uint32_t attempt = 0;
+  v1::Environment environment;
+  std::vector<uint64_t> steps;  // That have records; rising.
+  std::vector<v1::Gap> gaps;
+  bool finished = true;  // If not, calls may be missing that no gap counts.
+};
+
+// The records of one step of one attempt, in order of sequence, with the text of their names. It
+// must not outlive its source. Several may be open at once. Not thread-safe.
+class CallCursor {
+ public:
+  virtual ~CallCursor() = default;
+
+  // Returns false after the last.
+  virtual absl::StatusOr<bool> Next(v1::Call& call) = 0;
+  // Of a call that this cursor gave. Innermost frame first; empty if unknown.
+  virtual absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) = 0;
+  // Of one of the tensors of a call that this cursor gave: the bytes that `Tensor.content` stands
+  // for. It may correct the tensor's strides. NotFound if its bytes were not captured.
+  virtual absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) = 0;
+};
+
+class RunSource {
+ public:
+  virtual ~RunSource() = default;
+
+  // The run's name or the folder's path, for messages.
+  virtual const std::string& name() const = 0;
+  // By rank and attempt.
+  virtual const std::vector<SourceAttempt>& attempts() const = 0;
+  virtual absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
+                                                           uint64_t step) = 0;
+};
+
+}  // namespace probe
