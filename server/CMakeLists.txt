@@ -6,7 +6,7 @@ target_compile_options(probe_server_proto PRIVATE -w)
 
 probe_library(probe_server
   SOURCES server.cc server_config.cc
-          ingest/ingest_service.cc ingest/intake.cc
+          ingest/checks.cc ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc

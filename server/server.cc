@@ -112,7 +112,7 @@ struct Server::Parts {
     ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader,
                                                       config.workers == 0 ? 0 : kCachedChunkBytes));
     scheduler.emplace(*reader, *writer, config.replay);
-    ingest.emplace(*reader, *writer, presence, [this] { scheduler->Wake(); });
+    ingest.emplace(Destination{*reader, *writer, presence, [this] { scheduler->Wake(); }});
     replay.emplace(*reader, *writer, *scheduler);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{

@@ -1,15 +1,8 @@
 // Takes uploads from training processes. proto/probe/v1/ingest.proto states the contract.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <set>
-#include <string>
-
 #include "probe/v1/ingest.grpc.pb.h"
-#include "server/ingest/intake.h"
-#include "server/ingest/presence.h"
-#include "server/store/writer.h"
+#include "server/ingest/upload.h"
 
 namespace probe {
 
@@ -17,31 +10,17 @@ namespace probe {
 // reading.
 class IngestService final : public v1::IngestService::Service {
  public:
-  // `on_calls` is called after calls may have been queued.
-  IngestService(const StoreReader& reader, StoreWriter& writer, Presence& presence,
-                std::function<void()> on_calls)
-      : reader_(reader), writer_(writer), presence_(presence), on_calls_(std::move(on_calls)) {}
+  explicit IngestService(Destination destination) : destination_(std::move(destination)) {}
 
   using Stream = grpc::ServerReaderWriter<v1::UploadResponse, v1::UploadRequest>;
   grpc::Status Upload(grpc::ServerContext* context, Stream* stream) override;
+  grpc::Status Import(grpc::ServerContext* context, Stream* stream) override;
 
  private:
-  // What one stream has been told.
-  struct Told {
-    // Unset while the stream has entries that are not synced.
-    std::optional<uint64_t> position;
-    uint64_t order = 0;
-    std::set<std::string> failed_ops;
-  };
+  grpc::Status Answer(grpc::ServerContext& context, Stream& stream, Verdicts verdicts);
+  absl::Status Serve(Stream& stream, Verdicts verdicts);
 
-  absl::Status Serve(Stream& stream);
-  absl::Status TakeBatches(const AttemptKey& key, Intake& intake, Stream& stream);
-  absl::Status Acknowledge(const AttemptKey& key, Told& told, Stream& stream);
-
-  const StoreReader& reader_;
-  StoreWriter& writer_;
-  Presence& presence_;
-  const std::function<void()> on_calls_;
+  const Destination destination_;
 };
 
 }  // namespace probe

@@ -30,6 +30,25 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
   }
 }
 
+// Counts as a gap what the client had queued before `batch` and the store has not heard of.
+void AddUndelivered(const v1::Batch& batch, stored::Attempt& record) {
+  if (!record.has_calls()) return;
+  uint64_t calls = record.calls(), records = record.attempt().records();
+  for (const v1::Gap& gap : record.attempt().gaps()) {
+    if (gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) continue;
+    calls += gap.calls();
+    records += gap.records();
+  }
+  v1::Gap gap;
+  gap.set_reason(v1::Gap::REASON_UNDELIVERED);
+  gap.set_calls(batch.earlier_calls() - std::min(calls, batch.earlier_calls()));
+  gap.set_records(batch.earlier_records() - std::min(records, batch.earlier_records()));
+  if (gap.calls() == 0 && gap.records() == 0) return;
+  const auto next = std::ranges::find_if(batch.entries(), &v1::Entry::has_call);
+  if (next != batch.entries().end()) gap.set_step(next->call().step());
+  AddGap(gap, *record.mutable_attempt());
+}
+
 // All that can be worked out about a new call before the store is locked.
 struct Arrival {
   // Uses up `call`.
@@ -72,6 +91,7 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
     run.set_id(counters_.run());
     run.set_name(hello.run());
     run.set_created_unix_seconds(now);
+    if (hello.has_policy()) *run.mutable_policy() = hello.policy();
     change.batch.Put(keys::Run(run.name()), run);
     change.batch.Put(keys::Prefix(Table::kRunName, run.id()), run.name());
   }
@@ -85,17 +105,23 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
         key.attempt = earlier.attempt().attempt() + (known ? 0 : 1);
         return !known;
       }));
+  if (hello.has_attempt() && hello.attempt() != key.attempt) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("the run \"", hello.run(), "\" has other calls of rank ", key.rank));
+  }
   if (known) return key;
 
   stored::Attempt record;
   record.set_token(hello.token());
   record.set_last_sequence(0);
-  record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders);
+  record.set_calls(0);
+  record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders && !hello.relayed());
   v1::Attempt& attempt = *record.mutable_attempt();
   attempt.set_rank(key.rank);
   attempt.set_attempt(key.attempt);
   *attempt.mutable_environment() = hello.environment();
-  attempt.set_started_unix_seconds(now);
+  attempt.set_started_unix_seconds(hello.started_unix_seconds() > 0 ? hello.started_unix_seconds()
+                                                                    : now);
   change.batch.Put(keys::Attempt(key), record);
   ABSL_RETURN_IF_ERROR(Commit(change));
   return key;
@@ -138,6 +164,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
   uint64_t last_sequence = stored_up_to;
   Change change(database_);
   absl::flat_hash_set<uint64_t> sequences(arrivals.size());
+  AddUndelivered(batch, record);
   auto next = arrivals.begin();
   for (const v1::Entry& entry : batch.entries()) {
     Arrival* const call = entry.has_call() ? &*next++ : nullptr;
@@ -157,8 +184,11 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     change.batch.Put(call_key, call->bytes);
     // Looked up under the lock, so that a recheck finds every verdict from before it.
     const auto known = call->signature ? known_verdicts_.Find(*call->signature) : nullptr;
+    if (call->row && record.has_calls()) record.set_calls(record.calls() + 1);
     if (!call->row) {
       attempt.set_records(attempt.records() + 1);
+    } else if (entry.has_verdict()) {
+      AddVerdict(key.run, *call->row, entry.verdict(), change);
     } else if (known != nullptr) {
       AddVerdict(key.run, *call->row, *known, change);
     } else {

@@ -1,0 +1,79 @@
+#include "server/ingest/checks.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/content.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kMaxNameBytes = 16 << 10;
+
+absl::Status OnlyImport() {
+  return absl::PermissionDeniedError("an upload may not bring verdicts or a policy");
+}
+
+absl::Status Validate(const v1::Chunk& chunk, std::string& scratch) {
+  const absl::Cord& data = chunk.data();
+  if (data.empty() || data.size() > kChunkBytes) {
+    return absl::InvalidArgumentError(absl::StrCat("a chunk of ", data.size(), " bytes"));
+  }
+  absl::CopyCordToString(data, &scratch);
+  if (View(DigestOf(scratch)) != chunk.digest()) {
+    return absl::InvalidArgumentError("a chunk does not match its digest");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts) {
+  if (hello.protocol_version() < kOldestProtocolVersion ||
+      hello.protocol_version() > kProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrCat("the client speaks protocol version ",
+                                                      hello.protocol_version(), " and the server ",
+                                                      kProtocolVersion));
+  }
+  if (hello.token().size() != 16) return absl::InvalidArgumentError("a token must have 16 bytes");
+  if (hello.environment().ByteSizeLong() > kMaxNameBytes) {
+    return absl::InvalidArgumentError("the environment's description is too long");
+  }
+  if (hello.has_policy() && verdicts == Verdicts::kRefused) return OnlyImport();
+  return ValidateRunName(hello.run());
+}
+
+absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts) {
+  for (const v1::Name& name : batch.dictionary().names()) {
+    if (name.id() == 0 || name.text().size() > kMaxNameBytes) {
+      return absl::InvalidArgumentError("a name has no id, or is too long");
+    }
+  }
+  for (const v1::Frame& frame : batch.dictionary().frames()) {
+    if (frame.caller() >= frame.id()) {
+      return absl::InvalidArgumentError("a frame's id must be greater than its caller's");
+    }
+  }
+  uint64_t position = 0;
+  std::string scratch;
+  for (const v1::Entry& entry : batch.entries()) {
+    if (entry.position() <= std::exchange(position, entry.position())) {
+      return absl::InvalidArgumentError("positions must rise, from 1");
+    }
+    if (entry.item_case() == v1::Entry::ITEM_NOT_SET) {
+      return absl::InvalidArgumentError("an entry holds nothing that this server knows");
+    }
+    if (entry.has_chunk()) ABSL_RETURN_IF_ERROR(Validate(entry.chunk(), scratch));
+    if (entry.has_call()) ABSL_RETURN_IF_ERROR(ValidateCall(entry.call()));
+    if (!entry.has_verdict()) continue;
+    if (verdicts == Verdicts::kRefused) return OnlyImport();
+    const v1::Outcome outcome = entry.verdict().outcome();
+    if (outcome == v1::OUTCOME_UNSPECIFIED || outcome == v1::OUTCOME_PENDING ||
+        !v1::Outcome_IsValid(outcome)) {
+      return absl::InvalidArgumentError("a verdict has no outcome that this server knows");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace probe

@@ -1,0 +1,16 @@
+// What a message of an upload must meet before anything of it is stored.
+#pragma once
+
+#include "absl/status/status.h"
+#include "probe/v1/ingest.pb.h"
+
+namespace probe {
+
+// Whether a stream may bring its own verdicts and policy.
+enum class Verdicts { kRefused, kTaken };
+
+// An error names the fault, with the code that proto/probe/v1/ingest.proto gives it.
+absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts);
+absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts);
+
+}  // namespace probe

@@ -1,0 +1,73 @@
+#include "server/ingest/upload.h"
+
+#include "absl/status/status_macros.h"
+#include "server/log.h"
+
+namespace probe {
+
+absl::StatusOr<std::unique_ptr<Upload>> Upload::Open(const Destination& destination,
+                                                     const v1::Hello& hello, Verdicts verdicts) {
+  ABSL_RETURN_IF_ERROR(ValidateHello(hello, verdicts));
+  ABSL_ASSIGN_OR_RETURN(const AttemptKey key, destination.writer.OpenAttempt(hello));
+  Log("run \"", hello.run(), "\": rank ", key.rank, " (attempt ", key.attempt, ") connected from ",
+      hello.environment().host());
+  return std::unique_ptr<Upload>(new Upload(destination, key, verdicts));
+}
+
+Upload::Upload(const Destination& destination, const AttemptKey& key, Verdicts verdicts)
+    : destination_(destination), key_(key), verdicts_(verdicts), intake_(destination.writer, key) {
+  destination_.presence.Join(key_);
+}
+
+Upload::~Upload() {
+  intake_.Store().IgnoreError();  // They were not acknowledged, and will come again.
+  destination_.on_calls();
+  destination_.presence.Leave(key_);
+}
+
+absl::Status Upload::Take(Received received) {
+  if (!received.request->has_batch()) {
+    return absl::InvalidArgumentError("only batches may follow a hello");
+  }
+  const v1::Batch& batch = received.request->batch();
+  const bool heartbeat = batch.entries().empty() && batch.dictionary().ByteSizeLong() == 0 &&
+                         batch.earlier_calls() == 0 && batch.earlier_records() == 0;
+  if (heartbeat) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(ValidateBatch(batch, verdicts_));
+  durable_.reset();
+  ABSL_RETURN_IF_ERROR(intake_.Take(std::move(received)));
+  destination_.on_calls();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::UploadResponse> Upload::Acknowledge() {
+  ABSL_RETURN_IF_ERROR(intake_.Store());
+  // Read before the sync, which then covers all that the record counts.
+  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, destination_.reader.Attempt(key_));
+  if (!durable_) {
+    destination_.on_calls();
+    ABSL_RETURN_IF_ERROR(destination_.writer.Sync());
+    durable_ = record.position();
+  }
+  v1::UploadResponse response;
+  response.set_durable_position(*durable_);
+  response.set_attempt(key_.attempt);
+  if (record.order().serial() > told_order_) {
+    told_order_ = record.order().serial();
+    *response.mutable_control() = record.order();
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> failed,
+                        destination_.writer.FailedOps(key_.run));
+  for (const std::string& op : failed) {
+    if (told_failed_ops_.insert(op).second) response.add_failed_ops(op);
+  }
+  for (const v1::Gap& gap : record.attempt().gaps()) {
+    if (gap.reason() != v1::Gap::REASON_UNDELIVERED) continue;
+    v1::Gap& sum = *response.mutable_undelivered();
+    sum.set_calls(sum.calls() + gap.calls());
+    sum.set_records(sum.records() + gap.records());
+  }
+  return response;
+}
+
+}  // namespace probe

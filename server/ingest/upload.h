@@ -1,0 +1,51 @@
+// One stream of one attempt on its way into the store, whether it comes by gRPC or in files.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "server/ingest/checks.h"
+#include "server/ingest/intake.h"
+#include "server/ingest/presence.h"
+#include "server/store/writer.h"
+
+namespace probe {
+
+// Where uploads go. What it refers to must outlive them.
+struct Destination {
+  const StoreReader& reader;
+  StoreWriter& writer;
+  Presence& presence;
+  // Called after calls may have been queued.
+  std::function<void()> on_calls;
+};
+
+// Its attempt counts as connected while it lives. Drop it after an error. Not thread-safe.
+class Upload {
+ public:
+  static absl::StatusOr<std::unique_ptr<Upload>> Open(const Destination& destination,
+                                                      const v1::Hello& hello, Verdicts verdicts);
+  // Stores the batches that were taken, if it can.
+  ~Upload();
+
+  // Checks a message that follows the hello. It may be stored only later.
+  absl::Status Take(Received received);
+  // Makes all that was taken durable, and gives the news that this stream has not been told.
+  absl::StatusOr<v1::UploadResponse> Acknowledge();
+
+ private:
+  Upload(const Destination& destination, const AttemptKey& key, Verdicts verdicts);
+
+  const Destination& destination_;
+  const AttemptKey key_;
+  const Verdicts verdicts_;
+  Intake intake_;
+  std::optional<uint64_t> durable_;  // Unset while there are entries that are not synced.
+  uint64_t told_order_ = 0;
+  std::set<std::string> told_failed_ops_;
+};
+
+}  // namespace probe
