@@ -98,6 +98,7 @@ absl::Status ValidateCall(const v1::Call& call) {
   for (const v1::Write& write : call.writes()) {
     valid &= write.before() < tensors && write.after() < tensors;
   }
+  if (call.has_alteration()) valid &= call.alteration().tensor() < tensors;
   if (!valid) return invalid("a tensor position out of range, or lists nested too deep");
   return absl::OkStatus();
 }
@@ -118,6 +119,9 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
   if (call.module().has_name()) visit(*call.mutable_module()->mutable_name());
   if (call.outer().has_name()) visit(*call.mutable_outer()->mutable_name());
   if (call.has_node()) visit(*call.mutable_node());
+  if (call.alteration().producer().has_name()) {
+    visit(*call.mutable_alteration()->mutable_producer()->mutable_name());
+  }
   if (call.collective().has_group()) visit(*call.mutable_collective()->mutable_group());
   if (call.collective().has_ranks()) visit(*call.mutable_collective()->mutable_ranks());
   for (v1::Tensor& tensor : *call.mutable_tensors()) {
