@@ -43,3 +43,6 @@ target_include_directories(probe_dump_reader SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR
 # For capture, which may use only the headers that need no library.
 add_library(probe_common_headers INTERFACE)
 probe_include_own_folder(probe_common_headers INTERFACE)
+
+# Uploads in files.
+probe_library(probe_stream SOURCES stream_file.cc stream_folder.cc DEPS probe_common)
