@@ -99,18 +99,33 @@ absl::StatusOr<v1::Expectation> Connection::Explain(const std::string& run,
   return response.expectation();
 }
 
-absl::Status Connection::ReadCalls(
-    const v1::ReadCallsRequest& request,
-    absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const {
+template <typename Request, typename Response>
+absl::Status Connection::Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
+                                    grpc::ClientContext*, const Request&),
+                                const Request& request,
+                                absl::FunctionRef<bool(const Response&)> visit) const {
   grpc::ClientContext context;
-  const auto stream = stub_->ReadCalls(&context, request);
+  const auto stream = ((*stub_).*method)(&context, request);
   bool wanted = true;
-  for (v1::ReadCallsResponse page; stream->Read(&page);) {
+  for (Response page; stream->Read(&page);) {
     if (wanted) wanted = visit(page);
     if (!wanted) context.TryCancel();
   }
   const grpc::Status status = stream->Finish();
   return wanted ? endpoint_.Explain(status) : absl::OkStatus();
+}
+
+absl::Status Connection::ReadCalls(
+    const v1::ReadCallsRequest& request,
+    absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const {
+  return Stream(&Stub::ReadCalls, request, visit);
+}
+
+absl::Status Connection::ListSteps(
+    const v1::ListStepsRequest& request,
+    absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const {
+  ABSL_RETURN_IF_ERROR(ValidateRunName(request.run()));
+  return Stream(&Stub::ListSteps, request, visit);
 }
 
 absl::Status Connection::ReadChunks(const std::string& run, const std::string& digests,

@@ -28,6 +28,8 @@ class Connection {
   // Visits pages to the last, or until `visit` returns false.
   absl::Status ReadCalls(const v1::ReadCallsRequest& request,
                          absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const;
+  absl::Status ListSteps(const v1::ListStepsRequest& request,
+                         absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const;
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
   absl::StatusOr<uint64_t> Recheck(const std::string& run, const v1::Policy& policy) const;
@@ -49,6 +51,12 @@ class Connection {
   absl::StatusOr<Response> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                             Response*),
                                const Request& request, absl::Duration limit) const;
+
+  // Visits the responses to the last, or until `visit` returns false.
+  template <typename Request, typename Response>
+  absl::Status Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
+                          grpc::ClientContext*, const Request&),
+                      const Request& request, absl::FunctionRef<bool(const Response&)> visit) const;
 
   Endpoint endpoint_;
   std::shared_ptr<grpc::Channel> channel_;

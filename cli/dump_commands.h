@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "comparator/run_source.h"
 
 namespace probe {
 
@@ -46,11 +47,5 @@ struct CheckOptions {
   ResultsOptions results;
 };
 absl::StatusOr<Exit> RunCheck(const CheckOptions& options);
-
-// Whether a filter's list of ranks, steps or attempts lets `number` through.
-template <typename Numbers>
-bool Chosen(const Numbers& numbers, uint64_t number) {
-  return numbers.empty() || std::ranges::find(numbers, number) != numbers.end();
-}
 
 }  // namespace probe

@@ -36,6 +36,7 @@ target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 probe_library(probe_dump_reader
   SOURCES dump/dump_folders.cc dump/dump_reader.cc dump/json_reader.cc dump/leaf_reader.cc
           dump/numpy_file_reader.cc dump/pickle.cc dump/record_reader.cc dump/torch_file_reader.cc
+          dump/json_stream.cc dump/side_files.cc
   DEPS probe_dump nlohmann_json::nlohmann_json
   PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
 target_include_directories(probe_dump_reader SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})

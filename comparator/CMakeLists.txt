@@ -4,6 +4,12 @@ probe_library(probe_comparator
   DEPS probe_common)
 target_link_libraries(probe_comparator PRIVATE hwy::hwy)
 
+# Runs, as the analyses read them.
+probe_library(probe_sources
+  SOURCES run_source.cc sources/folder_source.cc sources/paged_source.cc
+  DEPS probe_comparator probe_dump_reader
+  PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
+
 if(NOT PROBE_WITH_TORCH)
   return()
 endif()

@@ -1,6 +1,7 @@
 // One run, as the analyses read it: from a store, through a server, or from a dump folder.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -17,12 +18,15 @@ struct SourceAttempt {
   uint32_t attempt = 0;
   v1::Environment environment;
   std::vector<uint64_t> steps;  // That have records; rising.
+  uint64_t records = 0;         // In those steps; for showing progress.
   std::vector<v1::Gap> gaps;
   bool finished = true;  // If not, calls may be missing that no gap counts.
 };
 
 // The records of one step of one attempt, in order of sequence, with the text of their names. It
-// must not outlive its source. Several may be open at once. Not thread-safe.
+// must not outlive its source. A tensor whose bytes were captured has a `content`, but in a dump
+// folder that is empty, and so says nothing about which bytes they are. Several may be open at
+// once. Not thread-safe.
 class CallCursor {
  public:
   virtual ~CallCursor() = default;
@@ -42,10 +46,22 @@ class RunSource {
 
   // The run's name or the folder's path, for messages.
   virtual const std::string& name() const = 0;
-  // By rank and attempt.
+  // By rank and attempt. Only those, and only those steps, that the source was opened for.
   virtual const std::vector<SourceAttempt>& attempts() const = 0;
   virtual absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                            uint64_t step) = 0;
 };
+
+// The elements of one of a call's tensors, in row-major order and with its lazy bits applied.
+absl::StatusOr<std::string> ReadElements(CallCursor& cursor, v1::Call& call, uint32_t tensor);
+
+// The innermost frame outside torch and Python's library, else the innermost; null for no stack.
+const v1::Frame* OwnFrame(const std::vector<v1::Frame>& stack);
+
+// Whether a filter's list of ranks, steps or attempts lets `number` through.
+template <typename Numbers>
+bool Chosen(const Numbers& numbers, uint64_t number) {
+  return numbers.empty() || std::ranges::find(numbers, number) != numbers.end();
+}
 
 }  // namespace probe

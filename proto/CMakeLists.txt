@@ -1,7 +1,8 @@
 set(services probe/v1/ingest.proto probe/v1/replay.proto probe/v1/query.proto)
 
 probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR}
-  FILES probe/v1/record.proto probe/v1/verdict.proto probe/v1/diagnosis.proto ${services})
+  FILES probe/v1/record.proto probe/v1/verdict.proto probe/v1/compare.proto
+        probe/v1/diagnosis.proto ${services})
 # Shared, because protobuf aborts if two libraries in one process each bring their own copy.
 add_library(probe_proto SHARED ${messages})
 set_target_properties(probe_proto PROPERTIES CXX_VISIBILITY_PRESET default)

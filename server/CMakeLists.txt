@@ -8,10 +8,11 @@ probe_library(probe_server
   SOURCES server.cc server_config.cc
           ingest/checks.cc ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
+          query/store_source.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
-  DEPS probe_network probe_server_proto
+  DEPS probe_network probe_server_proto probe_sources
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
 

@@ -2,10 +2,8 @@
 
 #include <bit>
 #include <cmath>
-#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/dtype.h"
@@ -20,7 +18,6 @@ namespace probe {
 namespace {
 
 namespace fs = std::filesystem;
-using Stack = std::shared_ptr<const std::vector<v1::Frame>>;
 
 // Only regular files: reading a pipe or a device might never end.
 absl::StatusOr<std::string> ReadRegularFile(const fs::path& path) {
@@ -30,102 +27,48 @@ absl::StatusOr<std::string> ReadRegularFile(const fs::path& path) {
   return ReadFile(path);
 }
 
-// Always an object; an empty one if the file is missing.
-Json ReadObject(const fs::path& path, size_t entry_depth, ProblemSink problem) {
-  Json document;
-  const absl::StatusOr<std::string> text = ReadRegularFile(path);
-  if (!text.ok()) {
-    if (!absl::IsNotFound(text.status())) problem(std::string(text.status().message()));
-  } else if (const absl::Status read = ReadJson(*text, entry_depth, document); !read.ok()) {
-    problem(absl::StrCat(path.string(), " is cut short or damaged, and was read only up to there: ",
-                         read.message()));
-  } else if (!document.is_object()) {
-    problem(path.string() + " is not a JSON object");
-  }
-  return document.is_object() ? std::move(document) : Json::object();
-}
-
-const Json::object_t& Entries(const Json& object) {
-  return object.get_ref<const Json::object_t&>();
-}
-
-absl::flat_hash_map<std::string, Stack> ReadStacks(const Json& file) {
-  const bool grouped = file.contains("0");
-  absl::flat_hash_map<std::string, Stack> stacks;
-  for (const auto& [key, entry] : Entries(file)) {
-    if (!entry.is_array() || (grouped && entry.size() != 2)) continue;
-    const auto frames = std::make_shared<std::vector<v1::Frame>>();
-    for (const Json& line : grouped ? entry[1] : entry) frames->push_back(ReadFrame(TextOf(line)));
-    if (!grouped) {
-      stacks[key] = frames;
-      continue;
-    }
-    for (const Json& name : entry[0]) stacks[TextOf(name)] = frames;
-  }
-  return stacks;
-}
-
-void AddGap(v1::Gap::Reason reason, uint64_t calls, const DumpFolder& folder, DumpStep& step) {
+void AddGap(v1::Gap::Reason reason, uint64_t calls, uint64_t step, DumpHeader& header) {
   if (calls == 0) return;
-  v1::Gap& gap = step.gaps.emplace_back();
+  v1::Gap& gap = header.gaps.emplace_back();
   gap.set_reason(reason);
-  gap.set_step(folder.step);
+  gap.set_step(step);
   gap.set_records(calls);
 }
 
-void ReadDataFile(const DumpFolder& folder, const fs::path& path, ProblemSink problem,
-                  DumpStep& step) {
-  bool damaged = false;
-  const Json file = ReadObject(path, 2, [&](const std::string& text) {
-    damaged = true;
-    problem(text);
-  });
-  const std::string_view framework = TextOf(Member(file, "framework"));
-  if (!framework.empty() && framework != "pytorch") {
-    return problem(absl::StrCat(path.string(), " is a dump of ", framework, ", not of pytorch"));
+// Adds to `header`, and returns the offset of the file's records. Damage among them or after them
+// is left in the stream's status.
+absl::StatusOr<uint64_t> Survey(const fs::path& path, uint64_t step, JsonStream& stream,
+                                DumpHeader& header) {
+  Json value;
+  if (!stream.Enter('{')) {
+    if (!stream.Read(value)) return stream.status();
+    return absl::InvalidArgumentError(path.string() + " is not a JSON object");
   }
-  if (!Member(file, "data").is_object()) {
-    if (!damaged) problem(path.string() + " is no dump: it has no object called \"data\"");
-    return;
-  }
-  if (step.task.empty()) {
-    step.task = TextOf(Member(file, "task"));
-    step.level = TextOf(Member(file, "level"));
-  }
-  uint64_t lost = 0;
-  for (const auto& [name, entry] : Entries(Member(file, "data"))) {
-    absl::StatusOr<DumpRecord> record = RecordNamed(name);
-    const absl::Status status = record.ok() ? ReadValues(entry, *record) : record.status();
-    if (status.ok()) {
-      step.records.push_back(*std::move(record));
-    } else {
-      problem(absl::StrCat(path.string(), ": ", name, " is left out: ", status.message()));
-      ++lost;
+  uint64_t data = 0;
+  while (stream.Next()) {
+    const std::string key = stream.key();
+    if (const uint64_t offset = stream.offset(); key == "data" && stream.Enter('{')) {
+      data = offset;
+      while (stream.Next() && stream.Skip()) ++header.records;
+      continue;
+    }
+    if (!stream.Read(value)) break;
+    if (key == "framework" && !TextOf(value).empty() && TextOf(value) != "pytorch") {
+      return absl::InvalidArgumentError(
+          absl::StrCat(path.string(), " is a dump of ", TextOf(value), ", not of pytorch"));
+    }
+    if (key == "task" && header.task.empty()) header.task = TextOf(value);
+    if (key == "level" && header.level.empty()) header.level = TextOf(value);
+    if (key != "gaps" || !value.is_object()) continue;
+    for (const auto& [word, calls] : value.get_ref<const Json::object_t&>()) {
+      AddGap(FromWord<v1::Gap::Reason>(word).value_or(v1::Gap::REASON_CAPTURE_ERROR),
+             calls.is_number_unsigned() ? calls.get<uint64_t>() : 0, step, header);
     }
   }
-  AddGap(v1::Gap::REASON_CAPTURE_ERROR, lost, folder, step);
-  if (!Member(file, "gaps").is_object()) return;
-  for (const auto& [word, calls] : Entries(Member(file, "gaps"))) {
-    AddGap(FromWord<v1::Gap::Reason>(word).value_or(v1::Gap::REASON_CAPTURE_ERROR),
-           calls.is_number_unsigned() ? calls.get<uint64_t>() : 0, folder, step);
-  }
-}
-
-void ReadParents(const Json& file, DumpStep& step) {
-  absl::flat_hash_map<std::string, size_t> positions;
-  for (size_t i = 0; i < step.records.size(); ++i) positions[step.records[i].name] = i;
-  for (const auto& [name, entry] : Entries(file)) {
-    if (!positions.contains(name)) {
-      absl::StatusOr<DumpRecord> record = RecordNamed(name);
-      if (!record.ok()) continue;  // Such as "optimizer".
-      record->call.set_left_out(true);
-      positions[name] = step.records.size();
-      step.records.push_back(*std::move(record));
-    }
-    // Under Megatron it is the parent and a micro step.
-    const Json& parent = entry.is_array() && !entry.empty() ? entry[0] : entry;
-    SetParent(TextOf(parent), step.records[positions[name]].call);
-  }
+  if (data != 0) return data;
+  ABSL_RETURN_IF_ERROR(stream.status());
+  return absl::InvalidArgumentError(path.string() +
+                                    " is no dump: it has no object called \"data\"");
 }
 
 // msprobe 8.1.1 saves an 8-bit float as float32.
@@ -169,19 +112,93 @@ absl::StatusOr<TensorFile> ParseTensor(std::string_view bytes, const v1::Tensor&
 
 }  // namespace
 
-DumpStep ReadDumpStep(const DumpFolder& folder, ProblemSink problem) {
-  DumpStep step;
-  if (folder.data_files.empty()) problem(folder.path.string() + " has no dump.json or debug.json");
-  for (const fs::path& path : folder.data_files) ReadDataFile(folder, path, problem, step);
-  ReadParents(ReadObject(folder.path / "construct.json", 1, problem), step);
-  const auto stacks = ReadStacks(ReadObject(folder.path / "stack.json", 1, problem));
-  for (DumpRecord& record : step.records) {
-    record.call.set_step(folder.step);
-    if (const auto found = stacks.find(record.name); found != stacks.end()) {
-      record.stack = found->second;
-      if (step.task == "structure") record.call.set_left_out(false);
-    }
+DumpHeader ReadDumpHeader(const DumpFolder& folder) {
+  DumpHeader header;
+  for (const fs::path& path : folder.data_files) {
+    JsonStream stream(path);
+    Survey(path, folder.step, stream, header).IgnoreError();
   }
+  return header;
+}
+
+DumpStepReader::DumpStepReader(const DumpFolder& folder,
+                               std::function<void(const std::string&)> problem)
+    : folder_(folder), problem_(std::move(problem)), parents_(folder.path / "construct.json") {
+  if (folder.data_files.empty()) problem_(folder.path.string() + " has no dump.json or debug.json");
+  if (!parents_.status().ok()) problem_(std::string(parents_.status().message()));
+}
+
+bool DumpStepReader::NextInFiles(DumpRecord& record) {
+  while (data_ || next_file_ < folder_.data_files.size()) {
+    if (!data_) {
+      const fs::path& path = folder_.data_files[next_file_++];
+      JsonStream survey(path);
+      DumpHeader header = header_;
+      const absl::StatusOr<uint64_t> offset = Survey(path, folder_.step, survey, header);
+      damage_ = offset.ok() ? survey.status() : offset.status();
+      if (!offset.ok()) {
+        problem_(std::string(damage_.message()));
+        continue;
+      }
+      header_ = std::move(header);
+      data_.emplace(path).Seek(*offset);
+      if (!data_->Enter('{')) data_.reset();
+      continue;
+    }
+    Json entry;
+    if (!data_->Next() || !data_->Read(entry)) {
+      const absl::Status& damage = data_->status().ok() ? damage_ : data_->status();
+      if (!damage.ok()) problem_(std::string(damage.message()));
+      AddGap(v1::Gap::REASON_CAPTURE_ERROR, std::exchange(lost_, 0), folder_.step, header_);
+      data_.reset();
+      continue;
+    }
+    absl::StatusOr<DumpRecord> named = RecordNamed(data_->key());
+    const absl::Status status = named.ok() ? ReadValues(entry, *named) : named.status();
+    if (status.ok()) {
+      record = *std::move(named);
+      return true;
+    }
+    problem_(absl::StrCat(folder_.data_files[next_file_ - 1].string(), ": ", data_->key(),
+                          " is left out: ", status.message()));
+    ++lost_;
+  }
+  return false;
+}
+
+bool DumpStepReader::Next(DumpRecord& record) {
+  for (std::string name; !NextInFiles(record);) {
+    if (!parents_.NextUnasked(name)) return false;
+    absl::StatusOr<DumpRecord> named = RecordNamed(name);
+    if (!named.ok()) continue;  // Such as "optimizer".
+    record = *std::move(named);
+    record.call.set_left_out(header_.task != "structure" || StackOf(name) == nullptr);
+    break;
+  }
+  parents_.SetParentOf(record.name, record.call);
+  record.call.set_step(folder_.step);
+  return true;
+}
+
+StackIndex::Stack DumpStepReader::StackOf(std::string_view name) {
+  if (!stacks_) stacks_.emplace(folder_.path / "stack.json");
+  StackIndex::Stack stack = stacks_->Find(name);
+  if (!stacks_->status().ok() && !std::exchange(told_of_stacks_, true)) {
+    problem_(std::string(stacks_->status().message()));
+  }
+  return stack;
+}
+
+DumpStep ReadDumpStep(const DumpFolder& folder, ProblemSink problem) {
+  DumpStepReader reader(folder, problem);
+  DumpStep step;
+  for (DumpRecord record; reader.Next(record);) {
+    record.stack = reader.StackOf(record.name);
+    step.records.push_back(std::move(record));
+  }
+  step.task = reader.header().task;
+  step.level = reader.header().level;
+  step.gaps = reader.header().gaps;
   return step;
 }
 

@@ -1,17 +1,64 @@
 // Reads a folder that probe, msprobe 8.1.1 or msprobe 26 wrote. docs/dumps.md describes the files.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "common/dump/dump_folders.h"
 #include "common/dump/record_reader.h"
+#include "common/dump/side_files.h"
 
 namespace probe {
 
 // Is told, in one line that names the file, of each thing that could not be read.
 using ProblemSink = absl::FunctionRef<void(const std::string&)>;
+
+// What a folder says besides its records.
+struct DumpHeader {
+  std::string task;
+  std::string level;
+  // Entries in its data files.
+  uint64_t records = 0;
+  // Those that the folder admits to.
+  std::vector<v1::Gap> gaps;
+};
+
+// Passes over the records without parsing them, and keeps quiet about damage.
+DumpHeader ReadDumpHeader(const DumpFolder& folder);
+
+// Gives a folder's records one by one: those of the data files, and then, as `left_out`, those that
+// only construct.json has. It holds 16 bytes for each name in stack.json and construct.json, and
+// opens no tensor file. Not thread-safe.
+class DumpStepReader {
+ public:
+  // Borrows `folder`.
+  DumpStepReader(const DumpFolder& folder, std::function<void(const std::string&)> problem);
+
+  // Without its stack. Returns false after the last that can be read.
+  bool Next(DumpRecord& record);
+  // Null if it has none. stack.json is read only once this is called.
+  StackIndex::Stack StackOf(std::string_view name);
+
+  // Whole once Next has returned false. Its gaps then include the records that could not be read.
+  const DumpHeader& header() const { return header_; }
+
+ private:
+  bool NextInFiles(DumpRecord& record);
+
+  const DumpFolder& folder_;
+  const std::function<void(const std::string&)> problem_;
+  DumpHeader header_;
+  size_t next_file_ = 0;
+  std::optional<JsonStream> data_;
+  absl::Status damage_;  // Of that file as a whole.
+  uint64_t lost_ = 0;
+  ParentIndex parents_;
+  std::optional<StackIndex> stacks_;
+  bool told_of_stacks_ = false;
+};
 
 struct DumpStep {
   std::string task;

@@ -39,13 +39,17 @@ absl::Status ReadCallPages(const StoreReader& reader, uint32_t run,
   ABSL_RETURN_IF_ERROR(found);
   const absl::flat_hash_set<uint64_t> steps(request.steps().begin(), request.steps().end());
   absl::flat_hash_set<uint32_t> sent;
-  std::string next;
+  std::string next = keys::Call(keys::Table::kCall, {key, request.first_sequence()});
+  const uint64_t last = request.last_sequence() == 0 ? UINT64_MAX : request.last_sequence();
+  const bool one_page = request.page_bytes() != 0;
+  const size_t limit = one_page ? std::min<size_t>(request.page_bytes(), kPageBytes) : kPageBytes;
   // A scan for each page, so that a slow reader does not pin the store's files.
-  for (size_t bytes = kPageBytes; bytes >= kPageBytes;) {
+  for (size_t bytes = limit; bytes >= limit;) {
     bytes = 0;
     v1::ReadCallsResponse page;
     v1::Call call;
     const auto visit = [&](std::string_view at, std::string_view value) -> absl::StatusOr<bool> {
+      if (keys::ParseCall(at).sequence > last) return false;
       ABSL_RETURN_IF_ERROR(ParseStored(value, call));
       if (!steps.empty() && !steps.contains(call.step())) return true;
       ABSL_RETURN_IF_ERROR(reader.Resolve(key, call));
@@ -53,10 +57,11 @@ absl::Status ReadCallPages(const StoreReader& reader, uint32_t run,
       bytes += frames + call.ByteSizeLong();
       page.add_calls()->Swap(&call);
       next = std::string(at) + '\0';
-      return bytes < kPageBytes;
+      return bytes < limit;
     };
     ABSL_RETURN_IF_ERROR(reader.database().Scan(keys::Calls(key), std::string(next), visit));
     if (!page.calls().empty() && !take(page)) return absl::CancelledError("the reader has gone");
+    if (one_page) break;
   }
   return absl::OkStatus();
 }

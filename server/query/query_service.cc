@@ -7,6 +7,7 @@
 #include "common/record.h"
 #include "server/query/calls.h"
 #include "server/query/listing.h"
+#include "server/query/store_source.h"
 #include "server/query/summary.h"
 
 namespace probe {
@@ -91,6 +92,14 @@ grpc::Status QueryService::ReadCalls(Context*, const v1::ReadCallsRequest* reque
   return WithRun(request->run(), [&](const stored::Run& run) {
     return ReadCallPages(reader_, run.id(), *request,
                          [&](const v1::ReadCallsResponse& page) { return stream->Write(page); });
+  });
+}
+
+grpc::Status QueryService::ListSteps(Context*, const v1::ListStepsRequest* request,
+                                     grpc::ServerWriter<v1::ListStepsResponse>* stream) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return ListStoredSteps(reader_, run.id(), request->filter(),
+                           [&](const v1::ListStepsResponse& page) { return stream->Write(page); });
   });
 }
 

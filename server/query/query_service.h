@@ -35,6 +35,8 @@ class QueryService final : public v1::QueryService::Service {
   grpc::Status GetCall(Context*, const v1::GetCallRequest*, v1::GetCallResponse*) override;
   grpc::Status ReadCalls(Context*, const v1::ReadCallsRequest*,
                          grpc::ServerWriter<v1::ReadCallsResponse>*) override;
+  grpc::Status ListSteps(Context*, const v1::ListStepsRequest*,
+                         grpc::ServerWriter<v1::ListStepsResponse>*) override;
   grpc::Status ReadChunks(Context*, const v1::ReadChunksRequest*,
                           grpc::ServerWriter<v1::ReadChunksResponse>*) override;
   grpc::Status ExplainCall(Context*, const v1::ExplainCallRequest*,

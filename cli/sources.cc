@@ -1,0 +1,71 @@
+#include "cli/sources.h"
+
+#include "absl/status/status_macros.h"
+#include "common/dump/dump_folders.h"
+#include "comparator/sources/folder_source.h"
+#include "comparator/sources/paged_source.h"
+
+namespace probe {
+namespace {
+
+class ServerPages final : public RunPages {
+ public:
+  ServerPages(Connection server, std::string run)
+      : server_(std::move(server)), run_(std::move(run)) {}
+
+  absl::Status ListSteps(const v1::Filter& filter,
+                         absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) override {
+    v1::ListStepsRequest request;
+    request.set_run(run_);
+    *request.mutable_filter() = filter;
+    return server_.ListSteps(request, visit);
+  }
+
+  absl::Status ReadCalls(const v1::ReadCallsRequest& request,
+                         absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) override {
+    return server_.ReadCalls(request, visit);
+  }
+
+  absl::Status ReadChunks(std::string_view digests,
+                          absl::FunctionRef<absl::Status(std::string_view)> take) override {
+    absl::Status taken;
+    taken.Update(server_.ReadChunks(run_, std::string(digests), [&](const v1::Chunk& chunk) {
+      if (taken.ok()) taken = take(absl::Cord(chunk.data()).Flatten());
+    }));
+    return taken;
+  }
+
+ private:
+  const Connection server_;
+  const std::string run_;
+};
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenRun(const std::string& run, const Endpoint& endpoint,
+                                                   const v1::Filter& filter) {
+  ABSL_ASSIGN_OR_RETURN(Connection server, Connection::Open(endpoint));
+  return OpenPagedSource(run, std::make_unique<ServerPages>(std::move(server), run), filter);
+}
+
+}  // namespace
+
+bool NamesDump(const std::string& name) {
+  return name.starts_with('/') || name.starts_with("./") || name.starts_with("../") ||
+         (!name.empty() && FindDump(name).ok());
+}
+
+absl::Status NeitherRunNorDump(const std::string& name, const absl::Status& status) {
+  if (status.ok() || !(absl::IsNotFound(status) || absl::IsUnavailable(status))) return status;
+  return {status.code(), absl::StrCat(status.message(), " (\"", name,
+                                      "\" was taken for a run, since no dump is at that path)")};
+}
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenSource(const std::string& name,
+                                                      const Endpoint& endpoint,
+                                                      const v1::Filter& filter,
+                                                      Problems& problems) {
+  if (NamesDump(name)) return OpenFolderSource(name, filter, std::ref(problems));
+  absl::StatusOr<std::unique_ptr<RunSource>> run = OpenRun(name, endpoint, filter);
+  return run.ok() ? std::move(run) : NeitherRunNorDump(name, run.status());
+}
+
+}  // namespace probe

@@ -1,0 +1,25 @@
+// Opens what a user named: a run of the server, or a dump.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cli/connection.h"
+#include "cli/problems.h"
+#include "comparator/run_source.h"
+
+namespace probe {
+
+// A name is a dump's path if a dump is there, or if it begins with "/", "./" or "../".
+bool NamesDump(const std::string& name);
+
+// Connects only for a run. Only the ranks, attempts and steps of `filter` count. `problems` hears
+// of the parts of a dump that cannot be read, and must outlive the source.
+absl::StatusOr<std::unique_ptr<RunSource>> OpenSource(const std::string& name,
+                                                      const Endpoint& endpoint,
+                                                      const v1::Filter& filter, Problems& problems);
+
+// For an error in reaching the run `name`: adds that it is no dump either.
+absl::Status NeitherRunNorDump(const std::string& name, const absl::Status& status);
+
+}  // namespace probe

@@ -1,0 +1,129 @@
+#include "comparator/sources/folder_source.h"
+
+#include <map>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/dump/dump_reader.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+using Problem = std::function<void(const std::string&)>;
+
+// A tensor carries its file's name as a field that the record does not define, so that a cursor
+// need remember nothing about the calls that it gave.
+constexpr int kFileField = 1000;
+
+class FolderCursor final : public CallCursor {
+ public:
+  FolderCursor(const DumpFolder& folder, const Problem& problem)
+      : folder_(folder), reader_(folder, problem) {}
+
+  absl::StatusOr<bool> Next(v1::Call& call) override {
+    DumpRecord record;
+    if (!reader_.Next(record)) return false;
+    call = std::move(record.call);
+    call.set_sequence(++sequence_);
+    for (int i = 0; i < call.tensors_size(); ++i) {
+      if (record.files[i].empty()) continue;
+      call.mutable_tensors(i)->mutable_content()->mutable_unknown_fields()->AddLengthDelimited(
+          kFileField, record.files[i]);
+    }
+    return true;
+  }
+
+  absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override {
+    StackIndex::Stack stack = reader_.StackOf(CallName(call));
+    if (stack == nullptr && (call.gradient() || call.phase() == v1::PHASE_BACKWARD)) {
+      // stack.json has only the forward records.
+      v1::Call forward;
+      forward.set_kind(call.kind() == v1::Call::KIND_FUNCTION ? call.kind()
+                                                              : v1::Call::KIND_MODULE);
+      *forward.mutable_op() = *forward.mutable_api() = call.op();
+      stack = reader_.StackOf(CallName(forward));
+    }
+    return stack == nullptr ? std::vector<v1::Frame>() : *stack;
+  }
+
+  absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
+    v1::Tensor& described = *call.mutable_tensors(static_cast<int>(tensor));
+    const std::string file(DumpFileOf(described));
+    if (file.empty()) return absl::NotFoundError("the dump has only the tensor's statistics");
+    return ReadDumpTensor(folder_, file, described);
+  }
+
+ private:
+  const DumpFolder& folder_;
+  DumpStepReader reader_;
+  uint64_t sequence_ = 0;
+};
+
+class FolderSource final : public RunSource {
+ public:
+  FolderSource(std::string name, Dump dump, const v1::Filter& filter, Problem problem)
+      : name_(std::move(name)), dump_(std::move(dump)), problem_(std::move(problem)) {
+    std::map<uint32_t, uint32_t> next_attempt;
+    for (const DumpProcess& process : dump_.processes) {
+      SourceAttempt attempt{.rank = process.rank, .attempt = next_attempt[process.rank]++};
+      if (!Chosen(filter.ranks(), attempt.rank) || !Chosen(filter.attempts(), attempt.attempt)) {
+        continue;
+      }
+      attempt.environment.set_unranked(process.unranked);
+      for (const DumpFolder& folder : process.folders) {
+        if (Chosen(filter.steps(), folder.step)) Add(folder, attempt);
+      }
+      attempts_.push_back(std::move(attempt));
+    }
+  }
+
+  const std::string& name() const override { return name_; }
+  const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+
+  absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
+                                                   uint64_t step) override {
+    const auto found = folders_.find({attempt.rank, attempt.attempt, step});
+    if (found != folders_.end()) return std::make_unique<FolderCursor>(*found->second, problem_);
+    return absl::NotFoundError(
+        absl::StrCat(name_, " has no step ", step, " of rank ", attempt.rank));
+  }
+
+ private:
+  void Add(const DumpFolder& folder, SourceAttempt& attempt) {
+    if (!folders_.try_emplace({attempt.rank, attempt.attempt, folder.step}, &folder).second) return;
+    const DumpHeader header = ReadDumpHeader(folder);
+    if (attempt.environment.task().empty()) {
+      attempt.environment.set_task(header.task);
+      attempt.environment.set_level(header.level);
+    }
+    attempt.steps.push_back(folder.step);
+    attempt.records += header.records;
+    attempt.gaps.insert(attempt.gaps.end(), header.gaps.begin(), header.gaps.end());
+  }
+
+  const std::string name_;
+  const Dump dump_;
+  const Problem problem_;
+  std::vector<SourceAttempt> attempts_;
+  std::map<std::tuple<uint32_t, uint32_t, uint64_t>, const DumpFolder*> folders_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenFolderSource(const std::filesystem::path& path,
+                                                            const v1::Filter& filter,
+                                                            Problem problem) {
+  ABSL_ASSIGN_OR_RETURN(Dump dump, FindDump(path));
+  return std::make_unique<FolderSource>(path.string(), std::move(dump), filter, std::move(problem));
+}
+
+std::string_view DumpFileOf(const v1::Tensor& tensor) {
+  const google::protobuf::UnknownFieldSet& fields = tensor.content().unknown_fields();
+  const bool named =
+      !fields.empty() && fields.field(0).number() == kFileField &&
+      fields.field(0).type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED;
+  return named ? fields.field(0).length_delimited() : std::string_view();
+}
+
+}  // namespace probe
