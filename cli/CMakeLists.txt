@@ -12,7 +12,7 @@ probe_library(probe_cli
           child_process.cc exec.cc export.cc import.cc private_server.cc uploader.cc
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc
-          sources.cc
+          sources.cc authority.cc
   DEPS probe_dump_reader probe_network probe_sources
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 

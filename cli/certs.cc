@@ -1,158 +1,205 @@
-#include <arpa/inet.h>
+#include "cli/certs.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <filesystem>
+#include <map>
+#include <optional>
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
-#include <openssl/x509v3.h>
-
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
-#include "cli/commands.h"
+#include "absl/strings/str_replace.h"
+#include "cli/authority.h"
 #include "common/files.h"
-#include "common/openssl_types.h"
+#include "common/trust.h"
 
 namespace probe {
 namespace {
 
-// Allows for hosts whose clocks are behind.
-constexpr int64_t kBackdateSeconds = 3600;
+namespace fs = std::filesystem;
+
 constexpr int kAuthorityDays = 3650;
+constexpr size_t kMostNameBytes = 64;  // X.509's limit for a common name.
 
-struct Identity {
-  Key key;
-  Certificate certificate;
-};
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
 
-using Extensions = std::vector<std::pair<int, std::string>>;
+absl::StatusOr<Certificate> ReadCertificate(const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Certificate> chain, ParseCertificates(text, path));
+  return std::move(chain[0]);
+}
 
-// "DNS:name" or "IP:address".
-absl::StatusOr<std::string> AlternativeName(std::string_view host) {
-  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
-  in6_addr address{};
-  if (inet_pton(AF_INET, bare.c_str(), &address) == 1 ||
-      inet_pton(AF_INET6, bare.c_str(), &address) == 1) {
-    return "IP:" + bare;
+void AddHosts(const std::vector<std::string>& hosts, Profile& profile) {
+  for (const std::string& host : hosts) {
+    if (std::ranges::count(profile.hosts, host) == 0) profile.hosts.push_back(host);
   }
-  const std::string_view labels = absl::StripPrefix(host, "*.");
-  if (labels.empty() || host.size() > 253 || !std::ranges::all_of(labels, [](char c) {
-        return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
-      })) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--host \"", host, "\" is neither a host name nor an IP address; leave out any port"));
+}
+
+// `stem` is "server", "client" or "admin".
+Profile ProfileOf(const std::string& stem, const CertsOptions& options) {
+  Profile profile{.name = "probe " + stem, .days = options.days};
+  if (stem == "admin") profile.roles = {std::string(kAdminRole)};
+  if (stem == "client") profile.roles = {std::string(kTrainerRole), std::string(kOperatorRole)};
+  if (stem == "server") {
+    profile.side = TlsSide::kServer;
+    profile.hosts = {"localhost", "127.0.0.1", "::1"};
+    AddHosts(options.hosts, profile);
   }
-  return absl::StrCat("DNS:", host);
+  return profile;
 }
 
-// With no `issuer`, the certificate signs itself.
-absl::StatusOr<Identity> Issue(const std::string& name, int days, const Extensions& extensions,
-                               const Identity* issuer) {
-  Identity identity{Key(EVP_EC_gen("P-256")), Certificate(X509_new())};
-  if (issuer == nullptr) issuer = &identity;
-  X509* certificate = identity.certificate.get();
-  const OpenSslPointer<BIGNUM, BN_free> serial(BN_new());
-  bool ok =
-      identity.key != nullptr && X509_set_version(certificate, X509_VERSION_3) == 1 &&
-      BN_rand(serial.get(), 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
-      BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(certificate)) != nullptr &&
-      X509_gmtime_adj(X509_getm_notBefore(certificate), -kBackdateSeconds) != nullptr &&
-      X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, nullptr) != nullptr &&
-      X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_UTF8,
-                                 reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1,
-                                 0) == 1 &&
-      X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate.get())) == 1 &&
-      X509_set_pubkey(certificate, identity.key.get()) == 1;
-  X509V3_CTX context;
-  X509V3_set_ctx(&context, issuer->certificate.get(), certificate, nullptr, nullptr, 0);
-  Extensions all = extensions;
-  all.insert(all.end(), {{NID_subject_key_identifier, "hash"},
-                         {NID_authority_key_identifier, "keyid:always"}});
-  for (const auto& [id, value] : all) {
-    const OpenSslPointer<X509_EXTENSION, X509_EXTENSION_free> extension(
-        ok ? X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()) : nullptr);
-    ok = extension != nullptr && X509_add_ext(certificate, extension.get(), -1) == 1;
+absl::Status Add(const Authority& authority, const CertsOptions& options) {
+  const std::string& name = options.add;
+  if (name != SafeFileName(name) || name.size() > kMostNameBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--add \"", name, "\": a name is a folder's too, so it takes up to ",
+                     kMostNameBytes, " letters, digits, '.', '-' and '_'"));
   }
-  if (ok && X509_sign(certificate, issuer->key.get(), EVP_sha256()) > 0) return identity;
-  return absl::InternalError(
-      absl::StrCat("cannot issue a certificate: ", ERR_error_string(ERR_get_error(), nullptr)));
+  const fs::path folder = options.folder, out = folder / name;
+  if (Exists(out)) {
+    return absl::AlreadyExistsError(out.string() + " exists already; choose another name");
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      const Identity client,
+      authority.Issue({.name = name, .roles = options.roles, .days = options.days}));
+  ABSL_ASSIGN_OR_RETURN(const std::string authorities, ReadFile(folder / "ca.crt"));
+  ABSL_RETURN_IF_ERROR(MakeFolder(out));
+  ABSL_RETURN_IF_ERROR(WriteFile(out / "ca.crt", authorities, kEveryone));
+  ABSL_RETURN_IF_ERROR(client.Save(out / "client"));
+  Print("Issued ", Holder::Of(client.certificate.get()).Text(), " as ",
+        absl::StrJoin(options.roles, " and "), ", valid for ", options.days, " days.");
+  Print("Its holder needs the folder ", out.string(), " as tls_path.");
+  return absl::OkStatus();
 }
 
-template <typename Write>
-std::string Pem(Write write) {
-  const Bio bio(BIO_new(BIO_s_mem()));
-  write(bio.get());
-  char* bytes = nullptr;
-  const auto size = static_cast<size_t>(BIO_get_mem_data(bio.get(), &bytes));
-  return {bytes, size};
+absl::Status Renew(const Authority& authority, const std::string& stem,
+                   const CertsOptions& options) {
+  const std::string path = fs::path(options.folder) / stem;
+  Profile profile = ProfileOf(stem, options);
+  std::optional<Holder> old;
+  if (const auto certificate = ReadCertificate(path + ".crt"); certificate.ok()) {
+    old = Holder::Of(certificate->get());
+    if (!old->name.empty()) profile.name = old->name;
+    if (!old->roles.empty()) profile.roles = old->roles;
+    if (profile.side == TlsSide::kServer) AddHosts(old->hosts, profile);
+  }
+  ABSL_ASSIGN_OR_RETURN(const Identity renewed, authority.Issue(profile));
+  ABSL_RETURN_IF_ERROR(renewed.Save(path));
+  Print("Issued ", path, ".crt and ", stem, ".key", profile.hosts.empty() ? "" : " for ",
+        absl::StrJoin(profile.hosts, ", "), ", valid for ", options.days, " days.");
+  if (old) {
+    Print("Copies of the old one work until ", UtcText(old->expires), ", or until `probe certs ",
+          ShellWord(options.folder), " --revoke ", old->serial, "`.");
+  }
+  return absl::OkStatus();
 }
 
-absl::Status Save(const Identity& identity, const std::string& stem) {
-  ABSL_RETURN_IF_ERROR(WriteFile(stem + ".key", Pem([&](BIO* bio) {
-                                   PEM_write_bio_PrivateKey(bio, identity.key.get(), nullptr,
-                                                            nullptr, 0, nullptr, nullptr);
-                                 }),
-                                 kOwnerOnly));
-  return WriteFile(stem + ".crt",
-                   Pem([&](BIO* bio) { PEM_write_bio_X509(bio, identity.certificate.get()); }),
-                   kEveryone);
+absl::StatusOr<std::string> SerialOf(const Authority& authority, const fs::path& folder,
+                                     const std::string& what) {
+  for (const fs::path& path : {folder / what / "client.crt", folder / (what + ".crt"),
+                               folder / what, fs::path(what) / "client.crt", fs::path(what)}) {
+    if (std::error_code ignored; !fs::is_regular_file(path, ignored)) continue;
+    ABSL_ASSIGN_OR_RETURN(const Certificate certificate, ReadCertificate(path));
+    if (X509_cmp(certificate.get(), authority.identity().certificate.get()) == 0) {
+      return absl::InvalidArgumentError(path.string() + " is the authority; replace it instead");
+    }
+    if (authority.HasIssued(certificate)) return Holder::Of(certificate.get()).serial;
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.string(), " was not issued by the authority in ", folder.string()));
+  }
+  // A short word, such as a mistyped "cafe", is no serial number unless it says so.
+  std::string digits = absl::StrReplaceAll(absl::AsciiStrToUpper(what), {{":", ""}});
+  const bool marked = digits.starts_with("0X");
+  if (marked) digits.erase(0, 2);
+  if (digits.size() >= (marked ? 1 : 16) && std::ranges::all_of(digits, absl::ascii_isxdigit)) {
+    return digits;
+  }
+  return absl::NotFoundError(
+      absl::StrCat("--revoke \"", what, "\" is no certificate's name in ", folder.string(),
+                   ", no file and no serial number; write a short serial number with 0x"));
 }
 
-std::vector<std::string> AllHosts(const CertsOptions& options) {
-  std::vector<std::string> hosts = {"localhost", "127.0.0.1", "::1"};
-  hosts.insert(hosts.end(), options.hosts.begin(), options.hosts.end());
-  return hosts;
+absl::Status Revoke(const Authority& authority, const CertsOptions& options) {
+  const fs::path path = fs::path(options.folder) / "crl.pem";
+  std::vector<std::string> serials;
+  for (const std::string& what : options.revoke) {
+    ABSL_ASSIGN_OR_RETURN(serials.emplace_back(), SerialOf(authority, options.folder, what));
+  }
+  std::vector<RevocationList> lists;
+  if (Exists(path)) {
+    ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    ABSL_ASSIGN_OR_RETURN(lists, ParseRevocationLists(text, path));
+  }
+  ABSL_RETURN_IF_ERROR(authority.Revoke(serials, lists));
+  std::string text;
+  for (const RevocationList& list : lists) text += ToPem(list);
+  ABSL_RETURN_IF_ERROR(WriteFile(path, text, kEveryone));
+  Print("Revoked serial ", absl::StrJoin(serials, ", "), " in ", path.string(), ".");
+  Print("A server obeys it within 2 seconds of finding it in its own tls_path.");
+  return absl::OkStatus();
+}
+
+absl::Status Change(const CertsOptions& options) {
+  if (!options.hosts.empty() && std::ranges::count(options.renew, "server") == 0) {
+    return absl::InvalidArgumentError("--host is for a new set, or for --renew server");
+  }
+  ABSL_ASSIGN_OR_RETURN(const Authority authority,
+                        Authority::Load(options.folder, options.passphrase_file));
+  // Of two revocations at once, neither may be lost.
+  const int lock = open(options.folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const absl::Cleanup unlock = [lock] { close(lock); };
+  flock(lock, LOCK_EX);
+  // First, so that `--revoke client --renew client` means the old one.
+  if (!options.revoke.empty()) ABSL_RETURN_IF_ERROR(Revoke(authority, options));
+  for (const std::string& stem : options.renew) {
+    ABSL_RETURN_IF_ERROR(Renew(authority, stem, options));
+  }
+  return options.roles.empty() ? absl::OkStatus() : Add(authority, options);
 }
 
 }  // namespace
 
 absl::Status IssueCertificates(const CertsOptions& options) {
-  const std::filesystem::path folder = options.folder;
-  std::vector<std::string> names;
-  for (const std::string& host : AllHosts(options)) {
-    ABSL_ASSIGN_OR_RETURN(names.emplace_back(), AlternativeName(host));
+  const fs::path folder = options.folder;
+  ABSL_ASSIGN_OR_RETURN(const Authority authority,
+                        Authority::Create(std::max(options.days, kAuthorityDays)));
+  std::map<std::string, Identity> leaves;
+  for (const char* stem : {"server", "client", "admin"}) {
+    ABSL_ASSIGN_OR_RETURN(leaves[stem], authority.Issue(ProfileOf(stem, options)));
   }
-  for (const char* file :
-       {"ca.crt", "ca.key", "server.crt", "server.key", "client.crt", "client.key"}) {
-    if (std::error_code ignored; !std::filesystem::exists(folder / file, ignored)) continue;
-    return absl::AlreadyExistsError(
-        absl::StrCat((folder / file).string(), " exists already, and replacing it would",
-                     " lock out whoever has the old set; choose another folder"));
+  for (const char* file : {"ca.crt", "ca.key", "server.crt", "server.key", "client.crt",
+                           "client.key", "admin.crt", "admin.key", "crl.pem"}) {
+    if (!Exists(folder / file)) continue;
+    return absl::AlreadyExistsError(absl::StrCat(
+        (folder / file).string(), " exists already, and replacing it would lock out whoever has",
+        " the old set; choose another folder, or --add or --renew"));
   }
-
-  ABSL_ASSIGN_OR_RETURN(const Identity authority,
-                        Issue("probe authority", std::max(options.days, kAuthorityDays),
-                              {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
-                               {NID_key_usage, "critical,keyCertSign,cRLSign"}},
-                              nullptr));
-  const auto leaf = [&](const std::string& name, const std::string& usage,
-                        const std::string& alternatives) {
-    return Issue(name, options.days,
-                 {{NID_basic_constraints, "critical,CA:FALSE"},
-                  {NID_key_usage, "critical,digitalSignature"},
-                  {NID_ext_key_usage, usage},
-                  {NID_subject_alt_name, alternatives}},
-                 &authority);
-  };
-  ABSL_ASSIGN_OR_RETURN(const Identity server,
-                        leaf("probe server", "serverAuth", absl::StrJoin(names, ",")));
-  ABSL_ASSIGN_OR_RETURN(const Identity client,
-                        leaf("probe client", "clientAuth", "DNS:probe-client"));
   ABSL_RETURN_IF_ERROR(MakeFolder(folder));
-  ABSL_RETURN_IF_ERROR(Save(authority, folder / "ca"));
-  ABSL_RETURN_IF_ERROR(Save(server, folder / "server"));
-  return Save(client, folder / "client");
+  ABSL_RETURN_IF_ERROR(authority.identity().Save(folder / "ca"));
+  for (const auto& [stem, leaf] : leaves) ABSL_RETURN_IF_ERROR(leaf.Save(folder / stem));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
+  if (!options.roles.empty() || !options.renew.empty() || !options.revoke.empty()) {
+    ABSL_RETURN_IF_ERROR(Change(options));
+    return Exit::kNothingFound;
+  }
   ABSL_RETURN_IF_ERROR(IssueCertificates(options));
-  Print("Issued certificates in ", options.folder, " for ", absl::StrJoin(AllHosts(options), ", "),
-        ", valid for ", options.days, " days.");
+  Print("Issued certificates in ", options.folder, " for ",
+        absl::StrJoin(ProfileOf("server", options).hosts, ", "), ", valid for ", options.days,
+        " days.");
   Print(
       "The server needs ca.crt, server.crt and server.key; clients need ca.crt, client.crt and "
       "client.key.");
-  Print("Keep ca.key to yourself: it can issue more.");
+  Print("Keep ca.key and admin.key to yourself: one can issue more, and the other delete runs.");
   return Exit::kNothingFound;
 }
 

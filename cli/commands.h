@@ -11,14 +11,6 @@
 
 namespace probe {
 
-struct CertsOptions {
-  std::string folder;
-  std::vector<std::string> hosts;
-  int days = 825;
-};
-absl::Status IssueCertificates(const CertsOptions& options);
-absl::StatusOr<Exit> RunCerts(const CertsOptions& options);
-
 absl::StatusOr<Exit> RunRuns(const Connection& server, bool json);
 
 struct ResultsOptions {

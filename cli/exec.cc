@@ -18,7 +18,7 @@ absl::Status CheckConfig(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(const ClientConfig config,
                         ReadClientConfig(std::move(file), std::move(none)));
   if (config.host.empty() || config.tls_path.empty()) return absl::OkStatus();
-  return LoadTlsFiles(config.tls_path, TlsSide::kClient).status();
+  return TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status();
 }
 
 }  // namespace

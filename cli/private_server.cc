@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "cli/commands.h"
+#include "cli/certs.h"
 #include "common/files.h"
 
 namespace probe {
@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Option
   }
   std::unique_ptr<PrivateServer> self(new PrivateServer(scratch));
   const std::string certificates = self->scratch_ / "certs";
-  ABSL_RETURN_IF_ERROR(IssueCertificates({.folder = certificates, .days = 30}));
+  ABSL_RETURN_IF_ERROR(IssueCertificates({.folder = certificates, .days = 365}));
 
   ChildProcess::Options server{
       .command = {ProgramFolder() / "probe-server", "--host", "127.0.0.1", "--port", "0",
@@ -64,7 +64,9 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Option
     if (!absl::StrContains(address.status().message(), "in use") || absl::Now() > deadline) break;
   }
   ABSL_RETURN_IF_ERROR(address.status());
-  ABSL_ASSIGN_OR_RETURN(self->connection_, Connection::Open({*address, certificates}));
+  ABSL_ASSIGN_OR_RETURN(
+      self->connection_,
+      Connection::Open({.address = *address, .tls_path = certificates, .admin = true}));
   return self;
 }
 

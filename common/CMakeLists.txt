@@ -20,7 +20,7 @@ endif()
 
 # Apart from the rest, so that the comparator links neither gRPC nor OpenSSL.
 probe_library(probe_network
-  SOURCES channel.cc openssl_types.cc tls.cc
+  SOURCES certificate.cc channel.cc client_tls.cc openssl_types.cc tls.cc trust.cc
   DEPS probe_common probe_grpc OpenSSL::Crypto absl::log_globals)
 
 # msprobe's dump folders.

@@ -1,13 +1,19 @@
 #include "common/channel.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/log/globals.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/client_config.h"
+#include "common/client_tls.h"
 #include "common/text.h"
-#include "common/tls.h"
 #include "grpc/event_engine/event_engine.h"
 #include "grpc/grpc.h"
 #include "grpcpp/create_channel.h"
@@ -27,6 +33,12 @@ grpc::ChannelArguments Arguments() {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // gRPC does not tell a server the address of a call that it refuses, so its log has only this.
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  std::string agent = absl::StrCat("probe/" PROBE_VERSION " (", host.data(), ")");
+  std::erase_if(agent, [](char c) { return c < ' ' || c > '~'; });
+  arguments.SetUserAgentPrefix(agent);
   return arguments;
 }
 
@@ -36,22 +48,12 @@ std::string LikelyCause(std::string_view detail, const std::string& tls_path) {
   };
   if (says("connection refused")) return "connection refused; is probe-server running there?";
   if (says("resolv") || says("lookup")) return "the host name does not resolve";
-  if (says("not in peer certificate") || says("hostname verification")) {
-    return "the server's certificate is not for that name; issue it with `probe certs --host NAME`";
-  }
-  if (says("certificate has expired")) return "a certificate has expired";
-  if (says("verify_failed") || says("verify failed")) {
-    return absl::StrCat("the server's certificate was not issued by the ca.crt in ", tls_path);
-  }
   if (says("wrong_version") || says("wrong version")) {
     return "the server speaks plaintext, and this client TLS";
   }
   if (says("closed") || says("reset") || says("alert") || says("handshake") || says("end of tcp")) {
     return tls_path.empty() ? "the server hung up; it may need TLS, and no tls_path is set"
-                            : absl::StrCat(
-                                  "the server hung up; it may be stopping, speak plaintext"
-                                  " or not trust the client certificate in ",
-                                  tls_path);
+                            : "the server hung up; it may be stopping, or speak plaintext";
   }
   return Printable(detail);
 }
@@ -63,21 +65,67 @@ std::string JoinHostPort(std::string_view host, int port) {
   return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
 }
 
+std::pair<std::string, std::string> SplitHostPort(std::string_view address) {
+  const size_t colon = address.rfind(':');
+  return {std::string(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]")),
+          std::string(colon == std::string_view::npos ? "" : address.substr(colon + 1))};
+}
+
+Endpoint Endpoint::Of(const ClientConfig& config) {
+  const auto absolute = [](const std::string& path) {
+    std::error_code ignored;
+    return path.empty() ? path : std::filesystem::absolute(path, ignored).string();
+  };
+  const char* name = std::getenv("PROBE_TLS_SERVER_NAME");
+  const char* file = std::getenv("PROBE_TLS_PASSPHRASE_FILE");
+  return {
+      JoinHostPort(config.host, config.port), absolute(config.tls_path),
+      config.tls_server_name.empty() && name != nullptr ? name : config.tls_server_name,
+      absolute(config.tls_passphrase_file.empty() && file != nullptr ? file
+                                                                     : config.tls_passphrase_file)};
+}
+
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Endpoint::Open() const {
   PrepareGrpc();
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (!tls_path.empty()) {
-    ABSL_ASSIGN_OR_RETURN(const TlsFiles files, LoadTlsFiles(tls_path, TlsSide::kClient));
-    credentials = grpc::SslCredentials({files.authority, files.key, files.certificate});
+    if (tls == nullptr) tls = std::make_shared<ClientTls>();
+    ABSL_ASSIGN_OR_RETURN(credentials,
+                          tls->Credentials({{tls_path, TlsSide::kClient, passphrase_file, admin},
+                                            SplitHostPort(address).first,
+                                            server_name}));
+    if (warn) std::ranges::for_each(tls->TakeWarnings(), warn);
   }
   // The scheme keeps a host called "unix" or "xds" from being read as one.
   return grpc::CreateCustomChannel("dns:///" + address, credentials, Arguments());
 }
 
+absl::Status Endpoint::CheckAgain() const {
+  if (tls == nullptr) return absl::OkStatus();
+  const absl::Status status = tls->CheckAgain();
+  if (warn) std::ranges::for_each(tls->TakeWarnings(), warn);
+  return status;
+}
+
 absl::Status Endpoint::Explain(const grpc::Status& status) const {
-  if (status.error_code() != grpc::StatusCode::UNAVAILABLE) return FromGrpc(status);
-  return absl::UnavailableError(absl::StrCat("cannot reach the server at ", address, ": ",
-                                             LikelyCause(status.error_message(), tls_path)));
+  const std::string& detail = status.error_message();
+  switch (status.error_code()) {
+    case grpc::UNAUTHENTICATED:
+    case grpc::PERMISSION_DENIED:
+      return {FromGrpc(status).code(), absl::StrCat("refused by ", address, ": ", detail)};
+    case grpc::CANCELLED:
+      return absl::CancelledError(absl::StrCat(
+          "the call to ", address, " was cut off; the server may be stopping",
+          tls_path.empty() ? "" : ", or a certificate may have been revoked or have expired"));
+    case grpc::UNAVAILABLE: {
+      const std::optional<ClientTls::Shown> shown = tls == nullptr ? std::nullopt : tls->shown();
+      return absl::UnavailableError(absl::StrCat(
+          "cannot reach the server at ", address, ": ",
+          shown && !shown->refusal.empty() ? shown->refusal : LikelyCause(detail, tls_path)));
+    }
+    default:
+      return FromGrpc(status);
+  }
 }
 
 std::shared_ptr<grpc::Channel> OpenLocalChannel(int socket) {

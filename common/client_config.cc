@@ -84,6 +84,8 @@ void ReadDestination(ConfigObject section, ClientConfig& config) {
   const int64_t port = section.Integer("port", -1, 1, 65535);
   config.port = port == -1 ? kDefaultPort : static_cast<int>(port);
   config.tls_path = section.String("tls_path", "./");
+  config.tls_server_name = section.String("tls_server_name");
+  config.tls_passphrase_file = section.String("tls_passphrase_file");
   const bool shared_folder = !section.String("nfs_path").empty();
   // msprobe gives up on backward for the sake of recomputation. probe tells the two apart.
   section.Boolean("online_run_ut_recompute", false);

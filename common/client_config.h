@@ -44,6 +44,8 @@ struct ClientConfig {
   std::string host;  // Empty: calls are written under `dump_path`.
   int port = kDefaultPort;
   std::string tls_path;  // Empty: plaintext.
+  std::string tls_server_name;
+  std::string tls_passphrase_file;
 
   double budget = 0;           // The share of training's time that capture may take; 0: no limit.
   int64_t recorder_bytes = 0;  // Of `queue_bytes`; 0: there is no flight recorder.

@@ -4,15 +4,19 @@ add_library(probe_server_proto STATIC ${stored} ${health})
 target_link_libraries(probe_server_proto PUBLIC probe_proto)
 target_compile_options(probe_server_proto PRIVATE -w)
 
+probe_library(probe_log SOURCES log.cc DEPS probe_common)
+target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
+
 probe_library(probe_server
   SOURCES server.cc server_config.cc
+          access/gate.cc access/open_calls.cc access/rules.cc
           ingest/checks.cc ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           query/store_source.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
-  DEPS probe_network probe_server_proto probe_sources
+  DEPS probe_log probe_network probe_server_proto probe_sources
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
 
@@ -26,7 +30,7 @@ endif()
 # The only part of the bench host that links torch.
 probe_library(probe_worker
   SOURCES worker/job_tensors.cc worker/worker.cc
-  DEPS probe_judge probe_network)
+  DEPS probe_judge probe_log probe_network)
 
 add_executable(probe-worker worker/main.cc)
 target_link_libraries(probe-worker PRIVATE probe_worker)

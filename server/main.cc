@@ -29,6 +29,14 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
   app.add_option("--tls-path", config.tls_path,
                  "Folder with ca.crt, server.crt and server.key; \"\" for plaintext")
       ->capture_default_str();
+  app.add_option("--tls-passphrase-file", config.tls_passphrase_file,
+                 "For an encrypted key; else PROBE_TLS_PASSPHRASE_FILE or PROBE_TLS_PASSPHRASE");
+  app.add_option_function<std::string>(
+         "--log-format",
+         [](const std::string& format) { setenv(kLogFormatVariable, format.c_str(), 1); },
+         "Of the lines on standard error; else PROBE_LOG_FORMAT, else text")
+      ->check(CLI::IsMember({"text", "json"}))
+      ->trigger_on_parse();
   app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
       ->capture_default_str();
   app.add_option("--load-library", config.libraries,
@@ -53,7 +61,8 @@ std::optional<int> ParseFlags(int argc, char** argv, ServerConfig& config) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    Log(error.what(), "; see probe-server --help");
+    LogEvent(Level::kError, "cannot_start",
+             absl::StrCat(error.what(), "; see probe-server --help"));
     return kCouldNotStart;
   }
 }
@@ -63,7 +72,7 @@ int Main(int argc, char** argv) {
   if (const auto status = ParseFlags(argc, argv, flags)) return *status;
   absl::StatusOr<ServerConfig> config = LoadServerConfig(flags.file);
   if (!config.ok()) {
-    Log(config.status().message());
+    LogEvent(Level::kError, "cannot_start", config.status().message());
     return kCouldNotStart;
   }
   ParseFlags(argc, argv, *config);  // Again, over the file's values.
@@ -86,16 +95,20 @@ int Main(int argc, char** argv) {
 
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
   if (!server.ok()) {
-    if (!absl::IsAborted(server.status())) Log(server.status().message());
+    if (!absl::IsAborted(server.status())) {
+      LogEvent(Level::kError, "cannot_start", server.status().message());
+    }
     return kCouldNotStart;
   }
-  Log("listening on ", (*server)->address(),
-      config->tls_path.empty() ? " in PLAINTEXT, open to anyone who can reach it"
-                               : " with mutual TLS",
-      "; store ", config->data, ", bench ", config->bench_device);
+  LogEvent(Level::kInfo, "listening",
+           absl::StrCat("listening on ", (*server)->address(),
+                        config->tls_path.empty() ? " in PLAINTEXT, open to anyone who can reach it"
+                                                 : " with mutual TLS",
+                        "; store ", config->data, ", bench ", config->bench_device),
+           {{"address", (*server)->address()}, {"version", PROBE_VERSION}});
   int received = 0;
   sigwait(&endings, &received);
-  Log("stopping");
+  LogEvent(Level::kInfo, "stopping", "stopping");
   return 0;
 }
 

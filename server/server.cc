@@ -13,11 +13,11 @@
 #include "absl/time/clock.h"
 #include "common/channel.h"
 #include "common/files.h"
-#include "common/tls.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/server_posix.h"
+#include "server/access/gate.h"
 #include "server/ingest/ingest_service.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
@@ -27,21 +27,13 @@ namespace probe {
 namespace {
 
 constexpr int kMostDefaultWorkers = 8;
+// A connection with no call, such as that of a client that was refused, is closed after this.
+constexpr int kIdleMilliseconds = 120'000;
 // How far a client may send beyond the message that is being read. gRPC's own choice grows when the
 // disk is slow, and its quota for all clients works by breaking their streams.
 constexpr int kLookaheadBytes = 4 << 20;
 // Of the tensors written last, for the workers to find in the page cache.
 constexpr uint64_t kCachedChunkBytes = 512 << 20;
-
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const std::string& tls_path) {
-  if (tls_path.empty()) return grpc::InsecureServerCredentials();
-  ABSL_ASSIGN_OR_RETURN(const TlsFiles files, LoadTlsFiles(tls_path, TlsSide::kServer));
-  grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = files.authority;
-  options.pem_key_cert_pairs = {{files.key, files.certificate}};
-  return grpc::SslServerCredentials(options);
-}
 
 // gRPC gives no reason when it cannot listen, and is content with one of a name's addresses even if
 // another server has the rest. So ask the system first.
@@ -146,8 +138,7 @@ struct Server::Parts {
     return absl::OkStatus();
   }
 
-  absl::Status Listen(const ServerConfig& config,
-                      const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+  absl::Status Listen(const ServerConfig& config) {
     grpc::EnableDefaultHealthCheckService(true);
     // Linking a health message is what lets reflection describe that service.
     (void)grpc::health::v1::HealthCheckRequest::descriptor();
@@ -155,7 +146,10 @@ struct Server::Parts {
     grpc::ServerBuilder builder;
     int port = 0;
     address = JoinHostPort(config.host, config.port);
+    calls.Follow(builder);
+    const auto credentials = gate ? gate->credentials() : grpc::InsecureServerCredentials();
     builder.AddListeningPort(address, credentials, &port)
+        .AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds)
         .SetMaxReceiveMessageSize(kMaxMessageBytes)
         .AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0)
         .AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kLookaheadBytes)
@@ -178,6 +172,8 @@ struct Server::Parts {
     return "no replay worker is running; the last one " + supervisor->last_exit();
   }
 
+  OpenCalls calls;
+  std::unique_ptr<Gate> gate;  // Null in plaintext.
   std::unique_ptr<Database> database;
   std::optional<StoreReader> reader;
   std::unique_ptr<StoreWriter> writer;
@@ -194,13 +190,17 @@ struct Server::Parts {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config) {
   PrepareGrpc();
-  ABSL_ASSIGN_OR_RETURN(const auto credentials, Credentials(config.tls_path));
+  auto parts = std::make_unique<Parts>();
+  if (!config.tls_path.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        parts->gate,
+        Gate::Open({config.tls_path, TlsSide::kServer, config.tls_passphrase_file}, parts->calls));
+  }
   ABSL_RETURN_IF_ERROR(CheckCanListen(config.host, config.port));
   ABSL_RETURN_IF_ERROR(MakeFolder(config.replay.error_data_path));
-  auto parts = std::make_unique<Parts>();
   ABSL_RETURN_IF_ERROR(parts->Open(config));
   ABSL_RETURN_IF_ERROR(parts->StartWorkers(config));
-  ABSL_RETURN_IF_ERROR(parts->Listen(config, credentials));
+  ABSL_RETURN_IF_ERROR(parts->Listen(config));
   return std::unique_ptr<Server>(new Server(std::move(parts)));
 }
 

@@ -19,6 +19,7 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   if (const std::string host = section.String("host"); !host.empty()) config.host = host;
   if (const int64_t port = section.Integer("port", -1, 0, 65535); port != -1) config.port = port;
   config.tls_path = section.String("tls_path", config.tls_path);
+  config.tls_passphrase_file = section.String("tls_passphrase_file");
   config.bench_device = section.String("bench_device", config.bench_device);
   config.libraries = section.Strings("load_library");
   config.replay.white_list = section.Strings("white_list");
@@ -32,7 +33,7 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
 
   std::vector<std::string> warnings;
   const absl::Status status = top.Finish(warnings);
-  for (const std::string& warning : warnings) Log("warning: ", warning);
+  for (const std::string& warning : warnings) LogEvent(Level::kWarning, "config_warning", warning);
   ABSL_RETURN_IF_ERROR(status);
   return config;
 }

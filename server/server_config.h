@@ -16,6 +16,7 @@ struct ServerConfig {
   std::string host = "127.0.0.1";
   int port = kDefaultPort;      // 0: any that is free.
   std::string tls_path = "./";  // Empty: plaintext.
+  std::string tls_passphrase_file;
   std::string bench_device = "cpu";
   std::vector<std::string> libraries;
   std::string python = "python3";

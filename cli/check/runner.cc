@@ -30,8 +30,10 @@ void Runner::Stop() {
 absl::StatusOr<v1::Environment> Runner::Start() {
   if (process_ == nullptr) {
     client_ = absl::StrCat(options_.name, "-", ++starts_);
-    const Json section = {
-        {"host", "127.0.0.1"}, {"port", relay_.port()}, {"tls_path", options_.tls_path}};
+    const Json section = {{"host", "127.0.0.1"},
+                          {"port", relay_.port()},
+                          {"tls_path", options_.tls_path},
+                          {"tls_server_name", "127.0.0.1"}};
     const Json config = {
         {"task", "tensor"}, {"level", "L1"}, {"run", client_}, {"tensor", section}};
     const std::filesystem::path stem = options_.scratch / options_.name;

@@ -17,7 +17,9 @@ std::string FromEnvironment(const char* variable, const std::string& fallback) {
 
 CommandLine::CommandLine()
     : endpoint_{FromEnvironment("PROBE_SERVER", JoinHostPort("127.0.0.1", kDefaultPort)),
-                FromEnvironment("PROBE_TLS_PATH", "./")} {
+                FromEnvironment("PROBE_TLS_PATH", "./"),
+                FromEnvironment("PROBE_TLS_SERVER_NAME", "")} {
+  endpoint_.warn = [](const std::string& line) { Note("warning: ", line); };
   app_.set_version_flag("--version", PROBE_VERSION);
   app_.require_subcommand(1);
   app_.footer("Exit status: 0, nothing found; 1, something found; 2, could not tell.");
@@ -53,7 +55,11 @@ CLI::App& CommandLine::Add(const std::string& name, const std::string& help, con
 
 CLI::App& CommandLine::AddAdmin(const std::string& name, const std::string& help,
                                 const Command& run) {
-  return Add(name, help, run);
+  return AddWithEndpoint(name, help, [run](Endpoint endpoint) -> absl::StatusOr<Exit> {
+    endpoint.admin = true;
+    ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(std::move(endpoint)));
+    return run(server);
+  });
 }
 
 int CommandLine::Run(int argc, char** argv) {
@@ -72,6 +78,12 @@ void CommandLine::AddServerOptions(CLI::App& command) {
   command.add_option("--tls-path", endpoint_.tls_path,
                      "Folder with ca.crt, client.crt and client.key, or \"\" for plaintext; else "
                      "PROBE_TLS_PATH");
+  command.add_option(
+      "--tls-server-name", endpoint_.server_name,
+      "The name on the server's certificate, if not its host's; else PROBE_TLS_SERVER_NAME");
+  command.add_option(
+      "--tls-passphrase-file", endpoint_.passphrase_file,
+      "For an encrypted key; else PROBE_TLS_PASSPHRASE_FILE or PROBE_TLS_PASSPHRASE");
 }
 
 void AddList(CLI::App& command, const std::string& flag, const std::string& help,

@@ -43,7 +43,7 @@ class CommandLine {
   CLI::App& Add(const std::string& name, const std::string& help, const Command& run,
                 std::string* run_name = nullptr);
 
-  // A command that uses the server's AdminService.
+  // A command that uses the server's AdminService. It shows admin.crt, if the folder has one.
   CLI::App& AddAdmin(const std::string& name, const std::string& help, const Command& run);
 
   // Returns the exit status.

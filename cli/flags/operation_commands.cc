@@ -1,13 +1,17 @@
-#include "cli/commands.h"
+#include "absl/strings/str_join.h"
+#include "cli/certs.h"
 #include "cli/flags/command_line.h"
+#include "common/certificate.h"
 
 namespace probe {
+namespace {
 
-void AddOperationCommands(CommandLine& line) {
+void AddCerts(CommandLine& line) {
   auto& options = line.Keep<CertsOptions>();
-  CLI::App& certs = line.AddLocal("certs", "Issue certificates for a server and its clients",
-                                  [&] { return RunCerts(options); });
-  certs.add_option("DIR", options.folder, "The folder to put them in")->required();
+  CLI::App& certs =
+      line.AddLocal("certs", "Issue, renew and revoke certificates for a server and its clients",
+                    [&] { return RunCerts(options); });
+  certs.add_option("DIR", options.folder, "The folder of the set")->required();
   certs
       .add_option("--host", options.hosts,
                   "A name or address that clients will dial; may be repeated")
@@ -15,6 +19,30 @@ void AddOperationCommands(CommandLine& line) {
   certs.add_option("--days", options.days, "How long they are valid")
       ->check(CLI::Range(1, 36500))
       ->capture_default_str();
+  CLI::Option* add =
+      certs.add_option("--add", options.add, "Issue one more client certificate, into DIR/NAME")
+          ->type_name("NAME");
+  AddList(certs, "--role", "What it may do: " + absl::StrJoin(kRoles, ", "),
+          [&](const std::string& role) {
+            options.roles.push_back(role);
+            return std::ranges::count(kRoles, role) > 0;
+          });
+  add->needs(certs.get_option("--role")->needs(add));
+  AddList(certs, "--renew", "Issue these anew, in place: server, client, admin",
+          [&](const std::string& stem) {
+            options.renew.push_back(stem);
+            return stem == "server" || stem == "client" || stem == "admin";
+          });
+  certs
+      .add_option("--revoke", options.revoke,
+                  "Add to DIR/crl.pem a certificate's name, file or serial number; may be repeated")
+      ->allow_extra_args(false);
+  certs.add_option("--tls-passphrase-file", options.passphrase_file,
+                   "File with the passphrase of an encrypted ca.key");
 }
+
+}  // namespace
+
+void AddOperationCommands(CommandLine& line) { AddCerts(line); }
 
 }  // namespace probe

@@ -109,8 +109,10 @@ absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) 
     config.dump_path = std::filesystem::absolute(config.dump_path);
     ABSL_RETURN_IF_ERROR(CheckWritable(config.dump_path));
   } else if (!config.tls_path.empty()) {
-    ABSL_RETURN_IF_ERROR(LoadTlsFiles(config.tls_path, TlsSide::kClient).status());
+    ABSL_RETURN_IF_ERROR(
+        TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status());
     config.tls_path = std::filesystem::absolute(config.tls_path);
+    config.tls_passphrase_file = Endpoint::Of(config).passphrase_file;
   }
   return config;
 }
@@ -142,9 +144,11 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
         FolderSink::Options{config.dump_path, std::move(hello), report}, client.queue,
         client.dictionary);
   }
+  Endpoint endpoint = Endpoint::Of(config);
+  endpoint.warn = [report](const std::string& line) { report("warning: " + line); };
   return std::make_unique<Sender>(
       Sender::Options{
-          .endpoint = {JoinHostPort(config.host, config.port), config.tls_path},
+          .endpoint = std::move(endpoint),
           .hello = std::move(hello),
           .report = report,
           .on_missing_chunks = [&client] { client.snapshotter.ForgetAll(); },

@@ -1,0 +1,67 @@
+#include "server/access/rules.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+struct Rule {
+  std::string_view name;  // Of a method, or of a service if it ends in a slash.
+  std::string_view role;
+};
+
+constexpr std::string_view kAnyone;
+
+// The first that fits counts. A method that changes something, in a service for readers, needs a
+// line of its own. ReplayService has none: verdicts come only over the workers' private sockets.
+constexpr Rule kRules[] = {
+    {"/probe.v1.IngestService/Upload", kTrainerRole},
+    {"/probe.v1.IngestService/Import", kAdminRole},  // It brings verdicts.
+    {"/probe.v1.QueryService/Recheck", kOperatorRole},
+    {"/probe.v1.QueryService/ControlRun", kOperatorRole},
+    {"/probe.v1.QueryService/", kReaderRole},
+    {"/probe.v1.OperationsService/Greet", kAnyone},
+    {"/probe.v1.OperationsService/GetStatus", kReaderRole},
+    {"/probe.v1.AdminService/", kAdminRole},
+    {"/grpc.health.v1.Health/", kAnyone},
+    {"/grpc.reflection.v1.ServerReflection/", kAnyone},
+    {"/grpc.reflection.v1alpha.ServerReflection/", kAnyone},
+};
+
+bool Has(const Holder& holder, std::string_view needed) {
+  if (holder.roles.empty()) return needed != kAdminRole;
+  return needed == kAnyone || std::ranges::any_of(holder.roles, [&](const std::string& role) {
+           return role == needed || role == kAdminRole ||
+                  (role == kOperatorRole && needed == kReaderRole);
+         });
+}
+
+}  // namespace
+
+std::optional<std::string_view> RoleFor(std::string_view method) {
+  for (const Rule& rule : kRules) {
+    if (rule.name.ends_with('/') ? method.starts_with(rule.name) : method == rule.name) {
+      return rule.role;
+    }
+  }
+  return std::nullopt;
+}
+
+absl::Status Authorize(const Holder& holder, std::string_view method) {
+  const std::optional<std::string_view> needed = RoleFor(method);
+  if (needed && Has(holder, *needed)) return absl::OkStatus();
+  const std::string shown = ValidUtf8(method.substr(0, 200));
+  if (!needed) return absl::PermissionDeniedError("no role may call " + shown);
+  return absl::PermissionDeniedError(absl::StrCat(
+      shown.substr(shown.rfind('/') + 1), " needs the role ", *needed,
+      ", and the client certificate ", holder.Text(), " has ",
+      holder.roles.empty() ? "no role" : "only " + absl::StrJoin(holder.roles, ", "),
+      *needed == kAdminRole
+          ? "; give a folder with admin.crt and admin.key, which `probe certs DIR --renew admin` "
+            "issues"
+          : absl::StrCat("; `probe certs DIR --add NAME --role ", *needed, "` issues one")));
+}
+
+}  // namespace probe
