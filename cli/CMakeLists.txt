@@ -13,6 +13,7 @@ probe_library(probe_cli
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc
           sources.cc authority.cc
+          store_admin.cc
   DEPS probe_dump_reader probe_network probe_sources
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 

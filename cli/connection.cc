@@ -141,13 +141,12 @@ absl::Status Connection::ReadChunks(const std::string& run, const std::string& d
   return endpoint_.Explain(stream->Finish());
 }
 
-absl::StatusOr<uint64_t> Connection::Recheck(const std::string& run,
-                                             const v1::Policy& policy) const {
+absl::StatusOr<v1::RecheckResponse> Connection::Recheck(const std::string& run,
+                                                        const v1::Policy& policy) const {
   v1::RecheckRequest request;
   request.set_run(run);
   *request.mutable_policy() = policy;
-  ABSL_ASSIGN_OR_RETURN(const auto response, Ask(&Stub::Recheck, request, kWorkLimit));
-  return response.queued_calls();
+  return Ask(&Stub::Recheck, request, kWorkLimit);
 }
 
 absl::StatusOr<uint32_t> Connection::Control(const std::string& run,

@@ -32,7 +32,8 @@ class Connection {
                          absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const;
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
-  absl::StatusOr<uint64_t> Recheck(const std::string& run, const v1::Policy& policy) const;
+  absl::StatusOr<v1::RecheckResponse> Recheck(const std::string& run,
+                                              const v1::Policy& policy) const;
   // Returns how many ranks the order is for.
   absl::StatusOr<uint32_t> Control(const std::string& run, const v1::Control& control) const;
 

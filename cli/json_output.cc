@@ -82,7 +82,8 @@ void PrintJson(const v1::Run& run) {
                {"passed", counts.passed()},
                {"skipped", counts.skipped()},
                {"pending", counts.pending()},
-               {"lost", counts.lost()}});
+               {"lost", counts.lost()},
+               {"size_bytes", run.size_bytes()}});
 }
 
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
@@ -93,6 +94,7 @@ void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& su
   Json object = ToJson(call.result(), summary);
   const Json whole = Json::parse(ProtoJson(call));
   object["reference"] = call.result().verdict().reference();
+  object["tensors_removed"] = call.tensors_removed();
   object["outputs"] = whole["result"]["verdict"]["outputs"];
   for (const char* part : {"call", "stack", "environment"}) object[part] = whole[part];
   PrintObject(object);

@@ -183,7 +183,11 @@ absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& 
       return absl::InvalidArgumentError("--standard must be one of " + StandardWords());
     policy.add_rules()->set_standard(*standard);
   }
-  ABSL_RETURN_IF_ERROR(server.Recheck(results.run, policy).status());
+  ABSL_ASSIGN_OR_RETURN(const v1::RecheckResponse response, server.Recheck(results.run, policy));
+  if (response.kept_calls() > 0) {
+    Note("the server's retention has removed the tensors of ",
+         Counted(response.kept_calls(), "call"), ", whose verdicts stay as they were");
+  }
   results.wait = true;
   return RunResults(server, results);
 }

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
+#include "common/quantities.h"
 #include "common/text.h"
 
 namespace probe {
@@ -10,8 +11,8 @@ namespace probe {
 absl::StatusOr<Exit> RunRuns(const Connection& server, bool json) {
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Run> runs, server.Runs());
   std::ranges::stable_sort(runs, {}, &v1::Run::created_unix_seconds);
-  std::vector<std::vector<std::string>> rows = {
-      {"RUN", "STARTED", "RANKS", "CALLS", "FAILED", "WARNED", "SKIPPED", "PENDING", "LOST"}};
+  std::vector<std::vector<std::string>> rows = {{"RUN", "STARTED", "RANKS", "CALLS", "FAILED",
+                                                 "WARNED", "SKIPPED", "PENDING", "LOST", "SIZE"}};
   for (const v1::Run& run : runs) {
     if (json) PrintJson(run);
     const v1::Counts& c = run.counts();
@@ -21,7 +22,7 @@ absl::StatusOr<Exit> RunRuns(const Connection& server, bool json) {
                           absl::LocalTimeZone()),
          WithCommas(run.ranks()), WithCommas(StoredCalls(c)), WithCommas(c.failed()),
          WithCommas(c.warned()), WithCommas(c.skipped()), WithCommas(c.pending()),
-         WithCommas(c.lost())});
+         WithCommas(c.lost()), BytesText(run.size_bytes())});
   }
   if (runs.empty()) Note("the server has no runs yet");
   if (!json && !runs.empty()) PrintTable(rows);

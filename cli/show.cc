@@ -98,6 +98,10 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
   Field("device", absl::StrCat(DeviceText(environment), ", ", environment.driver(), ", torch ",
                                environment.torch_version()));
   Field("precision", DescribePrecision(call.precision()));
+  if (response.tensors_removed()) {
+    Field("tensors",
+          "removed by the server's retention, so it has no repro, and a recheck keeps its verdict");
+  }
   Section("Arguments, before the call", DescribeArguments(call));
   Section("Results and writes", DescribeResults(call));
   Section("Checks; a score above 1 fails", DescribeChecks(verdict));

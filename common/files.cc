@@ -80,6 +80,26 @@ absl::Status MakeFolder(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path, ignored) ? absl::OkStatus() : failure;
 }
 
+absl::Status SyncPath(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return Failure("sync", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  // Some file systems cannot sync a folder.
+  return fsync(file) == 0 || errno == EINVAL ? absl::OkStatus() : Failure("sync", path);
+}
+
+absl::Status MakeDurableFolder(const std::filesystem::path& path) {
+  ABSL_RETURN_IF_ERROR(MakeFolder(path));
+  // Any folder above it may be new too, if only because a process that made it was killed. One that
+  // cannot be written to was not changed by this user.
+  std::error_code ignored;
+  for (auto at = std::filesystem::canonical(path, ignored); at.has_relative_path();) {
+    at = at.parent_path();
+    if (access(at.c_str(), R_OK | W_OK) == 0) ABSL_RETURN_IF_ERROR(SyncPath(at));
+  }
+  return absl::OkStatus();
+}
+
 std::string SafeFileName(std::string_view name) {
   std::string safe(name.substr(0, 160));
   for (char& c : safe) c = absl::ascii_isalnum(c) || c == '.' || c == '-' ? c : '_';

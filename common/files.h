@@ -26,6 +26,11 @@ absl::Status AppendToFile(const std::filesystem::path& path, std::string_view by
 // Makes the folder, and any above it, private to owner and group. One that exists is left alone.
 absl::Status MakeFolder(const std::filesystem::path& path);
 
+// Makes a file's bytes, or a folder's entries, survive a power cut.
+absl::Status SyncPath(const std::filesystem::path& path);
+// MakeFolder, after which the folder survives a power cut.
+absl::Status MakeDurableFolder(const std::filesystem::path& path);
+
 // `name` as a single, harmless file name.
 std::string SafeFileName(std::string_view name);
 

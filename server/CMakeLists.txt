@@ -16,6 +16,10 @@ probe_library(probe_server
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
+          store/chunk_index.cc store/deleted_runs.cc store/disk_guard.cc store/engine.cc
+          store/writer_removal.cc
+          admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
+          admin/thinning.cc
   DEPS probe_log probe_network probe_server_proto probe_sources
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)

@@ -9,6 +9,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "server/admin/store_check.h"
+#include "server/admin/store_flags.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -48,6 +50,7 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
   app.add_option("--call-seconds", config.call_seconds, "Time that a worker may take on one call")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  DeclareStoreFlags(app, config.store);
   app.footer("Example:\n  probe certs certs\n  probe-server --data store --tls-path certs");
 }
 
@@ -56,8 +59,13 @@ std::optional<int> ParseFlags(int argc, char** argv, ServerConfig& config) {
   CLI::App app("Stores the calls that training sends, replays them and judges them.",
                "probe-server");
   DeclareFlags(app, config);
+  const CLI::Option* check =
+      app.add_flag("--check-store", "Check the store in --data for damage, and exit");
+  const CLI::Option* json =
+      app.add_flag("--json", "Print that check's findings as JSON")->needs("--check-store");
   try {
     app.parse(argc, argv);
+    if (*check) return ReportOnStoppedStore(config.data, json->count() > 0);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);

@@ -18,6 +18,7 @@
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/server_posix.h"
 #include "server/access/gate.h"
+#include "server/admin/admin_service.h"
 #include "server/ingest/ingest_service.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
@@ -91,18 +92,24 @@ void Stop(const std::unique_ptr<grpc::Server>& server) {
 struct Server::Parts {
   ~Parts() {
     if (front != nullptr) front->GetHealthCheckService()->Shutdown();
+    if (housekeeper) housekeeper->Stop();
     Stop(front);
     supervisor.reset();
     Stop(back);
   }
 
   absl::Status Open(const ServerConfig& config) {
+    ABSL_RETURN_IF_ERROR(config.store.Validate());
     ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
     reader.emplace(*database);
     // Passes over the queue's deleted keys now, which the first summary would otherwise have to.
     reader->QueueEnds().IgnoreError();
-    ABSL_ASSIGN_OR_RETURN(writer, StoreWriter::Create(*database, *reader,
-                                                      config.workers == 0 ? 0 : kCachedChunkBytes));
+    ABSL_ASSIGN_OR_RETURN(
+        writer, StoreWriter::Create(*database, *reader, config.workers == 0 ? 0 : kCachedChunkBytes,
+                                    config.store.disk));
+    housekeeper.emplace(Kept{*database, *reader, *writer, presence}, config.store);
+    housekeeper->Start();
+    admin.emplace(*database, *housekeeper);
     scheduler.emplace(*reader, *writer, config.replay);
     ingest.emplace(Destination{*reader, *writer, presence, [this] { scheduler->Wake(); }});
     replay.emplace(*reader, *writer, *scheduler);
@@ -159,6 +166,7 @@ struct Server::Parts {
         .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
+        .RegisterService(&*admin)
         .RegisterService(&*query);
     front = builder.BuildAndStart();
     if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
@@ -178,6 +186,8 @@ struct Server::Parts {
   std::optional<StoreReader> reader;
   std::unique_ptr<StoreWriter> writer;
   Presence presence;
+  std::optional<Housekeeper> housekeeper;
+  std::optional<AdminService> admin;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
   std::optional<ReplayService> replay;

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/client_config.h"
+#include "server/admin/store_limits.h"
 #include "server/replay/settings.h"
 
 namespace probe {
@@ -23,6 +24,7 @@ struct ServerConfig {
   int workers = -1;  // Negative: chosen from the number of cores.
   int call_seconds = 600;
   ReplaySettings replay;
+  StoreLimits store;
 };
 
 // Logs the file's warnings.

@@ -125,6 +125,7 @@ absl::Status Sender::Connect() {
   const std::unique_ptr<Stream> stream = stub->Upload(&context);
   v1::UploadRequest hello;
   *hello.mutable_hello() = options_.hello;
+  hello.mutable_hello()->set_forgets_chunks(true);
   v1::UploadResponse welcome;
   stream->Write(hello);
   if (stream->Read(&welcome)) {
@@ -134,6 +135,7 @@ absl::Status Sender::Connect() {
       options_.report("the server no longer has this rank's earlier calls");
     }
     const auto take = [this](const v1::UploadResponse& response) {
+      if (response.forget_chunks()) options_.on_missing_chunks();
       options_.on_response(response);
       queue_.Acknowledge(response.durable_position());
     };

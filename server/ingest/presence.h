@@ -27,6 +27,12 @@ class Presence {
     return streams_.contains(key);
   }
 
+  bool HasRun(uint32_t run) const {
+    absl::MutexLock lock(mu_);
+    const auto first = streams_.lower_bound({.run = run});
+    return first != streams_.end() && first->run == run;
+  }
+
  private:
   mutable absl::Mutex mu_;
   std::multiset<AttemptKey> streams_ ABSL_GUARDED_BY(mu_);

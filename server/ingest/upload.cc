@@ -42,6 +42,7 @@ absl::Status Upload::Take(Received received) {
 
 absl::StatusOr<v1::UploadResponse> Upload::Acknowledge() {
   ABSL_RETURN_IF_ERROR(intake_.Store());
+  if (destination_.writer.deleted().Has(key_.run)) return RunWasDeleted();
   // Read before the sync, which then covers all that the record counts.
   ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, destination_.reader.Attempt(key_));
   if (!durable_) {
@@ -56,6 +57,8 @@ absl::StatusOr<v1::UploadResponse> Upload::Acknowledge() {
     told_order_ = record.order().serial();
     *response.mutable_control() = record.order();
   }
+  ABSL_ASSIGN_OR_RETURN(const stored::Removals removals, destination_.reader.Removals(key_.run));
+  response.set_forget_chunks(std::exchange(told_removals_, removals.serial()) != removals.serial());
   ABSL_ASSIGN_OR_RETURN(const std::set<std::string> failed,
                         destination_.writer.FailedOps(key_.run));
   for (const std::string& op : failed) {

@@ -45,6 +45,7 @@ class Upload {
   Intake intake_;
   std::optional<uint64_t> durable_;  // Unset while there are entries that are not synced.
   uint64_t told_order_ = 0;
+  uint64_t told_removals_ = 0;
   std::set<std::string> told_failed_ops_;
 };
 

@@ -21,6 +21,7 @@ absl::Status Describe(const StoreReader& reader, const Presence& presence, const
   out.set_name(run.name());
   out.set_created_unix_seconds(run.created_unix_seconds());
   out.set_ranks(ranks.size());
+  out.set_size_bytes(reader.RunBytes(run.id()));
   *out.mutable_counts() = summary.counts();
   return absl::OkStatus();
 }
@@ -30,7 +31,11 @@ absl::Status Describe(const StoreReader& reader, const Presence& presence, const
 grpc::Status QueryService::WithRun(const std::string& name,
                                    absl::FunctionRef<absl::Status(stored::Run&)> answer) const {
   absl::StatusOr<stored::Run> run = reader_.FindRun(name);
-  return ToGrpc(run.ok() ? answer(*run) : run.status());
+  if (!run.ok()) return ToGrpc(run.status());
+  const absl::Status status = answer(*run);
+  // An answer that a deletion has cut short must not pass for a whole one.
+  return ToGrpc(writer_.deleted().Has(run->id()) ? absl::NotFoundError(RunWasDeleted().message())
+                                                 : status);
 }
 
 grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request,
@@ -83,6 +88,9 @@ grpc::Status QueryService::GetCall(Context*, const v1::GetCallRequest* request,
     ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
     response->mutable_stack()->Add(stack.begin(), stack.end());
     *response->mutable_environment() = record.attempt().environment();
+    ABSL_ASSIGN_OR_RETURN(const bool removed,
+                          TensorsRemoved(reader_.database(), run.id(), response->call()));
+    response->set_tensors_removed(removed);
     return absl::OkStatus();
   });
 }
@@ -123,6 +131,8 @@ grpc::Status QueryService::ExplainCall(Context* context, const v1::ExplainCallRe
       return absl::FailedPreconditionError(
           "the call is not an operator or a registered API, so it is not replayed");
     }
+    ABSL_ASSIGN_OR_RETURN(const bool removed, TensorsRemoved(reader_.database(), run.id(), call));
+    if (removed) return absl::FailedPreconditionError(kTensorsRemoved);
     const auto explanation = scheduler_.Explain(key);
     // A worker that has just died is back well within this.
     constexpr int kPatience = 100;
@@ -147,7 +157,10 @@ grpc::Status QueryService::Recheck(Context*, const v1::RecheckRequest* request,
   return WithRun(request->run(), [&](stored::Run& run) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(ReplaySettings settings, options_.reload_settings());
     *run.mutable_policy() = request->policy();
-    ABSL_ASSIGN_OR_RETURN(const uint64_t queued, scheduler_.Recheck(run, std::move(settings)));
+    uint64_t kept = 0;
+    ABSL_ASSIGN_OR_RETURN(const uint64_t queued,
+                          scheduler_.Recheck(run, std::move(settings), &kept));
+    response->set_kept_calls(kept);
     response->set_queued_calls(queued);
     return absl::OkStatus();
   });

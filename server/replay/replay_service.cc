@@ -83,12 +83,18 @@ bool ReplayService::ReadAnswer(Scheduler::Lease& lease, WorkStream& stream) {
   absl::Status kept;
   while (stream.Read(&lease.answer) && lease.answer.ticket() == lease.task.ticket) {
     if (lease.answer.has_verdict()) {
-      Complain(file && kept.ok() ? (**file)->Commit() : kept);
+      if (file && kept.ok()) kept = (**file)->Commit();
+      if (!kept.ok()) {
+        lease.answer.clear_expectation();
+        lease.answer.mutable_verdict()->set_reason(
+            absl::StrCat("they cannot be stored: ", kept.message()));
+      }
       return true;
     }
     if (!file) file = writer_.ChunkFileOf(lease.task.key.attempt.run);
     const v1::Chunk* chunk = &lease.answer.chunk();
-    kept.Update(file->ok() ? (**file)->Put({&chunk, 1}) : file->status());
+    kept.Update(file->ok() ? (**file)->Put({&chunk, 1}, ChunkFile::Source::kQuery)
+                           : file->status());
   }
   return false;
 }

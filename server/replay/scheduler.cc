@@ -114,9 +114,15 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     for (uint64_t bytes = 0;
          task != tasks.end() && leases.size() < kMaxJobs && bytes < kMaxLeaseBytes; ++task) {
       Lease lease{*task, generation_};
-      if (absl::Status status = Prepare(lease); !status.ok()) {
+      if (absl::Status status = Prepare(lease); writer_.deleted().Has(task->key.attempt.run)) {
+        if (task->explanation) task->explanation->done.Notify();
+        SetProblem("");
+        continue;
+      } else if (!status.ok()) {
         // It waits until there is nothing else to do, so that it does not hold up the rest.
-        returned_.insert(returned_.end(), tasks.begin(), task);
+        std::copy_if(tasks.begin(), task, std::back_inserter(returned_), [&](const Task& earlier) {
+          return !earlier.explanation || !earlier.explanation->done.HasBeenNotified();
+        });
         returned_.insert(returned_.end(), task + 1, tasks.end());
         task->explanation ? task->explanation->done.Notify() : unreadable_.push_back(*task);
         SetProblem(absl::StrCat("a stored call cannot be read: ", status.message()));
@@ -184,13 +190,14 @@ std::shared_ptr<Scheduler::Explanation> Scheduler::Explain(const CallKey& key) {
   return explanation;
 }
 
-absl::StatusOr<uint64_t> Scheduler::Recheck(const stored::Run& run, ReplaySettings settings) {
+absl::StatusOr<uint64_t> Scheduler::Recheck(const stored::Run& run, ReplaySettings settings,
+                                            uint64_t* kept) {
   absl::MutexLock lock(mu_);
   settings_ = std::move(settings);
   ++generation_;
   run_.Clear();
   writer_.known_verdicts().Clear();
-  absl::StatusOr<uint64_t> queued = writer_.Requeue(run);
+  absl::StatusOr<uint64_t> queued = writer_.Requeue(run, kept);
   Wake();
   return queued;
 }

@@ -61,7 +61,9 @@ class Scheduler {
   std::shared_ptr<Explanation> Explain(const CallKey& key);
 
   // Adopts `settings`, and has the run judged again. Returns how many calls that adds to the queue.
-  absl::StatusOr<uint64_t> Recheck(const stored::Run& run, ReplaySettings settings);
+  // See StoreWriter::Requeue for `kept`.
+  absl::StatusOr<uint64_t> Recheck(const stored::Run& run, ReplaySettings settings,
+                                   uint64_t* kept = nullptr);
 
   // Why the last task taken could not be handed out; empty if it could.
   std::string problem() const;

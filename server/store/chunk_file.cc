@@ -8,10 +8,12 @@
 
 #include <limits.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/content.h"
 #include "common/files.h"
+#include "server/store/chunk_index.h"
 #include "server/store/keys.h"
 
 namespace probe {
@@ -21,24 +23,21 @@ namespace {
 constexpr uint64_t kFlushBytes = 2 << 20;
 constexpr uint64_t kSyncAheadBytes = 8 << 20;
 
-std::string Folder(const Database& database) { return database.folder() + "/chunks"; }
-
 std::string Path(const Database& database, uint32_t run) {
-  return absl::StrCat(Folder(database), "/", run);
+  return ChunkPath(database.folder(), run);
 }
 
 absl::Status Failed(std::string_view what, const std::string& path) {
   const int error = errno;
+  if (error == ENOSPC || error == EDQUOT) return DiskIsFull();
   // NotFound would read as a chunk that never arrived.
   return absl::ErrnoToStatus(error == ENOENT ? EIO : error,
                              absl::StrCat("the store: cannot ", what, " ", path));
 }
 
-absl::Status SyncFolder(const std::string& path) {
-  const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  absl::Status status = folder >= 0 && fsync(folder) == 0 ? absl::OkStatus() : Failed("sync", path);
-  if (folder >= 0) close(folder);
-  return status;
+int PunchHole(int file, uint64_t offset, uint64_t size) {
+  return fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                   static_cast<off_t>(size));
 }
 
 // Returns false, with errno set, if it fails.
@@ -62,6 +61,39 @@ bool WriteAt(int file, uint64_t offset, std::span<iovec> pieces) {
 
 }  // namespace
 
+std::string ChunkFolder(const std::string& store) { return store + "/chunks"; }
+
+std::string ChunkPath(const std::string& store, uint32_t run) {
+  return absl::StrCat(ChunkFolder(store), "/", run);
+}
+
+bool CanFreeBytes(const Database& database, uint32_t run) {
+  const int file = open(Path(database, run).c_str(), O_WRONLY | O_CLOEXEC);
+  if (file < 0) return true;  // Then there are none.
+  const absl::Cleanup closer = [file] { close(file); };
+  constexpr uint64_t kFarBeyondTheEnd = uint64_t{1} << 62;
+  return PunchHole(file, kFarBeyondTheEnd, 1) == 0 || errno != EOPNOTSUPP;
+}
+
+absl::Status FreeUnnamedBytes(const Database& database, uint32_t run, uint64_t end) {
+  const std::string path = Path(database, run);
+  const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  if (file < 0) return Failed("open", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  // Whole gaps, and not just the chunks removed last: a block is freed only by a hole that covers
+  // it.
+  for (uint64_t from = 0; from < end;) {
+    ABSL_ASSIGN_OR_RETURN(std::vector<PlacedChunk> chunks, ChunksFrom(database, run, from));
+    if (chunks.empty()) chunks.push_back({.offset = end});
+    for (const PlacedChunk& chunk : chunks) {
+      const uint64_t to = std::min(chunk.offset, end);
+      if (to > from && PunchHole(file, from, to - from) != 0) return Failed("free part of", path);
+      from = std::max(from, chunk.end());
+    }
+  }
+  return fsync(file) == 0 ? absl::OkStatus() : Failed("sync", path);
+}
+
 void RecentWrites::Add(std::string path, uint64_t offset, uint64_t size) {
   absl::MutexLock lock(mu_);
   ranges_.push_back({std::move(path), offset, size});
@@ -75,18 +107,18 @@ void RecentWrites::Add(std::string path, uint64_t offset, uint64_t size) {
   }
 }
 
-absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(Database& database, RecentWrites& recent,
-                                                           uint32_t run) {
-  ABSL_RETURN_IF_ERROR(MakeFolder(Folder(database)));
-  const std::string path = Path(database, run);
+absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(const Shared& shared, uint32_t run) {
+  const std::string& store = shared.database.folder();
+  ABSL_RETURN_IF_ERROR(MakeFolder(ChunkFolder(store)));
+  const std::string path = ChunkPath(store, run);
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
   if (file < 0) return Failed("open", path);
   // After a crash the file may end in bytes that nothing names. They stay where they are.
   const off_t size = lseek(file, 0, SEEK_END);
-  std::shared_ptr<ChunkFile> opened(new ChunkFile(database, recent, run, file, size));
+  std::shared_ptr<ChunkFile> opened(new ChunkFile(shared, run, file, size));
   if (size < 0) return Failed("open", path);
-  ABSL_RETURN_IF_ERROR(SyncFolder(Folder(database)));
-  ABSL_RETURN_IF_ERROR(SyncFolder(database.folder()));
+  ABSL_RETURN_IF_ERROR(SyncPath(ChunkFolder(store)));
+  ABSL_RETURN_IF_ERROR(SyncPath(store));
   return opened;
 }
 
@@ -97,6 +129,7 @@ ChunkFile::~ChunkFile() {
   }
   syncer_.join();
   close(file_);
+  closed_->Notify();
 }
 
 void ChunkFile::SyncAhead() {
@@ -112,7 +145,7 @@ void ChunkFile::SyncAhead() {
   }
 }
 
-absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks) {
+absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks, Source source) {
   absl::MutexLock lock(mu_);
   ABSL_RETURN_IF_ERROR(failure_);
   absl::flat_hash_map<std::string, stored::Place> added;
@@ -131,7 +164,13 @@ absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks) {
       pieces.push_back({const_cast<char*>(piece.data()), piece.size()});
     }
   }
-  if (!WriteAt(file_, end_, pieces)) return Failed("write", Path(database_, run_));
+  if (source == Source::kUpload) ABSL_RETURN_IF_ERROR(disk_.Admit(end - end_));
+  ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run_, [&, start = end_] {
+    if (WriteAt(file_, start, pieces)) return absl::OkStatus();
+    absl::Status failure = Failed("write", Path(database_, run_));
+    std::ignore = ftruncate(file_, static_cast<off_t>(start));  // Gives back what room it took.
+    return failure;
+  }));
   end_ = end;
   uncommitted_.merge(added);
   if (const uint64_t whole = end_ / kFlushBytes * kFlushBytes; whole > flushing_) {
@@ -162,7 +201,7 @@ absl::Status ChunkFile::Commit() {
     recent_.Add(Path(database_, run_), cached_, whole - cached_);
     cached_ = whole;
   }
-  ABSL_RETURN_IF_ERROR(database_.Write(batch));
+  ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run_, [&] { return database_.Write(batch); }));
   absl::MutexLock lock(mu_);
   absl::erase_if(uncommitted_, [end](const auto& entry) { return entry.second.offset() < end; });
   return absl::OkStatus();
@@ -187,12 +226,23 @@ absl::StatusOr<stored::Place> ChunkReader::Find(std::string_view digest) const {
 
 absl::StatusOr<absl::Cord> ChunkReader::Read(std::string_view digest) {
   const absl::StatusOr<stored::Place> found = Find(digest);
-  if (absl::IsNotFound(found.status())) {
-    ABSL_ASSIGN_OR_RETURN(std::string bytes,
-                          database_.GetChunkEntry(keys::ChunkBytes(run_, digest)));
-    return absl::Cord(std::move(bytes));
+  if (found.ok()) {
+    absl::StatusOr<absl::Cord> bytes = ReadAt(*found, digest);
+    // It may have been removed since it was found.
+    if (bytes.ok() || !absl::IsNotFound(Find(digest).status())) return bytes;
+  } else if (!absl::IsNotFound(found.status())) {
+    return found.status();
   }
-  ABSL_ASSIGN_OR_RETURN(const stored::Place place, found);
+  absl::StatusOr<std::string> bytes = database_.GetChunkEntry(keys::ChunkBytes(run_, digest));
+  if (bytes.ok()) return absl::Cord(*std::move(bytes));
+  if (!absl::IsNotFound(bytes.status())) return bytes.status();
+  ABSL_ASSIGN_OR_RETURN(const ChunkState state, StateOfChunk(database_, run_, digest));
+  return absl::NotFoundError(state == ChunkState::kRemoved ? kTensorsRemoved
+                                                           : "the store lacks part of a tensor");
+}
+
+absl::StatusOr<absl::Cord> ChunkReader::ReadAt(const stored::Place& place,
+                                               std::string_view digest) {
   if (file_ < 0) file_ = open(path().c_str(), O_RDONLY | O_CLOEXEC);
   if (file_ < 0) return Failed("open", path());
   const size_t size = std::min<size_t>(place.size(), kChunkBytes);
@@ -202,7 +252,9 @@ absl::StatusOr<absl::Cord> ChunkReader::Read(std::string_view digest) {
   const std::string_view bytes(buffer.get(), got);
   if (View(DigestOf(bytes)) != digest) {
     return absl::DataLossError(
-        absl::StrCat("the store: ", path(), " is damaged at byte ", place.offset()));
+        absl::StrCat("the store: ", path(),
+                     bytes.size() < size ? " is cut short before byte " : " is damaged at byte ",
+                     place.offset() + (bytes.size() < size ? size : 0)));
   }
   return absl::MakeCordFromExternal(bytes, [keep = std::move(buffer)] {});
 }

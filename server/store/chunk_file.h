@@ -14,10 +14,21 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "server/store/database.h"
+#include "server/store/deleted_runs.h"
+#include "server/store/disk_guard.h"
 #include "stored.pb.h"
 
 namespace probe {
+
+std::string ChunkFolder(const std::string& store);
+std::string ChunkPath(const std::string& store, uint32_t run);
+
+// Whether the file system can free a part of the run's file.
+bool CanFreeBytes(const Database& database, uint32_t run);
+// Frees what lies between the run's chunks, up to `end`, where a committed chunk once ended.
+absl::Status FreeUnnamedBytes(const Database& database, uint32_t run, uint64_t end);
 
 // Leaves only the chunks written last in the system's page cache, where workers soon look for them.
 // Without it the store would in time push all else out of the host's memory, and every write would
@@ -44,13 +55,20 @@ class RecentWrites {
 // Adds to one run's file. Thread-safe; a run must have only one that is not broken.
 class ChunkFile {
  public:
-  // `database` and `recent` must outlive it.
-  static absl::StatusOr<std::shared_ptr<ChunkFile>> Open(Database& database, RecentWrites& recent,
-                                                         uint32_t run);
+  // What the files of a store share. It must outlive them.
+  struct Shared {
+    Database& database;
+    RecentWrites& recent;
+    DiskGuard& disk;
+    const DeletedRuns& deleted;
+  };
+  static absl::StatusOr<std::shared_ptr<ChunkFile>> Open(const Shared& shared, uint32_t run);
   ~ChunkFile();
 
   // Writes those chunks that the run does not have. They may not be readable until Commit.
-  absl::Status Put(std::span<const v1::Chunk* const> chunks);
+  // ResourceExhausted if the store is full; only uploads are held to its limits.
+  enum class Source { kUpload, kQuery };
+  absl::Status Put(std::span<const v1::Chunk* const> chunks, Source source = Source::kUpload);
 
   // Syncs all that has been put, and only then enters it in the database. So whatever is written
   // there afterwards never names bytes that a power cut could take.
@@ -59,10 +77,15 @@ class ChunkFile {
   // A sync has failed, so what was put since the last Commit is lost, and every call now fails.
   bool broken() const;
 
+  // Notified when it has been destroyed, which may take a last commit.
+  std::shared_ptr<const absl::Notification> closed() const { return closed_; }
+
  private:
-  ChunkFile(Database& database, RecentWrites& recent, uint32_t run, int file, uint64_t size)
-      : database_(database),
-        recent_(recent),
+  ChunkFile(const Shared& shared, uint32_t run, int file, uint64_t size)
+      : database_(shared.database),
+        recent_(shared.recent),
+        disk_(shared.disk),
+        deleted_(shared.deleted),
         run_(run),
         file_(file),
         cached_(size),
@@ -76,6 +99,8 @@ class ChunkFile {
 
   Database& database_;
   RecentWrites& recent_;
+  DiskGuard& disk_;
+  const DeletedRuns& deleted_;
   const uint32_t run_;
   const int file_;
   absl::Mutex commit_mu_ ABSL_ACQUIRED_BEFORE(mu_);
@@ -87,6 +112,7 @@ class ChunkFile {
   uint64_t committed_ ABSL_GUARDED_BY(mu_);  // Where the last commit, done or tried, ended.
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
   bool closing_ ABSL_GUARDED_BY(mu_) = false;
+  const std::shared_ptr<absl::Notification> closed_ = std::make_shared<absl::Notification>();
   std::thread syncer_;
 };
 
@@ -98,7 +124,7 @@ class ChunkReader {
   ChunkReader& operator=(const ChunkReader&) = delete;
   ~ChunkReader();
 
-  // NotFound if the run has no such chunk; DataLoss if the file no longer holds it.
+  // NotFound, saying why, if the run has no such chunk; DataLoss if the file no longer holds it.
   absl::StatusOr<absl::Cord> Read(std::string_view digest);
 
   // For those who read the file themselves. NotFound for a chunk that is not in it.
@@ -106,6 +132,8 @@ class ChunkReader {
   std::string path() const;
 
  private:
+  absl::StatusOr<absl::Cord> ReadAt(const stored::Place& place, std::string_view digest);
+
   const Database& database_;
   const uint32_t run_;
   int file_ = -1;

@@ -1,67 +1,44 @@
 #include "server/store/database.h"
 
-#include <rocksdb/db.h>
-#include <rocksdb/filter_policy.h>
-#include <rocksdb/slice_transform.h>
-#include <rocksdb/sst_partitioner.h>
-#include <rocksdb/table.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <filesystem>
+
 #include <rocksdb/write_batch.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/backup_folder.h"
 #include "common/files.h"
+#include "server/store/engine.h"
 #include "server/store/keys.h"
 
 namespace probe {
 namespace {
 
-absl::Status Convert(const rocksdb::Status& status) {
-  if (status.ok()) return absl::OkStatus();
-  const absl::StatusCode code = status.IsNotFound()     ? absl::StatusCode::kNotFound
-                                : status.IsNoSpace()    ? absl::StatusCode::kResourceExhausted
-                                : status.IsCorruption() ? absl::StatusCode::kDataLoss
-                                                        : absl::StatusCode::kInternal;
-  return {code, "the store: " + status.ToString()};
+namespace fs = std::filesystem;
+
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
 }
 
-std::vector<rocksdb::ColumnFamilyDescriptor> Families() {
-  rocksdb::BlockBasedTableOptions table;
-  table.block_cache = rocksdb::NewLRUCache(128 << 20);
-  table.block_size = 16 << 10;
-  table.cache_index_and_filter_blocks = true;
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-
-  rocksdb::ColumnFamilyOptions records;
-  records.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  records.compression = rocksdb::kLZ4Compression;
-  records.write_buffer_size = 32 << 20;
-
-  // Digests come in no order, and do not compress.
-  rocksdb::ColumnFamilyOptions chunks = records;
-  chunks.compression = rocksdb::kNoCompression;
-  chunks.write_buffer_size = 16 << 20;
-
-  // Each table of each run grows at its end. So an insertion starts from where the last one with
-  // that prefix ended, and a file holds one table, which compaction can then move without
-  // rewriting.
-  constexpr size_t kTableRunAndSeverity = 6;
-  records.memtable_insert_with_hint_prefix_extractor.reset(
-      rocksdb::NewFixedPrefixTransform(kTableRunAndSeverity));
-  records.sst_partitioner_factory = rocksdb::NewSstPartitionerFixedPrefixFactory(1);
-  // A flushed file holds every table, so merging it rewrites the whole level below. That is done
-  // seldom, and the level is kept small.
-  records.level0_file_num_compaction_trigger = 16;
-  records.level0_slowdown_writes_trigger = 48;
-  records.level0_stop_writes_trigger = 64;
-  records.max_bytes_for_level_base = 64 << 20;
-  return {{rocksdb::kDefaultColumnFamilyName, records}, {"chunks", chunks}};
+// Older servers take only RocksDB's lock.
+bool LockedByRocksDb(const std::string& store) {
+  const int file = open((Engine::Folder(store) + "/LOCK").c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const absl::Cleanup closer = [file] { close(file); };
+  struct flock holder{.l_type = F_RDLCK};
+  return fcntl(file, F_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
 }
-
-// RocksDB deletes files whose names look like its own, so it gets a folder to itself.
-std::string DatabaseFolder(const std::string& folder) { return folder + "/db"; }
 
 }  // namespace
+
+absl::Status DiskIsFull() { return absl::ResourceExhaustedError("the server's disk is full"); }
 
 absl::Status ParseStored(std::string_view bytes, google::protobuf::MessageLite& message) {
   return message.ParseFromString(bytes) ? absl::OkStatus()
@@ -69,7 +46,7 @@ absl::Status ParseStored(std::string_view bytes, google::protobuf::MessageLite& 
 }
 
 Database::Batch::Batch(const Database& database)
-    : database_(database), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
+    : engine_(database.engine()), batch_(std::make_unique<rocksdb::WriteBatch>()) {}
 
 Database::Batch::~Batch() = default;
 
@@ -89,49 +66,70 @@ void Database::Batch::DeletePrefix(const std::string& prefix) {
 
 void Database::Batch::PutChunkEntry(std::string_view key,
                                     const google::protobuf::MessageLite& value) {
-  batch_->Put(database_.chunks(), key, value.SerializeAsString());
+  batch_->Put(engine_->chunks(), key, value.SerializeAsString());
+}
+
+void Database::Batch::DeleteChunkEntry(std::string_view key) {
+  batch_->Delete(engine_->chunks(), key);
+}
+
+void Database::Batch::DeleteChunkEntries(const std::string& prefix) {
+  batch_->DeleteRange(engine_->chunks(), prefix, keys::After(prefix));
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& folder) {
-  ABSL_RETURN_IF_ERROR(MakeFolder(DatabaseFolder(folder)));
-  rocksdb::DBOptions options;
-  options.create_if_missing = true;
-  options.create_missing_column_families = true;
-  options.max_total_wal_size = 256 << 20;
-  options.allow_concurrent_memtable_write = false;  // It would do without the hints.
-  options.max_open_files = 512;
-  options.keep_log_file_num = 3;
-  options.allow_fallocate = false;
-  std::vector<rocksdb::ColumnFamilyHandle*> families;
-  std::unique_ptr<rocksdb::DB> db;
-  const rocksdb::Status opened =
-      rocksdb::DB::Open(options, DatabaseFolder(folder), Families(), &families, &db);
-  if (absl::StrContains(opened.ToString(), "/LOCK:") &&
-      absl::StrContains(opened.ToString(), "lock ")) {
+  if (Exists(fs::path(folder) / kBackupListName)) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the store ", folder, " is in use by another probe-server"));
+        absl::StrCat(folder,
+                     " is a backup, or a copy that was not finished; `probe restore` makes a store "
+                     "from a backup"));
   }
-  if (!opened.ok()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot open the store ", folder, ": ", opened.ToString(),
-        absl::StrContains(opened.ToString(), "families") ? "; a newer probe may have written it"
-                                                         : ""));
+  ABSL_RETURN_IF_ERROR(MakeDurableFolder(Engine::Folder(folder)));
+  std::unique_ptr<Database> database(new Database(folder));
+  ABSL_RETURN_IF_ERROR(database->Lock(LOCK_EX));
+  absl::StatusOr<std::shared_ptr<Engine>> engine = Engine::Open(folder, Engine::Mode::kWrite);
+  if (absl::IsResourceExhausted(engine.status())) {
+    if (auto reading = Engine::Open(folder, Engine::Mode::kRead); reading.ok()) engine = reading;
   }
-  std::unique_ptr<Database> database(new Database(folder, std::move(db), std::move(families)));
+  ABSL_RETURN_IF_ERROR(engine.status());
+  database->Adopt(*std::move(engine));
   ABSL_RETURN_IF_ERROR(database->CheckFormat());
   return database;
 }
 
-Database::Database(std::string folder, std::unique_ptr<rocksdb::DB> db,
-                   std::vector<rocksdb::ColumnFamilyHandle*> families)
-    : folder_(std::move(folder)), db_(std::move(db)), families_(std::move(families)) {}
+absl::StatusOr<std::unique_ptr<const Database>> Database::Inspect(const std::string& folder) {
+  if (!Exists(Engine::Folder(folder))) return absl::NotFoundError("there is no store in " + folder);
+  std::unique_ptr<Database> database(new Database(folder));
+  ABSL_RETURN_IF_ERROR(database->Lock(LOCK_SH));
+  ABSL_ASSIGN_OR_RETURN(auto engine, Engine::Open(folder, Engine::Mode::kInspect));
+  database->Adopt(std::move(engine));
+  ABSL_RETURN_IF_ERROR(database->CheckFormat());
+  return database;
+}
 
 Database::~Database() {
-  // Flushing empties the write-ahead log, which the next start would have to replay.
-  db_->Flush({}, families_);
-  db_->SyncWAL();
-  for (rocksdb::ColumnFamilyHandle* family : families_) db_->DestroyColumnFamilyHandle(family);
-  db_->Close();
+  if (snapshot_ != nullptr) engine()->db().ReleaseSnapshot(snapshot_);
+  retired_.reset();
+  Adopt(nullptr);
+  if (lock_ >= 0) close(lock_);
+}
+
+absl::Status Database::Lock(int kind) {
+  lock_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (const int error = errno; lock_ < 0)
+    return absl::ErrnoToStatus(error, "cannot open " + folder_);
+  const bool taken = flock(lock_, kind | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  return taken || LockedByRocksDb(folder_) ? StoreInUse(folder_) : absl::OkStatus();
+}
+
+std::shared_ptr<Engine> Database::engine() const {
+  absl::ReaderMutexLock lock(mu_);
+  return engine_;
+}
+
+std::shared_ptr<Engine> Database::Adopt(std::shared_ptr<Engine> engine) {
+  absl::MutexLock lock(mu_);
+  return std::exchange(engine_, std::move(engine));
 }
 
 absl::Status Database::CheckFormat() {
@@ -140,8 +138,9 @@ absl::Status Database::CheckFormat() {
   if (absl::IsNotFound(stored.status()) || (stored.ok() && *stored == "1")) {
     Batch batch(*this);
     batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
-    ABSL_RETURN_IF_ERROR(Write(batch));
-    return Sync();
+    absl::Status marked = Write(batch);
+    if (marked.ok()) marked = Sync();
+    return full() ? absl::OkStatus() : marked;  // Then Recover comes here again.
   }
   ABSL_RETURN_IF_ERROR(stored.status());
   if (*stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
@@ -152,15 +151,56 @@ absl::Status Database::CheckFormat() {
 
 absl::Status Database::Write(const Batch& batch) {
   if (batch.batch_->Count() == 0) return absl::OkStatus();
-  return Convert(db_->Write({}, batch.batch_.get()));
+  Engine& engine = *batch.engine_;
+  ABSL_RETURN_IF_ERROR(engine.Writable());
+  return engine.Wrote(engine.db().Write({}, batch.batch_.get()));
 }
 
-absl::Status Database::Sync() { return Convert(db_->SyncWAL()); }
+absl::Status Database::Sync() {
+  const auto held = engine();
+  ABSL_RETURN_IF_ERROR(held->Writable());
+  return held->Wrote(held->db().SyncWAL());
+}
+
+bool Database::full() const { return !engine()->Writable().ok(); }
+
+absl::Status Database::Retire() {
+  if (!engine()->read_only()) {
+    ABSL_ASSIGN_OR_RETURN(auto reading, Engine::Open(folder_, Engine::Mode::kRead));
+    retired_ = Adopt(std::move(reading));
+  }
+  for (const absl::Time deadline = absl::Now() + absl::Seconds(5); retired_.use_count() > 1;) {
+    if (absl::Now() > deadline) return absl::AbortedError("a long read holds the database open");
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  retired_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Database::Recover() {
+  if (!full()) return absl::OkStatus();
+  absl::MutexLock lock(recovery_mu_);
+  if (!full()) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(Retire());
+  absl::StatusOr<std::shared_ptr<Engine>> writing = Engine::Open(folder_, Engine::Mode::kWrite);
+  if (!writing.ok())
+    return absl::IsResourceExhausted(writing.status()) ? DiskIsFull() : writing.status();
+  Adopt(*std::move(writing));
+  return CheckFormat();
+}
+
+absl::StatusOr<std::string> Database::GetIn(Map map, std::string_view key) const {
+  const auto held = engine();
+  rocksdb::ReadOptions options;
+  options.snapshot = snapshot_;
+  std::string value;
+  ABSL_RETURN_IF_ERROR(FromRocksDb(held->db().Get(
+      options, map == Map::kChunks ? held->chunks() : held->records(), key, &value)));
+  return value;
+}
 
 absl::StatusOr<std::string> Database::Get(std::string_view key) const {
-  std::string value;
-  ABSL_RETURN_IF_ERROR(Convert(db_->Get({}, key, &value)));
-  return value;
+  return GetIn(Map::kRecords, key);
 }
 
 absl::Status Database::Get(std::string_view key, google::protobuf::MessageLite& value) const {
@@ -169,24 +209,122 @@ absl::Status Database::Get(std::string_view key, google::protobuf::MessageLite& 
 }
 
 absl::StatusOr<std::string> Database::GetChunkEntry(std::string_view key) const {
-  std::string value;
-  ABSL_RETURN_IF_ERROR(Convert(db_->Get({}, chunks(), key, &value)));
-  return value;
+  return GetIn(Map::kChunks, key);
 }
 
-absl::Status Database::Scan(const std::string& prefix, std::string_view start,
-                            Visitor visit) const {
+absl::Status Database::ScanIn(Map map, const std::string& prefix, std::string_view start,
+                              Visitor visit) const {
+  const auto held = engine();
   const std::string end = keys::After(prefix);
   const rocksdb::Slice bound(end);
   rocksdb::ReadOptions options;
   options.iterate_upper_bound = &bound;
-  const std::unique_ptr<rocksdb::Iterator> at(db_->NewIterator(options));
+  options.snapshot = snapshot_;
+  options.fill_cache = snapshot_ == nullptr;
+  const std::unique_ptr<rocksdb::Iterator> at(
+      held->db().NewIterator(options, map == Map::kChunks ? held->chunks() : held->records()));
   for (at->Seek(std::max<std::string_view>(prefix, start)); at->Valid(); at->Next()) {
     ABSL_ASSIGN_OR_RETURN(const bool more,
                           visit(at->key().ToStringView(), at->value().ToStringView()));
     if (!more) break;
   }
-  return Convert(at->status());
+  return FromRocksDb(at->status());
+}
+
+absl::Status Database::Scan(const std::string& prefix, std::string_view start,
+                            Visitor visit) const {
+  return ScanIn(Map::kRecords, prefix, start, visit);
+}
+
+absl::Status Database::ScanChunkEntries(const std::string& prefix, Visitor visit) const {
+  return ScanIn(Map::kChunks, prefix, "", visit);
+}
+
+std::unique_ptr<const Database> Database::Snapshot() const {
+  std::unique_ptr<Database> view(new Database(folder_));
+  view->Adopt(engine());
+  view->snapshot_ = view->engine()->db().GetSnapshot();
+  return view;
+}
+
+uint64_t Database::ApproximateBytes(uint32_t run) const {
+  const auto held = engine();
+  const auto bytes_of = [&](rocksdb::ColumnFamilyHandle* family, const std::string& prefix) {
+    const std::string end = keys::After(prefix);
+    const rocksdb::Range range(prefix, end);
+    uint64_t bytes = 0;
+    held->db().GetApproximateSizes({.include_memtables = true}, family, &range, 1, &bytes);
+    return bytes;
+  };
+  uint64_t bytes = bytes_of(held->chunks(), keys::Chunks(run));
+  for (const keys::Table table : keys::kTablesOfRuns) {
+    bytes += bytes_of(held->records(), keys::Prefix(table, run));
+  }
+  return bytes;
+}
+
+uint64_t Database::LogBytes() const {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(Engine::Folder(folder_), error)) {
+    const uint64_t size = entry.file_size(error);
+    if (!error && entry.path().extension() == ".log") bytes += size;
+  }
+  return bytes;
+}
+
+absl::Status Database::Flush() {
+  const auto held = engine();
+  ABSL_RETURN_IF_ERROR(held->Writable());
+  return held->Wrote(held->db().Flush({}, held->families()));
+}
+
+absl::Status Database::Compact(uint32_t run, std::atomic<bool>& stop) {
+  ABSL_RETURN_IF_ERROR(Flush());
+  const auto held = engine();
+  const auto compact = [&](rocksdb::ColumnFamilyHandle* family, const std::string& prefix) {
+    rocksdb::CompactRangeOptions options;
+    options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+    options.canceled = &stop;
+    const std::string after = keys::After(prefix);
+    const rocksdb::Slice begin(prefix), end(after);
+    return held->Wrote(held->db().CompactRange(options, family, &begin, &end));
+  };
+  ABSL_RETURN_IF_ERROR(compact(held->chunks(), keys::Chunks(run)));
+  for (const keys::Table table : keys::kTablesOfRuns) {
+    ABSL_RETURN_IF_ERROR(compact(held->records(), keys::Prefix(table, run)));
+  }
+  return compact(held->records(), keys::Prefix(keys::Table::kQueue));
+}
+
+absl::Status Database::VerifyFiles() const { return FromRocksDb(engine()->db().VerifyChecksum()); }
+
+absl::Status Database::ForEachFile(absl::FunctionRef<absl::Status(const File&)> visit) {
+  absl::MutexLock lock(recovery_mu_);
+  if (full()) {
+    // Nothing changes the folder until a recovery.
+    ABSL_RETURN_IF_ERROR(Retire());
+    std::error_code error;
+    for (const auto& entry : fs::directory_iterator(Engine::Folder(folder_), error)) {
+      const std::string name = entry.path().filename();
+      if (name == "LOCK" || name.starts_with("LOG")) continue;
+      ABSL_RETURN_IF_ERROR(visit({"db/" + name, entry.file_size(error)}));
+    }
+    return absl::ErrnoToStatus(error.value(), "cannot list the store's files");
+  }
+  const auto held = engine();
+  ABSL_RETURN_IF_ERROR(FromRocksDb(held->db().DisableFileDeletions()));
+  const absl::Cleanup allow = [&] { held->db().EnableFileDeletions(); };
+  rocksdb::LiveFilesStorageInfoOptions options;
+  options.wal_size_for_flush = UINT64_MAX;  // A flush would need room.
+  std::vector<rocksdb::LiveFileStorageInfo> files;
+  ABSL_RETURN_IF_ERROR(held->Wrote(held->db().GetLiveFilesStorageInfo(options, &files)));
+  for (const rocksdb::LiveFileStorageInfo& live : files) {
+    File file{"db/" + live.relative_filename, live.size};
+    if (!live.replacement_contents.empty()) file.contents = live.replacement_contents;
+    ABSL_RETURN_IF_ERROR(visit(file));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace probe

@@ -77,6 +77,8 @@ std::string After(std::string prefix) {
   return prefix;
 }
 
+uint32_t ParseRun(std::string_view key) { return NumberAt<uint32_t>(key, 1); }
+
 std::string Run(std::string_view name) { return Join(Table::kRun, name); }
 
 std::string Rank(uint32_t run, uint32_t rank) { return Join(Table::kAttempt, run, rank); }
@@ -114,6 +116,20 @@ std::string Tally(uint32_t run, const v1::Result& result) {
   return Join(Table::kTally, run, result.id().rank(), result.id().attempt(), SeverityOf(verdict),
               verdict.cause(), verdict.skip(), result.op());
 }
+
+std::string Progress(const AttemptKey& key) { return Join(Table::kProgress, key); }
+
+std::string Progress(const AttemptKey& key, uint64_t unix_seconds) {
+  return Join(Table::kProgress, key, unix_seconds);
+}
+
+std::string Chunks(uint32_t run) { return Join(run); }
+
+std::string_view ParseChunk(std::string_view key) {
+  return key.substr(std::min<size_t>(key.size(), 4), 16);
+}
+
+std::string ChunkRemoved(uint32_t run, std::string_view digest) { return Join(run, digest, "x"); }
 
 std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
 

@@ -1,6 +1,7 @@
 // The store's keys. Numbers are big-endian, so that keys sort as their numbers do.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -41,6 +42,7 @@ namespace keys {
 enum class Table : char {
   kAttempt = 'a',
   kCall = 'c',
+  kRemovals = 'd',
   kFrame = 'f',
   kRunName = 'i',
   kJudged = 'j',
@@ -50,7 +52,14 @@ enum class Table : char {
   kRun = 'r',
   kTally = 't',
   kVerdict = 'v',
+  kProgress = 'w',
 };
+
+// Those whose keys go on with a run's id.
+inline constexpr std::array kTablesOfRuns = {Table::kAttempt, Table::kCall,    Table::kRemovals,
+                                             Table::kFrame,   Table::kRunName, Table::kJudged,
+                                             Table::kName,    Table::kResult,  Table::kTally,
+                                             Table::kVerdict, Table::kProgress};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kCounters = "#counters";
@@ -59,6 +68,9 @@ std::string Prefix(Table table);
 std::string Prefix(Table table, uint32_t run);
 // The least key above every key that begins with `prefix`.
 std::string After(std::string prefix);
+
+// Of a key in one of kTablesOfRuns.
+uint32_t ParseRun(std::string_view key);
 
 std::string Run(std::string_view name);
 std::string Rank(uint32_t run, uint32_t rank);
@@ -75,8 +87,14 @@ std::string Results(uint32_t run, Severity severity);
 std::string Result(uint32_t run, const v1::Result& result);
 std::string Judged(uint32_t run, uint64_t number);
 std::string Tally(uint32_t run, const v1::Result& result);
+std::string Progress(const AttemptKey& key);
+std::string Progress(const AttemptKey& key, uint64_t unix_seconds);
 
 // In the map of chunks. Format 1 kept the bytes themselves there.
+std::string Chunks(uint32_t run);
+// The digest.
+std::string_view ParseChunk(std::string_view key);
+std::string ChunkRemoved(uint32_t run, std::string_view digest);
 std::string ChunkPlace(uint32_t run, std::string_view digest);
 std::string ChunkBytes(uint32_t run, std::string_view digest);
 

@@ -72,6 +72,17 @@ absl::StatusOr<std::vector<stored::Attempt>> StoreReader::Attempts(uint32_t run)
   return ReadAll<stored::Attempt>(database_, keys::Prefix(Table::kAttempt, run), "", SIZE_MAX);
 }
 
+absl::StatusOr<stored::Removals> StoreReader::Removals(uint32_t run) const {
+  stored::Removals removals;
+  const absl::Status status = database_.Get(keys::Prefix(Table::kRemovals, run), removals);
+  if (!absl::IsNotFound(status)) ABSL_RETURN_IF_ERROR(status);
+  return removals;
+}
+
+uint64_t StoreReader::RunBytes(uint32_t run) const {
+  return BytesOnDisk(ChunkPath(database_.folder(), run)) + database_.ApproximateBytes(run);
+}
+
 absl::StatusOr<v1::Call> StoreReader::Call(const CallKey& key) const {
   v1::Call call;
   const absl::Status status = database_.Get(keys::Call(Table::kCall, key), call);
@@ -207,15 +218,11 @@ absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
     for (size_t bytes = 0; bytes < kChunkGroupBytes && !digests.empty();) {
       const std::string_view digest = digests.substr(0, sizeof(Digest));
       digests.remove_prefix(digest.size());
-      const absl::StatusOr<absl::Cord> data = file.Read(digest);
-      if (absl::IsNotFound(data.status())) {
-        return absl::NotFoundError("the store lacks part of a tensor");
-      }
-      ABSL_RETURN_IF_ERROR(data.status());
+      ABSL_ASSIGN_OR_RETURN(const absl::Cord data, file.Read(digest));
       v1::Chunk& chunk = *group.Add();
       chunk.set_digest(digest);
-      chunk.set_data(*data);
-      bytes += data->size() + digest.size();
+      chunk.set_data(data);
+      bytes += data.size() + digest.size();
     }
     if (!take(group)) return absl::CancelledError("the reader has gone");
   }

@@ -30,6 +30,11 @@ class StoreReader {
   absl::StatusOr<stored::Attempt> Attempt(const AttemptKey& key) const;
   absl::StatusOr<std::vector<stored::Attempt>> Attempts(uint32_t run) const;
 
+  // Empty if retention has not touched the run.
+  absl::StatusOr<stored::Removals> Removals(uint32_t run) const;
+  // On the disk.
+  uint64_t RunBytes(uint32_t run) const;
+
   // With the text of its names.
   absl::StatusOr<v1::Call> Call(const CallKey& key) const;
   // Pending if it has none yet.

@@ -49,11 +49,24 @@ void AddUndelivered(const v1::Batch& batch, stored::Attempt& record) {
   AddGap(gap, *record.mutable_attempt());
 }
 
+// Leaves a trail by which retention can tell the age of a call.
+void NoteTime(const AttemptKey& key, stored::Attempt& record, Database::Batch& batch) {
+  constexpr int64_t kSecondsBetweenNotes = 600;
+  const int64_t then = record.updated_unix_seconds(), now = absl::ToUnixSeconds(absl::Now());
+  if (then != 0 && then / kSecondsBetweenNotes != now / kSecondsBetweenNotes) {
+    stored::Progress progress;
+    progress.set_last_sequence(record.last_sequence());
+    if (progress.last_sequence() != UINT64_MAX) batch.Put(keys::Progress(key, then), progress);
+  }
+  record.set_updated_unix_seconds(now);
+}
+
 // All that can be worked out about a new call before the store is locked.
 struct Arrival {
   // Uses up `call`.
   absl::Status Prepare(const StoreReader& reader, const AttemptKey& key, v1::Call& call) {
     sequence = call.sequence();
+    step = call.step();
     bytes = call.SerializeAsString();
     ABSL_RETURN_IF_ERROR(reader.Check(key, call));
     if (!GetsVerdict(call)) return absl::OkStatus();
@@ -63,6 +76,7 @@ struct Arrival {
   }
 
   uint64_t sequence = 0;
+  uint64_t step = 0;
   std::string bytes;
   std::optional<v1::Result> row;  // Unset if it gets no verdict.
   std::optional<Signature> signature;
@@ -72,15 +86,21 @@ struct Arrival {
 
 absl::StatusOr<std::unique_ptr<StoreWriter>> StoreWriter::Create(Database& database,
                                                                  const StoreReader& reader,
-                                                                 uint64_t cached_bytes) {
+                                                                 uint64_t cached_bytes,
+                                                                 DiskLimits limits) {
   stored::Counters counters;
   absl::Status status = database.Get(keys::kCounters, counters);
   if (!status.ok() && !absl::IsNotFound(status)) return status;
+  // A power cut may have left the deletion of a run, and not its beginning.
+  for (const uint32_t run : DeletedRuns(database.folder()).Unfinished()) {
+    counters.set_run(std::max(counters.run(), run));
+  }
   return std::unique_ptr<StoreWriter>(
-      new StoreWriter(database, reader, cached_bytes, std::move(counters)));
+      new StoreWriter(database, reader, cached_bytes, limits, std::move(counters)));
 }
 
 absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
+  ABSL_RETURN_IF_ERROR(disk_.Admit(0));
   absl::MutexLock lock(mu_);
   Change change(database_);
   const int64_t now = absl::ToUnixSeconds(absl::Now());
@@ -95,6 +115,8 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
     change.batch.Put(keys::Run(run.name()), run);
     change.batch.Put(keys::Prefix(Table::kRunName, run.id()), run.name());
   }
+
+  if (deleted_.Has(run.id())) return absl::AbortedError("a run of that name is being deleted");
 
   AttemptKey key{run.id(), hello.rank(), 0};
   bool known = false;
@@ -115,6 +137,8 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
   record.set_token(hello.token());
   record.set_last_sequence(0);
   record.set_calls(0);
+  record.set_updated_unix_seconds(now);
+  record.set_forgets_chunks(hello.forgets_chunks() && !hello.relayed());
   record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders && !hello.relayed());
   v1::Attempt& attempt = *record.mutable_attempt();
   attempt.set_rank(key.rank);
@@ -135,34 +159,49 @@ absl::Status StoreWriter::PutDictionary(const AttemptKey& key, const v1::Diction
   for (const v1::Frame& frame : dictionary.frames()) {
     batch.Put(keys::Definition(Table::kFrame, key, frame.id()), frame);
   }
-  return database_.Write(batch);
+  return deleted_.UnlessDeleted(key.run, [&] { return database_.Write(batch); });
 }
 
 absl::StatusOr<std::shared_ptr<ChunkFile>> StoreWriter::ChunkFileOf(uint32_t run) {
   absl::MutexLock lock(files_mu_);
-  std::shared_ptr<ChunkFile> file = files_[run].lock();
-  if (file != nullptr && !file->broken()) return file;
-  ABSL_ASSIGN_OR_RETURN(file, ChunkFile::Open(database_, recent_writes_, run));
-  files_[run] = file;
+  OpenFile& known = files_[run];
+  absl::StatusOr<std::shared_ptr<ChunkFile>> file = known.file.lock();
+  if (*file != nullptr && !(*file)->broken()) return file;
+  // Chunks must be committed in the order of the file, or a gap could be freed that is not one.
+  if (*file == nullptr && known.closed != nullptr) known.closed->WaitForNotification();
+  ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run, [&] {
+    file = ChunkFile::Open({database_, recent_writes_, disk_, deleted_}, run);
+    return file.status();
+  }));
+  known = {*file, (*file)->closed()};
   return file;
 }
 
 absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
+  // One whose chunks were let in is not refused, or they would fill the store with no call to show.
+  if (std::ranges::none_of(batch.entries(), &v1::Entry::has_chunk)) {
+    constexpr uint64_t kBytesOfAnEntry = 1024;
+    ABSL_RETURN_IF_ERROR(disk_.Admit(batch.entries_size() * kBytesOfAnEntry));
+  }
   // Definitions mean nothing until a call names them, so they go first, with no lock.
   ABSL_RETURN_IF_ERROR(PutDictionary(key, batch.dictionary()));
   std::vector<Arrival> arrivals;
   arrivals.reserve(batch.entries_size());
   for (v1::Entry& entry : *batch.mutable_entries()) {
     if (!entry.has_call()) continue;
-    ABSL_RETURN_IF_ERROR(arrivals.emplace_back().Prepare(reader_, key, *entry.mutable_call()));
+    const absl::Status prepared =
+        arrivals.emplace_back().Prepare(reader_, key, *entry.mutable_call());
+    if (!prepared.ok()) return deleted_.Has(key.run) ? RunWasDeleted() : prepared;
   }
 
   absl::MutexLock lock(mu_);
+  if (deleted_.Has(key.run)) return RunWasDeleted();
+  Change change(database_);
   ABSL_ASSIGN_OR_RETURN(stored::Attempt record, reader_.Attempt(key));
   v1::Attempt& attempt = *record.mutable_attempt();
   const uint64_t stored_up_to = record.has_last_sequence() ? record.last_sequence() : UINT64_MAX;
   uint64_t last_sequence = stored_up_to;
-  Change change(database_);
+  NoteTime(key, record, change.batch);
   absl::flat_hash_set<uint64_t> sequences(arrivals.size());
   AddUndelivered(batch, record);
   auto next = arrivals.begin();
@@ -182,12 +221,20 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     }
     last_sequence = std::max(last_sequence, call->sequence);
     change.batch.Put(call_key, call->bytes);
+    NoteChunks(key.run, entry.call());
+    if (call->step > record.last_step()) {
+      record.set_step_before_last(record.last_step());
+      record.set_last_step(call->step);
+    }
     // Looked up under the lock, so that a recheck finds every verdict from before it.
     const auto known = call->signature ? known_verdicts_.Find(*call->signature) : nullptr;
     if (call->row && record.has_calls()) record.set_calls(record.calls() + 1);
     if (!call->row) {
       attempt.set_records(attempt.records() + 1);
     } else if (entry.has_verdict()) {
+      if (entry.verdict().outcome() != v1::OUTCOME_SKIP) {
+        ABSL_RETURN_IF_ERROR(MarkAbsentChunksRemoved(key.run, entry.call(), change));
+      }
       AddVerdict(key.run, *call->row, entry.verdict(), change);
     } else if (known != nullptr) {
       AddVerdict(key.run, *call->row, *known, change);
@@ -203,6 +250,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
 absl::StatusOr<uint32_t> StoreWriter::GiveOrder(
     uint32_t run, v1::Control order, absl::FunctionRef<bool(const AttemptKey&)> connected) {
   absl::MutexLock lock(mu_);
+  Database::Batch batch(database_);
   ABSL_ASSIGN_OR_RETURN(std::vector<stored::Attempt> records, reader_.Attempts(run));
   order.set_serial(1);
   for (const stored::Attempt& record : records) {
@@ -210,7 +258,6 @@ absl::StatusOr<uint32_t> StoreWriter::GiveOrder(
   }
   const absl::flat_hash_set<uint32_t> wanted(order.ranks().begin(), order.ranks().end());
   absl::flat_hash_set<uint32_t> reached;
-  Database::Batch batch(database_);
   for (stored::Attempt& record : records) {
     const AttemptKey key{run, record.attempt().rank(), record.attempt().attempt()};
     if (!record.obeys() || record.attempt().finished() || !connected(key)) continue;
@@ -244,6 +291,7 @@ absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
   Change change(database_);
   for (auto& [ticket, run, pending, verdict] : verdicts) {
     change.batch.Delete(keys::Queue(ticket));
+    if (deleted_.Has(run)) continue;
     change.batch.Delete(keys::Result(run, pending));
     change.tallies.Remove(run, pending);
     AddVerdict(run, pending, verdict, change);
@@ -251,19 +299,22 @@ absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
   return Commit(change);
 }
 
-absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run) {
+absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* kept) {
   Database::Batch start(database_);
   start.Put(keys::Run(run.name()), run);
   start.DeletePrefix(keys::Prefix(Table::kJudged, run.id()));
-  ABSL_RETURN_IF_ERROR(database_.Write(start));
+  ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run.id(), [&] { return database_.Write(start); }));
 
   // In the calls' own order, in which workers find their tensors still cached. A page at a time, so
   // that ingest goes on.
   uint64_t queued = 0;
   std::string next;
-  for (size_t count = kRequeuePage; count == kRequeuePage; queued += count) {
+  for (size_t count = kRequeuePage; count == kRequeuePage;) {
     absl::MutexLock lock(mu_);
+    if (deleted_.Has(run.id())) return RunWasDeleted();
+    EndWatchOf(run.id());
     Change change(database_);
+    ABSL_ASSIGN_OR_RETURN(const stored::Removals removals, reader_.Removals(run.id()));
     failed_ops_.erase(run.id());
     count = 0;
     const auto requeue = [&](std::string_view at, std::string_view value)
@@ -273,11 +324,21 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run) {
       ABSL_ASSIGN_OR_RETURN(const v1::Result pending, reader_.Describe(key.attempt, call));
       v1::Result row = pending;
       ABSL_ASSIGN_OR_RETURN(*row.mutable_verdict(), ParseStored<v1::Verdict>(value));
+      next = std::string(at) + '\0';
+      ABSL_ASSIGN_OR_RETURN(const bool removed, removals.serial() == 0
+                                                    ? false
+                                                    : TensorsRemoved(database_, run.id(), call));
+      if (removed) {
+        counters_.set_verdict(counters_.verdict() + 1);
+        change.batch.Put(keys::Judged(run.id(), counters_.verdict()), keys::Result(run.id(), row));
+        if (kept != nullptr) ++*kept;
+        return ++count < kRequeuePage;
+      }
       change.batch.Delete(at);
       change.batch.Delete(keys::Result(run.id(), row));
       change.tallies.Remove(run.id(), row);
       Enqueue(run.id(), pending, change);
-      next = at;
+      ++queued;
       return ++count < kRequeuePage;
     };
     ABSL_RETURN_IF_ERROR(

@@ -8,23 +8,27 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "probe/v1/ingest.pb.h"
 #include "server/store/chunk_file.h"
+#include "server/store/chunk_index.h"
 #include "server/store/known_verdicts.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
 namespace probe {
 
-// Thread-safe. There is one for a database.
+// Thread-safe. There is one for a database. An upload meets ResourceExhausted while the store is
+// full, and Aborted if its run is deleted under it.
 class StoreWriter {
  public:
   // `database` and `reader` must outlive it. See RecentWrites for `cached_bytes`.
   static absl::StatusOr<std::unique_ptr<StoreWriter>> Create(Database& database,
                                                              const StoreReader& reader,
-                                                             uint64_t cached_bytes = 0);
+                                                             uint64_t cached_bytes = 0,
+                                                             DiskLimits limits = {});
 
   // Finds the attempt that has the hello's token, or starts one, and the run too if it is new.
   absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
@@ -61,8 +65,25 @@ class StoreWriter {
   absl::Status RecordVerdicts(std::span<Judged> verdicts);
 
   // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
-  // the run may be recorded meanwhile.
-  absl::StatusOr<uint64_t> Requeue(const stored::Run& run);
+  // the run may be recorded meanwhile. A call whose tensors were removed keeps its verdict, and is
+  // counted in `kept`.
+  absl::StatusOr<uint64_t> Requeue(const stored::Run& run, uint64_t* kept = nullptr);
+
+  DiskGuard& disk() { return disk_; }
+
+  // Nothing is written to a run that is among these, and its verdicts are dropped.
+  DeletedRuns& deleted() { return deleted_; }
+  // Takes such a run out of the database, durably. It may be repeated.
+  absl::Status EraseRun(uint32_t run);
+
+  // For retention, one run at a time: it calls Watch, chooses chunks from a snapshot that it takes
+  // afterwards, removes them, and frees them. Watch(0) ends the watch.
+  void Watch(uint32_t run);
+  // Spares those that a call has named since Watch, and returns the bytes of the rest. Aborted if
+  // a verdict may have changed since.
+  absl::StatusOr<uint64_t> RemoveChunks(uint32_t run, std::span<const PlacedChunk> chunks);
+  // Also those that were removed before a crash.
+  absl::Status FreeRemovedChunks(uint32_t run);
 
  private:
   struct Change {
@@ -72,10 +93,12 @@ class StoreWriter {
   };
 
   StoreWriter(Database& database, const StoreReader& reader, uint64_t cached_bytes,
-              stored::Counters counters)
+              DiskLimits limits, stored::Counters counters)
       : database_(database),
         reader_(reader),
         recent_writes_(cached_bytes),
+        disk_(database, limits),
+        deleted_(database.folder()),
         counters_(std::move(counters)) {}
 
   absl::Status PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary);
@@ -85,15 +108,32 @@ class StoreWriter {
   void AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& verdict, Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Commit(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void NoteChunks(uint32_t run, const v1::Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void EndWatchOf(uint32_t run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // For a call that was judged elsewhere, and so had its tensors once.
+  absl::Status MarkAbsentChunksRemoved(uint32_t run, const v1::Call& call, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  struct OpenFile {
+    std::weak_ptr<ChunkFile> file;
+    std::shared_ptr<const absl::Notification> closed;
+  };
+  struct Watched {
+    uint32_t run = 0;
+    absl::flat_hash_set<std::string> named;
+  };
 
   Database& database_;
   const StoreReader& reader_;
   KnownVerdicts known_verdicts_;
   RecentWrites recent_writes_;
+  DiskGuard disk_;
+  DeletedRuns deleted_;
   absl::Mutex files_mu_;
-  absl::flat_hash_map<uint32_t, std::weak_ptr<ChunkFile>> files_ ABSL_GUARDED_BY(files_mu_);
+  absl::flat_hash_map<uint32_t, OpenFile> files_ ABSL_GUARDED_BY(files_mu_);
   absl::Mutex mu_;
   stored::Counters counters_ ABSL_GUARDED_BY(mu_);
+  Watched watched_ ABSL_GUARDED_BY(mu_);
   // By run; read from the tallies when first asked for.
   absl::flat_hash_map<uint32_t, std::set<std::string>> failed_ops_ ABSL_GUARDED_BY(mu_);
 };

@@ -12,13 +12,13 @@ from tests.e2e.test_repro import outcome, write_repro
 from trials import jobs
 from trials.local_server import LocalServer
 
-ARCHIVE = Path(__file__).parents[1] / "data" / "stores" / "format-1.tar.xz"
+STORES = Path(__file__).parents[1] / "data" / "stores"
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
+@pytest.fixture(scope="module", params=["format-1", "format-2"])
+def old(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(ARCHIVE, folder, filter="data")
+    shutil.unpack_archive(STORES / f"{request.param}.tar.xz", folder, filter="data")
     with LocalServer(folder, ["--workers", "1"]) as server:
         yield server
 
@@ -67,3 +67,9 @@ def test_its_run_takes_a_new_attempt_and_survives_a_restart(old):
     old.start()
     rows = old.results("unjudged")
     assert {(row["attempt"], row["verdict"]) for row in rows} == {(0, "pass"), (1, "pass")}
+
+
+def test_it_passes_the_check_and_a_run_of_it_can_be_deleted(old):
+    assert old.probe("check-store").returncode == 0
+    assert old.probe("delete", "unjudged").returncode == 0
+    assert old.probe("check-store").stdout.startswith("No damage; read 1 run, 5 calls and 54")

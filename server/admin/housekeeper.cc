@@ -1,0 +1,171 @@
+#include "server/admin/housekeeper.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "server/log.h"
+
+namespace probe {
+namespace {
+
+constexpr absl::Duration kPause = absl::Milliseconds(500);
+constexpr absl::Duration kLongestPause = absl::Seconds(10);
+constexpr absl::Duration kWaitForReaders = absl::Seconds(10);
+
+}  // namespace
+
+Housekeeper::Housekeeper(Kept store, const StoreLimits& limits)
+    : store_(store),
+      retention_(store, limits, [this](uint32_t run) { return DeleteRun(run); }, stopping_) {}
+
+Housekeeper::~Housekeeper() {
+  Stop();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Housekeeper::Start() {
+  store_.writer.disk().KeepReserve();
+  thread_ = std::thread([this] { Run(); });
+}
+
+void Housekeeper::Stop() {
+  absl::MutexLock lock(mu_);
+  stopping_ = true;
+}
+
+void Housekeeper::Run() {
+  bool refusing = false;
+  absl::Status trouble;
+  const auto stopped = [this] { return stopping_.load(); };
+  while (!stopping_) {
+    const absl::Time began = absl::Now();
+    const absl::Status status = Tidy(began);
+    const bool passing =
+        absl::IsCancelled(status) || absl::IsAborted(status) || absl::IsResourceExhausted(status);
+    if (!status.ok() && !passing && !stopping_ && std::exchange(trouble, status) != status) {
+      LogEvent(Level::kError, "store_trouble",
+               absl::StrCat("the store cannot be tidied: ", status.message()));
+    }
+    const std::string refusal = store_.writer.disk().Use().refusal;
+    if (std::exchange(refusing, !refusal.empty()) != !refusal.empty()) {
+      refusing ? LogEvent(Level::kWarning, "store_full", "uploads are refused: " + refusal)
+               : LogEvent(Level::kInfo, "store_has_room", "uploads are taken again");
+    }
+    // Long sweeps leave most of the time to ingest.
+    absl::MutexLock lock(mu_);
+    mu_.AwaitWithTimeout(absl::Condition(&stopped),
+                         std::clamp(3 * (absl::Now() - began), kPause, kLongestPause));
+  }
+}
+
+absl::Status Housekeeper::Tidy(absl::Time now) {
+  DiskGuard& disk = store_.writer.disk();
+  absl::Status status;
+  if (store_.database.full()) {
+    const DiskUse use = disk.Measure();
+    // With less, it would soon be full again.
+    if (use.free_bytes >= std::max<uint64_t>(use.min_free_bytes / 2, 1 << 20))
+      status = store_.database.Recover();
+  }
+  absl::Status removal;
+  Alone(absl::ZeroDuration(), [&] {
+    removal = Remove(now);
+    if (store_.writer.deleted().Unfinished().empty()) disk.KeepReserve();
+    return absl::OkStatus();
+  }).IgnoreError();
+  status.Update(removal);
+  return status;
+}
+
+absl::Status Housekeeper::Remove(absl::Time now) {
+  absl::Status status;
+  for (const uint32_t run : store_.writer.deleted().Unfinished()) status.Update(DeleteRun(run));
+  if (!freed_ && !store_.database.full()) {
+    ABSL_ASSIGN_OR_RETURN(const auto runs, store_.reader.Runs("", SIZE_MAX));
+    for (const stored::Run& run : runs) status.Update(store_.writer.FreeRemovedChunks(run.id()));
+    freed_ = true;
+  }
+  status.Update(retention_.Sweep(now));
+  if (absl::IsResourceExhausted(status)) freed_ = false;
+  return status;
+}
+
+absl::Status Housekeeper::Alone(absl::Duration patience, absl::FunctionRef<absl::Status()> remove) {
+  {
+    const auto no_removal = [this]() ABSL_SHARED_LOCKS_REQUIRED(mu_) { return !removing_; };
+    const auto idle = [this]()
+                          ABSL_SHARED_LOCKS_REQUIRED(mu_) { return !removing_ && readers_ == 0; };
+    absl::MutexLock lock(mu_);
+    mu_.AwaitWithTimeout(absl::Condition(&idle), patience);
+    mu_.Await(absl::Condition(&no_removal));
+    if (readers_ > 0) {
+      return absl::FailedPreconditionError(
+          "a backup or a check is reading the store; try again when it has ended");
+    }
+    removing_ = true;
+  }
+  const absl::Cleanup done = [this] {
+    absl::MutexLock lock(mu_);
+    removing_ = false;
+  };
+  return remove();
+}
+
+absl::Status Housekeeper::Undisturbed(absl::FunctionRef<absl::Status()> read) {
+  {
+    const auto no_removal = [this]() ABSL_SHARED_LOCKS_REQUIRED(mu_) { return !removing_; };
+    absl::MutexLock lock(mu_, absl::Condition(&no_removal));
+    ++readers_;
+  }
+  const absl::Cleanup done = [this] {
+    absl::MutexLock lock(mu_);
+    --readers_;
+  };
+  return read();
+}
+
+absl::Status Housekeeper::DeleteRun(uint32_t run) {
+  DeletedRuns& deleted = store_.writer.deleted();
+  store_.writer.disk().SpendReserve();
+  ABSL_RETURN_IF_ERROR(deleted.Begin(run));
+  ABSL_RETURN_IF_ERROR(deleted.FreeChunks(run));
+  const auto erase = [&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(store_.database.Recover());
+    ABSL_RETURN_IF_ERROR(store_.writer.EraseRun(run));
+    return store_.database.Compact(run, stopping_);
+  };
+  absl::Status status = erase();
+  // The database may only now have learned of the full disk.
+  if (absl::IsResourceExhausted(status)) status = erase();
+  ABSL_RETURN_IF_ERROR(status);
+  return deleted.End(run);
+}
+
+absl::StatusOr<uint64_t> Housekeeper::Delete(const std::string& name, bool force) {
+  uint64_t bytes = 0;
+  ABSL_RETURN_IF_ERROR(Alone(kWaitForReaders, [&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const stored::Run run, store_.reader.FindRun(name));
+    ABSL_ASSIGN_OR_RETURN(const auto attempts, store_.reader.Attempts(run.id()));
+    for (const stored::Attempt& record : attempts) {
+      const v1::Attempt& attempt = record.attempt();
+      if (force || attempt.finished() ||
+          !store_.presence.Has({run.id(), attempt.rank(), attempt.attempt()}))
+        continue;
+      return absl::FailedPreconditionError(absl::StrCat(
+          "rank ", attempt.rank(), " of the run is still uploading; end its job, or give --force"));
+    }
+    bytes = store_.reader.RunBytes(run.id());
+    const absl::Status status = DeleteRun(run.id());
+    if (!store_.writer.deleted().Has(run.id())) return status;
+    LogEvent(Level::kInfo, "run_deleted", absl::StrCat("deleted the run \"", name, "\""),
+             {{"run", name}});
+    if (status.ok()) return status;
+    return {status.code(),
+            absl::StrCat("the deletion has begun, and the server will finish it when it can: ",
+                         status.message())};
+  }));
+  store_.writer.disk().Measure();  // So that uploads are taken at once.
+  return bytes;
+}
+
+}  // namespace probe
