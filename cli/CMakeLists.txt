@@ -14,7 +14,8 @@ probe_library(probe_cli
           check/state.cc check/tasks.cc
           sources.cc authority.cc
           store_admin.cc
-  DEPS probe_dump_reader probe_network probe_sources
+          delivery/run_file.cc delivery/upload.cc
+  DEPS probe_dump_reader probe_network probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 
 add_executable(probe main.cc

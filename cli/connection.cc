@@ -141,6 +141,21 @@ absl::Status Connection::ReadChunks(const std::string& run, const std::string& d
   return endpoint_.Explain(stream->Finish());
 }
 
+absl::Status Connection::ExportRun(
+    const std::string& run, absl::FunctionRef<absl::Status(const v1::UploadRequest&)> take) const {
+  v1::ExportRunRequest request;
+  request.set_run(run);
+  grpc::ClientContext context;
+  const auto stream = stub_->ExportRun(&context, request);
+  absl::Status status;
+  for (v1::UploadRequest message; stream->Read(&message);) {
+    if (status.ok()) status = take(message);
+    if (!status.ok()) context.TryCancel();
+  }
+  status.Update(endpoint_.Explain(stream->Finish()));
+  return status;
+}
+
 absl::StatusOr<v1::RecheckResponse> Connection::Recheck(const std::string& run,
                                                         const v1::Policy& policy) const {
   v1::RecheckRequest request;

@@ -32,6 +32,9 @@ class Connection {
                          absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const;
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
+  // Stops at the first error of `take`.
+  absl::Status ExportRun(const std::string& run,
+                         absl::FunctionRef<absl::Status(const v1::UploadRequest&)> take) const;
   absl::StatusOr<v1::RecheckResponse> Recheck(const std::string& run,
                                               const v1::Policy& policy) const;
   // Returns how many ranks the order is for.

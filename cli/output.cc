@@ -2,8 +2,6 @@
 
 #include <cstdio>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "common/text.h"
 
@@ -36,13 +34,6 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
     }
     PrintLine(absl::StripTrailingAsciiWhitespace(line));
   }
-}
-
-std::string ShellWord(std::string_view word) {
-  const bool plain = !word.empty() && std::ranges::all_of(word, [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("_-.:/", c);
-  });
-  return plain ? std::string(word) : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
 std::string IdText(const v1::CallId& id) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/text.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {
@@ -29,9 +30,6 @@ void Note(const Parts&... parts) {
 
 // Pads every column but the last.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
-
-// `word` as one argument of a shell command.
-std::string ShellWord(std::string_view word);
 
 // "rank:attempt:sequence".
 std::string IdText(const v1::CallId& id);

@@ -15,13 +15,15 @@ constexpr size_t kLongestName = 16 << 10;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Uploader>> Uploader::Open(const Connection& server, v1::Hello hello,
-                                                         Earlier earlier) {
+                                                         Earlier earlier, bool with_verdicts) {
   std::unique_ptr<Uploader> self(new Uploader(server));
-  self->stream_ = v1::IngestService::NewStub(server.channel())->Upload(&self->context_);
+  const auto stub = v1::IngestService::NewStub(server.channel());
+  self->stream_ = with_verdicts ? stub->Import(&self->context_) : stub->Upload(&self->context_);
   v1::UploadRequest request;
   *request.mutable_hello() = std::move(hello);
-  request.mutable_hello()->set_protocol_version(kProtocolVersion);
-  v1::UploadResponse response;
+  if (request.hello().protocol_version() == 0)
+    request.mutable_hello()->set_protocol_version(kProtocolVersion);
+  v1::UploadResponse& response = self->response_;
   if (!self->stream_->Write(request) || !self->stream_->Read(&response)) return self->Broken();
   if (earlier == Earlier::kFollowed) self->counter_ = response.durable_position();
   return self;
@@ -103,6 +105,14 @@ absl::Status Uploader::AddCalls(std::vector<v1::Call> calls) {
 
 void Uploader::AddGap(const v1::Gap& gap) { *NewEntry().mutable_gap() = gap; }
 
+absl::Status Uploader::Forward(v1::UploadRequest& batch) {
+  // Acknowledgements that nobody reads would in time stop the stream.
+  if (batch.has_batch()) batch.mutable_batch()->set_acknowledge(false);
+  if (!batch.batch().entries().empty())
+    last_position_ = batch.batch().entries().rbegin()->position();
+  return status_.ok() && stream_->Write(batch) ? absl::OkStatus() : Broken();
+}
+
 absl::Status Uploader::SendIfFull() { return gathered_bytes_ < kBatchBytes ? status_ : Send(); }
 
 absl::Status Uploader::Send() {
@@ -116,20 +126,22 @@ absl::Status Uploader::Send() {
 absl::Status Uploader::Sync() {
   request_.mutable_batch()->set_acknowledge(true);
   ABSL_RETURN_IF_ERROR(Send());
-  v1::UploadResponse response;
   do {
-    if (!stream_->Read(&response)) return Broken();
-  } while (response.durable_position() < last_position_);
+    if (!stream_->Read(&response_)) return Broken();
+  } while (response_.durable_position() < last_position_);
   return absl::OkStatus();
 }
 
 absl::Status Uploader::Finish() {
   NewEntry().set_goodbye(true);
   ABSL_RETURN_IF_ERROR(Sync());
-  // Once the stream has ended, the server no longer counts the rank as connected.
-  stream_->WritesDone();
-  Broken().IgnoreError();
+  Close();
   return absl::OkStatus();
+}
+
+void Uploader::Close() {
+  if (status_.ok()) stream_->WritesDone();
+  Broken().IgnoreError();
 }
 
 }  // namespace probe

@@ -22,9 +22,10 @@ class Uploader {
     kFollowed,  // The caller adds only what comes after them.
   };
 
-  // Borrows `server`. `hello` needs no version.
+  // Borrows `server`. `hello` needs no version. Only an administrator may bring verdicts.
   static absl::StatusOr<std::unique_ptr<Uploader>> Open(const Connection& server, v1::Hello hello,
-                                                        Earlier earlier);
+                                                        Earlier earlier,
+                                                        bool with_verdicts = false);
   ~Uploader();
 
   // Adds the chunks of `bytes` that this stream has not sent.
@@ -36,12 +37,19 @@ class Uploader {
   absl::Status AddCalls(std::vector<v1::Call> calls);
   void AddGap(const v1::Gap& gap);
 
+  // In place of all those: sends a batch that has its own positions and definitions.
+  absl::Status Forward(v1::UploadRequest& batch);
+
   // Sends what has gathered, without waiting for it to be stored.
   absl::Status Send();
   // Waits until everything is stored.
   absl::Status Sync();
-  // Says goodbye, and then as Sync. Nothing may follow.
+  // Ends the stream, and waits until the server no longer counts the rank as connected.
+  void Close();
+  // Says goodbye, and then as Sync and Close.
   absl::Status Finish();
+
+  const v1::UploadResponse& last_acknowledgement() const { return response_; }
 
  private:
   explicit Uploader(const Connection& server) : server_(server) {}
@@ -55,6 +63,7 @@ class Uploader {
   std::unique_ptr<grpc::ClientReaderWriter<v1::UploadRequest, v1::UploadResponse>> stream_;
   absl::Status status_;
   v1::UploadRequest request_;
+  v1::UploadResponse response_;
   size_t gathered_bytes_ = 0;
   // Positions and ids are all drawn from it, so a stream that follows another repeats none.
   uint64_t counter_ = 0;

@@ -2,8 +2,9 @@ probe_library(probe_transport_core
   SOURCES transport/block_pool.cc transport/checksum.cc transport/dictionary.cc
           transport/flat_call.cc transport/flat_settings.cc transport/flight_recorder.cc
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
-          transport/snapshotter.cc
-  DEPS probe_dump probe_network
+          transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
+          transport/spooler.cc
+  DEPS probe_dump probe_network probe_stream
   PCH ${PROBE_PCH_GRPC})
 find_package(libdeflate CONFIG REQUIRED)
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)

@@ -1,5 +1,7 @@
 #include "common/client_config.h"
 
+#include <filesystem>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -86,25 +88,35 @@ void ReadDestination(ConfigObject section, ClientConfig& config) {
   config.tls_path = section.String("tls_path", "./");
   config.tls_server_name = section.String("tls_server_name");
   config.tls_passphrase_file = section.String("tls_passphrase_file");
-  const bool shared_folder = !section.String("nfs_path").empty();
+  config.nfs_path = section.String("nfs_path");
   // msprobe gives up on backward for the sake of recomputation. probe tells the two apart.
   section.Boolean("online_run_ut_recompute", false);
-  const bool online = section.Boolean("online_run_ut", !config.host.empty() || shared_folder);
+  const bool online = section.Boolean("online_run_ut", !config.to_dump_folder());
   if (!online && config.task == "tensor") {
-    if (!config.host.empty()) {
-      section.Warn("host", "is not used, since \"online_run_ut\" is false");
+    if (!config.to_dump_folder()) {
+      section.Warn(config.host.empty() ? "nfs_path" : "host",
+                   "is not used, since \"online_run_ut\" is false");
     }
     config.host.clear();
-  } else if (shared_folder) {
-    section.Reject("nfs_path", R"(is not supported; give the server's "host" and "port")");
+    config.nfs_path.clear();
+  } else if (!config.nfs_path.empty()) {
+    config.host.clear();
   } else if (online && config.host.empty()) {
-    section.Reject("host", "is needed, since \"online_run_ut\" is true");
+    section.Reject("host", R"(is needed, or "nfs_path", since "online_run_ut" is true)");
   }
 }
 
 void ReadLimits(ConfigObject file, ClientConfig& config) {
   config.queue_bytes =
       file.Integer("queue_bytes", config.queue_bytes, kLeastQueueBytes, int64_t{1} << 50);
+  config.spool_path = file.String("spool_path");
+  config.spool_bytes = file.Integer("spool_bytes", config.spool_bytes, 0, int64_t{1} << 50);
+  if (config.spool_bytes < kLeastQueueBytes &&
+      (config.spool_bytes > 0 || !config.nfs_path.empty())) {
+    file.Reject("spool_bytes", config.nfs_path.empty()
+                                   ? "must be at least 1048576, or 0 for no spool"
+                                   : R"(must be at least 1048576 with "nfs_path")");
+  }
   if (const auto limit = file.Number("block_seconds")) config.block_limit = absl::Seconds(*limit);
   if (const auto limit = file.Number("exit_wait_seconds")) {
     config.exit_limit = absl::Seconds(*limit);
@@ -119,8 +131,8 @@ void ReadLimits(ConfigObject file, ClientConfig& config) {
   if (file.Boolean("flight_recorder", false)) config.recorder_bytes = config.queue_bytes / 4 * 3;
   for (const auto& [key, set] : {std::pair("budget", config.budget > 0),
                                  std::pair("flight_recorder", config.recorder_bytes > 0)}) {
-    if (set && (config.task != "tensor" || config.host.empty())) {
-      file.Reject(key, R"(needs task "tensor" with a "host" to send calls to)");
+    if (set && (config.task != "tensor" || config.to_dump_folder())) {
+      file.Reject(key, R"(needs task "tensor" with a "host" or an "nfs_path" to send calls to)");
     }
     if (set && (config.level == "L2" || config.level == "debug")) {
       file.Reject(key, "needs level L0, L1 or mix");
@@ -142,7 +154,7 @@ const std::vector<std::string>& TaskNames() {
 const std::vector<std::string>& ClientKeys() {
   static const auto* const keys = new std::vector<std::string>(absl::StrSplit(
       "task dump_path level rank step async_dump enable_dataloader run queue_bytes block_seconds "
-      "exit_wait_seconds budget flight_recorder",
+      "exit_wait_seconds budget flight_recorder spool_path spool_bytes",
       ' '));
   return *keys;
 }
@@ -180,7 +192,9 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   ReadDestination(section, config);
   ReadLimits(file, config);
   config.dump_path = source("dump_path").String("dump_path");
-  if (config.host.empty() && config.dump_path.empty()) {
+  if (config.spool_path.empty())
+    config.spool_path = std::filesystem::path(config.dump_path) / kDefaultSpoolName;
+  if (config.to_dump_folder() && config.dump_path.empty()) {
     file.Reject("dump_path",
                 absl::StrCat("is needed, or else a server's \"host\" under \"", config.task, "\""));
   }

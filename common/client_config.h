@@ -12,6 +12,8 @@
 namespace probe {
 
 inline constexpr int kDefaultPort = 59208;
+// Of the folder, under `dump_path` if there is one.
+inline constexpr std::string_view kDefaultSpoolName = "probe-spool";
 
 // The top-level keys that are tasks' sections in msprobe. One file may hold them all.
 const std::vector<std::string>& TaskNames();
@@ -41,7 +43,9 @@ struct ClientConfig {
   bool checksums = false;
 
   std::string dump_path;
-  std::string host;  // Empty: calls are written under `dump_path`.
+  // At most one of these two is set. With neither, calls are written under `dump_path`.
+  std::string nfs_path;
+  std::string host;
   int port = kDefaultPort;
   std::string tls_path;  // Empty: plaintext.
   std::string tls_server_name;
@@ -50,10 +54,14 @@ struct ClientConfig {
   double budget = 0;           // The share of training's time that capture may take; 0: no limit.
   int64_t recorder_bytes = 0;  // Of `queue_bytes`; 0: there is no flight recorder.
   int64_t queue_bytes = int64_t{1} << 30;
+  std::string spool_path;
+  int64_t spool_bytes = int64_t{8} << 30;  // Of the spool, or of `nfs_path`; 0: there is no spool.
   // How long the server may stay silent before a full queue drops calls, and before exit gives up.
   absl::Duration block_limit = absl::Seconds(30);
   absl::Duration exit_limit = absl::Seconds(60);
   std::vector<std::string> warnings;
+
+  bool to_dump_folder() const { return host.empty() && nfs_path.empty(); }
 };
 
 // `overrides` holds the constructor's arguments, under the file's top-level keys.

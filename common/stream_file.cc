@@ -108,8 +108,10 @@ absl::Status StreamWriter::Flush() {
   return failure;
 }
 
-absl::Status StreamWriter::Sync() {
-  return fdatasync(file_) == 0 ? absl::OkStatus() : Failure("sync", path_);
+absl::Status StreamWriter::Publish(const std::filesystem::path& path) {
+  if (fdatasync(file_) != 0) return Failure("sync", path_);
+  if (rename(path_.c_str(), path.c_str()) != 0) return Failure("write", path);
+  return SyncPath(path.has_parent_path() ? path.parent_path() : ".");
 }
 
 absl::StatusOr<StreamReader> StreamReader::Open(const std::filesystem::path& path) {
@@ -148,9 +150,9 @@ absl::StatusOr<StreamReader> StreamReader::Begin(std::string name, Source source
     return absl::InvalidArgumentError(name + " is not a stream that probe wrote");
   }
   if (version > kStreamFormat) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(name, " has stream format ", version, ", and this probe reads up to ",
-                     kStreamFormat, "; use a newer probe"));
+    return absl::FailedPreconditionError(absl::StrCat(name, " has stream format ", version,
+                                                      ", and this probe reads up to ",
+                                                      kStreamFormat, "; use a newer probe"));
   }
   StreamReader reader(std::move(name), std::move(source));
   reader.offset_ = end + 1;

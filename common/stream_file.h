@@ -29,7 +29,8 @@ class StreamWriter {
   absl::Status Append(const v1::UploadRequest& message);
   // The next message replaces those from this earlier offset() on.
   void Rewind(uint64_t offset) { offset_ = offset; }
-  absl::Status Sync();
+  // Syncs the file and gives it its final name, in the same folder, in one step.
+  absl::Status Publish(const std::filesystem::path& path);
 
   // Where the next message will lie.
   uint64_t offset() const { return offset_; }

@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "google/protobuf/descriptor.h"
 
 namespace probe {
@@ -104,6 +106,13 @@ std::optional<std::string> Nearest(std::string_view word, std::span<const std::s
     }
   }
   return nearest;
+}
+
+std::string ShellWord(std::string_view word) {
+  const bool plain = !word.empty() && std::ranges::all_of(word, [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-.:/", c);
+  });
+  return plain ? std::string(word) : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
 std::string WithCommas(uint64_t number) {

@@ -26,6 +26,9 @@ bool MatchesPattern(std::string_view pattern, std::string_view text);
 // The candidate that `word` is most likely a misspelling of, if any is close.
 std::optional<std::string> Nearest(std::string_view word, std::span<const std::string> candidates);
 
+// `word` as one argument of a shell command.
+std::string ShellWord(std::string_view word);
+
 // "1,234,567".
 std::string WithCommas(uint64_t number);
 

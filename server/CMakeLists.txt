@@ -10,7 +10,8 @@ target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
 probe_library(probe_server
   SOURCES server.cc server_config.cc
           access/gate.cc access/open_calls.cc access/rules.cc
-          ingest/checks.cc ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
+          ingest/checks.cc ingest/folder_watch.cc query/run_export.cc
+          ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           query/store_source.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
@@ -20,7 +21,7 @@ probe_library(probe_server
           store/writer_removal.cc
           admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
           admin/thinning.cc
-  DEPS probe_log probe_network probe_server_proto probe_sources
+  DEPS probe_log probe_network probe_server_proto probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
 

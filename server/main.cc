@@ -39,6 +39,7 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
          "Of the lines on standard error; else PROBE_LOG_FORMAT, else text")
       ->check(CLI::IsMember({"text", "json"}))
       ->trigger_on_parse();
+  app.add_option("--nfs-path", config.nfs_path, "Also take uploads from this shared folder");
   app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
       ->capture_default_str();
   app.add_option("--load-library", config.libraries,

@@ -19,6 +19,7 @@
 #include "grpcpp/server_posix.h"
 #include "server/access/gate.h"
 #include "server/admin/admin_service.h"
+#include "server/ingest/folder_watch.h"
 #include "server/ingest/ingest_service.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
@@ -111,7 +112,11 @@ struct Server::Parts {
     housekeeper->Start();
     admin.emplace(*database, *housekeeper);
     scheduler.emplace(*reader, *writer, config.replay);
-    ingest.emplace(Destination{*reader, *writer, presence, [this] { scheduler->Wake(); }});
+    const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
+    ingest.emplace(destination);
+    if (!config.nfs_path.empty()) {
+      ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start({config.nfs_path}, destination));
+    }
     replay.emplace(*reader, *writer, *scheduler);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
@@ -190,6 +195,7 @@ struct Server::Parts {
   std::optional<AdminService> admin;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
+  std::unique_ptr<FolderWatch> watch;
   std::optional<ReplayService> replay;
   std::optional<QueryService> query;
   std::unique_ptr<grpc::Server> back;  // For the workers alone; it has no port.

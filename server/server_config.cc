@@ -27,9 +27,7 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   config.replay.rank_list = section.Ranges("rank_list");
   config.replay.error_data_path = section.String("error_data_path");
   section.Boolean("is_online", true);
-  if (!section.String("nfs_path").empty()) {
-    section.Reject("nfs_path", R"(is not supported; give "host" and "port")");
-  }
+  config.nfs_path = section.String("nfs_path");
 
   std::vector<std::string> warnings;
   const absl::Status status = top.Finish(warnings);

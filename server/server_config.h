@@ -18,6 +18,7 @@ struct ServerConfig {
   int port = kDefaultPort;      // 0: any that is free.
   std::string tls_path = "./";  // Empty: plaintext.
   std::string tls_passphrase_file;
+  std::string nfs_path;  // Empty: no folder is watched.
   std::string bench_device = "cpu";
   std::vector<std::string> libraries;
   std::string python = "python3";

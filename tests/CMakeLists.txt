@@ -5,7 +5,7 @@ include(GoogleTest)
 add_executable(probe_tests EXCLUDE_FROM_ALL
   client/transport_test.cc common/config_test.cc common/tensors_test.cc comparator/errors_test.cc
   server/protocol_test.cc server/scheduler_test.cc)
-target_sources(probe_tests PRIVATE common/dump_test.cc)
+target_sources(probe_tests PRIVATE client/delivery_test.cc common/dump_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy

@@ -64,7 +64,8 @@ class LocalServer:
         if task == "tensor":
             section["online_run_ut"] = True
         path = self.folder / f"config-{time.monotonic_ns()}.json"
-        path.write_text(json.dumps({"task": task, "run": run, task: section, **keys}))
+        top = {"task": task, "run": run, "spool_path": str(self.folder / "spool")}
+        path.write_text(json.dumps({**top, task: section, **keys}))
         return path
 
     def command(self, *arguments: str | Path) -> list[str]:
@@ -73,6 +74,22 @@ class LocalServer:
 
     def probe(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         return subprocess.run(self.command(*arguments), capture_output=True, text=True, check=False)
+
+    def attempts(self, run: str) -> list[dict[str, Any]]:
+        """The run's attempts, as the query service gives them; none if there is no such run."""
+        keys = ["-cacert", "ca.crt", "-cert", "client.crt", "-key", "client.key"]
+        question = [json.dumps({"run": run}), self.address, "probe.v1.QueryService/GetSummary"]
+        done = subprocess.run(
+            ["grpcurl", *keys, "-d", *question],
+            cwd=self.certs,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if "NotFound" in done.stderr:
+            return []
+        done.check_returncode()
+        return json.loads(done.stdout)["attempts"]
 
     def results(self, run: str, *flags: str) -> list[dict[str, Any]]:
         """Every call of the run, once it is judged, worst and earliest first."""

@@ -55,20 +55,6 @@ void AddDumpCommands(CommandLine& line) {
                 "Begin once torch is imported, not at the first call of a module");
   exec.add_option("COMMAND", job.command, "The job, after --")->required();
 
-  auto& leaving = line.Keep<ExportOptions>();
-  CLI::App& out = line.Add("export", "Write a run as msprobe's dump folder",
-                           [&](const Connection& server) { return RunExport(server, leaving); });
-  out.add_option("RUN", leaving.run, "The run's name")->required();
-  out.add_option("-o,--output", leaving.folder, "The dump's folder")->required();
-  AddPlaceFilters(out, leaving.filter);
-
-  auto& coming = line.Keep<ImportOptions>();
-  CLI::App& in = line.Add("import", "Store a dump folder as a run",
-                          [&](const Connection& server) { return RunImport(server, coming); });
-  in.add_option("DUMP", coming.dump, "Its folder, that of a step or a rank, or a dump.json")
-      ->required();
-  in.add_option("--run", coming.run, "The run's name; by default the folder's");
-
   auto& options = line.Keep<CheckOptions>();
   CLI::App& check = line.AddLocal("check", "Run a dump's APIs again and judge them, with no server",
                                   [&] { return RunCheck(options); });

@@ -53,6 +53,29 @@ std::vector<v1::Frame> Dictionary::Stack(uint32_t frame) const {
   return stack;
 }
 
+void Dictionary::DefineUsed(Used& used, v1::Batch& batch) const {
+  v1::Dictionary& out = *batch.mutable_dictionary();
+  const auto define = [&](const v1::Name& name) {
+    if (name.id() == 0 || !used.names.insert(name.id()).second) return;
+    v1::Name& definition = *out.add_names();
+    definition.set_id(name.id());
+    definition.set_text(ValidUtf8(Text(name.id())));
+  };
+  for (v1::Entry& entry : *batch.mutable_entries()) {
+    if (!entry.has_call()) continue;
+    ForEachName(*entry.mutable_call(), define);
+    for (uint32_t id = entry.call().frame(); id != 0 && used.frames.insert(id).second;) {
+      v1::Frame& frame = *out.add_frames();
+      {
+        absl::MutexLock lock(mu_);
+        Describe(id, frame);
+      }
+      ForEachName(frame, define);
+      id = frame.caller();
+    }
+  }
+}
+
 bool Dictionary::Export(Cursor& cursor, v1::Dictionary& out) const {
   absl::MutexLock lock(mu_);
   while (cursor.names < names_.size()) {

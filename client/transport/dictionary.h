@@ -9,6 +9,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "client/transport/probe_transport.h"
 #include "probe/v1/ingest.pb.h"
@@ -24,6 +25,12 @@ class Dictionary {
     size_t frames = 0;
   };
 
+  // Which definitions a file has, by id.
+  struct Used {
+    absl::flat_hash_set<uint32_t> names;
+    absl::flat_hash_set<uint32_t> frames;
+  };
+
   // Long text is cut short, and invalid UTF-8 mended.
   uint32_t Intern(std::string_view text);
   uint32_t AddFrame(const probe_frame& frame);
@@ -36,6 +43,8 @@ class Dictionary {
   // Adds what follows `cursor` to `out` and advances it. Returns false if it stopped early, to keep
   // the message small.
   bool Export(Cursor& cursor, v1::Dictionary& out) const;
+  // Gives `batch` those definitions that its calls need and `used` lacks.
+  void DefineUsed(Used& used, v1::Batch& batch) const;
 
  private:
   void Describe(uint32_t frame, v1::Frame& out) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);

@@ -22,7 +22,7 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                          : config.level == "L2"  ? PROBE_L2
                          : config.level == "mix" ? PROBE_MIX
                                                  : PROBE_DEBUG,
-                .to_folder = config.host.empty(),
+                .to_folder = config.to_dump_folder(),
                 .follows_dataloader = config.follows_dataloader,
 
                 .checksums = config.checksums,

@@ -12,7 +12,7 @@ namespace {
 
 using Kind = SendQueue::Entry::Kind;
 
-constexpr int64_t kBatchBytes = int64_t{256} << 10;
+constexpr int64_t kReadBytes = int64_t{256} << 10;
 constexpr absl::Duration kBatchDelay = absl::Milliseconds(50);
 // A job that is killed within a long step still leaves most of its records.
 constexpr absl::Duration kLeastFlushInterval = absl::Seconds(5);
@@ -31,11 +31,6 @@ FolderSink::FolderSink(Options options, SendQueue& queue, const Dictionary& dict
                .read_stack = [&dictionary](uint32_t frame) { return dictionary.Stack(frame); }}),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-std::string FolderSink::problem() const {
-  absl::MutexLock lock(mu_);
-  return problem_;
-}
-
 std::string FolderSink::Describe(const SendQueue::Totals& totals) const {
   const uint64_t lost = totals.lost.both() + totals.waiting.both() + failed_calls_;
   const std::string why = problem();
@@ -46,19 +41,16 @@ std::string FolderSink::Describe(const SendQueue::Totals& totals) const {
 }
 
 void FolderSink::Note(const absl::Status& status) {
-  if (status.ok()) return;
-  absl::MutexLock lock(mu_);
-  if (!problem_.empty()) return;
-  problem_ = status.message();
-  options_.report(problem_ + " (training goes on, and probe writes what it can)");
+  if (status.ok() || !problem().empty()) return;
+  problem_.Exchange(std::string(status.message()));
+  options_.report(problem() + " (training goes on, and probe writes what it can)");
 }
 
 void FolderSink::Run(const std::stop_token& stop) {
   absl::Time next_flush = absl::Now() + kLeastFlushInterval;
   for (uint64_t position = 0; !stop.stop_requested();) {
     try {
-      for (const SendQueue::Entry& entry :
-           queue_.Read(position, kBatchBytes, kBatchDelay).entries) {
+      for (const SendQueue::Entry& entry : queue_.Read(position, kReadBytes, kBatchDelay).entries) {
         position = entry.position;
         Note(Take(entry));
         if (entry.kind == Kind::kWriteFiles) next_flush = absl::Now() + kLeastFlushInterval;

@@ -7,9 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/synchronization/mutex.h"
 #include "client/transport/dictionary.h"
 #include "client/transport/sink.h"
 #include "common/dump/dump_writer.h"
@@ -22,14 +20,14 @@ class FolderSink final : public Sink {
   struct Options {
     std::filesystem::path root;
     v1::Hello hello;
-    // Called on the sink's thread, with a line for the user, at the first failure.
-    std::function<void(const std::string&)> report;
+    Report report;  // Told of the first failure.
   };
 
   // `queue` and `dictionary` must outlive the sink.
   FolderSink(Options options, SendQueue& queue, const Dictionary& dictionary);
 
-  std::string problem() const override;
+  void Close() override { thread_ = {}; }
+  std::string problem() const override { return problem_.get(); }
   std::string Describe(const SendQueue::Totals& totals) const override;
 
  private:
@@ -53,8 +51,7 @@ class FolderSink final : public Sink {
   uint64_t flushes_ = 0;
 
   std::atomic<uint64_t> failed_calls_ = 0;
-  mutable absl::Mutex mu_;
-  std::string problem_ ABSL_GUARDED_BY(mu_);
+  SharedText problem_;
   std::jthread thread_;
 };
 

@@ -6,8 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <filesystem>
-
-#include <openssl/rand.h>
+#include <future>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -20,12 +19,14 @@
 #include "client/transport/orders.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/sender.h"
+#include "client/transport/shared_folder_sink.h"
 #include "client/transport/snapshotter.h"
 #include "common/client_config.h"
 #include "common/content.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "common/tls.h"
+#include "common/token.h"
 #include "google/protobuf/util/json_util.h"
 
 struct probe_client {
@@ -33,9 +34,11 @@ struct probe_client {
       : config(std::move(from)),
         queue({.max_bytes = config.queue_bytes,
                .block_limit = config.block_limit,
-               .reclaim = [this] { return recorder.Reclaim(); }}),
-        snapshotter(queue, {.forget_after_bytes =
-                                config.host.empty() ? std::optional<int64_t>(0) : std::nullopt}),
+               .reclaim = [this] { return recorder.Reclaim(); },
+               .pressure_bytes = (config.queue_bytes - config.recorder_bytes) / 4 * 3}),
+        snapshotter(queue,
+                    {.forget_after_bytes =
+                         config.to_dump_folder() ? std::optional<int64_t>(0) : std::nullopt}),
         recorder(queue, config.recorder_bytes),
         settings(config, dictionary) {}
 
@@ -52,6 +55,8 @@ struct probe_client {
   bool connected ABSL_GUARDED_BY(mu) = false;
   bool wait_reported ABSL_GUARDED_BY(mu) = false;
   std::unique_ptr<probe::Sink> sink ABSL_GUARDED_BY(mu);
+  // A thread is stuck on the disk, and may yet use all of this.
+  std::atomic<bool> abandoned = false;
 };
 
 namespace probe {
@@ -65,12 +70,7 @@ void Report(const probe_client& client, std::string_view line) {
 // Runs `body`, and turns its status or exception into text for the caller.
 template <typename Body>
 bool Attempt(char* error, size_t error_size, Body body) {
-  absl::Status status;
-  try {
-    status = body();
-  } catch (const std::exception& exception) {
-    status = absl::InternalError(exception.what());
-  }
+  const absl::Status status = Catching(body);
   if (!status.ok() && error_size > 0) {
     std::snprintf(error, error_size, "%s", Printable(status.message()).c_str());
   }
@@ -88,11 +88,11 @@ auto OrZero(Body body) -> decltype(body()) {
 }
 
 // Says so now if the folder could not be made later.
-absl::Status CheckWritable(const std::filesystem::path& folder) {
+absl::Status CheckWritable(const std::string& key, const std::filesystem::path& folder) {
   std::error_code ignored;
   std::filesystem::path existing = folder;
   while (!std::filesystem::exists(existing, ignored)) existing = existing.parent_path();
-  const std::string what = "cannot write under \"dump_path\", " + existing.string();
+  const std::string what = "cannot write under \"" + key + "\", " + existing.string();
   if (!std::filesystem::is_directory(existing, ignored)) return absl::ErrnoToStatus(ENOTDIR, what);
   return absl::ErrnoToStatus(access(existing.c_str(), W_OK | X_OK) == 0 ? 0 : errno, what);
 }
@@ -105,9 +105,16 @@ absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) 
                         ConfigObject::Parse(overrides == nullptr ? "{}" : overrides, "arguments"));
   ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadClientConfig(file, arguments));
   // Paths are made absolute, since the job may change folder.
-  if (config.host.empty()) {
+  config.spool_path = std::filesystem::absolute(config.spool_path);
+  if (file.Has("spool_path") && !config.host.empty() && config.spool_bytes > 0) {
+    ABSL_RETURN_IF_ERROR(CheckWritable("spool_path", config.spool_path));
+  }
+  if (config.to_dump_folder()) {
     config.dump_path = std::filesystem::absolute(config.dump_path);
-    ABSL_RETURN_IF_ERROR(CheckWritable(config.dump_path));
+    ABSL_RETURN_IF_ERROR(CheckWritable("dump_path", config.dump_path));
+  } else if (!config.nfs_path.empty()) {
+    config.nfs_path = std::filesystem::absolute(config.nfs_path);
+    ABSL_RETURN_IF_ERROR(CheckWritable("nfs_path", config.nfs_path));
   } else if (!config.tls_path.empty()) {
     ABSL_RETURN_IF_ERROR(
         TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status());
@@ -125,9 +132,8 @@ absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* defa
   hello.set_protocol_version(kProtocolVersion);
   hello.set_run(run);
   hello.set_rank(rank);
-  std::array<unsigned char, 16> token{};
-  if (RAND_bytes(token.data(), token.size()) != 1) return absl::InternalError("no random bytes");
-  hello.set_token(token.data(), token.size());
+  hello.set_started_unix_seconds(absl::ToUnixSeconds(absl::Now()));
+  ABSL_ASSIGN_OR_RETURN(*hello.mutable_token(), NewToken());
   ABSL_RETURN_IF_ERROR(
       google::protobuf::util::JsonStringToMessage(environment, hello.mutable_environment()));
   hello.mutable_environment()->set_probe_version(PROBE_VERSION);
@@ -139,7 +145,13 @@ absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* defa
 std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
   const ClientConfig& config = client.config;
   const auto report = [&client](const std::string& line) { Report(client, line); };
-  if (config.host.empty()) {
+  const auto on_missing_chunks = [&client] { client.snapshotter.ForgetAll(); };
+  if (!config.nfs_path.empty()) {
+    return std::make_unique<SharedFolderSink>(
+        Spool::Options{config.nfs_path, config.spool_bytes, std::move(hello), on_missing_chunks},
+        report, client.queue, client.dictionary);
+  }
+  if (config.to_dump_folder()) {
     return std::make_unique<FolderSink>(
         FolderSink::Options{config.dump_path, std::move(hello), report}, client.queue,
         client.dictionary);
@@ -150,10 +162,27 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
       Sender::Options{
           .endpoint = std::move(endpoint),
           .hello = std::move(hello),
+          .spool_folder = config.spool_path,
+          .spool_bytes = config.spool_bytes,
           .report = report,
-          .on_missing_chunks = [&client] { client.snapshotter.ForgetAll(); },
+          .on_missing_chunks = on_missing_chunks,
           .on_response = [&client](const auto& response) { client.orders.Hear(response); }},
       client.queue, client.dictionary);
+}
+
+// False if the disk hangs; the sink is then still in use.
+bool CloseInTime(Sink& sink, const SendQueue& queue) {
+  constexpr absl::Duration kPatience = absl::Seconds(20);
+  std::packaged_task<void()> closing([&sink] { sink.Close(); });
+  const std::future<void> closed = closing.get_future();
+  std::thread closer(std::move(closing));
+  const absl::Time began = absl::Now();
+  while (closed.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
+    if (absl::Now() - std::max(began, queue.last_freed()) > kPatience)
+      return closer.detach(), false;
+  }
+  closer.join();
+  return true;
 }
 
 SendQueue::Entry::Kind EntryKind(int32_t call_kind) {
@@ -226,11 +255,10 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
     const absl::Duration left = client->config.exit_limit - client->queue.Silence();
     const probe::SendQueue::Totals totals = client->queue.totals();
     // A job that captured nothing has no reason to wait for a server that is away.
-    const bool nothing =
-        totals.waiting.both() + totals.lost.both() + totals.acknowledged.both() == 0 &&
-        !client->config.host.empty() && !client->sink->problem().empty();
+    const bool nothing = totals.made().both() == 0 && !client->config.to_dump_folder() &&
+                         !client->sink->problem().empty();
     if (left <= absl::ZeroDuration() || nothing) return PROBE_GAVE_UP;
-    if (!client->config.host.empty() && !client->sink->problem().empty() &&
+    if (!client->config.to_dump_folder() && !client->sink->problem().empty() &&
         !std::exchange(client->wait_reported, true)) {
       probe::Report(*client, absl::StrCat("waiting up to ", absl::ToInt64Seconds(left) + 1,
                                           " s for the server (exit_wait_seconds)"));
@@ -240,7 +268,7 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
 }
 
 void probe_client_write_files(probe_client* client, uint64_t step, int even_if_empty) {
-  if (!client->config.host.empty()) return;
+  if (!client->config.to_dump_folder()) return;
   probe::OrZero([&] {
     using Kind = probe::SendQueue::Entry::Kind;
     if (even_if_empty != 0) client->queue.Push({.kind = Kind::kOpenStep, .step = step});
@@ -283,9 +311,13 @@ void probe_client_close(probe_client* client) {
     absl::MutexLock lock(client->mu);
     client->queue.Goodbye();
     if (client->sink == nullptr) return;
+    client->abandoned = !probe::CloseInTime(*client->sink, client->queue);
     const probe::SendQueue::Totals totals = client->queue.totals();
-
     std::string line = client->sink->Describe(totals);
+    if (client->abandoned) {
+      absl::StrAppend(&line, "; its disk does not answer");
+      std::ignore = client->sink.release();
+    }
     client->sink.reset();
     if (totals.compiled > 0) {
       absl::StrAppend(&line, "; ", probe::Counted(totals.compiled, "compiled call"), " not seen");
@@ -295,7 +327,9 @@ void probe_client_close(probe_client* client) {
   });
 }
 
-void probe_client_destroy(probe_client* client) { delete client; }
+void probe_client_destroy(probe_client* client) {
+  if (client != nullptr && !client->abandoned) delete client;
+}
 
 uint32_t probe_intern(probe_client* client, const char* text, size_t size) {
   return probe::OrZero([&] { return client->dictionary.Intern({text, size}); });

@@ -7,11 +7,18 @@ namespace {
 
 // An entry with no bytes still takes room in a message.
 constexpr int64_t kEntryBytes = 32;
+// A spool that has taken nothing for this long is on a disk that hangs.
+constexpr absl::Duration kSlowestSpool = absl::Seconds(10);
+// How often a thread that waits for room looks whether it still should.
+constexpr absl::Duration kLookAgain = absl::Milliseconds(20);
 
 }  // namespace
 
 SendQueue::SendQueue(const Options& options)
-    : block_limit_(options.block_limit), reclaim_(options.reclaim), pool_(options.max_bytes) {}
+    : block_limit_(options.block_limit),
+      reclaim_(options.reclaim),
+      pressure_bytes_(options.pressure_bytes),
+      pool_(options.max_bytes) {}
 
 BlockPool::Slice SendQueue::TryAllocate(int64_t size) {
   BlockPool::Slice slice;
@@ -24,28 +31,42 @@ BlockPool::Slice SendQueue::TryAllocate(int64_t size) {
 BlockPool::Slice SendQueue::Allocate(int64_t size) {
   if (BlockPool::Slice slice = TryAllocate(size)) return slice;
   if (size > max_bytes() / 2) return nullptr;
-  while (true) {
+  for (const absl::Time began = absl::Now();;) {
+    absl::Time deadline;
     {
       absl::MutexLock lock(mu_);
       if (closed_) return nullptr;
-      urgent_ = true;
+      urgent_ = pressed_ = true;
       readable_.Signal();
+      pressure_.Signal();
+      // With no entry waiting, only gRPC can still hold the memory, and not for long.
+      deadline = (Empty() ? std::max(began, last_freed_) : last_freed_) +
+                 (spoolable_ ? std::max(block_limit_, kSlowestSpool) : block_limit_);
     }
-    // With no entry waiting, only gRPC can still hold the memory, and not for long.
-    const absl::Duration silence = Silence();
-    if (silence > block_limit_) return nullptr;
-    BlockPool::Slice slice = pool_.Allocate(size, absl::Now() + block_limit_ - silence);
-    if (slice != nullptr || WaitUntilEmpty(absl::ZeroDuration())) return slice;
+    const absl::Time now = absl::Now();
+    if (now > deadline) return nullptr;
+    if (BlockPool::Slice slice = pool_.Allocate(size, std::min(deadline, now + kLookAgain)))
+      return slice;
   }
 }
 
 void SendQueue::Append(Entry entry) {
-  if (entries_.empty()) last_progress_ = absl::Now();
-  entry.position = acknowledged_ + entries_.size() + 1;
+  if (Empty()) last_progress_ = absl::Now();
+  // The wait for room is counted from when there was something that could leave.
+  if (memory_bytes_ == 0 && entry.size > 0) last_freed_ = absl::Now();
+  entry.position = before_entries_ + entries_.size() + 1;
+  entry.earlier = accounted_;
+  accounted_ = accounted_ + entry.count();
+  if (entry.reason != v1::Gap::REASON_COMPILED_KERNEL) {
+    accounted_ = accounted_ + Count{entry.calls, entry.records};
+  }
   if (awaited_bytes_ > 0) {
     awaited_bytes_ -= entry.size + kEntryBytes;
     if (awaited_bytes_ <= 0) readable_.Signal();
   }
+  memory_bytes_ += entry.size;
+  if (memory_bytes_ > pressure_bytes_ && memory_bytes_ - entry.size <= pressure_bytes_)
+    pressure_.Signal();
   entries_.push_back(std::move(entry));
 }
 
@@ -57,7 +78,7 @@ void SendQueue::Push(Entry entry) {
   absl::MutexLock lock(mu_);
   if (closed_) return;
   if (entry.kind == Entry::Kind::kWriteFiles) AppendGaps();
-  if (entry.counted()) ++totals_.waiting.Of(entry.kind);
+  totals_.waiting = totals_.waiting + entry.count();
   totals_.waiting_bytes += entry.size;
   Append(std::move(entry));
 }
@@ -67,8 +88,13 @@ void SendQueue::CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of) 
   if (closed_) return;
   const Entry none{.kind = Entry::Kind::kGap, .reason = reason, .step = step};
   Entry& gap = gaps_.try_emplace({step, reason}, none).first->second;
-  ++(of == Entry::Kind::kCall ? gap.calls : gap.records);
-  ++(reason == v1::Gap::REASON_COMPILED_KERNEL ? totals_.compiled : totals_.lost.Of(of));
+  const bool call = of == Entry::Kind::kCall;
+  ++(call ? gap.calls : gap.records);
+  if (reason == v1::Gap::REASON_COMPILED_KERNEL) {
+    ++totals_.compiled;
+  } else {
+    ++(call ? totals_.lost.calls : totals_.lost.records);
+  }
 }
 
 void SendQueue::Goodbye() {
@@ -78,44 +104,124 @@ void SendQueue::Goodbye() {
   Append({.kind = Entry::Kind::kGoodbye});
 }
 
+int64_t SendQueue::Gather(uint64_t& position, int64_t max_bytes, Batch& batch) {
+  const auto room = [&] {
+    return max_bytes - batch.bytes - kEntryBytes * std::ssize(batch.entries);
+  };
+  position = std::max(position, acknowledged_);
+  if (position < before_entries_) {
+    batch.spooled = batch.entries.empty();
+    batch.last = false;
+    return 0;
+  }
+  AppendGaps();
+  for (; position - before_entries_ < entries_.size() && room() > 0; ++position) {
+    batch.bytes += batch.entries.emplace_back(entries_[position - before_entries_]).size;
+  }
+  batch.last = position - before_entries_ >= entries_.size();
+  return room();
+}
+
 SendQueue::Batch SendQueue::Read(uint64_t position, int64_t max_bytes, absl::Duration timeout) {
   absl::MutexLock lock(mu_);
   Batch batch;
-  int64_t bytes = 0;
-  const auto gather = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    AppendGaps();
-    for (position = std::max(position, acknowledged_);
-         position - acknowledged_ < entries_.size() && bytes < max_bytes; ++position) {
-      bytes += batch.entries.emplace_back(entries_[position - acknowledged_]).size + kEntryBytes;
-    }
-  };
-  gather();
-  if (bytes < max_bytes && (!urgent_ || batch.entries.empty())) {
-    awaited_bytes_ = max_bytes - bytes;
+  const int64_t room = Gather(position, max_bytes, batch);
+  if (room > 0 && (!urgent_ || batch.entries.empty())) {
+    awaited_bytes_ = room;
     readable_.WaitWithTimeout(&mu_, timeout);
     awaited_bytes_ = 0;
-    gather();
+    Gather(position, max_bytes, batch);
   }
-  batch.last = bytes < max_bytes || position - acknowledged_ >= entries_.size();
+  batch.awaited = urgent_;
   if (batch.last) urgent_ = false;
   return batch;
 }
 
+SendQueue::Spill SendQueue::Drop(uint64_t position) {
+  Spill dropped;
+  for (; before_entries_ < position && !entries_.empty(); entries_.pop_front()) {
+    dropped.last_position = ++before_entries_;
+    dropped.count = dropped.count + entries_.front().count();
+    dropped.bytes += entries_.front().size;
+  }
+  dropped.accounted = entries_.empty() ? accounted_ : entries_.front().earlier;
+  memory_bytes_ -= dropped.bytes;
+  return dropped;
+}
+
 void SendQueue::Acknowledge(uint64_t position) {
   absl::MutexLock lock(mu_);
-  for (; acknowledged_ < position && !entries_.empty(); ++acknowledged_) {
-    const Entry& entry = entries_.front();
-    if (entry.counted()) --totals_.waiting.Of(entry.kind), ++totals_.acknowledged.Of(entry.kind);
-    totals_.waiting_bytes -= entry.size;
-    entries_.pop_front();
-    if (acknowledged_ + 1 == position) last_progress_ = absl::Now();
+  position = std::min(position, before_entries_ + entries_.size());
+  if (position <= acknowledged_) return;
+  acknowledged_ = position;
+  last_progress_ = last_freed_ = absl::Now();
+  const auto settle = [this](const Spill& done) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    totals_.waiting = totals_.waiting - done.count;
+    totals_.acknowledged = totals_.acknowledged + done.count;
+    totals_.waiting_bytes -= done.bytes;
+  };
+  for (; !spills_.empty() && spills_.front().last_position <= position; spills_.pop_front()) {
+    settle(spills_.front());
+    totals_.spooled = totals_.spooled - spills_.front().count;
   }
-  if (entries_.empty()) emptied_.SignalAll();
+  settle(Drop(position));
+  if (Empty()) emptied_.SignalAll();
 }
 
 uint64_t SendQueue::acknowledged() const {
   absl::MutexLock lock(mu_);
   return acknowledged_;
+}
+
+void SendQueue::SetSpoolable(bool able) {
+  absl::MutexLock lock(mu_);
+  spoolable_ = able;
+}
+
+bool SendQueue::WaitForPressure(absl::Duration timeout) {
+  absl::MutexLock lock(mu_);
+  if (!pressed_ && memory_bytes_ <= pressure_bytes_) pressure_.WaitWithTimeout(&mu_, timeout);
+  return std::exchange(pressed_, false) || memory_bytes_ > pressure_bytes_;
+}
+
+void SendQueue::Press() {
+  absl::MutexLock lock(mu_);
+  pressed_ = true;
+  pressure_.Signal();
+}
+
+SendQueue::Batch SendQueue::Oldest(int64_t max_bytes) {
+  absl::MutexLock lock(mu_);
+  Batch batch;
+  uint64_t position = before_entries_;
+  Gather(position, max_bytes, batch);
+  return batch;
+}
+
+void SendQueue::Spooled(uint64_t position) {
+  absl::MutexLock lock(mu_);
+  const Spill spill = Drop(position);
+  if (spill.last_position == 0) return;
+  spills_.push_back(spill);
+  totals_.spooled = totals_.spooled + spill.count;
+  // A trickle of gaps must not keep training waiting.
+  if (spill.bytes > 0) last_freed_ = absl::Now();
+}
+
+bool SendQueue::has_spooled() const {
+  absl::MutexLock lock(mu_);
+  return !spills_.empty();
+}
+
+SendQueue::Batch SendQueue::StandIn(uint64_t position) const {
+  absl::MutexLock lock(mu_);
+  const auto spill = std::ranges::lower_bound(spills_, position, {}, &Spill::last_position);
+  if (spill == spills_.end() || spill->last_position != position) return {};
+  const bool last = closed_ && position == before_entries_ + entries_.size();
+  return {.entries = {{.kind = last ? Entry::Kind::kGoodbye : Entry::Kind::kGap,
+                       .reason = v1::Gap::REASON_UNDELIVERED,
+                       .position = position,
+                       .earlier = spill->accounted}}};
 }
 
 bool SendQueue::WaitUntilEmpty(absl::Duration timeout) {
@@ -124,14 +230,24 @@ bool SendQueue::WaitUntilEmpty(absl::Duration timeout) {
   AppendGaps();
   urgent_ = true;
   readable_.Signal();
-  while (!entries_.empty() && !emptied_.WaitWithDeadline(&mu_, deadline)) {
+  while (!Empty() && !emptied_.WaitWithDeadline(&mu_, deadline)) {
   }
-  return entries_.empty();
+  return Empty();
 }
 
 absl::Duration SendQueue::Silence() const {
   absl::MutexLock lock(mu_);
-  return entries_.empty() ? absl::ZeroDuration() : absl::Now() - last_progress_;
+  return Empty() ? absl::ZeroDuration() : absl::Now() - last_progress_;
+}
+
+absl::Time SendQueue::last_freed() const {
+  absl::MutexLock lock(mu_);
+  return last_freed_;
+}
+
+uint64_t SendQueue::last_position() const {
+  absl::MutexLock lock(mu_);
+  return before_entries_ + entries_.size();
 }
 
 SendQueue::Totals SendQueue::totals() const {

@@ -1,6 +1,7 @@
 // Holds what training produced until the sink has acknowledged it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -16,15 +17,32 @@
 
 namespace probe {
 
-// Thread-safe. Any number of threads push; one sink reads.
+// Thread-safe. Any number of threads push; one sink reads. A spooler may move the oldest entries
+// out of memory, and they then still wait for their acknowledgement.
 class SendQueue {
  public:
   struct Options {
     int64_t max_bytes = int64_t{1} << 30;
-    // Allocate waits for room until the server has been silent for this long.
+    // Allocate waits for room until nothing has left the queue for this long.
     absl::Duration block_limit = absl::Seconds(30);
     // Frees some of the memory that was allocated and never pushed; false if there is none.
     std::function<bool()> reclaim;
+    // With more than this many bytes waiting in memory, a spooler should begin.
+    int64_t pressure_bytes = INT64_MAX;
+  };
+
+  struct Count {
+    uint64_t calls = 0;
+    uint64_t records = 0;
+
+    uint64_t both() const { return calls + records; }
+    Count operator+(const Count& other) const {
+      return {calls + other.calls, records + other.records};
+    }
+    // Never below zero.
+    Count operator-(const Count& other) const {
+      return {calls - std::min(calls, other.calls), records - std::min(records, other.records)};
+    }
   };
 
   struct Entry {
@@ -50,21 +68,20 @@ class SendQueue {
     uint32_t calls = 0;
     uint32_t records = 0;
 
+    // Set by Push; see v1::Batch.earlier_calls.
+    Count earlier;
+
     bool counted() const { return kind == Kind::kCall || kind == Kind::kRecord; }
-  };
-
-  struct Count {
-    uint64_t calls = 0;
-    uint64_t records = 0;
-
-    uint64_t& Of(Entry::Kind kind) { return kind == Entry::Kind::kCall ? calls : records; }
-    uint64_t both() const { return calls + records; }
+    Count count() const { return {kind == Kind::kCall, kind == Kind::kRecord}; }
   };
 
   struct Totals {
     Count acknowledged, waiting, lost;
-    uint64_t compiled = 0;  // Calls that were not seen; they are not among the lost.
-    int64_t waiting_bytes = 0;
+    Count spooled;              // Of `waiting`.
+    uint64_t compiled = 0;      // Calls that were not seen; they are not among the lost.
+    int64_t waiting_bytes = 0;  // In memory and in the spool.
+
+    Count made() const { return acknowledged + waiting + lost; }
   };
 
   explicit SendQueue(const Options& options);
@@ -80,7 +97,10 @@ class SendQueue {
 
   struct Batch {
     std::vector<Entry> entries;
-    bool last = false;  // Nothing more is waiting.
+    int64_t bytes = 0;     // Of their calls and chunks.
+    bool last = false;     // Nothing more is waiting.
+    bool awaited = false;  // Somebody waits for them to be acknowledged.
+    bool spooled = false;  // There are none, since the next is in the spool.
   };
   // The entries after `position`, up to about `max_bytes`. Waits up to `timeout` for that much to
   // gather, unless somebody is waiting for the queue to empty.
@@ -90,24 +110,66 @@ class SendQueue {
   void Acknowledge(uint64_t position);
   uint64_t acknowledged() const;
 
+  // For the spooler. While it is able, Allocate waits for it whatever the `block_limit`.
+  void SetSpoolable(bool able);
+  // Whether memory is short, or has become so within `timeout`. Press makes it return.
+  bool WaitForPressure(absl::Duration timeout);
+  void Press();
+  // The oldest entries in memory, up to about `max_bytes`.
+  Batch Oldest(int64_t max_bytes);
+  // Frees the memory of every entry up to `position`.
+  void Spooled(uint64_t position);
+  bool has_spooled() const;
+  // One entry in place of those that were spooled together, up to `position`, and cannot be read.
+  // It lets the server count them and acknowledge them. None if it has already.
+  Batch StandIn(uint64_t position) const;
+
   // Whether everything was acknowledged within `timeout`.
   bool WaitUntilEmpty(absl::Duration timeout);
   // How long entries have waited with no acknowledgement.
   absl::Duration Silence() const;
+  // When memory was last freed, by an acknowledgement or by the spooler.
+  absl::Time last_freed() const;
+  uint64_t last_position() const;
   Totals totals() const;
   int64_t max_bytes() const { return pool_.max_bytes(); }
 
  private:
+  // Entries that went to the spool together.
+  struct Spill {
+    uint64_t last_position = 0;
+    Count count;
+    int64_t bytes = 0;
+    Count accounted;  // By them and all before them.
+  };
+
+  bool Empty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    return entries_.empty() && spills_.empty();
+  }
+  // Adds the entries after `position` and advances it. Returns how far it is from `max_bytes`.
+  int64_t Gather(uint64_t& position, int64_t max_bytes, Batch& batch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Drops the entries in memory up to `position`.
+  Spill Drop(uint64_t position) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Append(Entry entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AppendGaps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const absl::Duration block_limit_;
   const std::function<bool()> reclaim_;
+  const int64_t pressure_bytes_;
   BlockPool pool_;
   mutable absl::Mutex mu_;
   absl::CondVar readable_;
   absl::CondVar emptied_;
+  absl::CondVar pressure_;
+  std::deque<Spill> spills_ ABSL_GUARDED_BY(mu_);
   std::deque<Entry> entries_ ABSL_GUARDED_BY(mu_);
+  uint64_t before_entries_ ABSL_GUARDED_BY(mu_) = 0;  // The last position that is not in memory.
+  int64_t memory_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  Count accounted_ ABSL_GUARDED_BY(mu_);  // By all entries so far.
+  bool spoolable_ ABSL_GUARDED_BY(mu_) = false;
+  bool pressed_ ABSL_GUARDED_BY(mu_) = false;
+  absl::Time last_freed_ ABSL_GUARDED_BY(mu_);
   uint64_t acknowledged_ ABSL_GUARDED_BY(mu_) = 0;
   // Bytes that Read still waits for; pushing wakes it only when they have come.
   int64_t awaited_bytes_ ABSL_GUARDED_BY(mu_) = 0;

@@ -1,8 +1,5 @@
 #include "client/transport/sender.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <filesystem>
 #include <fstream>
 
@@ -15,20 +12,11 @@
 namespace probe {
 namespace {
 
-constexpr int64_t kBatchBytes = int64_t{2} << 20;
 constexpr int64_t kBytesBetweenAcknowledgements = int64_t{64} << 20;
 constexpr absl::Duration kBatchDelay = absl::Milliseconds(100);
-// A tenth of a contested core. With less, a full queue would stall a job on a saturated host.
-constexpr int kNiceness = 10;
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr absl::Duration kFirstRetry = absl::Milliseconds(100);
 constexpr absl::Duration kLongestRetry = absl::Seconds(2);
-
-double ThreadSeconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return absl::ToDoubleSeconds(absl::DurationFromTimespec(time));
-}
 
 // The processor time of gRPC's own threads, which do part of the writing and encrypting.
 double GrpcSeconds() {
@@ -50,9 +38,18 @@ Sender::Sender(Options options, SendQueue& queue, const Dictionary& dictionary)
     : options_(std::move(options)),
       queue_(queue),
       dictionary_(dictionary),
+      spooler_(options_.spool_bytes == 0
+                   ? nullptr
+                   : std::make_unique<Spooler>(
+                         Spooler::Options{.spool = {options_.spool_folder, options_.spool_bytes,
+                                                    options_.hello, options_.on_missing_chunks},
+                                          .away = [this] { return !problem_.get().empty(); },
+                                          .report = options_.report},
+                         queue, dictionary)),
       thread_([this] { Run(); }) {}
 
-Sender::~Sender() {
+void Sender::Stop() {
+  if (!thread_.joinable()) return;
   stopping_.Notify();
   {
     absl::MutexLock lock(mu_);
@@ -61,47 +58,42 @@ Sender::~Sender() {
   thread_.join();
 }
 
-std::string Sender::problem() const {
-  absl::MutexLock lock(mu_);
-  return problem_;
+void Sender::Close() {
+  Stop();
+  if (spooler_ != nullptr) spooler_->Close();
+}
+
+double Sender::cpu_seconds() const {
+  return cpu_seconds_ + (spooler_ == nullptr ? 0 : spooler_->cpu_seconds());
 }
 
 std::string Sender::Describe(const SendQueue::Totals& totals) const {
-  const auto with = [](uint64_t records) {
-    return records == 0 ? "" : absl::StrCat(" (with ", Counted(records, "other record"), ")");
-  };
-  std::string line = absl::StrCat(Counted(totals.acknowledged.calls, "call"), " stored as run \"",
-                                  options_.hello.run(), "\"", with(totals.acknowledged.records));
-  if (totals.lost.both() + totals.waiting.both() == 0) return line;
-  const std::string why = problem();
-  return absl::StrCat(line, "; ", WithCommas(totals.lost.calls + totals.waiting.calls), " LOST",
-                      with(totals.lost.records + totals.waiting.records), why.empty() ? "" : ": ",
-                      why);
+  absl::MutexLock lock(mu_);
+  std::string line = CallsText(totals.acknowledged - undelivered_,
+                               absl::StrCat("stored as run \"", options_.hello.run(), "\""));
+  std::string why = problem();
+  if (spooler_ != nullptr && spooler_->left_files()) {
+    absl::StrAppend(&line, "; ", CallsText(totals.spooled, "left in the spool"),
+                    ", for: probe upload ", ShellWord(options_.spool_folder.string()));
+  }
+  if (spooler_ != nullptr && !spooler_->problem().empty()) {
+    absl::StrAppend(&why, why.empty() ? "" : ", and ", spooler_->problem());
+  }
+  return line + LossText(totals.lost + undelivered_ + totals.waiting - totals.spooled, why);
 }
 
 void Sender::SetProblem(const std::string& problem) {
-  std::string before;
-  {
-    absl::MutexLock lock(mu_);
-    before = std::exchange(problem_, problem);
-  }
-  if (before.empty() == problem.empty()) return;
+  if (problem_.Exchange(problem).empty() == problem.empty()) return;
   options_.report(problem.empty() ? "connected to the server at " + options_.endpoint.address
                                   : problem + " (training goes on, and probe keeps trying)");
 }
 
 void Sender::Run() {
-  // Where cores are short, training goes first. It still waits for this thread at a full queue.
-  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + kNiceness);
+  YieldToTraining();
   absl::Duration pause = kFirstRetry;
   do {
     const uint64_t before = queue_.acknowledged();
-    absl::Status status;
-    try {
-      status = Connect();
-    } catch (const std::exception& error) {
-      status = absl::InternalError(error.what());
-    }
+    const absl::Status status = Catching([this] { return Connect(); });
     if (stopping_.HasBeenNotified()) return;
     SetProblem(status.ok() ? "the server ended the stream" : std::string(status.message()));
     pause = queue_.acknowledged() > before ? kFirstRetry : std::min(2 * pause, kLongestRetry);
@@ -128,74 +120,94 @@ absl::Status Sender::Connect() {
   hello.mutable_hello()->set_forgets_chunks(true);
   v1::UploadResponse welcome;
   stream->Write(hello);
-  if (stream->Read(&welcome)) {
-    SetProblem("");
-    if (welcome.durable_position() < queue_.acknowledged()) {
-      options_.on_missing_chunks();
-      options_.report("the server no longer has this rank's earlier calls");
-    }
-    const auto take = [this](const v1::UploadResponse& response) {
-      if (response.forget_chunks()) options_.on_missing_chunks();
-      options_.on_response(response);
-      queue_.Acknowledge(response.durable_position());
-    };
-    take(welcome);
-    absl::Notification broken;
-    const std::jthread reader([&] {
-      for (v1::UploadResponse ack; stream->Read(&ack);) take(ack);
-      broken.Notify();
-    });
-    try {
-      Pump(*stream, welcome.durable_position(), broken);
-    } catch (...) {
-      context.TryCancel();
-      throw;
-    }
+  if (!stream->Read(&welcome)) return options_.endpoint.Explain(stream->Finish());
+  // A server with a full disk may welcome each stream and refuse its first batch.
+  if (!refused_midway_) SetProblem("");
+  if (welcome.durable_position() < queue_.acknowledged()) {
+    options_.on_missing_chunks();
+    if (!refused_midway_) options_.report("the server no longer has this rank's earlier calls");
   }
-  return options_.endpoint.Explain(stream->Finish());
+  Hear(welcome);
+  absl::Notification broken;
+  std::jthread reader([&] {
+    for (v1::UploadResponse ack; stream->Read(&ack);) {
+      Catching([&] { return Hear(ack), SetProblem(""), absl::OkStatus(); }).IgnoreError();
+    }
+    broken.Notify();
+  });
+  const absl::Status pumped =
+      Catching([&] { return Pump(*stream, welcome.durable_position(), broken); });
+  if (!pumped.ok()) context.TryCancel();
+  reader.join();
+  const grpc::Status ending = stream->Finish();
+  refused_midway_ = !pumped.ok() || ending.error_code() != grpc::StatusCode::UNAVAILABLE;
+  return pumped.ok() ? options_.endpoint.Explain(ending) : pumped;
 }
 
-// The server would refuse a chunk that was written while it was copied. Under its true digest it is
-// harmless, and its call is skipped for want of data.
-void Sender::MendDigest(const SendQueue::Entry& entry, v1::Chunk& chunk) const {
-  const Digest digest = DigestOf(entry.bytes.get(), entry.size);
-  if (digest == entry.digest) return;
-  chunk.set_digest(View(digest));
+void Sender::Hear(const v1::UploadResponse& response) {
+  if (response.forget_chunks()) options_.on_missing_chunks();
+  options_.on_response(response);
+  {
+    absl::MutexLock lock(mu_);
+    undelivered_ = {response.undelivered().calls(), response.undelivered().records()};
+  }
+  queue_.Acknowledge(response.durable_position());
+}
+
+absl::Status Sender::ReadSpool(uint64_t& position, v1::UploadRequest& request) {
+  const uint64_t before = position;
+  const absl::Status status = spooler_->spool().Read(position, request);
+  if (status.ok() || position == before) return status;
+  request.Clear();
+  if (position <= queue_.acknowledged()) return absl::OkStatus();  // And so it was removed.
   options_.on_missing_chunks();
+  if (!std::exchange(told_of_damage_, true)) {
+    options_.report(absl::StrCat(status.message(), "; the calls in it are counted as lost"));
+  }
+  Encode(queue_.StandIn(position), options_.on_missing_chunks, *request.mutable_batch());
+  return absl::OkStatus();
 }
 
-void Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& broken) {
+absl::Status Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& broken) {
   const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
+  // A write that stalls keeps its entries' memory, though the spool has taken them.
+  const int64_t batch_bytes = std::min(kBatchBytes, queue_.max_bytes() / 8);
   int64_t unacknowledged = 0;
   Dictionary::Cursor cursor;
   absl::Time asked = absl::Now(), counted = asked;
   while (!broken.HasBeenNotified()) {
-    const SendQueue::Batch taken = queue_.Read(position, kBatchBytes, kBatchDelay);
+    SendQueue::Batch taken = queue_.Read(position, batch_bytes, kBatchDelay);
     const bool due = absl::Now() - asked > kHeartbeat;
-    if (taken.entries.empty() && unacknowledged == 0 && !due) continue;
+    if (taken.entries.empty() && !taken.spooled && unacknowledged == 0 && !due) continue;
     google::protobuf::Arena arena;
     auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
+    if (taken.spooled) {
+      ABSL_RETURN_IF_ERROR(ReadSpool(position, request));
+      taken.bytes = request.ByteSizeLong();
+      request.mutable_batch()->clear_dictionary();
+    } else if (!taken.entries.empty()) {
+      Encode(taken, options_.on_missing_chunks, *request.mutable_batch());
+      position = taken.entries.back().position;
+      taken.entries.clear();
+    }
     v1::Batch& batch = *request.mutable_batch();
     while (!dictionary_.Export(cursor, *batch.mutable_dictionary())) {
-      if (!stream.Write(request)) return;
-      batch.Clear();
+      v1::UploadRequest definitions;
+      definitions.mutable_batch()->mutable_dictionary()->Swap(batch.mutable_dictionary());
+      if (!stream.Write(definitions)) return absl::OkStatus();
     }
-    for (const SendQueue::Entry& entry : taken.entries) {
-      v1::Entry& encoded = *batch.add_entries();
-      Encode(entry, encoded);
-      if (encoded.has_chunk()) MendDigest(entry, *encoded.mutable_chunk());
-      unacknowledged += entry.size;
-      position = entry.position;
-    }
+    unacknowledged += taken.bytes;
     batch.set_acknowledge(taken.last || due || unacknowledged >= acknowledge_every);
     if (batch.acknowledge()) unacknowledged = 0, asked = absl::Now();
-    if (!stream.Write(request)) return;
+    if (!stream.Write(request)) break;
     if (absl::Now() - counted > kHeartbeat) {
+      ABSL_RETURN_IF_ERROR(options_.endpoint.CheckAgain());
       counted = absl::Now();
       grpc_seconds_ = std::max(grpc_seconds_, GrpcSeconds());  // Its threads come and go.
     }
     cpu_seconds_ = ThreadSeconds() + grpc_seconds_;
   }
+  return absl::OkStatus();
 }
 
 }  // namespace probe

@@ -14,6 +14,7 @@
 #include "client/transport/dictionary.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/sink.h"
+#include "client/transport/spooler.h"
 #include "common/channel.h"
 #include "probe/v1/ingest.grpc.pb.h"
 
@@ -25,8 +26,10 @@ class Sender final : public Sink {
   struct Options {
     Endpoint endpoint;
     v1::Hello hello;
-    // Called on the sender's thread, with a line for the user, when the connection's state changes.
-    std::function<void(const std::string&)> report;
+    std::filesystem::path spool_folder;
+    int64_t spool_bytes = 0;  // 0: there is no spool.
+    // Told when the state of the connection or of the spool changes.
+    Report report;
     // Called when the server turns out to lack chunks that were queued.
     std::function<void()> on_missing_chunks;
     // Called with each acknowledgement, for the orders in it.
@@ -36,19 +39,23 @@ class Sender final : public Sink {
   // `queue` and `dictionary` must outlive the sender.
   Sender(Options options, SendQueue& queue, const Dictionary& dictionary);
   // Cuts the stream and joins the threads, without waiting for the queue.
-  ~Sender() override;
+  ~Sender() override { Stop(); }
 
-  std::string problem() const override;
+  void Close() override;
+  std::string problem() const override { return problem_.get(); }
   std::string Describe(const SendQueue::Totals& totals) const override;
-  double cpu_seconds() const override { return cpu_seconds_; }
+  double cpu_seconds() const override;
 
  private:
   using Stream = grpc::ClientReaderWriter<v1::UploadRequest, v1::UploadResponse>;
 
+  void Stop();
   void Run();
   absl::Status Connect();
-  void Pump(Stream& stream, uint64_t position, const absl::Notification& broken);
-  void MendDigest(const SendQueue::Entry& entry, v1::Chunk& chunk) const;
+  absl::Status Pump(Stream& stream, uint64_t position, const absl::Notification& broken);
+  // Leaves `request` empty if that part of the spool is lost.
+  absl::Status ReadSpool(uint64_t& position, v1::UploadRequest& request);
+  void Hear(const v1::UploadResponse& response);
   void SetProblem(const std::string& problem);
 
   const Options options_;
@@ -57,9 +64,14 @@ class Sender final : public Sink {
   absl::Notification stopping_;
   mutable absl::Mutex mu_;
   grpc::ClientContext* context_ ABSL_GUARDED_BY(mu_) = nullptr;
-  std::string problem_ ABSL_GUARDED_BY(mu_);
-  double grpc_seconds_ = 0;  // It belongs to the thread.
+  SendQueue::Count undelivered_ ABSL_GUARDED_BY(mu_);
+  SharedText problem_;
+  // These three belong to the thread.
+  double grpc_seconds_ = 0;
+  bool refused_midway_ = false;  // The last stream was welcomed, and then refused.
+  bool told_of_damage_ = false;
   std::atomic<double> cpu_seconds_ = 0;
+  const std::unique_ptr<Spooler> spooler_;  // May be null.
   std::thread thread_;
 };
 

@@ -7,6 +7,7 @@
 #include "common/record.h"
 #include "server/query/calls.h"
 #include "server/query/listing.h"
+#include "server/query/run_export.h"
 #include "server/query/store_source.h"
 #include "server/query/summary.h"
 
@@ -119,6 +120,14 @@ grpc::Status QueryService::ReadChunks(Context*, const v1::ReadChunksRequest* req
       response.mutable_chunks()->Swap(&chunks);
       return stream->Write(response);
     });
+  });
+}
+
+grpc::Status QueryService::ExportRun(Context*, const v1::ExportRunRequest* request,
+                                     grpc::ServerWriter<v1::UploadRequest>* stream) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return ExportStreams(reader_, run,
+                         [&](const v1::UploadRequest& next) { return stream->Write(next); });
   });
 }
 

@@ -39,6 +39,8 @@ class QueryService final : public v1::QueryService::Service {
                          grpc::ServerWriter<v1::ListStepsResponse>*) override;
   grpc::Status ReadChunks(Context*, const v1::ReadChunksRequest*,
                           grpc::ServerWriter<v1::ReadChunksResponse>*) override;
+  grpc::Status ExportRun(Context*, const v1::ExportRunRequest*,
+                         grpc::ServerWriter<v1::UploadRequest>*) override;
   grpc::Status ExplainCall(Context*, const v1::ExplainCallRequest*,
                            v1::ExplainCallResponse*) override;
   grpc::Status Recheck(Context*, const v1::RecheckRequest*, v1::RecheckResponse*) override;

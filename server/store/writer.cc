@@ -209,7 +209,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     Arrival* const call = entry.has_call() ? &*next++ : nullptr;
     if (entry.position() <= record.position()) continue;
     record.set_position(entry.position());
-    if (entry.has_gap()) AddGap(entry.gap(), attempt);
+    if (entry.gap().calls() > 0 || entry.gap().records() > 0) AddGap(entry.gap(), attempt);
     if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
     if (entry.goodbye()) attempt.set_finished(true);
     if (call == nullptr) continue;

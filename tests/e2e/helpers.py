@@ -1,7 +1,28 @@
 import json
+import time
 
+import torch
+
+from probe import PrecisionDebugger
 from trials import faults
 from trials.jobs import captured
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def numbered_calls(count, size, marks=None):
+    for number in range(count):
+        with captured():
+            torch.full((size,), float(number)).cumsum(0)
+        if marks and number % 20 == 0:
+            PrecisionDebugger.flush()
+            (marks / str(number)).touch()
+    return "trained"
 
 
 def in_one_step(function, *args):

@@ -7,26 +7,17 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from probe import PrecisionDebugger
-from tests.e2e.helpers import findings, in_one_step, is_long_norm, of
+from tests.e2e.helpers import findings, in_one_step, is_long_norm, numbered_calls, of, wait_for
 from trials import jobs, training
-from trials.jobs import captured
 from trials.local_server import LocalServer
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def store_bytes(server):
@@ -61,16 +52,6 @@ def test_results_are_the_same_after_a_restart_and_grpcurl_reads_them(tmp_path):
     assert names == [row["name"] for row in rows if row["verdict"] == "fail"] != []
 
 
-def numbered_calls(count, size, marks=None):
-    for number in range(count):
-        with captured():
-            torch.full((size,), float(number)).cumsum(0)
-        if marks and number % 20 == 0:
-            PrecisionDebugger.flush()
-            (marks / str(number)).touch()
-    return "trained"
-
-
 def test_each_call_is_stored_once_though_the_server_starts_late_and_is_killed(tmp_path, run):
     with LocalServer(tmp_path) as server:
         server.stop()
@@ -87,16 +68,27 @@ def test_each_call_is_stored_once_though_the_server_starts_late_and_is_killed(tm
     assert {(row["verdict"], row["attempt"]) for row in rows} == {("pass", 0)}
 
 
-def test_a_server_that_never_answers_costs_only_the_calls_and_says_so(tmp_path, run):
+@pytest.mark.parametrize(
+    ("spool_bytes", "ending"), [(0, "; 100 LOST"), (1 << 30, "; 100 calls left in the spool")]
+)
+def test_a_server_that_never_answers_holds_up_neither_training_nor_exit(
+    tmp_path, run, spool_bytes, ending
+):
     server = LocalServer(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         server.port = silent.getsockname()[1]
-        config = server.config(run, queue_bytes=1 << 20, block_seconds=0.2, exit_wait_seconds=0.5)
+        config = server.config(
+            run,
+            queue_bytes=1 << 20,
+            block_seconds=0.2,
+            exit_wait_seconds=0.5,
+            spool_bytes=spool_bytes,
+        )
         done = jobs.run(config, numbered_calls, 50, 100_000)
     assert done.value == "trained"
-    assert "the queue of 1,048,576 bytes is full" in done.stderr
+    assert ("the queue of 1,048,576 bytes is full" in done.stderr) == (spool_bytes == 0)
     assert "0 calls stored" in done.stderr
-    assert "100 LOST" in done.stderr
+    assert ending in done.stderr
 
 
 def overflow_then_wait(folder):
@@ -108,7 +100,7 @@ def overflow_then_wait(folder):
 def test_dropped_calls_are_counted_as_a_gap(tmp_path, run):
     with LocalServer(tmp_path) as server:
         server.stop()
-        config = server.config(run, queue_bytes=4 << 20, block_seconds=0)
+        config = server.config(run, queue_bytes=4 << 20, block_seconds=0, spool_bytes=0)
         job = jobs.Job(config, overflow_then_wait, tmp_path)
         wait_for((tmp_path / "trained").exists)
         server.start()

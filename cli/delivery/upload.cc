@@ -1,0 +1,132 @@
+#include <unistd.h>
+
+#include "absl/status/status_macros.h"
+#include "cli/delivery/commands.h"
+#include "cli/uploader.h"
+#include "common/client_config.h"
+#include "common/record.h"
+#include "common/stream_file.h"
+#include "common/stream_folder.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+// Sends the files of one attempt, in order.
+class AttemptUpload {
+ public:
+  AttemptUpload(const Connection& server, bool keep) : server_(server), keep_(keep) {}
+
+  // A damaged file is no error: what is whole of it is sent, and it is set aside.
+  absl::Status Send(const std::filesystem::path& path) {
+    absl::Status file;
+    ABSL_RETURN_IF_ERROR(Forward(path, file));
+    if (absl::IsNotFound(file)) return absl::OkStatus();  // A server that watches here has it.
+    if (!file.ok() && !IsDamage(file)) return file;
+    if (uploader_ != nullptr) ABSL_RETURN_IF_ERROR(uploader_->Sync());
+    if (file.ok()) {
+      if (keep_ || unlink(path.c_str()) == 0 || errno == ENOENT) return absl::OkStatus();
+      Note("warning: ", absl::ErrnoToStatus(errno, "cannot remove " + path.string()).message());
+      return absl::OkStatus();
+    }
+    damaged_ = true;
+    Note(file.message(), "; what is whole is sent, and the file is kept as ",
+         (keep_ ? path : SetAside(path).value_or(path)).string());
+    return absl::OkStatus();
+  }
+
+  // Returns whether every file was whole.
+  bool Finish() {
+    if (uploader_ == nullptr) return !damaged_;
+    const v1::UploadResponse& last = uploader_->last_acknowledgement();
+    const uint64_t missing = last.undelivered().calls() + last.undelivered().records();
+    Print("Run ", hello_.run(), ", rank ", hello_.rank(), " (attempt ", last.attempt(), "): sent ",
+          Counted(calls_, "call"),
+          missing == 0 ? ""
+                       : absl::StrCat("; ", Counted(missing, "record"),
+                                      " that the job made never arrived, and are a gap"));
+    uploader_->Close();
+    return !damaged_;
+  }
+
+ private:
+  // `file` is left with any error that lies in the file.
+  absl::Status Forward(const std::filesystem::path& path, absl::Status& file) {
+    absl::StatusOr<StreamReader> reader = StreamReader::Open(path);
+    v1::UploadRequest message;
+    file = reader.ok() ? reader->Next(message).status() : reader.status();
+    if (!file.ok()) return absl::OkStatus();
+    if (!message.has_hello() ||
+        (uploader_ != nullptr && message.hello().token() != hello_.token())) {
+      file = absl::DataLossError(path.string() + " does not begin with its attempt's hello");
+      return absl::OkStatus();
+    }
+    if (uploader_ == nullptr) {
+      hello_ = message.hello();
+      ABSL_ASSIGN_OR_RETURN(uploader_,
+                            Uploader::Open(server_, hello_, Uploader::Earlier::kRepeated));
+    }
+    while (true) {
+      const absl::StatusOr<bool> more = reader->Next(message);
+      file = more.status();
+      if (!more.value_or(false)) return absl::OkStatus();
+      calls_ += std::ranges::count_if(message.batch().entries(), [](const v1::Entry& entry) {
+        return entry.has_call() && GetsVerdict(entry.call());
+      });
+      ABSL_RETURN_IF_ERROR(uploader_->Forward(message));
+    }
+  }
+
+  const Connection& server_;
+  const bool keep_;
+  v1::Hello hello_;
+  std::unique_ptr<Uploader> uploader_;
+  uint64_t calls_ = 0;
+  bool damaged_ = false;
+};
+
+// Returns whether all of it was whole.
+absl::StatusOr<bool> Upload(const Connection& server, const StreamFiles& files, bool keep) {
+  if (!files.tally.empty() && IsLocked(files.tally)) {
+    return absl::FailedPreconditionError(files.tally.stem().string() +
+                                         " is left alone, since its job is still running");
+  }
+  AttemptUpload upload(server, keep);
+  // The tally comes last, and not after an error, for it turns whatever is missing into a gap.
+  for (const StreamPart& part : files.parts) ABSL_RETURN_IF_ERROR(upload.Send(part.path));
+  if (!files.tally.empty()) ABSL_RETURN_IF_ERROR(upload.Send(files.tally));
+  return upload.Finish();
+}
+
+// A job's working folder or its dump_path may be given for the spool in it.
+absl::StatusOr<std::vector<StreamFiles>> FindStreams(const std::filesystem::path& folder) {
+  if (IsStreamFile(folder)) {
+    return absl::InvalidArgumentError(
+        folder.string() +
+        " is a file; give a spool's folder, or use probe import for an exported run");
+  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<StreamFiles> streams, ListStreams(folder));
+  if (!streams.empty()) return streams;
+  return ListStreams(folder / kDefaultSpoolName).value_or(streams);
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> RunUpload(const Connection& server, const UploadOptions& options) {
+  std::vector<StreamFiles> streams;
+  for (const std::string& folder : options.folders) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<StreamFiles> found, FindStreams(folder));
+    if (found.empty()) Print("Nothing waits in ", folder);
+    streams.insert(streams.end(), found.begin(), found.end());
+  }
+  bool whole = true;
+  for (const StreamFiles& files : streams) {
+    const absl::StatusOr<bool> sent = Upload(server, files, options.keep);
+    if (absl::IsUnavailable(sent.status())) return sent.status();
+    if (!sent.ok()) Note(sent.status().message());
+    whole &= sent.value_or(false);
+  }
+  return whole ? Exit::kNothingFound : Exit::kCouldNotTell;
+}
+
+}  // namespace probe
