@@ -1,5 +1,7 @@
 #include "server/store/engine.h"
 
+#include <filesystem>
+
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/slice_transform.h>
@@ -8,6 +10,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/files.h"
 #include "server/store/database.h"
 
 namespace probe {
@@ -21,7 +24,18 @@ bool IsFull(const rocksdb::Status& status) {
 
 class Watcher : public rocksdb::EventListener {
  public:
-  explicit Watcher(std::atomic<bool>& full) : full_(full) {}
+  Watcher(std::string folder, std::atomic<bool>& full) : folder_(std::move(folder)), full_(full) {}
+
+  // A new log has been begun, and writes wait for this to return. If the disk took them before the
+  // end of the old log, a power cut would leave a hole, which RocksDB would not notice.
+  void OnMemTableSealed(const rocksdb::MemTableInfo&) override {
+    std::error_code error;
+    for (std::filesystem::directory_iterator at(folder_, error), end; !error && at != end;
+         at.increment(error)) {
+      // RocksDB's own sync of the file meets any error too.
+      if (at->path().extension() == ".log") SyncPath(at->path()).IgnoreError();
+    }
+  }
 
   void OnBackgroundError(rocksdb::BackgroundErrorReason, rocksdb::Status* error) override {
     if (IsFull(*error)) full_ = true;
@@ -35,6 +49,7 @@ class Watcher : public rocksdb::EventListener {
   }
 
  private:
+  const std::string folder_;
   std::atomic<bool>& full_;
 };
 
@@ -108,7 +123,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::Open(const std::string& store, M
   options.keep_log_file_num = 3;
   options.max_log_file_size = 4 << 20;
   options.allow_fallocate = false;
-  options.listeners.push_back(std::make_shared<Watcher>(engine->full_));
+  options.listeners.push_back(std::make_shared<Watcher>(Folder(store), engine->full_));
   if (mode == Mode::kInspect) {
     options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   }

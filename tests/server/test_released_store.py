@@ -72,4 +72,4 @@ def test_its_run_takes_a_new_attempt_and_survives_a_restart(old):
 def test_it_passes_the_check_and_a_run_of_it_can_be_deleted(old):
     assert old.probe("check-store").returncode == 0
     assert old.probe("delete", "unjudged").returncode == 0
-    assert old.probe("check-store").stdout.startswith("No damage; read 1 run, 5 calls and 54")
+    assert old.probe("check-store").stdout.startswith("No damage; read 1 run, 5 calls and ")

@@ -1,0 +1,72 @@
+// A store with all that the server puts around it but gRPC and the workers, and a rank to fill it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/admin/housekeeper.h"
+#include "server/ingest/upload.h"
+#include "server/replay/scheduler.h"
+
+namespace probe {
+
+// The housekeeper works only when the test calls it.
+struct OpenStore {
+  OpenStore(std::unique_ptr<Database> opened, const StoreLimits& limits);
+  explicit OpenStore(const std::string& folder, const StoreLimits& limits = {})
+      : OpenStore(Database::Open(folder).value(), limits) {}
+
+  // Gives each queued call the verdict that its operator is named for: "fail", "warn" or "pass".
+  void Judge();
+  // The call's one tensor.
+  absl::StatusOr<std::string> Tensor(const CallKey& key) const;
+  // The kinds of damage that a check finds.
+  std::vector<std::string> Damage() const;
+  std::vector<std::string> Runs() const;
+
+  const std::unique_ptr<Database> database;
+  StoreReader reader{*database};
+  const std::unique_ptr<StoreWriter> writer;
+  Presence presence;
+  Scheduler scheduler{reader, *writer, {}};
+  Housekeeper housekeeper;
+  const Destination destination{reader, *writer, presence, [] {}};
+};
+
+// The same for the same seed, and unlike any other's.
+std::string NoiseOf(uint64_t seed, size_t size);
+
+// One attempt's stream, from a client that sends each chunk once.
+class TestRank {
+ public:
+  TestRank(OpenStore& store, const std::string& run, uint32_t rank = 0, bool forgets = true);
+
+  // Also after a refusal, or to another store. What was refused is not repeated.
+  absl::Status Connect(OpenStore& store);
+  void Disconnect() { upload_.reset(); }
+
+  // Sends a call with one tensor, or with none, and returns its key.
+  absl::StatusOr<CallKey> Send(const std::string& op, const std::string& tensor, uint64_t step = 0);
+  // Returns the last sequence number that is durable.
+  absl::StatusOr<uint64_t> Acknowledge();
+  // Says goodbye, and disconnects.
+  void Finish();
+
+  uint32_t run() const { return key_.run; }
+  int times_told_to_forget() const { return times_told_to_forget_; }
+
+ private:
+  v1::Hello hello_;
+  AttemptKey key_;
+  std::unique_ptr<Upload> upload_;
+  std::map<std::string, uint32_t> names_;
+  std::set<std::string> sent_;
+  std::map<uint64_t, uint64_t> sequences_ = {{0, 0}};  // By position.
+  uint64_t position_ = 0;
+  uint64_t sequence_ = 0;
+  int times_told_to_forget_ = 0;
+};
+
+}  // namespace probe
