@@ -12,7 +12,8 @@ probe_library(probe_cli
           child_process.cc exec.cc export.cc import.cc private_server.cc uploader.cc
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc
-          sources.cc authority.cc
+          sources.cc
+          authority.cc doctor.cc network_checks.cc status.cc
           store_admin.cc
           delivery/run_file.cc delivery/upload.cc
   DEPS probe_dump_reader probe_network probe_sources probe_stream

@@ -14,6 +14,8 @@ constexpr absl::Duration kQueryLimit = absl::Minutes(2);
 // For what replays a call or reads a whole run.
 constexpr absl::Duration kWorkLimit = absl::Hours(2);
 
+}  // namespace
+
 absl::StatusOr<std::string> WithPort(const std::string& address) {
   const size_t colon = address.rfind(':');
   const bool has_port =
@@ -27,8 +29,6 @@ absl::StatusOr<std::string> WithPort(const std::string& address) {
   }
   return address;
 }
-
-}  // namespace
 
 absl::StatusOr<Connection> Connection::Open(Endpoint endpoint) {
   ABSL_ASSIGN_OR_RETURN(endpoint.address, WithPort(endpoint.address));

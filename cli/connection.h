@@ -11,6 +11,9 @@
 
 namespace probe {
 
+// "HOST:PORT", with the usual port if `address` has none.
+absl::StatusOr<std::string> WithPort(const std::string& address);
+
 class Connection {
  public:
   // `endpoint.address` may lack its port.

@@ -13,10 +13,7 @@ namespace probe {
 namespace {
 
 absl::Status CheckConfig(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(ConfigObject file, ConfigObject::Load(path));
-  ABSL_ASSIGN_OR_RETURN(ConfigObject none, ConfigObject::Parse("{}", "probe exec"));
-  ABSL_ASSIGN_OR_RETURN(const ClientConfig config,
-                        ReadClientConfig(std::move(file), std::move(none)));
+  ABSL_ASSIGN_OR_RETURN(const ClientConfig config, LoadClientConfig(path));
   if (config.host.empty() || config.tls_path.empty()) return absl::OkStatus();
   return TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status();
 }

@@ -210,4 +210,10 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   return absl::InvalidArgumentError(message);
 }
 
+absl::StatusOr<ClientConfig> LoadClientConfig(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(ConfigObject file, ConfigObject::Load(path));
+  ABSL_ASSIGN_OR_RETURN(ConfigObject none, ConfigObject::Parse("{}", "arguments"));
+  return ReadClientConfig(std::move(file), std::move(none));
+}
+
 }  // namespace probe

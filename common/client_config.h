@@ -66,5 +66,7 @@ struct ClientConfig {
 
 // `overrides` holds the constructor's arguments, under the file's top-level keys.
 absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject overrides);
+// With no overrides.
+absl::StatusOr<ClientConfig> LoadClientConfig(const std::string& path);
 
 }  // namespace probe

@@ -100,6 +100,17 @@ absl::Status MakeDurableFolder(const std::filesystem::path& path) {
   return absl::OkStatus();
 }
 
+absl::Status CheckWritable(const std::string& key, const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::filesystem::path existing = std::filesystem::absolute(folder, ignored);
+  while (existing.has_relative_path() && !std::filesystem::exists(existing, ignored)) {
+    existing = existing.parent_path();
+  }
+  const std::string what = "cannot write under \"" + key + "\", " + existing.string();
+  if (!std::filesystem::is_directory(existing, ignored)) return absl::ErrnoToStatus(ENOTDIR, what);
+  return absl::ErrnoToStatus(access(existing.c_str(), W_OK | X_OK) == 0 ? 0 : errno, what);
+}
+
 std::string SafeFileName(std::string_view name) {
   std::string safe(name.substr(0, 160));
   for (char& c : safe) c = absl::ascii_isalnum(c) || c == '.' || c == '-' ? c : '_';

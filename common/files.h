@@ -31,6 +31,9 @@ absl::Status SyncPath(const std::filesystem::path& path);
 // MakeFolder, after which the folder survives a power cut.
 absl::Status MakeDurableFolder(const std::filesystem::path& path);
 
+// Says so now if the folder, which the config's `key` gives, could not be made or written later.
+absl::Status CheckWritable(const std::string& key, const std::filesystem::path& folder);
+
 // `name` as a single, harmless file name.
 std::string SafeFileName(std::string_view name);
 

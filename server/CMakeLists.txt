@@ -9,7 +9,8 @@ target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
 
 probe_library(probe_server
   SOURCES server.cc server_config.cc
-          access/gate.cc access/open_calls.cc access/rules.cc
+          access/gate.cc access/handshake_log.cc access/open_calls.cc access/rules.cc
+          operations/metrics.cc operations/operations_service.cc
           ingest/checks.cc ingest/folder_watch.cc query/run_export.cc
           ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
@@ -23,7 +24,8 @@ probe_library(probe_server
           admin/thinning.cc
   DEPS probe_log probe_network probe_server_proto probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
-target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection)
+target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
+  prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
 
 add_executable(probe-server main.cc)
 target_link_libraries(probe-server PRIVATE probe_server probe_cli11)

@@ -9,6 +9,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "server/access/handshake_log.h"
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
 #include "server/log.h"
@@ -40,6 +41,12 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->check(CLI::IsMember({"text", "json"}))
       ->trigger_on_parse();
   app.add_option("--nfs-path", config.nfs_path, "Also take uploads from this shared folder");
+  app.add_option("--metrics-port", config.metrics_port,
+                 "Serve Prometheus metrics on it; 0 takes any")
+      ->check(CLI::Range(0, 65535));
+  app.add_option("--metrics-host", config.metrics_host, "Address to serve them on")
+      ->needs("--metrics-port")
+      ->capture_default_str();
   app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
       ->capture_default_str();
   app.add_option("--load-library", config.libraries,
@@ -109,6 +116,7 @@ int Main(int argc, char** argv) {
     }
     return kCouldNotStart;
   }
+  if (!config->tls_path.empty()) LogFailedHandshakes();
   LogEvent(Level::kInfo, "listening",
            absl::StrCat("listening on ", (*server)->address(),
                         config->tls_path.empty() ? " in PLAINTEXT, open to anyone who can reach it"

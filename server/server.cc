@@ -21,6 +21,8 @@
 #include "server/admin/admin_service.h"
 #include "server/ingest/folder_watch.h"
 #include "server/ingest/ingest_service.h"
+#include "server/log.h"
+#include "server/operations/metrics.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
 #include "server/replay/supervisor.h"
@@ -39,8 +41,8 @@ constexpr uint64_t kCachedChunkBytes = 512 << 20;
 
 // gRPC gives no reason when it cannot listen, and is content with one of a name's addresses even if
 // another server has the rest. So ask the system first.
-absl::Status CheckCanListen(std::string host, int port) {
-  const std::string what = "cannot listen on " + JoinHostPort(host, port);
+absl::Status CheckCanListen(std::string_view verb, std::string host, int port) {
+  const std::string what = absl::StrCat("cannot ", verb, " on ", JoinHostPort(host, port));
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -65,6 +67,10 @@ absl::Status CheckCanListen(std::string host, int port) {
 int Cores() {
   cpu_set_t usable;
   return sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
+}
+
+int WantedWorkers(const ServerConfig& config) {
+  return config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
 }
 
 std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) {
@@ -92,6 +98,7 @@ void Stop(const std::unique_ptr<grpc::Server>& server) {
 
 struct Server::Parts {
   ~Parts() {
+    metrics.reset();
     if (front != nullptr) front->GetHealthCheckService()->Shutdown();
     if (housekeeper) housekeeper->Stop();
     Stop(front);
@@ -114,6 +121,7 @@ struct Server::Parts {
     scheduler.emplace(*reader, *writer, config.replay);
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
     ingest.emplace(destination);
+    arrivals = destination.arrivals;
     if (!config.nfs_path.empty()) {
       ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start({config.nfs_path}, destination));
     }
@@ -129,8 +137,7 @@ struct Server::Parts {
   }
 
   absl::Status StartWorkers(const ServerConfig& config) {
-    const int workers =
-        config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
+    const int workers = WantedWorkers(config);
     if (workers == 0) return absl::OkStatus();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(-1).RegisterService(&*replay);
@@ -147,6 +154,19 @@ struct Server::Parts {
       absl::SleepFor(absl::Milliseconds(10));
     }
     supervisor->StartAll();
+    return absl::OkStatus();
+  }
+
+  absl::Status StartOperations(const ServerConfig& config) {
+    operations.emplace(OperationsService::Sources{
+        *reader, presence, writer->disk(), calls, gate.get(), WantedWorkers(config),
+        [this] { return replay->workers(); }, [this] { return WorkerProblem(); }});
+    if (config.metrics_port < 0) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(config.metrics_host, config.metrics_port,
+                                                        *operations, *arrivals));
+    const std::string where = JoinHostPort(config.metrics_host, metrics->port());
+    LogEvent(Level::kInfo, "metrics", absl::StrCat("metrics are at http://", where, "/metrics"),
+             {{"address", where}});
     return absl::OkStatus();
   }
 
@@ -172,6 +192,7 @@ struct Server::Parts {
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
         .RegisterService(&*admin)
+        .RegisterService(&*operations)
         .RegisterService(&*query);
     front = builder.BuildAndStart();
     if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
@@ -198,6 +219,9 @@ struct Server::Parts {
   std::unique_ptr<FolderWatch> watch;
   std::optional<ReplayService> replay;
   std::optional<QueryService> query;
+  std::shared_ptr<Arrivals> arrivals;
+  std::optional<OperationsService> operations;
+  std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> back;  // For the workers alone; it has no port.
   std::optional<Supervisor> supervisor;
   std::unique_ptr<grpc::Server> front;
@@ -212,10 +236,14 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config
         parts->gate,
         Gate::Open({config.tls_path, TlsSide::kServer, config.tls_passphrase_file}, parts->calls));
   }
-  ABSL_RETURN_IF_ERROR(CheckCanListen(config.host, config.port));
+  ABSL_RETURN_IF_ERROR(CheckCanListen("listen", config.host, config.port));
+  if (config.metrics_port >= 0) {
+    ABSL_RETURN_IF_ERROR(CheckCanListen("serve metrics", config.metrics_host, config.metrics_port));
+  }
   ABSL_RETURN_IF_ERROR(MakeFolder(config.replay.error_data_path));
   ABSL_RETURN_IF_ERROR(parts->Open(config));
   ABSL_RETURN_IF_ERROR(parts->StartWorkers(config));
+  ABSL_RETURN_IF_ERROR(parts->StartOperations(config));
   ABSL_RETURN_IF_ERROR(parts->Listen(config));
   return std::unique_ptr<Server>(new Server(std::move(parts)));
 }

@@ -18,6 +18,9 @@ struct ServerConfig {
   int port = kDefaultPort;      // 0: any that is free.
   std::string tls_path = "./";  // Empty: plaintext.
   std::string tls_passphrase_file;
+  std::string metrics_host = "127.0.0.1";
+  int metrics_port = -1;  // Negative: none. 0: any that is free.
+  int stop_seconds = 5;
   std::string nfs_path;  // Empty: no folder is watched.
   std::string bench_device = "cpu";
   std::vector<std::string> libraries;

@@ -34,7 +34,9 @@ class LocalServer:
 
     def start(self) -> None:
         """Takes a free port the first time, and the same one after a restart."""
-        command = ["probe-server", "--data", str(self.store), "--tls-path", str(self.certs)]
+        command = ["probe-server", "--data", str(self.store)]
+        if "--tls-path" not in self.flags:
+            command += ["--tls-path", str(self.certs)]
         command += ["--host", self.host, "--port", str(self.port), *self.flags]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -97,3 +99,28 @@ class LocalServer:
         if done.returncode == 2 and " checked (" not in done.stderr:
             raise RuntimeError(done.stderr)
         return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def add_client(self, name: str, role: str) -> Path:
+        """Issues one more certificate, and returns its folder."""
+        command = ["probe", "certs", str(self.certs), "--add", name, "--role", role]
+        subprocess.run(command, check=True, capture_output=True)
+        return self.certs / name
+
+    def events(self, name: str | None = None) -> list[dict[str, Any]]:
+        """The log of a server with `--log-format json`, or its events of one name."""
+        whole_lines = self.log.read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, whole_lines) if name in (None, event["event"])]
+
+    def grpcurl_command(
+        self, certs: Path, *words: str, flags: Sequence[str | Path] = ()
+    ) -> list[str]:
+        """It shows the client certificate in `certs`, if there is one."""
+        files = {"-cacert": "ca.crt", "-cert": "client.crt", "-key": "client.key"}
+        tls = [f"{flag}={certs / file}" for flag, file in files.items() if (certs / file).exists()]
+        return ["grpcurl", *tls, *map(str, flags), self.address, *words]
+
+    def grpcurl(
+        self, certs: Path, *words: str, flags: Sequence[str | Path] = ()
+    ) -> subprocess.CompletedProcess[str]:
+        command = self.grpcurl_command(certs, *words, flags=flags)
+        return subprocess.run(command, capture_output=True, text=True, check=False)

@@ -36,7 +36,7 @@ absl::StatusOr<Settings> ReadSettings(const CheckOptions& options) {
   file.Allow(TaskNames());
   ConfigObject section = file.Object("run_ut");
   section.Allow({"is_online", "host", "port", "tls_path", "nfs_path", "rank_list", "load_library"});
-  section.Allow({"tls_passphrase_file", "metrics_host", "metrics_port"});
+  section.Allow({"tls_passphrase_file"});
   settings.planning.white_list = section.Strings("white_list");
   settings.planning.black_list = section.Strings("black_list");
   settings.error_data_path = section.String("error_data_path");

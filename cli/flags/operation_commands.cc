@@ -1,3 +1,5 @@
+#include "cli/operation_commands.h"
+
 #include "absl/strings/str_join.h"
 #include "cli/certs.h"
 #include "cli/flags/command_line.h"
@@ -43,6 +45,23 @@ void AddCerts(CommandLine& line) {
 
 }  // namespace
 
-void AddOperationCommands(CommandLine& line) { AddCerts(line); }
+void AddOperationCommands(CommandLine& line) {
+  AddCerts(line);
+
+  bool& json = line.Keep<bool>();
+  line.Add("status", "Show the server's clients, backlog, workers, disk and certificates",
+           [&](const Connection& server) { return RunStatus(server, json); })
+      .add_flag("--json", json, "As one object");
+
+  auto& options = line.Keep<DoctorOptions>();
+  CLI::App& doctor =
+      line.AddWithEndpoint("doctor", "Find out why a job on this host cannot connect or upload",
+                           [&](const Endpoint& endpoint) { return RunDoctor(endpoint, options); });
+  doctor.add_option("CONFIG", options.config, "The job's config.json; it wins over the flags");
+  doctor.add_option("--wait", options.wait_seconds, "Seconds to wait for each answer")
+      ->check(CLI::Range(1, 3600))
+      ->capture_default_str();
+  doctor.add_flag("--json", options.json, "One object for each step");
+}
 
 }  // namespace probe

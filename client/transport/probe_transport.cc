@@ -23,6 +23,7 @@
 #include "client/transport/snapshotter.h"
 #include "common/client_config.h"
 #include "common/content.h"
+#include "common/files.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "common/tls.h"
@@ -85,16 +86,6 @@ auto OrZero(Body body) -> decltype(body()) {
   } catch (const std::exception&) {
     return decltype(body())();
   }
-}
-
-// Says so now if the folder could not be made later.
-absl::Status CheckWritable(const std::string& key, const std::filesystem::path& folder) {
-  std::error_code ignored;
-  std::filesystem::path existing = folder;
-  while (!std::filesystem::exists(existing, ignored)) existing = existing.parent_path();
-  const std::string what = "cannot write under \"" + key + "\", " + existing.string();
-  if (!std::filesystem::is_directory(existing, ignored)) return absl::ErrnoToStatus(ENOTDIR, what);
-  return absl::ErrnoToStatus(access(existing.c_str(), W_OK | X_OK) == 0 ? 0 : errno, what);
 }
 
 absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {

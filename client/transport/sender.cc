@@ -83,7 +83,16 @@ std::string Sender::Describe(const SendQueue::Totals& totals) const {
 }
 
 void Sender::SetProblem(const std::string& problem) {
-  if (problem_.Exchange(problem).empty() == problem.empty()) return;
+  const bool was_connected = problem_.Exchange(problem).empty();
+  if (problem.empty() && was_connected) return;
+  if (!problem.empty()) {
+    // A cut stream is often followed by its true cause, such as a revoked certificate.
+    constexpr size_t kMostCauses = 4;
+    if (was_connected) told_causes_.clear();
+    if (told_causes_.size() == kMostCauses ||
+        !told_causes_.insert(problem.substr(0, problem.find("; "))).second)
+      return;
+  }
   options_.report(problem.empty() ? "connected to the server at " + options_.endpoint.address
                                   : problem + " (training goes on, and probe keeps trying)");
 }

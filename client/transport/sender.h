@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -72,6 +73,7 @@ class Sender final : public Sink {
   bool told_of_damage_ = false;
   std::atomic<double> cpu_seconds_ = 0;
   const std::unique_ptr<Spooler> spooler_;  // May be null.
+  std::set<std::string> told_causes_;  // Since it was last connected. It belongs to the thread.
   std::thread thread_;
 };
 

@@ -27,6 +27,11 @@ class Presence {
     return streams_.contains(key);
   }
 
+  std::set<AttemptKey> All() const {
+    absl::MutexLock lock(mu_);
+    return {streams_.begin(), streams_.end()};
+  }
+
   bool HasRun(uint32_t run) const {
     absl::MutexLock lock(mu_);
     const auto first = streams_.lower_bound({.run = run});

@@ -9,8 +9,13 @@ absl::StatusOr<std::unique_ptr<Upload>> Upload::Open(const Destination& destinat
                                                      const v1::Hello& hello, Verdicts verdicts) {
   ABSL_RETURN_IF_ERROR(ValidateHello(hello, verdicts));
   ABSL_ASSIGN_OR_RETURN(const AttemptKey key, destination.writer.OpenAttempt(hello));
-  Log("run \"", hello.run(), "\": rank ", key.rank, " (attempt ", key.attempt, ") connected from ",
-      hello.environment().host());
+  LogEvent(Level::kInfo, "upload_started",
+           absl::StrCat("run \"", hello.run(), "\": rank ", key.rank, " (attempt ", key.attempt,
+                        ") connected from ", hello.environment().host()),
+           {{"run", hello.run()},
+            {"rank", key.rank},
+            {"attempt", key.attempt},
+            {"host", hello.environment().host()}});
   return std::unique_ptr<Upload>(new Upload(destination, key, verdicts));
 }
 
@@ -35,6 +40,13 @@ absl::Status Upload::Take(Received received) {
   if (heartbeat) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(ValidateBatch(batch, verdicts_));
   durable_.reset();
+  uint64_t records = 0, chunk_bytes = 0;
+  for (const v1::Entry& entry : batch.entries()) {
+    records += entry.has_call() ? 1 : 0;
+    chunk_bytes += entry.chunk().data().size();
+  }
+  destination_.arrivals->records += records;
+  destination_.arrivals->chunk_bytes += chunk_bytes;
   ABSL_RETURN_IF_ERROR(intake_.Take(std::move(received)));
   destination_.on_calls();
   return absl::OkStatus();

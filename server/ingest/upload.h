@@ -1,6 +1,7 @@
 // One stream of one attempt on its way into the store, whether it comes by gRPC or in files.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -14,6 +15,12 @@
 
 namespace probe {
 
+// What all uploads have brought, for the metrics.
+struct Arrivals {
+  std::atomic<uint64_t> records = 0;
+  std::atomic<uint64_t> chunk_bytes = 0;
+};
+
 // Where uploads go. What it refers to must outlive them.
 struct Destination {
   const StoreReader& reader;
@@ -21,6 +28,7 @@ struct Destination {
   Presence& presence;
   // Called after calls may have been queued.
   std::function<void()> on_calls;
+  std::shared_ptr<Arrivals> arrivals = std::make_shared<Arrivals>();
 };
 
 // Its attempt counts as connected while it lives. Drop it after an error. Not thread-safe.

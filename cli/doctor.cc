@@ -1,0 +1,225 @@
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "cli/network_checks.h"
+#include "cli/operation_commands.h"
+#include "common/client_config.h"
+#include "common/client_tls.h"
+#include "common/files.h"
+#include "common/record.h"
+#include "common/text.h"
+#include "nlohmann/json.hpp"
+#include "probe/v1/ingest.grpc.pb.h"
+#include "probe/v1/operations.grpc.pb.h"
+
+namespace probe {
+namespace {
+
+// Certificates are often valid from the very moment that they are issued.
+constexpr absl::Duration kMostSkew = absl::Minutes(1);
+
+// Each Check prints its steps, and returns whether those that build on them can follow.
+class Doctor {
+ public:
+  Doctor(Endpoint endpoint, const DoctorOptions& options)
+      : endpoint_(std::move(endpoint)), options_(options) {}
+
+  Exit Run() {
+    if (CheckConfig()) {
+      const bool files = CheckFiles();
+      if (CheckNetwork() && files && CheckHandshake()) CheckUpload();
+    }
+    if (!options_.json)
+      Print(failed_ ? "A job cannot deliver from here." : "A job can deliver from here.");
+    return failed_ ? Exit::kSomethingFound : Exit::kNothingFound;
+  }
+
+ private:
+  void Say(std::string_view step, std::string_view result, std::string_view detail) const {
+    if (!options_.json) return Print(absl::StrFormat("%-5s %-9s %s", result, step, detail));
+    PrintLine(
+        nlohmann::ordered_json{{"step", step}, {"result", result}, {"detail", ValidUtf8(detail)}}
+            .dump(-1, ' ', /*ensure_ascii=*/true));
+  }
+
+  bool Pass(std::string_view step, std::string_view detail) const {
+    Say(step, "ok", detail);
+    return true;
+  }
+
+  bool Fail(std::string_view step, std::string_view detail) {
+    Say(step, "fail", detail);
+    failed_ = true;
+    return false;
+  }
+
+  absl::Duration limit() const { return absl::Seconds(options_.wait_seconds); }
+
+  bool CheckConfig() {
+    if (!options_.config.empty()) {
+      const absl::StatusOr<ClientConfig> config = LoadClientConfig(options_.config);
+      if (!config.ok()) return Fail("config", config.status().message());
+      for (const std::string& warning : config->warnings) Say("config", "warn", warning);
+      if (config->host.empty() || !config->nfs_path.empty()) {
+        CheckFolder(*config);
+        return false;
+      }
+      endpoint_ = Endpoint::Of(*config);
+      if (const absl::Status spool = CheckWritable("spool_path", config->spool_path);
+          !spool.ok() && config->spool_bytes > 0) {
+        Say("folder", "warn", spool.message());
+      }
+    }
+    endpoint_.warn = nullptr;
+    const absl::StatusOr<std::string> address = WithPort(endpoint_.address);
+    if (!address.ok()) return Fail("config", address.status().message());
+    endpoint_.address = *address;
+    return Pass("config", "the server is " + *address);
+  }
+
+  void CheckFolder(const ClientConfig& config) {
+    const bool shared = !config.nfs_path.empty();
+    const std::string& folder = shared ? config.nfs_path : config.dump_path;
+    Pass("config", absl::StrCat("calls go to the folder ", folder,
+                                shared ? ", which a server must watch" : ", and to no server"));
+    const absl::Status writable = CheckWritable(shared ? "nfs_path" : "dump_path", folder);
+    writable.ok() ? Pass("folder", "it can be written") : Fail("folder", writable.message());
+  }
+
+  bool CheckFiles() {
+    if (endpoint_.tls_path.empty()) {
+      Say("files", "warn", "tls_path is empty, so nothing is encrypted or authenticated");
+      return true;
+    }
+    const auto folder =
+        TlsFolder::Open({endpoint_.tls_path, TlsSide::kClient, endpoint_.passphrase_file});
+    if (!folder.ok()) return Fail("files", folder.status().message());
+    const std::shared_ptr<const TlsSet> set = (*folder)->set();
+    Pass("files", absl::StrCat(set->key_path, " is the key of ", set->holder.Text(),
+                               ", valid until ", UtcText(set->holder.expires)));
+    for (const std::string& warning : (*folder)->Warnings()) Say("files", "warn", warning);
+    using std::filesystem::perms;
+    std::error_code ignored;
+    if ((std::filesystem::status(set->key_path, ignored).permissions() & perms::others_read) !=
+        perms::none) {
+      Say("files", "warn", "the key's mode lets everyone read it; use chmod 600");
+    }
+    return true;
+  }
+
+  bool CheckNetwork() {
+    const auto [host, port] = SplitHostPort(endpoint_.address);
+    const absl::StatusOr<std::vector<std::string>> addresses = LookUp(host);
+    if (!addresses.ok()) return Fail("lookup", addresses.status().message());
+    Pass("lookup", absl::StrCat(host, " is ", absl::StrJoin(*addresses, ", ")));
+    absl::Status first;
+    for (const std::string& address : *addresses) {
+      const absl::Status knocked = Knock(address, port, limit());
+      if (knocked.ok())
+        return Pass("port", absl::StrCat(address, " accepts connections on port ", port));
+      first.Update(knocked);
+    }
+    return Fail("port", absl::StrCat(endpoint_.address, ": ", first.message()));
+  }
+
+  bool CheckHandshake() {
+    const auto channel = endpoint_.Open();
+    if (!channel.ok()) return Fail("files", channel.status().message());
+    channel_ = *channel;
+    grpc::ClientContext context;
+    const absl::Time asked = absl::Now();
+    context.set_deadline(absl::ToChronoTime(asked + limit()));
+    v1::GreetResponse greeting;
+    const grpc::Status status =
+        v1::OperationsService::NewStub(channel_)->Greet(&context, {}, &greeting);
+    const absl::Time answered = absl::Now();
+    if (!CheckServerCertificate()) return false;
+    const std::string why(endpoint_.Explain(status).message());
+    switch (status.error_code()) {
+      case grpc::OK:
+        Pass("access", endpoint_.tls == nullptr
+                           ? "the server is open to anyone"
+                           : "the server accepts this certificate, and has not revoked it");
+        CheckGreeting(greeting, asked, answered);
+        return true;
+      case grpc::UNIMPLEMENTED:
+        Say("protocol", "warn",
+            "the server is too old to tell its clock, its versions and its room");
+        return true;
+      case grpc::DEADLINE_EXCEEDED:
+        return Fail(
+            "tls", absl::StrCat("the port is open, but nothing answered in ",
+                                absl::FormatDuration(limit()),
+                                "; the server may be stuck, or another program may have the port"));
+      default:
+        return Fail(status.error_code() == grpc::UNAUTHENTICATED ? "access" : "tls", why);
+    }
+  }
+
+  bool CheckServerCertificate() {
+    const auto shown = endpoint_.tls == nullptr ? std::nullopt : endpoint_.tls->shown();
+    if (!shown) return true;
+    const Admission& server = shown->admission;
+    if (!server.accepted() && server.cause != "wrong_name") return Fail("tls", shown->refusal);
+    Pass("tls", absl::StrCat("the server shows ", server.holder.Text(), ", valid until ",
+                             UtcText(server.holder.expires)));
+    if (const std::string warning = server.expiries.front().Warning(); !warning.empty()) {
+      Say("tls", "warn", warning);
+    }
+    if (!server.accepted()) return Fail("name", shown->refusal);
+    return Pass("name", "its certificate is for " + (endpoint_.server_name.empty()
+                                                         ? SplitHostPort(endpoint_.address).first
+                                                         : endpoint_.server_name));
+  }
+
+  void CheckGreeting(const v1::GreetResponse& greeting, absl::Time asked, absl::Time answered) {
+    const absl::Time theirs = absl::FromUnixMillis(greeting.unix_milliseconds());
+    if (theirs > asked - kMostSkew && theirs < answered + kMostSkew) {
+      Pass("clock", "the server's agrees with this host's");
+    } else {
+      Say("clock", "warn",
+          absl::StrCat("the server's says ", UtcText(theirs), " and this host's ",
+                       UtcText(answered),
+                       ", so one will refuse certificates that the other takes as valid"));
+    }
+    const std::string versions = absl::StrCat(
+        "this client speaks version ", kProtocolVersion, ", and probe-server ", greeting.version(),
+        " takes ", greeting.oldest_protocol_version(), " to ", greeting.newest_protocol_version());
+    const bool spoken = kProtocolVersion >= greeting.oldest_protocol_version() &&
+                        kProtocolVersion <= greeting.newest_protocol_version();
+    spoken ? Pass("protocol", versions) : Fail("protocol", versions + "; upgrade the older");
+    greeting.upload_problem().empty() ? Pass("store", "it has room")
+                                      : Fail("store", greeting.upload_problem());
+    if (!greeting.worker_problem().empty()) Say("workers", "warn", greeting.worker_problem());
+  }
+
+  // A stream that ends before its hello is admitted like any other, and makes no run.
+  void CheckUpload() {
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(absl::Now() + limit()));
+    const auto stub = v1::IngestService::NewStub(channel_);
+    const auto stream = stub->Upload(&context);
+    stream->WritesDone();
+    const absl::Status status = endpoint_.Explain(stream->Finish());
+    status.ok() ? Pass("role", "this client may upload")
+                : Fail(absl::IsPermissionDenied(status) ? "role" : "upload", status.message());
+  }
+
+  Endpoint endpoint_;
+  const DoctorOptions& options_;
+  std::shared_ptr<grpc::Channel> channel_;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Exit> RunDoctor(const Endpoint& endpoint, const DoctorOptions& options) {
+  // With no file to examine, nothing is known of the job.
+  if (!options.config.empty()) ABSL_RETURN_IF_ERROR(ReadFile(options.config).status());
+  return Doctor(endpoint, options).Run();
+}
+
+}  // namespace probe
