@@ -22,12 +22,7 @@ std::string ChainOf(const grpc::AuthContext& context) {
 class OpenCalls::Follower final : public grpc::experimental::Interceptor {
  public:
   Follower(OpenCalls& calls, grpc::experimental::ServerRpcInfo& info)
-      : calls_(calls), method_(info.method()) {
-    const auto peer = info.server_context()->auth_context();
-    Call call{info.server_context(), peer == nullptr ? "" : ChainOf(*peer)};
-    absl::MutexLock lock(calls_.mu_);
-    calls_.open_[this] = std::move(call);
-  }
+      : calls_(calls), method_(info.method()), context_(info.server_context()) {}
 
   ~Follower() override {
     if (ended_) return;
@@ -35,8 +30,15 @@ class OpenCalls::Follower final : public grpc::experimental::Interceptor {
     calls_.open_.erase(this);
   }
 
-  // Every call sends a status, even a cancelled one. Its context may be gone before this object is.
   void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+    // Before this the context does not know its peer.
+    if (batch->QueryInterceptionHookPoint(InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+      const auto peer = context_->auth_context();
+      Call call{context_, peer == nullptr ? "" : ChainOf(*peer)};
+      absl::MutexLock lock(calls_.mu_);
+      calls_.open_[this] = std::move(call);
+    }
+    // Every call sends a status, even a cancelled one. Its context may be gone before this object.
     if (batch->QueryInterceptionHookPoint(InterceptionHookPoints::PRE_SEND_STATUS)) {
       const auto code = static_cast<absl::StatusCode>(batch->GetSendStatus().error_code());
       absl::MutexLock lock(calls_.mu_);
@@ -50,6 +52,7 @@ class OpenCalls::Follower final : public grpc::experimental::Interceptor {
  private:
   OpenCalls& calls_;
   const std::string method_;
+  grpc::ServerContextBase* const context_;
   bool ended_ = false;
 };
 
