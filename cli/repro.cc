@@ -1,5 +1,4 @@
 #include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "absl/status/status_macros.h"
@@ -80,13 +79,13 @@ absl::Status WriteData(const Connection& server, const std::string& run,
                        v1::Expectation expectation, const std::filesystem::path& path) {
   const std::string digests = KeepNeeded(expectation);
   ABSL_RETURN_IF_ERROR(WriteFile(path, absl::StrCat(kFirstLine, ProtoJson(expectation), "\n")));
-  std::ofstream file(path, std::ios::app | std::ios::binary);
+  absl::Status written;
   ABSL_RETURN_IF_ERROR(server.ReadChunks(run, digests, [&](const v1::Chunk& chunk) {
-    file << absl::BytesToHexString(chunk.digest()) << ' ' << chunk.data().size() << '\n'
-         << chunk.data();
+    written.Update(
+        AppendToFile(path, absl::StrCat(absl::BytesToHexString(chunk.digest()), " ",
+                                        chunk.data().size(), "\n", std::string(chunk.data()))));
   }));
-  return file.flush() ? absl::OkStatus()
-                      : absl::ErrnoToStatus(errno, "cannot write " + path.string());
+  return written;
 }
 
 }  // namespace

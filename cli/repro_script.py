@@ -16,6 +16,7 @@ import functools
 import importlib
 import json
 import math
+import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator
@@ -33,6 +34,13 @@ FIRST_LINE = b"probe-repro 1\n"
 GUARD = 64
 BOUNDS = ("expected", "allowed", "forgiven", "typical")
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def write_private(path: Path, data: bytes) -> None:
+    path.unlink(missing_ok=True)
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o640)) as file:
+        file.write(data)
+    path.chmod(0o640)
 
 
 def dtype_of(name: str) -> torch.dtype:
@@ -154,7 +162,7 @@ class Case:
             for key in BOUNDS:
                 output.pop(key, None)
             output.update({key: inline(tensor.contiguous()) for key, tensor in bounds.items()})
-        path.write_bytes(FIRST_LINE + json.dumps(record).encode() + b"\n")
+        write_private(path, FIRST_LINE + json.dumps(record).encode() + b"\n")
 
 
 class Trial:
@@ -446,7 +454,8 @@ def main() -> int:
         small.save(target.with_suffix(".data"))
         shapes = [list(tensor.shape) for tensor in small.inputs.values()]
         note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
-        target.write_text(script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1), "utf-8")
+        text = script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1)
+        write_private(target, text.encode())
         print(f"shrunk from {case.elements()} to {small.elements()} input elements: {target}")
         problems = Trial(small, function, device).problems or problems
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")

@@ -29,6 +29,16 @@ bool WriteAll(int file, std::string_view bytes) {
   return true;
 }
 
+absl::Status MakeNewFolder(const std::filesystem::path& path) {
+  constexpr int kMode = 0750;
+  if (mkdir(path.c_str(), kMode) != 0) return Failure("create the folder", path);
+  // The umask may have left the group out. An inherited set-group-id bit stays.
+  if (struct stat made{}; stat(path.c_str(), &made) == 0 && (made.st_mode & 0777) != kMode) {
+    chmod(path.c_str(), (made.st_mode & S_ISGID) | kMode);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
@@ -61,8 +71,10 @@ absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes
 }
 
 absl::Status AppendToFile(const std::filesystem::path& path, std::string_view bytes) {
-  const int file =
-      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kOwnerAndGroup);
+  constexpr int kFlags = O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC;
+  int file = open(path.c_str(), kFlags | O_CREAT | O_EXCL, kOwnerAndGroup);
+  if (file >= 0) fchmod(file, kOwnerAndGroup);  // The umask may have left the group out.
+  if (file < 0 && errno == EEXIST) file = open(path.c_str(), kFlags);
   if (file < 0) return Failure("write", path);
   const absl::Cleanup closer = [file] { close(file); };
   return WriteAll(file, bytes) ? absl::OkStatus() : Failure("write", path);
@@ -74,10 +86,9 @@ absl::Status MakeFolder(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path.parent_path(), ignored)) {
     ABSL_RETURN_IF_ERROR(MakeFolder(path.parent_path()));
   }
-  if (mkdir(path.c_str(), 0750) == 0) return absl::OkStatus();
-  const absl::Status failure = Failure("create the folder", path);
+  absl::Status made = MakeNewFolder(path);
   // Another process may have made it meanwhile.
-  return std::filesystem::is_directory(path, ignored) ? absl::OkStatus() : failure;
+  return std::filesystem::is_directory(path, ignored) ? absl::OkStatus() : made;
 }
 
 absl::Status SyncPath(const std::filesystem::path& path) {

@@ -6,12 +6,16 @@
 #include "common/content.h"
 #include "common/dtype.h"
 #include "common/layout.h"
+#include "common/limits.h"
 #include "common/text.h"
 
 namespace probe {
-namespace {
 
 absl::Status ValidateTensor(const v1::Tensor& tensor) {
+  if (const int count = std::max(tensor.shape_size(), tensor.strides_size());
+      count > kMaxDimensions) {
+    return OverLimit(count, "dimensions", kMaxDimensions);
+  }
   if (tensor.has_unreadable()) {
     return tensor.has_content() ? absl::InvalidArgumentError("content in an unreadable tensor")
                                 : absl::OkStatus();
@@ -27,6 +31,9 @@ absl::Status ValidateTensor(const v1::Tensor& tensor) {
     return absl::InvalidArgumentError("too wide a margin");
   }
   if (!tensor.has_content()) return absl::OkStatus();
+  if (tensor.content().size_bytes() > kMaxTensorBytes) {
+    return OverLimit(tensor.content().size_bytes(), "bytes", kMaxTensorBytes);
+  }
   const uint64_t needed = (tensor.packed() ? layout.ElementCount() : layout.Extent()) * size;
   if (tensor.content().size_bytes() != needed) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -35,20 +42,29 @@ absl::Status ValidateTensor(const v1::Tensor& tensor) {
   return ValidateContent(tensor.content());
 }
 
+namespace {
+
 const v1::Value::Fields& FieldsOf(const v1::Value& value) {
   return value.has_dict()          ? value.dict()
          : value.has_named_tuple() ? value.named_tuple()
                                    : value.described();
 }
 
-bool ValueIsValid(const v1::Value& value, uint32_t tensors, int depth) {
-  if (value.has_tensor()) return value.tensor() < tensors;
-  const auto valid = [&](const v1::Value& item) {
-    return depth < kMaxValueDepth && ValueIsValid(item, tensors, depth + 1);
-  };
-  return std::ranges::all_of(value.list().items(), valid) &&
-         std::ranges::all_of(FieldsOf(value).items(), valid, &v1::Argument::value);
-}
+// What a call's values come to.
+struct Census {
+  void Add(const v1::Value& value, uint64_t depth = 0) {
+    ++values;
+    deepest = std::max(deepest, depth);
+    if (value.has_tensor()) return AddPosition(value.tensor());
+    for (const v1::Value& item : value.list().items()) Add(item, depth + 1);
+    for (const v1::Argument& field : FieldsOf(value).items()) Add(field.value(), depth + 1);
+  }
+  void AddPosition(uint64_t position) { tensors_needed = std::max(tensors_needed, position + 1); }
+
+  uint64_t values = 0;
+  uint64_t deepest = 0;
+  uint64_t tensors_needed = 0;
+};
 
 void ForEachName(google::protobuf::RepeatedPtrField<v1::Argument>& arguments,
                  absl::FunctionRef<void(v1::Name&)> visit);
@@ -88,18 +104,24 @@ absl::Status ValidateCall(const v1::Call& call) {
       return invalid("in tensor ", i, " ", status.message());
     }
   }
-  bool valid = true;
+  Census census;
   for (const auto* arguments : {&call.arguments(), &call.parameters()}) {
-    for (const v1::Argument& argument : *arguments) {
-      valid &= ValueIsValid(argument.value(), tensors, 0);
-    }
+    for (const v1::Argument& argument : *arguments) census.Add(argument.value());
   }
-  for (const v1::Value& result : call.results()) valid &= ValueIsValid(result, tensors, 0);
+  for (const v1::Value& result : call.results()) census.Add(result);
   for (const v1::Write& write : call.writes()) {
-    valid &= write.before() < tensors && write.after() < tensors;
+    census.AddPosition(std::max(write.before(), write.after()));
   }
-  if (call.has_alteration()) valid &= call.alteration().tensor() < tensors;
-  if (!valid) return invalid("a tensor position out of range, or lists nested too deep");
+  if (call.has_alteration()) census.AddPosition(call.alteration().tensor());
+  if (census.tensors_needed > tensors) return invalid("a tensor position out of range");
+  using Measure = std::tuple<uint64_t, const char*, uint64_t>;
+  for (const auto& [found, what, limit] :
+       {Measure(census.deepest, "levels of lists, nested too deep", kMaxValueDepth),
+        Measure(tensors, "tensors", kMaxCallTensors),
+        Measure(census.values + call.writes_size(), "values", kMaxCallValues),
+        Measure(call.ByteSizeLong(), "bytes in its record", kMaxCallBytes)}) {
+    if (found > limit) return invalid(OverLimit(found, what, limit).message());
+  }
   return absl::OkStatus();
 }
 

@@ -15,6 +15,7 @@ probe_library(probe_server
           ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           query/store_source.cc
+          ingest/decoder.cc ingest/upload_stream.cc replay/memory.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc

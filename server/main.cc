@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <optional>
@@ -59,6 +60,19 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   DeclareStoreFlags(app, config.store);
+  app.add_option("--call-mib", config.call_mib,
+                 "Memory that a worker may take on one call; by default 3/4 of all there is")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--max-uploads", config.uploads.streams, "Ranks that may be connected at once")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  app.add_option("--upload-mib", config.uploads.mib, "Memory for messages that wait to be stored")
+      ->check(CLI::Range(128, 1 << 30))
+      ->capture_default_str();
+  app.add_option("--stall-seconds", config.uploads.stall_seconds,
+                 "Time after which a silent upload is ended")
+      ->check(CLI::Range(1, 1 << 30))
+      ->capture_default_str();
   app.footer("Example:\n  probe certs certs\n  probe-server --data store --tls-path certs");
 }
 
@@ -93,7 +107,7 @@ int Main(int argc, char** argv) {
   }
   ParseFlags(argc, argv, *config);  // Again, over the file's values.
 
-  umask(umask(0) | 027);
+  umask(027);  // For the files that RocksDB makes.
   // For the workers: with small pages, they spend more time on page faults than on large tensors.
   setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", /*replace=*/0);
   // Uploads pass through buffers that one thread allocates and another frees. By default each
@@ -102,6 +116,11 @@ int Main(int argc, char** argv) {
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   mallopt(M_TOP_PAD, 16 << 20);
+  // Each rank has a socket, and the usual allowance is 1,024.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 20));
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   signal(SIGPIPE, SIG_IGN);
   sigset_t endings;
   sigemptyset(&endings);

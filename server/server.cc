@@ -34,8 +34,9 @@ constexpr int kMostDefaultWorkers = 8;
 // A connection with no call, such as that of a client that was refused, is closed after this.
 constexpr int kIdleMilliseconds = 120'000;
 // How far a client may send beyond the message that is being read. gRPC's own choice grows when the
-// disk is slow, and its quota for all clients works by breaking their streams.
-constexpr int kLookaheadBytes = 4 << 20;
+// disk is slow.
+constexpr int kLookaheadBytes = 512 << 10;
+constexpr int kMostQueries = 1024;
 // Of the tensors written last, for the workers to find in the page cache.
 constexpr uint64_t kCachedChunkBytes = 512 << 20;
 
@@ -83,7 +84,6 @@ std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) 
   }
   command.push_back("--bench-device=" + config.bench_device);
   command.push_back(absl::StrCat("--threads=", std::max(1, Cores() / workers)));
-  command.push_back(absl::StrCat("--call-seconds=", config.call_seconds));
   for (const std::string& library : config.libraries) {
     command.push_back("--load-library=" + std::filesystem::absolute(library).string());
   }
@@ -120,7 +120,7 @@ struct Server::Parts {
     admin.emplace(*database, *housekeeper);
     scheduler.emplace(*reader, *writer, config.replay);
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
-    ingest.emplace(destination);
+    ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
     if (!config.nfs_path.empty()) {
       ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start({config.nfs_path}, destination));
@@ -143,8 +143,12 @@ struct Server::Parts {
     builder.SetMaxReceiveMessageSize(-1).RegisterService(&*replay);
     back = builder.BuildAndStart();
     supervisor.emplace(Supervisor::Options{
-        WorkerCommand(config, workers), workers,
-        [this](int socket) { grpc::AddInsecureChannelFromFd(back.get(), socket); }});
+        WorkerCommand(config, workers), workers, absl::Seconds(config.call_seconds),
+        config.call_mib > 0 ? config.call_mib << 20 : UsableBytes() / 4 * 3,
+        [this](int socket, uint64_t serial, const std::shared_ptr<WorkerWatch>& watch) {
+          replay->Expect(serial, watch);
+          grpc::AddInsecureChannelFromFd(back.get(), socket);
+        }});
     while (replay->workers() == 0) {
       if (const std::string exit = supervisor->last_exit(); !exit.empty()) {
         return absl::Status(
@@ -176,6 +180,9 @@ struct Server::Parts {
     (void)grpc::health::v1::HealthCheckRequest::descriptor();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
+    // The last resort, for half-received messages: it works by breaking streams.
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(2 * (config.uploads.mib << 20)).SetMaxThreads(kMostQueries));
     int port = 0;
     address = JoinHostPort(config.host, config.port);
     calls.Follow(builder);

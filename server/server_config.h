@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "common/client_config.h"
 #include "server/admin/store_limits.h"
+#include "server/ingest/upload_limits.h"
 #include "server/replay/settings.h"
 
 namespace probe {
@@ -27,8 +28,10 @@ struct ServerConfig {
   std::string python = "python3";
   int workers = -1;  // Negative: chosen from the number of cores.
   int call_seconds = 600;
+  int64_t call_mib = 0;  // 0: three quarters of the memory there is.
   ReplaySettings replay;
   StoreLimits store;
+  UploadLimits uploads;
 };
 
 // Logs the file's warnings.

@@ -1,6 +1,7 @@
 // Stands in for training processes and readers, so that the server can be measured alone.
 //
 //   send   uploads made-up calls of aten::clone, and prints the seconds until all were acknowledged
+//          or, with --each-rank, a line of JSON for each rank as it ends
 //   sink   is a bare gRPC server that acknowledges uploads and discards them; it prints its port
 //   query  prints the seconds that an empty RPC, a summary and a page of failures take
 
@@ -30,6 +31,7 @@ namespace {
 // As the real client's.
 constexpr size_t kBatchBytes = 2 << 20;
 constexpr size_t kBytesBetweenAcknowledgements = 64 << 20;
+constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr uint64_t kCallsInAStep = 5000;
 
 struct Flags {
@@ -40,6 +42,7 @@ struct Flags {
   int64_t tensor_bytes = 0;  // 0: statistics only.
   uint64_t wrong_every = 0;
   int rounds = 1;
+  bool each_rank = false;
 };
 
 // The tensors of one rank. Every chunk is distinct: a serial number, then the same random floats.
@@ -163,7 +166,12 @@ class Uploader {
 
   absl::Status Run() {
     std::jthread reader([this] {
-      for (v1::UploadResponse ack; stream_->Read(&ack);) durable_ = ack.durable_position();
+      absl::Time answered = absl::Now();
+      for (v1::UploadResponse ack; stream_->Read(&ack);) {
+        durable_ = ack.durable_position();
+        const absl::Time now = absl::Now();
+        longest_wait_ = std::max(longest_wait_, now - std::exchange(answered, now));
+      }
     });
     for (uint64_t number = 0; number < flags_.calls; ++number) {
       for (uint64_t i = 0; i < tensors_.chunks(); ++i) {
@@ -182,9 +190,14 @@ class Uploader {
                                  : absl::DataLossError("not all was acknowledged");
   }
 
+  // For an acknowledgement.
+  absl::Duration longest_wait() const { return longest_wait_; }
+
  private:
   void Add(absl::FunctionRef<void(v1::Entry&)> fill) {
-    if (batch_bytes_ >= kBatchBytes) Write(unacknowledged_ >= kBytesBetweenAcknowledgements);
+    if (batch_bytes_ >= kBatchBytes) {
+      Write(unacknowledged_ >= kBytesBetweenAcknowledgements || absl::Now() - asked_ > kHeartbeat);
+    }
     v1::Entry& entry = *request_.mutable_batch()->add_entries();
     entry.set_position(++position_);
     fill(entry);
@@ -198,7 +211,7 @@ class Uploader {
     stream_->Write(request_);  // Finish reports a failure.
     request_.mutable_batch()->Clear();
     batch_bytes_ = 0;
-    if (acknowledge) unacknowledged_ = 0;
+    if (acknowledge) unacknowledged_ = 0, asked_ = absl::Now();
   }
 
   const Flags& flags_;
@@ -210,6 +223,8 @@ class Uploader {
   uint64_t durable_ = 0;
   size_t batch_bytes_ = 0;
   size_t unacknowledged_ = 0;
+  absl::Time asked_ = absl::Now();
+  absl::Duration longest_wait_;
 };
 
 double SecondsSince(absl::Time start) { return absl::ToDoubleSeconds(absl::Now() - start); }
@@ -224,11 +239,16 @@ absl::Status Send(const Flags& flags) {
   const absl::Time start = absl::Now();
   std::vector<std::jthread> threads(flags.ranks);
   for (uint32_t rank = 0; rank < flags.ranks; ++rank) {
-    threads[rank] = std::jthread([&, rank] { statuses[rank] = ranks[rank].Run(); });
+    threads[rank] = std::jthread([&, rank] {
+      statuses[rank] = ranks[rank].Run();
+      if (!flags.each_rank) return;
+      absl::PrintF("{\"seconds\": %g, \"longest_wait\": %g}\n", SecondsSince(start),
+                   absl::ToDoubleSeconds(ranks[rank].longest_wait()));
+    });
   }
   threads.clear();
   for (const absl::Status& status : statuses) ABSL_RETURN_IF_ERROR(status);
-  absl::PrintF("%g\n", SecondsSince(start));
+  if (!flags.each_rank) absl::PrintF("%g\n", SecondsSince(start));
   return absl::OkStatus();
 }
 
@@ -315,6 +335,7 @@ int main(int argc, char** argv) {
   app.add_option("--tensor-bytes", flags.tensor_bytes);
   app.add_option("--wrong-every", flags.wrong_every);
   app.add_option("--rounds", flags.rounds);
+  app.add_option("--each-rank", flags.each_rank);
   CLI11_PARSE(app, argc, argv);
   const absl::Status status = (job == "send"   ? probe::Send
                                : job == "sink" ? probe::Sink

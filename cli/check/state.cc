@@ -48,7 +48,7 @@ absl::StatusOr<CheckState> CheckState::Begin(const fs::path& output, const Dump&
         StateAt(output, absl::FormatTime("%Y%m%d%H%M%S", time, absl::LocalTimeZone()));
     std::error_code error;
     if (!fs::exists(state.result_csv(), error) && fs::create_directory(state.folder, error)) {
-      fs::permissions(state.folder, fs::perms::others_all, fs::perm_options::remove, error);
+      fs::permissions(state.folder, static_cast<fs::perms>(0750), error);
       ABSL_RETURN_IF_ERROR(WriteFile(state.folder / kFingerprintFile, Fingerprint(dump)));
       return state;
     }

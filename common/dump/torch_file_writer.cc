@@ -16,6 +16,7 @@
 #include "common/dump/elements.h"
 #include "common/dump/torch_storage.h"
 #include "common/files.h"
+#include "common/limits.h"
 
 namespace probe {
 namespace {
@@ -122,6 +123,12 @@ absl::Status WriteTorchFile(const std::filesystem::path& path, const v1::Tensor&
   const auto failure = [&](std::string_view reason) {
     return absl::UnavailableError(absl::StrCat("cannot write ", path.string(), ": ", reason));
   };
+  ABSL_RETURN_IF_ERROR(ValidateTensor(tensor));
+  // An expanded tensor is small on the wire, and could fill any disk.
+  if (const uint64_t bytes = Layout::Of(tensor).ElementCount() * Info(tensor.dtype()).size;
+      bytes > kMaxTensorBytes) {
+    return OverLimit(bytes, "bytes in a tensor's file", kMaxTensorBytes);
+  }
   const std::unique_ptr<char[]> memory(new (std::nothrow) char[tensor.content().size_bytes()]);
   if (memory == nullptr) return failure("out of memory");
   ABSL_RETURN_IF_ERROR(AssembleContent(tensor.content(), chunks, memory.get()));

@@ -3,12 +3,14 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/content.h"
+#include "common/limits.h"
 #include "common/record.h"
 
 namespace probe {
 namespace {
 
 constexpr size_t kMaxNameBytes = 16 << 10;
+constexpr int kMaxDefinitions = 1 << 20;
 
 absl::Status OnlyImport() {
   return absl::PermissionDeniedError("an upload may not bring verdicts or a policy");
@@ -37,16 +39,21 @@ absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts) {
   }
   if (hello.token().size() != 16) return absl::InvalidArgumentError("a token must have 16 bytes");
   if (hello.environment().ByteSizeLong() > kMaxNameBytes) {
-    return absl::InvalidArgumentError("the environment's description is too long");
+    return OverLimit(hello.environment().ByteSizeLong(), "bytes of environment", kMaxNameBytes);
   }
   if (hello.has_policy() && verdicts == Verdicts::kRefused) return OnlyImport();
   return ValidateRunName(hello.run());
 }
 
 absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts) {
+  if (const int count = batch.dictionary().names_size() + batch.dictionary().frames_size();
+      count > kMaxDefinitions) {
+    return OverLimit(count, "names and frames in one batch", kMaxDefinitions);
+  }
   for (const v1::Name& name : batch.dictionary().names()) {
-    if (name.id() == 0 || name.text().size() > kMaxNameBytes) {
-      return absl::InvalidArgumentError("a name has no id, or is too long");
+    if (name.id() == 0) return absl::InvalidArgumentError("a name has no id");
+    if (name.text().size() > kMaxNameBytes) {
+      return OverLimit(name.text().size(), "bytes in a name", kMaxNameBytes);
     }
   }
   for (const v1::Frame& frame : batch.dictionary().frames()) {

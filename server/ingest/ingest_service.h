@@ -1,26 +1,41 @@
 // Takes uploads from training processes. proto/probe/v1/ingest.proto states the contract.
 #pragma once
 
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/synchronization/notification.h"
 #include "probe/v1/ingest.grpc.pb.h"
-#include "server/ingest/upload.h"
+#include "server/ingest/upload_stream.h"
 
 namespace probe {
 
-// Each stream has a thread, and holds the tensors of one message at a time: a slow store slows its
-// reading.
-class IngestService final : public v1::IngestService::Service {
+// Messages come as bytes, and are parsed only when their turn comes. It must outlive the server
+// that it is registered with.
+class IngestService final
+    : public v1::IngestService::WithRawCallbackMethod_Upload<
+          v1::IngestService::WithRawCallbackMethod_Import<v1::IngestService::Service>> {
  public:
-  explicit IngestService(Destination destination) : destination_(std::move(destination)) {}
+  IngestService(Destination destination, const UploadLimits& limits)
+      : shared_{std::move(destination), limits}, watchman_([this] { Watch(); }) {}
+  ~IngestService() override { stopping_.Notify(); }
 
-  using Stream = grpc::ServerReaderWriter<v1::UploadResponse, v1::UploadRequest>;
-  grpc::Status Upload(grpc::ServerContext* context, Stream* stream) override;
-  grpc::Status Import(grpc::ServerContext* context, Stream* stream) override;
+  RawStream* Upload(grpc::CallbackServerContext* context) override;
+  RawStream* Import(grpc::CallbackServerContext* context) override;
 
  private:
-  grpc::Status Answer(grpc::ServerContext& context, Stream& stream, Verdicts verdicts);
-  absl::Status Serve(Stream& stream, Verdicts verdicts);
+  using Service::Import;
+  using Service::Upload;
 
-  const Destination destination_;
+  RawStream* Answer(grpc::CallbackServerContext& context, Verdicts verdicts);
+  void Watch();
+
+  UploadStream::Shared shared_;
+  absl::Mutex mu_;
+  std::vector<std::weak_ptr<UploadStream>> streams_ ABSL_GUARDED_BY(mu_);
+  absl::Notification stopping_;
+  std::jthread watchman_;
 };
 
 }  // namespace probe

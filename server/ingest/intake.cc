@@ -8,11 +8,12 @@ namespace {
 
 constexpr size_t kMostChunkBytes = 64 << 20;
 constexpr size_t kMostRecordBytes = 4 << 20;
+constexpr size_t kMostRecordBytesOfAll = 32 << 20;
 constexpr absl::Duration kLongestWait = absl::Milliseconds(500);
 
 }  // namespace
 
-absl::Status Intake::Take(Received received) {
+absl::Status Intake::Take(Received received, size_t streams) {
   std::vector<v1::Chunk*> chunks;
   for (v1::Entry& entry : *received.request->mutable_batch()->mutable_entries()) {
     if (entry.has_chunk()) chunks.push_back(entry.mutable_chunk());
@@ -28,10 +29,14 @@ absl::Status Intake::Take(Received received) {
     chunk->clear_data();
   }
   if (gathered_.empty()) oldest_ = absl::Now();
-  record_bytes_ += received.arena->SpaceAllocated();
+  // Long texts lie outside the arena.
+  if (chunk_bytes_ > 0) {
+    record_bytes_ += received.arena->SpaceAllocated() + received.request->ByteSizeLong();
+  }
   gathered_.push_back(std::move(received));
   const bool due = chunk_bytes_ == 0 || chunk_bytes_ >= kMostChunkBytes ||
-                   record_bytes_ >= kMostRecordBytes || absl::Now() - oldest_ >= kLongestWait;
+                   record_bytes_ >= std::min(kMostRecordBytes, kMostRecordBytesOfAll / streams) ||
+                   absl::Now() - oldest_ >= kLongestWait;
   return due ? Store() : absl::OkStatus();
 }
 

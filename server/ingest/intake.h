@@ -25,8 +25,9 @@ class Intake {
   // `writer` must outlive this.
   Intake(StoreWriter& writer, const AttemptKey& key) : writer_(writer), key_(key) {}
 
-  // Takes a valid batch, and stores what has gathered if that is due.
-  absl::Status Take(Received received);
+  // Takes a valid batch, and stores what has gathered if that is due. The more `streams` there are,
+  // the less each may gather.
+  absl::Status Take(Received received, size_t streams);
   // Stores what has gathered. After an error, the batch at fault and those after it are dropped.
   absl::Status Store();
 

@@ -38,6 +38,11 @@ class Presence {
     return first != streams_.end() && first->run == run;
   }
 
+  size_t streams() const {
+    absl::MutexLock lock(mu_);
+    return streams_.size();
+  }
+
  private:
   mutable absl::Mutex mu_;
   std::multiset<AttemptKey> streams_ ABSL_GUARDED_BY(mu_);

@@ -47,7 +47,7 @@ absl::Status Upload::Take(Received received) {
   }
   destination_.arrivals->records += records;
   destination_.arrivals->chunk_bytes += chunk_bytes;
-  ABSL_RETURN_IF_ERROR(intake_.Take(std::move(received)));
+  ABSL_RETURN_IF_ERROR(intake_.Take(std::move(received), destination_.presence.streams()));
   destination_.on_calls();
   return absl::OkStatus();
 }

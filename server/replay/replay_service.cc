@@ -13,6 +13,8 @@ namespace {
 constexpr absl::Duration kIdleWait = absl::Milliseconds(200);
 // Verdicts are recorded together, but none waits longer than this for the next.
 constexpr absl::Duration kRecordEvery = absl::Milliseconds(250);
+// From the end of a worker's stream until the supervisor has seen how it ended.
+constexpr absl::Duration kEndingWait = absl::Seconds(10);
 
 void Complain(const absl::Status& status) {
   if (status.ok()) return;
@@ -43,28 +45,55 @@ void AddPlaces(const Database& database, v1::Job& job) {
 
 }  // namespace
 
+void ReplayService::Expect(uint64_t serial, const std::shared_ptr<WorkerWatch>& watch) {
+  absl::MutexLock lock(mu_);
+  std::erase_if(watches_, [](const auto& entry) { return entry.second.expired(); });
+  watches_[absl::StrCat(serial)] = watch;
+}
+
+std::shared_ptr<WorkerWatch> ReplayService::WatchOf(const grpc::ServerContext& context) {
+  const auto header = context.client_metadata().find(kWorkerSerialHeader);
+  if (header == context.client_metadata().end()) return nullptr;
+  absl::MutexLock lock(mu_);
+  const auto found = watches_.find(std::string_view(header->second.data(), header->second.size()));
+  return found == watches_.end() ? nullptr : found->second.lock();
+}
+
 grpc::Status ReplayService::Work(grpc::ServerContext* context, WorkStream* stream) {
+  const std::shared_ptr<WorkerWatch> watch = WatchOf(*context);
+  if (watch == nullptr) return ToGrpc(absl::NotFoundError("the server has no such worker"));
+  watch->Ready();
   ++workers_;
   while (!context->IsCancelled()) {
     absl::StatusOr<std::vector<Scheduler::Lease>> leases = scheduler_.Take(kIdleWait);
     Complain(leases.status());
-    if (leases.ok() && !leases->empty() && !Exchange(*std::move(leases), *stream)) break;
+    if (leases.ok() && !leases->empty() && !Exchange(*std::move(leases), *stream, *watch)) break;
   }
   --workers_;
   return grpc::Status::OK;
 }
 
-bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& stream) {
+bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& stream,
+                             WorkerWatch& watch) {
   v1::WorkResponse jobs;
   for (Scheduler::Lease& lease : leases) {
     AddPlaces(reader_.database(), *jobs.add_jobs() = std::move(lease.job));
   }
-  const bool sent = stream.Write(jobs);
+  // The clock runs only while this waits for the worker, so a slow store is not held against a
+  // call.
+  const auto watched = [&](auto wait) {
+    watch.Begin();
+    const bool done = wait();
+    watch.Rest();
+    return done;
+  };
+  const bool sent = watched([&] { return stream.Write(jobs); });
 
   std::vector<Scheduler::Lease> answered;
   absl::Time recorded = absl::Now();
   auto next = leases.begin();
-  for (; sent && next != leases.end() && ReadAnswer(*next, stream); ++next) {
+  for (; sent && next != leases.end() && watched([&] { return ReadAnswer(*next, stream); });
+       ++next) {
     answered.push_back(std::move(*next));
     if (absl::Now() - recorded < kRecordEvery) continue;
     Complain(scheduler_.Complete(std::exchange(answered, {})));
@@ -73,7 +102,8 @@ bool ReplayService::Exchange(std::vector<Scheduler::Lease> leases, WorkStream& s
   Complain(scheduler_.Complete(std::move(answered)));
   if (next == leases.end()) return true;
   leases.erase(leases.begin(), next);
-  scheduler_.Release(std::move(leases), /*first_broke_worker=*/sent);
+  if (sent) leases.front().task.Lost(watch.AwaitEnding(kEndingWait));
+  scheduler_.Release(std::move(leases));
   return false;
 }
 

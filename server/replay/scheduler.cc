@@ -14,7 +14,9 @@ constexpr size_t kMaxJobs = 128;
 constexpr size_t kMaxTasks = 8192;
 // Small enough that large calls spread over the workers.
 constexpr uint64_t kMaxLeaseBytes = 64 << 20;
-constexpr int kMaxWorkersLost = 2;
+constexpr int kMaxWorkersBroken = 2;
+// A signal from outside says nothing about the call, unless it comes every time.
+constexpr int kMaxWorkersKilled = 10;
 
 uint64_t TensorBytes(const v1::Call& call) {
   uint64_t bytes = 0;
@@ -24,13 +26,18 @@ uint64_t TensorBytes(const v1::Call& call) {
 
 }  // namespace
 
+void Scheduler::Task::Lost(const WorkerEnding& ending) {
+  ++(ending.by_call ? workers_broken : workers_killed);
+  last_ending = ending.how;
+}
+
 void Scheduler::Wake() {
   absl::MutexLock lock(wake_mu_);
   ++wakes_;
 }
 
 absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
-  const auto alone = [](const Task& task) { return task.workers_lost > 0 || task.explanation; };
+  const auto alone = [](const Task& task) { return !task.last_ending.empty() || task.explanation; };
   std::vector<Task> tasks;
   while (!returned_.empty() && tasks.size() < kMaxTasks &&
          (tasks.empty() || (!alone(tasks.front()) && !alone(returned_.front())))) {
@@ -64,7 +71,7 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   v1::Job& job = lease.job;
   job.set_ticket(lease.task.ticket);
   job.set_run_id(key.attempt.run);
-  job.set_second_try(lease.task.workers_lost > 0);
+  job.set_second_try(lease.task.workers_broken > 0);
   job.set_explain(lease.task.explanation != nullptr);
   ABSL_ASSIGN_OR_RETURN(*job.mutable_call(), reader_.Call(key));
   ABSL_ASSIGN_OR_RETURN(lease.pending, reader_.Describe(key.attempt, job.call()));
@@ -74,9 +81,12 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   *job.mutable_policy() = settings_.policy;
   job.mutable_policy()->MergeFrom(run_.policy());
 
-  if (lease.task.workers_lost >= kMaxWorkersLost) {
+  if (const Task& task = lease.task;
+      task.workers_broken >= kMaxWorkersBroken || task.workers_killed >= kMaxWorkersKilled) {
     *lease.answer.mutable_verdict() =
-        Skipped(v1::SKIP_WORKER_LOST, "replaying it crashed or hung a worker, twice");
+        Skipped(v1::SKIP_WORKER_LOST,
+                absl::StrCat("the worker that replayed it ", task.last_ending, "; it was tried ",
+                             task.workers_broken + task.workers_killed, " times"));
     return absl::OkStatus();
   }
   if (job.explain()) return absl::OkStatus();
@@ -139,7 +149,7 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
     absl::MutexLock lock(wake_mu_);
     wake_mu_.AwaitWithTimeout(absl::Condition(&woken), timeout);
   } else if (absl::Status status = Complete(std::move(answered)); !status.ok()) {
-    Release(std::move(leases), false);
+    Release(std::move(leases));
     return status;
   }
   return leases;
@@ -168,9 +178,8 @@ absl::Status Scheduler::Complete(std::vector<Lease> leases) {
   return status;
 }
 
-void Scheduler::Release(std::vector<Lease> leases, bool first_broke_worker) {
+void Scheduler::Release(std::vector<Lease> leases) {
   if (leases.empty()) return;
-  if (first_broke_worker) ++leases.front().task.workers_lost;
   {
     absl::MutexLock lock(mu_);
     for (auto lease = leases.rbegin(); lease != leases.rend(); ++lease) {

@@ -11,6 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "probe/v1/replay.pb.h"
 #include "server/replay/settings.h"
+#include "server/replay/worker_watch.h"
 #include "server/store/writer.h"
 
 namespace probe {
@@ -27,9 +28,15 @@ class Scheduler {
 
   // What is to be done, apart from any one try at it.
   struct Task {
+    // A worker has ended with this in hand. From then on it is tried alone, and it is skipped once
+    // it has cost two workers, or ten have been killed over it from outside.
+    void Lost(const WorkerEnding& ending);
+
     uint64_t ticket = 0;
     CallKey key;
-    int workers_lost = 0;
+    int workers_broken = 0;
+    int workers_killed = 0;
+    std::string last_ending;                   // Empty until a worker is lost.
     std::shared_ptr<Explanation> explanation;  // Null for a queued call.
   };
 
@@ -53,9 +60,8 @@ class Scheduler {
   absl::StatusOr<std::vector<Lease>> Take(absl::Duration timeout);
   // Records the leases' answers. On an error they are queued again.
   absl::Status Complete(std::vector<Lease> leases);
-  // Queues the leases again. With `first_broke_worker`, the first is then tried alone, and skipped
-  // if it breaks another.
-  void Release(std::vector<Lease> leases, bool first_broke_worker);
+  // Queues the leases again.
+  void Release(std::vector<Lease> leases);
 
   // Puts the call ahead of all other work.
   std::shared_ptr<Explanation> Explain(const CallKey& key);

@@ -13,17 +13,36 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "server/log.h"
+#include "server/replay/memory.h"
 
 namespace probe {
 namespace {
 
 // So that a worker that cannot start does not spin.
 constexpr absl::Duration kLeastBetweenStarts = absl::Seconds(1);
+constexpr absl::Duration kTick = absl::Milliseconds(50);
+constexpr absl::Duration kLongestDeath = absl::Seconds(3);
 
-std::string DescribeExit(int status) {
-  if (!WIFSIGNALED(status)) return absl::StrCat("exited with status ", WEXITSTATUS(status));
-  if (WTERMSIG(status) == SIGALRM) return "ran out of time on one call";
-  return absl::StrCat("died of signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
+WorkerEnding DescribeExit(int status, bool memory_ran_out) {
+  if (!WIFSIGNALED(status)) {
+    // With this status it has found its device broken, between two calls.
+    return {WEXITSTATUS(status) != kWorkerCouldNotStart,
+            absl::StrCat("exited with status ", WEXITSTATUS(status))};
+  }
+  const int signal = WTERMSIG(status);
+  if (signal == SIGKILL && memory_ran_out) {
+    return {true, "ran out of memory, and the system killed it"};
+  }
+  const bool sent = signal == SIGKILL || signal == SIGTERM || signal == SIGINT ||
+                    signal == SIGHUP || signal == SIGQUIT;
+  return {!sent, absl::StrCat(sent ? "was killed by" : "crashed with", " signal ", signal, " (",
+                              strsignal(signal), ")")};
+}
+
+// It is left for waitpid, so that its id is not yet free for another process.
+bool HasEnded(pid_t pid) {
+  siginfo_t info{};
+  return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == pid;
 }
 
 }  // namespace
@@ -48,23 +67,52 @@ void Supervisor::NoteExit(const std::string& how) {
 
 void Supervisor::Run() {
   std::vector<Worker> workers;
+  int64_t latest_kills = OutOfMemoryKills();
+  absl::Time counted = absl::Now();
+  memory_kills_ = latest_kills;
   do {
     workers.resize(all_ ? options_.workers : 1);
     for (Worker& worker : workers) Tend(worker);
-  } while (!stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100)));
+    // A large process takes a while to die, so the count to compare with is some seconds old.
+    if (absl::Now() - counted < kLongestDeath) continue;
+    memory_kills_ = std::exchange(latest_kills, OutOfMemoryKills());
+    counted = absl::Now();
+  } while (!stopping_.WaitForNotificationWithTimeout(kTick));
   for (const Worker& worker : workers) {
-    if (worker.pid != 0 && kill(worker.pid, SIGKILL) == 0) waitpid(worker.pid, nullptr, 0);
+    if (worker.pid == 0) continue;
+    if (kill(-worker.pid, SIGKILL) == 0) waitpid(worker.pid, nullptr, 0);
+    worker.watch->End({});
   }
 }
 
-void Supervisor::Tend(Worker& worker) {
-  if (int status = 0; worker.pid != 0 && waitpid(worker.pid, &status, WNOHANG) == worker.pid) {
-    worker.pid = 0;
-    refused_ = WIFEXITED(status) && WEXITSTATUS(status) == kWorkerCouldNotStart;
-    NoteExit(DescribeExit(status));
-    // A worker that exits has said why itself.
-    if (WIFSIGNALED(status)) Log("a replay worker ", DescribeExit(status), "; starting another");
+void Supervisor::Enforce(Worker& worker) const {
+  if (worker.stopped || !worker.watch->busy()) return;
+  if (worker.watch->BusyFor(options_.call_time)) {
+    worker.stopped = {true, absl::StrCat("ran out of time: --call-seconds is ",
+                                         absl::ToInt64Seconds(options_.call_time))};
+  } else if (worker.watch->GrownBytes() > options_.call_bytes) {
+    worker.stopped = {true,
+                      absl::StrCat("ran out of memory: --call-mib is ", options_.call_bytes >> 20)};
   }
+  if (worker.stopped) kill(-worker.pid, SIGKILL);
+}
+
+void Supervisor::Bury(Worker& worker) {
+  kill(-worker.pid, SIGKILL);  // A child that it left would keep its socket open.
+  int status = 0;
+  waitpid(std::exchange(worker.pid, 0), &status, 0);
+  const WorkerEnding ending =
+      std::exchange(worker.stopped, std::nullopt)
+          .value_or(DescribeExit(status, OutOfMemoryKills() > memory_kills_));
+  refused_ = WIFEXITED(status) && WEXITSTATUS(status) == kWorkerCouldNotStart;
+  NoteExit(ending.how);
+  worker.watch->End(ending);
+  // One that could not start has said why itself.
+  if (!refused_) Log("a replay worker ", ending.how, "; starting another");
+}
+
+void Supervisor::Tend(Worker& worker) {
+  if (worker.pid != 0) HasEnded(worker.pid) ? Bury(worker) : Enforce(worker);
   if (!all_ && !last_exit().empty()) return;
   if (worker.pid != 0 || absl::Now() - worker.started < kLeastBetweenStarts) return;
   worker.started = absl::Now();
@@ -93,6 +141,7 @@ absl::Status Supervisor::Start(Worker& worker) {
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
 
   std::vector<std::string> words = options_.command;
+  words.push_back(absl::StrCat("--serial=", ++serial_));
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
   for (std::string& word : words) argv.push_back(word.data());
@@ -107,7 +156,8 @@ absl::Status Supervisor::Start(Worker& worker) {
     return absl::ErrnoToStatus(error, "cannot start the replay worker " + words[0]);
   }
   worker.pid = pid;
-  options_.serve(sockets[0]);
+  worker.watch = std::make_shared<WorkerWatch>(pid);
+  options_.serve(sockets[0], serial_, worker.watch);
   return absl::OkStatus();
 }
 

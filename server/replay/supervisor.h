@@ -1,10 +1,12 @@
-// Keeps the local replay workers running.
+// Keeps the local replay workers running, and within their limits.
 #pragma once
 
 #include <sys/types.h>
 
 #include <atomic>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -14,6 +16,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
+#include "server/replay/worker_watch.h"
 
 namespace probe {
 
@@ -29,8 +32,12 @@ class Supervisor {
   struct Options {
     std::vector<std::string> command;
     int workers = 1;
+    // A worker is killed when one call has taken longer, or has filled more memory than this beyond
+    // what the worker began with. It is looked at 20 times a second.
+    absl::Duration call_time = absl::InfiniteDuration();
+    int64_t call_bytes = INT64_MAX;
     // Takes over the server's end of a new worker's socket.
-    std::function<void(int socket)> serve;
+    std::function<void(int socket, uint64_t serial, const std::shared_ptr<WorkerWatch>&)> serve;
   };
 
   // Starts one worker, and a thread that replaces any that end.
@@ -50,14 +57,21 @@ class Supervisor {
   struct Worker {
     pid_t pid = 0;
     absl::Time started = absl::InfinitePast();
+    std::shared_ptr<WorkerWatch> watch;
+    std::optional<WorkerEnding> stopped;  // Why the supervisor has killed it.
   };
 
   void Run();
   void Tend(Worker& worker);
+  void Enforce(Worker& worker) const;
+  void Bury(Worker& worker);
   absl::Status Start(Worker& worker);
   void NoteExit(const std::string& how);
 
   const Options options_;
+  // These two belong to the thread.
+  uint64_t serial_ = 0;
+  int64_t memory_kills_ = 0;
   std::atomic<bool> all_ = false;
   std::atomic<bool> refused_ = false;
   absl::Notification stopping_;

@@ -15,6 +15,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "common/channel.h"
+#include "common/files.h"
+#include "common/record.h"
+#include "common/verdict.h"
 #include "comparator/judge/judge.h"
 #include "server/log.h"
 #include "server/replay/supervisor.h"
@@ -34,8 +37,8 @@ struct Flags {
       } else if (absl::ConsumePrefix(&word, "--threads=")) {
         known = absl::SimpleAtoi(word, &threads);
       } else {
-        known =
-            absl::ConsumePrefix(&word, "--call-seconds=") && absl::SimpleAtoi(word, &call_seconds);
+        known = absl::ConsumePrefix(&word, "--serial=");
+        serial = word;
       }
       if (!known) bench_device.clear();
     }
@@ -44,7 +47,7 @@ struct Flags {
   std::string bench_device;
   std::vector<std::string> libraries;
   int threads = 1;
-  unsigned call_seconds = 0;
+  std::string serial;
 };
 
 // Replaying a call's own warnings would only fill the log.
@@ -55,6 +58,8 @@ class Silence : public c10::WarningHandler {
 void SettleIn(const Flags& flags) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setpriority(PRIO_PROCESS, 0, 10);  // Ingest, and any training on this host, come first.
+  // When the host or the container runs out of memory, the system is to take a worker.
+  AppendToFile("/proc/self/oom_score_adj", "1000").IgnoreError();
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   // Replay makes and drops large tensors all the time, and fresh pages cost more than the
@@ -110,6 +115,7 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
 void Serve(const Flags& flags, JudgeOptions options) {
   const auto stub = v1::ReplayService::NewStub(OpenLocalChannel(kWorkerSocket));
   grpc::ClientContext context;
+  context.AddMetadata(kWorkerSerialHeader, flags.serial);
   const auto stream = stub->Work(&context);
   for (v1::WorkResponse jobs; stream->Read(&jobs);) {
     for (const v1::Job& job : jobs.jobs()) {
@@ -128,9 +134,12 @@ void Serve(const Flags& flags, JudgeOptions options) {
       const ContentReader read = [&](const v1::Content& content, char* out) {
         return tensors.Read(content, out);
       };
-      alarm(flags.call_seconds);  // Its signal ends the process, wherever a kernel is stuck.
-      Judgement judgement = Judge(job.call(), read, options);
-      alarm(0);
+      if (job.second_try()) malloc_trim(0);  // What earlier calls freed is not this one's to bear.
+      // It was checked when it came, but a store may be restored from anywhere.
+      const absl::Status valid = ValidateCall(job.call());
+      Judgement judgement =
+          valid.ok() ? Judge(job.call(), read, options)
+                     : Judgement{Skipped(v1::SKIP_UNSUPPORTED, std::string(valid.message()))};
       if (!judgement.error_data.ok()) Log("error_data_path: ", judgement.error_data.message());
       *answer.mutable_verdict() = std::move(judgement.verdict);
       if (judgement.expectation) *answer.mutable_expectation() = *std::move(judgement.expectation);

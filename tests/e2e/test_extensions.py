@@ -74,17 +74,6 @@ def loaded_operators(*names):
             getattr(torch.ops.probe_test, name)(torch.ones(4).exp()).sin()
 
 
-def test_a_crash_or_a_hang_costs_only_that_calls_verdict(tmp_path, run):
-    with LocalServer(tmp_path, ["--load-library", str(LIBRARY), "--call-seconds", "2"]) as server:
-        jobs.run(server.config(run), loaded_operators, "triple", "crash", "hang", "triple")
-        rows = server.results(run)
-    assert [row["verdict"] for row in of(rows, "probe_test::triple")] == ["pass", "pass"]
-    assert [(row["op"], row["skip"]) for row in rows if row["verdict"] != "pass"] == [
-        ("probe_test::crash", "worker_lost"),
-        ("probe_test::hang", "worker_lost"),
-    ]
-
-
 def test_a_python_worker_loads_shared_libraries_too(equipped, run):
     jobs.run(equipped.config(run), loaded_operators, "triple")
     assert only(equipped.results(run), "probe_test::triple")["verdict"] == "pass"

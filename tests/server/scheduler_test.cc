@@ -33,6 +33,15 @@ class SchedulerTest : public testing::Test {
 
   std::vector<Scheduler::Lease> Take() { return *scheduler_.Take(absl::ZeroDuration()); }
 
+  // Returns how many calls the worker had.
+  size_t Lose(const WorkerEnding& ending) {
+    std::vector<Scheduler::Lease> leases = Take();
+    const size_t count = leases.size();
+    leases.at(0).task.Lost(ending);
+    scheduler_.Release(std::move(leases));
+    return count;
+  }
+
   void Answer(std::vector<Scheduler::Lease> leases, v1::Outcome outcome) {
     for (Scheduler::Lease& lease : leases) lease.answer.mutable_verdict()->set_outcome(outcome);
     ASSERT_THAT(scheduler_.Complete(std::move(leases)), IsOk());
@@ -57,12 +66,22 @@ class SchedulerTest : public testing::Test {
 };
 
 TEST_F(SchedulerTest, ACallThatBreaksAWorkerIsTriedAloneAndThenSkipped) {
-  scheduler_.Release(Take(), /*first_broke_worker=*/true);
-  std::vector<Scheduler::Lease> alone = Take();
-  ASSERT_EQ(alone.size(), 1);
-  scheduler_.Release(std::move(alone), true);
+  EXPECT_GT(Lose({true, "crashed"}), 1);
+  EXPECT_EQ(Lose({true, "hung"}), 1);
   while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_PASS);
   EXPECT_EQ(std::tuple(Counts().skipped(), Counts().passed()), std::tuple(1, kCalls - 1));
+  EXPECT_THAT(reader_.Verdict({key_, 1})->reason(), HasSubstr("hung; it was tried 2 times"));
+}
+
+TEST_F(SchedulerTest, AWorkerKilledFromOutsideIsNotHeldAgainstItsCallUnlessItAlwaysIs) {
+  for (int kills = 0; kills < 9; ++kills) Lose({false, "was killed"});
+  std::vector<Scheduler::Lease> leases = Take();
+  ASSERT_EQ(leases.size(), 1);
+  EXPECT_FALSE(leases[0].job.second_try());
+  Answer(std::move(leases), v1::OUTCOME_FAIL);
+  for (int kills = 0; kills < 10; ++kills) Lose({false, "was killed"});
+  while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_PASS);
+  EXPECT_EQ(std::tuple(Counts().failed(), Counts().skipped()), std::tuple(1, 1));
 }
 
 TEST_F(SchedulerTest, NoVerdictFromBeforeARecheckSurvivesIt) {
