@@ -1,0 +1,34 @@
+// A config file, as the client and as the server read it.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "common/client_config.h"
+#include "common/text.h"
+#include "server/server_config.h"
+#include "tests/fuzz/support.h"
+
+namespace probe {
+namespace {
+
+// An error is fit for a terminal.
+void CheckOutcome(const absl::Status& status) {
+  Require(status.ok() || Printable(status.message()) == status.message());
+}
+
+}  // namespace
+
+void Fuzz(std::string_view input) {
+  const absl::StatusOr<ConfigObject> file = ConfigObject::Parse(input, "config.json");
+  CheckOutcome(file.status());
+  if (!file.ok()) return;
+  CheckOutcome(ReadClientConfig(*file, *ConfigObject::Parse("{}", "arguments")).status());
+
+  static const int memory = memfd_create("config", 0);
+  Require(ftruncate(memory, 0) == 0 &&
+          pwrite(memory, input.data(), input.size(), 0) == std::ssize(input));
+  CheckOutcome(LoadServerConfig(absl::StrCat("/proc/self/fd/", memory)).status());
+}
+
+}  // namespace probe
