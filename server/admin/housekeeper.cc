@@ -16,6 +16,7 @@ constexpr absl::Duration kWaitForReaders = absl::Seconds(10);
 
 Housekeeper::Housekeeper(Kept store, const StoreLimits& limits)
     : store_(store),
+      bytes_(limits.bytes()),
       retention_(store, limits, [this](uint32_t run) { return DeleteRun(run); }, stopping_) {}
 
 Housekeeper::~Housekeeper() {
@@ -24,7 +25,7 @@ Housekeeper::~Housekeeper() {
 }
 
 void Housekeeper::Start() {
-  store_.writer.disk().KeepReserve();
+  store_.writer.disk().KeepReserve(bytes_);
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -67,10 +68,13 @@ absl::Status Housekeeper::Tidy(absl::Time now) {
     if (use.free_bytes >= std::max<uint64_t>(use.min_free_bytes / 2, 1 << 20))
       status = store_.database.Recover();
   }
+  // The log holds records uncompressed. Nothing is to be removed or refused for the sake of that.
+  if (disk.Use().used_bytes >= bytes_ && store_.database.LogBytes() > bytes_ / 10)
+    status.Update(store_.database.Flush());
   absl::Status removal;
   Alone(absl::ZeroDuration(), [&] {
     removal = Remove(now);
-    if (store_.writer.deleted().Unfinished().empty()) disk.KeepReserve();
+    if (store_.writer.deleted().Unfinished().empty()) disk.KeepReserve(bytes_);
     return absl::OkStatus();
   }).IgnoreError();
   status.Update(removal);

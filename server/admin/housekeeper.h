@@ -41,6 +41,7 @@ class Housekeeper {
   void Run();
 
   const Kept store_;
+  const uint64_t bytes_;
   std::atomic<bool> stopping_ = false;
   absl::Mutex mu_;
   int readers_ ABSL_GUARDED_BY(mu_) = 0;

@@ -173,9 +173,7 @@ absl::Status Retention::ByAge(absl::Time now) {
 absl::Status Retention::BySize(absl::Time now) {
   DiskGuard& disk = store_.writer.disk();
   if (disk.Use().used_bytes <= limits_.keep_bytes) return absl::OkStatus();
-  // The log holds records uncompressed. Nothing is to be lost for the sake of that.
-  if (store_.database.LogBytes() > limits_.keep_bytes / 10)
-    ABSL_RETURN_IF_ERROR(store_.database.Flush());
+
   uint64_t used = disk.Measure().used_bytes;
   ABSL_ASSIGN_OR_RETURN(std::vector<Run> runs, Survey(now));
   absl::Status trouble;

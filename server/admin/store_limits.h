@@ -14,6 +14,12 @@ struct StoreLimits {
   absl::Duration keep_tensors = absl::InfiniteDuration();
   absl::Duration keep_runs = absl::InfiniteDuration();
 
+  // The size to which the store is held.
+  uint64_t bytes() const {
+    if (keep_bytes > 0) return keep_bytes;
+    return disk.quota_bytes > 0 ? disk.quota_bytes : UINT64_MAX;
+  }
+
   absl::Status Validate() const {
     if (disk.quota_bytes == 0 || keep_bytes < disk.quota_bytes) return absl::OkStatus();
     return absl::InvalidArgumentError(

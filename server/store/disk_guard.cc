@@ -94,9 +94,10 @@ absl::Status DiskGuard::Admit(uint64_t bytes) {
   return absl::OkStatus();
 }
 
-void DiskGuard::KeepReserve() {
+void DiskGuard::KeepReserve(uint64_t store_bytes) {
   const uint64_t database = BytesOnDisk(database_.folder() + "/db");
-  const uint64_t wanted = std::min(database / kMiB + 1, uint64_t{128}) * kMiB;
+  const uint64_t most = std::clamp<uint64_t>(store_bytes / 16 / kMiB, 1, 128);
+  const uint64_t wanted = std::min(database / kMiB + 1, most) * kMiB;
   const uint64_t held = BytesOnDisk(reserve()) / kMiB * kMiB;
   if (wanted == held) return;
   if (const DiskUse use = Measure();

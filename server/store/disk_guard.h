@@ -48,8 +48,9 @@ class DiskGuard {
   absl::Status Admit(uint64_t bytes);
 
   // The file `reserve` holds room with which the database can delete, on a disk that another
-  // program has filled. It is about as large as the database, from 1 to 128 MiB.
-  void KeepReserve();
+  // program has filled. It is about as large as the database, from 1 to 128 MiB, but takes
+  // at most a sixteenth of `store_bytes`, the size to which the store is held.
+  void KeepReserve(uint64_t store_bytes);
   // Gives it up, if the disk is short.
   void SpendReserve();
 

@@ -151,6 +151,8 @@ TEST_F(StoreTest, TheQuotaHoldsCallsWithNoTensorsToo) {
   const std::string op(2000, 'x');
   for (int calls = 0; rank.Send(op, "").ok(); ++calls) ASSERT_LT(calls, 2000);
   EXPECT_THAT(store_->writer->disk().Use().refusal, HasSubstr("quota"));
+  Tidy();
+  EXPECT_EQ(store_->database->LogBytes(), 0);
 }
 
 TEST_F(StoreTest, NothingIsRemovedByDefault) {
@@ -496,8 +498,8 @@ TEST_F(StoreTest, TheCheckFindsAFlippedByteInATableWhetherOrNotTheStoreIsOpen) {
   Open();
   store_->Judge();  // Its blocks are in the cache now.
   FlipByte(Largest(path() + "/db", ".sst"), 100);
-  EXPECT_THAT(store_->Damage(), Contains("database"));
   EXPECT_EQ(FirstDamageIn(Killed()), "database");
+  EXPECT_THAT(store_->Damage(), Contains("database"));
   EXPECT_THAT(CheckStoppedStore(folder_.path()),
               StatusIs(StatusCode::kNotFound, HasSubstr("no store")));
 }
