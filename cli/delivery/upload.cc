@@ -122,7 +122,11 @@ absl::StatusOr<Exit> RunUpload(const Connection& server, const UploadOptions& op
   bool whole = true;
   for (const StreamFiles& files : streams) {
     const absl::StatusOr<bool> sent = Upload(server, files, options.keep);
-    if (absl::IsUnavailable(sent.status())) return sent.status();
+    // The next would fare no better.
+    if (absl::IsUnavailable(sent.status()) || absl::IsCancelled(sent.status()) ||
+        absl::IsUnauthenticated(sent.status()) || absl::IsResourceExhausted(sent.status())) {
+      return sent.status();
+    }
     if (!sent.ok()) Note(sent.status().message());
     whole &= sent.value_or(false);
   }

@@ -90,6 +90,7 @@ def outcome(server, run, events, link, seed):
     with_section(config, {"port": link.port})
     ranks = [jobs.Job(config, train, rank, len(events), gate) for rank in range(RANKS)]
     mischief = Mischief(server, link, random.Random(seed))
+    (gate / "0").touch()
     wait_for(lambda: len(server.attempts(run)) == RANKS)
     for step, event in enumerate(events):
         (gate / str(step)).touch()

@@ -16,7 +16,9 @@ def as_rank(rank, function, *args):
 
 def through(folder, server, run, **keys):
     # As in msprobe, the folder wins over the rest of the section.
-    return with_section(server.config(run, **keys), {"nfs_path": str(folder), "tls_path": "none"})
+    return with_section(
+        server.config(run, **keys), {"nfs_path": str(folder), "port": 9, "tls_path": "none"}
+    )
 
 
 def finished(server, run):

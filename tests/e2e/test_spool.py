@@ -64,7 +64,9 @@ def test_a_stalled_server_costs_no_call_and_no_wait(server, run, tmp_path, spool
         running = server.probe("upload", spool)
         assert (running.returncode, "still running" in running.stderr) == (2, True)
         link.resume()
-        assert job.finish().stderr.endswith(f'100 calls stored as run "{run}"\n')
+        assert job.finish().stderr.endswith(
+            f'100 calls stored as run "{run}" (with 100 other records)\n'
+        )
     assert [row["verdict"] for row in server.results(run)] == ["pass"] * 100
     assert list(spool.iterdir()) == []
 
@@ -85,7 +87,7 @@ def test_a_spool_that_is_removed_under_a_live_job_is_a_gap(server, run, tmp_path
 def test_the_command_that_a_job_leaves_sends_its_spool_once(server, run, away, spool, tmp_path):
     stderr = jobs.run(away(), numbered_calls, 20, 100_000).stderr
     assert "LOST" not in stderr
-    command = re.search(r"40 calls left in the spool, for: (.*)", stderr)[1]
+    command = re.search(r"40 calls left in the spool .*, for: (.*)", stderr)[1]
     shutil.copytree(spool, tmp_path / "copy")
     unreachable = subprocess.run(
         [*server.command("upload", spool), "--server", f"127.0.0.1:{away_port(away)}"],
