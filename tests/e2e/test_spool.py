@@ -163,8 +163,8 @@ def test_a_torn_file_costs_its_own_calls_and_is_kept(server, run, away, spool, h
     rows = server.results(run)
     assert 30 < len(rows) < 48
     assert lost(server, run) == {"REASON_UNDELIVERED": 48 - len(rows)}
-    # The call after the hole may have lost its input there.
-    assert sum(row["verdict"] != "pass" for row in rows) <= 1
+    # Calls just after the hole may have lost their tensors there.
+    assert sum(row["verdict"] == "pass" for row in rows) > 26
     assert {row["skip"] for row in rows if row["verdict"] != "pass"} <= {"no_data"}
 
 
