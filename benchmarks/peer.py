@@ -79,3 +79,17 @@ def measure(options: harness.Options, workload: str, task: Task) -> Figures:
             return Figures("failed", "failed")
         slowdown = json.loads(Path(folder, "slowdown.json").read_text())
         return Figures([slowdown], [harness.folder_mib(Path(folder, "dump", "step1"))])
+
+
+def compare_seconds(options: harness.Options, input_file: Path, output: Path) -> list[float] | str:
+    """The time of msprobe's `compare`, ready for Row.peer."""
+    python = _python() if options.peer else None
+    if python is None:
+        return "not installed" if options.peer else "not run"
+    command = ("-f", "pytorch", "compare", "-i", input_file, "-o", output)
+    try:
+        seconds = harness.seconds(lambda: _call(python.with_name("msprobe"), *command))
+    except RuntimeError as error:
+        print(f"msprobe failed to compare: {error}", file=sys.stderr)
+        return "failed"
+    return [seconds] if any(output.glob("*.xlsx")) else "failed"

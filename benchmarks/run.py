@@ -11,7 +11,7 @@ import textwrap
 from benchmarks import harness, table
 
 # The modules that declare benchmarks, in the order of running.
-MODULES = ("overhead", "judging", "ingest", "kernels", "scaling", "crowd")
+MODULES = ("overhead", "judging", "ingest", "kernels", "scaling", "crowd", "comparing")
 
 
 def main() -> int:

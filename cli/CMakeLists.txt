@@ -19,6 +19,12 @@ probe_library(probe_cli
   DEPS probe_dump_reader probe_network probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 
+target_sources(probe_cli PRIVATE
+  compare/compare.cc compare/highlights.cc compare/mapping_files.cc compare/merge.cc
+  compare/report.cc compare/result_files.cc compare/table.cc compare/workbook_reader.cc
+  compare/workbook_writer.cc)
+target_link_libraries(probe_cli PUBLIC probe_compare PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
+
 add_executable(probe main.cc
   flags/command_line.cc flags/comparison_commands.cc flags/delivery_commands.cc
   flags/diagnosis_commands.cc flags/dump_commands.cc flags/operation_commands.cc

@@ -128,6 +128,13 @@ absl::Status Connection::ListSteps(
   return Stream(&Stub::ListSteps, request, visit);
 }
 
+absl::Status Connection::Compare(const v1::CompareRequest& request,
+                                 absl::FunctionRef<bool(const v1::CompareResponse&)> visit) const {
+  ABSL_RETURN_IF_ERROR(ValidateRunName(request.tested()));
+  ABSL_RETURN_IF_ERROR(ValidateRunName(request.reference()));
+  return Stream(&Stub::Compare, request, visit);
+}
+
 absl::Status Connection::ReadChunks(const std::string& run, const std::string& digests,
                                     absl::FunctionRef<void(const v1::Chunk&)> take) const {
   v1::ReadChunksRequest request;

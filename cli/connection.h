@@ -33,6 +33,8 @@ class Connection {
                          absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) const;
   absl::Status ListSteps(const v1::ListStepsRequest& request,
                          absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const;
+  absl::Status Compare(const v1::CompareRequest& request,
+                       absl::FunctionRef<bool(const v1::CompareResponse&)> visit) const;
   absl::Status ReadChunks(const std::string& run, const std::string& digests,
                           absl::FunctionRef<void(const v1::Chunk&)> take) const;
   // Stops at the first error of `take`.

@@ -1,6 +1,5 @@
 #include "cli/csv_export.h"
 
-#include <fstream>
 #include <map>
 
 #include "absl/status/status_macros.h"
@@ -9,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "cli/csv_file.h"
 #include "cli/output.h"
 #include "common/dtype.h"
 #include "common/files.h"
@@ -21,7 +21,6 @@ namespace {
 using Row = std::vector<std::string>;
 
 constexpr std::string_view kBlank = " ";
-constexpr size_t kBufferBytes = 64 << 10;
 
 struct Words {
   const char* english;
@@ -121,35 +120,6 @@ std::string Status(v1::Outcome outcome) {
 std::string Number(double value) {
   return std::isnan(value) ? std::string(kBlank) : absl::StrFormat("%.14f", value);
 }
-
-// Appends to a file now and then, so that a thousand ranks need neither much memory nor
-// descriptors.
-class CsvFile {
- public:
-  CsvFile(std::string path, const Row& header)
-      : path_(std::move(path)), status_(WriteFile(path_, "\xef\xbb\xbf")) {
-    Add(header);
-  }
-
-  void Add(const Row& cells) {
-    absl::StrAppend(&buffer_, absl::StrJoin(cells, ","), "\r\n");
-    if (buffer_.size() > kBufferBytes) Flush().IgnoreError();
-  }
-
-  // Returns the first error so far.
-  absl::Status Flush() {
-    if (!(std::ofstream(path_, std::ios::app | std::ios::binary)
-          << std::exchange(buffer_, {}) << std::flush)) {
-      status_.Update(absl::ErrnoToStatus(errno, "cannot write " + path_));
-    }
-    return status_;
-  }
-
- private:
-  const std::string path_;
-  absl::Status status_;
-  std::string buffer_;
-};
 
 Row TwoWayHeader(bool chinese) {
   Row row = {"API Name", "Bench Dtype", "DEVICE Dtype", "Shape"};

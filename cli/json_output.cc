@@ -3,8 +3,6 @@
 #include <cmath>
 #include <cstdio>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/findings.h"
 #include "cli/output.h"
 #include "common/text.h"
@@ -15,12 +13,6 @@ namespace probe {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-void PrintObject(const Json& object) {
-  std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
-}
-
-Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json CoverageOf(const v1::Attempt& attempt) {
   if (!attempt.has_coverage()) return {};
@@ -71,23 +63,29 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
 
 }  // namespace
 
+void PrintJsonObject(const Json& object) {
+  std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
+}
+
+Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 void PrintJson(const v1::Run& run) {
   const v1::Counts& counts = run.counts();
-  PrintObject({{"name", run.name()},
-               {"created_unix_seconds", run.created_unix_seconds()},
-               {"ranks", run.ranks()},
-               {"calls", StoredCalls(counts)},
-               {"failed", counts.failed()},
-               {"warned", counts.warned()},
-               {"passed", counts.passed()},
-               {"skipped", counts.skipped()},
-               {"pending", counts.pending()},
-               {"lost", counts.lost()},
-               {"size_bytes", run.size_bytes()}});
+  PrintJsonObject({{"name", run.name()},
+                   {"created_unix_seconds", run.created_unix_seconds()},
+                   {"ranks", run.ranks()},
+                   {"calls", StoredCalls(counts)},
+                   {"failed", counts.failed()},
+                   {"warned", counts.warned()},
+                   {"passed", counts.passed()},
+                   {"skipped", counts.skipped()},
+                   {"pending", counts.pending()},
+                   {"lost", counts.lost()},
+                   {"size_bytes", run.size_bytes()}});
 }
 
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
-  PrintObject(ToJson(result, summary));
+  PrintJsonObject(ToJson(result, summary));
 }
 
 void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& summary) {
@@ -97,7 +95,7 @@ void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& su
   object["tensors_removed"] = call.tensors_removed();
   object["outputs"] = whole["result"]["verdict"]["outputs"];
   for (const char* part : {"call", "stack", "environment"}) object[part] = whole[part];
-  PrintObject(object);
+  PrintJsonObject(object);
 }
 
 std::string ProtoJson(const google::protobuf::Message& message) {

@@ -3,9 +3,15 @@
 
 #include <string>
 
+#include <nlohmann/json.hpp>
+
 #include "probe/v1/query.pb.h"
 
 namespace probe {
+
+void PrintJsonObject(const nlohmann::ordered_json& object);
+// Null for empty text.
+nlohmann::ordered_json OrNull(const std::string& text);
 
 void PrintJson(const v1::Run& run);
 // `summary` says where the call ran, and how far its fault has spread.

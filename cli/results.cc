@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <cstdio>
 
 #include "absl/status/status_macros.h"
@@ -9,6 +7,7 @@
 #include "cli/csv_export.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
+#include "cli/progress.h"
 #include "cli/report.h"
 #include "common/client_config.h"
 #include "common/policy_config.h"
@@ -20,32 +19,6 @@ namespace {
 constexpr absl::Duration kPoll = absl::Milliseconds(100);
 // Longer than it takes to replace a worker, or for a cut-off rank to come back.
 constexpr absl::Duration kPatience = absl::Seconds(15);
-
-// Rewrites one line on a terminal, and prints a line now and then anywhere else.
-class Progress {
- public:
-  Progress() = default;
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (shown_ && terminal_) std::fputs("\r\033[K", stderr);
-  }
-
-  void Show(const v1::Counts& counts) {
-    if (absl::Now() < next_) return;
-    next_ = absl::Now() + (terminal_ ? kPoll : absl::Seconds(10));
-    shown_ = true;
-    absl::FPrintF(stderr, "%sprobe: judged %s of %s, %s failed%s", terminal_ ? "\r\033[K" : "",
-                  WithCommas(StoredCalls(counts) - counts.pending()),
-                  Counted(StoredCalls(counts), "call"), WithCommas(counts.failed()),
-                  terminal_ ? "" : "\n");
-  }
-
- private:
-  const bool terminal_ = isatty(STDERR_FILENO) != 0;
-  absl::Time next_ = absl::Now() + absl::Seconds(terminal_ ? 0 : 2);
-  bool shown_ = false;
-};
 
 // Says when calls have been pending for a while with no worker to judge them.
 class Watchdog {
@@ -74,7 +47,10 @@ absl::Status WaitUntilJudged(const Connection& server, const std::string& run) {
     const bool live = std::ranges::any_of(summary.attempts(), &v1::Attempt::connected);
     if (live && summary.oldest_pending_ticket() > *newest) return absl::OkStatus();
     ABSL_RETURN_IF_ERROR(watchdog.Check(summary));
-    progress.Show(summary.counts());
+    const v1::Counts& counts = summary.counts();
+    progress.Show(absl::StrCat("judged ", WithCommas(StoredCalls(counts) - counts.pending()),
+                               " of ", Counted(StoredCalls(counts), "call"), ", ",
+                               WithCommas(counts.failed()), " failed"));
     absl::SleepFor(kPoll);
   }
 }

@@ -1,6 +1,6 @@
 # Metrics and rules on plain buffers; no torch.
 probe_library(probe_comparator
-  SOURCES error_sums.cc errors.cc policy.cc standard_metrics.cc standards.cc
+  SOURCES error_sums.cc errors.cc policy.cc scratch_results.cc standard_metrics.cc standards.cc
   DEPS probe_common)
 target_link_libraries(probe_comparator PRIVATE hwy::hwy)
 
@@ -9,6 +9,16 @@ probe_library(probe_sources
   SOURCES run_source.cc sources/folder_source.cc sources/paged_source.cc
   DEPS probe_comparator probe_dump_reader
   PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
+
+# One run against another.
+probe_library(probe_compare
+  SOURCES compare/alignment.cc compare/compare.cc compare/difference.cc compare/divergences.cc
+          compare/exemptions.cc compare/layer_names.cc compare/leaves.cc compare/origins.cc
+          compare/pairing.cc compare/places.cc compare/records.cc compare/rounding.cc
+          compare/settings.cc compare/tracer.cc compare/tracer_rows.cc compare/wording.cc
+  DEPS probe_sources
+  PCH ${PROBE_PCH_BASE} <absl/container/flat_hash_set.h> <probe/v1/query.pb.h>)
+target_link_libraries(probe_compare PRIVATE ZLIB::ZLIB)
 
 if(NOT PROBE_WITH_TORCH)
   return()

@@ -20,6 +20,7 @@ struct SourceAttempt {
   std::vector<uint64_t> steps;  // That have records; rising.
   uint64_t records = 0;         // In those steps; for showing progress.
   std::vector<v1::Gap> gaps;
+  bool sampled = false;  // It ran under a budget, and sent only some of its calls.
   bool finished = true;  // If not, calls may be missing that no gap counts.
 };
 

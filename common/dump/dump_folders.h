@@ -17,6 +17,8 @@ struct DumpFolder {
   uint64_t step = 0;
   // Its dump.json, its debug.json or both. Empty if it has neither.
   std::vector<std::filesystem::path> data_files;
+  // To be read in place of its stack.json, unless empty.
+  std::filesystem::path other_stack_file;
 };
 
 // The folders of one name: "rank3", "rank" or "proc1234".

@@ -116,7 +116,8 @@ DumpHeader ReadDumpHeader(const DumpFolder& folder) {
   DumpHeader header;
   for (const fs::path& path : folder.data_files) {
     JsonStream stream(path);
-    Survey(path, folder.step, stream, header).IgnoreError();
+    const bool whole = Survey(path, folder.step, stream, header).ok() && stream.status().ok();
+    AddGap(v1::Gap::REASON_CAPTURE_ERROR, whole ? 0 : 1, folder.step, header);
   }
   return header;
 }
@@ -168,7 +169,8 @@ bool DumpStepReader::NextInFiles(DumpRecord& record) {
 
 bool DumpStepReader::Next(DumpRecord& record) {
   for (std::string name; !NextInFiles(record);) {
-    if (!parents_.NextUnasked(name)) return false;
+    if (!parents_.NextUnasked(name) && !(header_.task == "structure" && Stacks().NextName(name)))
+      return false;
     absl::StatusOr<DumpRecord> named = RecordNamed(name);
     if (!named.ok()) continue;  // Such as "optimizer".
     record = *std::move(named);
@@ -180,9 +182,16 @@ bool DumpStepReader::Next(DumpRecord& record) {
   return true;
 }
 
+StackIndex& DumpStepReader::Stacks() {
+  if (stacks_) return *stacks_;
+  const fs::path& other = folder_.other_stack_file;
+  // At level L1 only stack.json has the names of a structure's records.
+  return stacks_.emplace(other.empty() ? folder_.path / "stack.json" : other,
+                         /*keep_names=*/header_.task == "structure" && header_.level == "L1");
+}
+
 StackIndex::Stack DumpStepReader::StackOf(std::string_view name) {
-  if (!stacks_) stacks_.emplace(folder_.path / "stack.json");
-  StackIndex::Stack stack = stacks_->Find(name);
+  StackIndex::Stack stack = Stacks().Find(name);
   if (!stacks_->status().ok() && !std::exchange(told_of_stacks_, true)) {
     problem_(std::string(stacks_->status().message()));
   }

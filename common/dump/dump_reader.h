@@ -26,7 +26,7 @@ struct DumpHeader {
   std::vector<v1::Gap> gaps;
 };
 
-// Passes over the records without parsing them, and keeps quiet about damage.
+// Passes over the records without parsing them, and gives a damaged file a gap of one record.
 DumpHeader ReadDumpHeader(const DumpFolder& folder);
 
 // Gives a folder's records one by one: those of the data files, and then, as `left_out`, those that
@@ -47,6 +47,7 @@ class DumpStepReader {
 
  private:
   bool NextInFiles(DumpRecord& record);
+  StackIndex& Stacks();
 
   const DumpFolder& folder_;
   const std::function<void(const std::string&)> problem_;

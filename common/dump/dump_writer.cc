@@ -52,25 +52,7 @@ DumpWriter::DumpWriter(Options options) : state_(std::make_unique<State>(std::mo
 DumpWriter::~DumpWriter() = default;
 
 bool DumpWriter::Wants(const v1::Call& call) const {
-  const std::string& level = state_->options.environment.level();
-  if (call.left_out() && level == "L1") return false;
-  const bool apis = level == "L1" || level == "mix";
-  switch (call.kind()) {
-    case v1::Call::KIND_FUNCTION:
-    case v1::Call::KIND_MODULE:
-    case v1::Call::KIND_PARAMETER_GRADIENTS:
-    case v1::Call::KIND_SAVED:
-      return true;
-    case v1::Call::KIND_API:
-      return apis || level == "L2";
-    case v1::Call::KIND_OPERATOR:
-      return level == "L2" || (apis && call.has_collective() &&
-                               !call.api().name().text().starts_with("Distributed."));
-    case v1::Call::KIND_NESTED_OPERATOR:
-      return level == "L2";
-    default:
-      return false;
-  }
+  return InDumpAt(state_->options.environment.level(), call);
 }
 
 absl::Status DumpWriter::Open(uint64_t step) {

@@ -11,6 +11,17 @@
 
 namespace probe {
 
+std::string PythonReal(double value) {
+  if (std::isnan(value)) return "nan";
+  const double size = std::abs(value);
+  const bool fixed = size == 0 || (size >= 1e-4 && size < 1e16);
+  std::array<char, 40> digits;
+  const auto format = fixed ? std::chars_format::fixed : std::chars_format::scientific;
+  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), value, format).ptr);
+  if (fixed && value == std::trunc(value)) text += ".0";
+  return text;
+}
+
 void JsonText::NewLine() {
   text_ += '\n';
   text_.append(depth_, ' ');
@@ -49,12 +60,7 @@ void JsonText::Integer(int64_t value) { Raw(absl::AlphaNum(value).Piece()); }
 void JsonText::Real(double value) {
   if (std::isnan(value)) return Raw("NaN");
   if (std::isinf(value)) return Raw(value > 0 ? "Infinity" : "-Infinity");
-  const double size = std::abs(value);
-  const bool fixed = size == 0 || (size >= 1e-4 && size < 1e16);
-  std::array<char, 40> digits;
-  const auto format = fixed ? std::chars_format::fixed : std::chars_format::scientific;
-  Raw({digits.data(), std::to_chars(digits.begin(), digits.end(), value, format).ptr});
-  if (fixed && value == std::trunc(value)) text_ += ".0";
+  Raw(PythonReal(value));
 }
 
 void JsonText::String(std::string_view text) {

@@ -8,6 +8,9 @@
 
 namespace probe {
 
+// As Python prints it: "1.0", "1e-05", "inf".
+std::string PythonReal(double value);
+
 // Builds the text of one value, which will stand `depth` containers deep in its file. Inside an
 // object, Key comes before each value.
 class JsonText {

@@ -46,18 +46,10 @@ void WriteBare(const v1::Value& value, JsonText& out) {
       return out.Real(value.real());
     case v1::Value::kBoolean:
       return out.Boolean(value.boolean());
-    case v1::Value::kText:
-      return out.String(value.text().text());
-    case v1::Value::kDtype:
-      return out.String(absl::StrCat("torch.", Info(value.dtype()).name));
-    case v1::Value::kDevice:
-      return out.String(value.device().text());
-    case v1::Value::kLayout:
-      return out.String(NameAt(kLayouts, value.layout()));
-    case v1::Value::kMemoryFormat:
-      return out.String(NameAt(kMemoryFormats, value.memory_format()));
-    default:
-      return out.Null();
+    default: {
+      const std::optional<std::string> text = PlainText(value);
+      return text ? out.String(*text) : out.Null();
+    }
   }
 }
 
@@ -74,13 +66,36 @@ void WriteStatistic(const v1::Tensor& tensor, bool known, double value, JsonText
 
 }  // namespace
 
+std::optional<std::string> PlainText(const v1::Value& value) {
+  switch (value.kind_case()) {
+    case v1::Value::kInteger:
+      return absl::StrCat(value.integer());
+    case v1::Value::kText:
+      return value.text().text();
+    case v1::Value::kDtype:
+      return absl::StrCat("torch.", Info(value.dtype()).name);
+    case v1::Value::kDevice:
+      return value.device().text();
+    case v1::Value::kLayout:
+      return NameAt(kLayouts, value.layout());
+    case v1::Value::kMemoryFormat:
+      return NameAt(kMemoryFormats, value.memory_format());
+    default:
+      return std::nullopt;
+  }
+}
+
+std::string DTypeText(const v1::Tensor& tensor) {
+  if (tensor.has_other_dtype()) return tensor.other_dtype().text();
+  return absl::StrCat(tensor.type().text() == kNumpyArray ? "" : "torch.",
+                      Info(tensor.dtype()).name);
+}
+
 void LeafWriter::WriteTensor(const v1::Tensor& tensor, JsonText& out) {
   const bool numpy = tensor.type().text() == kNumpyArray;
   out.Open('{');
   out.Key("type").String(tensor.has_type() ? tensor.type().text() : "torch.Tensor");
-  out.Key("dtype").String(tensor.has_other_dtype()
-                              ? tensor.other_dtype().text()
-                              : absl::StrCat(numpy ? "" : "torch.", Info(tensor.dtype()).name));
+  out.Key("dtype").String(DTypeText(tensor));
   out.Key("shape").Open('[');
   for (const int64_t size : tensor.shape()) out.Integer(size);
   out.Close(']');

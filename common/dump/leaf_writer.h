@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,11 @@ inline constexpr std::array<std::string_view, 8> kLayouts = {
     "torch.strided",    "torch.sparse_coo", "torch.sparse_csr", "torch._mkldnn",
     "torch.sparse_csc", "torch.sparse_bsr", "torch.sparse_bsc", "torch.jagged"};
 inline constexpr std::string_view kNumpyArray = "numpy.ndarray";
+
+// Of an integer, a string, a dtype, a device, a layout or a memory format.
+std::optional<std::string> PlainText(const v1::Value& value);
+// "torch.float32".
+std::string DTypeText(const v1::Tensor& tensor);
 
 class LeafWriter {
  public:

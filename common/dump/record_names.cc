@@ -20,6 +20,27 @@ std::string OperatorRecordName(const v1::Label& op) {
 
 }  // namespace
 
+bool InDumpAt(std::string_view level, const v1::Call& call) {
+  if (call.left_out() && level == "L1") return false;
+  const bool apis = level == "L1" || level == "mix";
+  switch (call.kind()) {
+    case v1::Call::KIND_FUNCTION:
+    case v1::Call::KIND_MODULE:
+    case v1::Call::KIND_PARAMETER_GRADIENTS:
+    case v1::Call::KIND_SAVED:
+      return true;
+    case v1::Call::KIND_API:
+      return apis || level == "L2";
+    case v1::Call::KIND_OPERATOR:
+      return level == "L2" || (apis && call.has_collective() &&
+                               !call.api().name().text().starts_with("Distributed."));
+    case v1::Call::KIND_NESTED_OPERATOR:
+      return level == "L2";
+    default:
+      return false;
+  }
+}
+
 std::string RecordName(const v1::Call& call) {
   return IsOperator(call) ? OperatorRecordName(call.op()) : CallName(call);
 }

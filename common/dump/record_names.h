@@ -12,6 +12,9 @@ namespace probe {
 inline constexpr std::string_view kOptimizerParent = "optimizer";
 inline constexpr std::string_view kClippingParent = "clip_grad";
 
+// Whether a folder of that level has a place for the call.
+bool InDumpAt(std::string_view level, const v1::Call& call);
+
 // As CallName, but an operator is "Aten.addmm.0.forward", or "C10d.allreduce_.0.forward".
 std::string RecordName(const v1::Call& call);
 

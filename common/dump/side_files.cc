@@ -25,12 +25,15 @@ absl::Status ForEachMember(const std::filesystem::path& path,
 }
 
 // "0": [[name, ...], [line, ...]].
-void IndexGroup(JsonStream& stream, NameIndex& index) {
+void IndexGroup(JsonStream& stream, NameIndex& index, std::deque<std::string>* kept) {
   if (!stream.Enter('[')) return void(stream.Skip());
   size_t names = 0;
   for (int position = 0; stream.Next(); ++position) {
     if (position == 0 && stream.Enter('[')) {
-      for (Json name; stream.Next() && stream.Read(name); ++names) index.Add(TextOf(name), 0);
+      for (Json name; stream.Next() && stream.Read(name); ++names) {
+        index.Add(TextOf(name), 0);
+        if (kept != nullptr) kept->emplace_back(TextOf(name));
+      }
       continue;
     }
     const uint64_t offset = stream.offset();
@@ -60,15 +63,23 @@ NameIndex::Entry* NameIndex::Find(std::string_view name) {
   return found != entries_.end() && found->hash == hash ? &*found : nullptr;
 }
 
-StackIndex::StackIndex(const std::filesystem::path& path) : values_(path) {
+StackIndex::StackIndex(const std::filesystem::path& path, bool keep_names) : values_(path) {
   std::optional<bool> grouped;
   status_ = ForEachMember(path, [&](JsonStream& stream) {
     if (!grouped) grouped = std::ranges::all_of(stream.key(), absl::ascii_isdigit);
-    if (*grouped) return IndexGroup(stream, index_);
+    if (*grouped) return IndexGroup(stream, index_, keep_names ? &names_ : nullptr);
+    if (keep_names) names_.push_back(stream.key());
     const uint64_t offset = stream.offset();
     if (stream.Skip()) index_.Add(stream.key(), offset);
   });
   index_.Finish();
+}
+
+bool StackIndex::NextName(std::string& name) {
+  if (names_.empty()) return false;
+  name = std::move(names_.front());
+  names_.pop_front();
+  return true;
 }
 
 absl::Status StackIndex::status() const {

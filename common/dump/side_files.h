@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <memory>
 #include <string_view>
@@ -39,14 +40,17 @@ class StackIndex {
  public:
   using Stack = std::shared_ptr<const std::vector<v1::Frame>>;
 
-  explicit StackIndex(const std::filesystem::path& path);
+  StackIndex(const std::filesystem::path& path, bool keep_names);
 
   // Of what has been read so far.
   absl::Status status() const;
   // Null if it has none for that record.
   Stack Find(std::string_view name);
+  // Gives, one by one, the names that it was told to keep.
+  bool NextName(std::string& name);
 
  private:
+  std::deque<std::string> names_;
   JsonStream values_;
   absl::Status status_;
   NameIndex index_;

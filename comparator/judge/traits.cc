@@ -6,6 +6,7 @@
 #include "common/layout.h"
 #include "common/operator_classes.h"
 #include "common/record.h"
+#include "comparator/scratch_results.h"
 
 namespace probe {
 namespace {
@@ -142,29 +143,7 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
 
 bool IsUnspecified(const v1::Call& call, const Slot& slot) {
   const int result = slot.operand < 0 ? slot.result : slot.returned_as;
-  if (result < 0) return false;
-  for (const char* name : {"output_mask", "grad_input_mask"}) {
-    const v1::Value* mask = FindArgument(call, name);
-    if (mask != nullptr && result < mask->list().items_size()) {
-      return !mask->list().items(result).boolean();
-    }
-  }
-  const std::string_view stem = StemOf(call);
-  // After the first result comes what the backend keeps for its own backward pass.
-  if (IsOneOf(stem, {"_embedding_bag", "_embedding_bag_forward_only", "_ctc_loss",
-                     "log_sigmoid_forward", "multilabel_margin_loss_forward", "_linalg_det",
-                     "_linalg_solve_ex", "linalg_lstsq"})) {
-    return result > 0;
-  }
-  if (IsOneOf(stem, {"_linalg_slogdet"})) return result > 1;
-  if (stem == "mkldnn_rnn_layer") return result > 2;
-  if (IsOneOf(stem, {"nll_loss_forward", "nll_loss2d_forward"})) {
-    const v1::Value* reduction = FindArgument(call, "reduction");
-    return result == 1 && reduction != nullptr && reduction->integer() == 0;
-  }
-  // Singular vectors and eigenvectors are fixed only up to sign, or a rotation.
-  if (stem == "_linalg_svd") return result != 1;
-  return IsOneOf(stem, {"_linalg_eigh", "linalg_eig"}) && result == 1;
+  return result >= 0 && IsScratchResult(call, result);
 }
 
 bool IsRandom(const v1::Call& call) {

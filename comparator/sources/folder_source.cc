@@ -111,10 +111,13 @@ class FolderSource final : public RunSource {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunSource>> OpenFolderSource(const std::filesystem::path& path,
-                                                            const v1::Filter& filter,
-                                                            Problem problem) {
+absl::StatusOr<std::unique_ptr<RunSource>> OpenFolderSource(
+    const std::filesystem::path& path, const v1::Filter& filter, Problem problem,
+    const std::filesystem::path& stack_file) {
   ABSL_ASSIGN_OR_RETURN(Dump dump, FindDump(path));
+  for (DumpProcess& process : dump.processes) {
+    for (DumpFolder& folder : process.folders) folder.other_stack_file = stack_file;
+  }
   return std::make_unique<FolderSource>(path.string(), std::move(dump), filter, std::move(problem));
 }
 

@@ -14,10 +14,10 @@ namespace probe {
 
 // `path` is as for FindDump, and only the ranks and steps of `filter` count. `problem` is told, in
 // one line that names the file, of each thing that a cursor has to leave out. Calls are numbered
-// from 1 in each step.
+// from 1 in each step. Unless it is empty, `stack_file` stands for every stack.json.
 absl::StatusOr<std::unique_ptr<RunSource>> OpenFolderSource(
     const std::filesystem::path& path, const v1::Filter& filter,
-    std::function<void(const std::string&)> problem);
+    std::function<void(const std::string&)> problem, const std::filesystem::path& stack_file = {});
 
 // The `data_name` of a tensor that such a source gave; empty for any other.
 std::string_view DumpFileOf(const v1::Tensor& tensor);

@@ -89,6 +89,7 @@ class PagedSource final : public RunSource {
           attempts_.back().attempt != given.attempt()) {
         SourceAttempt& added = attempts_.emplace_back(given.rank(), given.attempt());
         added.environment = given.environment();
+        added.sampled = given.coverage().sent_calls() < given.coverage().calls();
         added.finished = given.finished();
         for (const v1::Gap& gap : given.gaps()) {
           if (Chosen(filter.steps(), gap.step())) added.gaps.push_back(gap);

@@ -112,6 +112,13 @@ grpc::Status QueryService::ListSteps(Context*, const v1::ListStepsRequest* reque
   });
 }
 
+grpc::Status QueryService::Compare(Context* context, const v1::CompareRequest* request,
+                                   grpc::ServerWriter<v1::CompareResponse>* stream) {
+  return ToGrpc(comparisons_.Run(reader_, *request, [&](const v1::CompareResponse& response) {
+    return !context->IsCancelled() && stream->Write(response);
+  }));
+}
+
 grpc::Status QueryService::ReadChunks(Context*, const v1::ReadChunksRequest* request,
                                       grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
   return WithRun(request->run(), [&](const stored::Run& run) {

@@ -5,6 +5,7 @@
 
 #include "probe/v1/query.grpc.pb.h"
 #include "server/ingest/presence.h"
+#include "server/query/comparisons.h"
 #include "server/replay/scheduler.h"
 #include "server/store/reader.h"
 
@@ -37,6 +38,8 @@ class QueryService final : public v1::QueryService::Service {
                          grpc::ServerWriter<v1::ReadCallsResponse>*) override;
   grpc::Status ListSteps(Context*, const v1::ListStepsRequest*,
                          grpc::ServerWriter<v1::ListStepsResponse>*) override;
+  grpc::Status Compare(Context*, const v1::CompareRequest*,
+                       grpc::ServerWriter<v1::CompareResponse>*) override;
   grpc::Status ReadChunks(Context*, const v1::ReadChunksRequest*,
                           grpc::ServerWriter<v1::ReadChunksResponse>*) override;
   grpc::Status ExportRun(Context*, const v1::ExportRunRequest*,
@@ -56,6 +59,7 @@ class QueryService final : public v1::QueryService::Service {
   const Presence& presence_;
   Scheduler& scheduler_;
   const Options options_;
+  Comparisons comparisons_;
 };
 
 }  // namespace probe

@@ -1,13 +1,18 @@
 """Find the operator that computes wrong numbers, on your real tensors, while training runs."""
 
+from probe._comparing import CompareError, compare, compare_distributed, merge_result
 from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._references import reference
 from probe._seeding import seed_all
 from probe._session import ConfigError
 
 __all__ = [
+    "CompareError",
     "ConfigError",
     "PrecisionDebugger",
+    "compare",
+    "compare_distributed",
+    "merge_result",
     "module_dump",
     "module_dump_end",
     "reference",

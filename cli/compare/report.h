@@ -1,0 +1,12 @@
+// What a comparison says on the terminal.
+#pragma once
+
+#include "probe/v1/compare.pb.h"
+
+namespace probe {
+
+// With `json`, the findings go to standard output one a line, and the rest to standard error.
+// `whole` is whether all was compared that should have been.
+void ReportComparison(const v1::CompareSummary& summary, bool whole, bool json);
+
+}  // namespace probe

@@ -1,0 +1,53 @@
+// Writes a comparison's workbooks, CSV files and advice as its rows arrive.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "probe/v1/compare.pb.h"
+
+namespace probe {
+
+// "20261225143000", for the names of files.
+std::string TimeStamp();
+
+// Not thread-safe.
+class ResultFiles {
+ public:
+  struct Options {
+    // Empty: none is written.
+    std::string workbook_folder;
+    std::string csv_folder;
+    // Unset: the rank. The step comes first if there are several.
+    std::optional<std::string> suffix;
+    bool stacks = true;
+    bool advice = true;
+  };
+
+  explicit ResultFiles(Options options);
+  // Leaves no part of a workbook that was not finished.
+  ~ResultFiles();
+
+  absl::Status Add(const v1::CompareResponse& response);
+  // Ends the place at hand.
+  absl::Status Finish();
+  // Says on standard error what was written.
+  void Report() const;
+
+ private:
+  class Table;
+
+  const Options options_;
+  const std::string time_ = TimeStamp();
+  std::optional<v1::ComparedPlace> place_;
+  uint64_t places_ = 0;
+  // Of the calls, and of the saved values.
+  std::array<std::unique_ptr<Table>, 2> tables_;
+  std::vector<std::string> written_;
+};
+
+}  // namespace probe

@@ -1,0 +1,23 @@
+// Values that may differ between two sound runs, and so say nothing.
+#pragma once
+
+#include "comparator/compare/leaves.h"
+
+namespace probe::compare {
+
+// Whether the call talks to other ranks.
+bool Communicates(const v1::Call& call);
+
+// An input whose values the call does not look at, such as the tensor that copy_ overwrites.
+bool IsUnread(const Leaf& input);
+// An input of a collective that may be the buffer which it fills.
+bool MayBeReceiveBuffer(const Leaf& input);
+// A result that nothing has written, or that is the backend's own business.
+bool IsUnspecified(const Leaf& output);
+// A value that says where or in what type a call runs: a device, a dtype, an address.
+bool IsPlacement(const Leaf& leaf);
+
+// Whether the argument is one that the API takes as a weight or a bias.
+bool IsWeightArgument(const Leaf& input);
+
+}  // namespace probe::compare
