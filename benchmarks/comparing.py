@@ -1,5 +1,6 @@
 """How long `probe compare` takes: against the size of the runs, and against msprobe."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -28,7 +29,7 @@ def _tensor(size: float) -> str:
 
 
 def write_long_dump(folder: Path, calls: int, tested: bool) -> None:
-    """One step. The tested run is off by rounding everywhere, and has a further call now and then."""
+    """One step. The tested run is off by rounding everywhere, and has some further calls."""
     folder.mkdir(parents=True)
     counts = dict.fromkeys(APIS, 0)
     with (folder / "dump.json").open("w") as file:
@@ -63,10 +64,8 @@ def _cost(*command: str | Path) -> Cost:
         mib = 0.0
         # The child's own count of its peak would include this process, from which it was forked.
         while (ended := os.waitpid(process.pid, os.WNOHANG))[0] == 0:
-            try:
+            with contextlib.suppress(IndexError):  # It is ending.
                 mib = harness.peak_mib(process.pid)
-            except IndexError:  # It is ending.
-                pass
             time.sleep(0.005)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(ended[1])
@@ -92,8 +91,8 @@ def _growth(where: str, costs: list[tuple[Cost, Cost]], calls: int) -> Iterator[
 @benchmark("compare-scaling")
 def compare_scaling(options: Options) -> Iterator[Row]:
     """Two made-up dumps of one step, with statistics, are compared at 100,000 calls and at a
-    million: as folders, and then imported, in a server. Every value differs by rounding and one call
-    in 1,000 is extra, so that no short cut applies. At most three rounds.
+    million: as folders, and then imported, in a server. Every value differs by rounding and one
+    call in 1,000 is extra, so that no short cut applies. At most three rounds.
     """
     sizes = (100_000, 1_000_000)
     rounds = range(min(options.rounds, MOST_ROUNDS))

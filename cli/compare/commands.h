@@ -17,8 +17,8 @@ struct CompareCommand {
   // Folders for the workbooks and for the CSV files; empty for none.
   std::string output;
   std::string csv;
-  std::optional<std::string> suffix;  // Of their names. Unset: the step and the rank, as needed.
-  std::string data_mapping;           // Files.
+  std::string suffix;        // Of their names.
+  std::string data_mapping;  // Files.
   std::optional<std::string> layer_mapping;
   v1::CompareOptions options;  // Its ranks, steps, `fuzzy_match` and `exact`.
   bool stack_mode = false;

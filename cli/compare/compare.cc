@@ -59,7 +59,7 @@ absl::StatusOr<InputFile> ReadInputs(CompareCommand& command) {
   if (!command.layer_mapping.value_or("").empty()) {
     ABSL_RETURN_IF_ERROR(ReadLayerMapping(*command.layer_mapping, command.options));
   }
-  if (command.suffix.value_or("").find('/') != std::string::npos) {
+  if (command.suffix.find('/') != std::string::npos) {
     return absl::InvalidArgumentError("the suffix is part of a file's name, and cannot hold a /");
   }
   return command.input.empty() ? InputFile() : ReadInputFile(command);
@@ -76,10 +76,8 @@ ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& in
   if (!dump.ok()) return files;
   const fs::path& folder = dump->processes[0].folders[0].path;
   std::error_code ignored;
-  if (!files.suffix && (fs::is_regular_file(command.tested, ignored) ||
-                        fs::equivalent(command.tested, folder, ignored))) {
-    files.suffix = "";
-  }
+  files.ranked = !fs::is_regular_file(command.tested, ignored) &&
+                 !fs::equivalent(command.tested, folder, ignored);
   files.stacks =
       input.stack_path.empty() ? fs::exists(folder / "stack.json", ignored) : command.stack_mode;
   return files;

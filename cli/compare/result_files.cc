@@ -143,18 +143,15 @@ absl::Status ResultFiles::Add(const v1::CompareResponse& response) {
   if (response.has_place()) {
     ABSL_RETURN_IF_ERROR(Finish());
     place_ = response.place();
-    ++places_;
   }
   for (const v1::ComparedCall& call : response.calls()) {
     if (call.rows().empty() || !place_) continue;
     std::unique_ptr<Table>& table = tables_[call.saved()];
     if (table == nullptr) {
       const std::string rank = place_->unranked() ? "_rank" : absl::StrCat("_rank", place_->rank());
-      // A suffix that was given must not make one place's files replace another's.
-      const std::string ending =
-          absl::StrCat(options_.suffix.value_or(""),
-                       place_->among_steps() ? absl::StrCat("_step", place_->step()) : "",
-                       !options_.suffix || places_ > 1 ? rank : "", "_", time_);
+      const std::string ending = absl::StrCat(
+          options_.suffix, place_->among_steps() ? absl::StrCat("_step", place_->step()) : "",
+          options_.ranked ? rank : "", "_", time_);
       table = std::make_unique<Table>(options_,
                                       TableLayout{place_->mode(), options_.stacks && !call.saved()},
                                       call.saved(), ending);

@@ -22,8 +22,9 @@ class ResultFiles {
     // Empty: none is written.
     std::string workbook_folder;
     std::string csv_folder;
-    // Unset: the rank. The step comes first if there are several.
-    std::optional<std::string> suffix;
+    // In the files' names come this, the step if there are several, and the rank if `ranked`.
+    std::string suffix;
+    bool ranked = true;
     bool stacks = true;
     bool advice = true;
   };
@@ -44,7 +45,6 @@ class ResultFiles {
   const Options options_;
   const std::string time_ = TimeStamp();
   std::optional<v1::ComparedPlace> place_;
-  uint64_t places_ = 0;
   // Of the calls, and of the saved values.
   std::array<std::unique_ptr<Table>, 2> tables_;
   std::vector<std::string> written_;

@@ -13,7 +13,7 @@ void AddCompareOptions(CLI::App& command, CompareCommand& options) {
   command.add_option("-o,--output_path,--output", options.output,
                      "Write msprobe's workbooks and advice to this folder; ./output with -i");
   command.add_option("--csv", options.csv, "Write the same tables as CSV files to this folder");
-  command.add_option("--suffix", options.suffix, "In those files' names, in place of the rank");
+  command.add_option("--suffix", options.suffix, "Put this in those files' names");
   command.add_flag("--json", options.json, "List the findings, one JSON object a line");
   AddNumbers(command, "--rank", "ranks", *options.options.mutable_ranks());
   AddNumbers(command, "--step", "steps", *options.options.mutable_steps());

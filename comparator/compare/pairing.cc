@@ -152,7 +152,9 @@ absl::StatusOr<bool> Measure(CallCursor& tested, CallCursor& reference, int64_t 
       return true;
     }
     const absl::Status& failure = own.ok() ? other.status() : own.status();
-    if (DumpFileOf(own.ok() ? b : a).empty() && !absl::IsResourceExhausted(failure)) return failure;
+    // Retention may have removed a stored tensor's bytes.
+    const bool of_tensor = absl::IsNotFound(failure) || absl::IsResourceExhausted(failure);
+    if (!of_tensor && DumpFileOf(own.ok() ? b : a).empty()) return failure;
     row.remark = absl::StrCat(failure.message(), "; only its statistics are compared.");
     whole = false;
   }

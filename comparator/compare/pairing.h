@@ -74,7 +74,8 @@ class MappedRows {
 };
 
 // Sets the row's difference: by elements if both tensors have their bytes and neither has more than
-// `most_bytes`. A dump's file that cannot be read leaves the statistics, a remark, and false.
+// `most_bytes`. A tensor that is gone, or a damaged file, leaves the statistics, a remark, and
+// false.
 absl::StatusOr<bool> Measure(CallCursor& tested, CallCursor& reference, int64_t most_bytes,
                              LeafPair& row);
 

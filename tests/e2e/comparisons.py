@@ -52,8 +52,11 @@ def write_dump(folder, records, mode="statistics", level="L1"):
         for key, part in record.items():
             place = f"{name}.{words.get(key, key)}"
             if isinstance(part, dict):
-                part = {k: _leaf(v, f"{place}.{k}", folder, mode) for k, v in part.items()}
-            data[name][key] = _leaf(part, place, folder, mode)
+                data[name][key] = {
+                    k: _leaf(v, f"{place}.{k}", folder, mode) for k, v in part.items()
+                }
+            else:
+                data[name][key] = _leaf(part, place, folder, mode)
     task = "tensor" if mode == "tensor" else "statistics"
     (folder / "dump.json").write_text(json.dumps({"task": task, "level": level, "data": data}))
     return folder

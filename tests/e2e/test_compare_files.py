@@ -293,7 +293,8 @@ def test_a_layer_mapping_renames_children_by_class(tmp_path):
         return records
 
     (tmp_path / "map.yaml").write_text(
-        "TopLayer:\n  model.layers: h\nFastBlock:\n  attn.qkv: c_attn(fused)\nFast:\n  gamma: weight\n"
+        "TopLayer:\n  model.layers: h\n"
+        "FastBlock:\n  attn.qkv: c_attn(fused)\nFast:\n  gamma: weight\n"
     )
     tested = model("model.layers", "attn.qkv", "Fast", "gamma", 3)
     reference = model("h", "c_attn", "Slow", "weight", 2)
