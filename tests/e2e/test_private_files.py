@@ -55,16 +55,15 @@ def test_whatever_the_umask_and_whatever_the_names(tmp_path, umask):
         assert server.probe("export", CLIMB, "-o", home / "export").returncode == 0
         assert server.probe("export", CLIMB, "--file", home / "run.probe").returncode == 0
         assert server.probe("backup", home / "backup").returncode == 0
-        script = server.probe("repro", CLIMB, failure["id"], "-o", f"{home}/repro/").stdout.split()[
-            0
-        ]
+        repro = server.probe("repro", CLIMB, failure["id"], "-o", f"{home}/repro/")
+    script = repro.stdout.split()[0]
     # The repro is made to fail here as well, so that it writes a smaller one.
     fault = "from trials.faults import *; kept = plant(Fault('aten::tanh', '', lambda _, x: -x))"
     (home / "fault.py").write_text(fault)
     shrink = [sys.executable, script, "--shrink", "--preload", home / "fault.py"]
     assert subprocess.run(shrink, capture_output=True, check=False).returncode == 1
     dump(home / "dump", climbing_names, umask, level="mix")
-    assert probe("check", home / "dump", "-o", home / "check").returncode == 0
+    assert probe("check", home / "dump", "-o", home / "check").returncode == 1
 
     made = [home / name for name in ("store", "errors", "csv", "export", "repro", "dump", "check")]
     for folder in (*made, home / "backup"):
