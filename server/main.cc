@@ -48,6 +48,9 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
   app.add_option("--metrics-host", config.metrics_host, "Address to serve them on")
       ->needs("--metrics-port")
       ->capture_default_str();
+  app.add_option("--stop-seconds", config.stop_seconds, "Time that open calls get after SIGTERM")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
   app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
       ->capture_default_str();
   app.add_option("--load-library", config.libraries,
@@ -128,7 +131,7 @@ int Main(int argc, char** argv) {
   sigaddset(&endings, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
 
-  const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
+  absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
   if (!server.ok()) {
     if (!absl::IsAborted(server.status())) {
       LogEvent(Level::kError, "cannot_start", server.status().message());
@@ -145,6 +148,11 @@ int Main(int argc, char** argv) {
   int received = 0;
   sigwait(&endings, &received);
   LogEvent(Level::kInfo, "stopping", "stopping");
+  const absl::Status synced = (*server)->Drain(absl::Seconds(config->stop_seconds));
+  server->reset();
+  LogEvent(
+      synced.ok() ? Level::kInfo : Level::kError, "stopped",
+      synced.ok() ? "stopped" : absl::StrCat("stopped without a last sync: ", synced.message()));
   return 0;
 }
 

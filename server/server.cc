@@ -259,6 +259,16 @@ Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Server::~Server() = default;
 
+absl::Status Server::Drain(absl::Duration limit) {
+  const absl::Time deadline = absl::Now() + limit;
+  parts_->front->GetHealthCheckService()->Shutdown();
+  parts_->watch.reset();
+  parts_->presence.Dismiss();
+  parts_->housekeeper->Stop();
+  parts_->front->Shutdown(absl::ToChronoTime(deadline));
+  return parts_->writer->Sync();
+}
+
 const std::string& Server::address() const { return parts_->address; }
 
 }  // namespace probe

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "server/server_config.h"
 
 namespace probe {
@@ -16,6 +17,10 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerConfig& config);
   // Ends the streams and the workers, and closes the store.
   ~Server();
+
+  // Says that it is not serving, gives open calls `limit` to end in good order, and syncs the
+  // store. Only the destructor may follow. An error loses nothing that was acknowledged.
+  absl::Status Drain(absl::Duration limit);
 
   // "host:port", with the port that was chosen.
   const std::string& address() const;

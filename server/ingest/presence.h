@@ -1,6 +1,7 @@
 // Which attempts are uploading now.
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "absl/base/thread_annotations.h"
@@ -43,7 +44,12 @@ class Presence {
     return streams_.size();
   }
 
+  // Asks each upload to end after its next acknowledgement.
+  void Dismiss() { dismissed_ = true; }
+  bool dismissed() const { return dismissed_; }
+
  private:
+  std::atomic<bool> dismissed_ = false;
   mutable absl::Mutex mu_;
   std::multiset<AttemptKey> streams_ ABSL_GUARDED_BY(mu_);
 };

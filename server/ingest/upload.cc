@@ -34,6 +34,9 @@ absl::Status Upload::Take(Received received) {
   if (!received.request->has_batch()) {
     return absl::InvalidArgumentError("only batches may follow a hello");
   }
+  if (durable_ && destination_.presence.dismissed()) {
+    return absl::UnavailableError("the server is stopping");
+  }
   const v1::Batch& batch = received.request->batch();
   const bool heartbeat = batch.entries().empty() && batch.dictionary().ByteSizeLong() == 0 &&
                          batch.earlier_calls() == 0 && batch.earlier_records() == 0;

@@ -54,6 +54,8 @@ def test_status_metrics_and_log_tell_of_a_running_job(watched, tmp_path):
     assert [(c["name"], c["open_calls"]) for c in status["callers"]] == [("probe client", 2)]
     assert f'run "{ODD_NAME}": 1 rank on' in watched.probe("status").stdout
     assert metrics(watched)["probe_clients"] == 1
+    # The stream outlives several of the server's looks at its certificate.
+    wait_for(lambda: stored(watched, ODD_NAME) > 25)
     (tmp_path / "stop").touch()
     calls = job.finish().value
 
@@ -69,7 +71,7 @@ def test_status_metrics_and_log_tell_of_a_running_job(watched, tmp_path):
     assert not any("训练" in name for name in now)
 
     assert all({"time", "level", "event", "message"} <= set(event) for event in watched.events())
-    assert (ODD_NAME, 0) in [(e["run"], e["rank"]) for e in watched.events("upload_started")]
+    assert [e["rank"] for e in watched.events("upload_started") if e["run"] == ODD_NAME] == [0]
 
 
 def test_status_counts_workers_and_the_log_is_text_by_default(server):
@@ -168,7 +170,7 @@ def test_sigterm_gives_an_open_stream_a_last_acknowledgement_and_a_clean_end(tmp
         )
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         with subprocess.Popen(command, text=True, **pipes) as quiet:
-            # It asks for no acknowledgement.
+            # It asks for no acknowledgement until the server is stopping.
             print(
                 json.dumps(hello),
                 json.dumps({"batch": {"entries": [gap]}}),
@@ -181,12 +183,14 @@ def test_sigterm_gives_an_open_stream_a_last_acknowledgement_and_a_clean_end(tmp
                     and stored(server, "goes-on")
                 )
             )
-            assert server.stop() == 0
-            out, error = quiet.communicate()
-        assert '"durablePosition": "7"' in out
+            server.process.terminate()
+            wait_for(lambda: "the server is stopping" in job.stderr())
+            assert server.process.poll() is None
+            out, error = quiet.communicate(2 * json.dumps({"batch": {"acknowledge": True}}))
+        assert server.stop() == 0
+        assert '"durable_position": "7"' in out
         assert "the server is stopping" in error
         assert [event["event"] for event in server.events()][-1] == "stopped"
-        wait_for(lambda: "the server is stopping" in job.stderr())
         server.start()
         (tmp_path / "stop").touch()
         assert job.finish().value == stored(server, "goes-on")
