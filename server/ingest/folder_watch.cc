@@ -95,8 +95,11 @@ bool FolderWatch::Deal(const StreamPart& part) {
     if (status.ok() && !Overdue(part.path)) return false;
     const absl::StatusOr<std::filesystem::path> aside = SetAside(part.path);
     removal = aside.status();
-    Log(status.ok() ? "" : part.path.string() + ": ", (status.ok() ? file : status).message(),
-        "; what was whole is stored, and the file is kept as ", aside.value_or(part.path).string());
+    LogEvent(Level::kWarning, "folder_problem",
+             absl::StrCat(status.ok() ? "" : part.path.string() + ": ",
+                          (status.ok() ? file : status).message(),
+                          "; what was whole is stored, and the file is kept as ",
+                          aside.value_or(part.path).string()));
   } else {
     LogOnce(part.path,
             absl::StrCat(part.path.string(), " waits: ", (status.ok() ? file : status).message()));
@@ -158,7 +161,8 @@ bool FolderWatch::Overdue(const std::filesystem::path& path) {
 }
 
 void FolderWatch::LogOnce(const std::filesystem::path& path, const std::string& line) {
-  if (std::exchange(troubles_[path].logged, line) != line) Log(line);
+  if (std::exchange(troubles_[path].logged, line) != line)
+    LogEvent(Level::kWarning, "folder_problem", line);
 }
 
 }  // namespace probe

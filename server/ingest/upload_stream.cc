@@ -125,7 +125,7 @@ void UploadStream::TakeTurn() {
 }
 
 void UploadStream::End(const absl::Status& status) {
-  if (!status.ok()) {
+  if (!status.ok() && !shared_.destination.presence.dismissed()) {
     LogSparingly(Level::kWarning, "upload_refused",
                  absl::StrCat("refused an upload: ", status.message()),
                  {{"peer", context_.peer()}});

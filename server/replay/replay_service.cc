@@ -18,7 +18,7 @@ constexpr absl::Duration kEndingWait = absl::Seconds(10);
 
 void Complain(const absl::Status& status) {
   if (status.ok()) return;
-  Log("replay is held up: ", status.message());
+  LogEvent(Level::kError, "worker_problem", absl::StrCat("replay is held up: ", status.message()));
   absl::SleepFor(absl::Seconds(1));
 }
 

@@ -108,7 +108,9 @@ void Supervisor::Bury(Worker& worker) {
   NoteExit(ending.how);
   worker.watch->End(ending);
   // One that could not start has said why itself.
-  if (!refused_) Log("a replay worker ", ending.how, "; starting another");
+  if (!refused_)
+    LogEvent(Level::kWarning, "worker_ended",
+             absl::StrCat("a replay worker ", ending.how, "; starting another"));
 }
 
 void Supervisor::Tend(Worker& worker) {
@@ -117,7 +119,7 @@ void Supervisor::Tend(Worker& worker) {
   if (worker.pid != 0 || absl::Now() - worker.started < kLeastBetweenStarts) return;
   worker.started = absl::Now();
   if (const absl::Status status = Start(worker); !status.ok()) {
-    Log(status.message());
+    LogEvent(Level::kError, "worker_problem", status.message());
     refused_ = true;
     NoteExit("could not be started");
   }

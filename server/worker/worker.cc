@@ -140,7 +140,9 @@ void Serve(const Flags& flags, JudgeOptions options) {
       Judgement judgement =
           valid.ok() ? Judge(job.call(), read, options)
                      : Judgement{Skipped(v1::SKIP_UNSUPPORTED, std::string(valid.message()))};
-      if (!judgement.error_data.ok()) Log("error_data_path: ", judgement.error_data.message());
+      if (!judgement.error_data.ok())
+        LogEvent(Level::kWarning, "worker_problem",
+                 absl::StrCat("error_data_path: ", judgement.error_data.message()));
       *answer.mutable_verdict() = std::move(judgement.verdict);
       if (judgement.expectation) *answer.mutable_expectation() = *std::move(judgement.expectation);
       if (!stream->Write(answer)) return;
@@ -163,7 +165,7 @@ int RunWorker(const std::vector<std::string>& words, const PythonHost& python) t
   Serve(flags, Equip(flags, python));
   return 0;
 } catch (const std::exception& error) {
-  Log(error.what());
+  LogEvent(Level::kError, "cannot_start", error.what());
   return kWorkerCouldNotStart;
 }
 
