@@ -39,7 +39,7 @@ absl::StatusOr<Exit> RunDelete(const Connection& server, const std::vector<std::
                                bool force) {
   Exit exit = Exit::kNothingFound;
   for (const std::string& run : runs) {
-    const absl::Status status = DeleteOne(server, run, force);
+    absl::Status status = DeleteOne(server, run, force);
     if (status.ok()) continue;
     if (runs.size() == 1 || absl::IsUnavailable(status)) return status;
     Note(run, ": ", status.message());

@@ -159,7 +159,7 @@ absl::StatusOr<uint64_t> Housekeeper::Delete(const std::string& name, bool force
           "rank ", attempt.rank(), " of the run is still uploading; end its job, or give --force"));
     }
     bytes = store_.reader.RunBytes(run.id());
-    const absl::Status status = DeleteRun(run.id());
+    absl::Status status = DeleteRun(run.id());
     if (!store_.writer.deleted().Has(run.id())) return status;
     LogEvent(Level::kInfo, "run_deleted", absl::StrCat("deleted the run \"", name, "\""),
              {{"run", name}});

@@ -106,16 +106,17 @@ absl::StatusOr<uint64_t> Retention::ThinRun(Run& run, Pass pass, uint64_t enough
   std::vector<Thinning::Calls> remembered;
   for (const stored::Attempt& attempt : run.attempts) {
     Thinning::Calls calls{KeyOf(id, attempt)};
+    if (pass == Pass::kSparingUnfinished ? !attempt.attempt().finished()
+                                         : IsLive(id, attempt, now)) {
+      calls.before_step = attempt.forgets_chunks() ? attempt.step_before_last() : 0;
+      thinning.uncompared_step = std::min(thinning.uncompared_step, attempt.step_before_last());
+    }
     if (pass == Pass::kAge) {
       ABSL_ASSIGN_OR_RETURN(calls.up_to_sequence,
                             LastSequenceAt(run, attempt, now - limits_.keep_tensors));
       if (calls.up_to_sequence == 0) continue;
     }
     state.push_back(growing ? calls.up_to_sequence : attempt.position());
-    if (pass == Pass::kSparingUnfinished ? !attempt.attempt().finished()
-                                         : IsLive(id, attempt, now)) {
-      calls.before_step = attempt.forgets_chunks() ? attempt.step_before_last() : 0;
-    }
     thinning.calls.push_back(calls);
     if (!growing) remembered.push_back(calls);
   }

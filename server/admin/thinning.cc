@@ -19,12 +19,13 @@ enum class Claim { kUnnamed, kSpare, kWaiting, kFinding };
 using Claims = absl::flat_hash_map<std::string_view, Claim>;  // By digest.
 
 absl::StatusOr<Claim> ClaimOf(const StoreReader& reader, const CallKey& key, const v1::Call& call,
-                              const Thinning::Calls* calls) {
+                              const Thinning::Calls* calls, uint64_t uncompared_step) {
   if (GetsVerdict(call)) {
     ABSL_ASSIGN_OR_RETURN(const v1::Verdict verdict, reader.Verdict(key));
     if (IsFinding(verdict.outcome())) return Claim::kFinding;
     if (verdict.outcome() == v1::OUTCOME_PENDING) return Claim::kWaiting;
   }
+  if (call.has_collective() && call.step() >= uncompared_step) return Claim::kWaiting;
   const bool spare =
       calls != nullptr && key.sequence <= calls->up_to_sequence && call.step() < calls->before_step;
   return spare ? Claim::kSpare : Claim::kWaiting;
@@ -49,7 +50,8 @@ absl::Status FindClaims(const Database& snapshot, const Thinning& thinning, Clai
                          if (named.empty()) return true;
                          const CallKey key = keys::ParseCall(at);
                          ABSL_ASSIGN_OR_RETURN(const Claim claim,
-                                               ClaimOf(reader, key, call, by_attempt[key.attempt]));
+                                               ClaimOf(reader, key, call, by_attempt[key.attempt],
+                                                       thinning.uncompared_step));
                          for (Claim* held : named) *held = std::max(*held, claim);
                          return true;
                        });

@@ -21,6 +21,8 @@ struct Thinning {
   };
   uint32_t run = 0;
   std::vector<Calls> calls;  // An attempt that is not here keeps all.
+  // From this step on, collectives wait to be compared with those of other ranks.
+  uint64_t uncompared_step = UINT64_MAX;
   uint64_t enough_bytes = UINT64_MAX;
   size_t chunks_at_once = 1'000'000;  // Each takes about 100 bytes of memory.
 };

@@ -96,6 +96,7 @@ absl::StatusOr<CallKey> TestRank::Send(const std::string& op, const std::string&
   v1::Call& call = *add_entry().mutable_call();
   call.set_sequence(sequences_[position_] = ++sequence_);
   call.set_step(step);
+  if (communicates_) call.mutable_collective();
   call.mutable_op()->mutable_name()->set_id(name.id());
   if (!tensor.empty()) {
     v1::Tensor& described = *call.add_tensors();

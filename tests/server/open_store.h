@@ -54,7 +54,8 @@ class TestRank {
   // Says goodbye, and disconnects.
   void Finish();
 
-  uint32_t run() const { return key_.run; }
+  // Makes the calls that follow collectives.
+  void Communicate() { communicates_ = true; }
   int times_told_to_forget() const { return times_told_to_forget_; }
 
  private:
@@ -67,6 +68,7 @@ class TestRank {
   uint64_t position_ = 0;
   uint64_t sequence_ = 0;
   int times_told_to_forget_ = 0;
+  bool communicates_ = false;
 };
 
 }  // namespace probe

@@ -280,6 +280,22 @@ TEST_F(StoreTest, ALiveRankKeepsItsLatestStepsAndIsToldToSendTheRestAgain) {
   EXPECT_THAT(store_->Tensor(deafs), Removed());
 }
 
+TEST_F(StoreTest, ACollectiveKeepsItsTensorsForTheSlowestRank) {
+  Open({.keep_bytes = 1});
+  TestRank fast(*store_, "r"), slow(*store_, "r", 1);
+  const CallKey plain = *fast.Send("pass", NoiseOf(1, 1000), 5);
+  fast.Communicate();
+  const CallKey collective = *fast.Send("skip", NoiseOf(2, 1000), 5);
+  fast.Finish();
+  store_->Judge();
+  Tidy();
+  EXPECT_THAT(store_->Tensor(plain), Removed());
+  EXPECT_THAT(store_->Tensor(collective), IsOk());
+  ASSERT_TRUE(slow.Send("pass", "", 6).ok() && slow.Send("pass", "", 7).ok());
+  Tidy();
+  EXPECT_THAT(store_->Tensor(collective), Removed());
+}
+
 TEST_F(StoreTest, WhatArrivesOrIsRecheckedDuringASweepKeepsItsTensors) {
   TestRank rank(*store_, "r");
   const CallKey first = *rank.Send("pass", NoiseOf(1, 1000)),
@@ -395,7 +411,7 @@ TEST_F(StoreTest, ARunThatIsDeletedUnderUploadsWorkersAndRechecksLeavesNothing) 
       while (sent < 20 * (round + 1)) std::this_thread::yield();
       ASSERT_THAT(store_->housekeeper.Delete("r", true), IsOk());
     }
-    store_->scheduler.Release(std::move(held), false);
+    store_->scheduler.Release(std::move(held));
     store_->Judge();
     EXPECT_EQ(store_->scheduler.problem(), "");
     EXPECT_THAT(store_->Runs(), IsEmpty());
