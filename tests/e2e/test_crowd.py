@@ -17,5 +17,5 @@ def test_all_ranks_are_stored_in_bounded_memory_while_queries_answer(tmp_path, m
     assert (run["ranks"], run["calls"], run["lost"]) == (256, 256 * 4 * mib, 0)
     assert len(done.seconds) == 256
     assert done.query_seconds
-    assert memory < 1024
+    assert memory < 2048  # Twice --upload-mib, the ceiling that docs/protocol.md states.
     assert "refused" not in server.log.read_text()
