@@ -95,8 +95,9 @@ absl::StatusOr<TlsSet> TlsFolder::Load(const Files& files, const TlsSet* kept,
                                                    " is not valid under ", files.authority.path,
                                                    ": ", own.problem));
   }
+  if (!own.accepted()) own.expiries = kept->expiries;
   return TlsSet{std::move(pem), std::move(trust), files.key.path, std::move(own.holder),
-                own.accepted() ? std::move(own.expiries) : kept->expiries};
+                std::move(own.expiries)};
 }
 
 bool TlsFolder::Refresh() {
