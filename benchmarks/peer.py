@@ -17,9 +17,12 @@ from benchmarks import harness
 VERSION = "8.1.1"
 # Its own requirements would replace numpy and more, so they are left out and these given instead.
 NEEDS = (
-    *("einops", "pandas", "pyyaml", "rich", "tqdm", "openpyxl", "matplotlib", "psutil", "pytz"),
-    *("tabulate", "pwinput", "pyopenssl", "twisted", "tensorboard"),
+    *("einops", "pandas<3", "pyyaml", "rich", "tqdm", "openpyxl", "matplotlib", "psutil", "pytz"),
+    *("tabulate", "pwinput", "pyopenssl", "twisted", "service_identity", "tensorboard"),
 )
+
+# Its command, with a name put back that NumPy 2 has dropped.
+_COMMAND = "import numpy; numpy.unicode_ = numpy.str_; from msprobe.msprobe import main; main()"
 
 Task = Literal["statistics", "tensor"]
 
@@ -88,7 +91,7 @@ def compare_seconds(options: harness.Options, input_file: Path, output: Path) ->
         return "not installed" if options.peer else "not run"
     command = ("-f", "pytorch", "compare", "-i", input_file, "-o", output)
     try:
-        seconds = harness.seconds(lambda: _call(python.with_name("msprobe"), *command))
+        seconds = harness.seconds(lambda: _call(python, "-c", _COMMAND, *command))
     except RuntimeError as error:
         print(f"msprobe failed to compare: {error}", file=sys.stderr)
         return "failed"
