@@ -69,7 +69,12 @@ double Typical(const Difference& tensor) { return tensor.norm / std::sqrt(tensor
 // The norm that the result would have if its terms had random signs.
 double ScaleOfTerms(const Difference& result, const Computation& computation) {
   if (computation.inputs.empty()) return 0;
-  if (computation.backward) return computation.inputs[0]->norm;
+  const Difference& first = *computation.inputs[0];
+  if (computation.backward) return first.norm;
+  // A normalisation also returns its means, which are sums that cancel.
+  if (computation.conditioning == Conditioning::kNorm && result.count < first.count) {
+    return Typical(first) * std::sqrt(result.count);
+  }
   const Difference *largest = nullptr, *second = nullptr;
   double greatest_norm = 0;
   for (const Difference* input : computation.inputs) {
