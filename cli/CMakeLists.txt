@@ -14,9 +14,13 @@ probe_library(probe_cli
           check/state.cc check/tasks.cc
           sources.cc
           authority.cc doctor.cc network_checks.cc status.cc
+          diagnosis/anomaly_file.cc diagnosis/diagnose.cc diagnosis/first_nan.cc
+          diagnosis/overflows.cc diagnosis/ranks.cc
+          inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc
+          inspect/records.cc inspect/save_tensor.cc inspect/tensor.cc
           store_admin.cc
           delivery/run_file.cc delivery/upload.cc
-  DEPS probe_dump_reader probe_network probe_sources probe_stream
+  DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 
 target_sources(probe_cli PRIVATE

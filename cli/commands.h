@@ -19,8 +19,9 @@ struct ResultsOptions {
   bool json = false;
   bool wait = false;
   bool follow = false;
-  bool all = false;    // A row for each call, in place of the report.
-  uint64_t limit = 0;  // Of rows; 0 for none.
+  bool all = false;        // A row for each call, in place of the report.
+  uint64_t limit = 0;      // Of rows; 0 for none.
+  bool overflows = false;  // The report goes on to the calls that gave a NaN or an infinity.
   std::string csv_folder;
   bool chinese_headers = false;
 };

@@ -72,6 +72,25 @@ absl::StatusOr<v1::GetSummaryResponse> Connection::Summary(const std::string& ru
   return Ask(&Stub::GetSummary, request, kQueryLimit);
 }
 
+absl::StatusOr<v1::GetSummaryResponse> Connection::SummaryAfterComparingRanks(
+    const std::string& run, const v1::Filter& filter) const {
+  v1::GetSummaryRequest request;
+  request.set_run(run);
+  *request.mutable_filter() = filter;
+  request.set_compare_ranks(true);
+  return Ask(&Stub::GetSummary, request, kWorkLimit);
+}
+
+absl::StatusOr<v1::FindFirstNanResponse> Connection::FindFirstNan(
+    const v1::FindFirstNanRequest& request) const {
+  return Ask(&Stub::FindFirstNan, request, kWorkLimit);
+}
+
+absl::StatusOr<v1::CheckRanksResponse> Connection::CheckRanks(
+    const v1::CheckRanksRequest& request) const {
+  return Ask(&Stub::CheckRanks, request, kWorkLimit);
+}
+
 absl::Status Connection::ForEachResult(v1::ListResultsRequest& request,
                                        absl::FunctionRef<bool(const v1::Result&)> visit) const {
   if (request.page_size() == 0) request.set_page_size(1000);

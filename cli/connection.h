@@ -45,6 +45,13 @@ class Connection {
   // Returns how many ranks the order is for.
   absl::StatusOr<uint32_t> Control(const std::string& run, const v1::Control& control) const;
 
+  // The summary, once the server has compared the ranks in every step that it can.
+  absl::StatusOr<v1::GetSummaryResponse> SummaryAfterComparingRanks(const std::string& run,
+                                                                    const v1::Filter& filter) const;
+  absl::StatusOr<v1::FindFirstNanResponse> FindFirstNan(
+      const v1::FindFirstNanRequest& request) const;
+  absl::StatusOr<v1::CheckRanksResponse> CheckRanks(const v1::CheckRanksRequest& request) const;
+
   // For the server's other services.
   const Endpoint& endpoint() const { return endpoint_; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }

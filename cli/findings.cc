@@ -26,6 +26,40 @@ Exit ExitFor(const v1::Counts& counts) {
                                                           : Exit::kNothingFound;
 }
 
+Exit ExitFor(const v1::GetSummaryResponse& summary) {
+  if (NothingOverflowed(summary)) return Exit::kNothingFound;
+  const Exit exit = ExitFor(summary.counts());
+  return exit == Exit::kNothingFound && summary.uncompared_steps() > 0 ? Exit::kCouldNotTell : exit;
+}
+
+bool ChecksOverflow(const v1::GetSummaryResponse& summary) {
+  return !summary.attempts().empty() &&
+         std::ranges::all_of(summary.attempts(), [](const v1::Attempt& attempt) {
+           return attempt.environment().task() == "overflow_check";
+         });
+}
+
+bool NothingOverflowed(const v1::GetSummaryResponse& summary) {
+  return ChecksOverflow(summary) &&
+         std::ranges::all_of(summary.attempts(), [](const v1::Attempt& attempt) {
+           return attempt.finished() &&
+                  attempt.records() + StoredCalls(attempt.counts()) + attempt.counts().lost() == 0;
+         });
+}
+
+std::string_view TroubleAroundCall(v1::Cause cause) {
+  switch (cause) {
+    case v1::CAUSE_MISMATCHED_COLLECTIVE:
+      return "the ranks called different collectives";
+    case v1::CAUSE_REPLICA_DRIFT:
+      return "replicas of a weight drifted apart";
+    case v1::CAUSE_CHANGED_IN_MEMORY:
+      return "a tensor changed between two operators";
+    default:
+      return "";
+  }
+}
+
 const v1::Attempt& AttemptOf(const v1::GetSummaryResponse& summary, uint32_t rank,
                              uint32_t attempt) {
   const auto key = [](const v1::Attempt& a) { return std::pair(a.rank(), a.attempt()); };
@@ -64,6 +98,10 @@ std::string SpreadWord(Spread spread) {
 }
 
 std::string SpreadAdvice(const Finding& finding) {
+  // Its advice is about kernels, which a repro can run.
+  const v1::Result& first = finding.first();
+  if (!TroubleAroundCall(first.verdict().cause()).empty() || first.op().starts_with("c10d::"))
+    return "";
   switch (SpreadOf(finding)) {
     case Spread::kOneCall:
       return absl::StrCat("one call only, of ", WithCommas(finding.checked_calls()),

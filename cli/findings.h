@@ -18,6 +18,16 @@ uint64_t StoredCalls(const v1::Counts& counts);
 // A failure is something found. Otherwise, with calls pending or none checked, one cannot tell.
 Exit ExitFor(const v1::Counts& counts);
 
+// Likewise, with ranks still to be compared. Task overflow_check sends nothing of a sound run.
+Exit ExitFor(const v1::GetSummaryResponse& summary);
+
+// Whether the run's task is overflow_check, and whether it has ended with no hit.
+bool ChecksOverflow(const v1::GetSummaryResponse& summary);
+bool NothingOverflowed(const v1::GetSummaryResponse& summary);
+
+// For a cause that does not blame the call's own kernel, what went wrong; else empty.
+std::string_view TroubleAroundCall(v1::Cause cause);
+
 // Empty if the summary lacks that attempt.
 const v1::Attempt& AttemptOf(const v1::GetSummaryResponse& summary, uint32_t rank,
                              uint32_t attempt);

@@ -53,6 +53,7 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
       {"blame", OrNull(Word(verdict.blame()))},
       {"spread", OrNull(finding == nullptr ? "" : SpreadWord(SpreadOf(*finding)))},
       {"skip", OrNull(Word(verdict.skip()))},
+      {"overflow", OrNull(Word(verdict.overflow()))},
       {"view", verdict.view()},
       {"accepted", verdict.accepted()},
       {"host", environment.host()},

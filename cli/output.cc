@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "common/text.h"
 
@@ -19,6 +20,15 @@ void PrintLine(std::string_view line) { std::puts(Printable(line).c_str()); }
 void PrintNote(std::string_view line) {
   std::fflush(stdout);
   std::fputs(absl::StrCat("probe: ", Printable(line), "\n").c_str(), stderr);
+}
+
+void PrintField(std::string_view label, const std::string& text) {
+  if (!text.empty()) Print(absl::StrFormat("      %-7s %s", label, text));
+}
+
+std::string CauseText(const v1::Verdict& verdict) {
+  return absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
+                      verdict.cause_detail());
 }
 
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {

@@ -28,6 +28,12 @@ void Note(const Parts&... parts) {
   PrintNote(absl::StrCat(parts...));
 }
 
+// One indented line of a finding; none if `text` is empty.
+void PrintField(std::string_view label, const std::string& text);
+
+// "lost write: it is as it was before the call".
+std::string CauseText(const v1::Verdict& verdict);
+
 // Pads every column but the last.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/findings.h"
 #include "common/text.h"
+#include "comparator/diagnosis/jobs.h"
 
 namespace probe {
 namespace {
@@ -16,15 +17,6 @@ namespace {
 constexpr int kDetailedFindings = 2;
 constexpr int kBriefFindings = 6;
 constexpr size_t kListedItems = 4;
-
-// "rank 3", or "ranks 0, 1, 2, 3 and 60 more".
-std::string RanksText(const std::set<uint32_t>& ranks) {
-  const size_t shown = std::min(ranks.size(), kListedItems);
-  return absl::StrCat(
-      ranks.size() == 1 ? "rank " : "ranks ",
-      absl::StrJoin(ranks.begin(), std::next(ranks.begin(), shown), ", "),
-      shown < ranks.size() ? absl::StrCat(" and ", ranks.size() - shown, " more") : "");
-}
 
 std::string Headline(const Finding& finding) {
   const v1::Verdict& verdict = finding.first().verdict();
@@ -41,20 +33,16 @@ std::string Headline(const Finding& finding) {
 void PrintFinding(const Finding& finding) {
   const v1::Result& first = finding.first();
   const v1::Verdict& verdict = first.verdict();
-  const auto field = [](std::string_view label, const std::string& text) {
-    if (!text.empty()) Print(absl::StrFormat("      %-7s %s", label, text));
-  };
   Print(Headline(finding));
-  field("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()),
-                              ", id ", IdText(first.id())));
-  field("where",
-        absl::StrCat(first.module(), first.module().empty() || first.source().empty() ? "" : ", ",
-                     first.source()));
-  field("error", verdict.reason());
-  field("cause", absl::StrCat(Spaced(Word(verdict.cause())),
-                              verdict.cause_detail().empty() ? "" : ": ", verdict.cause_detail()));
-  field("wrong", BlameAdvice(verdict.blame()));
-  field("spread", SpreadAdvice(finding));
+  PrintField("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()),
+                                   ", id ", IdText(first.id())));
+  PrintField("where", absl::StrCat(first.module(),
+                                   first.module().empty() || first.source().empty() ? "" : ", ",
+                                   first.source()));
+  PrintField("error", verdict.reason());
+  PrintField("cause", CauseText(verdict));
+  PrintField("wrong", BlameAdvice(verdict.blame()));
+  PrintField("spread", SpreadAdvice(finding));
 }
 
 // One bad card stands out here, whatever operators it spoils.
@@ -123,13 +111,24 @@ std::optional<std::string> BudgetText(const v1::GetSummaryResponse& summary) {
 
 std::string Conclusion(const v1::GetSummaryResponse& summary) {
   std::set<std::string> wrong;
+  std::set<std::string_view> others;
   for (const Finding& finding : summary.findings()) {
-    if (finding.first().verdict().outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.first().op());
+    const v1::Verdict& verdict = finding.first().verdict();
+    if (verdict.outcome() != v1::OUTCOME_FAIL) continue;
+    const std::string_view other = TroubleAroundCall(verdict.cause());
+    if (other.empty()) wrong.insert(finding.first().op());
+    if (!other.empty()) others.insert(other);
   }
-  if (!wrong.empty()) return Counted(wrong.size(), "operator") + " computed wrong numbers";
+  std::vector<std::string> troubles(others.begin(), others.end());
+  if (!wrong.empty())
+    troubles.insert(troubles.begin(),
+                    Counted(wrong.size(), "operator") + " computed wrong numbers");
+  if (!troubles.empty()) return absl::StrJoin(troubles, "; ");
+  if (NothingOverflowed(summary)) return "no call touched a NaN or an infinity";
   if (OnlyRecords(summary) > 0) return "no value was checked, as no operator was recorded";
   if (!AnyValueChecked(summary.counts())) return "no value was checked";
-  return summary.counts().pending() > 0 ? "no failure so far" : "no call failed";
+  return summary.counts().pending() + summary.uncompared_steps() > 0 ? "no failure so far"
+                                                                     : "no call failed";
 }
 
 }  // namespace
@@ -196,6 +195,8 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
     lines.push_back(summary.worker_problem().empty()
                         ? "Calls are still being judged; --wait waits for them"
                         : "Calls are not being judged: " + summary.worker_problem());
+  } else if (summary.uncompared_steps() > 0) {
+    lines.push_back("The ranks are still being compared; --wait waits for that");
   }
   return lines;
 }

@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/csv_export.h"
+#include "cli/diagnosis/commands.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/progress.h"
@@ -103,7 +104,7 @@ absl::Status Follow(const Connection& server, const ResultsOptions& options, uin
       last_connected = absl::Now();
     const bool over = std::ranges::all_of(summary->attempts(), &v1::Attempt::finished) ||
                       absl::Now() - last_connected > kPatience;
-    if (over && summary->counts().pending() == 0) break;
+    if (over && summary->counts().pending() + summary->uncompared_steps() == 0) break;
   }
   return absl::OkStatus();
 }
@@ -117,7 +118,13 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
   } else if (options.wait) {
     ABSL_RETURN_IF_ERROR(WaitUntilJudged(server, options.run));
   }
-  ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(options.run, options.filter));
+  ABSL_ASSIGN_OR_RETURN(auto summary, server.Summary(options.run, options.filter));
+  // The server takes up the last steps only a moment after their last verdict.
+  constexpr uint32_t kFewSteps = 2;
+  if (summary.uncompared_steps() > 0 && (options.wait || (summary.uncompared_steps() <= kFewSteps &&
+                                                          summary.counts().pending() == 0))) {
+    ABSL_ASSIGN_OR_RETURN(summary, server.SummaryAfterComparingRanks(options.run, options.filter));
+  }
   const bool rows =
       options.json || options.all || options.limit > 0 || !options.filter.outcomes().empty();
   if (rows && !options.follow) {
@@ -132,12 +139,14 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
   } else {
     if (options.follow) Print();
     PrintReport(options.run, summary);
+    if (options.overflows || ChecksOverflow(summary))
+      ABSL_RETURN_IF_ERROR(PrintOverflows(server, options));
   }
   if (!options.csv_folder.empty()) {
     ABSL_RETURN_IF_ERROR(
         ExportCsv(server, RequestFor(options), options.csv_folder, options.chinese_headers));
   }
-  return ExitFor(summary.counts());
+  return ExitFor(summary);
 }
 
 absl::StatusOr<Exit> RunRecheck(const Connection& server, const RecheckOptions& options,

@@ -27,7 +27,7 @@ probe_python_module(_capture
   capture/module_names.cc capture/observer.cc capture/operator_info.cc capture/precision.cc
   capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
-  capture/tensor_kinds.cc capture/tensor_table.cc)
+  capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

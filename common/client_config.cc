@@ -142,6 +142,16 @@ void ReadLimits(ConfigObject file, ClientConfig& config) {
   }
 }
 
+void ReadOverflowCheck(ConfigObject section, ClientConfig& config) {
+  config.overflow_limit = section.Integer("overflow_nums", 1, INT64_MIN, INT64_MAX);
+  if (config.overflow_limit == 0 || config.overflow_limit < -1) {
+    section.Reject("overflow_nums", "must be above 0, or -1 for no limit");
+  }
+  // It chooses among Ascend's hardware flags, and under PyTorch msprobe too ignores it.
+  section.Choice("check_mode", {"all", "aicore", "atomic"});
+  config.recorder_bytes = config.queue_bytes / 4 * 3;
+}
+
 }  // namespace
 
 const std::vector<std::string>& TaskNames() {
@@ -169,8 +179,10 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
 
   ClientConfig config;
   config.task = source("task").Choice("task", TaskNames());
-  if (config.task != "tensor" && config.task != "statistics" && config.task != "structure") {
-    source("task").Reject("task", "must be statistics, tensor or structure; no other is supported");
+  if (config.task != "tensor" && config.task != "statistics" && config.task != "structure" &&
+      config.task != "overflow_check") {
+    source("task").Reject(
+        "task", "must be statistics, tensor, structure or overflow_check; no other is supported");
   }
   config.level = source("level").Choice("level", {"L1", "L0", "L2", "mix", "debug"});
   if (config.task == "structure" && config.level != "L0" && config.level != "mix") {
@@ -191,6 +203,12 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   if (config.task != "structure") ReadFilters(section, config);
   ReadDestination(section, config);
   ReadLimits(file, config);
+  if (config.task == "overflow_check") {
+    ReadOverflowCheck(section, config);
+    if (config.level == "L2" || config.level == "debug") {
+      source("level").Reject("level", "must be L0, L1 or mix for task overflow_check");
+    }
+  }
   config.dump_path = source("dump_path").String("dump_path");
   if (config.spool_path.empty())
     config.spool_path = std::filesystem::path(config.dump_path) / kDefaultSpoolName;

@@ -29,7 +29,7 @@ struct ScopeEnd {
 };
 
 struct ClientConfig {
-  std::string task;   // "statistics", "tensor" or "structure".
+  std::string task;   // "statistics", "tensor", "structure" or "overflow_check".
   std::string level;  // "L0", "L1", "L2", "mix" or "debug".
   std::string run;    // Empty: the caller derives one.
   Selection ranks;
@@ -53,6 +53,8 @@ struct ClientConfig {
 
   double budget = 0;           // The share of training's time that capture may take; 0: no limit.
   int64_t recorder_bytes = 0;  // Of `queue_bytes`; 0: there is no flight recorder.
+  int64_t overflow_limit =
+      0;  // Hits at which task overflow_check ends; -1: never; 0: another task.
   int64_t queue_bytes = int64_t{1} << 30;
   std::string spool_path;
   int64_t spool_bytes = int64_t{8} << 30;  // Of the spool, or of `nfs_path`; 0: there is no spool.

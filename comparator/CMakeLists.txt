@@ -1,6 +1,7 @@
 # Metrics and rules on plain buffers; no torch.
 probe_library(probe_comparator
-  SOURCES error_sums.cc errors.cc policy.cc scratch_results.cc standard_metrics.cc standards.cc
+  SOURCES error_sums.cc errors.cc policy.cc profile.cc remarks.cc
+          scratch_results.cc standard_metrics.cc standards.cc
   DEPS probe_common)
 target_link_libraries(probe_comparator PRIVATE hwy::hwy)
 
@@ -19,6 +20,14 @@ probe_library(probe_compare
   DEPS probe_sources
   PCH ${PROBE_PCH_BASE} <absl/container/flat_hash_set.h> <probe/v1/query.pb.h>)
 target_link_libraries(probe_compare PRIVATE ZLIB::ZLIB)
+
+# The first NaN, and ranks against each other.
+probe_library(probe_diagnosis
+  SOURCES diagnosis/byte_check.cc diagnosis/collective_judge.cc diagnosis/exchange.cc
+          diagnosis/first_nan.cc diagnosis/jobs.cc diagnosis/meeting.cc diagnosis/nan_trace.cc
+          diagnosis/rank_check.cc diagnosis/replicas.cc diagnosis/statistics_check.cc
+  DEPS probe_sources
+  PCH ${PROBE_PCH_BASE} <probe/v1/diagnosis.pb.h>)
 
 if(NOT PROBE_WITH_TORCH)
   return()

@@ -8,7 +8,10 @@ namespace probe {
 
 absl::StatusOr<std::string> ReadElements(CallCursor& cursor, v1::Call& call, uint32_t tensor) {
   ABSL_ASSIGN_OR_RETURN(std::string memory, cursor.Bytes(call, tensor));
-  const v1::Tensor& described = call.tensors(static_cast<int>(tensor));
+  return ElementsOf(call.tensors(static_cast<int>(tensor)), std::move(memory));
+}
+
+absl::StatusOr<std::string> ElementsOf(const v1::Tensor& described, std::string memory) {
   const Layout layout = Layout::Of(described);
   const bool lazy = described.conjugate() || described.negative();
   if (!lazy && (described.packed() || layout.IsRowMajor())) return memory;

@@ -56,6 +56,9 @@ class RunSource {
 // The elements of one of a call's tensors, in row-major order and with its lazy bits applied.
 absl::StatusOr<std::string> ReadElements(CallCursor& cursor, v1::Call& call, uint32_t tensor);
 
+// Likewise, of the memory that a valid tensor describes.
+absl::StatusOr<std::string> ElementsOf(const v1::Tensor& described, std::string memory);
+
 // The innermost frame outside torch and Python's library, else the innermost; null for no stack.
 const v1::Frame* OwnFrame(const std::vector<v1::Frame>& stack);
 

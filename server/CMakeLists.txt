@@ -16,6 +16,7 @@ probe_library(probe_server
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           ingest/decoder.cc ingest/upload_stream.cc replay/memory.cc
           query/comparisons.cc query/store_source.cc
+          ranks/rank_comparer.cc ranks/step_source.cc store/writer_ranks.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
@@ -23,7 +24,7 @@ probe_library(probe_server
           store/writer_removal.cc
           admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
           admin/thinning.cc
-  DEPS probe_log probe_network probe_server_proto probe_compare probe_stream
+  DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
   prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)

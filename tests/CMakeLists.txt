@@ -9,6 +9,7 @@ target_sources(probe_tests PRIVATE client/delivery_test.cc common/dump_test.cc)
 target_sources(probe_tests PRIVATE
   server/durability_test.cc server/open_store.cc server/power_cut.cc server/store_care_test.cc)
 target_sources(probe_tests PRIVATE server/limits_test.cc)
+target_sources(probe_tests PRIVATE comparator/diagnosis_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy

@@ -161,7 +161,7 @@ absl::StatusOr<Exit> Report(const CheckOptions& options, const CheckState& state
   }
   ResultsOptions results = options.results;
   results.run = check.run;
-  results.wait = true;
+  results.wait = results.overflows = true;
   ABSL_ASSIGN_OR_RETURN(const Exit exit, RunResults(server, results));
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(check.run, {}));
   if (results.json && Chosen(results.filter.outcomes(), v1::OUTCOME_SKIP)) {

@@ -58,7 +58,8 @@ void AddDumpCommands(CommandLine& line) {
   auto& options = line.Keep<CheckOptions>();
   CLI::App& check = line.AddLocal("check", "Run a dump's APIs again and judge them, with no server",
                                   [&] { return RunCheck(options); });
-  AddCheckOptions(*check.alias("run_ut")->alias("multi_run_ut"), options);
+  AddCheckOptions(*check.alias("run_ut")->alias("multi_run_ut")->alias("run_overflow_check"),
+                  options);
 }
 
 }  // namespace probe

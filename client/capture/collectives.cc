@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <thread>
 
 #include <c10/util/StringUtil.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -26,6 +27,17 @@ class Transfer {
   // Gloo completes it, and runs DDP's hooks, before the work says that it is done.
   c10::intrusive_ptr<c10::ivalue::Future> future;
   bool complete = false;  // Guarded by Watch::mutex.
+
+  // Gloo's reduce-scatter never says that it is done, so that is told from what the job does next.
+  struct Silent {
+    size_t copies_left = 0;  // With which its wait() delivers the results.
+    bool waited = false;     // The job will have by its next call on `thread`.
+    std::thread::id thread = std::this_thread::get_id();
+  };
+  std::optional<Silent> silent;  // Guarded by Watch::mutex.
+
+  // As when another rank never came. Only of a transfer that is complete.
+  bool failed() const { return future != nullptr && future->hasError(); }
 };
 
 namespace {
@@ -79,12 +91,28 @@ std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
   return ranks;
 }
 
+// See v1::Collective.ranks.
+std::string RanksText(const std::vector<uint64_t>& ranks) {
+  constexpr size_t kLongestName = 4096;
+  std::string text = c10::Join(",", ranks);
+  if (text.size() < kLongestName) return text;
+  text.clear();
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    text += (first == 0 ? "" : ",") + std::to_string(ranks[first]);
+    if (first + 1 == ranks.size() || ranks[first + 1] <= ranks[first]) continue;
+    const uint64_t stride = ranks[first + 1] - ranks[first];
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + stride) ++last;
+    text += c10::str("-", ranks[last], "/", stride);
+  }
+  return text;
+}
+
 // A device runs its streams in order, so a job that uses what a transfer brings has made the stream
 // wait for it, though the host may not yet know that it is done.
 bool IsUsed(const Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) {
   bool used = false;
   for (const at::Tensor& received : transfer.received) {
-    if (received.is_cpu()) continue;
+    if (received.is_cpu() && !transfer.silent) continue;
     for (const c10::IValue& argument : arguments) {
       ForEachTensor(argument, [&](const at::Tensor& t) { used = used || Overlap(received, t); });
     }
@@ -92,8 +120,23 @@ bool IsUsed(const Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments
   return used;
 }
 
+bool IsSilentlyComplete(Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) {
+  Transfer::Silent& silent = *transfer.silent;
+  if (silent.copies_left > 0) {
+    if (!arguments.empty() && IsUsed(transfer, arguments.slice(0, 1))) {
+      silent = {silent.copies_left - 1, /*waited=*/true};
+    }
+    return false;
+  }
+  if (IsUsed(transfer, arguments)) return true;
+  return silent.thread == std::this_thread::get_id() &&
+         std::exchange(silent.waited, !transfer.asynchronous);
+}
+
 bool IsComplete(Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) try {
   if (IsRecordingGraph(transfer.device)) return false;
+  if (transfer.silent)
+    return transfer.work->isCompleted() || IsSilentlyComplete(transfer, arguments);
   if (transfer.work == nullptr) return !transfer.asynchronous || IsUsed(transfer, arguments);
   return (transfer.future != nullptr && transfer.future->completed()) ||
          IsUsed(transfer, arguments) || transfer.work->isCompleted();
@@ -123,10 +166,14 @@ void Settle(c10::ArrayRef<const c10::IValue> arguments, size_t keep) {
       const auto complete = [](const auto& transfer) { return transfer->complete; };
       const bool whole = std::ranges::all_of(waiting.transfers, complete);
       if (!whole && (done.empty() || std::ranges::any_of(waiting.transfers, watched))) return false;
+      const Record::End end = !whole ? Record::End::kUnfinished
+                              : std::ranges::any_of(waiting.transfers, &Transfer::failed)
+                                  ? Record::End::kRaised
+                                  : Record::End::kReturned;
       // Under the lock, so that no other thread's kernel runs on these tensors meanwhile.
-      if (whole) waiting.record->Results([&] { waiting.add_results(*waiting.record); });
-      records.emplace_back(std::move(waiting.record),
-                           whole ? Record::End::kReturned : Record::End::kUnfinished);
+      if (end == Record::End::kReturned)
+        waiting.record->Results([&] { waiting.add_results(*waiting.record); });
+      records.emplace_back(std::move(waiting.record), end);
       finished.push_back(std::move(waiting));
       return true;
     });
@@ -159,10 +206,13 @@ std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
   const std::vector<uint64_t> ranks = GlobalRanks(*group);
   probe_collective& collective = transfer->collective;
   collective.group = session.Intern(group->getGroupName());
-  collective.ranks = session.Intern(c10::Join(",", ranks));
+  collective.ranks = session.Intern(RanksText(ranks));
   collective.peer = peer < 0 ? -1 : static_cast<int32_t>(ranks.at(peer));
   const std::string& op = info.handle.schema().name();
   std::array<int64_t, 3> channel = {collective.group, -1, -1};
+  if (op.find("reduce_scatter") != op.npos && transfer->device.is_cpu()) {
+    transfer->silent = {op == "c10d::reduce_scatter_" ? 0 : transfer->received.size()};
+  }
   if (op == "c10d::send") channel = {collective.group, group->getRank(), peer};
   if (op.starts_with("c10d::recv")) channel = {collective.group, peer, group->getRank()};
 
@@ -187,6 +237,7 @@ void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
   } catch (const std::exception&) {
     transfer->future.reset();  // Not every kind of work has one.
   }
+  if (transfer->work == nullptr || transfer->future != nullptr) transfer->silent.reset();
   if (Transfers* collected = CollectedTransfers()) collected->push_back(transfer);
   Watch& watch = TheWatch();
   const std::lock_guard lock(watch.mutex);

@@ -5,6 +5,7 @@
 #include "client/capture/collectives.h"
 #include "client/capture/gradients.h"
 #include "client/capture/observer.h"
+#include "client/capture/overflow_check.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
@@ -36,7 +37,8 @@ Plan PlanFor(const probe_settings& settings, bool whole, bool sampled) {
           .operators = level == PROBE_L2 || (values && settings.to_folder == 0),
           .values = values,
           .bytes = settings.task == PROBE_TENSORS || whole || sampled,
-          .sampled = sampled};
+          .sampled = sampled,
+          .overflows = settings.overflow_limit != 0 && !whole};
 }
 
 void Decide() {
@@ -50,9 +52,11 @@ void Decide() {
 
   const bool whole = orders.full_step != 0;
   const double budget = orders.budget > 0 ? orders.budget : settings.budget;
-  const bool sampled = !whole && (budget > 0 || settings.recorder_bytes > 0);
+  const bool sampled =
+      !whole && settings.overflow_limit == 0 && (budget > 0 || settings.recorder_bytes > 0);
   const bool listed = probe_client_selects_step(session.client(), session.step()) != 0;
-  const bool wanted = orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON;
+  const bool wanted = !OverflowLimitReached() &&
+                      (orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON);
   state.captured = whole || (wanted && (!sampled || sampler.BeginStep(budget, orders, state.rank)));
   state.steered = whole || orders.mode != PROBE_AS_CONFIGURED || (sampled && listed);
   session.SetPlan(PlanFor(settings, whole, sampled));

@@ -10,6 +10,7 @@
 #include "client/capture/collectives.h"
 #include "client/capture/judged_call.h"
 #include "client/capture/operator_info.h"
+#include "client/capture/provenance.h"
 #include "client/capture/readings.h"
 #include "client/capture/record.h"
 #include "client/capture/scope.h"
@@ -187,6 +188,9 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
     open.transfer = BeginTransfer(*info, arguments);
   }
   Open(open, Record::Kind::kOperator, *info, arguments);
+  for (size_t i = 0; i < arguments.size() && Session::Get().plan().traces(); ++i) {
+    if (info->parameters[i].written) ForEachTensor(arguments[i], Provenance::NoteWrite);
+  }
   Readings& readings = Readings::OfThisThread();
   if (open.record == nullptr || open.outer || info->communicates) readings.End();
   if (info->has_values) readings.Age();
@@ -215,6 +219,7 @@ at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
 void CountUnseenKernel() {
   Readings::OfThisThread().End();
   if (CurrentScope().in_registered) return;
+  Provenance::GiveUpStep();
   probe_gap(Session::Get().client(), PROBE_GAP_COMPILED_KERNEL, Session::Get().step(), nullptr);
 }
 

@@ -12,6 +12,7 @@
 #include "client/capture/module_names.h"
 #include "client/capture/observer.h"
 #include "client/capture/precision.h"
+#include "client/capture/provenance.h"
 #include "client/capture/python_attribute.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/readings.h"
@@ -149,6 +150,7 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   scope.autocast = AutocastDType();
   scope.in_api = true;
   scope.in_registered = hook.kind == HookKind::kRegisteredApi;
+  if (scope.in_registered) Provenance::NoteUnseenWrites();
 
   const ScopeGuard guard(scope);
   Readings& readings = Readings::OfThisThread();

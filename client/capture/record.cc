@@ -6,6 +6,7 @@
 
 #include "client/capture/alarm.h"
 #include "client/capture/collectives.h"
+#include "client/capture/overflow_check.h"
 #include "client/capture/precision.h"
 #include "client/capture/readings.h"
 #include "client/capture/sampler.h"
@@ -56,9 +57,16 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   const probe_settings& settings = session.settings();
   if (!heading.depth && (heading.kind == Kind::kOperator || !session.plan().modules))
     return nullptr;
+  const Plan plan = session.plan();
+  const bool sifted = plan.overflows && heading.kind != Kind::kSaved;
+  if (sifted && (!heading.depth || OverflowLimitReached())) return nullptr;
   Pointer record(spares.records.empty() ? new Record : spares.records.back().release());
   if (!spares.records.empty()) spares.records.pop_back();
   record->heading_ = heading;
+  const bool held = record->heading_.held = heading.held || sifted;
+  record->sifted_ = sifted;
+  record->traced_ = plan.traces() && heading.kind == Kind::kOperator;
+  record->provenance_.Reset();
   record->scope_ = scope;
   record->in_results_ = record->abandoned_ = false;
   record->values_.clear();
@@ -77,12 +85,12 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   record->tensors_.Reset(
       {.depth = heading.depth.value_or(Depth::kGeometry),
        .judged = record->judged(),
-       .held = heading.held,
+       .held = held,
        .checksums =
            settings.checksums != 0 && (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
                                        settings.level == PROBE_L2 || heading.communicates),
        // One call must not push the others, and its own first tensors, out of the ring.
-       .room = heading.held ? settings.recorder_bytes / 2 : INT64_MAX});
+       .room = held ? settings.recorder_bytes / 2 : INT64_MAX});
   return record;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -93,7 +101,7 @@ void Record::Guarded(Part body) noexcept {
   const auto abandon = [this](int32_t reason, const char* detail) {
     abandoned_ = true;
     // The recorder keeps what it has room for, and the coverage shows how much that was.
-    if (heading_.held && reason == PROBE_GAP_QUEUE_FULL) return;
+    if (heading_.held && !sifted_ && reason == PROBE_GAP_QUEUE_FULL) return;
     probe_gap_of_kind(Session::Get().client(), reason, call_.kind, call_.step, detail);
   };
   const Unobserved unobserved;
@@ -206,6 +214,8 @@ void Record::Submit() {
   call_.value_count = values_.size();
   call_.writes = writes_.data();
   call_.write_count = writes_.size();
+  if (sifted_) return SubmitIfOverflowing(heading_, call_);
+  provenance_.Settle(call_);
   Session& session = Session::Get();
   probe_submit(session.client(), &call_);
   if (heading_.held) Sampler::Get().NoteHeld(call_.sequence);
@@ -218,7 +228,23 @@ uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
   const bool margins = written && !heading_.communicates && !IsBeingReceived(tensor);
   const uint32_t position = tensors_.Add(tensor, margins);
   operands_.push_back({tensor, position, std::nullopt, written, margins});
+  probe_tensor& entry = tensors_.at(position);
+  // A buffer that a collective is about to fill may hold anything.
+  if (traced_ && entry.storage != 0 && !(written && heading_.communicates) &&
+      provenance_.Consume(tensor, position) && written) {
+    entry.flags |= PROBE_TENSOR_WEIGHT;
+  }
   return position;
+}
+
+void Record::NoteProduced(const at::Tensor& tensor, uint32_t position) {
+  // What a registered API or a backend of c10d makes, it may go on to write in its own way.
+  const bool own = heading_.communicates ||
+                   ((scope_.in_api || scope_.in_backward) && CollectedTransfers() == nullptr);
+  if (traced_ && own && !scope_.in_registered && heading_.depth != Depth::kGeometry &&
+      tensors_.at(position).storage != 0) {
+    provenance_.Produce(tensor, position);
+  }
 }
 
 void Record::AddWrites() {
@@ -233,6 +259,7 @@ void Record::AddWrites() {
     readings.Forget(operand.tensor);
     operand.after = tensors_.Add(operand.tensor, operand.margins);
     writes_.push_back({operand.before, *operand.after, operand.written});
+    if (operand.written) NoteProduced(operand.tensor, *operand.after);
   }
 }
 
@@ -242,7 +269,9 @@ uint32_t Record::AddResult(const at::Tensor& tensor) {
   }
   // A kernel may return memory that it has written without saying so.
   if (judged()) Readings::OfThisThread().Forget(tensor);
-  return tensors_.Add(tensor, /*with_margins=*/false);
+  const uint32_t position = tensors_.Add(tensor, /*with_margins=*/false);
+  NoteProduced(tensor, position);
+  return position;
 }
 
 probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter, uint32_t type) {

@@ -10,6 +10,7 @@
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
 
+#include "client/capture/provenance.h"
 #include "client/capture/scope.h"
 #include "client/capture/tensor_table.h"
 #include "client/transport/probe_transport.h"
@@ -100,6 +101,7 @@ class Record {
   bool Takes(bool results) const;
   uint32_t AddOperand(const at::Tensor& tensor, bool written);
   uint32_t AddResult(const at::Tensor& tensor);
+  void NoteProduced(const at::Tensor& tensor, uint32_t position);
   void AddWrites();
   void Submit();
 
@@ -110,6 +112,9 @@ class Record {
   std::vector<probe_value> values_;
   std::vector<probe_write> writes_;
   std::vector<Operand> operands_;
+  Provenance provenance_;
+  bool traced_ = false;  // Its tensors' provenance is followed.
+  bool sifted_ = false;  // It is submitted only if it overflows.
   bool in_results_ = false;
   bool abandoned_ = false;
 };

@@ -163,6 +163,7 @@ void Sampler::Charge(Clock::duration time) {
 }
 
 void Sampler::RaiseAlarm(const std::string& reason) {
+  if (Session::Get().settings().overflow_limit != 0) return;  // Its recorder holds no calls.
   alarm_sequence_ = Session::Get().last_sequence();
   const uint64_t sent = probe_send_recorder(Session::Get().client(), reason.c_str());
   const std::lock_guard lock(mutex_);

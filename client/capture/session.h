@@ -18,6 +18,10 @@ struct Plan {
   bool values = false;     // Anything more than names.
   bool bytes = false;      // Every tensor's, and not only those of `tensor_list`.
   bool sampled = false;    // The sampler says which calls are sent.
+  bool overflows = false;  // Only the calls that touch a NaN or an infinity are.
+
+  // Whether tensors are followed from the operator that makes them to those that read them.
+  bool traces() const { return operators && !sampled && !overflows; }
 };
 
 // Thread-safe. It is never destroyed: other threads may be inside a callback at any time.

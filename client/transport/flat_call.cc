@@ -51,6 +51,7 @@ void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
   out.set_conjugate(has(PROBE_TENSOR_CONJUGATE));
   out.set_negative(has(PROBE_TENSOR_NEGATIVE));
   out.set_requires_grad(has(PROBE_TENSOR_REQUIRES_GRAD));
+  out.set_weight(has(PROBE_TENSOR_WEIGHT));
   out.set_wrapped_number(has(PROBE_TENSOR_WRAPPED_NUMBER));
   if (has(PROBE_TENSOR_HAS_STATISTICS)) Encode(from.statistics, *out.mutable_statistics());
   if (!has(PROBE_TENSOR_HAS_CONTENT)) return;
@@ -130,6 +131,14 @@ void Encode(const probe_label& from, v1::Label& out) {
   out.set_index(from.index);
 }
 
+void Encode(const probe_alteration& from, v1::Alteration& out) {
+  out.set_tensor(from.tensor);
+  out.set_producer_sequence(from.producer_sequence);
+  Encode(from.producer, *out.mutable_producer());
+  out.set_shared(from.shared != 0);
+  out.set_zeroed(from.zeroed != 0);
+}
+
 void Encode(const probe_precision& from, v1::Precision& out) {
   out.set_matmul(static_cast<v1::Precision::Float32>(from.matmul));
   out.set_convolution(static_cast<v1::Precision::Float32>(from.convolution));
@@ -188,6 +197,7 @@ void EncodeFlatCall(const char* flat, v1::Call& out) {
   out.set_frame(call.frame);
   if (call.outer.name != 0) Encode(call.outer, *out.mutable_outer());
   if (call.collective.group != 0) Encode(call.collective, *out.mutable_collective());
+  if (call.alteration.producer_sequence != 0) Encode(call.alteration, *out.mutable_alteration());
   out.set_raised((call.flags & PROBE_CALL_RAISED) != 0);
   out.set_gradient((call.flags & PROBE_CALL_GRADIENT) != 0);
   out.set_omits_arguments((call.flags & PROBE_CALL_OMITS_ARGUMENTS) != 0);

@@ -14,9 +14,9 @@ std::vector<const char*> Pointers(const std::vector<std::string>& texts) {
 FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
     : list_(Pointers(config.list)),
       tensor_list_(Pointers(config.tensor_list)),
-      settings_{.task = config.task == "tensor"      ? PROBE_TENSORS
+      settings_{.task = config.task == "statistics"  ? PROBE_STATISTICS
                         : config.task == "structure" ? PROBE_STRUCTURE
-                                                     : PROBE_STATISTICS,
+                                                     : PROBE_TENSORS,
                 .level = config.level == "L0"    ? PROBE_L0
                          : config.level == "L1"  ? PROBE_L1
                          : config.level == "L2"  ? PROBE_L2
@@ -32,6 +32,7 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                 .outputs = config.outputs,
                 .budget = config.budget,
                 .recorder_bytes = config.recorder_bytes,
+                .overflow_limit = config.overflow_limit,
                 .list = list_.data(),
                 .tensor_list = tensor_list_.data()} {
   for (size_t i = 0; i < config.scope.size(); ++i) {

@@ -67,4 +67,28 @@ uint64_t FlightRecorder::Send() {
   return calls;
 }
 
+bool FlightRecorder::Release(const probe_call& call) {
+  std::vector<Digest> digests;
+  absl::flat_hash_map<Digest, SendQueue::Entry> chunks;
+  AllDigests(reinterpret_cast<const char*>(&call), [&](const Digest& digest) {
+    digests.push_back(digest);
+    chunks.try_emplace(digest);
+    return true;
+  });
+  size_t missing = chunks.size();
+  {
+    absl::MutexLock lock(mu_);
+    for (auto entry = held_.rbegin(); entry != held_.rend() && missing > 0; ++entry) {
+      const auto wanted = chunks.find(entry->digest);
+      if (wanted == chunks.end() || wanted->second.bytes != nullptr) continue;
+      wanted->second = *entry;
+      --missing;
+    }
+  }
+  if (missing > 0) return false;
+  // A folder wants a chunk as many times as it is named.
+  for (const Digest& digest : digests) queue_.Push(chunks[digest]);
+  return true;
+}
+
 }  // namespace probe

@@ -25,6 +25,8 @@ class FlightRecorder {
   // Moves to the queue each call that still has all of its tensors, and returns how many. A recent
   // one that was too large for the ring is counted as a gap.
   uint64_t Send();
+  // See probe_release_tensors. The ring keeps them too.
+  bool Release(const probe_call& call);
 
  private:
   SendQueue& queue_;

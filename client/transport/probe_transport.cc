@@ -381,6 +381,14 @@ void probe_submit(probe_client* client, const probe_call* call) {
   }
 }
 
+int probe_release_tensors(probe_client* client, const probe_call* call) {
+  return probe::OrZero([&] { return client->recorder.Release(*call); });
+}
+
+void probe_report(probe_client* client, const char* line) {
+  probe::OrZero([&] { probe::Report(*client, line); });
+}
+
 void probe_gap(probe_client* client, int32_t reason, uint64_t step, const char* detail) {
   probe_gap_of_kind(client, reason, probe::v1::Call::KIND_OPERATOR, step, detail);
 }

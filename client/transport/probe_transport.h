@@ -48,6 +48,7 @@ typedef struct probe_settings {
   uint8_t forward, backward, inputs, outputs;
   double budget;
   int64_t recorder_bytes;
+  int64_t overflow_limit;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
   const char* const* tensor_list; /* Likewise. */
@@ -158,7 +159,8 @@ enum {
   PROBE_TENSOR_PACKED = 16,
   PROBE_TENSOR_HAS_STATISTICS = 32,
   PROBE_TENSOR_HAS_CONTENT = 64,
-  PROBE_TENSOR_HAS_CHECKSUM = 128
+  PROBE_TENSOR_HAS_CHECKSUM = 128,
+  PROBE_TENSOR_WEIGHT = 256
 };
 
 typedef struct probe_tensor {
@@ -209,6 +211,13 @@ typedef struct probe_collective {
   int32_t peer; /* -1: none. */
 } probe_collective;
 
+typedef struct probe_alteration {
+  uint64_t producer_sequence; /* 0: there is none. */
+  probe_label producer;
+  uint32_t tensor;
+  uint8_t shared, zeroed;
+} probe_alteration;
+
 typedef struct probe_precision {
   uint8_t matmul, convolution, rnn, float16_reduction, bfloat16_reduction, float16_accumulation,
       autocast, default_dtype, deterministic;
@@ -230,6 +239,7 @@ typedef struct probe_call {
   probe_label op, api, module, outer;
   uint32_t node, frame, flags;
   probe_collective collective;
+  probe_alteration alteration;
   probe_precision precision;
   /* Where in `values` the parameters begin, after the arguments, and where the results do. */
   uint32_t parameters_begin, results_begin;
@@ -243,6 +253,13 @@ typedef struct probe_call {
 
 /* Queues a copy of `call`, or counts it as lost. Blocks as probe_snapshot does. */
 PROBE_API void probe_submit(probe_client* client, const probe_call* call);
+
+/* Queues the flight recorder's copies of the call's tensors, so that it can be submitted without
+ * PROBE_CALL_HELD. Returns 0, and queues nothing, if some have gone. Never blocks. */
+PROBE_API int probe_release_tensors(probe_client* client, const probe_call* call);
+
+/* One line on standard error, with the rank. */
+PROBE_API void probe_report(probe_client* client, const char* line);
 
 enum {
   PROBE_GAP_QUEUE_FULL = 1,

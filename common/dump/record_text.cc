@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "common/group_ranks.h"
 
 namespace probe {
 namespace {
@@ -67,9 +66,7 @@ void WriteCollective(const v1::Collective& collective, JsonText& out) {
   out.Open('{');
   out.Key("group").String(collective.group().text());
   out.Key("group_ranks").Open('[');
-  for (const std::string_view text : absl::StrSplit(collective.ranks().text(), ',')) {
-    if (int64_t rank = 0; absl::SimpleAtoi(text, &rank)) out.Integer(rank);
-  }
+  for (const uint32_t rank : GroupRanks(collective)) out.Integer(rank);
   out.Close(']');
   out.Key("peer");
   collective.has_peer() ? out.Integer(collective.peer()) : out.Null();

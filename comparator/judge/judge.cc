@@ -11,6 +11,7 @@
 #include "comparator/judge/memory_checks.h"
 #include "comparator/judge/random_checks.h"
 #include "comparator/policy.h"
+#include "comparator/remarks.h"
 
 namespace probe {
 namespace {
@@ -203,7 +204,10 @@ Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOpti
       judgement = JudgePart(call, 0, read, options, rule);
     }
   });
-  return skip ? Judgement{*skip} : judgement;
+  if (skip) judgement = {*skip};
+  AttributeOverflow(call, judgement.verdict);
+  if (!options.explain) ReportAlteration(call, options.policy, judgement.verdict);
+  return judgement;
 }
 
 }  // namespace probe

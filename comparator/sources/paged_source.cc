@@ -38,17 +38,7 @@ class PagedCursor final : public CallCursor {
   }
 
   absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
-    const v1::Tensor& described = call.tensors(static_cast<int>(tensor));
-    if (!described.has_content())
-      return absl::NotFoundError("the tensor's bytes were not captured");
-    std::string bytes(described.content().size_bytes(), '\0');
-    ABSL_RETURN_IF_ERROR(AssembleContent(
-        described.content(),
-        [&](std::string_view digests, absl::FunctionRef<absl::Status(std::string_view)> take) {
-          return pages_.ReadChunks(digests, take);
-        },
-        bytes.data()));
-    return bytes;
+    return ReadContent(pages_, call.tensors(static_cast<int>(tensor)));
   }
 
  private:
@@ -87,13 +77,7 @@ class PagedSource final : public RunSource {
       const v1::Attempt& given = page.attempt();
       if (attempts_.empty() || attempts_.back().rank != given.rank() ||
           attempts_.back().attempt != given.attempt()) {
-        SourceAttempt& added = attempts_.emplace_back(given.rank(), given.attempt());
-        added.environment = given.environment();
-        added.sampled = given.coverage().sent_calls() < given.coverage().calls();
-        added.finished = given.finished();
-        for (const v1::Gap& gap : given.gaps()) {
-          if (Chosen(filter.steps(), gap.step())) added.gaps.push_back(gap);
-        }
+        attempts_.push_back(SourceAttemptOf(given, filter));
       }
       for (const Step& step : page.steps()) {
         attempts_.back().steps.push_back(step.step());
@@ -135,6 +119,28 @@ class PagedSource final : public RunSource {
 };
 
 }  // namespace
+
+SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter) {
+  SourceAttempt attempt{given.rank(), given.attempt(), given.environment()};
+  attempt.sampled = given.coverage().sent_calls() < given.coverage().calls();
+  attempt.finished = given.finished();
+  for (const v1::Gap& gap : given.gaps()) {
+    if (Chosen(filter.steps(), gap.step())) attempt.gaps.push_back(gap);
+  }
+  return attempt;
+}
+
+absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described) {
+  if (!described.has_content()) return absl::NotFoundError("the tensor's bytes were not captured");
+  std::string bytes(described.content().size_bytes(), '\0');
+  ABSL_RETURN_IF_ERROR(AssembleContent(
+      described.content(),
+      [&](std::string_view digests, absl::FunctionRef<absl::Status(std::string_view)> take) {
+        return pages.ReadChunks(digests, take);
+      },
+      bytes.data()));
+  return bytes;
+}
 
 absl::StatusOr<std::unique_ptr<RunSource>> OpenPagedSource(std::string run,
                                                            std::unique_ptr<RunPages> pages,

@@ -25,6 +25,12 @@ class RunPages {
                                   absl::FunctionRef<absl::Status(std::string_view)> take) = 0;
 };
 
+// Without its steps.
+SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter);
+
+// As CallCursor::Bytes.
+absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described);
+
 // It has the records that were stored by now, of the ranks, attempts and steps of `filter`. A
 // cursor holds one page of 256 KiB and the frames that it has met, and no stream stays open.
 absl::StatusOr<std::unique_ptr<RunSource>> OpenPagedSource(std::string run,

@@ -5,7 +5,9 @@
 #include "absl/status/status_macros.h"
 #include "common/channel.h"
 #include "common/record.h"
+#include "comparator/diagnosis/first_nan.h"
 #include "server/query/calls.h"
+#include "server/query/diagnosis.h"
 #include "server/query/listing.h"
 #include "server/query/run_export.h"
 #include "server/query/store_source.h"
@@ -58,7 +60,12 @@ grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request
 grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* request,
                                       v1::GetSummaryResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
+    if (request->compare_ranks()) ABSL_RETURN_IF_ERROR(comparer_.CompareNow(run.id()));
+    // Counted first: the verdicts of a step that is no longer due are then in the totals.
+    ABSL_ASSIGN_OR_RETURN(const uint32_t due_before, comparer_.DueSteps(run.id()));
     ABSL_ASSIGN_OR_RETURN(*response, Summarise(reader_, presence_, run.id(), request->filter()));
+    ABSL_ASSIGN_OR_RETURN(const uint32_t due_after, comparer_.DueSteps(run.id()));
+    response->set_uncompared_steps(std::max(due_before, due_after));
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
     response->set_newest_ticket(tickets.newest);
     response->set_oldest_pending_ticket(tickets.oldest_pending);
@@ -179,6 +186,24 @@ grpc::Status QueryService::Recheck(Context*, const v1::RecheckRequest* request,
     response->set_kept_calls(kept);
     response->set_queued_calls(queued);
     return absl::OkStatus();
+  });
+}
+
+grpc::Status QueryService::FindFirstNan(Context* context, const v1::FindFirstNanRequest* request,
+                                        v1::FindFirstNanResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return DiagnoseRun(
+        reader_, run, request->extent(), probe::FindFirstNan,
+        [&] { return context->IsCancelled(); }, *response);
+  });
+}
+
+grpc::Status QueryService::CheckRanks(Context* context, const v1::CheckRanksRequest* request,
+                                      v1::CheckRanksResponse* response) {
+  return WithRun(request->run(), [&](const stored::Run& run) {
+    return DiagnoseRun(
+        reader_, run, request->extent(), probe::CheckRanks, [&] { return context->IsCancelled(); },
+        *response);
   });
 }
 

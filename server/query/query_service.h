@@ -6,6 +6,7 @@
 #include "probe/v1/query.grpc.pb.h"
 #include "server/ingest/presence.h"
 #include "server/query/comparisons.h"
+#include "server/ranks/rank_comparer.h"
 #include "server/replay/scheduler.h"
 #include "server/store/reader.h"
 
@@ -26,7 +27,8 @@ class QueryService final : public v1::QueryService::Service {
         writer_(writer),
         presence_(presence),
         scheduler_(scheduler),
-        options_(std::move(options)) {}
+        options_(std::move(options)),
+        comparer_(reader, writer, presence, [&scheduler] { return scheduler.policy(); }) {}
 
   using Context = grpc::ServerContext;
   grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
@@ -48,6 +50,9 @@ class QueryService final : public v1::QueryService::Service {
                            v1::ExplainCallResponse*) override;
   grpc::Status Recheck(Context*, const v1::RecheckRequest*, v1::RecheckResponse*) override;
   grpc::Status ControlRun(Context*, const v1::ControlRunRequest*, v1::ControlRunResponse*) override;
+  grpc::Status FindFirstNan(Context*, const v1::FindFirstNanRequest*,
+                            v1::FindFirstNanResponse*) override;
+  grpc::Status CheckRanks(Context*, const v1::CheckRanksRequest*, v1::CheckRanksResponse*) override;
 
  private:
   // Finds the run, and turns what `answer` makes of it into gRPC's status.
@@ -60,6 +65,7 @@ class QueryService final : public v1::QueryService::Service {
   Scheduler& scheduler_;
   const Options options_;
   Comparisons comparisons_;
+  RankComparer comparer_;
 };
 
 }  // namespace probe

@@ -87,10 +87,14 @@ absl::Status ListStoredSteps(const StoreReader& reader, uint32_t run, const v1::
   return absl::OkStatus();
 }
 
+std::unique_ptr<RunPages> StorePagesOf(const StoreReader& reader, uint32_t run) {
+  return std::make_unique<StorePages>(reader, run);
+}
+
 absl::StatusOr<std::unique_ptr<RunSource>> OpenStoreSource(const StoreReader& reader,
                                                            const stored::Run& run,
                                                            const v1::Filter& filter) {
-  return OpenPagedSource(run.name(), std::make_unique<StorePages>(reader, run.id()), filter);
+  return OpenPagedSource(run.name(), StorePagesOf(reader, run.id()), filter);
 }
 
 }  // namespace probe

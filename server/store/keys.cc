@@ -131,6 +131,22 @@ std::string_view ParseChunk(std::string_view key) {
 
 std::string ChunkRemoved(uint32_t run, std::string_view digest) { return Join(run, digest, "x"); }
 
+std::string Step(Table table, uint32_t run, uint64_t step) { return Join(table, run, step); }
+
+std::pair<uint32_t, uint64_t> ParseStep(std::string_view key) {
+  return {NumberAt<uint32_t>(key, 1), NumberAt<uint64_t>(key, 5)};
+}
+
+std::string Shared(const CallKey& key, uint64_t step) {
+  return Join(Table::kShared, key.attempt.run, step, key.attempt.rank, key.attempt.attempt,
+              key.sequence);
+}
+
+CallKey ParseShared(std::string_view key) {
+  return {{NumberAt<uint32_t>(key, 1), NumberAt<uint32_t>(key, 13), NumberAt<uint32_t>(key, 17)},
+          NumberAt<uint64_t>(key, 21)};
+}
+
 std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
 
 std::string ChunkBytes(uint32_t run, std::string_view digest) { return Join(run, digest); }

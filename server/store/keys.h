@@ -53,13 +53,15 @@ enum class Table : char {
   kTally = 't',
   kVerdict = 'v',
   kProgress = 'w',
+  kShared = 'x',
+  kDue = 'y',
 };
 
 // Those whose keys go on with a run's id.
-inline constexpr std::array kTablesOfRuns = {Table::kAttempt, Table::kCall,    Table::kRemovals,
-                                             Table::kFrame,   Table::kRunName, Table::kJudged,
-                                             Table::kName,    Table::kResult,  Table::kTally,
-                                             Table::kVerdict, Table::kProgress};
+inline constexpr std::array kTablesOfRuns = {
+    Table::kAttempt,  Table::kCall,   Table::kRemovals, Table::kFrame, Table::kRunName,
+    Table::kJudged,   Table::kName,   Table::kResult,   Table::kTally, Table::kVerdict,
+    Table::kProgress, Table::kShared, Table::kDue};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kCounters = "#counters";
@@ -89,6 +91,13 @@ std::string Judged(uint32_t run, uint64_t number);
 std::string Tally(uint32_t run, const v1::Result& result);
 std::string Progress(const AttemptKey& key);
 std::string Progress(const AttemptKey& key, uint64_t unix_seconds);
+
+// `table` is kShared or kDue.
+std::string Step(Table table, uint32_t run, uint64_t step);
+std::pair<uint32_t, uint64_t> ParseStep(std::string_view key);
+// Of a call that concerns other ranks. With sequence 0, it says that the attempt has the step.
+std::string Shared(const CallKey& key, uint64_t step);
+CallKey ParseShared(std::string_view key);
 
 // In the map of chunks. Format 1 kept the bytes themselves there.
 std::string Chunks(uint32_t run);

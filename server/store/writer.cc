@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/record.h"
+#include "comparator/diagnosis/rank_check.h"
 
 namespace probe {
 namespace {
@@ -61,6 +62,10 @@ void NoteTime(const AttemptKey& key, stored::Attempt& record, Database::Batch& b
   record.set_updated_unix_seconds(now);
 }
 
+bool HasPeers(const stored::Attempt& record) {
+  return record.attempt().environment().world_size() > 1;
+}
+
 // All that can be worked out about a new call before the store is locked.
 struct Arrival {
   // Uses up `call`.
@@ -70,6 +75,7 @@ struct Arrival {
     bytes = call.SerializeAsString();
     ABSL_RETURN_IF_ERROR(reader.Check(key, call));
     if (!GetsVerdict(call)) return absl::OkStatus();
+    shared = ConcernsOtherRanks(call);
     ABSL_ASSIGN_OR_RETURN(row, reader.Describe(key, call));
     if (!HasTensorBytes(call)) signature = StripToSignature(key, call);
     return absl::OkStatus();
@@ -77,6 +83,7 @@ struct Arrival {
 
   uint64_t sequence = 0;
   uint64_t step = 0;
+  bool shared = false;
   std::string bytes;
   std::optional<v1::Result> row;  // Unset if it gets no verdict.
   std::optional<Signature> signature;
@@ -201,6 +208,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
   v1::Attempt& attempt = *record.mutable_attempt();
   const uint64_t stored_up_to = record.has_last_sequence() ? record.last_sequence() : UINT64_MAX;
   uint64_t last_sequence = stored_up_to;
+  bool first_call = stored_up_to == 0;
   NoteTime(key, record, change.batch);
   absl::flat_hash_set<uint64_t> sequences(arrivals.size());
   AddUndelivered(batch, record);
@@ -212,6 +220,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     if (entry.gap().calls() > 0 || entry.gap().records() > 0) AddGap(entry.gap(), attempt);
     if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
     if (entry.goodbye()) attempt.set_finished(true);
+    if (entry.goodbye() && HasPeers(record)) MarkDue(key.run, record.last_step(), change);
     if (call == nullptr) continue;
     const std::string call_key = keys::Call(Table::kCall, {key, call->sequence});
     if (!sequences.insert(call->sequence).second ||
@@ -221,6 +230,11 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     }
     last_sequence = std::max(last_sequence, call->sequence);
     change.batch.Put(call_key, call->bytes);
+    if (HasPeers(record)) {
+      if (std::exchange(first_call, false) || call->step > record.last_step())
+        OpenStep(key, call->step, record, change);
+      if (call->shared) IndexShared({key, call->sequence}, call->step, change);
+    }
     NoteChunks(key.run, entry.call());
     if (call->step > record.last_step()) {
       record.set_step_before_last(record.last_step());
@@ -339,6 +353,10 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* 
       change.tallies.Remove(run.id(), row);
       Enqueue(run.id(), pending, change);
       ++queued;
+      if (ConcernsOtherRanks(call)) {
+        ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
+        if (HasPeers(record)) IndexShared(key, call.step(), change);
+      }
       return ++count < kRequeuePage;
     };
     ABSL_RETURN_IF_ERROR(

@@ -1,6 +1,7 @@
 // Every change to the store. Each keeps calls, results, tallies and the queue in step.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <set>
 #include <span>
@@ -11,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "probe/v1/ingest.pb.h"
 #include "server/store/chunk_file.h"
 #include "server/store/chunk_index.h"
@@ -64,6 +66,15 @@ class StoreWriter {
   // Takes the calls off the queue. Each ticket may be given once. Uses up `verdicts`.
   absl::Status RecordVerdicts(std::span<Judged> verdicts);
 
+  // Replaces the verdict of a resolved call, if it has one and `supersedes` says so of it.
+  absl::Status ReviseVerdict(const AttemptKey& key, const v1::Call& call,
+                             const v1::Verdict& verdict,
+                             absl::FunctionRef<bool(const v1::Verdict&)> supersedes);
+  // Changes whenever a step becomes due to have its ranks compared.
+  uint64_t steps_marked() const { return steps_marked_; }
+  // Says that they have been, unless the step's mark is no longer `mark`.
+  absl::Status ClearDue(uint32_t run, uint64_t step, std::string_view mark);
+
   // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
   // the run may be recorded meanwhile. A call whose tensors were removed keeps its verdict, and is
   // counted in `kept`.
@@ -107,6 +118,11 @@ class StoreWriter {
   // Takes a pending row, and leaves it with the verdict.
   void AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& verdict, Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // These three keep the index from which ranks are compared. `record` is as before the step.
+  void OpenStep(const AttemptKey& key, uint64_t step, const stored::Attempt& record,
+                Change& change);
+  void IndexShared(const CallKey& key, uint64_t step, Change& change);
+  void MarkDue(uint32_t run, uint64_t step, Change& change);
   absl::Status Commit(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void NoteChunks(uint32_t run, const v1::Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EndWatchOf(uint32_t run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -126,6 +142,8 @@ class StoreWriter {
   Database& database_;
   const StoreReader& reader_;
   KnownVerdicts known_verdicts_;
+  // It begins at the time, so that a restart does not repeat a mark.
+  std::atomic<uint64_t> steps_marked_ = absl::GetCurrentTimeNanos();
   RecentWrites recent_writes_;
   DiskGuard disk_;
   DeletedRuns deleted_;

@@ -16,6 +16,8 @@ _SECTION_KEYS = {
     "data_mode",
     "summary_mode",
     "online_run_ut_recompute",
+    "overflow_nums",
+    "check_mode",
 }
 _numbers = itertools.count()
 

@@ -112,6 +112,6 @@ def test_ddps_own_collectives_reach_a_server(server, run):
     assert findings(rows) == []
     for row in of(rows, "c10d::allreduce_"):
         call = shown(server, run, row)["call"]
-        assert (row["skip"], call["collective"]["ranks"]["text"]) == ("side_effects", "0,1")
+        assert (row["verdict"], call["collective"]["ranks"]["text"]) == ("pass", "0,1")
         assert call["tensors"][call["writes"][0]["after"]]["statistics"]["max"] == 2
     assert len(of(rows, "c10d::allreduce_")) == 2

@@ -210,7 +210,7 @@ def test_ranks_of_one_job_share_a_derived_run_and_the_bad_one_stands_out(tmp_pat
     assert {(r["op"], r["rank"], r["spread"]) for r in rows if r["verdict"] == "fail"} == {
         ("aten::mm", 1, "one_rank")
     }
-    assert {row["skip"] for row in of(rows, "c10d::allreduce_")} == {"side_effects"}
+    assert {row["verdict"] for row in of(rows, "c10d::allreduce_")} == {"pass"}
     assert "one rank only, of 2" in report
     assert "This covers only rank 1 of the job's 2" in part
 

@@ -8,6 +8,7 @@ import re
 import socket
 import sys
 import time
+import uuid
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -64,6 +65,18 @@ def default_run() -> str:
     return f"{script}-{zlib.crc32(os.fsencode(' '.join(job))):08x}"
 
 
+def _job() -> str:
+    """The first rank to ask leaves a token in the group's store. No rank waits for another."""
+    if not _has_process_group():
+        return ""
+    key = "probe/job/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    with contextlib.suppress(Exception):
+        store = torch.distributed.distributed_c10d._get_default_store()
+        token = store.compare_set(key, "", uuid.uuid4().hex)
+        return bytes(token).decode()
+    return ""
+
+
 def _training_device(models: Sequence[torch.nn.Module]) -> torch.device:
     """Never initialises an accelerator that the job has not touched."""
     for model in models:
@@ -107,6 +120,7 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
         "python_version": platform.python_version(),
         "world_size": world_size(),
         "pid": os.getpid(),
+        "job": _job(),
         "unranked": not _has_process_group() and _from_launcher("RANK", -1) < 0,
     }
     # A backend that will not describe itself must not stop training.

@@ -1,0 +1,60 @@
+#include "absl/strings/ascii.h"
+#include "cli/diagnosis/diagnose.h"
+#include "cli/json_output.h"
+#include "comparator/diagnosis/rank_check.h"
+
+namespace probe {
+namespace {
+
+using Finding = v1::CheckRanksResponse::Finding;
+
+constexpr int kShownFindings = 5;
+
+void PrintFindingJson(const Finding& finding) {
+  nlohmann::ordered_json object = PlaceJson(finding.place());
+  const v1::Verdict& verdict = finding.verdict();
+  object["verdict"] = Word(verdict.outcome());
+  object["reason"] = verdict.reason();
+  object["cause"] = Word(verdict.cause());
+  object["cause_detail"] = OrNull(verdict.cause_detail());
+  PrintJsonObject(object);
+}
+
+void PrintFindings(const v1::CheckRanksResponse& checked) {
+  for (int i = 0; i < std::min(checked.findings_size(), kShownFindings); ++i) {
+    const Finding& finding = checked.findings(i);
+    const v1::Verdict& verdict = finding.verdict();
+    Print(absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", PlaceText(finding.place()));
+    PrintField("where", WhereText(finding.place()));
+    PrintField("error", verdict.reason());
+    PrintField("cause", CauseText(verdict));
+    Print();
+  }
+  if (checked.findings_size() > kShownFindings) Print("... and more, which --json lists");
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> RunRanks(const Endpoint& endpoint, const DiagnosisOptions& options) {
+  Problems problems;
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::CheckRanksResponse checked,
+      DiagnoseRunOrDump(endpoint, options, &Connection::CheckRanks, CheckRanks, problems));
+  const bool damaged = problems.Finish() > 0;
+  options.json ? static_cast<void>(std::ranges::for_each(checked.findings(), PrintFindingJson))
+               : PrintFindings(checked);
+  const auto say = [&](const auto&... words) { options.json ? Note(words...) : Print(words...); };
+  say(options.run, ": ", WithCommas(checked.failed()), " failed, ", WithCommas(checked.warned()),
+      " warned; ", Counted(checked.passed(), "collective call"), " passed and ",
+      WithCommas(checked.skipped()), " could not be proved right; ",
+      Counted(checked.compared_weights(), "comparison"), " of a weight with its replicas");
+  if (checked.skipped() > 0) {
+    say("The first of those not proved is ", PlaceText(checked.first_skipped().place()), ": ",
+        checked.first_skipped().verdict().reason());
+  }
+  if (checked.failed() > 0) return Exit::kSomethingFound;
+  const bool any = checked.passed() + checked.warned() + checked.compared_weights() > 0;
+  return any && !damaged ? Exit::kNothingFound : Exit::kCouldNotTell;
+}
+
+}  // namespace probe

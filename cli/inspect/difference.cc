@@ -1,0 +1,57 @@
+#include "cli/inspect/difference.h"
+
+#include <array>
+#include <cmath>
+
+#include "common/dtype.h"
+
+namespace probe {
+namespace {
+
+constexpr int64_t kBlock = 4096;
+using Block = std::array<double, kBlock>;
+
+// `first` is a multiple of kBlock.
+void ReadBlock(const LoadedTensor& loaded, int64_t first, Block& block) {
+  const DTypeInfo& type = Info(loaded.tensor.dtype());
+  Decode(loaded.tensor.dtype(), loaded.elements.data() + first / type.parts() * type.size,
+         std::min(kBlock, loaded.numbers() - first) / type.parts(), block.data());
+}
+
+}  // namespace
+
+TensorDifference Compare(const LoadedTensor& left, const LoadedTensor& right,
+                         const DiffOptions& options) {
+  TensorDifference difference;
+  difference.same_shape = std::ranges::equal(left.tensor.shape(), right.tensor.shape());
+  difference.identical = difference.same_shape && left.tensor.dtype() == right.tensor.dtype() &&
+                         left.elements == right.elements;
+  const int64_t common = std::min(left.numbers(), right.numbers());
+  difference.count = std::max(left.numbers(), right.numbers());
+  const DTypeInfo& type = Info(right.tensor.dtype());
+  const double epsilon = 2 * (type.floating() ? type : Info(v1::DTYPE_FLOAT32)).unit_roundoff();
+  // Long doubles, so that the squares of huge numbers fit.
+  long double product = 0, left_squares = 0, right_squares = 0;
+  Block a, b;
+  for (int64_t i = 0; i < common; ++i) {
+    if (i % kBlock == 0) ReadBlock(left, i, a), ReadBlock(right, i, b);
+    const double x = a[i % kBlock], y = b[i % kBlock];
+    bool wrong = x != y && !(std::isnan(x) && std::isnan(y));
+    if (std::isfinite(x) && std::isfinite(y)) {
+      const double error = std::abs(x - y);
+      wrong = error > options.atol + options.rtol * std::abs(y);
+      difference.max_absolute = std::max(difference.max_absolute, error);
+      difference.max_relative =
+          std::max(difference.max_relative, error / (y == 0 ? epsilon : std::abs(y)));
+      product += static_cast<long double>(x) * y;
+      left_squares += static_cast<long double>(x) * x;
+      right_squares += static_cast<long double>(y) * y;
+    }
+    if (wrong && difference.wrong++ < options.shown) difference.first_wrong.push_back(i);
+  }
+  difference.wrong += difference.count - common;
+  difference.cosine = static_cast<double>(product / std::sqrt(left_squares * right_squares));
+  return difference;
+}
+
+}  // namespace probe

@@ -1,0 +1,30 @@
+// How two tensors differ, by the rule of msprobe's `cn`.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cli/inspect/loaded_tensor.h"
+
+namespace probe {
+
+struct TensorDifference {
+  bool same_shape = false;
+  bool identical = false;  // In dtype, shape and every bit.
+  int64_t count = 0;       // Of the longer one's numbers.
+  int64_t wrong = 0;       // Those that the shorter lacks are among them.
+  // Over the numbers that are finite on both sides.
+  double max_absolute = 0;
+  double max_relative = 0;
+  double cosine = 0;  // NaN if either side is all zero.
+  std::vector<int64_t> first_wrong;
+
+  bool close() const { return same_shape && wrong == 0; }
+};
+
+// The numbers are paired in row-major order. One is wrong if it is further from the right one than
+// `atol + rtol * |right|`, or if either is not finite and the other is not the same.
+TensorDifference Compare(const LoadedTensor& left, const LoadedTensor& right,
+                         const DiffOptions& options);
+
+}  // namespace probe

@@ -1,0 +1,25 @@
+// Finds records and their tensors by name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "cli/inspect/commands.h"
+#include "cli/sources.h"
+
+namespace probe {
+
+struct NamedTensor {
+  std::string name;  // As a dump's file has it: "Torch.cat.0.forward.input.0.1".
+  uint32_t position = 0;
+};
+std::vector<NamedTensor> TensorsOf(const v1::Call& call);
+
+// Visits the records of the choice's source, by rank and step, until `visit` returns false.
+using RecordVisitor =
+    absl::FunctionRef<absl::StatusOr<bool>(const SourceAttempt&, CallCursor&, v1::Call&)>;
+absl::Status ForEachRecord(const Endpoint& endpoint, const TensorChoice& choice, Problems& problems,
+                           RecordVisitor visit);
+
+}  // namespace probe

@@ -1,0 +1,25 @@
+// Runs the diagnoses on a stored run.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status_macros.h"
+#include "probe/v1/diagnosis.pb.h"
+#include "server/query/store_source.h"
+
+namespace probe {
+
+// `diagnose` is FindFirstNan or CheckRanks.
+template <typename Response, typename Diagnose>
+absl::Status DiagnoseRun(const StoreReader& reader, const stored::Run& run,
+                         const v1::Extent& extent, Diagnose diagnose,
+                         absl::FunctionRef<bool()> cancelled, Response& response) {
+  v1::Filter filter;
+  *filter.mutable_ranks() = extent.ranks();
+  *filter.mutable_steps() = extent.steps();
+  *filter.mutable_attempts() = extent.attempts();
+  ABSL_ASSIGN_OR_RETURN(const auto source, OpenStoreSource(reader, run, filter));
+  ABSL_ASSIGN_OR_RETURN(response, diagnose(*source, cancelled));
+  return absl::OkStatus();
+}
+
+}  // namespace probe

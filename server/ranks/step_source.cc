@@ -1,0 +1,91 @@
+#include "server/ranks/step_source.h"
+
+#include <map>
+
+#include "absl/status/status_macros.h"
+#include "comparator/sources/paged_source.h"
+#include "server/query/store_source.h"
+
+namespace probe {
+namespace {
+
+class IndexCursor final : public CallCursor {
+ public:
+  IndexCursor(const StoreReader& reader, const AttemptKey& key, std::span<const uint64_t> sequences)
+      : reader_(reader), key_(key), sequences_(sequences) {}
+
+  absl::StatusOr<bool> Next(v1::Call& call) override {
+    if (sequences_.empty()) return false;
+    ABSL_ASSIGN_OR_RETURN(call, reader_.Call({key_, sequences_.front()}));
+    sequences_ = sequences_.subspan(1);
+    return true;
+  }
+
+  absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override {
+    return reader_.Stack(key_, call.frame());
+  }
+
+  absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
+    return ReadContent(*StorePagesOf(reader_, key_.run), call.tensors(static_cast<int>(tensor)));
+  }
+
+ private:
+  const StoreReader& reader_;
+  const AttemptKey key_;
+  std::span<const uint64_t> sequences_;
+};
+
+class StepSource final : public RunSource {
+ public:
+  StepSource(const StoreReader& reader, uint32_t run) : reader_(reader), run_(run) {}
+
+  // False if a call awaits its verdict.
+  absl::StatusOr<bool> Load(uint64_t step) {
+    // Read first: an attempt that has gone on by now has all of the step in the index.
+    ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Attempt> records, reader_.Attempts(run_));
+    bool judged = true;
+    ABSL_RETURN_IF_ERROR(reader_.database().Scan(
+        keys::Step(keys::Table::kShared, run_, step), "",
+        [&](std::string_view at, auto) -> absl::StatusOr<bool> {
+          const CallKey key = keys::ParseShared(at);
+          std::vector<uint64_t>& sequences = sequences_[key.attempt];
+          if (key.sequence == 0) return true;
+          sequences.push_back(key.sequence);
+          ABSL_ASSIGN_OR_RETURN(const v1::Verdict verdict, reader_.Verdict(key));
+          return judged = verdict.outcome() != v1::OUTCOME_PENDING;
+        }));
+    for (const stored::Attempt& record : records) {
+      SourceAttempt& attempt = attempts_.emplace_back(SourceAttemptOf(record.attempt(), {}));
+      if (sequences_.contains({run_, attempt.rank, attempt.attempt})) attempt.steps.push_back(step);
+      if (record.last_step() > step) attempt.steps.push_back(record.last_step());
+    }
+    return judged;
+  }
+
+  const std::string& name() const override { return name_; }
+  const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+
+  absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
+                                                   uint64_t) override {
+    const AttemptKey key{run_, attempt.rank, attempt.attempt};
+    return std::make_unique<IndexCursor>(reader_, key, sequences_[key]);
+  }
+
+ private:
+  const StoreReader& reader_;
+  const uint32_t run_;
+  const std::string name_;
+  std::vector<SourceAttempt> attempts_;
+  std::map<AttemptKey, std::vector<uint64_t>> sequences_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenStepSource(const StoreReader& reader, uint32_t run,
+                                                          uint64_t step) {
+  auto source = std::make_unique<StepSource>(reader, run);
+  ABSL_ASSIGN_OR_RETURN(const bool judged, source->Load(step));
+  return judged ? std::move(source) : nullptr;
+}
+
+}  // namespace probe

@@ -1,0 +1,16 @@
+// The calls of one step that concern other ranks, read through the store's index of them.
+#pragma once
+
+#include <memory>
+
+#include "comparator/run_source.h"
+#include "server/store/reader.h"
+
+namespace probe {
+
+// Borrows `reader`. It has every attempt of the run. Their steps are this one, if they have it, and
+// the one that they have gone on to. Null while one of those calls awaits its verdict.
+absl::StatusOr<std::unique_ptr<RunSource>> OpenStepSource(const StoreReader& reader, uint32_t run,
+                                                          uint64_t step);
+
+}  // namespace probe
