@@ -116,14 +116,18 @@ absl::Status Trust::SetLists(const std::string& pem, const std::string& path,
     return absl::InvalidArgumentError(absl::StrCat("the revocation list ", path, " ", why));
   };
   std::vector<Expiry> expiries;
-  for (const RevocationList& list : lists) {
+  for (RevocationList& list : lists) {
     X509* issuer = nullptr;
     for (const auto group : {std::span<const Certificate>(authorities_), intermediates}) {
       for (const Certificate& candidate : group) {
         if (IsListOf(list, candidate)) issuer = candidate.get();
       }
     }
-    if (issuer == nullptr) return refuse("was not issued by an authority in ca.crt");
+    // It outlives its authority's removal, which must not fail for that.
+    if (issuer == nullptr) {
+      list = nullptr;
+      continue;
+    }
     if (IsWeaklySigned(list)) return refuse("has a weak signature; use SHA-256");
     const absl::Time from = ToTime(X509_CRL_get0_lastUpdate(list.get()));
     const absl::Time to = ToTime(X509_CRL_get0_nextUpdate(list.get()));
@@ -132,6 +136,8 @@ absl::Status Trust::SetLists(const std::string& pem, const std::string& path,
     expiries.push_back({"revocation_list", Holder::Of(issuer).name, to,
                         to - std::min(WarningTime(), (to - from) / 4)});
   }
+  std::erase(lists, nullptr);
+  if (lists.empty()) return refuse("was not issued by an authority in ca.crt");
   lists_ = std::move(lists);
   list_expiries_ = std::move(expiries);
   return absl::OkStatus();

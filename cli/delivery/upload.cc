@@ -86,10 +86,17 @@ class AttemptUpload {
 };
 
 // Returns whether all of it was whole.
-absl::StatusOr<bool> Upload(const Connection& server, const StreamFiles& files, bool keep) {
-  if (!files.tally.empty() && IsLocked(files.tally)) {
-    return absl::FailedPreconditionError(files.tally.stem().string() +
-                                         " is left alone, since its job is still running");
+absl::StatusOr<bool> Upload(const Connection& server, StreamFiles files, bool keep) {
+  if (const std::filesystem::path tally = files.tally; !tally.empty()) {
+    if (IsLocked(tally)) {
+      return absl::FailedPreconditionError(tally.stem().string() +
+                                           " is left alone, since its job is still running");
+    }
+    // It may have written more between the listing and its end.
+    ABSL_ASSIGN_OR_RETURN(const std::vector<StreamFiles> again, ListStreams(tally.parent_path()));
+    const auto same = std::ranges::find(again, tally, &StreamFiles::tally);
+    if (same == again.end()) return true;  // It has delivered everything itself.
+    files = *same;
   }
   AttemptUpload upload(server, keep);
   // The tally comes last, and not after an error, for it turns whatever is missing into a gap.

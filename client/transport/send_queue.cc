@@ -45,8 +45,12 @@ BlockPool::Slice SendQueue::Allocate(int64_t size) {
     }
     const absl::Time now = absl::Now();
     if (now > deadline) return nullptr;
-    if (BlockPool::Slice slice = pool_.Allocate(size, std::min(deadline, now + kLookAgain)))
-      return slice;
+    const absl::Time again = std::min(deadline, now + kLookAgain);
+    if (BlockPool::Slice slice = pool_.Allocate(size, again)) return slice;
+    if (absl::Now() >= again) continue;
+    // The pool has room and the system has none, so only blocks that come back can help.
+    if (absl::MutexLock lock(mu_); memory_bytes_ == 0) return nullptr;
+    absl::SleepFor(again - absl::Now());
   }
 }
 

@@ -45,8 +45,31 @@ absl::Status Retention::Sweep(absl::Time now) {
 
 bool Retention::IsLive(uint32_t run, const stored::Attempt& attempt, absl::Time now) const {
   if (attempt.attempt().finished()) return false;
-  return store_.presence.Has(KeyOf(run, attempt)) ||
-         now - std::max(started_, absl::FromUnixSeconds(attempt.updated_unix_seconds())) < kGrace;
+  const AttemptKey key = KeyOf(run, attempt);
+  return store_.presence.Has(key) ||
+         now - std::max({started_, store_.presence.Left(key),
+                         absl::FromUnixSeconds(attempt.updated_unix_seconds())}) <
+             kGrace;
+}
+
+absl::StatusOr<Retention::Run> Retention::Look(const stored::Run& record, absl::Time now) const {
+  Run run{.record = record};
+  ABSL_ASSIGN_OR_RETURN(run.attempts, store_.reader.Attempts(record.id()));
+  run.written = absl::FromUnixSeconds(record.created_unix_seconds());
+  for (const stored::Attempt& attempt : run.attempts) {
+    run.written = std::max(run.written, LastWritten(store_.database, record, attempt));
+    run.live |= IsLive(record.id(), attempt, now);
+  }
+  ABSL_RETURN_IF_ERROR(store_.database.Scan(
+      keys::Prefix(keys::Table::kTally, record.id()), "",
+      [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+        ABSL_ASSIGN_OR_RETURN(const auto tally, ParseStored<stored::Tally>(value));
+        const v1::Outcome outcome = tally.first().verdict().outcome();
+        if (outcome == v1::OUTCOME_PENDING) run.pending += tally.calls();
+        if (IsFinding(outcome)) run.findings += tally.calls();
+        return true;
+      }));
+  return run;
 }
 
 absl::StatusOr<std::vector<Retention::Run>> Retention::Survey(absl::Time now) const {
@@ -54,22 +77,7 @@ absl::StatusOr<std::vector<Retention::Run>> Retention::Survey(absl::Time now) co
   std::vector<Run> runs;
   for (const stored::Run& record : records) {
     if (store_.writer.deleted().Has(record.id())) continue;
-    Run& run = runs.emplace_back(Run{.record = record});
-    ABSL_ASSIGN_OR_RETURN(run.attempts, store_.reader.Attempts(record.id()));
-    run.written = absl::FromUnixSeconds(record.created_unix_seconds());
-    for (const stored::Attempt& attempt : run.attempts) {
-      run.written = std::max(run.written, LastWritten(store_.database, record, attempt));
-      run.live |= IsLive(record.id(), attempt, now);
-    }
-    ABSL_RETURN_IF_ERROR(store_.database.Scan(
-        keys::Prefix(keys::Table::kTally, record.id()), "",
-        [&](auto, std::string_view value) -> absl::StatusOr<bool> {
-          ABSL_ASSIGN_OR_RETURN(const auto tally, ParseStored<stored::Tally>(value));
-          const v1::Outcome outcome = tally.first().verdict().outcome();
-          if (outcome == v1::OUTCOME_PENDING) run.pending += tally.calls();
-          if (IsFinding(outcome)) run.findings += tally.calls();
-          return true;
-        }));
+    ABSL_ASSIGN_OR_RETURN(runs.emplace_back(), Look(record, now));
   }
   std::ranges::sort(runs, {},
                     [](const Run& run) { return std::pair(run.written, run.record.id()); });
@@ -146,10 +154,17 @@ absl::StatusOr<uint64_t> Retention::ThinRun(Run& run, Pass pass, uint64_t enough
   return done.removed_bytes;
 }
 
-absl::Status Retention::Delete(const Run& run, std::string_view why) {
+absl::Status Retention::Delete(const Run& run, std::string_view why, absl::Time now) {
   const uint32_t id = run.record.id();
   // The survey may be old by now.
-  if (store_.presence.HasRun(id)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const Run fresh, Look(run.record, now));
+  const auto same = [](const stored::Attempt& a, const stored::Attempt& b) {
+    return a.position() == b.position();
+  };
+  if (fresh.live || fresh.pending > 0 || !std::ranges::equal(fresh.attempts, run.attempts, same) ||
+      store_.presence.HasRun(id)) {
+    return absl::OkStatus();
+  }
   ABSL_RETURN_IF_ERROR(delete_run_(id));
   std::erase_if(exhausted_, [&](const auto& entry) { return entry.first.first == id; });
   LogEvent(Level::kInfo, "run_deleted",
@@ -163,7 +178,7 @@ absl::Status Retention::ByAge(absl::Time now) {
   absl::Status status;
   for (Run& run : runs) {
     if (!run.live && run.pending == 0 && now - run.written > limits_.keep_runs + absl::Seconds(1)) {
-      status.Update(Delete(run, "which was older than --keep-runs"));
+      status.Update(Delete(run, "which was older than --keep-runs", now));
     } else if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
@@ -206,7 +221,7 @@ absl::Status Retention::BySize(absl::Time now) {
     if (runs[i].live || runs[i].pending > 0) continue;
     const uint64_t before = disk.Measure().used_bytes;
     const uint64_t estimate = store_.reader.RunBytes(runs[i].record.id());
-    ABSL_RETURN_IF_ERROR(Delete(runs[i], "to keep within --keep-size"));
+    ABSL_RETURN_IF_ERROR(Delete(runs[i], "to keep within --keep-size", now));
     // Uploads hide some of what was freed, and the estimate leaves out the log.
     used -=
         std::min(used, std::max(estimate, before - std::min(before, disk.Measure().used_bytes)));

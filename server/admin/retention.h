@@ -53,6 +53,7 @@ class Retention {
     uint64_t waiting_bytes = 0;
   };
 
+  absl::StatusOr<Run> Look(const stored::Run& record, absl::Time now) const;
   // The one written to longest ago comes first.
   absl::StatusOr<std::vector<Run>> Survey(absl::Time now) const;
   bool IsLive(uint32_t run, const stored::Attempt& attempt, absl::Time now) const;
@@ -60,7 +61,8 @@ class Retention {
                                           absl::Time time) const;
   // Returns the bytes removed.
   absl::StatusOr<uint64_t> ThinRun(Run& run, Pass pass, uint64_t enough_bytes, absl::Time now);
-  absl::Status Delete(const Run& run, std::string_view why);
+  // Leaves a run that has changed since the survey.
+  absl::Status Delete(const Run& run, std::string_view why, absl::Time now);
   absl::Status ByAge(absl::Time now);
   absl::Status BySize(absl::Time now);
 

@@ -24,6 +24,8 @@ class Exporter {
   absl::Status Add(const v1::Attempt& attempt) {
     key_ = {run_.id(), attempt.rank(), attempt.attempt()};
     position_ = 0;
+    // The next server may thin an attempt that has ended before the next has come.
+    chunks_.clear();
     names_.clear();
     frames_.clear();
     v1::Hello& hello = *request_.mutable_hello();
@@ -135,12 +137,12 @@ class Exporter {
   const stored::Run& run_;
   const absl::FunctionRef<bool(const v1::UploadRequest&)> take_;
   ChunkReader file_;
-  absl::flat_hash_set<Digest> chunks_;
   v1::UploadRequest request_;
   size_t bytes_ = 0;
   // Of the present attempt.
   AttemptKey key_;
   uint64_t position_ = 0;
+  absl::flat_hash_set<Digest> chunks_;
   absl::flat_hash_set<uint32_t> names_;
   absl::flat_hash_set<uint32_t> frames_;
 };

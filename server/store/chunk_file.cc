@@ -27,12 +27,16 @@ std::string Path(const Database& database, uint32_t run) {
   return ChunkPath(database.folder(), run);
 }
 
+// The system's own codes would read as a chunk that never arrived, or as a fault of the client's.
+absl::Status OwnFault(const absl::Status& status) {
+  if (status.ok() || absl::IsResourceExhausted(status)) return status;
+  return absl::InternalError(absl::StrCat("the store: ", status.message()));
+}
+
 absl::Status Failed(std::string_view what, const std::string& path) {
   const int error = errno;
   if (error == ENOSPC || error == EDQUOT) return DiskIsFull();
-  // NotFound would read as a chunk that never arrived.
-  return absl::ErrnoToStatus(error == ENOENT ? EIO : error,
-                             absl::StrCat("the store: cannot ", what, " ", path));
+  return OwnFault(absl::ErrnoToStatus(error, absl::StrCat("cannot ", what, " ", path)));
 }
 
 int PunchHole(int file, uint64_t offset, uint64_t size) {
@@ -109,7 +113,7 @@ void RecentWrites::Add(std::string path, uint64_t offset, uint64_t size) {
 
 absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(const Shared& shared, uint32_t run) {
   const std::string& store = shared.database.folder();
-  ABSL_RETURN_IF_ERROR(MakeFolder(ChunkFolder(store)));
+  ABSL_RETURN_IF_ERROR(OwnFault(MakeFolder(ChunkFolder(store))));
   const std::string path = ChunkPath(store, run);
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
   if (file < 0) return Failed("open", path);
@@ -117,8 +121,8 @@ absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFile::Open(const Shared& shared,
   const off_t size = lseek(file, 0, SEEK_END);
   std::shared_ptr<ChunkFile> opened(new ChunkFile(shared, run, file, size));
   if (size < 0) return Failed("open", path);
-  ABSL_RETURN_IF_ERROR(SyncPath(ChunkFolder(store)));
-  ABSL_RETURN_IF_ERROR(SyncPath(store));
+  ABSL_RETURN_IF_ERROR(OwnFault(SyncPath(ChunkFolder(store))));
+  ABSL_RETURN_IF_ERROR(OwnFault(SyncPath(store)));
   return opened;
 }
 

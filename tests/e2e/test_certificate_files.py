@@ -114,6 +114,17 @@ def test_cert_managers_files_with_intermediates_and_a_change_of_authority(tmp_pa
         assert 'shows "third"' in server.probe("doctor", "--tls-path", new_client).stdout
         assert admits(server, secret("no-root", new, new))
 
+        # An authority that is taken out stays out, though its list is still there.
+        both = secret("both", new, old_root, new_root, old)
+        (both / "crl.pem").write_text(old.revocation_list() + new.revocation_list())
+        mount(server.certs, both)
+        wait_for(lambda: admits(server, old_client))
+        last = secret("last", new, new_root)
+        (last / "crl.pem").write_text((both / "crl.pem").read_text())
+        mount(server.certs, last)
+        wait_for(lambda: not admits(server, old_client))
+        assert admits(server, new_client)
+
 
 def test_a_bad_new_set_keeps_the_old_and_says_so_but_revocation_goes_on(tmp_path):
     with LocalServer(tmp_path, QUIET) as server:

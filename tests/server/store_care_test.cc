@@ -197,6 +197,25 @@ TEST_F(StoreTest, ByAgeOnlyTensorsThatNoFindingOrPendingCallNamesGo) {
   EXPECT_THAT(store_->Runs(), IsEmpty());
 }
 
+TEST_F(StoreTest, ARunThatGetsCallsDuringASweepIsNotDeleted) {
+  Fill("first", {"pass"}, 1000);
+  Fill("second", {"pass"}, 1000);
+  store_->Judge();
+  std::vector<uint32_t> deleted;
+  const auto upload_meanwhile = [&](uint32_t run) {
+    deleted.push_back(run);
+    TestRank late(*store_, "second", 1);
+    EXPECT_THAT(late.Send("pass", NoiseOf(1, 1000)), IsOk());
+    late.Finish();
+    return absl::OkStatus();
+  };
+  const std::atomic<bool> stop = false;
+  Retention retention({*store_->database, store_->reader, *store_->writer, store_->presence},
+                      {.keep_runs = absl::Hours(1)}, upload_meanwhile, stop);
+  ASSERT_THAT(retention.Sweep(absl::Now() + absl::Hours(2)), IsOk());
+  EXPECT_THAT(deleted, testing::ElementsAre(1));
+}
+
 TEST_F(StoreTest, TheCallsOfALongRunAgeOneByOne) {
   Open({.keep_tensors = absl::Hours(24)});
   TestRank rank(*store_, "r");
