@@ -69,6 +69,12 @@ absl::StatusOr<Retention::Run> Retention::Look(const stored::Run& record, absl::
         if (IsFinding(outcome)) run.findings += tally.calls();
         return true;
       }));
+  ABSL_RETURN_IF_ERROR(store_.database.Scan(
+      keys::Prefix(keys::Table::kDue, record.id()), "", [&](std::string_view key, auto) {
+        run.uncompared_step = std::min(run.uncompared_step, keys::ParseStep(key).second);
+        ++run.pending;
+        return true;
+      }));
   return run;
 }
 
@@ -107,10 +113,11 @@ absl::StatusOr<uint64_t> Retention::ThinRun(Run& run, Pass pass, uint64_t enough
                                             absl::Time now) {
   const uint32_t id = run.record.id();
   Thinning thinning{.run = id, .enough_bytes = enough_bytes};
+  thinning.uncompared_step = run.uncompared_step;
   // What a pass could find depends on these. By age, a live run changes only as its calls grow old.
   std::vector<uint64_t> state;
   const bool growing = pass == Pass::kAge && run.live;
-  if (!growing) state = {run.pending, run.findings};
+  if (!growing) state = {run.pending, run.findings, run.uncompared_step};
   std::vector<Thinning::Calls> remembered;
   for (const stored::Attempt& attempt : run.attempts) {
     Thinning::Calls calls{KeyOf(id, attempt)};

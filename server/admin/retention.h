@@ -40,7 +40,8 @@ class Retention {
     std::vector<stored::Attempt> attempts;
     absl::Time written;
     bool live = false;
-    uint64_t pending = 0;
+    uint64_t pending = 0;  // Calls to judge, and steps whose ranks are to be compared.
+    uint64_t uncompared_step = UINT64_MAX;
     uint64_t findings = 0;
     uint64_t waiting_bytes = 0;
   };
