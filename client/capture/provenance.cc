@@ -22,6 +22,7 @@ struct Memory {
   uint64_t stamp = 0;  // 0: what it holds is not known.
   uint64_t region = 0;
   bool weight = false;
+  bool temporary = false;  // This step made it, so it is no weight, though it may get a gradient.
 };
 
 struct Result {
@@ -87,13 +88,15 @@ uint64_t RegionOf(const at::Tensor& tensor) {
 
 bool HasBytes(const probe_tensor& tensor) { return (tensor.flags & PROBE_TENSOR_HAS_CONTENT) != 0; }
 
-uint64_t Fingerprint(const probe_call& call, const probe_tensor& tensor) {
+uint64_t Fingerprint(const probe_call& call, const probe_tensor& tensor, bool on_device) {
   if (HasBytes(tensor)) {
     return std::hash<std::string_view>()(
         {call.bytes + tensor.reference, probe_reference_size(tensor.content_size)});
   }
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(&tensor.statistics), sizeof tensor.statistics});
+  probe_statistics exact = tensor.statistics;
+  // One reading may be reduced on the device and the next on the host, which adds in another order.
+  if (on_device) exact.sum = exact.sum_of_squares = 0, exact.min += 0.0, exact.max += 0.0;
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(&exact), sizeof exact});
 }
 
 bool IsRead(const probe_call& call, uint32_t position) {
@@ -119,10 +122,10 @@ bool Provenance::Consume(const at::Tensor& tensor, uint32_t position) {
   state.Refresh();
   Memory* memory = leaf ? &state.Add(tensor) : state.Find(tensor);
   if (memory == nullptr) return false;
-  memory->weight = memory->weight || leaf;
+  memory->weight = memory->weight || (leaf && !memory->temporary);
   if (memory->stamp > state.last_void_stamp && memory->region == RegionOf(tensor)) {
     // torch marks so the memory that it has lent to NumPy, or borrowed from anyone.
-    consumed_.push_back({position, memory->stamp, !tensor.storage().resizable()});
+    consumed_.push_back({position, memory->stamp, !tensor.is_cpu(), !tensor.storage().resizable()});
   }
   return memory->weight;
 }
@@ -136,7 +139,8 @@ void Provenance::Produce(const at::Tensor& tensor, uint32_t position) {
   Memory& memory = state.Add(tensor);
   memory.stamp = ++state.last_stamp;
   memory.region = region;
-  produced_.push_back({position, memory.stamp});
+  memory.temporary = !memory.weight;
+  produced_.push_back({position, memory.stamp, !tensor.is_cpu()});
 }
 
 void Provenance::Settle(probe_call& call) {
@@ -147,7 +151,8 @@ void Provenance::Settle(probe_call& call) {
     const probe_tensor& tensor = call.tensors[link.position];
     Result& made = state.results[link.stamp % kRememberedResults];
     if ((tensor.flags & PROBE_TENSOR_HAS_STATISTICS) == 0 || made.stamp != link.stamp ||
-        made.has_bytes != HasBytes(tensor) || made.fingerprint == Fingerprint(call, tensor) ||
+        made.has_bytes != HasBytes(tensor) ||
+        made.fingerprint == Fingerprint(call, tensor, link.on_device) ||
         !IsRead(call, link.position)) {
       continue;
     }
@@ -159,7 +164,7 @@ void Provenance::Settle(probe_call& call) {
     const probe_tensor& tensor = call.tensors[link.position];
     if ((tensor.flags & PROBE_TENSOR_HAS_STATISTICS) == 0) continue;
     state.results[link.stamp % kRememberedResults] = {
-        link.stamp,       Fingerprint(call, tensor),
+        link.stamp,       Fingerprint(call, tensor, link.on_device),
         call.sequence,    call.op,
         HasBytes(tensor), tensor.statistics.min == 0 && tensor.statistics.max == 0};
   }

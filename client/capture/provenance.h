@@ -32,6 +32,7 @@ class Provenance {
   struct Link {
     uint32_t position = 0;
     uint64_t stamp = 0;  // Names one result of one call.
+    bool on_device = false;
     bool shared = false;
   };
 

@@ -133,6 +133,17 @@ PyObject* RunRecorded(const Record::Heading& heading, const PythonArguments& arg
   return result;
 }
 
+// These change a tensor with no operator, or lend it to a library that may.
+bool WritesUnseen(uint32_t api) {
+  static const std::array names = [] {
+    Session& session = Session::Get();
+    return std::array{session.Intern("Tensor.apply_"), session.Intern("Tensor.map_"),
+                      session.Intern("Tensor.map2_"), session.Intern("Torch._to_dlpack"),
+                      session.Intern("Torch._to_dlpack_versioned")};
+  }();
+  return std::ranges::find(names, api) != names.end();
+}
+
 PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original original) {
   Scope scope = ScopeHere();
   // module_dump suspends msprobe's own APIs, and their counters with them.
@@ -150,7 +161,7 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   scope.autocast = AutocastDType();
   scope.in_api = true;
   scope.in_registered = hook.kind == HookKind::kRegisteredApi;
-  if (scope.in_registered) Provenance::NoteUnseenWrites();
+  if (scope.in_registered || WritesUnseen(hook.name)) Provenance::NoteUnseenWrites();
 
   const ScopeGuard guard(scope);
   Readings& readings = Readings::OfThisThread();

@@ -259,7 +259,11 @@ void Record::AddWrites() {
     readings.Forget(operand.tensor);
     operand.after = tensors_.Add(operand.tensor, operand.margins);
     writes_.push_back({operand.before, *operand.after, operand.written});
-    if (operand.written) NoteProduced(operand.tensor, *operand.after);
+    if (operand.written) {
+      NoteProduced(operand.tensor, *operand.after);
+    } else if (traced_ && operand.tensor.is_cpu()) {
+      Provenance::NoteWrite(operand.tensor);  // This call is blamed for it, and not the next.
+    }
   }
 }
 

@@ -101,6 +101,8 @@ def prepare() -> None:
     operators = _CONVERSIONS | {
         name.partition("::")[2].partition(".")[0] for name in torch._C._dispatch_get_all_op_names()
     }
+    _hook_apis("Tensor", torch._C.TensorBase, ["apply_"], HookKind.UNLISTED_API)
+    _hook_apis("Torch", torch._C, ["_to_dlpack", "_to_dlpack_versioned"], HookKind.UNLISTED_API)
     _hook_other_builtins("Torch", torch, operators)
     _hook_other_builtins("Tensor", torch._C.TensorBase, operators)
     _hook_other_builtins("Functional", torch._C._nn, operators)
