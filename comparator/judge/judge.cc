@@ -18,6 +18,9 @@ namespace {
 
 Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautious) try {
   if (!output.expected.defined()) return {v1::CAUSE_WRONG_SHAPE, ""};
+  // The search holds many float64 copies, which may be what ran the last worker out of memory.
+  constexpr int64_t kMostCautiousElements = 1 << 24;
+  if (cautious && output.expected.numel() > kMostCautiousElements) return {};
   const Evidence evidence(examination, output);
   // The most specific first: an explanation that reproduces the output beats one that resembles it.
   for (const auto find :

@@ -38,7 +38,7 @@ def test_it_goes_from_training_to_its_verdict_and_back_out(tmp_path):
         details = json.dumps(shown(server, "large", wrong))
         assert str(COUNT) in details
         assert str(COUNT - 1) in details
-        assert server.probe("export", "large", tmp_path / "dump").returncode == 0
+        assert server.probe("export", "large", "-o", tmp_path / "dump").returncode == 0
     (file,) = (tmp_path / "dump").rglob("Torch.neg.1.forward.output.0.pt")
     assert file.stat().st_size > 2**31
     expected = wrong_at_the_end(torch.neg, torch.arange(COUNT, dtype=torch.float64))
