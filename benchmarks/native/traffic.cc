@@ -19,6 +19,7 @@
 #include "absl/time/clock.h"
 #include "common/channel.h"
 #include "common/content.h"
+#include "common/limits.h"
 #include "common/record.h"
 #include "common/tls.h"
 #include "grpcpp/grpcpp.h"
@@ -29,7 +30,6 @@ namespace probe {
 namespace {
 
 // As the real client's.
-constexpr size_t kBatchBytes = 2 << 20;
 constexpr size_t kBytesBetweenAcknowledgements = 64 << 20;
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr uint64_t kCallsInAStep = 5000;
@@ -195,7 +195,7 @@ class Uploader {
 
  private:
   void Add(absl::FunctionRef<void(v1::Entry&)> fill) {
-    if (batch_bytes_ >= kBatchBytes) {
+    if (std::cmp_greater_equal(batch_bytes_, BatchBytesAmong(flags_.ranks))) {
       Write(unacknowledged_ >= kBytesBetweenAcknowledgements || absl::Now() - asked_ > kHeartbeat);
     }
     v1::Entry& entry = *request_.mutable_batch()->add_entries();

@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/limits.h"
 #include "common/text.h"
 #include "google/protobuf/arena.h"
 
@@ -180,7 +181,8 @@ absl::Status Sender::ReadSpool(uint64_t& position, v1::UploadRequest& request) {
 absl::Status Sender::Pump(Stream& stream, uint64_t position, const absl::Notification& broken) {
   const int64_t acknowledge_every = std::min(kBytesBetweenAcknowledgements, queue_.max_bytes() / 4);
   // A write that stalls keeps its entries' memory, though the spool has taken them.
-  const int64_t batch_bytes = std::min(kBatchBytes, queue_.max_bytes() / 8);
+  const int64_t batch_bytes =
+      std::min(BatchBytesAmong(options_.hello.environment().world_size()), queue_.max_bytes() / 8);
   int64_t unacknowledged = 0;
   Dictionary::Cursor cursor;
   absl::Time asked = absl::Now(), counted = asked;

@@ -31,8 +31,6 @@ class Sink {
   virtual double cpu_seconds() const { return 0; }
 };
 
-inline constexpr int64_t kBatchBytes = int64_t{2} << 20;
-
 // `out` shares a chunk's bytes. A call that is not valid becomes a gap.
 void Encode(const SendQueue::Entry& entry, v1::Entry& out);
 // Likewise, for a server. Calls `on_missing_chunks` if a chunk is not the one that calls will name.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/transport/sink.h"
 #include "common/files.h"
+#include "common/limits.h"
 #include "common/text.h"
 #include "google/protobuf/arena.h"
 
@@ -31,7 +32,9 @@ Spool::Spool(Options options, const Dictionary& dictionary)
 
 int64_t Spool::part_bytes() const { return std::min(kLargestPart, options_.max_bytes / 8); }
 
-int64_t Spool::batch_bytes() const { return std::min(kBatchBytes, part_bytes()); }
+int64_t Spool::batch_bytes() const {
+  return std::min(BatchBytesAmong(options_.hello.environment().world_size()), part_bytes());
+}
 
 absl::Status Spool::CheckRoom(int64_t bytes) const {
   if (bytes_ + bytes + kSlackBytes > options_.max_bytes) {

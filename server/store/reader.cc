@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/digest.h"
+#include "common/limits.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "server/store/chunk_file.h"
@@ -141,12 +142,16 @@ template <typename Message, typename Wanted>
 absl::Status StoreReader::ResolveNames(const AttemptKey& key, Message& message,
                                        Wanted wanted) const {
   absl::Status status;
+  uint64_t bytes = 0;
   absl::MutexLock lock(mu_);
   ForEachName(message, [&](v1::Name& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     const absl::StatusOr<const std::string*> text = Text(key, name.id());
     if (!text.ok()) return status.Update(text.status());
-    if (wanted(name)) name.set_text(**text);
+    bytes += (*text)->size();
+    if (bytes <= kMaxCallTextBytes && wanted(name)) name.set_text(**text);
   });
+  if (bytes > kMaxCallTextBytes)
+    return OverLimit(bytes, "bytes of names in a call", kMaxCallTextBytes);
   return status;
 }
 

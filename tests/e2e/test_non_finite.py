@@ -188,6 +188,11 @@ def test_first_nan_cannot_tell_without_statistics(tmp_path):
     assert (done.returncode, "No record has statistics" in done.stdout) == (2, True)
 
 
+def lend(tensor):
+    tensor.__dlpack__()
+    ctypes.memset(tensor.data_ptr(), 0, 4)
+
+
 def change_between_operators():
     with captured():
         x = torch.randn(100).exp()
@@ -200,6 +205,10 @@ def change_between_operators():
         z = torch.randn(100).sin()
         z.data[:50].mul_(2)
         z.amin()
+        for write in (lambda t: t.apply_(lambda v: v + 1), lambda t: t.map_(x, max), lend):
+            known = torch.randn(100).tanh()
+            write(known)
+            known.prod()
 
 
 @pytest.mark.parametrize("task", ["tensor", "statistics"])
