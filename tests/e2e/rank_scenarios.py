@@ -150,17 +150,17 @@ def infinity_down_a_pipeline():
 
 @contextlib.contextmanager
 def _all_reduce_that(spoil):
-    sound = torch.library.get_kernel("c10d::allreduce_", "CPU")
-
-    def kernel(keys, tensors, *args, **kwargs):
-        result = sound.call_boxed(keys, tensors, *args, **kwargs)
-        dist.Work.unbox(result[1]).wait()
+    def kernel(tensors, *_, **__):
+        # The kernel that this replaces would be called with the GIL, for which Gloo's threads may
+        # be waiting with the lock that it needs.
+        work = dist.group.WORLD.allreduce_coalesced(tensors)
+        work.wait()
         spoil(tensors[0])
-        return result
+        return tensors, work.boxed()
 
     with warnings.catch_warnings(action="ignore"):
         library = torch.library.Library("c10d", "IMPL")
-        library.impl("allreduce_", kernel, "CPU", with_keyset=True)
+        library.impl("allreduce_", kernel, "CPU")
     yield
     library._destroy()
 
