@@ -31,7 +31,7 @@ def gather(server: LocalServer, run: str, **flags: int) -> Crowd:
     address = (server.address, server.certs)
     queries: list[float] = []
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        sent = pool.submit(servers.traffic, "send", *address, run=run, each_rank=1, **flags)
+        sent = pool.submit(lambda: servers.traffic("send", *address, run=run, each_rank=1, **flags))
         while not concurrent.futures.wait([sent], timeout=0.1).done:
             # The ranks connect in order, and begin together once the last has.
             if queries or f"rank {flags['ranks'] - 1} " in server.log.read_text():
@@ -44,7 +44,7 @@ def gather(server: LocalServer, run: str, **flags: int) -> Crowd:
 def crowd(options: Options) -> Iterator[Row]:
     """256 ranks, each with a TLS connection of its own, send at once and as fast as they can to a
     server with no workers: 16 distinct tensors of 1 MiB each, and then, to another, 20,000 calls
-    with statistics only. Their batches have 2 MiB. Summaries are asked for all the while. If the
+    with statistics only. Their batches are as a real client's. Summaries are asked for all the while. If the
     ranks are served fairly they end together. One round.
     """
     for name, load in LOADS.items():

@@ -42,7 +42,7 @@ def edited(path, change):
     [
         (
             lambda c: c["tensor"].update(port="59208"),
-            ':6: "tensor.port" must be an integer from 1 to 65535, not "59208"',
+            ':7: "tensor.port" must be an integer from 1 to 65535, not "59208"',
         ),
         (lambda c: c.update(step=3), '"step" must be a list of integers and ranges'),
         (lambda c: c.update(task="tensors"), '"task" must be one of statistics, tensor'),

@@ -187,7 +187,7 @@ from tests.e2e.helpers import numbered_calls, wait_for
 disk = Path(sys.argv[2])
 PrecisionDebugger(sys.argv[1])
 numbered_calls(2, 100_000)
-wait_for(lambda: any(disk.glob("*.spool")))
+wait_for(lambda: sum(path.stat().st_size for path in disk.glob("*.spool")) > 1_000_000)
 with contextlib.suppress(OSError), (disk / "checkpoint").open("wb", buffering=0) as other:
     while True:
         other.write(bytes(4096))
