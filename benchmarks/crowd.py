@@ -44,8 +44,8 @@ def gather(server: LocalServer, run: str, **flags: int) -> Crowd:
 def crowd(options: Options) -> Iterator[Row]:
     """256 ranks, each with a TLS connection of its own, send at once and as fast as they can to a
     server with no workers: 16 distinct tensors of 1 MiB each, and then, to another, 20,000 calls
-    with statistics only. Their batches are as a real client's. Summaries are asked for all the while. If the
-    ranks are served fairly they end together. One round.
+    with statistics only. Their batches are as a real client's. Summaries are asked for all the
+    while. If the ranks are served fairly they end together. One round.
     """
     for name, load in LOADS.items():
         with servers.fresh("--workers", "0") as server:

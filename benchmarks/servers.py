@@ -20,7 +20,7 @@ def fresh(*flags: str) -> Iterator[LocalServer]:
         yield server
 
 
-def traffic(job: str, address: str, certs: Path, **flags: object) -> str:
+def traffic(job: str, address: str, certs: Path, /, **flags: object) -> str:
     """Runs benchmarks/native/traffic.cc, whose flags have hyphens, and returns what it prints."""
     words = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
     command = [str(TRAFFIC), job, f"--server={address}", f"--tls-path={certs}", *words]

@@ -4,13 +4,15 @@
 if(PROBE_SANITIZE STREQUAL "address")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_options(-fsanitize=fuzzer-no-link)
+  set(level -O1)  # For the fuzzers' speed.
 elseif(PROBE_SANITIZE STREQUAL "thread")
   set(sanitizers -fsanitize=thread)
+  set(level -O0)  # The build takes far longer than the tests.
 else()
   message(FATAL_ERROR "PROBE_SANITIZE must be address or thread, not ${PROBE_SANITIZE}")
 endif()
 
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -gline-tables-only -fno-omit-frame-pointer")
+set(CMAKE_CXX_FLAGS_RELEASE "${level} -DNDEBUG -gline-tables-only -fno-omit-frame-pointer")
 add_compile_options(${sanitizers}
   "SHELL:-include ${PROJECT_SOURCE_DIR}/tests/sanitizers/plain_libraries.h")
 add_link_options(${sanitizers})

@@ -3,13 +3,11 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 add_executable(probe_tests EXCLUDE_FROM_ALL
-  client/transport_test.cc common/config_test.cc common/tensors_test.cc comparator/errors_test.cc
-  server/protocol_test.cc server/scheduler_test.cc)
-target_sources(probe_tests PRIVATE client/delivery_test.cc common/dump_test.cc)
-target_sources(probe_tests PRIVATE
-  server/durability_test.cc server/open_store.cc server/power_cut.cc server/store_care_test.cc)
-target_sources(probe_tests PRIVATE server/limits_test.cc)
-target_sources(probe_tests PRIVATE comparator/diagnosis_test.cc)
+  client/delivery_test.cc client/transport_test.cc
+  common/config_test.cc common/dump_test.cc common/tensors_test.cc
+  comparator/diagnosis_test.cc comparator/errors_test.cc
+  server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
+  server/protocol_test.cc server/scheduler_test.cc server/store_care_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy

@@ -215,8 +215,9 @@ def thousand_steps():
             optimizer.step()
         output, y = weakref.ref(y), None
         assert output() is None
+        if step % 100 == 99:
+            PrecisionDebugger.flush()  # Or the queue's index would grow with its longest backlog.
         if step in (199, 1199):
-            PrecisionDebugger.flush()
             sizes.append(heap_bytes())
     return sizes
 
