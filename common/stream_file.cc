@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<StreamWriter>> StreamWriter::Create(
   fchmod(file, kOwnerAndGroup);  // The umask may have shut out a server of the same group.
   std::unique_ptr<StreamWriter> self(new StreamWriter(path, file));
   self->buffer_ = absl::StrCat(kMagic, kStreamFormat, "\n");
-  const absl::Status begun = self->Flush();
+  absl::Status begun = self->Flush();
   if (begun.ok()) return self;
   unlink(path.c_str());
   return begun;

@@ -56,7 +56,7 @@ absl::StatusOr<std::vector<StreamFiles>> ListStreams(const std::filesystem::path
 }
 
 absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& path) {
-  const std::filesystem::path aside = path.string() + ".damaged";
+  std::filesystem::path aside = path.string() + ".damaged";
   if (rename(path.c_str(), aside.c_str()) == 0) return aside;
   return absl::ErrnoToStatus(errno, "cannot rename " + path.string());
 }

@@ -40,7 +40,7 @@ absl::StatusOr<InputFile> ReadInputFile(CompareCommand& command) {
   };
   command.tested = path("npu", true);
   command.reference = path("bench", true);
-  const InputFile input{path("stack", false), file.Boolean("is_print_compare_log", true)};
+  InputFile input{path("stack", false), file.Boolean("is_print_compare_log", true)};
   std::vector<std::string> warnings;
   ABSL_RETURN_IF_ERROR(file.Finish(warnings));
   for (const std::string& warning : warnings) Note(warning);

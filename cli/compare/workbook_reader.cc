@@ -107,8 +107,8 @@ absl::Status ReadWorkbook(const std::filesystem::path& path,
                           absl::FunctionRef<bool(const std::vector<Cell>&)> visit) {
   const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
       zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
-  const absl::Status status = archive == nullptr ? absl::DataLossError("it is no workbook")
-                                                 : ReadArchive(archive.get(), visit);
+  absl::Status status = archive == nullptr ? absl::DataLossError("it is no workbook")
+                                           : ReadArchive(archive.get(), visit);
   if (status.ok()) return status;
   return {status.code(), absl::StrCat("cannot read ", path.string(), ": ", status.message())};
 }

@@ -44,7 +44,7 @@ absl::Status ForEachMessage(const std::string& file,
 // Reads it to its end, so that a bad file leaves no half run behind. Returns its hellos.
 absl::StatusOr<std::vector<v1::Hello>> CheckRunFile(const std::string& file) {
   std::vector<v1::Hello> hellos;
-  const absl::Status foreign = absl::InvalidArgumentError(
+  absl::Status foreign = absl::InvalidArgumentError(
       file + " is not an exported run; probe upload sends the folder of a spool");
   ABSL_RETURN_IF_ERROR(ForEachMessage(file, [&](const v1::UploadRequest& message) {
     if (message.has_hello()) hellos.push_back(message.hello());

@@ -125,7 +125,7 @@ bool IsHit(const Record::Heading& heading, const probe_call& call, State& state)
 }
 
 std::string NameOf(const Record::Heading& heading, const probe_call& call) {
-  const std::string name(Session::Get().Text(call.op.name));
+  std::string name(Session::Get().Text(call.op.name));
   const std::string number = std::to_string(call.op.index);
   const char* direction = heading.gradient ? ".backward" : ".forward";
   switch (heading.kind) {

@@ -166,7 +166,7 @@ void Sender::Hear(const v1::UploadResponse& response) {
 
 absl::Status Sender::ReadSpool(uint64_t& position, v1::UploadRequest& request) {
   const uint64_t before = position;
-  const absl::Status status = spooler_->spool().Read(position, request);
+  absl::Status status = spooler_->spool().Read(position, request);
   if (status.ok() || position == before) return status;
   request.Clear();
   if (position <= queue_.acknowledged()) return absl::OkStatus();  // And so it was removed.

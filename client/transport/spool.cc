@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<StreamWriter>> Spool::Begin(
     const std::filesystem::path& path) const {
   ABSL_RETURN_IF_ERROR(MakeFolder(folder()));
   ABSL_ASSIGN_OR_RETURN(auto file, StreamWriter::Create(path));
-  const absl::Status begun = file->Append(hello_);
+  absl::Status begun = file->Append(hello_);
   if (begun.ok()) return file;
   unlink(path.c_str());
   return begun;

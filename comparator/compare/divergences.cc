@@ -62,8 +62,9 @@ absl::Status Locate(const v1::Call& call, CallCursor& cursor, v1::Divergence& fi
   finding.set_source(placed ? absl::StrCat(own->file().text(), ":", own->line()) : "");
   finding.set_code(placed ? absl::StripAsciiWhitespace(own->source().text()) : "");
   // A folder of level L1 does not record the phase.
-  for (const v1::Frame* frame = stack.data(); frame != own && own != nullptr; ++frame) {
-    if (absl::StrContains(frame->file().text(), "torch/optim/")) {
+  for (const v1::Frame& frame : stack) {
+    if (own == nullptr || &frame == own) break;
+    if (absl::StrContains(frame.file().text(), "torch/optim/")) {
       finding.set_phase(v1::PHASE_OPTIMIZER);
     }
   }

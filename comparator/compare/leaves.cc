@@ -26,7 +26,7 @@ const v1::Value& Field(const v1::Value& described, std::string_view key) {
 }
 
 // What msprobe shows of an object that it describes, or else the value itself.
-const v1::Value& Essence(const v1::Value& value) {
+const v1::Value& Essence(const v1::Value& value ABSL_ATTRIBUTE_LIFETIME_BOUND) {
   if (!value.has_described()) return value;
   const v1::Value& ranks = Field(value, "group_ranks");
   return ranks.has_list() ? ranks : Field(value, "value");

@@ -29,7 +29,8 @@ Line Take(Line& line, int64_t count) {
     part.count = std::min(count, front.count);
     count -= part.count;
     front.first += part.count;
-    if ((front.count -= part.count) == 0) line.pop_front();
+    front.count -= part.count;
+    if (front.count == 0) line.pop_front();
   }
   return taken;
 }

@@ -53,7 +53,8 @@ class StepCheck {
     std::vector<Exchange> exchanges;
     while (exchanges.empty()) {
       ABSL_ASSIGN_OR_RETURN(const bool more, reader.cursor->Next(*call));
-      if ((reader.done = !more)) return absl::OkStatus();
+      reader.done = !more;
+      if (reader.done) return absl::OkStatus();
       exchanges = reader.exchanges.Read(*call);
       weights_[reader.attempt->rank].Add(*call, exchanges);
     }
