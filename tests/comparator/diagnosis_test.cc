@@ -48,7 +48,7 @@ class MsprobeDump : public testing::Test {
   }
 
   // Between ranks 0 and 1. Its outputs are its arguments again, of which the first has changed.
-  void Collective(int rank, const std::string& api, std::vector<Json> arguments,
+  void Collective(int rank, const std::string& api, const std::vector<Json>& arguments,
                   const Json& first_after) {
     const Json group = {{"type", "torch.ProcessGroup"}, {"group_ranks", {0, 1}}};
     std::vector<Json> outputs = arguments;
