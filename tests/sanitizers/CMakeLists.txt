@@ -17,7 +17,7 @@ if(NOT PROBE_SANITIZE STREQUAL "thread")
   return()
 endif()
 
-target_sources(sanitized_tests PRIVATE abseil_locks.cc)
+target_sources(sanitized_tests PRIVATE abseil_locks.cc grpc_order.cc)
 get_target_property(library absl::synchronization LOCATION)
 execute_process(COMMAND ${CMAKE_NM} -D --defined-only ${library} OUTPUT_VARIABLE symbols
                 COMMAND_ERROR_IS_FATAL ANY)
@@ -30,7 +30,7 @@ foreach(name lock lock_shared try_lock unlock unlock_shared LockWhenCommon Await
   if(NOT symbol)
     message(FATAL_ERROR "${library} has no ${name}; abseil_locks.cc needs updating")
   endif()
-  set_property(SOURCE abseil_locks.cc APPEND PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE abseil_locks.cc grpc_order.cc APPEND PROPERTY COMPILE_DEFINITIONS
                PROBE_SYMBOL_${name}="${symbol}")
   target_link_options(sanitized_tests PRIVATE LINKER:--wrap=${symbol})
 endforeach()

@@ -35,6 +35,7 @@ PowerCuts::PowerCuts(Options options) : options_(std::move(options)) {
 
 PowerCuts::~PowerCuts() {
   watcher = nullptr;
+  const std::scoped_lock lock(mu_);
   for (const auto& [number, node] : nodes_) close(node.file);
 }
 
@@ -60,7 +61,7 @@ PowerCuts::Entries PowerCuts::List(const Node& folder) {
 
 void PowerCuts::Sync(int file) {
   const fs::path path = fs::read_symlink(PathOf(file));
-  if (!path.string().starts_with(options_.root.string())) return;
+  if (const std::scoped_lock lock(mu_); !path.string().starts_with(options_.root.string())) return;
   // Bytes that are written while a sync waits its turn are not sure to be covered by it.
   std::string bytes = ReadFile(PathOf(file)).value_or("");
   const std::scoped_lock lock(mu_);
