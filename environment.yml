@@ -22,6 +22,7 @@ dependencies:
   - yaml-cpp=0.8
   - pugixml=1.15
   - prometheus-cpp=1.3
+  - cpp-httplib=0.43
   - pybind11=3
   - numpy=2
   # Build. clang-tidy reuses the compiler's precompiled headers, so their versions must match.
@@ -33,12 +34,17 @@ dependencies:
   - ninja
   - ccache
   - patchelf
+  - typescript=5.9
   # Checks and examples
   - gtest=1.17
   - gmock=1.17
   - pytest=9
   - pytest-xdist=3
   - openpyxl=3.1
+  - pandas
+  - pandas-stubs
+  - matplotlib-base=3
+  - playwright-python=1
   - ruff=0.16
   - mypy=1.20
   - grpcurl
