@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -58,8 +59,10 @@ def test_whatever_the_umask_and_whatever_the_names(tmp_path, umask):
         repro = server.probe("repro", CLIMB, failure["id"], "-o", f"{home}/repro/")
     script = repro.stdout.split()[0]
     # The repro is made to fail here as well, so that it writes a smaller one.
-    fault = "from trials.faults import *; kept = plant(Fault('aten::tanh', '', lambda _, x: -x))"
-    (home / "fault.py").write_text(fault)
+    (home / "fault.py").write_text(
+        f"import sys; sys.path.append({str(Path(faults.__file__).parents[1])!r})\n"
+        "from trials.faults import *; kept = plant(Fault('aten::tanh', '', lambda _, x: -x))"
+    )
     shrink = [sys.executable, script, "--shrink", "--preload", home / "fault.py"]
     assert subprocess.run(shrink, capture_output=True, check=False).returncode == 1
     dump(home / "dump", climbing_names, umask, level="mix")
