@@ -34,11 +34,11 @@ set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>
   <torch/csrc/autograd/function.h> <torch/csrc/autograd/python_variable.h>)
 
-file(GLOB python_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/python/probe/*)
-file(MAKE_DIRECTORY ${PROBE_PYTHON_DIR}/probe)
+set(package ${CMAKE_CURRENT_SOURCE_DIR}/python)
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${package}
+  ${package}/*.py ${package}/*.pyi ${package}/*.typed)
 foreach(file ${python_files})
-  cmake_path(GET file FILENAME name)
-  if(NOT IS_DIRECTORY ${file})
-    file(CREATE_LINK ${file} ${PROBE_PYTHON_DIR}/probe/${name} SYMBOLIC)
-  endif()
+  cmake_path(GET file PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${PROBE_PYTHON_DIR}/${folder})
+  file(CREATE_LINK ${package}/${file} ${PROBE_PYTHON_DIR}/${file} SYMBOLIC)
 endforeach()

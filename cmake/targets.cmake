@@ -33,7 +33,7 @@ endfunction()
 # probe_generate_proto(OUT_SOURCES FILES proto... [GRPC]) compiles protos, given relative to ROOT.
 function(probe_generate_proto out)
   cmake_parse_arguments(PARSE_ARGV 1 arg "GRPC" "ROOT" "FILES")
-  file(GLOB public ${PROJECT_SOURCE_DIR}/proto/probe/v1/*.proto)
+  
   file(MAKE_DIRECTORY ${PROBE_GENERATED_DIR})
   foreach(file ${arg_FILES})
     string(REGEX REPLACE "\\.proto$" "" stem ${PROBE_GENERATED_DIR}/${file})
@@ -46,8 +46,10 @@ function(probe_generate_proto out)
     endif()
     add_custom_command(
       OUTPUT ${stem}.pb.cc ${stem}.pb.h
-      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto -I${arg_ROOT} ${flags} ${arg_ROOT}/${file}
-      DEPENDS ${arg_ROOT}/${file} ${public})
+      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto -I${arg_ROOT} ${flags}
+              --dependency_out=${stem}.d ${arg_ROOT}/${file}
+      DEPENDS ${arg_ROOT}/${file}
+      DEPFILE ${stem}.d)
     list(APPEND sources ${stem}.pb.cc)
   endforeach()
   set(${out} ${sources} PARENT_SCOPE)
