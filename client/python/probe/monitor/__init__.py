@@ -1,0 +1,1 @@
+"""Statistics of a whole training run, and alerts on them. See docs/monitor.md."""
