@@ -9,7 +9,7 @@ import torch
 
 from probe._check_records import Described, Record, replace
 
-type Generator = torch.Generator
+Generator = torch.Generator
 
 
 def _range(tensor: Described) -> tuple[float, float]:

@@ -6,11 +6,12 @@ import dataclasses
 import io
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-type Json = dict[str, Any]
+Json = dict[str, Any]
+T = TypeVar("T")
 
 # By the numbers of c10::MemoryFormat.
 _MEMORY_FORMATS = (
@@ -45,7 +46,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def replace[T](value: Any, kind: type[T], change: Callable[[T], Any]) -> Any:
+def replace(value: Any, kind: type[T], change: Callable[[T], Any]) -> Any:
     """A copy of nested lists, tuples and dicts, with each leaf of that kind changed."""
     if isinstance(value, dict):
         return {key: replace(item, kind, change) for key, item in value.items()}

@@ -14,8 +14,8 @@ from probe import _msprobe_apis
 from probe._check_inputs import make_inputs
 from probe._check_records import CannotRun, Described, Lost, Record, leaves, replace, tensors_in
 
-type Context = Callable[[], contextlib.AbstractContextManager[object]]
-type Gradients = Sequence[torch.Tensor | None]
+Context = Callable[[], contextlib.AbstractContextManager[object]]
+Gradients = Sequence[torch.Tensor | None]
 
 _HALVES = (torch.bfloat16, torch.float16)
 # A relative difference that does not tell two readings of a record apart.

@@ -13,7 +13,7 @@ import torch
 from probe import _capture, _custom_apis, _dataloader, _saving
 from probe._session import Session, warn
 
-type Models = torch.nn.Module | Sequence[torch.nn.Module] | None
+Models = torch.nn.Module | Sequence[torch.nn.Module] | None
 
 
 def _named_roots(model: Models) -> dict[str, torch.nn.Module]:

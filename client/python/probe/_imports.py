@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-type Callback = Callable[[ModuleType], object]
+Callback = Callable[[ModuleType], object]
 
 
 class _Loader(importlib.abc.Loader):

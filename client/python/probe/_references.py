@@ -1,12 +1,15 @@
 """References that users write for their own operators and registered APIs."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 REGISTRY: dict[str, Callable[..., Any]] = {}
 
 
-def reference[F: Callable[..., Any]](name: str) -> Callable[[F], F]:
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def reference(name: str) -> Callable[[F], F]:
     """Makes the decorated function the reference for an operator or a registered API.
 
     `name` is "mylib::fused_op", with or without an overload, or "<api_prefix>.<api>". The function
