@@ -8,26 +8,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/record.h"
+#include "common/tool_config.h"
 
 namespace probe {
 namespace {
 
 constexpr int64_t kLeastQueueBytes = int64_t{1} << 20;
-
-// "<Prefix>.<op>.<n>.<direction>" or "Module.<path>.<Class>.<direction>.<n>".
-std::optional<ScopeEnd> ParseScopeEnd(std::string_view text) {
-  const std::vector<std::string_view> parts = absl::StrSplit(text, '.');
-  if (parts.size() < 4) return std::nullopt;
-  ScopeEnd end{.module = parts.front() == "Module"};
-  std::string_view number = parts[parts.size() - 2], direction = parts.back();
-  if (end.module) std::swap(number, direction);
-  end.name = absl::StrJoin(parts.begin() + (end.module ? 1 : 0), parts.end() - 2, ".");
-  end.backward = direction == "backward";
-  if (!absl::SimpleAtoi(number, &end.index) || (!end.backward && direction != "forward")) {
-    return std::nullopt;
-  }
-  return end;
-}
 
 void ReadScope(ConfigObject section, ClientConfig& config) {
   const std::vector<std::string> names = section.Strings("scope");
@@ -154,6 +140,20 @@ void ReadOverflowCheck(ConfigObject section, ClientConfig& config) {
 
 }  // namespace
 
+std::optional<ScopeEnd> ParseScopeEnd(std::string_view text) {
+  const std::vector<std::string_view> parts = absl::StrSplit(text, '.');
+  if (parts.size() < 4) return std::nullopt;
+  ScopeEnd end{.module = parts.front() == "Module"};
+  std::string_view number = parts[parts.size() - 2], direction = parts.back();
+  if (end.module) std::swap(number, direction);
+  end.name = absl::StrJoin(parts.begin() + (end.module ? 1 : 0), parts.end() - 2, ".");
+  end.backward = direction == "backward";
+  if (!absl::SimpleAtoi(number, &end.index) || (!end.backward && direction != "forward")) {
+    return std::nullopt;
+  }
+  return end;
+}
+
 const std::vector<std::string>& TaskNames() {
   static const auto* const names =
       new std::vector<std::string>{"statistics",     "tensor", "structure", "overflow_check",
@@ -179,10 +179,8 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
 
   ClientConfig config;
   config.task = source("task").Choice("task", TaskNames());
-  if (config.task != "tensor" && config.task != "statistics" && config.task != "structure" &&
-      config.task != "overflow_check") {
-    source("task").Reject(
-        "task", "must be statistics, tensor, structure or overflow_check; no other is supported");
+  if (config.task == "run_ut") {
+    source("task").Reject("task", "is run_ut, which is for probe-server and probe check");
   }
   config.level = source("level").Choice("level", {"L1", "L0", "L2", "mix", "debug"});
   if (config.task == "structure" && config.level != "L0" && config.level != "mix") {
@@ -200,8 +198,15 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   config.follows_dataloader = file.Boolean("enable_dataloader", false);
 
   const ConfigObject section = file.Object(config.task);
-  if (config.task != "structure") ReadFilters(section, config);
   ReadDestination(section, config);
+  if (config.task == "free_benchmark") {
+    if (config.level != "L1") source("level").Reject("level", "must be L1 for task free_benchmark");
+    config.tool_section = ReadFreeBenchmark(section, config);
+  } else if (config.task == "grad_probe") {
+    config.tool_section = ReadGradProbe(section);
+  } else if (config.task != "structure") {
+    ReadFilters(section, config);
+  }
   ReadLimits(file, config);
   if (config.task == "overflow_check") {
     ReadOverflowCheck(section, config);
@@ -212,7 +217,9 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   config.dump_path = source("dump_path").String("dump_path");
   if (config.spool_path.empty())
     config.spool_path = std::filesystem::path(config.dump_path) / kDefaultSpoolName;
-  if (config.to_dump_folder() && config.dump_path.empty()) {
+  if (!config.tool_section.empty()) {
+    if (config.dump_path.empty() && !config.writes_nothing) file.Reject("dump_path", "is needed");
+  } else if (config.to_dump_folder() && config.dump_path.empty()) {
     file.Reject("dump_path",
                 absl::StrCat("is needed, or else a server's \"host\" under \"", config.task, "\""));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,11 @@ struct ScopeEnd {
   bool backward = false;
 };
 
+// "<Prefix>.<op>.<n>.<direction>" or "Module.<path>.<Class>.<direction>.<n>".
+std::optional<ScopeEnd> ParseScopeEnd(std::string_view text);
+
 struct ClientConfig {
-  std::string task;   // "statistics", "tensor", "structure" or "overflow_check".
+  std::string task;   // Any of TaskNames() but "run_ut".
   std::string level;  // "L0", "L1", "L2", "mix" or "debug".
   std::string run;    // Empty: the caller derives one.
   Selection ranks;
@@ -41,6 +45,9 @@ struct ClientConfig {
   std::vector<std::string> tensor_list;
   bool forward = true, backward = true, inputs = true, outputs = true;
   bool checksums = false;
+  // Of tasks free_benchmark and grad_probe, as common/tool_config.h gives it; otherwise empty.
+  std::string tool_section;
+  bool writes_nothing = false;  // `dump_path` may then be empty.
 
   std::string dump_path;
   // At most one of these two is set. With neither, calls are written under `dump_path`.

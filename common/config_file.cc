@@ -235,6 +235,11 @@ std::vector<std::string> ConfigObject::Strings(const std::string& key) {
   return {};
 }
 
+std::string ConfigObject::Text(const std::string& key, const std::string& fallback) {
+  const Json* value = node_->Find(key);
+  return value == nullptr ? fallback : value->dump();
+}
+
 Selection ConfigObject::Ranges(const std::string& key) {
   const Json* value = node_->Find(key);
   if (value == nullptr) return {};

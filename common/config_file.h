@@ -43,6 +43,8 @@ class ConfigObject {
   // Not negative.
   std::optional<double> Number(const std::string& key);
   std::vector<std::string> Strings(const std::string& key);
+  // The value, of any type, as JSON.
+  std::string Text(const std::string& key, const std::string& fallback);
   // A list of integers and "a-b" ranges.
   Selection Ranges(const std::string& key);
   // Empty if absent.

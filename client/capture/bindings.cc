@@ -37,7 +37,12 @@ py::dict Create(const std::optional<std::string>& config_path, const std::string
   const probe_settings& settings = Session::Get().settings();
   return py::dict("to_folder"_a = settings.to_folder != 0,
                   "follows_dataloader"_a = settings.follows_dataloader != 0,
-                  "saves"_a = settings.level == PROBE_DEBUG);
+                  "saves"_a = settings.level == PROBE_DEBUG,
+                  "tool"_a = settings.task == PROBE_FREE_BENCHMARK ? "free_benchmark"
+                             : settings.task == PROBE_GRAD_PROBE   ? "grad_probe"
+                                                                   : "",
+                  "tool_section"_a = py::bytes(settings.tool_section),
+                  "dump_path"_a = py::bytes(settings.dump_path));
 }
 
 void Connect(const std::string& default_run, uint32_t rank, const std::string& environment) {

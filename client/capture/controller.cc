@@ -30,7 +30,7 @@ struct State {
 
 Plan PlanFor(const probe_settings& settings, bool whole, bool sampled) {
   const probe_level level = settings.level;
-  if (level == PROBE_DEBUG) return {};
+  if (level == PROBE_DEBUG || *settings.tool_section != 0) return {};
   const bool values = settings.task != PROBE_STRUCTURE || whole || sampled;
   return {.apis = !sampled && level != PROBE_L0,
           .modules = !sampled && (level == PROBE_L0 || level == PROBE_MIX),

@@ -14,9 +14,11 @@ std::vector<const char*> Pointers(const std::vector<std::string>& texts) {
 FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
     : list_(Pointers(config.list)),
       tensor_list_(Pointers(config.tensor_list)),
-      settings_{.task = config.task == "statistics"  ? PROBE_STATISTICS
-                        : config.task == "structure" ? PROBE_STRUCTURE
-                                                     : PROBE_TENSORS,
+      settings_{.task = config.task == "statistics"       ? PROBE_STATISTICS
+                        : config.task == "structure"      ? PROBE_STRUCTURE
+                        : config.task == "free_benchmark" ? PROBE_FREE_BENCHMARK
+                        : config.task == "grad_probe"     ? PROBE_GRAD_PROBE
+                                                          : PROBE_TENSORS,
                 .level = config.level == "L0"    ? PROBE_L0
                          : config.level == "L1"  ? PROBE_L1
                          : config.level == "L2"  ? PROBE_L2
@@ -34,7 +36,9 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                 .recorder_bytes = config.recorder_bytes,
                 .overflow_limit = config.overflow_limit,
                 .list = list_.data(),
-                .tensor_list = tensor_list_.data()} {
+                .tensor_list = tensor_list_.data(),
+                .tool_section = config.tool_section.c_str(),
+                .dump_path = config.dump_path.c_str()} {
   for (size_t i = 0; i < config.scope.size(); ++i) {
     const ScopeEnd& end = config.scope[i];
     settings_.scope[i] = {{dictionary.Intern(end.name), end.index}, end.module, end.backward};

@@ -100,10 +100,13 @@ absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) 
   if (file.Has("spool_path") && !config.host.empty() && config.spool_bytes > 0) {
     ABSL_RETURN_IF_ERROR(CheckWritable("spool_path", config.spool_path));
   }
-  if (config.to_dump_folder()) {
+  if (config.writes_nothing) return config;
+  if (config.to_dump_folder() || !config.tool_section.empty()) {
     config.dump_path = std::filesystem::absolute(config.dump_path);
     ABSL_RETURN_IF_ERROR(CheckWritable("dump_path", config.dump_path));
-  } else if (!config.nfs_path.empty()) {
+  }
+  if (config.to_dump_folder()) return config;
+  if (!config.nfs_path.empty()) {
     config.nfs_path = std::filesystem::absolute(config.nfs_path);
     ABSL_RETURN_IF_ERROR(CheckWritable("nfs_path", config.nfs_path));
   } else if (!config.tls_path.empty()) {

@@ -32,7 +32,13 @@ typedef struct probe_label {
   uint32_t name, index;
 } probe_label;
 
-typedef enum probe_task { PROBE_STATISTICS, PROBE_TENSORS, PROBE_STRUCTURE } probe_task;
+typedef enum probe_task {
+  PROBE_STATISTICS,
+  PROBE_TENSORS,
+  PROBE_STRUCTURE,
+  PROBE_FREE_BENCHMARK,
+  PROBE_GRAD_PROBE
+} probe_task;
 typedef enum probe_level { PROBE_L0, PROBE_L1, PROBE_L2, PROBE_MIX, PROBE_DEBUG } probe_level;
 
 typedef struct probe_scope_end {
@@ -52,6 +58,8 @@ typedef struct probe_settings {
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
   const char* const* tensor_list; /* Likewise. */
+  const char* tool_section;       /* JSON for the last two tasks; otherwise empty. */
+  const char* dump_path;          /* Absolute, if anything is to be written there. */
 } probe_settings;
 
 /* Valid as long as the client is. */

@@ -19,6 +19,9 @@ class _Settings(TypedDict):
     to_folder: bool
     follows_dataloader: bool
     saves: bool
+    tool: str  # "free_benchmark", "grad_probe", or empty for a task that records calls.
+    tool_section: bytes  # That task's checked section, as JSON with every key present.
+    dump_path: bytes
 
 def add_hook(target: object, kind: HookKind, name: str, /) -> bool: ...
 def add_indexing_hooks(tensor_type: type, /) -> None: ...

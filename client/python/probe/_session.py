@@ -50,7 +50,7 @@ class Session:
         if not (self.usable() and self._connected()):
             return False
         captured = _capture.step_is_captured()
-        self._step_has_files |= captured
+        self._step_has_files |= captured and not self.settings["tool"]
         return captured
 
     def start(self, token_range: tuple[int, int] | None) -> None:
