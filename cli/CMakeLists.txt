@@ -18,7 +18,8 @@ probe_library(probe_cli
           diagnosis/overflows.cc diagnosis/ranks.cc
           inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc
           inspect/records.cc inspect/save_tensor.cc inspect/tensor.cc
-          store_admin.cc
+          store_admin.cc progress.cc terminal.cc
+          report/command.cc report/contents.cc report/junit.cc report/page.cc
           delivery/run_file.cc delivery/upload.cc
   DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
@@ -29,7 +30,7 @@ target_sources(probe_cli PRIVATE
   compare/workbook_writer.cc)
 target_link_libraries(probe_cli PUBLIC probe_compare PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
 
-add_executable(probe main.cc
+add_executable(probe main.cc flags/completion.cc flags/examples.cc
   flags/command_line.cc flags/comparison_commands.cc flags/delivery_commands.cc
   flags/diagnosis_commands.cc flags/dump_commands.cc flags/operation_commands.cc
   flags/result_commands.cc flags/store_commands.cc)

@@ -147,6 +147,17 @@ std::vector<std::string> DescribeResults(const v1::Call& call) {
   return lines;
 }
 
+std::vector<std::string> DescribeStack(const google::protobuf::RepeatedPtrField<v1::Frame>& stack) {
+  std::vector<std::string> lines;
+  for (const v1::Frame& frame : stack) {
+    if (frame.library()) continue;
+    lines.push_back(
+        absl::StrCat(frame.file().text(), ":", frame.line(), " in ", frame.function().text()));
+    if (frame.has_source()) lines.push_back("    " + frame.source().text());
+  }
+  return lines;
+}
+
 std::string DescribePrecision(const v1::Precision& p) {
   std::vector<std::string> flags;
   for (const auto& [kind, mode] :

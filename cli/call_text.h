@@ -12,6 +12,8 @@ namespace probe {
 std::vector<std::string> DescribeArguments(const v1::Call& call);
 // Likewise what the call returned and wrote.
 std::vector<std::string> DescribeResults(const v1::Call& call);
+// Without the frames of torch and of Python itself.
+std::vector<std::string> DescribeStack(const google::protobuf::RepeatedPtrField<v1::Frame>& stack);
 // The flags that are on.
 std::string DescribePrecision(const v1::Precision& precision);
 

@@ -27,6 +27,11 @@ struct ResultsOptions {
 };
 absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options);
 
+// With the ranks compared, if that will be soon. With `wait`, once all that has arrived is judged.
+absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
+                                                      const std::string& run,
+                                                      const v1::Filter& filter, bool wait);
+
 struct RecheckOptions {
   std::string config;    // Empty: none.
   std::string standard;  // Empty: as the policies say.

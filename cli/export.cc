@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "cli/dump_commands.h"
 #include "cli/problems.h"
+#include "cli/progress.h"
 #include "common/dump/dump_writer.h"
 
 namespace probe {
@@ -42,7 +43,9 @@ class AttemptExport {
 
   absl::Status Write(const v1::ReadCallsRequest& request) {
     absl::Status status;
+    Progress progress;
     ABSL_RETURN_IF_ERROR(server_.ReadCalls(request, [&](const v1::ReadCallsResponse& page) {
+      progress.Show(absl::StrCat("rank ", request.rank(), ": wrote ", Counted(records_, "record")));
       for (const v1::Frame& frame : page.frames()) frames_[frame.id()] = frame;
       return std::ranges::all_of(page.calls(),
                                  [&](const v1::Call& call) { return (status = Add(call)).ok(); });

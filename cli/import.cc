@@ -2,6 +2,7 @@
 #include "absl/strings/escaping.h"
 #include "cli/dump_commands.h"
 #include "cli/problems.h"
+#include "cli/progress.h"
 #include "cli/uploader.h"
 #include "common/dump/dump_reader.h"
 #include "common/record.h"
@@ -58,7 +59,9 @@ class ProcessImport {
 
   // Returns the number of records.
   absl::StatusOr<uint64_t> Upload() {
+    Progress progress;
     for (const DumpFolder& folder : source_.process->folders) {
+      progress.Show("importing " + folder.path.string());
       DumpStep step = ReadDumpStep(folder, problems_);
       if (step.records.empty() && step.task.empty()) continue;
       if (uploader_ == nullptr) ABSL_RETURN_IF_ERROR(Open(step));

@@ -1,10 +1,10 @@
 #include "cli/json_output.h"
 
 #include <cmath>
-#include <cstdio>
 
 #include "cli/findings.h"
 #include "cli/output.h"
+#include "cli/terminal.h"
 #include "common/text.h"
 #include "common/verdict.h"
 #include "google/protobuf/util/json_util.h"
@@ -65,7 +65,7 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
 }  // namespace
 
 void PrintJsonObject(const Json& object) {
-  std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
+  WriteOutputLine(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }

@@ -11,5 +11,6 @@ int main(int argc, char** argv) {
   probe::AddDeliveryCommands(line);
   probe::AddStoreCommands(line);
   probe::AddOperationCommands(line);
+  probe::AddCompletionCommand(line);
   return line.Run(argc, argv);
 }

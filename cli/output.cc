@@ -1,9 +1,10 @@
 #include "cli/output.h"
 
-#include <cstdio>
-
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "cli/terminal.h"
 #include "common/text.h"
 
 namespace probe {
@@ -15,11 +16,19 @@ size_t Characters(std::string_view text) {
 
 }  // namespace
 
-void PrintLine(std::string_view line) { std::puts(Printable(line).c_str()); }
+void PrintLine(std::string_view line) { WriteOutputLine(Printable(line)); }
 
-void PrintNote(std::string_view line) {
-  std::fflush(stdout);
-  std::fputs(absl::StrCat("probe: ", Printable(line), "\n").c_str(), stderr);
+void PrintNote(std::string_view line) { WriteErrorLine("probe: " + Printable(line)); }
+
+void PrintColoured(v1::Outcome outcome, std::string_view line) {
+  const std::string_view colour = outcome == v1::OUTCOME_FAIL   ? "31"
+                                  : outcome == v1::OUTCOME_WARN ? "33"
+                                  : outcome == v1::OUTCOME_PASS ? "32"
+                                                                : "";
+  if (colour.empty() || !WantsColour()) return PrintLine(line);
+  const size_t end = std::min(line.find("  "), line.size());
+  WriteOutputLine(absl::StrCat("\033[1;", colour, "m", Printable(line.substr(0, end)), "\033[0m",
+                               Printable(line.substr(end))));
 }
 
 void PrintField(std::string_view label, const std::string& text) {
@@ -48,6 +57,21 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
 
 std::string IdText(const v1::CallId& id) {
   return absl::StrCat(id.rank(), ":", id.attempt(), ":", id.sequence());
+}
+
+std::optional<v1::CallId> ParseId(std::string_view text) {
+  const std::vector<std::string_view> parts = absl::StrSplit(text, ':');
+  uint32_t rank = 0, attempt = 0;
+  uint64_t sequence = 0;
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &rank) ||
+      !absl::SimpleAtoi(parts[1], &attempt) || !absl::SimpleAtoi(parts[2], &sequence)) {
+    return std::nullopt;
+  }
+  v1::CallId id;
+  id.set_rank(rank);
+  id.set_attempt(attempt);
+  id.set_sequence(sequence);
+  return id;
 }
 
 std::string Spaced(std::string word) {

@@ -1,6 +1,7 @@
 // How the CLI speaks: lines of text that a terminal cannot mistake for commands, and exit statuses.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,9 @@ void Note(const Parts&... parts) {
   PrintNote(absl::StrCat(parts...));
 }
 
+// A line whose start, up to two spaces, has the outcome's colour where colour is wanted.
+void PrintColoured(v1::Outcome outcome, std::string_view line);
+
 // One indented line of a finding; none if `text` is empty.
 void PrintField(std::string_view label, const std::string& text);
 
@@ -39,6 +43,7 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
 // "rank:attempt:sequence".
 std::string IdText(const v1::CallId& id);
+std::optional<v1::CallId> ParseId(std::string_view text);
 
 // "lost write".
 std::string Spaced(std::string word);

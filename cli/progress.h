@@ -1,38 +1,36 @@
 // Shows on standard error how far a long command has come.
 #pragma once
 
-#include <unistd.h>
-
-#include <cstdio>
+#include <string>
 #include <string_view>
+#include <thread>
 
-#include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "absl/synchronization/mutex.h"
 
 namespace probe {
 
-// Rewrites one line on a terminal, and prints a line now and then anywhere else.
+// On a terminal it keeps one line, with the time taken, from half a second on. That line moves
+// even while the command waits for an answer, and goes when this does. Thread-safe.
 class Progress {
  public:
-  Progress() = default;
+  // What it does when standard error is a pipe or a file.
+  enum class Elsewhere { kSilent, kLineNowAndThen };
+
+  explicit Progress(std::string_view line = "", Elsewhere elsewhere = Elsewhere::kSilent);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (shown_ && terminal_) std::fputs("\r\033[K", stderr);
-  }
+  ~Progress();
 
-  void Show(std::string_view line) {
-    if (absl::Now() < next_) return;
-    next_ = absl::Now() + (terminal_ ? absl::Milliseconds(100) : absl::Seconds(10));
-    shown_ = true;
-    absl::FPrintF(stderr, "%sprobe: %s%s", terminal_ ? "\r\033[K" : "", line,
-                  terminal_ ? "" : "\n");
-  }
+  // Replaces the line. Nothing is shown while it is empty.
+  void Show(std::string_view line) ABSL_LOCKS_EXCLUDED(mu_);
 
  private:
-  const bool terminal_ = isatty(STDERR_FILENO) != 0;
-  absl::Time next_ = absl::Now() + absl::Seconds(terminal_ ? 0 : 2);
-  bool shown_ = false;
+  void Tick(bool terminal) ABSL_LOCKS_EXCLUDED(mu_);
+
+  absl::Mutex mu_;
+  std::string line_ ABSL_GUARDED_BY(mu_);
+  bool ended_ ABSL_GUARDED_BY(mu_) = false;
+  std::thread ticker_;
 };
 
 }  // namespace probe

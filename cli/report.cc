@@ -19,21 +19,14 @@ constexpr int kBriefFindings = 6;
 constexpr size_t kListedItems = 4;
 
 std::string Headline(const Finding& finding) {
-  const v1::Verdict& verdict = finding.first().verdict();
-  std::set<uint32_t> ranks;
-  for (const Finding::Place& place : finding.places()) ranks.insert(place.rank());
-  return absl::StrCat(absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", finding.first().op(),
-                      "  ", WithCommas(finding.calls()), " of ",
-                      Counted(finding.checked_calls(), "call"), " on ", RanksText(ranks),
-                      std::isfinite(finding.max_score())
-                          ? ", up to " + Brief(finding.max_score()) + " times the allowed error"
-                          : "");
+  return absl::StrCat(absl::AsciiStrToUpper(Word(finding.first().verdict().outcome())), "  ",
+                      finding.first().op(), "  ", ExtentText(finding));
 }
 
 void PrintFinding(const Finding& finding) {
   const v1::Result& first = finding.first();
   const v1::Verdict& verdict = first.verdict();
-  Print(Headline(finding));
+  PrintColoured(verdict.outcome(), Headline(finding));
   PrintField("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()),
                                    ", id ", IdText(first.id())));
   PrintField("where", absl::StrCat(first.module(),
@@ -109,6 +102,18 @@ std::optional<std::string> BudgetText(const v1::GetSummaryResponse& summary) {
                       "%, budget ", Brief(100 * all.budget()), "%");
 }
 
+}  // namespace
+
+std::string ExtentText(const Finding& finding) {
+  std::set<uint32_t> ranks;
+  for (const Finding::Place& place : finding.places()) ranks.insert(place.rank());
+  return absl::StrCat(WithCommas(finding.calls()), " of ", Counted(finding.checked_calls(), "call"),
+                      " on ", RanksText(ranks),
+                      std::isfinite(finding.max_score())
+                          ? ", up to " + Brief(finding.max_score()) + " times the allowed error"
+                          : "");
+}
+
 std::string Conclusion(const v1::GetSummaryResponse& summary) {
   std::set<std::string> wrong;
   std::set<std::string_view> others;
@@ -130,8 +135,6 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
   return summary.counts().pending() + summary.uncompared_steps() > 0 ? "no failure so far"
                                                                      : "no call failed";
 }
-
-}  // namespace
 
 std::string CoverageText(const v1::GetSummaryResponse& summary) {
   const v1::Counts& c = summary.counts();
@@ -209,8 +212,10 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
     if (i < kDetailedFindings) {
       PrintFinding(findings[i]);
     } else {
-      Print(Headline(findings[i]), "; ", Spaced(Word(findings[i].first().verdict().cause())),
-            "; id ", IdText(findings[i].first().id()));
+      const v1::Result& first = findings[i].first();
+      PrintColoured(first.verdict().outcome(),
+                    absl::StrCat(Headline(findings[i]), "; ", Spaced(Word(first.verdict().cause())),
+                                 "; id ", IdText(first.id())));
     }
   }
   if (const int more = findings.size() - kDetailedFindings - kBriefFindings; more > 0) {

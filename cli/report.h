@@ -9,6 +9,12 @@ namespace probe {
 
 void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary);
 
+// "1 operator computed wrong numbers".
+std::string Conclusion(const v1::GetSummaryResponse& summary);
+
+// "3 of 3 calls on rank 0, up to 45 times the allowed error".
+std::string ExtentText(const v1::GetSummaryResponse::Finding& finding);
+
 // How many calls were checked, skipped and lost.
 std::string CoverageText(const v1::GetSummaryResponse& summary);
 

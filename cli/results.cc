@@ -1,4 +1,4 @@
-#include <cstdio>
+
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
@@ -10,6 +10,7 @@
 #include "cli/json_output.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "cli/terminal.h"
 #include "common/client_config.h"
 #include "common/policy_config.h"
 #include "common/text.h"
@@ -38,7 +39,7 @@ class Watchdog {
 
 // While training goes on, calls may arrive for ever; then only those that had arrived are awaited.
 absl::Status WaitUntilJudged(const Connection& server, const std::string& run) {
-  Progress progress;
+  Progress progress("", Progress::Elsewhere::kLineNowAndThen);
   Watchdog watchdog;
   std::optional<uint64_t> newest;
   while (true) {
@@ -57,9 +58,11 @@ absl::Status WaitUntilJudged(const Connection& server, const std::string& run) {
 }
 
 void PrintRow(const v1::Result& result) {
-  Print(absl::StrFormat("%-7s %-12s step %-3d %-34s %s  %s", Word(result.verdict().outcome()),
-                        IdText(result.id()), result.step(), result.op(), result.name(),
-                        result.verdict().reason()));
+  PrintColoured(
+      result.verdict().outcome(),
+      absl::StrFormat("%-7s %-12s step %-3d %-34s %s  %s", Word(result.verdict().outcome()),
+                      IdText(result.id()), result.step(), result.op(), result.name(),
+                      result.verdict().reason()));
 }
 
 v1::ListResultsRequest RequestFor(const ResultsOptions& options) {
@@ -72,12 +75,11 @@ v1::ListResultsRequest RequestFor(const ResultsOptions& options) {
 // Prints rows until `left` runs out.
 absl::Status PrintRows(const Connection& server, v1::ListResultsRequest& request, bool json,
                        const v1::GetSummaryResponse& summary, uint64_t& left) {
-  const absl::Status status = server.ForEachResult(request, [&](const v1::Result& result) {
+  ABSL_RETURN_IF_ERROR(server.ForEachResult(request, [&](const v1::Result& result) {
     json ? PrintJson(result, summary) : PrintRow(result);
     return --left > 0;
-  });
-  std::fflush(stdout);
-  return status;
+  }));
+  return FlushOutput();
 }
 
 // Prints verdicts as they are given, until every rank has gone and every call is judged.
@@ -111,20 +113,25 @@ absl::Status Follow(const Connection& server, const ResultsOptions& options, uin
 
 }  // namespace
 
-absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options) {
-  uint64_t left = options.limit == 0 ? UINT64_MAX : options.limit;
-  if (options.follow) {
-    ABSL_RETURN_IF_ERROR(Follow(server, options, left));
-  } else if (options.wait) {
-    ABSL_RETURN_IF_ERROR(WaitUntilJudged(server, options.run));
-  }
-  ABSL_ASSIGN_OR_RETURN(auto summary, server.Summary(options.run, options.filter));
+absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
+                                                      const std::string& run,
+                                                      const v1::Filter& filter, bool wait) {
+  if (wait) ABSL_RETURN_IF_ERROR(WaitUntilJudged(server, run));
+  Progress progress("counting the calls");
+  ABSL_ASSIGN_OR_RETURN(auto summary, server.Summary(run, filter));
   // The server takes up the last steps only a moment after their last verdict.
   constexpr uint32_t kFewSteps = 2;
-  if (summary.uncompared_steps() > 0 && (options.wait || (summary.uncompared_steps() <= kFewSteps &&
-                                                          summary.counts().pending() == 0))) {
-    ABSL_ASSIGN_OR_RETURN(summary, server.SummaryAfterComparingRanks(options.run, options.filter));
-  }
+  const bool soon = summary.uncompared_steps() <= kFewSteps && summary.counts().pending() == 0;
+  if (summary.uncompared_steps() == 0 || !(wait || soon)) return summary;
+  progress.Show("comparing the ranks");
+  return server.SummaryAfterComparingRanks(run, filter);
+}
+
+absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options) {
+  uint64_t left = options.limit == 0 ? UINT64_MAX : options.limit;
+  if (options.follow) ABSL_RETURN_IF_ERROR(Follow(server, options, left));
+  ABSL_ASSIGN_OR_RETURN(const auto summary,
+                        SettledSummary(server, options.run, options.filter, options.wait));
   const bool rows =
       options.json || options.all || options.limit > 0 || !options.filter.outcomes().empty();
   if (rows && !options.follow) {
@@ -143,6 +150,7 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
       ABSL_RETURN_IF_ERROR(PrintOverflows(server, options));
   }
   if (!options.csv_folder.empty()) {
+    const Progress progress("writing the CSV files");
     ABSL_RETURN_IF_ERROR(
         ExportCsv(server, RequestFor(options), options.csv_folder, options.chinese_headers));
   }

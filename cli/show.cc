@@ -1,7 +1,5 @@
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "cli/call_text.h"
 #include "cli/commands.h"
 #include "cli/findings.h"
@@ -12,21 +10,6 @@ namespace probe {
 namespace {
 
 constexpr size_t kListedOutputs = 12;
-
-std::optional<v1::CallId> ParseId(std::string_view text) {
-  const std::vector<std::string_view> parts = absl::StrSplit(text, ':');
-  uint32_t rank = 0, attempt = 0;
-  uint64_t sequence = 0;
-  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &rank) ||
-      !absl::SimpleAtoi(parts[1], &attempt) || !absl::SimpleAtoi(parts[2], &sequence)) {
-    return std::nullopt;
-  }
-  v1::CallId id;
-  id.set_rank(rank);
-  id.set_attempt(attempt);
-  id.set_sequence(sequence);
-  return id;
-}
 
 void Field(std::string_view label, const std::string& text) {
   if (!text.empty()) Print(absl::StrFormat("%-10s %s", label, text));
@@ -66,18 +49,6 @@ std::vector<std::string> DescribeChecks(const v1::Verdict& verdict) {
   return lines;
 }
 
-// Without the frames of torch and of Python itself, which --json has.
-std::vector<std::string> DescribeStack(const v1::GetCallResponse& response) {
-  std::vector<std::string> lines;
-  for (const v1::Frame& frame : response.stack()) {
-    if (frame.library()) continue;
-    lines.push_back(
-        absl::StrCat(frame.file().text(), ":", frame.line(), " in ", frame.function().text()));
-    if (frame.has_source()) lines.push_back("    " + frame.source().text());
-  }
-  return lines;
-}
-
 void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse& summary) {
   const v1::Result& result = response.result();
   const v1::Verdict& verdict = result.verdict();
@@ -106,7 +77,7 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
   Section("Results and writes", DescribeResults(call));
   Section("Checks; a score above 1 fails", DescribeChecks(verdict));
   Section(call.has_node() ? "Stack of the forward call, innermost first" : "Stack, innermost first",
-          DescribeStack(response));
+          DescribeStack(response.stack()));
 }
 
 }  // namespace

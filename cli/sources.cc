@@ -2,13 +2,14 @@
 
 #include "absl/status/status_macros.h"
 #include "common/dump/dump_folders.h"
+#include "common/record.h"
 #include "comparator/sources/folder_source.h"
 #include "comparator/sources/paged_source.h"
 
 namespace probe {
 namespace {
 
-class ServerPages final : public RunPages {
+class ServerPages : public RunPages {
  public:
   ServerPages(Connection server, std::string run)
       : server_(std::move(server)), run_(std::move(run)) {}
@@ -40,6 +41,39 @@ class ServerPages final : public RunPages {
   const std::string run_;
 };
 
+// Lists one record as the run's only step, which spares the server from reading all the others.
+class OneRecordPages final : public ServerPages {
+ public:
+  OneRecordPages(Connection server, const std::string& run, const v1::CallId& id)
+      : ServerPages(std::move(server), run) {
+    request_.set_run(run);
+    request_.set_rank(id.rank());
+    request_.set_attempt(id.attempt());
+    request_.set_first_sequence(id.sequence());
+    request_.set_last_sequence(std::max<uint64_t>(id.sequence(), 1));
+  }
+
+  absl::Status ListSteps(const v1::Filter&,
+                         absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) override {
+    ABSL_RETURN_IF_ERROR(ValidateRunName(request_.run()));
+    return ReadCalls(request_, [&](const v1::ReadCallsResponse& page) {
+      if (page.calls().empty()) return true;
+      v1::ListStepsResponse steps;
+      steps.mutable_attempt()->set_rank(request_.rank());
+      steps.mutable_attempt()->set_attempt(request_.attempt());
+      v1::ListStepsResponse::Step& step = *steps.add_steps();
+      step.set_step(page.calls(0).step());
+      step.set_first_sequence(page.calls(0).sequence());
+      step.set_last_sequence(page.calls(0).sequence());
+      step.set_records(1);
+      return visit(steps);
+    });
+  }
+
+ private:
+  v1::ReadCallsRequest request_;
+};
+
 absl::StatusOr<std::unique_ptr<RunSource>> OpenRun(const std::string& run, const Endpoint& endpoint,
                                                    const v1::Filter& filter) {
   ABSL_ASSIGN_OR_RETURN(Connection server, Connection::Open(endpoint));
@@ -66,6 +100,12 @@ absl::StatusOr<std::unique_ptr<RunSource>> OpenSource(const std::string& name,
   if (NamesDump(name)) return OpenFolderSource(name, filter, std::ref(problems));
   absl::StatusOr<std::unique_ptr<RunSource>> run = OpenRun(name, endpoint, filter);
   return run.ok() ? std::move(run) : NeitherRunNorDump(name, run.status());
+}
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenRecord(const Connection& server,
+                                                      const std::string& run,
+                                                      const v1::CallId& id) {
+  return OpenPagedSource(run, std::make_unique<OneRecordPages>(server, run, id), {});
 }
 
 }  // namespace probe

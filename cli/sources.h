@@ -19,6 +19,10 @@ absl::StatusOr<std::unique_ptr<RunSource>> OpenSource(const std::string& name,
                                                       const Endpoint& endpoint,
                                                       const v1::Filter& filter, Problems& problems);
 
+// A source with just that record of a run, or with none if there is no such record.
+absl::StatusOr<std::unique_ptr<RunSource>> OpenRecord(const Connection& server,
+                                                      const std::string& run, const v1::CallId& id);
+
 // For an error in reaching the run `name`: adds that it is no dump either.
 absl::Status NeitherRunNorDump(const std::string& name, const absl::Status& status);
 

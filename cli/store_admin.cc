@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/child_process.h"
+#include "cli/progress.h"
 #include "common/backup_folder.h"
 #include "common/quantities.h"
 #include "common/record.h"
@@ -21,6 +22,7 @@ absl::Status Explain(const Connection& server, const grpc::Status& status) {
 
 absl::Status DeleteOne(const Connection& server, const std::string& run, bool force) {
   ABSL_RETURN_IF_ERROR(ValidateRunName(run));
+  const Progress progress("deleting " + run);
   v1::DeleteRunRequest request;
   request.set_run(run);
   request.set_force(force);
@@ -54,9 +56,13 @@ absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& fold
   const auto stub = v1::AdminService::NewStub(server.channel());
   const auto stream = stub->BackUp(&context, {});
   absl::Status written;
+  Progress progress("waiting for the server's snapshot");
+  uint64_t copied = 0;
   for (v1::BackUpResponse piece; written.ok() && stream->Read(&piece);) {
     written =
         piece.has_file() ? copy->Begin(piece.file()) : copy->Write(piece.offset(), piece.data());
+    copied += piece.data().size();
+    progress.Show("copied " + BytesText(copied));
   }
   if (!written.ok()) context.TryCancel();
   written.Update(Explain(server, stream->Finish()));
@@ -67,16 +73,20 @@ absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& fold
 }
 
 absl::StatusOr<Exit> RunRestore(const std::string& backup, const std::string& folder) {
+  const Progress progress("copying the backup");
   ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, RestoreBackup(backup, folder));
   Print("Restored ", BytesText(bytes), "; serve it with: probe-server --data ", ShellWord(folder));
   return Exit::kNothingFound;
 }
 
 absl::StatusOr<Exit> RunCheckStore(const Connection& server, bool json) {
-  grpc::ClientContext context;
   v1::CheckStoreResponse report;
-  ABSL_RETURN_IF_ERROR(Explain(
-      server, v1::AdminService::NewStub(server.channel())->CheckStore(&context, {}, &report)));
+  {
+    const Progress progress("the server is reading its store");
+    grpc::ClientContext context;
+    ABSL_RETURN_IF_ERROR(Explain(
+        server, v1::AdminService::NewStub(server.channel())->CheckStore(&context, {}, &report)));
+  }
   PrintStoreReport(report, json);
   return report.damage().empty() ? Exit::kNothingFound : Exit::kSomethingFound;
 }

@@ -120,7 +120,7 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
   std::optional<v1::CompareSummary> summary;
   absl::Status status;
   {
-    Progress progress;
+    Progress progress("", Progress::Elsewhere::kLineNowAndThen);
     const auto take = [&](const v1::CompareResponse& response) {
       if (response.has_summary()) {
         summary = response.summary();

@@ -3,6 +3,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "cli/delivery/commands.h"
+#include "cli/progress.h"
 #include "cli/uploader.h"
 #include "common/files.h"
 #include "common/record.h"
@@ -43,6 +44,7 @@ absl::Status ForEachMessage(const std::string& file,
 
 // Reads it to its end, so that a bad file leaves no half run behind. Returns its hellos.
 absl::StatusOr<std::vector<v1::Hello>> CheckRunFile(const std::string& file) {
+  const Progress progress("checking " + file);
   std::vector<v1::Hello> hellos;
   absl::Status foreign = absl::InvalidArgumentError(
       file + " is not an exported run; probe upload sends the folder of a spool");
@@ -56,6 +58,7 @@ absl::StatusOr<std::vector<v1::Hello>> CheckRunFile(const std::string& file) {
 
 absl::StatusOr<Contents> Import(const Connection& server, const RunFileOptions& options) {
   Contents contents;
+  Progress progress;
   std::unique_ptr<Uploader> uploader;
   const auto finish = [&]() -> absl::Status {
     if (uploader == nullptr) return absl::OkStatus();
@@ -81,6 +84,7 @@ absl::StatusOr<Contents> Import(const Connection& server, const RunFileOptions& 
             entry.clear_verdict();
         }
         contents.Add(message);
+        progress.Show("sent " + contents.Text());
         return uploader->Forward(message);
       }));
   ABSL_RETURN_IF_ERROR(finish());
@@ -119,8 +123,10 @@ absl::StatusOr<Exit> ExportRunFile(const Connection& server, const std::string& 
   ABSL_ASSIGN_OR_RETURN(const auto writer, StreamWriter::Create(partial));
   const absl::Cleanup remove = [&] { unlink(partial.c_str()); };
   Contents contents;
+  Progress progress;
   ABSL_RETURN_IF_ERROR(server.ExportRun(run, [&](const v1::UploadRequest& message) {
     contents.Add(message);
+    progress.Show("wrote " + contents.Text());
     return writer->Append(message);
   }));
   ABSL_RETURN_IF_ERROR(writer->Publish(path));

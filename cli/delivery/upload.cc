@@ -2,6 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/delivery/commands.h"
+#include "cli/progress.h"
 #include "cli/uploader.h"
 #include "common/client_config.h"
 #include "common/record.h"
@@ -100,7 +101,11 @@ absl::StatusOr<bool> Upload(const Connection& server, StreamFiles files, bool ke
   }
   AttemptUpload upload(server, keep);
   // The tally comes last, and not after an error, for it turns whatever is missing into a gap.
-  for (const StreamPart& part : files.parts) ABSL_RETURN_IF_ERROR(upload.Send(part.path));
+  Progress progress;
+  for (size_t sent = 0; const StreamPart& part : files.parts) {
+    progress.Show(absl::StrCat("sending file ", ++sent, " of ", files.parts.size()));
+    ABSL_RETURN_IF_ERROR(upload.Send(part.path));
+  }
   if (!files.tally.empty()) ABSL_RETURN_IF_ERROR(upload.Send(files.tally));
   return upload.Finish();
 }

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/diagnosis/commands.h"
+#include "cli/progress.h"
 #include "cli/sources.h"
 
 namespace probe {
@@ -15,6 +16,7 @@ absl::StatusOr<Response> DiagnoseRunOrDump(
     const Endpoint& endpoint, const DiagnosisOptions& options,
     absl::StatusOr<Response> (Connection::*ask)(const Request&) const, Diagnose diagnose,
     Problems& problems) {
+  const Progress progress("reading the records of " + options.run);
   if (NamesDump(options.run)) {
     ABSL_ASSIGN_OR_RETURN(const auto source,
                           OpenSource(options.run, endpoint, options.filter, problems));

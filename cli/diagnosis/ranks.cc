@@ -24,7 +24,8 @@ void PrintFindings(const v1::CheckRanksResponse& checked) {
   for (int i = 0; i < std::min(checked.findings_size(), kShownFindings); ++i) {
     const Finding& finding = checked.findings(i);
     const v1::Verdict& verdict = finding.verdict();
-    Print(absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", PlaceText(finding.place()));
+    PrintColoured(verdict.outcome(), absl::StrCat(absl::AsciiStrToUpper(Word(verdict.outcome())),
+                                                  "  ", PlaceText(finding.place())));
     PrintField("where", WhereText(finding.place()));
     PrintField("error", verdict.reason());
     PrintField("cause", CauseText(verdict));

@@ -1,8 +1,11 @@
 #include "cli/flags/command_line.h"
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_replace.h"
 #include "cli/check/state.h"
 #include "cli/dump_commands.h"
+#include "cli/terminal.h"
+#include "common/files.h"
 #include "common/text.h"
 
 namespace probe {
@@ -24,11 +27,16 @@ CommandLine::CommandLine()
   app_.require_subcommand(1);
   app_.footer("Exit status: 0, nothing found; 1, something found; 2, could not tell.");
   AddServerOptions(app_);
+  // For probe.Client, which must tell an error from an answer of "could not tell".
+  app_.add_option("--error-file", error_file_)->group("");
+  app_.get_formatter()->enable_footer_formatting(false);
 }
 
 CLI::App& CommandLine::AddLocal(const std::string& name, const std::string& help,
                                 const LocalCommand& run) {
-  return *app_.add_subcommand(name, help)->callback([this, run] { outcome_ = run(); });
+  return *app_.add_subcommand(name, help)->footer(ExamplesOf(name))->callback([this, run] {
+    outcome_ = run();
+  });
 }
 
 CLI::App& CommandLine::AddWithEndpoint(const std::string& name, const std::string& help,
@@ -63,13 +71,24 @@ CLI::App& CommandLine::AddAdmin(const std::string& name, const std::string& help
 }
 
 int CommandLine::Run(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "--complete") {
+    Complete(app_, {argv + 2, argv + argc}, endpoint_);
+    return 0;
+  }
   try {
     app_.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app_.exit(error);
-    outcome_ = absl::InvalidArgumentError(absl::StrCat(error.what(), "; see probe --help"));
+    const std::vector<CLI::App*> given = app_.get_subcommands();
+    outcome_ = absl::InvalidArgumentError(absl::StrCat(
+        error.what(), "; see probe ", given.empty() ? "" : given[0]->get_name() + " ", "--help"));
   }
+  if (const absl::Status written = FlushOutput(); outcome_.ok() && !written.ok())
+    outcome_ = written;
   if (!outcome_.ok()) Note(outcome_.status().message());
+  if (!outcome_.ok() && !error_file_.empty()) {
+    WriteFile(error_file_, outcome_.status().ToString()).IgnoreError();
+  }
   return static_cast<int>(outcome_.value_or(Exit::kCouldNotTell));
 }
 
@@ -84,6 +103,10 @@ void CommandLine::AddServerOptions(CLI::App& command) {
   command.add_option(
       "--tls-passphrase-file", endpoint_.passphrase_file,
       "For an encrypted key; else PROBE_TLS_PASSPHRASE_FILE or PROBE_TLS_PASSPHRASE");
+  for (const char* flag :
+       {"--server", "--tls-path", "--tls-server-name", "--tls-passphrase-file"}) {
+    command.get_option(flag)->group("SERVER");
+  }
 }
 
 void AddList(CLI::App& command, const std::string& flag, const std::string& help,
@@ -112,6 +135,8 @@ void AddVerdictFilter(CLI::App& command, v1::Filter& filter) {
             if (outcome) filter.add_outcomes(*outcome);
             return outcome.has_value();
           });
+  command.get_option("--verdict")
+      ->type_name("{" + absl::StrReplaceAll(AllWords<v1::Outcome>(), {{" ", ""}}) + "}");
 }
 
 }  // namespace probe

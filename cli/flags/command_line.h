@@ -55,6 +55,7 @@ class CommandLine {
   std::vector<std::shared_ptr<void>> kept_;
   CLI::App app_{"Finds the operator that computes wrong numbers.", "probe"};
   Endpoint endpoint_;
+  std::string error_file_;
   absl::StatusOr<Exit> outcome_;
 };
 
@@ -80,6 +81,13 @@ void AddNumbers(CLI::App& command, const std::string& flag, const std::string& w
 
 void AddPlaceFilters(CLI::App& command, v1::Filter& filter);
 void AddVerdictFilter(CLI::App& command, v1::Filter& filter);
+
+// The end of a command's help.
+std::string ExamplesOf(const std::string& command);
+
+// Prints what might complete the last of `words`, for the scripts of `probe completion`.
+void Complete(const CLI::App& app, std::vector<std::string> words, Endpoint endpoint);
+void AddCompletionCommand(CommandLine& line);
 
 // Each is in the file of its name.
 void AddResultCommands(CommandLine& line);

@@ -1,20 +1,38 @@
 #include "cli/commands.h"
 #include "cli/flags/command_line.h"
+#include "cli/report/command.h"
 #include "common/policy_config.h"
 #include "common/text.h"
 
 namespace probe {
 namespace {
 
-void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
-  v1::Filter& filter = options.filter;
-  command.add_option("RUN", options.run, "The run's name")->required();
-  AddVerdictFilter(command, filter);
+void AddCallFilters(CLI::App& command, v1::Filter& filter) {
   AddList(command, "--op,--operator", "Only these operators: aten::sum.dim_IntList, sum, *norm*",
           [&filter](const std::string& op) { return filter.add_ops(ValidUtf8(op)), true; });
   AddList(command, "--module", "Only calls in modules whose names contain one of these",
           [&filter](const std::string& part) { return filter.add_modules(ValidUtf8(part)), true; });
   AddPlaceFilters(command, filter);
+}
+
+void AddReport(CommandLine& line) {
+  auto& options = line.Keep<ReportOptions>();
+  CLI::App& command = line.Add(
+      "report", "Write a run's verdicts as one HTML file to send, or as JUnit XML",
+      [&](const Connection& server) { return RunReport(server, options); }, &options.run);
+  command.add_option("RUN", options.run, "The run's name")->required();
+  command.add_option("-o,--output", options.page, "The HTML file; JUnit XML if it ends in .xml");
+  command.add_option("--junit", options.junit, "The JUnit XML file");
+  command.add_flag("--values", options.values,
+                   "Put in values and statistics of tensors, and repros with their data");
+  command.add_flag("--wait", options.wait, "First wait until all that has arrived is judged");
+  AddCallFilters(command, options.filter);
+}
+
+void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
+  command.add_option("RUN", options.run, "The run's name")->required();
+  AddVerdictFilter(command, options.filter);
+  AddCallFilters(command, options.filter);
   command.add_flag("--all", options.all, "List every call, in place of the report");
   command.add_option("--limit", options.limit, "List at most this many calls")
       ->check(CLI::PositiveNumber);
@@ -76,6 +94,8 @@ void AddResultCommands(CommandLine& line) {
       [&](const Connection& server) { return RunRepro(server, choice, output); }, &choice.run);
   AddCallChoice(repro, choice);
   repro.add_option("-o,--output", output, "The script's path, or a folder for it");
+
+  AddReport(line);
 
   auto& policy = line.Keep<RecheckOptions>();
   CLI::App& recheck = line.Add(

@@ -37,11 +37,10 @@ void PrintRecord(const v1::CallPlace& place, const v1::Call& call,
 }  // namespace
 
 absl::StatusOr<Exit> RunFind(const Endpoint& endpoint, const FindOptions& options) {
-  const std::string& prefix = options.records.name;
   uint64_t found = 0;
   Problems problems;
-  const auto take = [&](const SourceAttempt& attempt, CallCursor& cursor,
-                        v1::Call& call) -> absl::StatusOr<bool> {
+  const auto take = [&](const SourceAttempt& attempt, CallCursor& cursor, v1::Call& call,
+                        const std::string& prefix) -> absl::StatusOr<bool> {
     const std::string name = CallName(call);
     if (!name.starts_with(prefix) && !prefix.starts_with(name)) return true;
     std::vector<NamedTensor> tensors = TensorsOf(call);
@@ -58,7 +57,8 @@ absl::StatusOr<Exit> RunFind(const Endpoint& endpoint, const FindOptions& option
     return ++found != options.limit;
   };
   ABSL_RETURN_IF_ERROR(ForEachRecord(endpoint, options.records, problems, take));
-  if (found == 0) Note("no record of ", options.records.source, " begins with \"", prefix, "\"");
+  if (found == 0)
+    Note("no record of ", options.records.source, " begins with \"", options.records.name, "\"");
   return problems.Finish() == 0 && found > 0 ? Exit::kNothingFound : Exit::kCouldNotTell;
 }
 

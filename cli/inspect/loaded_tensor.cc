@@ -122,12 +122,12 @@ absl::StatusOr<LoadedTensor> LoadTensor(const Endpoint& endpoint, const TensorCh
       absl::NotFoundError(absl::StrCat(choice.source, " has no tensor \"", choice.name,
                                        "\"; `probe find` lists those that begin with a prefix"));
   Problems problems;
-  const auto take = [&](const SourceAttempt& attempt, CallCursor& cursor,
-                        v1::Call& call) -> absl::StatusOr<bool> {
-    if (!choice.name.starts_with(CallName(call))) return true;
+  const auto take = [&](const SourceAttempt& attempt, CallCursor& cursor, v1::Call& call,
+                        const std::string& wanted) -> absl::StatusOr<bool> {
+    if (!wanted.starts_with(CallName(call))) return true;
     const std::vector<NamedTensor> tensors = TensorsOf(call);
     const auto found = std::ranges::find_if(tensors, [&](const NamedTensor& tensor) {
-      return tensor.name == choice.name || tensor.name + ".pt" == choice.name;
+      return tensor.name == wanted || tensor.name + ".pt" == wanted;
     });
     if (found == tensors.end()) return true;
     const std::string name =

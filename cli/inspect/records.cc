@@ -1,6 +1,7 @@
 #include "cli/inspect/records.h"
 
 #include "absl/status/status_macros.h"
+#include "cli/progress.h"
 #include "common/record.h"
 
 namespace probe {
@@ -16,6 +17,17 @@ void AddTensors(const std::string& name, const v1::Value& value, std::vector<Nam
       AddTensors(absl::StrCat(name, ".", field.name().text()), field.value(), out);
     }
   }
+}
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenChoice(const Endpoint& endpoint,
+                                                      const TensorChoice& choice,
+                                                      const std::optional<v1::CallId>& id,
+                                                      Problems& problems) {
+  if (!id || NamesDump(choice.source)) {
+    return OpenSource(choice.source, endpoint, choice.filter, problems);
+  }
+  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
+  return OpenRecord(server, choice.source, *id);
 }
 
 }  // namespace
@@ -52,21 +64,29 @@ std::vector<NamedTensor> TensorsOf(const v1::Call& call) {
 
 absl::Status ForEachRecord(const Endpoint& endpoint, const TensorChoice& choice, Problems& problems,
                            RecordVisitor visit) {
-  ABSL_ASSIGN_OR_RETURN(const auto source,
-                        OpenSource(choice.source, endpoint, choice.filter, problems));
+  const Progress progress("reading the records of " + choice.source);
+  const size_t id_size = std::min(choice.name.find('.'), choice.name.size());
+  const std::optional<v1::CallId> id = ParseId(choice.name.substr(0, id_size));
+  ABSL_ASSIGN_OR_RETURN(const auto source, OpenChoice(endpoint, choice, id, problems));
   v1::Call call;
   for (const SourceAttempt& attempt : source->attempts()) {
+    if (id && (attempt.rank != id->rank() || attempt.attempt != id->attempt())) continue;
     for (const uint64_t step : attempt.steps) {
       ABSL_ASSIGN_OR_RETURN(const auto cursor, source->Open(attempt, step));
       while (true) {
         ABSL_ASSIGN_OR_RETURN(const bool more, cursor->Next(call));
         if (!more) break;
-        ABSL_ASSIGN_OR_RETURN(const bool wanted, visit(attempt, *cursor, call));
-        if (!wanted) return absl::OkStatus();
+        if (id && call.sequence() != id->sequence()) continue;
+        ABSL_ASSIGN_OR_RETURN(
+            const bool wanted,
+            visit(attempt, *cursor, call,
+                  id ? CallName(call) + choice.name.substr(id_size) : choice.name));
+        if (!wanted || id) return absl::OkStatus();
       }
     }
   }
-  return absl::OkStatus();
+  if (!id) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(choice.source, " has no call ", IdText(*id)));
 }
 
 }  // namespace probe

@@ -16,9 +16,11 @@ struct NamedTensor {
 };
 std::vector<NamedTensor> TensorsOf(const v1::Call& call);
 
-// Visits the records of the choice's source, by rank and step, until `visit` returns false.
-using RecordVisitor =
-    absl::FunctionRef<absl::StatusOr<bool>(const SourceAttempt&, CallCursor&, v1::Call&)>;
+// Visits the records of the choice's source, by rank and step, until `visit` returns false. A
+// call's id may stand for its name at the start of the choice's: then only that record is visited,
+// and NotFound if there is none. `wanted` is the choice's name, with any id spelt out.
+using RecordVisitor = absl::FunctionRef<absl::StatusOr<bool>(const SourceAttempt&, CallCursor&,
+                                                             v1::Call&, const std::string& wanted)>;
 absl::Status ForEachRecord(const Endpoint& endpoint, const TensorChoice& choice, Problems& problems,
                            RecordVisitor visit);
 

@@ -1,5 +1,7 @@
 """Find the operator that computes wrong numbers, on your real tensors, while training runs."""
 
+from probe._answers import Call, Result, Run, TensorSummary
+from probe._client import Client, ClientError, NotFoundError
 from probe._comparing import CompareError, compare, compare_distributed, merge_result
 from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._references import reference
@@ -7,9 +9,16 @@ from probe._seeding import seed_all
 from probe._session import ConfigError
 
 __all__ = [
+    "Call",
+    "Client",
+    "ClientError",
     "CompareError",
     "ConfigError",
+    "NotFoundError",
     "PrecisionDebugger",
+    "Result",
+    "Run",
+    "TensorSummary",
     "compare",
     "compare_distributed",
     "merge_result",

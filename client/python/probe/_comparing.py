@@ -2,13 +2,14 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from probe._program import program
 
 StrPath = str | os.PathLike[str]
 
@@ -17,20 +18,15 @@ class CompareError(RuntimeError):
     """The input is bad, or part of it could not be compared."""
 
 
-def _program() -> str:
-    beside = Path(sys.modules["probe"].__path__[0]).parents[1] / "bin" / "probe"
-    found = shutil.which(beside) or shutil.which("probe")
-    if found is None:
-        raise CompareError("the program `probe` is not on PATH")
-    return found
-
-
 def _run(*arguments: str) -> None:
     """Its lines go through sys.stdout and sys.stderr, so that a notebook shows them."""
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8") as report,
         subprocess.Popen(
-            [_program(), *arguments], stdout=report, stderr=subprocess.PIPE, encoding="utf-8"
+            [program(CompareError), *arguments],
+            stdout=report,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
         ) as process,
     ):
         notes = []

@@ -1,0 +1,165 @@
+// Shell completion. The shells' scripts only ask this program, so they never fall out of date.
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "absl/strings/str_split.h"
+#include "cli/flags/command_line.h"
+#include "cli/terminal.h"
+
+namespace probe {
+namespace {
+
+// Each gives `probe --complete` the words up to the cursor, and reads a candidate from each line. A
+// line ":files" asks for file names too. Candidates are users' text, and are quoted, never
+// expanded.
+constexpr std::string_view kBash = R"(_probe() {
+  local line words=() word
+  # bash splits HOST:PORT and --flag=value, which are put together again here.
+  read -a words <<<"${COMP_LINE:0:COMP_POINT}"
+  [[ ${COMP_LINE:0:COMP_POINT} == *[^\\][[:space:]] ]] && words+=("")
+  COMPREPLY=()
+  while IFS= read -r line; do
+    if [[ $line == :files ]]; then
+      compopt -o default 2>/dev/null
+    else
+      printf -v word %q "${line#=}"
+      COMPREPLY+=("$word")
+    fi
+  done < <("$1" --complete "${words[@]:1}" 2>/dev/null)
+}
+complete -F _probe probe)";
+
+constexpr std::string_view kZsh = R"(_probe() {
+  local line
+  "${(Q)words[1]}" --complete "${(@Q)words[2,CURRENT-1]}" "${(Q)PREFIX}" 2>/dev/null | while IFS= read -r line; do
+    if [[ $line == :files ]]; then _files; else compadd -- "${line#=}"; fi
+  done
+  return 0
+}
+compdef _probe probe)";
+
+constexpr std::string_view kFish = R"(function __probe_complete
+  set -l words (commandline -opc)
+  set -l word (commandline -ct | string unescape)
+  for line in ($words[1] --complete $words[2..] "$word" 2>/dev/null)
+    if test "$line" = :files
+      __fish_complete_path "$word"
+    else
+      string sub -s 2 -- $line
+    end
+  end
+end
+complete -c probe -f -a '(__probe_complete)')";
+
+// Where a line that is being typed has got to.
+struct Cursor {
+  const CLI::App* command = nullptr;
+  const CLI::Option* option = nullptr;  // Whose value is being typed.
+  size_t positionals = 0;
+};
+
+Cursor Follow(const CLI::App& app, std::span<const std::string> words, Endpoint& endpoint) {
+  Cursor cursor{&app};
+  for (const std::string& word : words) {
+    const auto take = [&](const CLI::Option& option, const std::string& value) {
+      if (option.check_name("--server")) endpoint.address = value;
+      if (option.check_name("--tls-path")) endpoint.tls_path = value;
+      if (option.check_name("--tls-server-name")) endpoint.server_name = value;
+    };
+    if (cursor.option != nullptr) {
+      take(*std::exchange(cursor.option, nullptr), word);
+    } else if (word.starts_with('-')) {
+      const std::pair<std::string, std::string> flag =
+          absl::StrSplit(word, absl::MaxSplits('=', 1));
+      const CLI::Option* option = cursor.command->get_option_no_throw(flag.first);
+      if (option == nullptr || option->get_expected_min() == 0) continue;
+      if (flag.first == word) {
+        cursor.option = option;
+      } else {
+        take(*option, flag.second);
+      }
+    } else if (cursor.command != &app) {
+      ++cursor.positionals;
+    } else if (const CLI::App* command = app.get_subcommand_no_throw(word)) {
+      cursor.command = command;
+    }
+  }
+  return cursor;
+}
+
+class Candidates {
+ public:
+  explicit Candidates(std::string typed) : typed_(std::move(typed)) {}
+
+  void Offer(const std::string& word) const {
+    if (word.starts_with(typed_)) Print("=", word);
+  }
+
+  void OfferValues(const CLI::Option& option, const Endpoint& endpoint) const {
+    // CLI11 shows the choices of an option as "TEXT:{on,off}".
+    const std::string type = option.get_type_name();
+    if (const size_t open = type.find('{'); open != std::string::npos) {
+      const std::string choices = type.substr(open + 1, type.rfind('}') - open - 1);
+      for (const std::string_view choice : absl::StrSplit(choices, ',')) Offer(std::string(choice));
+      return;
+    }
+    Print(":files");
+    for (const char* name : {"RUN", "TESTED", "REFERENCE", "SOURCE", "LEFT", "RIGHT"}) {
+      if (option.get_positional() && option.get_name(true) == name) OfferRuns(endpoint);
+    }
+  }
+
+ private:
+  void OfferRuns(const Endpoint& endpoint) const {
+    // A server that does not answer must not hang the shell.
+    FlushOutput().IgnoreError();
+    std::signal(SIGALRM, [](int) { _exit(0); });
+    alarm(3);
+    const absl::StatusOr<Connection> server = Connection::Open(endpoint);
+    if (!server.ok()) return;
+    for (const v1::Run& run : server->Runs().value_or(std::vector<v1::Run>())) Offer(run.name());
+  }
+
+  const std::string typed_;
+};
+
+}  // namespace
+
+void Complete(const CLI::App& app, std::vector<std::string> words, Endpoint endpoint) {
+  if (words.empty()) words.emplace_back();
+  const Cursor cursor = Follow(app, std::span(words).first(words.size() - 1), endpoint);
+  const Candidates candidates(words.back());
+  const auto shown = [](const auto* part) { return !part->get_group().empty(); };
+  if (cursor.option != nullptr) return candidates.OfferValues(*cursor.option, endpoint);
+  if (words.back().starts_with('-')) {
+    for (const CLI::Option* option : cursor.command->get_options(shown)) {
+      for (const std::string& name : option->get_lnames()) candidates.Offer("--" + name);
+    }
+  } else if (cursor.command == &app) {
+    for (const CLI::App* command : app.get_subcommands(shown))
+      candidates.Offer(command->get_name());
+  } else {
+    const auto positionals = cursor.command->get_options(&CLI::Option::get_positional);
+    if (positionals.empty()) return;
+    const CLI::Option& next = *positionals[std::min(cursor.positionals, positionals.size() - 1)];
+    if (cursor.positionals < positionals.size() || next.get_expected_max() > 1) {
+      candidates.OfferValues(next, endpoint);
+    }
+  }
+}
+
+void AddCompletionCommand(CommandLine& line) {
+  auto& shell = line.Keep<std::string>();
+  line.AddLocal("completion", "Print the script with which a shell completes probe's words",
+                [&shell] {
+                  WriteOutputLine(shell == "bash" ? kBash : shell == "zsh" ? kZsh : kFish);
+                  return Exit::kNothingFound;
+                })
+      .add_option("SHELL", shell, "Its name")
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+}
+
+}  // namespace probe
