@@ -27,6 +27,8 @@ Json CoverageOf(const v1::Attempt& attempt) {
           {"sent_combinations", coverage.sent_combinations()}};
 }
 
+}  // namespace
+
 Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   const v1::Verdict& verdict = result.verdict();
   const bool judged = IsFinding(verdict.outcome()) || verdict.outcome() == v1::OUTCOME_PASS;
@@ -62,28 +64,28 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   };
 }
 
-}  // namespace
-
 void PrintJsonObject(const Json& object) {
   WriteOutputLine(object.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-void PrintJson(const v1::Run& run) {
+Json ToJson(const v1::Run& run) {
   const v1::Counts& counts = run.counts();
-  PrintJsonObject({{"name", run.name()},
-                   {"created_unix_seconds", run.created_unix_seconds()},
-                   {"ranks", run.ranks()},
-                   {"calls", StoredCalls(counts)},
-                   {"failed", counts.failed()},
-                   {"warned", counts.warned()},
-                   {"passed", counts.passed()},
-                   {"skipped", counts.skipped()},
-                   {"pending", counts.pending()},
-                   {"lost", counts.lost()},
-                   {"size_bytes", run.size_bytes()}});
+  return {{"name", run.name()},
+          {"created_unix_seconds", run.created_unix_seconds()},
+          {"ranks", run.ranks()},
+          {"calls", StoredCalls(counts)},
+          {"failed", counts.failed()},
+          {"warned", counts.warned()},
+          {"passed", counts.passed()},
+          {"skipped", counts.skipped()},
+          {"pending", counts.pending()},
+          {"lost", counts.lost()},
+          {"size_bytes", run.size_bytes()}};
 }
+
+void PrintJson(const v1::Run& run) { PrintJsonObject(ToJson(run)); }
 
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   PrintJsonObject(ToJson(result, summary));

@@ -5,6 +5,7 @@
 int main(int argc, char** argv) {
   probe::CommandLine line;
   probe::AddResultCommands(line);
+  probe::AddPageCommands(line);
   probe::AddComparisonCommands(line);
   probe::AddDiagnosisCommands(line);
   probe::AddDumpCommands(line);

@@ -76,11 +76,17 @@ class OneRecordPages final : public ServerPages {
 
 absl::StatusOr<std::unique_ptr<RunSource>> OpenRun(const std::string& run, const Endpoint& endpoint,
                                                    const v1::Filter& filter) {
-  ABSL_ASSIGN_OR_RETURN(Connection server, Connection::Open(endpoint));
-  return OpenPagedSource(run, std::make_unique<ServerPages>(std::move(server), run), filter);
+  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
+  return OpenRunSource(server, run, filter);
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<RunSource>> OpenRunSource(const Connection& server,
+                                                         const std::string& run,
+                                                         const v1::Filter& filter) {
+  return OpenPagedSource(run, std::make_unique<ServerPages>(server, run), filter);
+}
 
 bool NamesDump(const std::string& name) {
   return name.starts_with('/') || name.starts_with("./") || name.starts_with("../") ||

@@ -19,6 +19,11 @@ absl::StatusOr<std::unique_ptr<RunSource>> OpenSource(const std::string& name,
                                                       const Endpoint& endpoint,
                                                       const v1::Filter& filter, Problems& problems);
 
+// Likewise, of a run of a server that is already connected.
+absl::StatusOr<std::unique_ptr<RunSource>> OpenRunSource(const Connection& server,
+                                                         const std::string& run,
+                                                         const v1::Filter& filter);
+
 // A source with just that record of a run, or with none if there is no such record.
 absl::StatusOr<std::unique_ptr<RunSource>> OpenRecord(const Connection& server,
                                                       const std::string& run, const v1::CallId& id);

@@ -7,6 +7,8 @@ from tests.e2e.helpers import with_section
 from trials import jobs
 from trials.local_server import LocalServer
 
+pytest_plugins = ["tests.e2e.browser"]
+
 _numbers = itertools.count()
 
 

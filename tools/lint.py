@@ -8,11 +8,16 @@ from pathlib import Path
 from tools.tidy import ROOT, Tidy
 
 CPP_FOLDERS = ("benchmarks", "cli", "client", "common", "comparator", "server", "tests")
+PAGE = ROOT / "cli/ui/page"
 
 
 def cpp_files() -> list[str]:
     paths = (path for folder in CPP_FOLDERS for path in (ROOT / folder).rglob("*"))
     return sorted(str(path) for path in paths if path.suffix in (".cc", ".h"))
+
+
+def formatted_files() -> list[str]:
+    return [*cpp_files(), *sorted(map(str, PAGE.glob("*.ts")))]
 
 
 def run(*command: str) -> bool:
@@ -27,13 +32,15 @@ def main() -> int:
     if options.format:
         run("ruff", "check", "--quiet", "--fix-only")
         return int(
-            not (run("clang-format", "-i", *cpp_files()) and run("ruff", "format", "--quiet"))
+            not (run("clang-format", "-i", *formatted_files()) and run("ruff", "format", "--quiet"))
         )
     checks = {
-        "clang-format": run("clang-format", "--dry-run", "--Werror", *cpp_files()),
+        "clang-format": run("clang-format", "--dry-run", "--Werror", *formatted_files()),
         "ruff format": run("ruff", "format", "--quiet", "--check"),
         "ruff": run("ruff", "check", "--quiet"),
         "mypy": run("mypy", "--no-error-summary"),
+        # conda's tsc finds the compiler through that variable.
+        "tsc": run("env", f"CONDA_PREFIX={sys.prefix}", "tsc", "--noEmit", "--project", str(PAGE)),
         "clang-tidy": Tidy(options.build.resolve()).check_all(set(cpp_files())),
     }
     print("lint:", ", ".join(f"{name} {'ok' if ok else 'FAILED'}" for name, ok in checks.items()))

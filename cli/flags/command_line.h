@@ -91,6 +91,7 @@ void AddCompletionCommand(CommandLine& line);
 
 // Each is in the file of its name.
 void AddResultCommands(CommandLine& line);
+void AddPageCommands(CommandLine& line);
 void AddComparisonCommands(CommandLine& line);
 void AddDiagnosisCommands(CommandLine& line);
 void AddDumpCommands(CommandLine& line);

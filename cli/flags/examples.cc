@@ -41,6 +41,8 @@ constexpr Example kExamples[] = {
     {"On every rank of a job", "exec --config config.json -- torchrun --nproc-per-node 8 train.py"},
     {"On this host's processor", "check ./dump"},
     {"On two accelerators, keeping the results", "check ./dump --device 0,1 -n 2 -o checked"},
+    {"The server's runs", "ui"},
+    {"Two dump folders, on a port of your choosing", "ui ./dump ./dump-before --port 8080"},
     {"As a dump folder", "export first-try -o dump --step 0"},
     {"Whole, with its verdicts", "export first-try --file first-try.probe"},
     {"A dump folder", "import ./dump --run from-msprobe"},

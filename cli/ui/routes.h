@@ -1,0 +1,37 @@
+// The questions that the page can ask, each at /api/NAME.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/ui/request.h"
+
+namespace probe::ui {
+
+using Json = nlohmann::ordered_json;
+
+// Routes are called from several threads at once. The page shows an error's message; Unavailable
+// means that the server is out of reach, and has the page try again.
+class Routes {
+ public:
+  using Route = std::function<absl::StatusOr<Json>(const Request&)>;
+  void Add(const std::string& name, Route route);
+
+  // For an answer that is not JSON.
+  using RawRoute = std::function<absl::StatusOr<HttpReply>(const Request&)>;
+  void AddRaw(const std::string& name, RawRoute route);
+
+  // Also serves the page's own files.
+  HttpReply Answer(const Catalog& catalog, const HttpRequest& http) const;
+
+ private:
+  std::map<std::string, RawRoute> by_path_;
+};
+
+// Each is in the file of its name, and is called in ui.cc.
+void AddRunsRoutes(Routes& routes);
+
+}  // namespace probe::ui
