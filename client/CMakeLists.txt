@@ -10,9 +10,9 @@ find_package(libdeflate CONFIG REQUIRED)
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.
-add_library(probe_transport SHARED transport/probe_transport.cc)
+add_library(probe_transport SHARED transport/probe_tools.cc transport/probe_transport.cc)
 probe_include_own_folder(probe_transport PUBLIC)
-target_link_libraries(probe_transport PRIVATE probe_transport_core)
+target_link_libraries(probe_transport PRIVATE probe_transport_core absl::crc32c)
 target_link_options(probe_transport PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/transport/exports.lds LINKER:--no-undefined)
 
@@ -28,6 +28,7 @@ probe_python_module(_capture
   capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
+target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

@@ -6,6 +6,7 @@ probe_library(probe_common
        absl::status_macros absl::statusor absl::strings absl::str_format absl::synchronization
        absl::time
   PCH ${PROBE_PCH_BASE})
+target_sources(probe_common PRIVATE counts.cc monitor_config.cc)
 target_link_libraries(probe_common PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 target_include_directories(probe_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(probe_common PUBLIC PROBE_VERSION="${PROJECT_VERSION}")

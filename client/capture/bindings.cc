@@ -10,6 +10,7 @@
 
 #include "client/capture/controller.h"
 #include "client/capture/module_names.h"
+#include "client/capture/monitor_bindings.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
@@ -114,6 +115,7 @@ void BindModules(py::module_& module) {
 PYBIND11_MODULE(_capture, module) {
   BindHooks(module);
   BindModules(module);
+  BindMonitor(module);
   module.def("create", Create);
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });

@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 namespace probe::capture {
@@ -33,7 +34,25 @@ void ReducePiece(const at::Tensor& x, std::vector<at::Tensor>& out) {
               count(x.eq(-INFINITY))});
 }
 
+at::Tensor ReducePieces(const at::Tensor& dense) {
+  std::vector<at::Tensor> results;
+  for (const at::Tensor& piece : Pieces(dense)) {
+    ReducePiece(piece.to(WidestFloat(dense.device().type())), results);
+  }
+  return at::stack(results);
+}
+
 }  // namespace
+
+c10::ScalarType WidestFloat(c10::DeviceType device) {
+  // Ascend has no float64, and says so only in a warning.
+  return device == c10::kMPS || c10::DeviceTypeName(device, true) == "npu" ? at::kFloat
+                                                                           : at::kDouble;
+}
+
+std::vector<at::Tensor> Pieces(const at::Tensor& dense) {
+  return dense.as_strided({dense.numel()}, {1}, dense.storage_offset()).split(kPiece);
+}
 
 at::Tensor ReduceOnDevice(const at::Tensor& tensor) {
   const c10::DeviceType device = tensor.device().type();
@@ -42,22 +61,23 @@ at::Tensor ReduceOnDevice(const at::Tensor& tensor) {
       !tensor.is_non_overlapping_and_dense() || failed) {
     return {};
   }
-  // Ascend has no float64, and says so only in a warning.
-  const bool narrow = device == c10::kMPS || c10::DeviceTypeName(device, true) == "npu";
   try {
-    const at::Tensor flat = tensor.as_strided({tensor.numel()}, {1}, tensor.storage_offset());
-    std::vector<at::Tensor> results;
-    for (int64_t first = 0; first < flat.numel(); first += kPiece) {
-      ReducePiece(flat.slice(0, first, first + kPiece).to(narrow ? at::kFloat : at::kDouble),
-                  results);
-    }
-    return at::stack(results);
+    return ReducePieces(tensor);
   } catch (const c10::OutOfMemoryError&) {
     return {};
   } catch (const c10::Error&) {
     failed = true;
     return {};
   }
+}
+
+at::Tensor SumsOnDevice(const at::Tensor& dense) {
+  const at::Tensor rows = ReducePieces(dense).view({-1, kColumns});
+  const auto column = [&](Column which) { return rows.select(1, which); };
+  column(kMin).neg_();
+  column(kSquares).mul_(column(kScale));
+  rows.slice(1, kSum, kSquares + 1).mul_(rows.slice(1, kScale, kScale + 1));
+  return at::cat({rows.slice(1, kMin, kMax + 1).amax(0), rows.slice(1, kSum).sum(0)});
 }
 
 probe_statistics StatisticsFrom(const at::Tensor& reduced) {

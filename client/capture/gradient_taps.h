@@ -8,7 +8,6 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "client/capture/scope.h"
-#include "client/capture/session.h"
 
 namespace probe::capture {
 
@@ -50,14 +49,11 @@ inline at::Tensor ReshapedBase(const at::Tensor& tensor) {
   return same ? base : at::Tensor();
 }
 
-// A hook belongs to the step that made it, and does nothing afterwards.
 class Tap {
  public:
   virtual ~Tap() = default;
-  bool current() const { return turn_ == Session::Get().turn(); }
-
- private:
-  const uint64_t turn_ = Session::Get().turn();
+  // Once this is false it stays so, and the hook does nothing.
+  virtual bool current() const = 0;
 };
 
 // Sees the gradients that enter a node.

@@ -1,17 +1,107 @@
 #include "client/capture/gradients.h"
 
-#include <ATen/SequenceNumber.h>
-#include <ATen/record_function.h>
 #include <c10/util/flat_hash_map.h>
 
 #include "client/capture/gradient_taps.h"
 #include "client/capture/module_backward.h"
 #include "client/capture/record.h"
+#include "client/capture/session.h"
 
 namespace probe::capture {
 namespace {
 
-class ApiTap final : public ExitTap {
+// Makes a hook belong to the step that made it, and do nothing afterwards.
+template <typename Base>
+class OfThisStep : public Base {
+ public:
+  bool current() const final { return turn_ == Session::Get().turn(); }
+
+ private:
+  const uint64_t turn_ = Session::Get().turn();
+};
+
+struct Passes {
+  std::mutex mutex;
+  // Records that still wait for a gradient, which will not come if their pass has raised.
+  ska::flat_hash_set<std::shared_ptr<ModuleBackward>> open;
+  ska::flat_hash_map<uint32_t, uint64_t> turn_of_record;  // By module.
+};
+
+Passes& ThePasses() {
+  static auto* const passes = new Passes;
+  return *passes;
+}
+
+// Whether a call of this module has had a backward record with values in this step.
+bool HasBackwardRecord(uint32_t module) {
+  Passes& passes = ThePasses();
+  const std::lock_guard lock(passes.mutex);
+  const auto found = passes.turn_of_record.find(module);
+  return found != passes.turn_of_record.end() && found->second == Session::Get().turn();
+}
+
+// One module call's backward record.
+class ModuleRecord final : public OfThisStep<ModuleBackward> {
+ public:
+  ModuleRecord(probe_label module, const Site& site, size_t outputs, size_t inputs)
+      : module_(module), site_(site), entering_(outputs), leaving_(inputs) {}
+
+ private:
+  bool listening() const override { return Session::Capturing(); }
+
+  void BeginPass() override {
+    std::ranges::fill(entering_, probe_value{});
+    std::ranges::fill(leaving_, probe_value{});
+    EnterStretch(Unit::kModule, module_, Direction::kBackward);
+    const std::optional<Depth> depth = DepthOf(site_.marks, Direction::kBackward);
+    record_ = Record::Begin(
+        {.kind = Record::Kind::kModule, .op = module_, .depth = depth, .gradient = true},
+        {.site = site_});
+    Passes& passes = ThePasses();
+    const std::lock_guard lock(passes.mutex);
+    passes.open.insert(shared_from_this());
+    if (depth) passes.turn_of_record[module_.name] = Session::Get().turn();
+  }
+
+  void SeeOutput(size_t output, const at::Tensor& gradient, const Shape& shape) override {
+    if (record_ == nullptr) return;
+    record_->Early(false,
+                   [&] { entering_[output] = record_->ValueOf(InShape(gradient, shape), {}); });
+  }
+
+  void SeePart(size_t input, const at::Tensor& part) override {
+    if (record_ == nullptr) return;
+    record_->Early(true, [&] {
+      if (const auto whole = AddPart(input, part)) leaving_[input] = record_->ValueOf(*whole, {});
+    });
+  }
+
+  void EndPass() override {
+    {
+      Passes& passes = ThePasses();
+      const std::lock_guard lock(passes.mutex);
+      passes.open.erase(shared_from_this());
+    }
+    if (record_ != nullptr) {
+      record_->Arguments([&] {
+        for (const probe_value& value : entering_) record_->Add(value);
+      });
+      record_->Results([&] {
+        for (const probe_value& value : leaving_) record_->Add(value);
+      });
+      Record::Finish(std::move(record_));
+    }
+    LeaveStretch(Unit::kModule, module_, Direction::kBackward);
+  }
+
+  const probe_label module_;
+  const Site site_;
+  Record::Pointer record_;
+  std::vector<probe_value> entering_;
+  std::vector<probe_value> leaving_;
+};
+
+class ApiTap final : public OfThisStep<ExitTap> {
  public:
   explicit ApiTap(const Site& site) : site_(site) {}
 
@@ -54,7 +144,7 @@ void RecordParameterGradients(uint32_t module, Depth depth, c10::ArrayRef<NamedP
 }
 
 // On the node that adds to a parameter's .grad. A tied parameter has one for each of its modules.
-class ParameterTap final : public EntryTap {
+class ParameterTap final : public OfThisStep<EntryTap> {
  public:
   ParameterTap(uint32_t module, uint32_t name, Marks marks)
       : module(module), name(name), marks(marks) {}
@@ -103,67 +193,15 @@ void WatchApiGradient(const at::Tensor& output, const Site& site) {
 }
 
 struct ModuleGradients::Call {
-  // One way by which a gradient reaches an input.
-  struct Way {
-    size_t input = 0;
-    at::Tensor leaf;  // Its node is made only when it is first used.
-    Edge edge;
-  };
-
-  bool Made(const Node* node) const {
-    return node != nullptr && node->thread_id() == thread && node->sequence_nr() >= first_node &&
-           node->sequence_nr() != UINT64_MAX;
-  }
-
-  void AddWay(size_t input, const at::Tensor& tensor) {
-    if (!tensor.defined()) return;
-    if (Node* maker = MakerOf(tensor)) {
-      ways.push_back({input,
-                      {},
-                      {c10::intrusive_ptr<Node>::reclaim_copy(maker),
-                       static_cast<uint32_t>(tensor.output_nr())}});
-    } else if (!tensor.is_view() || !tensor._base().requires_grad()) {
-      ways.push_back({input, tensor, {}});
-    }
-  }
-
-  // Follows the graph from the outputs back to where it leaves the module.
-  void FindExits(std::vector<Node*> nodes, ModuleBackward& backward) const {
-    ska::flat_hash_set<const Node*> seen(nodes.begin(), nodes.end());
-    while (!nodes.empty()) {
-      Node* node = nodes.back();
-      nodes.pop_back();
-      for (size_t i = 0; i < node->num_outputs(); ++i) {
-        const Edge& next = node->next_edge(i);
-        if (Made(next.function.get())) {
-          if (seen.insert(next.function.get()).second) nodes.push_back(next.function.get());
-        } else if (next.is_valid()) {
-          const auto way = std::ranges::find(ways, next, &Way::edge);
-          if (way != ways.end()) backward.ExpectLeaving(*node, i, way->input);
-        }
-      }
-    }
-  }
-
   probe_label module;
   Site site;
-  uint64_t thread = at::RecordFunction::currentThreadId();
-  uint64_t first_node = at::sequence_number::peek();
-  std::vector<ModuleBackward::Shape> input_shapes;
-  std::vector<Way> ways;
+  size_t inputs;
+  ModuleEdges edges;
 };
 
 ModuleGradients::ModuleGradients(probe_label module, const Site& site,
                                  const std::vector<at::Tensor>& inputs)
-    : call_(new Call{module, site}) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const at::Tensor base = ReshapedBase(inputs[i]);
-    call_->input_shapes.push_back(base.defined() ? ModuleBackward::Shape(inputs[i].sizes())
-                                                 : std::nullopt);
-    call_->AddWay(i, inputs[i]);
-    call_->AddWay(i, base);
-  }
-}
+    : call_(new Call{module, site, inputs.size(), ModuleEdges(inputs)}) {}
 
 ModuleGradients::~ModuleGradients() = default;
 
@@ -171,31 +209,16 @@ void ModuleGradients::Watch(const std::vector<at::Tensor>& outputs,
                             const std::vector<NamedParameter>& parameters) {
   Call& call = *call_;
   WatchParameters(call.module.name, call.module.index == 0, call.site.marks, parameters);
-  if (outputs.empty() || !c10::GradMode::is_enabled()) return;
-  for (Call::Way& way : call.ways) {
-    if (way.leaf.defined())
-      way.edge = {torch::autograd::impl::try_get_grad_accumulator(way.leaf), 0};
-  }
-  const auto backward = std::make_shared<ModuleBackward>(call.module, call.site, outputs.size(),
-                                                         std::move(call.input_shapes));
-  std::vector<Node*> roots;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const at::Tensor base = ReshapedBase(outputs[i]);
-    const bool at_base = call.Made(MakerOf(base));
-    const at::Tensor& tapped = at_base ? base : outputs[i];
-    Node* maker = MakerOf(tapped);
-    if (maker == nullptr) continue;
-    const auto slot = static_cast<uint32_t>(tapped.output_nr());
-    // A module may hand back an input as it is.
-    const auto way = std::ranges::find_if(call.ways, [&](const Call::Way& w) {
-      return w.edge.function.get() == maker && w.edge.input_nr == slot;
-    });
-    backward->ExpectEntering(*maker, slot, i,
-                             at_base ? ModuleBackward::Shape(outputs[i].sizes()) : std::nullopt,
-                             way == call.ways.end() ? std::nullopt : std::optional(way->input));
-    if (call.Made(maker) && std::ranges::count(roots, maker) == 0) roots.push_back(maker);
-  }
-  if (!call.ways.empty()) call.FindExits(std::move(roots), *backward);
+  call.edges.Watch(outputs, *std::make_shared<ModuleRecord>(call.module, call.site, outputs.size(),
+                                                            call.inputs));
+}
+
+void FinishModuleGradients() {
+  Passes& passes = ThePasses();
+  std::unique_lock lock(passes.mutex);
+  const std::vector<std::shared_ptr<ModuleBackward>> open(passes.open.begin(), passes.open.end());
+  lock.unlock();
+  for (const auto& backward : open) backward->Finish();
 }
 
 }  // namespace probe::capture

@@ -7,6 +7,7 @@ from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._references import reference
 from probe._seeding import seed_all
 from probe._session import ConfigError
+from probe.monitor import TrainerMon, csv2tensorboard_by_step
 
 __all__ = [
     "Call",
@@ -19,8 +20,10 @@ __all__ = [
     "Result",
     "Run",
     "TensorSummary",
+    "TrainerMon",
     "compare",
     "compare_distributed",
+    "csv2tensorboard_by_step",
     "merge_result",
     "module_dump",
     "module_dump_end",

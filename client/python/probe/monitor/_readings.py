@@ -72,6 +72,15 @@ class Reading:
     near_zero_count: int | None = None
     sharing: Sharing = Sharing.OWN
     histogram: tuple[int, ...] = ()
+    # In place of the step's, for adhoc_check(). The message has no such field.
+    ops: tuple[str, ...] | None = None
+
+    def tag(self, rank: int) -> str:
+        """Its name in events, in alerts and in what the generate methods return."""
+        staged = self.stream not in (Stream.COMMUNICATION, Stream.ADHOC)
+        stage = f"{self.virtual_stage}:" if staged else ""
+        micro = f":{self.micro_step}" if staged and self.micro_step is not None else ""
+        return f"{stage}{self.name}{micro}/rank{rank}/{self.kind}"
 
     def value(self, op: str) -> float:
         """A numeric statistic, as torch would give it: NaN and infinities propagate."""
@@ -125,13 +134,15 @@ class Monitoring:
     pipeline_stage: int = 0
     tensor_rank: int = 0
     monitored_ranks: int = 1
+    # `ops`, with "shape" and "dtype" in their places. The message has no such field.
+    columns: tuple[str, ...] = ("norm", "shape", "dtype")
 
 
 class Output(Protocol):
     """Where a rank's steps go. An output that raises is reported, closed and dropped."""
 
     def write(self, step: Monitoring) -> None:
-        """Called on the training thread, as the optimizer's step returns. Leaves `step` as it is."""
+        """Called on the training thread, for each step in order. Leaves `step` as it is."""
 
     def close(self) -> None:
         """Called once: when monitoring ends, the config is replaced, or the process exits."""

@@ -1,0 +1,65 @@
+"""How the monitor's code runs inside the job: unseen, and unable to end it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from probe import _capture
+from probe._session import warn
+
+_T = TypeVar("_T")
+
+
+class Guest:
+    """Says each kind of failure once."""
+
+    def __init__(self) -> None:
+        self._said: set[object] = set()
+
+    def run(self, function: Callable[..., _T], *args: Any) -> _T | None:
+        """None if it fails. Its operators reach no debugger, mode, autocast or autograd."""
+        try:
+            return _capture.unseen(function, *args)
+        except Exception as error:
+            kind = type(error).__name__
+            self.warn_once(
+                (getattr(function, "__qualname__", ""), kind),
+                f"the monitor has left something out, after {kind}: {first_line(error)}",
+            )
+            return None
+
+    def warn_once(self, cause: object, text: str) -> None:
+        if cause not in self._said:
+            self._said.add(cause)
+            warn(text)
+
+
+def first_line(problem: object) -> str:
+    return str(problem).partition("\n")[0]
+
+
+class ModuleHook:
+    """Calls `action(subject, ...)` with what torch gives a hook, if that is for `module`.
+
+    A copy of the module, or a pickle of it, gets one that does nothing. So does compiled code,
+    whose graph would otherwise be broken at each module.
+    """
+
+    def __init__(
+        self,
+        guest: Guest | None = None,
+        module: torch.nn.Module | None = None,
+        action: Callable[..., None] | None = None,
+        subject: object = None,
+    ) -> None:
+        self._guest, self._module, self._action, self._subject = guest, module, action, subject
+
+    def __call__(self, module: torch.nn.Module, *given: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        if module is self._module and self._guest and self._action:
+            self._guest.run(self._action, self._subject, *given)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return ModuleHook, ()

@@ -1,0 +1,84 @@
+#include "client/transport/probe_tools.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/crc/crc32c.h"
+#include "absl/status/status_macros.h"
+#include "client/transport/sink.h"
+#include "common/counts.h"
+#include "common/files.h"
+#include "common/monitor_config.h"
+#include "common/statistics.h"
+#include "common/text.h"
+
+namespace probe {
+namespace {
+
+static_assert(PROBE_ADAM_BINS == kAdamBins);
+
+// `body` may put a result in its argument.
+template <typename Body>
+int Answer(const char** text, Body body) {
+  thread_local std::string answer;
+  answer.clear();
+  const absl::Status status = Catching([&] { return body(answer); });
+  if (!status.ok()) answer = Printable(status.message());
+  *text = answer.c_str();
+  return status.ok();
+}
+
+}  // namespace
+}  // namespace probe
+
+void probe_measure(const probe_view* view, probe_statistics* statistics) {
+  probe::Statistics taken;
+  taken.Add(static_cast<probe::v1::DType>(view->dtype), view->data,
+            {{view->shape, view->dims}, {view->strides, view->dims}});
+  *statistics = {taken.min,
+                 taken.max,
+                 taken.sum,
+                 taken.sum_of_squares,
+                 taken.nan_count,
+                 taken.positive_infinity_count,
+                 taken.negative_infinity_count};
+}
+
+int64_t probe_count_smaller(const float* x, int64_t count, float limit) {
+  return probe::CountSmaller(x, count, limit);
+}
+
+int64_t probe_sign_agreement(const float* a, const float* b, int64_t count) {
+  return probe::SignAgreement(a, b, count);
+}
+
+void probe_count_adam(const float* m, const float* v, int64_t count, float m_scale, float v_scale,
+                      float epsilon, uint64_t* bins) {
+  const probe::AdamHistograms counted = probe::CountAdam(m, v, count, m_scale, v_scale, epsilon);
+  std::ranges::copy(counted.ratio, std::ranges::copy(counted.update, bins).out);
+}
+
+uint32_t probe_crc32c(const char* bytes, size_t size) {
+  return static_cast<uint32_t>(absl::ComputeCrc32c({bytes, size}));
+}
+
+int probe_make_folder(const char* path, const char** text) {
+  return probe::Answer(text, [&](std::string&) { return probe::MakeFolder(path); });
+}
+
+int probe_write_file(const char* path, const char* bytes, size_t size, int append,
+                     const char** text) {
+  return probe::Answer(text, [&](std::string&) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(probe::MakeFolder(std::filesystem::path(path).parent_path()));
+    return append != 0 ? probe::AppendToFile(path, {bytes, size})
+                       : probe::WriteFile(path, {bytes, size});
+  });
+}
+
+int probe_read_monitor_config(const char* bytes, size_t size, const char* origin,
+                              const char** text) {
+  return probe::Answer(text, [&](std::string& result) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(result, probe::ReadMonitorConfig({bytes, size}, origin));
+    return absl::OkStatus();
+  });
+}

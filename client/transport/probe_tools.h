@@ -1,0 +1,37 @@
+/* The part of libprobe_transport's C interface that needs no client: kernels, private files and the
+ * monitor's config. Any thread may call these, and none throws. */
+#pragma once
+
+#include "client/transport/probe_transport.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* As probe_snapshot's, but min > max while there is no finite element. */
+PROBE_API void probe_measure(const probe_view* view, probe_statistics* statistics);
+
+/* See common/counts.h. `bins` gets the update's PROBE_ADAM_BINS counts, and then the ratio's. */
+enum { PROBE_ADAM_BINS = 30 };
+PROBE_API int64_t probe_count_smaller(const float* x, int64_t count, float limit);
+PROBE_API int64_t probe_sign_agreement(const float* a, const float* b, int64_t count);
+PROBE_API void probe_count_adam(const float* m, const float* v, int64_t count, float m_scale,
+                                float v_scale, float epsilon, uint64_t* bins);
+
+PROBE_API uint32_t probe_crc32c(const char* bytes, size_t size);
+
+/* The functions below return 0 on failure. `*text` is then the message, and else the result. It is
+ * valid until the thread next calls one of them. */
+
+/* See common/files.h. Folders above the file are made too. */
+PROBE_API int probe_make_folder(const char* path, const char** text);
+PROBE_API int probe_write_file(const char* path, const char* bytes, size_t size, int append,
+                               const char** text);
+
+/* See common/monitor_config.h. */
+PROBE_API int probe_read_monitor_config(const char* bytes, size_t size, const char* origin,
+                                        const char** text);
+
+#ifdef __cplusplus
+}
+#endif
