@@ -149,7 +149,7 @@ absl::StatusOr<Identity> Authority::Issue(const Profile& profile) const {
   return Sign(profile,
               {{NID_basic_constraints, "critical,CA:FALSE"},
                {NID_key_usage, "critical,digitalSignature"},
-               {NID_ext_key_usage, server ? "serverAuth" : "clientAuth"},
+               {NID_ext_key_usage, server ? "serverAuth,clientAuth" : "clientAuth"},
                {NID_subject_alt_name, server ? absl::StrJoin(names, ",") : "DNS:probe-client"}},
               &identity_);
 }

@@ -49,6 +49,7 @@ Profile ProfileOf(const std::string& stem, const CertsOptions& options) {
   if (stem == "client") profile.roles = {std::string(kTrainerRole), std::string(kOperatorRole)};
   if (stem == "server") {
     profile.side = TlsSide::kServer;
+    profile.roles = {std::string(kPeerRole)};
     profile.hosts = {"localhost", "127.0.0.1", "::1"};
     AddHosts(options.hosts, profile);
   }
@@ -87,7 +88,7 @@ absl::Status Renew(const Authority& authority, const std::string& stem,
   if (const auto certificate = ReadCertificate(path + ".crt"); certificate.ok()) {
     old = Holder::Of(certificate->get());
     if (!old->name.empty()) profile.name = old->name;
-    if (!old->roles.empty()) profile.roles = old->roles;
+    if (!old->roles.empty() && profile.side == TlsSide::kClient) profile.roles = old->roles;
     if (profile.side == TlsSide::kServer) AddHosts(old->hosts, profile);
   }
   ABSL_ASSIGN_OR_RETURN(const Identity renewed, authority.Issue(profile));

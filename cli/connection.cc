@@ -1,7 +1,6 @@
 #include "cli/connection.h"
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/client_config.h"
@@ -17,17 +16,11 @@ constexpr absl::Duration kWorkLimit = absl::Hours(2);
 }  // namespace
 
 absl::StatusOr<std::string> WithPort(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  const bool has_port =
-      colon != std::string::npos &&
-      (address.starts_with('[') ? !address.ends_with(']') : address.find(':') == colon);
-  if (!has_port) return JoinHostPort(address, kDefaultPort);
-  if (int port = 0; colon == 0 || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 ||
-                    port > 65535) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the server must be given as HOST:PORT, not ", address));
+  if (const auto server = ServerAddress::Parse(address, kDefaultPort)) {
+    return JoinHostPort(server->host, server->port);
   }
-  return address;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the server must be given as HOST:PORT, not ", address));
 }
 
 absl::StatusOr<Connection> Connection::Open(Endpoint endpoint) {

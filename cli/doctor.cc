@@ -28,9 +28,11 @@ class Doctor {
       : endpoint_(std::move(endpoint)), options_(options) {}
 
   Exit Run() {
-    if (CheckConfig()) {
-      const bool files = CheckFiles();
-      if (CheckNetwork() && files && CheckHandshake()) CheckUpload();
+    std::optional<bool> files;
+    for (const Endpoint& server : CheckConfig()) {
+      if (!CheckAddress(server)) continue;
+      if (!files) files = CheckFiles();
+      if (CheckNetwork() && *files && CheckHandshake()) CheckUpload();
     }
     if (!options_.json)
       Print(failed_ ? "A job cannot deliver from here." : "A job can deliver from here.");
@@ -58,21 +60,32 @@ class Doctor {
 
   absl::Duration limit() const { return absl::Seconds(options_.wait_seconds); }
 
-  bool CheckConfig() {
-    if (!options_.config.empty()) {
-      const absl::StatusOr<ClientConfig> config = LoadClientConfig(options_.config);
-      if (!config.ok()) return Fail("config", config.status().message());
-      for (const std::string& warning : config->warnings) Say("config", "warn", warning);
-      if (config->host.empty() || !config->nfs_path.empty()) {
-        CheckFolder(*config);
-        return false;
-      }
-      endpoint_ = Endpoint::Of(*config);
-      if (const absl::Status spool = CheckWritable("spool_path", config->spool_path);
-          !spool.ok() && config->spool_bytes > 0) {
-        Say("folder", "warn", spool.message());
-      }
+  // Returns the servers that the job's ranks would send to.
+  std::vector<Endpoint> CheckConfig() {
+    if (options_.config.empty()) return {endpoint_};
+    const absl::StatusOr<ClientConfig> config = LoadClientConfig(options_.config);
+    if (!config.ok()) {
+      Fail("config", config.status().message());
+      return {};
     }
+    for (const std::string& warning : config->warnings) Say("config", "warn", warning);
+    if (config->host.empty() || !config->nfs_path.empty()) {
+      CheckFolder(*config);
+      return {};
+    }
+    if (const absl::Status spool = CheckWritable("spool_path", config->spool_path);
+        !spool.ok() && config->spool_bytes > 0) {
+      Say("folder", "warn", spool.message());
+    }
+    std::vector<Endpoint> servers;
+    while (servers.size() < config->servers.size()) {
+      servers.push_back(Endpoint::Of(*config, servers.size()));
+    }
+    return servers;
+  }
+
+  bool CheckAddress(const Endpoint& server) {
+    endpoint_ = server;
     endpoint_.warn = nullptr;
     const absl::StatusOr<std::string> address = WithPort(endpoint_.address);
     if (!address.ok()) return Fail("config", address.status().message());

@@ -1,5 +1,5 @@
 probe_library(probe_common
-  SOURCES client_config.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
+  SOURCES client_config.cc server_address.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
           policy_config.cc record.cc statistics.cc text.cc
           backup_folder.cc group_ranks.cc quantities.cc store_report.cc tool_config.cc
   DEPS probe_proto absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status

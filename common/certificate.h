@@ -22,6 +22,9 @@ inline constexpr std::string_view kOperatorRole = "operator";
 inline constexpr std::string_view kAdminRole = "admin";
 inline constexpr std::array kRoles = {kTrainerRole, kReaderRole, kOperatorRole, kAdminRole};
 
+// Of servers' certificates alone, with which they call each other.
+inline constexpr std::string_view kPeerRole = "peer";
+
 // Nothing here is to be believed before Trust has accepted the certificate.
 struct Holder {
   std::string name;                // The common name.

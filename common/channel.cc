@@ -71,7 +71,10 @@ std::pair<std::string, std::string> SplitHostPort(std::string_view address) {
           std::string(colon == std::string_view::npos ? "" : address.substr(colon + 1))};
 }
 
-Endpoint Endpoint::Of(const ClientConfig& config) {
+Endpoint Endpoint::Of(const ClientConfig& config, uint32_t rank) {
+  const ServerAddress server = config.servers.empty()
+                                   ? ServerAddress{config.host, config.port}
+                                   : config.servers[rank % config.servers.size()];
   const auto absolute = [](const std::string& path) {
     std::error_code ignored;
     return path.empty() ? path : std::filesystem::absolute(path, ignored).string();
@@ -79,7 +82,7 @@ Endpoint Endpoint::Of(const ClientConfig& config) {
   const char* name = std::getenv("PROBE_TLS_SERVER_NAME");
   const char* file = std::getenv("PROBE_TLS_PASSPHRASE_FILE");
   return {
-      JoinHostPort(config.host, config.port), absolute(config.tls_path),
+      JoinHostPort(server.host, server.port), absolute(config.tls_path),
       config.tls_server_name.empty() && name != nullptr ? name : config.tls_server_name,
       absolute(config.tls_passphrase_file.empty() && file != nullptr ? file
                                                                      : config.tls_passphrase_file)};
@@ -90,10 +93,9 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Endpoint::Open() const {
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (!tls_path.empty()) {
     if (tls == nullptr) tls = std::make_shared<ClientTls>();
-    ABSL_ASSIGN_OR_RETURN(credentials,
-                          tls->Credentials({{tls_path, TlsSide::kClient, passphrase_file, admin},
-                                            SplitHostPort(address).first,
-                                            server_name}));
+    ABSL_ASSIGN_OR_RETURN(credentials, tls->Credentials({{tls_path, side, passphrase_file, admin},
+                                                         SplitHostPort(address).first,
+                                                         server_name}));
     if (warn) std::ranges::for_each(tls->TakeWarnings(), warn);
   }
   // The scheme keeps a host called "unix" or "xds" from being read as one.

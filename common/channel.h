@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/certificate.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/support/status.h"
 
@@ -32,13 +33,15 @@ struct Endpoint {
   std::string server_name;
   std::string passphrase_file;  // As for ParseKey.
   bool admin = false;           // As for TlsFolder.
+  // Whose certificate in `tls_path` to show. Servers show their own to each other.
+  TlsSide side = TlsSide::kClient;
   // If set, Open and CheckAgain call it once with each warning about the certificates.
   std::function<void(const std::string&)> warn;
   // What is known of the certificates, from the first Open on. Later copies share it.
   mutable std::shared_ptr<ClientTls> tls;
 
-  // Of a job's config, with its paths made absolute, since the job may change folder.
-  static Endpoint Of(const ClientConfig& config);
+  // The server of one rank of a job, with the paths made absolute, since the job may change folder.
+  static Endpoint Of(const ClientConfig& config, uint32_t rank = 0);
 
   // Checks the certificates and returns a channel, which connects when first used. Each call takes
   // up renewed files, and none but the first fails for bad ones. Only that one is not thread-safe.

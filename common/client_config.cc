@@ -3,9 +3,11 @@
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/record.h"
 #include "common/tool_config.h"
@@ -67,10 +69,42 @@ void ReadFilters(ConfigObject section, ClientConfig& config) {
   section.Choice("file_format", {"npy", "bin"});
 }
 
-void ReadDestination(ConfigObject section, ClientConfig& config) {
-  config.host = section.String("host");
+// "host" is one server, a list, or a pattern in which {} stands for each number below "replicas".
+void ReadServers(ConfigObject section, ClientConfig& config) {
   const int64_t port = section.Integer("port", -1, 1, 65535);
   config.port = port == -1 ? kDefaultPort : static_cast<int>(port);
+  const int64_t replicas = section.Integer("replicas", 0, 1, kMostServers);
+  std::vector<std::string> hosts;
+  if (section.Text("host", "").starts_with('[')) {
+    hosts = section.Strings("host");
+    if (hosts.empty()) section.Reject("host", "must not be an empty list");
+    if (replicas != 0 && replicas != std::ssize(hosts)) {
+      section.Reject("replicas", R"(must be left out, or be the length of the list "host")");
+    }
+  } else if (const std::string host = section.String("host"); absl::StrContains(host, "{}")) {
+    if (replicas == 0) section.Reject("host", R"(has {}, and so needs "replicas")");
+    for (int64_t i = 0; i < replicas; ++i) {
+      hosts.push_back(absl::StrReplaceAll(host, {{"{}", absl::StrCat(i)}}));
+    }
+  } else if (!host.empty()) {
+    if (replicas > 1) section.Reject("replicas", R"(needs {} in "host", for the server's number)");
+    config.servers.push_back({host, config.port});
+  }
+  for (const std::string& host : hosts) {
+    const std::optional<ServerAddress> server = ServerAddress::Parse(host, config.port);
+    if (!server || server->host.empty() || absl::StrContains(host, "{}")) {
+      return section.Reject(
+          "host", absl::StrCat("has \"", host, "\", which is neither HOST nor HOST:PORT"));
+    }
+    config.servers.push_back(*server);
+  }
+  if (config.servers.empty()) return;
+  config.host = config.servers[0].host;
+  config.port = config.servers[0].port;
+}
+
+void ReadDestination(ConfigObject section, ClientConfig& config) {
+  ReadServers(section, config);
   config.tls_path = section.String("tls_path", "./");
   config.tls_server_name = section.String("tls_server_name");
   config.tls_passphrase_file = section.String("tls_passphrase_file");

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/config_file.h"
+#include "common/server_address.h"
 
 namespace probe {
 
@@ -54,6 +55,8 @@ struct ClientConfig {
   std::string nfs_path;
   std::string host;
   int port = kDefaultPort;
+  // If there is a `host`: it and `port`, and then any others. A rank sends to number rank mod size.
+  std::vector<ServerAddress> servers;
   std::string tls_path;  // Empty: plaintext.
   std::string tls_server_name;
   std::string tls_passphrase_file;

@@ -24,6 +24,7 @@ probe_library(probe_server
           store/writer_removal.cc
           admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
           admin/thinning.cc
+          peers/membership.cc
   DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection

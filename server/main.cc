@@ -42,6 +42,15 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->check(CLI::IsMember({"text", "json"}))
       ->trigger_on_parse();
   app.add_option("--nfs-path", config.nfs_path, "Also take uploads from this shared folder");
+  CLI::Option* peers =
+      app.add_option("--peers", config.peers,
+                     "HOST:PORT of every server of a group, this one too, with commas")
+          ->delimiter(',');
+  peers->needs(app.add_option("--ordinal", config.ordinal, "Which of those this one is, from 0")
+                   ->check(CLI::Range(0, kMostServers - 1))
+                   ->needs(peers));
+  app.add_flag("--fewer-peers", config.fewer_peers,
+               "Start although the store has been one of a larger group's");
   app.add_option("--metrics-port", config.metrics_port,
                  "Serve Prometheus metrics on it; 0 takes any")
       ->check(CLI::Range(0, 65535));

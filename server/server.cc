@@ -23,6 +23,7 @@
 #include "server/ingest/ingest_service.h"
 #include "server/log.h"
 #include "server/operations/metrics.h"
+#include "server/peers/membership.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
 #include "server/replay/supervisor.h"
@@ -109,6 +110,8 @@ struct Server::Parts {
   absl::Status Open(const ServerConfig& config) {
     ABSL_RETURN_IF_ERROR(config.store.Validate());
     ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
+    ABSL_RETURN_IF_ERROR(
+        NoteGroupSize(*database, std::max<size_t>(peers.size(), 1), config.fewer_peers));
     reader.emplace(*database);
     // Passes over the queue's deleted keys now, which the first summary would otherwise have to.
     reader->QueueEnds().IgnoreError();
@@ -213,6 +216,7 @@ struct Server::Parts {
     return "no replay worker is running; the last one " + supervisor->last_exit();
   }
 
+  std::vector<std::string> peers;
   OpenCalls calls;
   std::unique_ptr<Gate> gate;  // Null in plaintext.
   std::unique_ptr<Database> database;
@@ -238,10 +242,12 @@ struct Server::Parts {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config) {
   PrepareGrpc();
   auto parts = std::make_unique<Parts>();
+  ABSL_ASSIGN_OR_RETURN(parts->peers, PeerAddresses(config.peers, config.ordinal));
   if (!config.tls_path.empty()) {
     ABSL_ASSIGN_OR_RETURN(
         parts->gate,
         Gate::Open({config.tls_path, TlsSide::kServer, config.tls_passphrase_file}, parts->calls));
+    if (parts->peers.size() > 1) ABSL_RETURN_IF_ERROR(CheckCanCallPeers(parts->gate->folder()));
   }
   ABSL_RETURN_IF_ERROR(CheckCanListen("listen", config.host, config.port));
   if (config.metrics_port >= 0) {

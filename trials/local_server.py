@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Sequence
@@ -124,3 +126,70 @@ class LocalServer:
     ) -> subprocess.CompletedProcess[str]:
         command = self.grpcurl_command(certs, *words, flags=flags)
         return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+class LocalGroup:
+    """Servers that are each other's peers, with one authority. Use it as a context manager."""
+
+    def __init__(self, folder: Path, size: int, flags: Sequence[str] = ()) -> None:
+        self.folder, self.flags = folder, list(flags)
+        self.servers: list[LocalServer] = []
+        self._ports: list[socket.socket] = []
+        self._resize(size)
+
+    def __enter__(self) -> LocalGroup:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        for port in self._ports:
+            port.close()
+
+    def __getitem__(self, ordinal: int) -> LocalServer:
+        return self.servers[ordinal]
+
+    def start(self) -> None:
+        for server in self.servers:
+            server.start()
+
+    def stop(self) -> None:
+        for server in self.servers:
+            server.stop()
+
+    def resize(self, size: int, flags: Sequence[str] = ()) -> None:
+        """Restarts the group with that many servers. Those that stay keep their stores."""
+        self.stop()
+        self._resize(size, flags)
+        self.start()
+
+    def config(self, run: str, task: str = "tensor", **keys: Any) -> Path:
+        """Writes a training config that spreads the ranks over the servers."""
+        path = self[0].config(run, task, **keys)
+        config = json.loads(path.read_text())
+        config[task]["host"] = [server.address for server in self.servers]
+        path.write_text(json.dumps(config))
+        return path
+
+    def _resize(self, size: int, flags: Sequence[str] = ()) -> None:
+        del self.servers[size:]
+        for ordinal in range(len(self.servers), size):
+            folder = self.folder / f"server-{ordinal}"
+            if ordinal > 0:
+                shutil.copytree(self[0].certs, folder / "certs", dirs_exist_ok=True)
+            self.servers.append(LocalServer(folder))
+            self[ordinal].port = self._reserve_port()
+        peers = ",".join(server.address for server in self.servers)
+        for ordinal, server in enumerate(self.servers):
+            server.flags = ["--peers", peers, "--ordinal", str(ordinal), *self.flags, *flags]
+
+    def _reserve_port(self) -> int:
+        """A socket that is bound and does not listen keeps the port from being given to others."""
+        self._ports.append(port := socket.socket())
+        port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port.bind(("127.0.0.1", 0))
+        return int(port.getsockname()[1])

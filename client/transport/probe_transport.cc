@@ -150,7 +150,7 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
         FolderSink::Options{config.dump_path, std::move(hello), report}, client.queue,
         client.dictionary);
   }
-  Endpoint endpoint = Endpoint::Of(config);
+  Endpoint endpoint = Endpoint::Of(config, hello.rank());
   endpoint.warn = [report](const std::string& line) { report("warning: " + line); };
   return std::make_unique<Sender>(
       Sender::Options{

@@ -25,12 +25,15 @@ constexpr Rule kRules[] = {
     {"/probe.v1.OperationsService/Greet", kAnyone},
     {"/probe.v1.OperationsService/GetStatus", kReaderRole},
     {"/probe.v1.AdminService/", kAdminRole},
+    {"/probe.v1.PeerService/", kPeerRole},
     {"/grpc.health.v1.Health/", kAnyone},
     {"/grpc.reflection.v1.ServerReflection/", kAnyone},
     {"/grpc.reflection.v1alpha.ServerReflection/", kAnyone},
 };
 
 bool Has(const Holder& holder, std::string_view needed) {
+  // No other role includes it: a peer revises verdicts, and answers for its own store alone.
+  if (needed == kPeerRole) return std::ranges::count(holder.roles, kPeerRole) > 0;
   if (holder.roles.empty()) return needed != kAdminRole;
   return needed == kAnyone || std::ranges::any_of(holder.roles, [&](const std::string& role) {
            return role == needed || role == kAdminRole ||
@@ -58,7 +61,9 @@ absl::Status Authorize(const Holder& holder, std::string_view method) {
       shown.substr(shown.rfind('/') + 1), " needs the role ", *needed,
       ", and the client certificate ", holder.Text(), " has ",
       holder.roles.empty() ? "no role" : "only " + absl::StrJoin(holder.roles, ", "),
-      *needed == kAdminRole
+      *needed == kPeerRole
+          ? "; only a server's has it, and `probe certs DIR --renew server` adds it to an older one"
+      : *needed == kAdminRole
           ? "; give a folder with admin.crt and admin.key, which `probe certs DIR --renew admin` "
             "issues"
           : absl::StrCat("; `probe certs DIR --add NAME --role ", *needed, "` issues one")));

@@ -45,6 +45,30 @@ TEST(ConfigTest, AHostIsNotUsedWhileTheOnlineCheckIsOff) {
   EXPECT_THAT(config->warnings, testing::ElementsAre(HasSubstr("\"tensor.host\" is not used")));
 }
 
+TEST(ConfigTest, SeveralServersAreAPatternOrAList) {
+  const auto servers = [](const std::string& keys) {
+    const auto config = Read(R"({"statistics": {)" + keys + "}}");
+    EXPECT_THAT(config, IsOk());
+    return config.value_or(ClientConfig()).servers;
+  };
+  using All = std::vector<ServerAddress>;
+  EXPECT_EQ(servers(R"("host": "p-{}.set", "replicas": 2, "port": 7)"),
+            (All{{"p-0.set", 7}, {"p-1.set", 7}}));
+  EXPECT_EQ(servers(R"("host": ["a:1", "b", "[::1]:3", "::1"])"),
+            (All{{"a", 1}, {"b", kDefaultPort}, {"[::1]", 3}, {"::1", kDefaultPort}}));
+  EXPECT_EQ(servers(R"("host": "a", "replicas": 1)"), (All{{"a", kDefaultPort}}));
+  for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("host": "p-{}")", R"(needs "replicas")"},
+           {R"("host": "p", "replicas": 2)", "needs {}"},
+           {R"("host": "p-{}", "replicas": 0)", "replicas"},
+           {R"("host": ["a", "b"], "replicas": 3)", "length of the list"},
+           {R"("host": [])", "empty list"},
+           {R"("host": ["a", 2])", "list of strings"},
+           {R"("host": ["a", "b:0"])", "neither HOST nor HOST:PORT"}}) {
+    EXPECT_THAT(Read(R"({"statistics": {)" + keys + "}}").status().message(), HasSubstr(message));
+  }
+}
+
 TEST(ConfigTest, EveryEncodingGivesTheSameConfig) {
   const std::string text = "{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
   const std::u16string wide = u"{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";

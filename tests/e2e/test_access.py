@@ -127,6 +127,8 @@ def test_a_servers_certificate_is_no_clients(gated, tmp_path):
         ("server.key", "client.key"),
     ]:
         shutil.copy(gated.certs / source, tmp_path / name)
+    assert "has only peer" in ask(gated, tmp_path).stderr
+    pki.Authority(gated.certs).issue(tmp_path / "client", "/CN=old", "extendedKeyUsage=serverAuth")
     assert "lacks the usage client auth" in ask(gated, tmp_path).stderr
 
 
