@@ -94,6 +94,12 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def processor_seconds(action: Callable[[], object]) -> float:
+    start = time.process_time()
+    action()
+    return time.process_time() - start
+
+
 def timed(action: Callable[[], object]) -> Callable[[], float]:
     return functools.partial(seconds, action)
 

@@ -1,18 +1,16 @@
 """Runs msprobe on a workload, in an environment of its own that shares this one's torch."""
 
-import fcntl
 import functools
 import json
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from benchmarks import harness
+from trials import environments
+from trials.environments import call as _call
 
 VERSION = "8.1.1"
 # Its own requirements would replace numpy and more, so they are left out and these given instead.
@@ -35,35 +33,15 @@ class Figures:
     stored_mib: list[float] | str  # For one step.
 
 
-def _call(*command: str | Path) -> str:
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[1])}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise RuntimeError((done.stderr or done.stdout or "no message").strip().splitlines()[-1])
-    return done.stdout
-
-
 @functools.cache
 def _python() -> Path | None:
-    """Creates the environment the first time. None, with a line on why, if that fails."""
-    cache = Path(os.environ["PROBE_CACHE"])
-    home = cache / f"msprobe-{VERSION}-for-{Path(sys.prefix).name}"
-    python = home / "bin" / "python"
-    with (cache / "msprobe.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (home / ".complete").exists():
-            return python
-        print(f"Installing msprobe {VERSION} in {home} (once)", file=sys.stderr)
-        shutil.rmtree(home, ignore_errors=True)
-        try:
-            _call(sys.executable, "-m", "venv", "--system-site-packages", home)
-            _call(python, "-m", "pip", "install", "--no-deps", f"mindstudio-probe=={VERSION}")
-            _call(python, "-m", "pip", "install", *NEEDS)
-        except RuntimeError as error:
-            print(f"msprobe cannot be installed, so it has no figures: {error}", file=sys.stderr)
-            return None
-        (home / ".complete").touch()
-    return python
+    """None, with a line on why, if its environment cannot be made."""
+    itself = ("--no-deps", f"mindstudio-probe=={VERSION}")
+    try:
+        return environments.python_with(f"msprobe-{VERSION}", itself, NEEDS, shares_torch=True)
+    except RuntimeError as error:
+        print(f"msprobe cannot be installed, so it has no figures: {error}", file=sys.stderr)
+        return None
 
 
 @functools.cache
@@ -82,6 +60,25 @@ def measure(options: harness.Options, workload: str, task: Task) -> Figures:
             return Figures("failed", "failed")
         slowdown = json.loads(Path(folder, "slowdown.json").read_text())
         return Figures([slowdown], [harness.folder_mib(Path(folder, "dump", "step1"))])
+
+
+def monitor_slowdown(
+    options: harness.Options, workload: str, config: dict[str, Any]
+) -> list[float] | str:
+    """Of a step under msprobe's TrainerMon, ready for Row.peer."""
+    python = _python() if options.peer else None
+    if python is None:
+        return "not installed" if options.peer else "not run"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "monitor.json")
+        path.write_text(json.dumps(config))
+        path.chmod(0o640)
+        try:
+            _call(python, "-P", Path(__file__).with_name("peer_monitor_job.py"), workload, folder)
+        except RuntimeError as error:
+            print(f"msprobe's monitor failed: {error}", file=sys.stderr)
+            return "failed"
+        return [json.loads(Path(folder, "slowdown.json").read_text())]
 
 
 def compare_seconds(options: harness.Options, input_file: Path, output: Path) -> list[float] | str:

@@ -11,7 +11,16 @@ import textwrap
 from benchmarks import harness, table
 
 # The modules that declare benchmarks, in the order of running.
-MODULES = ("overhead", "judging", "ingest", "kernels", "scaling", "crowd", "comparing")
+MODULES = (
+    "overhead",
+    "judging",
+    "ingest",
+    "kernels",
+    "scaling",
+    "crowd",
+    "comparing",
+    "monitoring",
+)
 
 
 def main() -> int:

@@ -61,7 +61,7 @@ HWY_INLINE hn::Vec<Integers> Bin(FloatVector x) {
   const Floats d;
   const FloatVector half = hn::Set(d, kAdamBins / 2.0F);
   const FloatVector bin = hn::Min(hn::MulAdd(x, half, half), hn::Set(d, kAdamBins - 1));
-  const auto inside = hn::Le(hn::Abs(x), hn::Set(d, 1));
+  const auto inside = hn::Le(hn::Abs(x), hn::Set(d, kAdamReach));
   return hn::ConvertInRangeTo(Integers(), hn::IfThenElse(inside, bin, hn::Set(d, kAdamBins)));
 }
 

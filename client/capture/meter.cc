@@ -12,12 +12,13 @@
 #include "client/capture/own_work.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_tools.h"
+#include "common/counts.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {
 
-constexpr int64_t kBins = PROBE_ADAM_BINS;
+constexpr int64_t kBins = kAdamBins;
 
 c10::Stream CurrentStream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
@@ -97,8 +98,9 @@ std::vector<double> MeasureOnHost(const at::Tensor& tensor, double limit) {
 
 // A row has two places before its bins. The first takes what belongs in none.
 void AddToBins(const at::Tensor& values, at::Tensor& row) {
-  const at::Tensor bins = values.add(1).mul_(kBins / 2).floor_().clamp_max_(kBins - 1).add_(2);
-  const at::Tensor places = bins.masked_fill(values.abs().le(1).logical_not_(), 0).to(at::kLong);
+  const at::Tensor bins = values.add(1).mul_(kBins / 2).floor_().clamp_(0, kBins - 1).add_(2);
+  const at::Tensor places =
+      bins.masked_fill(values.abs().le(kAdamReach).logical_not_(), 0).to(at::kLong);
   row.scatter_add_(0, places, row.new_ones({1}).expand_as(places));
 }
 

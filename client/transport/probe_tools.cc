@@ -15,8 +15,6 @@
 namespace probe {
 namespace {
 
-static_assert(PROBE_ADAM_BINS == kAdamBins);
-
 // `body` may put a result in its argument.
 template <typename Body>
 int Answer(const char** text, Body body) {

@@ -11,8 +11,7 @@ extern "C" {
 /* As probe_snapshot's, but min > max while there is no finite element. */
 PROBE_API void probe_measure(const probe_view* view, probe_statistics* statistics);
 
-/* See common/counts.h. `bins` gets the update's PROBE_ADAM_BINS counts, and then the ratio's. */
-enum { PROBE_ADAM_BINS = 30 };
+/* See common/counts.h. `bins` gets the update's counts, and then the ratio's. */
 PROBE_API int64_t probe_count_smaller(const float* x, int64_t count, float limit);
 PROBE_API int64_t probe_sign_agreement(const float* a, const float* b, int64_t count);
 PROBE_API void probe_count_adam(const float* m, const float* v, int64_t count, float m_scale,

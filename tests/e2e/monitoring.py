@@ -102,18 +102,18 @@ def direction(gradient, momentum):
     return figures(torch.as_tensor(share, dtype=torch.float64))
 
 
-def assert_agree(found, expected):
+def assert_agree(found, expected, tolerance=2e-6):
     """Both are as `table` returns them."""
     assert found.keys() == expected.keys()
     assert found
     for key, answer in expected.items():
         # Sums are good to a part in a million of the terms' sizes.
-        slack = 2e-6 * max(abs(answer["min"]), abs(answer["max"]))
+        slack = tolerance * max(abs(answer["min"]), abs(answer["max"]))
         for op, value in answer.items():
             if isinstance(value, str):
                 assert found[key][op] == value, (key, op)
             else:
-                near = pytest.approx(value, 2e-6, slack if op == "mean" else 0, nan_ok=True)
+                near = pytest.approx(value, tolerance, slack if op == "mean" else 0, nan_ok=True)
                 assert float(found[key][op]) == near, (key, op)
 
 

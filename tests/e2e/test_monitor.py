@@ -166,11 +166,14 @@ def test_adams_histograms_use_each_groups_own_settings(tmp_path, dtype):
             mean = state["exp_avg"].double() / (1 - beta1**4)
             root = (state["exp_avg_sq"].double() / (1 - beta2**4)).sqrt()
             for kind, x in ("update", mean / (root + group["eps"])), ("ratio", mean / root):
-                expected[f"{name}.weight", f"adam_{kind}"] = x[x.abs() <= 1].histc(30, -1, 1)
+                expected[f"{name}.weight", f"adam_{kind}"] = (
+                    x[x.abs() <= 1 + 1e-6].clamp(-1, 1).histc(30, -1, 1)
+                )
         optimizer.step()
         optimizer.zero_grad()
     monitor.stop()
     assert kept.steps[0].readings == []
+    assert [sum(r.histogram) for r in kept.steps[1].readings if r.name == "b.weight"] == [169] * 2
     found = {(r.name, r.kind): list(r.histogram) for r in kept.steps[4].readings}
     assert {key: found[key] for key in expected} == {k: v.tolist() for k, v in expected.items()}
     assert found["b.weight", "adam_update"] != found["b.weight", "adam_ratio"]
@@ -223,7 +226,7 @@ def test_it_adds_no_node_hooks_only_collected_steps_and_undoes_everything(tmp_pa
 
 
 def test_it_keeps_no_copy_of_a_gradient_and_walks_no_stack(tmp_path, monkeypatch):
-    model, optimizer, monitor = monitored(tmp_path, EVERY_STREAM)
+    model, _, monitor = monitored(tmp_path, EVERY_STREAM)
     for name in ("inspect.stack", "traceback.extract_stack", "sys._getframe"):
         monkeypatch.setattr(name, None)
     model(batch()).sum().backward()
@@ -426,6 +429,48 @@ def test_having_megatron_installed_changes_nothing(tmp_path, monkeypatch):
     assert table(tmp_path, "grad_unreduced") == table(tmp_path, "grad_reduced") != {}
 
 
+def test_a_variant_of_megatrons_optimizer_with_no_group_gives_its_shards(tmp_path):
+    model = Net()
+    held = [model.a.weight, model.a.bias, model.b.weight]
+    shards = [torch.zeros(length) for length in (11, 13, 40)]
+    optimizer = types.SimpleNamespace(step=lambda: None, optimizer=torch.optim.Adam(shards))
+    optimizer.model_float16_groups, optimizer.shard_fp32_from_float16_groups = [held], [shards]
+    config = {"wg_distribution": True, "collect_times": 1} | EXACT
+    make_monitor(tmp_path, config).set_monitor(model, optimizer)
+    model(batch()).sum().backward()
+    optimizer.step()
+    first, middle, last = (parameter.grad.flatten() for parameter in held)
+    parts = {"a.weight": first[-11:], "a.bias": middle, "b.weight": last[:40]}
+    assert_agree(table(tmp_path, "grad_reduced"), {(n, 0): figures(x) for n, x in parts.items()})
+
+
+@pytest.mark.parametrize("moved", ["never", "by a hook", "after backward", "by the kernel"])
+def test_each_way_in_which_a_gradient_reaches_main_grad(tmp_path, moved):
+    weight = nn.Parameter(torch.ones(4))
+    weight.main_grad = torch.zeros(4)
+
+    def move(_=None):
+        weight.main_grad += weight.grad if moved != "by the kernel" else 0
+        weight.grad = None
+
+    if moved == "by a hook":
+        weight.register_post_accumulate_grad_hook(move)
+    config = {"wg_distribution": True, "monitor_mbs_grad": True, "ops": ["max"], "collect_times": 1}
+    optimizer = monitored(tmp_path, config, nn.ParameterList([weight]), grad_acc_steps=3)[1]
+    for micro in range(3):
+        if moved == "by the kernel":
+            weight.main_grad += 10**micro
+            weight.grad_added_to_main_grad = True
+        (weight * 10**micro).sum().backward()
+        if moved == "never":
+            weight.main_grad = weight.grad.clone()
+        elif moved != "by a hook":
+            move()
+    optimizer.step()
+    assert [float(row["max"]) for row in rows(tmp_path, "grad_unreduced")] == [1, 11, 111]
+    assert [float(row["max"]) for row in rows(tmp_path, "grad_reduced")] == [111]
+
+
 @pytest.mark.parametrize("scheduler_first", [False, True])
 @pytest.mark.filterwarnings("error")
 def test_schedulers_closures_and_subclasses(tmp_path, scheduler_first):
@@ -484,13 +529,17 @@ def test_a_failure_of_the_monitor_is_said_once_and_training_goes_on(tmp_path, ca
 def debugged(folder):
     model = Net()
     optimizer = torch.optim.Adam(model.parameters())
+    model.double()
     monitor = None
     if folder is not None:
         config = EVERY_STREAM | EXACT | {"ur_distribution": True, "format": "tensorboard"}
         monitor = make_monitor(folder, config)
-        monitor.set_monitor(model.double(), optimizer)
-    model.double()
-    train_double = lambda: (model(batch().double()).sum().backward(), optimizer.step())  # noqa: E731
+        monitor.set_monitor(model, optimizer)
+
+    def train_double():  # For which the monitor uses torch's operators.
+        model(batch().double()).sum().backward()
+        optimizer.step()
+
     train_double()
     kept = monitor and Keeper(monitor)
     PrecisionDebugger.start(model)

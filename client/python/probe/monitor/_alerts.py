@@ -15,6 +15,7 @@ from probe.monitor._job import Job, has_peers
 from probe.monitor._readings import Alert, Monitoring, Reading
 
 _DECAY = 0.99
+_FEW_ELEMENTS = 64
 _PRINTED_A_STEP = 10
 
 
@@ -22,7 +23,8 @@ _PRINTED_A_STEP = 10
 class _History:
     count: int = 0
     average: float = 0.0
-    last: float = 0.0
+    # Falls are held against this, since norms decline and waver in healthy training.
+    low: float = 0.0
 
 
 class _Turbulence:
@@ -32,7 +34,9 @@ class _Turbulence:
         self._factor, self._warmup = 1 + threshold, warmup_steps
         self._histories: dict[tuple[str, str], _History] = {}
 
-    def test(self, _: Reading, tag: str, op: str, value: float) -> tuple[str, float | None] | None:
+    def test(
+        self, reading: Reading, tag: str, op: str, value: float
+    ) -> tuple[str, float | None] | None:
         """Returns what is wrong with the value, and what it was held against."""
         size = abs(value)
         if op not in ("norm", "mean") or math.isnan(size):
@@ -49,13 +53,14 @@ class _Turbulence:
                 found = (f"over {self._factor:g} times its average", average)
                 # So that one spike does not hide the next.
                 size = average * self._factor
-            # Norms decline in healthy training, so a fall must be sudden. A mean may pass through 0.
-            elif op == "norm" and size * self._factor < min(average, history.last):
-                found = (f"under 1/{self._factor:g} of its average", average)
+            elif op == "norm":  # A mean may cross 0, and so may the norm of a few elements.
+                fall = self._factor if reading.elements >= _FEW_ELEMENTS else self._factor**2
+                if size * fall < history.low:
+                    found = (f"under 1/{fall:g} of its recent low", history.low)
         if size < math.inf:
             history.count += 1
             history.average += (size - average) * max(1 - _DECAY, 1 / history.count)
-            history.last = min(size, history.average)
+            history.low = min(size, history.low / _DECAY or size)
         return found
 
 

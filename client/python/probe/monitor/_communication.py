@@ -86,7 +86,7 @@ class Communication:
                 self._guest.run(self._waited, work)
             return done
 
-        type.__setattr__(dist.Work, "wait", wait)
+        dist.Work.wait = wait  # type: ignore[method-assign,assignment]
 
     def detach(self) -> None:
         if self._tool is None:
@@ -97,7 +97,7 @@ class Communication:
         for event in (monitoring.events.PY_START, monitoring.events.PY_RETURN):
             monitoring.register_callback(self._tool, event, None)
         monitoring.free_tool_id(self._tool)
-        type.__setattr__(dist.Work, "wait", self._wait)
+        dist.Work.wait = self._wait  # type: ignore[method-assign]
         self._tool = None
 
     def end_step(self) -> None:

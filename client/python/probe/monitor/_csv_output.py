@@ -95,5 +95,6 @@ class CsvOutput:
             value = reading.value(op)
             # A small value keeps as many significant digits, and is never rounded to 0.
             small = -1 < value < 1
+            value = int(value) if op == "nans" and value >= 1 else value
             cells[op] = f"{value:.{self._digits}g}" if small else repr(round(value, self._digits))
         return ",".join([cells.get(column, "") for column in header]) + "\n"

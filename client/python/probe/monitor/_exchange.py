@@ -18,6 +18,7 @@ from probe.monitor._readings import Reading, Sharing
 from probe.monitor._samples import (
     HISTOGRAM_WIDTH,
     HISTOGRAMS,
+    NOTHING,
     STATISTICS_WIDTH,
     Key,
     Sample,
@@ -57,7 +58,8 @@ class Pending:
 
     def readings(self) -> list[Reading]:
         """Waits for the device, if need be. In order."""
-        lines = [] if self._fetch is None else self._fetch.wait().tolist()
+        table = NOTHING if self._fetch is None else self._fetch.wait()
+        lines, rounding = table.tolist(), 16 * torch.finfo(table.dtype).eps
         for line, sample, index in self._places:
             width = HISTOGRAM_WIDTH if sample.reading.stream in HISTOGRAMS else STATISTICS_WIDTH
             sample.rows[index] = lines[line][1 : 1 + width]
@@ -66,7 +68,7 @@ class Pending:
             found = self._samples.get(key)
             count = math.prod(shards.shape)
             # Otherwise a part is missing, and this rank's own is reported as such.
-            if found is not None and count and math.isclose(line[-1], count, rel_tol=1e-7):
+            if found is not None and count and math.isclose(line[-1], count, rel_tol=rounding):
                 reading, found.rows = found.reading, [line[1:-1]]
                 reading.dtype, reading.shape = _DTYPES[int(line[0])], shards.shape
                 reading.elements, reading.sharing = count, shards.sharing

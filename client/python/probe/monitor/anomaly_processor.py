@@ -1,4 +1,4 @@
-"""Ranks the alerts of all ranks, earliest first. Exits with 1 if there is any, and 2 on an error."""
+"""Ranks the alerts of all ranks, earliest first. Exits with 1 if there is any, 2 on an error."""
 
 import argparse
 import heapq
