@@ -512,6 +512,14 @@ def test_compiled_code_is_not_broken_up(tmp_path):
     assert {row["name"] for row in rows(tmp_path, "actv")} == {".input", ".output"}
 
 
+def test_a_lazy_parameter_is_named_and_the_rest_is_monitored(tmp_path, capfd):
+    model = nn.Sequential(nn.LazyLinear(4, bias=False), nn.Linear(4, 4))
+    _, optimizer, _ = monitored(tmp_path, EVERY_STREAM | {"collect_times": 1}, model)
+    train(model, optimizer, 1)
+    assert "0.weight is not monitored" in capfd.readouterr().err
+    assert [row["name"] for row in rows(tmp_path, "grad_reduced")] == ["1.weight", "1.bias"]
+
+
 def test_a_failure_of_the_monitor_is_said_once_and_training_goes_on(tmp_path, capfd):
     model, optimizer, monitor = monitored(tmp_path, EVERY_STREAM)
     kept = Keeper(monitor)

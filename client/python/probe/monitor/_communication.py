@@ -29,6 +29,8 @@ _APIS = (
 )
 # Of sys.monitoring's ids, those that no debugger, profiler or coverage tool has.
 _SPARE_TOOLS = (4, 3, 5)
+# A work that the job never waits for must not keep its tensors for ever.
+_MOST_WORKS = 256
 
 
 def frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -146,6 +148,8 @@ class Communication:
         works = [work for work in results if isinstance(work, dist.Work)]
         call.unfinished = len(works)
         self._works.update(dict.fromkeys(works, call))
+        while len(self._works) > _MOST_WORKS:
+            del self._works[next(iter(self._works))]
         if not works:
             self._measure(call, "post")
 

@@ -98,7 +98,9 @@ class ConfigWatch:
             elif settled >= now:
                 break
             wanted = json.dumps([max(settled, now), orders])
-            self._board = store.compare_set(key, self._board, wanted).decode()
+            board = store.compare_set(key, self._board, wanted).decode()
+            # A new store, which lacks the key, answers with what was expected.
+            self._board = "" if board == self._board else board
         due = [order for order in orders if order["at"] <= now and order["serial"] > self._serial]
         if not due:
             return None

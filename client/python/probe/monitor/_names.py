@@ -63,7 +63,7 @@ def name_modules(
     chunks: Sequence[torch.nn.Module], targets: dict[str, dict[str, int]], every: bool, squash: bool
 ) -> tuple[list[NamedModule], set[str]]:
     """Also returns the targets that were found."""
-    namer, named, used = Namer(squash), [], set()
+    namer, named, used = Namer(squash), [], set[str]()
     for stage, chunk in enumerate(chunks):
         for raw, module in chunk.named_modules():
             wrapper = type(module).__name__ == "FullyShardedDataParallel"

@@ -110,8 +110,8 @@ class _DeepSpeedFragment(Share):
 
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
+        self.groups += if_shared(vars(parameter.tensor)["_dp_group"])
         self._linked: Any = parameter.tensor
-        self.groups += if_shared(self._linked._dp_group)
         self.scattered = True
 
     def gradient(self) -> torch.Tensor | None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from probe._session import warn
 from probe.monitor._job import Job, if_shared
 from probe.monitor._names import Namer, parameter_targets
 
@@ -194,7 +195,7 @@ def _trainable(chunk: torch.nn.Module, job: Job) -> Iterator[tuple[str, Callable
         for module in paths
         for unit in fully_sharded_units(module)
     }
-    seen = set()
+    seen: set[int] = set()
     for module, path in paths.items():
         handle = vars(module).get("_handle")
         if (flat := getattr(handle, "flat_param", None)) is not None:
@@ -206,7 +207,9 @@ def _trainable(chunk: torch.nn.Module, job: Job) -> Iterator[tuple[str, Callable
             if id(tensor) in seen or not tensor.requires_grad:
                 continue
             seen.add(id(tensor))
-            if id(tensor) in units:
+            if torch.nn.parameter.is_lazy(tensor):
+                warn(f"{path}{name} is not monitored, since it has no shape until a forward pass")
+            elif id(tensor) in units:
                 yield path + name, partial(_FullyShardedParameter, units[id(tensor)], job)
             else:
                 kind = _PartitionedParameter if hasattr(tensor, "ds_tensor") else Parameter

@@ -14,7 +14,7 @@ from probe._session import ConfigError, warn
 from probe.monitor import _config
 from probe.monitor._collection import Collection
 from probe.monitor._dynamic import ConfigWatch
-from probe.monitor._guest import Guest
+from probe.monitor._guest import Guest, first_line
 from probe.monitor._job import Job
 from probe.monitor._outputs import Destination
 from probe.monitor._readings import Reading, Stream
@@ -121,6 +121,9 @@ class TrainerMon:
                 self._begin(self._config)
             except OSError as error:
                 raise ConfigError(f"MONITOR_OUTPUT_DIR is unusable: {error}") from None
+            except Exception as error:  # As from a version of FSDP that keeps things elsewhere.
+                warn(f"the monitor is off, after {type(error).__name__}: {first_line(error)}")
+                return
         self._stepping = StepWatch(optimizer, self._before_update, self._after_update)
         _running[self] = os.getpid()
         _stop_at_exit(os.getpid())
