@@ -1,6 +1,7 @@
 #include "cli/uploader.h"
 
 #include "absl/status/status_macros.h"
+#include "cli/placement.h"
 #include "common/content.h"
 #include "common/record.h"
 #include "common/text.h"
@@ -16,8 +17,9 @@ constexpr size_t kLongestName = 16 << 10;
 
 absl::StatusOr<std::unique_ptr<Uploader>> Uploader::Open(const Connection& server, v1::Hello hello,
                                                          Earlier earlier, bool with_verdicts) {
-  std::unique_ptr<Uploader> self(new Uploader(server));
-  const auto stub = v1::IngestService::NewStub(server.channel());
+  ABSL_ASSIGN_OR_RETURN(Connection chosen, ServerFor(server, hello));
+  std::unique_ptr<Uploader> self(new Uploader(std::move(chosen)));
+  const auto stub = v1::IngestService::NewStub(self->server_.channel());
   self->stream_ = with_verdicts ? stub->Import(&self->context_) : stub->Upload(&self->context_);
   v1::UploadRequest request;
   *request.mutable_hello() = std::move(hello);

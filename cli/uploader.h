@@ -22,7 +22,8 @@ class Uploader {
     kFollowed,  // The caller adds only what comes after them.
   };
 
-  // Borrows `server`. `hello` needs no version. Only an administrator may bring verdicts.
+  // In a group it finds the right server. `hello` needs no version. Only an administrator may bring
+  // verdicts.
   static absl::StatusOr<std::unique_ptr<Uploader>> Open(const Connection& server, v1::Hello hello,
                                                         Earlier earlier,
                                                         bool with_verdicts = false);
@@ -52,13 +53,13 @@ class Uploader {
   const v1::UploadResponse& last_acknowledgement() const { return response_; }
 
  private:
-  explicit Uploader(const Connection& server) : server_(server) {}
+  explicit Uploader(Connection server) : server_(std::move(server)) {}
   v1::Entry& NewEntry();
   void Intern(v1::Name& name);
   absl::Status SendIfFull();
   absl::Status Broken();
 
-  const Connection& server_;
+  const Connection server_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::UploadRequest, v1::UploadResponse>> stream_;
   absl::Status status_;

@@ -24,7 +24,11 @@ probe_library(probe_server
           store/writer_removal.cc
           admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
           admin/thinning.cc
-          peers/membership.cc
+          ranks/due_steps.cc
+          peers/answers.cc peers/errands.cc peers/group.cc peers/inquiry.cc peers/membership.cc
+          peers/peers.cc peers/placement.cc peers/spread_admin.cc peers/spread_listing.cc
+          peers/spread_queries.cc peers/spread_run.cc peers/spread_source.cc peers/spread_steps.cc
+          peers/spread_summary.cc peers/store_answers.cc
   DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection

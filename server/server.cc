@@ -23,6 +23,7 @@
 #include "server/ingest/ingest_service.h"
 #include "server/log.h"
 #include "server/operations/metrics.h"
+#include "server/peers/group.h"
 #include "server/peers/membership.h"
 #include "server/query/query_service.h"
 #include "server/replay/replay_service.h"
@@ -102,6 +103,7 @@ struct Server::Parts {
     metrics.reset();
     if (front != nullptr) front->GetHealthCheckService()->Shutdown();
     if (housekeeper) housekeeper->Stop();
+    if (group) group->Stop();
     Stop(front);
     supervisor.reset();
     Stop(back);
@@ -118,16 +120,15 @@ struct Server::Parts {
     ABSL_ASSIGN_OR_RETURN(
         writer, StoreWriter::Create(*database, *reader, config.workers == 0 ? 0 : kCachedChunkBytes,
                                     config.store.disk));
-    housekeeper.emplace(Kept{*database, *reader, *writer, presence}, config.store);
+    housekeeper.emplace(Kept{*database, *reader, *writer, presence, alone() ? nullptr : &expired},
+                        config.store);
     housekeeper->Start();
     admin.emplace(*database, *housekeeper);
     scheduler.emplace(*reader, *writer, config.replay);
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
     ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
-    if (!config.nfs_path.empty()) {
-      ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start({config.nfs_path}, destination));
-    }
+
     replay.emplace(*reader, *writer, *scheduler);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
@@ -135,7 +136,19 @@ struct Server::Parts {
                       .reload_settings = [file = config.file]() -> absl::StatusOr<ReplaySettings> {
                         ABSL_ASSIGN_OR_RETURN(ServerConfig fresh, LoadServerConfig(file));
                         return fresh.replay;
-                      }});
+                      },
+                      .compares_ranks = alone()});
+    FolderWatch::Options folder{config.nfs_path};
+    if (!alone()) {
+      group.emplace(
+          config, peers,
+          OwnParts{*reader, *writer, presence, *query, *admin, [this] { return WorkerProblem(); }},
+          expired);
+      folder.is_own = std::bind_front(&Placement::IsOwn, &group->placement());
+    }
+    if (!config.nfs_path.empty()) {
+      ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start(std::move(folder), destination));
+    }
     return absl::OkStatus();
   }
 
@@ -201,9 +214,12 @@ struct Server::Parts {
         .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
-        .RegisterService(&*admin)
-        .RegisterService(&*operations)
-        .RegisterService(&*query);
+        .RegisterService(&*operations);
+    if (group) {
+      group->Serve(builder);
+    } else {
+      builder.RegisterService(&*admin).RegisterService(&*query);
+    }
     front = builder.BuildAndStart();
     if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
     address = JoinHostPort(config.host, port);
@@ -216,6 +232,8 @@ struct Server::Parts {
     return "no replay worker is running; the last one " + supervisor->last_exit();
   }
 
+  bool alone() const { return peers.size() <= 1; }
+
   std::vector<std::string> peers;
   OpenCalls calls;
   std::unique_ptr<Gate> gate;  // Null in plaintext.
@@ -223,11 +241,12 @@ struct Server::Parts {
   std::optional<StoreReader> reader;
   std::unique_ptr<StoreWriter> writer;
   Presence presence;
+  ExpiredRuns expired;
   std::optional<Housekeeper> housekeeper;
   std::optional<AdminService> admin;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
-  std::unique_ptr<FolderWatch> watch;
+
   std::optional<ReplayService> replay;
   std::optional<QueryService> query;
   std::shared_ptr<Arrivals> arrivals;
@@ -235,6 +254,8 @@ struct Server::Parts {
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<grpc::Server> back;  // For the workers alone; it has no port.
   std::optional<Supervisor> supervisor;
+  std::optional<Group> group;
+  std::unique_ptr<FolderWatch> watch;
   std::unique_ptr<grpc::Server> front;
   std::string address;
 };
@@ -247,7 +268,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config
     ABSL_ASSIGN_OR_RETURN(
         parts->gate,
         Gate::Open({config.tls_path, TlsSide::kServer, config.tls_passphrase_file}, parts->calls));
-    if (parts->peers.size() > 1) ABSL_RETURN_IF_ERROR(CheckCanCallPeers(parts->gate->folder()));
+    if (!parts->alone()) ABSL_RETURN_IF_ERROR(CheckCanCallPeers(parts->gate->folder()));
   }
   ABSL_RETURN_IF_ERROR(CheckCanListen("listen", config.host, config.port));
   if (config.metrics_port >= 0) {
@@ -268,6 +289,7 @@ Server::~Server() = default;
 absl::Status Server::Drain(absl::Duration limit) {
   const absl::Time deadline = absl::Now() + limit;
   parts_->front->GetHealthCheckService()->Shutdown();
+  if (parts_->group) parts_->group->Stop();
   parts_->watch.reset();
   parts_->presence.Dismiss();
   parts_->housekeeper->Stop();

@@ -26,6 +26,7 @@ constexpr Rule kRules[] = {
     {"/probe.v1.OperationsService/GetStatus", kReaderRole},
     {"/probe.v1.AdminService/", kAdminRole},
     {"/probe.v1.PeerService/", kPeerRole},
+    {"/probe.v1.PlacementService/Place", kTrainerRole},
     {"/grpc.health.v1.Health/", kAnyone},
     {"/grpc.reflection.v1.ServerReflection/", kAnyone},
     {"/grpc.reflection.v1alpha.ServerReflection/", kAnyone},

@@ -14,6 +14,11 @@ constexpr absl::Duration kWaitForReaders = absl::Seconds(10);
 
 }  // namespace
 
+absl::Status StillUploading(uint32_t rank) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("rank ", rank, " of the run is still uploading; end its job, or give --force"));
+}
+
 Housekeeper::Housekeeper(Kept store, const StoreLimits& limits)
     : store_(store),
       bytes_(limits.bytes()),
@@ -155,8 +160,7 @@ absl::StatusOr<uint64_t> Housekeeper::Delete(const std::string& name, bool force
       if (force || attempt.finished() ||
           !store_.presence.Has({run.id(), attempt.rank(), attempt.attempt()}))
         continue;
-      return absl::FailedPreconditionError(absl::StrCat(
-          "rank ", attempt.rank(), " of the run is still uploading; end its job, or give --force"));
+      return StillUploading(attempt.rank());
     }
     bytes = store_.reader.RunBytes(run.id());
     absl::Status status = DeleteRun(run.id());

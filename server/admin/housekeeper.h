@@ -13,6 +13,9 @@
 
 namespace probe {
 
+// Why a run is not deleted.
+absl::Status StillUploading(uint32_t rank);
+
 // Thread-safe.
 class Housekeeper {
  public:

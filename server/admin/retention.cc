@@ -10,10 +10,6 @@
 namespace probe {
 namespace {
 
-// A rank that has not said goodbye counts as live for this long after it was last heard, or the
-// server started.
-constexpr absl::Duration kGrace = absl::Minutes(10);
-
 AttemptKey KeyOf(uint32_t run, const stored::Attempt& record) {
   return {run, record.attempt().rank(), record.attempt().attempt()};
 }
@@ -161,7 +157,7 @@ absl::StatusOr<uint64_t> Retention::ThinRun(Run& run, Pass pass, uint64_t enough
   return done.removed_bytes;
 }
 
-absl::Status Retention::Delete(const Run& run, std::string_view why, absl::Time now) {
+absl::Status Retention::Delete(const Run& run, const ExpiredRuns::Expiry& expiry, absl::Time now) {
   const uint32_t id = run.record.id();
   // The survey may be old by now.
   ABSL_ASSIGN_OR_RETURN(const Run fresh, Look(run.record, now));
@@ -172,10 +168,14 @@ absl::Status Retention::Delete(const Run& run, std::string_view why, absl::Time 
       store_.presence.HasRun(id)) {
     return absl::OkStatus();
   }
+  if (store_.expired != nullptr) {
+    store_.expired->Add(run.record.name(), expiry);
+    return absl::OkStatus();
+  }
   ABSL_RETURN_IF_ERROR(delete_run_(id));
   std::erase_if(exhausted_, [&](const auto& entry) { return entry.first.first == id; });
   LogEvent(Level::kInfo, "run_deleted",
-           absl::StrCat("retention deleted the run \"", run.record.name(), "\", ", why),
+           absl::StrCat("retention deleted the run \"", run.record.name(), "\", ", expiry.why),
            {{"run", run.record.name()}});
   return absl::OkStatus();
 }
@@ -185,7 +185,9 @@ absl::Status Retention::ByAge(absl::Time now) {
   absl::Status status;
   for (Run& run : runs) {
     if (!run.live && run.pending == 0 && now - run.written > limits_.keep_runs + absl::Seconds(1)) {
-      status.Update(Delete(run, "which was older than --keep-runs", now));
+      status.Update(Delete(
+          run, {now - limits_.keep_runs - absl::Seconds(1), "which was older than --keep-runs"},
+          now));
     } else if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
@@ -228,7 +230,7 @@ absl::Status Retention::BySize(absl::Time now) {
     if (runs[i].live || runs[i].pending > 0) continue;
     const uint64_t before = disk.Measure().used_bytes;
     const uint64_t estimate = store_.reader.RunBytes(runs[i].record.id());
-    ABSL_RETURN_IF_ERROR(Delete(runs[i], "to keep within --keep-size", now));
+    ABSL_RETURN_IF_ERROR(Delete(runs[i], {now, "to keep within --keep-size"}, now));
     // Uploads hide some of what was freed, and the estimate leaves out the log.
     used -=
         std::min(used, std::max(estimate, before - std::min(before, disk.Measure().used_bytes)));

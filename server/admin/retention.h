@@ -14,17 +14,45 @@
 
 namespace probe {
 
+// In a group a run is deleted whole, so retention only names here those that it would delete, again
+// at each sweep. Thread-safe.
+class ExpiredRuns {
+ public:
+  struct Expiry {
+    absl::Time unwritten_since;  // On every server, for the run to go.
+    std::string why;
+  };
+
+  void Add(const std::string& run, Expiry expiry) {
+    absl::MutexLock lock(mu_);
+    runs_[run] = std::move(expiry);
+  }
+  std::map<std::string, Expiry> Take() {
+    absl::MutexLock lock(mu_);
+    return std::exchange(runs_, {});
+  }
+
+ private:
+  absl::Mutex mu_;
+  std::map<std::string, Expiry> runs_ ABSL_GUARDED_BY(mu_);
+};
+
 // The store that is kept. Its parts must outlive whatever is given this.
 struct Kept {
   Database& database;
   const StoreReader& reader;
   StoreWriter& writer;
   const Presence& presence;
+  ExpiredRuns* expired = nullptr;  // Null for a server that is alone.
 };
 
 // Not thread-safe.
 class Retention {
  public:
+  // A rank that has not said goodbye counts as live for this long after it was last heard, or the
+  // server started.
+  static constexpr absl::Duration kGrace = absl::Minutes(10);
+
   using Deleter = std::function<absl::Status(uint32_t run)>;
   // `stop` cuts a sweep short, and must outlive this.
   Retention(Kept store, const StoreLimits& limits, Deleter delete_run,
@@ -63,7 +91,7 @@ class Retention {
   // Returns the bytes removed.
   absl::StatusOr<uint64_t> ThinRun(Run& run, Pass pass, uint64_t enough_bytes, absl::Time now);
   // Leaves a run that has changed since the survey.
-  absl::Status Delete(const Run& run, std::string_view why, absl::Time now);
+  absl::Status Delete(const Run& run, const ExpiredRuns::Expiry& expiry, absl::Time now);
   absl::Status ByAge(absl::Time now);
   absl::Status BySize(absl::Time now);
 

@@ -84,7 +84,7 @@ bool FolderWatch::Look() {
 bool FolderWatch::Deal(const StreamPart& part) {
   absl::Status file;
   const absl::Status status = Take(part, file);
-  if (absl::IsNotFound(file)) return false;  // `probe upload` was quicker.
+  if (absl::IsNotFound(file)) return false;  // `probe upload` or another server has it.
   absl::Status removal;
   if (status.ok() && file.ok()) {
     if (unlink(part.path.c_str()) != 0 && errno != ENOENT) {
@@ -120,6 +120,11 @@ absl::Status FolderWatch::Take(const StreamPart& part, absl::Status& file) {
   if (!first.has_hello()) return absl::InvalidArgumentError("a stream must begin with a hello");
   const v1::Hello& hello = first.hello();
   const std::string name = absl::StrCat(hello.rank(), " ", hello.token(), hello.run());
+  if (options_.is_own && !streams_.contains(name)) {
+    ABSL_ASSIGN_OR_RETURN(const bool own, options_.is_own(hello));
+    if (!own) file = absl::NotFoundError("it is another server's");
+    if (!own) return absl::OkStatus();
+  }
   Stream& stream = streams_[name];
   stream.used = absl::Now();
   bool waits = false;

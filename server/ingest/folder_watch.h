@@ -23,6 +23,8 @@ class FolderWatch {
     std::filesystem::path folder;
     // How long a part that follows a missing one, or is cut short, may wait for the rest to appear.
     absl::Duration patience = absl::Seconds(10);
+    // If set, the streams of which it says no are left for another server.
+    std::function<absl::StatusOr<bool>(const v1::Hello&)> is_own;
   };
 
   // Makes the folder if need be, and checks that files can be removed from it.
@@ -51,7 +53,8 @@ class FolderWatch {
   // Each returns whether it dealt with a part.
   bool Look();
   bool Deal(const StreamPart& part);
-  // `file` is left with the error if that lies in the file. Unavailable while a part is missing.
+  // `file` is left with the error if that lies in the file, and NotFound if it is another server's.
+  // Unavailable while a part is missing.
   absl::Status Take(const StreamPart& part, absl::Status& file);
   absl::Status Feed(StreamReader& reader, Stream& stream, absl::Status& file);
   bool Overdue(const std::filesystem::path& path);

@@ -3,7 +3,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "comparator/compare/compare.h"
-#include "server/query/store_source.h"
 
 namespace probe {
 namespace {
@@ -21,10 +20,8 @@ bool Comparisons::TakeTurn() {
   return true;
 }
 
-absl::Status Comparisons::Run(const StoreReader& reader, const v1::CompareRequest& request,
+absl::Status Comparisons::Run(const v1::CompareRequest& request, Opener open,
                               absl::FunctionRef<bool(const v1::CompareResponse&)> take) {
-  ABSL_ASSIGN_OR_RETURN(const stored::Run tested_run, reader.FindRun(request.tested()));
-  ABSL_ASSIGN_OR_RETURN(const stored::Run reference_run, reader.FindRun(request.reference()));
   while (!TakeTurn()) {
     if (!take({})) return absl::CancelledError("the reader has gone");
   }
@@ -33,8 +30,8 @@ absl::Status Comparisons::Run(const StoreReader& reader, const v1::CompareReques
     --running_;
   };
   const v1::Filter filter = FilterOf(request.options());
-  ABSL_ASSIGN_OR_RETURN(const auto tested, OpenStoreSource(reader, tested_run, filter));
-  ABSL_ASSIGN_OR_RETURN(const auto reference, OpenStoreSource(reader, reference_run, filter));
+  ABSL_ASSIGN_OR_RETURN(const auto tested, open(request.tested(), filter));
+  ABSL_ASSIGN_OR_RETURN(const auto reference, open(request.reference(), filter));
   return CompareRuns(*tested, *reference, request.options(), kMostTensorBytes, take);
 }
 

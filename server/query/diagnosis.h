@@ -8,16 +8,20 @@
 
 namespace probe {
 
+inline v1::Filter FilterOf(const v1::Extent& extent) {
+  v1::Filter filter;
+  *filter.mutable_ranks() = extent.ranks();
+  *filter.mutable_steps() = extent.steps();
+  *filter.mutable_attempts() = extent.attempts();
+  return filter;
+}
+
 // `diagnose` is FindFirstNan or CheckRanks.
 template <typename Response, typename Diagnose>
 absl::Status DiagnoseRun(const StoreReader& reader, const stored::Run& run,
                          const v1::Extent& extent, Diagnose diagnose,
                          absl::FunctionRef<bool()> cancelled, Response& response) {
-  v1::Filter filter;
-  *filter.mutable_ranks() = extent.ranks();
-  *filter.mutable_steps() = extent.steps();
-  *filter.mutable_attempts() = extent.attempts();
-  ABSL_ASSIGN_OR_RETURN(const auto source, OpenStoreSource(reader, run, filter));
+  ABSL_ASSIGN_OR_RETURN(const auto source, OpenStoreSource(reader, run, FilterOf(extent)));
   ABSL_ASSIGN_OR_RETURN(response, diagnose(*source, cancelled));
   return absl::OkStatus();
 }

@@ -6,9 +6,8 @@
 namespace probe {
 namespace {
 
-// These bound a page's time, and keep it within any client's default limit of 4 MiB.
+// It bounds a page's time.
 constexpr size_t kMaxExamined = 50'000;
-constexpr size_t kMaxPageBytes = 2 << 20;
 
 // The ranges of keys to read, in order.
 std::vector<std::string> Prefixes(uint32_t run, const v1::ListResultsRequest& request) {
@@ -29,8 +28,9 @@ std::vector<std::string> Prefixes(uint32_t run, const v1::ListResultsRequest& re
 
 size_t PageSize(uint32_t asked) { return asked == 0 ? 100 : std::min<uint32_t>(asked, 1000); }
 
-absl::StatusOr<v1::ListResultsResponse> ListPage(const StoreReader& reader, uint32_t run,
-                                                 const v1::ListResultsRequest& request) {
+absl::StatusOr<v1::ListResultsResponse> ListPage(
+    const StoreReader& reader, uint32_t run, const v1::ListResultsRequest& request,
+    google::protobuf::RepeatedPtrField<std::string>* tokens) {
   const bool by_verdict = request.order() == v1::ListResultsRequest::ORDER_JUDGED;
   const std::string table =
       keys::Prefix(by_verdict ? keys::Table::kJudged : keys::Table::kResult, run);
@@ -64,6 +64,7 @@ absl::StatusOr<v1::ListResultsResponse> ListPage(const StoreReader& reader, uint
     }
     bytes += result.ByteSizeLong();
     *page.add_results() = std::move(result);
+    if (tokens != nullptr) *tokens->Add() = page.next_page_token();
     return true;
   };
   for (const std::string& prefix : Prefixes(run, request)) {

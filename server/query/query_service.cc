@@ -60,12 +60,13 @@ grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request
 grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* request,
                                       v1::GetSummaryResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) -> absl::Status {
-    if (request->compare_ranks()) ABSL_RETURN_IF_ERROR(comparer_.CompareNow(run.id()));
+    if (request->compare_ranks() && comparer_)
+      ABSL_RETURN_IF_ERROR(comparer_->CompareNow({run.id()}));
     // Counted first: the verdicts of a step that is no longer due are then in the totals.
-    ABSL_ASSIGN_OR_RETURN(const uint32_t due_before, comparer_.DueSteps(run.id()));
+    ABSL_ASSIGN_OR_RETURN(const auto due_before, due_.ListFrom(run.id(), 0));
     ABSL_ASSIGN_OR_RETURN(*response, Summarise(reader_, presence_, run.id(), request->filter()));
-    ABSL_ASSIGN_OR_RETURN(const uint32_t due_after, comparer_.DueSteps(run.id()));
-    response->set_uncompared_steps(std::max(due_before, due_after));
+    ABSL_ASSIGN_OR_RETURN(const auto due_after, due_.ListFrom(run.id(), 0));
+    response->set_uncompared_steps(std::max(due_before.size(), due_after.size()));
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
     response->set_newest_ticket(tickets.newest);
     response->set_oldest_pending_ticket(tickets.oldest_pending);
@@ -121,7 +122,16 @@ grpc::Status QueryService::ListSteps(Context*, const v1::ListStepsRequest* reque
 
 grpc::Status QueryService::Compare(Context* context, const v1::CompareRequest* request,
                                    grpc::ServerWriter<v1::CompareResponse>* stream) {
-  return ToGrpc(comparisons_.Run(reader_, *request, [&](const v1::CompareResponse& response) {
+  // Before the wait for a turn.
+  absl::Status found = reader_.FindRun(request->tested()).status();
+  found.Update(reader_.FindRun(request->reference()).status());
+  if (!found.ok()) return ToGrpc(found);
+  const auto open = [&](const std::string& name,
+                        const v1::Filter& filter) -> absl::StatusOr<std::unique_ptr<RunSource>> {
+    ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader_.FindRun(name));
+    return OpenStoreSource(reader_, run, filter);
+  };
+  return ToGrpc(comparisons_.Run(*request, open, [&](const v1::CompareResponse& response) {
     return !context->IsCancelled() && stream->Write(response);
   }));
 }

@@ -19,6 +19,8 @@ class QueryService final : public v1::QueryService::Service {
     std::function<std::string()> worker_problem;
     // Reads the server's config file again.
     std::function<absl::StatusOr<ReplaySettings>()> reload_settings;
+    // In a group, the ranks are not this store's alone to compare.
+    bool compares_ranks = true;
   };
 
   QueryService(const StoreReader& reader, StoreWriter& writer, const Presence& presence,
@@ -28,7 +30,9 @@ class QueryService final : public v1::QueryService::Service {
         presence_(presence),
         scheduler_(scheduler),
         options_(std::move(options)),
-        comparer_(reader, writer, presence, [&scheduler] { return scheduler.policy(); }) {}
+        due_(reader, writer, presence, [&scheduler] { return scheduler.policy(); }) {
+    if (options_.compares_ranks) comparer_.emplace(due_);
+  }
 
   using Context = grpc::ServerContext;
   grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
@@ -54,18 +58,20 @@ class QueryService final : public v1::QueryService::Service {
                             v1::FindFirstNanResponse*) override;
   grpc::Status CheckRanks(Context*, const v1::CheckRanksRequest*, v1::CheckRanksResponse*) override;
 
- private:
+  StoreDueSteps& due() { return due_; }
   // Finds the run, and turns what `answer` makes of it into gRPC's status.
   grpc::Status WithRun(const std::string& name,
                        absl::FunctionRef<absl::Status(stored::Run&)> answer) const;
 
+ private:
   const StoreReader& reader_;
   StoreWriter& writer_;
   const Presence& presence_;
   Scheduler& scheduler_;
   const Options options_;
   Comparisons comparisons_;
-  RankComparer comparer_;
+  StoreDueSteps due_;
+  std::optional<RankComparer> comparer_;
 };
 
 }  // namespace probe

@@ -157,4 +157,11 @@ absl::Status ExportStreams(const StoreReader& reader, const stored::Run& run,
   return absl::OkStatus();
 }
 
+absl::Status ExportAttempt(const StoreReader& reader, const AttemptKey& key,
+                           absl::FunctionRef<bool(const v1::UploadRequest&)> take) {
+  ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader.RunWithId(key.run));
+  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader.Attempt(key));
+  return Exporter(reader, run, take).Add(record.attempt());
+}
+
 }  // namespace probe

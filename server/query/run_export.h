@@ -13,4 +13,8 @@ namespace probe {
 absl::Status ExportStreams(const StoreReader& reader, const stored::Run& run,
                            absl::FunctionRef<bool(const v1::UploadRequest&)> take);
 
+// Likewise, of one attempt.
+absl::Status ExportAttempt(const StoreReader& reader, const AttemptKey& key,
+                           absl::FunctionRef<bool(const v1::UploadRequest&)> take);
+
 }  // namespace probe

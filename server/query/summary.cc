@@ -41,7 +41,7 @@ class Totals {
     Count(tally, by_place_[place]);
     if (verdict.outcome() == v1::OUTCOME_SKIP) skipped_[verdict.skip()] += tally.calls();
     if (verdict.outcome() == v1::OUTCOME_SKIP || verdict.outcome() == v1::OUTCOME_PENDING) return;
-    Checked& checked = checked_[first.op()];
+    CheckedCalls& checked = checked_[first.op()];
     checked.calls += tally.calls();
     checked.ranks.insert(place.first);
     if (!IsFinding(verdict.outcome())) return;
@@ -75,17 +75,12 @@ class Totals {
         entry.set_calls(calls);
       }
     }
-    std::sort(out.mutable_findings()->begin(), out.mutable_findings()->end(),
-              [](const auto& a, const auto& b) {
-                return keys::Result(0, a.first()) < keys::Result(0, b.first());
-              });
+    SortFindings(out);
   }
 
+  const std::map<std::string, CheckedCalls>& checked() const { return checked_; }
+
  private:
-  struct Checked {
-    uint64_t calls = 0;
-    std::set<uint32_t> ranks;
-  };
   struct Group {
     stored::Tally tally;
     std::map<Place, uint64_t> places;
@@ -94,15 +89,22 @@ class Totals {
   v1::Counts all_;
   std::map<Place, v1::Counts> by_place_;
   std::map<v1::Skip, uint64_t> skipped_;
-  std::map<std::string, Checked> checked_;
+  std::map<std::string, CheckedCalls> checked_;
   std::map<std::tuple<Severity, std::string, v1::Cause>, Group> groups_;
 };
 
 }  // namespace
 
+void SortFindings(v1::GetSummaryResponse& summary) {
+  std::sort(summary.mutable_findings()->begin(), summary.mutable_findings()->end(),
+            [](const auto& a, const auto& b) {
+              return keys::Result(0, a.first()) < keys::Result(0, b.first());
+            });
+}
+
 absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
                                                  const Presence& presence, uint32_t run,
-                                                 const v1::Filter& filter) {
+                                                 const v1::Filter& filter, SummaryPart* part) {
   // Read first: an attempt that has finished by now has all its calls in the totals.
   ABSL_ASSIGN_OR_RETURN(const auto attempts, reader.Attempts(run));
   v1::Filter any_outcome = filter;
@@ -119,18 +121,25 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
           ABSL_ASSIGN_OR_RETURN(const auto result, ParseStored<v1::Result>(value));
           tally = TallyOf(result);
         }
+        if (part != nullptr) {
+          v1::CallId& id = *tally.mutable_first()->mutable_id();
+          id.set_attempt(part->number(id.rank(), id.attempt()));
+        }
         if (Matches(any_outcome, tally.first())) totals.Add(tally);
         return true;
       }));
 
   v1::GetSummaryResponse summary;
   totals.Export(filter, summary);
+  if (part != nullptr) part->checked = totals.checked();
   for (const stored::Attempt& record : attempts) {
     const AttemptKey key{run, record.attempt().rank(), record.attempt().attempt()};
-    if (!AdmitsAttempt(filter, key.rank, key.attempt)) continue;
+    const uint32_t number = part == nullptr ? key.attempt : part->number(key.rank, key.attempt);
+    if (!AdmitsAttempt(filter, key.rank, number)) continue;
     v1::Attempt& attempt = *summary.add_attempts() = record.attempt();
+    attempt.set_attempt(number);
     attempt.set_connected(presence.Has(key) && !attempt.finished());
-    v1::Counts& counts = *attempt.mutable_counts() = totals.CountsOf({key.rank, key.attempt});
+    v1::Counts& counts = *attempt.mutable_counts() = totals.CountsOf({key.rank, number});
     attempt.clear_gaps();
     for (const v1::Gap& gap : record.attempt().gaps()) {
       if (!AdmitsStep(filter, gap.step())) continue;

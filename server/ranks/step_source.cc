@@ -37,29 +37,13 @@ class IndexCursor final : public CallCursor {
 
 class StepSource final : public RunSource {
  public:
-  StepSource(const StoreReader& reader, uint32_t run) : reader_(reader), run_(run) {}
-
-  // False if a call awaits its verdict.
-  absl::StatusOr<bool> Load(uint64_t step) {
-    // Read first: an attempt that has gone on by now has all of the step in the index.
-    ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Attempt> records, reader_.Attempts(run_));
-    bool judged = true;
-    ABSL_RETURN_IF_ERROR(reader_.database().Scan(
-        keys::Step(keys::Table::kShared, run_, step), "",
-        [&](std::string_view at, auto) -> absl::StatusOr<bool> {
-          const CallKey key = keys::ParseShared(at);
-          std::vector<uint64_t>& sequences = sequences_[key.attempt];
-          if (key.sequence == 0) return true;
-          sequences.push_back(key.sequence);
-          ABSL_ASSIGN_OR_RETURN(const v1::Verdict verdict, reader_.Verdict(key));
-          return judged = verdict.outcome() != v1::OUTCOME_PENDING;
-        }));
-    for (const stored::Attempt& record : records) {
+  StepSource(const StoreReader& reader, uint32_t run, uint64_t step, StepIndex index)
+      : reader_(reader), run_(run), sequences_(std::move(index.sequences)) {
+    for (const stored::Attempt& record : index.attempts) {
       SourceAttempt& attempt = attempts_.emplace_back(SourceAttemptOf(record.attempt(), {}));
       if (sequences_.contains({run_, attempt.rank, attempt.attempt})) attempt.steps.push_back(step);
       if (record.last_step() > step) attempt.steps.push_back(record.last_step());
     }
-    return judged;
   }
 
   const std::string& name() const override { return name_; }
@@ -81,11 +65,28 @@ class StepSource final : public RunSource {
 
 }  // namespace
 
+absl::StatusOr<StepIndex> ReadStepIndex(const StoreReader& reader, uint32_t run, uint64_t step) {
+  StepIndex index;
+  // Read first: an attempt that has gone on by now has all of the step in the index.
+  ABSL_ASSIGN_OR_RETURN(index.attempts, reader.Attempts(run));
+  ABSL_RETURN_IF_ERROR(reader.database().Scan(
+      keys::Step(keys::Table::kShared, run, step), "",
+      [&](std::string_view at, auto) -> absl::StatusOr<bool> {
+        const CallKey key = keys::ParseShared(at);
+        std::vector<uint64_t>& sequences = index.sequences[key.attempt];
+        if (key.sequence == 0) return true;
+        sequences.push_back(key.sequence);
+        ABSL_ASSIGN_OR_RETURN(const v1::Verdict verdict, reader.Verdict(key));
+        return index.judged = verdict.outcome() != v1::OUTCOME_PENDING;
+      }));
+  return index;
+}
+
 absl::StatusOr<std::unique_ptr<RunSource>> OpenStepSource(const StoreReader& reader, uint32_t run,
                                                           uint64_t step) {
-  auto source = std::make_unique<StepSource>(reader, run);
-  ABSL_ASSIGN_OR_RETURN(const bool judged, source->Load(step));
-  return judged ? std::move(source) : nullptr;
+  ABSL_ASSIGN_OR_RETURN(StepIndex index, ReadStepIndex(reader, run, step));
+  if (!index.judged) return nullptr;
+  return std::make_unique<StepSource>(reader, run, step, std::move(index));
 }
 
 }  // namespace probe

@@ -50,6 +50,8 @@ class StoreWriter {
 
   // The operators of which a call in the run has the verdict `fail`.
   absl::StatusOr<std::set<std::string>> FailedOps(uint32_t run);
+  // Adds to those, once they have been asked for, the ones that have failed on another server.
+  void HearOfFailedOps(uint32_t run, const std::set<std::string>& ops);
 
   // The same for all who hold it at one time.
   absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFileOf(uint32_t run);

@@ -1,0 +1,65 @@
+#include "server/peers/spread_admin.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/peers/spread_run.h"
+#include "server/peers/spread_summary.h"
+
+namespace probe {
+namespace {
+
+// Returns the bytes that the run took.
+absl::StatusOr<uint64_t> DeleteEverywhere(Inquiry& inquiry, const SpreadRun& run, bool force) {
+  v1::DeleteRunRequest request;
+  request.set_run(run.name());
+  request.set_force(force);
+  // This server goes last, so that its retention still has the run to try again.
+  std::vector<size_t> servers = run.holders();
+  std::ranges::stable_partition(servers,
+                                [&](size_t server) { return server != inquiry.peers().ordinal(); });
+  uint64_t bytes = 0;
+  for (const size_t server : servers) {
+    const auto deleted = inquiry.Ask<v1::DeleteRunResponse>(server, request);
+    if (deleted.ok()) bytes += deleted->size_bytes();
+    if (deleted.ok() || absl::IsNotFound(deleted.status())) continue;
+    return absl::Status(
+        deleted.status().code(),
+        absl::StrCat("on ", inquiry.peers().Name(server), ": ", deleted.status().message(),
+                     server == servers[0] ? "" : "; the run is gone from some servers already"));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+grpc::Status SpreadAdmin::DeleteRun(grpc::ServerContext* context,
+                                    const v1::DeleteRunRequest* request,
+                                    v1::DeleteRunResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
+    for (const SpreadRun::Attempt& attempt : run.attempts()) {
+      if (attempt.held.connected() && !request->force()) return StillUploading(attempt.held.rank());
+    }
+    ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, DeleteEverywhere(inquiry, run, request->force()));
+    response->set_size_bytes(bytes);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<bool> DeleteIfDone(Inquiry& inquiry, const std::string& run,
+                                  absl::Time unwritten_since) {
+  v1::GetSummaryRequest request;
+  request.set_run(run);
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, GatherSummary(inquiry, request));
+  if (summary.counts().pending() + summary.uncompared_steps() > 0) return false;
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun spread, SpreadRun::Find(inquiry, run));
+  for (const SpreadRun::Attempt& attempt : spread.attempts()) {
+    const absl::Time written = absl::FromUnixSeconds(attempt.held.updated_unix_seconds());
+    const bool live = !attempt.held.finished() &&
+                      (attempt.held.connected() || absl::Now() - written < Retention::kGrace);
+    if (live || written > unwritten_since) return false;
+  }
+  ABSL_RETURN_IF_ERROR(DeleteEverywhere(inquiry, spread, /*force=*/false).status());
+  return true;
+}
+
+}  // namespace probe

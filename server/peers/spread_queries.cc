@@ -1,0 +1,251 @@
+#include "server/peers/spread_queries.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/digest.h"
+#include "comparator/diagnosis/first_nan.h"
+#include "server/peers/spread_listing.h"
+#include "server/peers/spread_source.h"
+#include "server/peers/spread_steps.h"
+#include "server/peers/spread_summary.h"
+#include "server/query/diagnosis.h"
+
+namespace probe {
+namespace {
+
+absl::StatusOr<SpreadRun::Attempt> FindAttempt(Inquiry& inquiry, const std::string& name,
+                                               uint32_t rank, uint32_t attempt) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, name, {&rank, 1}));
+  if (const SpreadRun::Attempt* found = run.FindAttempt(rank, attempt)) return *found;
+  return absl::NotFoundError(absl::StrCat("the run has no attempt ", attempt, " of rank ", rank));
+}
+
+// Puts a request about one call to the server that has it.
+template <typename Response, typename Request>
+absl::StatusOr<Response> AskAboutCall(Inquiry& inquiry, Request request) {
+  ABSL_ASSIGN_OR_RETURN(
+      const SpreadRun::Attempt attempt,
+      FindAttempt(inquiry, request.run(), request.id().rank(), request.id().attempt()));
+  request.mutable_id()->set_attempt(attempt.held.attempt());
+  return inquiry.Ask<Response>(attempt.server, request);
+}
+
+absl::StatusOr<SpreadRun> FindRun(Inquiry& inquiry, const std::string& name,
+                                  const v1::Filter& filter) {
+  return SpreadRun::Find(inquiry, name, filter.ranks());
+}
+
+// `diagnose` is FindFirstNan or CheckRanks.
+template <typename Request, typename Response, typename Diagnose>
+grpc::Status DiagnoseSpread(Peers& peers, grpc::ServerContext* context, const Request& request,
+                            Diagnose diagnose, Response& response) {
+  return Inquire(peers, context, [&](Inquiry& inquiry) -> absl::Status {
+    const v1::Filter filter = FilterOf(request.extent());
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, FindRun(inquiry, request.run(), filter));
+    ABSL_ASSIGN_OR_RETURN(const auto source, OpenSpreadSource(inquiry, run, filter));
+    ABSL_ASSIGN_OR_RETURN(response, diagnose(*source, [&] { return context->IsCancelled(); }));
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+grpc::Status SpreadQueries::ListRuns(Context* context, const v1::ListRunsRequest* request,
+                                     v1::ListRunsResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, GatherRuns(inquiry, *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::GetSummary(Context* context, const v1::GetSummaryRequest* request,
+                                       v1::GetSummaryResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    if (request->compare_ranks()) {
+      v1::CompareRanksQuestion question;
+      question.set_run(request->run());
+      ABSL_RETURN_IF_ERROR(
+          inquiry.Ask<v1::Done>(ComparerOf(request->run(), peers_.size()), question).status());
+    }
+    ABSL_ASSIGN_OR_RETURN(*response, GatherSummary(inquiry, *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::ListResults(Context* context, const v1::ListResultsRequest* request,
+                                        v1::ListResultsResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, GatherResults(inquiry, *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::GetCall(Context* context, const v1::GetCallRequest* request,
+                                    v1::GetCallResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, AskAboutCall<v1::GetCallResponse>(inquiry, *request));
+    response->mutable_result()->mutable_id()->set_attempt(request->id().attempt());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::ExplainCall(Context* context, const v1::ExplainCallRequest* request,
+                                        v1::ExplainCallResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, AskAboutCall<v1::ExplainCallResponse>(inquiry, *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::ReadCalls(Context* context, const v1::ReadCallsRequest* request,
+                                      grpc::ServerWriter<v1::ReadCallsResponse>* stream) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(
+        const SpreadRun::Attempt attempt,
+        FindAttempt(inquiry, request->run(), request->rank(), request->attempt()));
+    v1::ReadCallsRequest own = *request;
+    own.set_attempt(attempt.held.attempt());
+    return inquiry.Stream<v1::ReadCallsResponse>(
+        attempt.server, own, [&](const auto& page) { return stream->Write(page); });
+  });
+}
+
+grpc::Status SpreadQueries::ListSteps(Context* context, const v1::ListStepsRequest* request,
+                                      grpc::ServerWriter<v1::ListStepsResponse>* stream) {
+  using Pages = std::vector<v1::ListStepsResponse>;
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, FindRun(inquiry, request->run(), request->filter()));
+    v1::ListStepsRequest own = *request;
+    *own.mutable_filter() = run.Widened(request->filter());
+    const auto ask = [&](size_t server) -> absl::StatusOr<Pages> {
+      Pages pages;
+      ABSL_RETURN_IF_ERROR(inquiry.Stream<v1::ListStepsResponse>(server, own, [&](auto& page) {
+        v1::Attempt& attempt = *page.mutable_attempt();
+        attempt.set_attempt(run.Shown(server, attempt.rank(), attempt.attempt()));
+        if (Chosen(request->filter().attempts(), attempt.attempt()))
+          pages.push_back(std::move(page));
+        return true;
+      }));
+      return pages;
+    };
+    ABSL_ASSIGN_OR_RETURN(const auto parts, inquiry.FromEach<Pages>(run.holders(), ask));
+    std::multimap<std::pair<uint32_t, uint32_t>, const v1::ListStepsResponse*> ordered;
+    for (const Pages& part : parts) {
+      for (const v1::ListStepsResponse& page : part) {
+        ordered.emplace(std::pair(page.attempt().rank(), page.attempt().attempt()), &page);
+      }
+    }
+    for (const auto& [attempt, page] : ordered) {
+      if (!stream->Write(*page)) return absl::CancelledError("the reader has gone");
+    }
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::ReadChunks(Context* context, const v1::ReadChunksRequest* request,
+                                       grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    if (request->digests().size() % sizeof(Digest) != 0) {
+      return absl::InvalidArgumentError("each digest must have 16 bytes");
+    }
+    const uint32_t any_rank = 0;
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run,
+                          SpreadRun::Find(inquiry, request->run(), {&any_rank, 1}));
+    // A digest does not say whose it is. Each server goes on from where the one before stopped.
+    std::string_view left = request->digests();
+    absl::Status absence;
+    for (size_t turn = 0, lacking = 0; lacking < run.holders().size(); ++turn, ++lacking) {
+      v1::ChunksQuestion question;
+      question.set_run(request->run());
+      question.set_digests(left);
+      absl::Status status = inquiry.Stream<v1::ReadChunksResponse>(
+          run.holders()[turn % run.holders().size()], question, [&](const auto& response) {
+            left.remove_prefix(std::min(left.size(), response.chunks_size() * sizeof(Digest)));
+            lacking = 0;
+            return stream->Write(response);
+          });
+      if (!absl::IsNotFound(status)) return status;
+      if (lacking == 0) absence = status;
+    }
+    return absence;
+  });
+}
+
+grpc::Status SpreadQueries::ExportRun(Context* context, const v1::ExportRunRequest* request,
+                                      grpc::ServerWriter<v1::UploadRequest>* stream) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
+    for (const SpreadRun::Attempt& attempt : run.attempts()) {
+      v1::ExportQuestion question;
+      question.set_run(request->run());
+      question.set_rank(attempt.held.rank());
+      question.set_attempt(attempt.held.attempt());
+      ABSL_RETURN_IF_ERROR(
+          inquiry.Stream<v1::UploadRequest>(attempt.server, question, [&](auto& message) {
+            if (message.has_hello()) message.mutable_hello()->set_attempt(attempt.shown);
+            return stream->Write(message);
+          }));
+    }
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::Recheck(Context* context, const v1::RecheckRequest* request,
+                                    v1::RecheckResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
+    ABSL_ASSIGN_OR_RETURN(const auto parts,
+                          inquiry.AskEach<v1::RecheckResponse>(run.holders(), *request));
+    for (const v1::RecheckResponse& part : parts) {
+      response->set_queued_calls(response->queued_calls() + part.queued_calls());
+      response->set_kept_calls(response->kept_calls() + part.kept_calls());
+    }
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::ControlRun(Context* context, const v1::ControlRunRequest* request,
+                                       v1::ControlRunResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
+    std::vector<absl::Status> refusals(peers_.size());
+    const auto give = [&](size_t server) -> absl::StatusOr<v1::ControlRunResponse> {
+      auto given = inquiry.Ask<v1::ControlRunResponse>(server, *request);
+      if (!absl::IsFailedPrecondition(given.status())) return given;
+      refusals[server] = given.status();  // None of the ranks is connected there.
+      return v1::ControlRunResponse();
+    };
+    ABSL_ASSIGN_OR_RETURN(const auto parts,
+                          inquiry.FromEach<v1::ControlRunResponse>(run.holders(), give));
+    for (const auto& part : parts) response->set_ranks(response->ranks() + part.ranks());
+    return response->ranks() > 0 ? absl::OkStatus() : refusals[run.holders()[0]];
+  });
+}
+
+grpc::Status SpreadQueries::FindFirstNan(Context* context, const v1::FindFirstNanRequest* request,
+                                         v1::FindFirstNanResponse* response) {
+  return DiagnoseSpread(peers_, context, *request, probe::FindFirstNan, *response);
+}
+
+grpc::Status SpreadQueries::CheckRanks(Context* context, const v1::CheckRanksRequest* request,
+                                       v1::CheckRanksResponse* response) {
+  return DiagnoseSpread(peers_, context, *request, probe::CheckRanks, *response);
+}
+
+grpc::Status SpreadQueries::Compare(Context* context, const v1::CompareRequest* request,
+                                    grpc::ServerWriter<v1::CompareResponse>* stream) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun tested, SpreadRun::Find(inquiry, request->tested()));
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun reference,
+                          SpreadRun::Find(inquiry, request->reference()));
+    return comparisons_.Run(
+        *request,
+        [&](const std::string& name, const v1::Filter& filter) {
+          return OpenSpreadSource(inquiry, name == tested.name() ? tested : reference, filter);
+        },
+        [&](const v1::CompareResponse& response) {
+          return !context->IsCancelled() && inquiry.trouble().ok() && stream->Write(response);
+        });
+  });
+}
+
+}  // namespace probe

@@ -1,0 +1,91 @@
+#include "server/peers/spread_run.h"
+
+namespace probe {
+
+uint32_t ShownAs(const v1::SummaryQuestion::Numbers& numbers, uint32_t own) {
+  if (numbers.shown().empty()) return own;
+  const uint32_t known = std::min<uint32_t>(own, numbers.shown_size() - 1);
+  return numbers.shown(static_cast<int>(known)) + (own - known);
+}
+
+absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const std::string& run,
+                                          std::span<const uint32_t> ranks) {
+  v1::HoldingQuestion question;
+  question.set_run(run);
+  question.mutable_ranks()->Assign(ranks.begin(), ranks.end());
+  return Find(inquiry, question);
+}
+
+absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const v1::HoldingQuestion& question) {
+  std::vector<absl::Status> absences(inquiry.peers().size());
+  SpreadRun run;
+  run.name_ = question.run();
+  const auto ask = [&](size_t server) -> absl::StatusOr<v1::Holding> {
+    absl::StatusOr<v1::Holding> holding = inquiry.Ask<v1::Holding>(server, question);
+    if (!absl::IsNotFound(holding.status())) return holding;
+    absences[server] = holding.status();
+    return v1::Holding();
+  };
+  ABSL_ASSIGN_OR_RETURN(run.holdings_, inquiry.FromEach<v1::Holding>(inquiry.everyone(), ask));
+  std::map<uint32_t, std::vector<Attempt>> by_rank;
+  for (const size_t server : inquiry.everyone()) {
+    if (absences[server].ok()) run.holders_.push_back(server);
+    for (v1::Holding::Attempt& held : *run.holdings_[server].mutable_attempts()) {
+      const uint32_t rank = held.rank(), own = held.attempt();
+      by_rank[rank].push_back({server, own, std::move(held)});
+    }
+    run.holdings_[server].clear_attempts();
+  }
+  // Server 0 has rank 0, and so most runs, among which it may find the name that was meant.
+  if (run.holders_.empty()) return absences[0];
+  for (auto& [rank, attempts] : by_rank) run.Number(std::move(attempts));
+  return run;
+}
+
+void SpreadRun::Number(std::vector<Attempt> of_rank) {
+  if (of_rank.front().server != of_rank.back().server) {
+    // A server's own order stands, whatever the clocks of the hosts said.
+    for (size_t i = 1; i < of_rank.size(); ++i) {
+      if (of_rank[i].server != of_rank[i - 1].server) continue;
+      of_rank[i].held.set_started_unix_seconds(std::max(
+          of_rank[i].held.started_unix_seconds(), of_rank[i - 1].held.started_unix_seconds()));
+    }
+    std::ranges::stable_sort(of_rank, {},
+                             [](const Attempt& each) { return each.held.started_unix_seconds(); });
+    const uint32_t rank = of_rank[0].held.rank();
+    uint32_t next = 0;
+    for (Attempt& attempt : of_rank) {
+      attempt.shown = next++;
+      numbers_[{attempt.server, rank}].add_shown(attempt.shown);
+    }
+    for (const size_t server : holders_) {
+      numbers_[{server, rank}].set_rank(rank);
+      numbers_[{server, rank}].add_shown(next);
+    }
+  }
+  std::ranges::move(of_rank, std::back_inserter(attempts_));
+}
+
+const SpreadRun::Attempt* SpreadRun::FindAttempt(uint32_t rank, uint32_t shown) const {
+  const auto place = [](const Attempt& each) { return std::pair(each.held.rank(), each.shown); };
+  const auto found = std::ranges::lower_bound(attempts_, std::pair(rank, shown), {}, place);
+  return found != attempts_.end() && place(*found) == std::pair(rank, shown) ? &*found : nullptr;
+}
+
+uint32_t SpreadRun::Shown(size_t server, uint32_t rank, uint32_t own) const {
+  const auto found = numbers_.find({server, rank});
+  return found == numbers_.end() ? own : ShownAs(found->second, own);
+}
+
+void SpreadRun::AddNumbers(size_t server, v1::SummaryQuestion& question) const {
+  for (const auto& [place, numbers] : numbers_) {
+    if (place.first == server) *question.add_numbers() = numbers;
+  }
+}
+
+v1::Filter SpreadRun::Widened(v1::Filter filter) const {
+  if (renumbered()) filter.clear_attempts();
+  return filter;
+}
+
+}  // namespace probe

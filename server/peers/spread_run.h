@@ -1,0 +1,60 @@
+// Where the attempts of one run are. That is always asked and never computed, so it does not matter
+// how many servers there were when they were stored.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/peers/inquiry.h"
+
+namespace probe {
+
+// Each server numbers a rank's attempts from 0. If the rank is on several, readers are shown one
+// numbering, in order of starting time.
+class SpreadRun {
+ public:
+  struct Attempt {
+    size_t server = 0;
+    uint32_t shown = 0;
+    v1::Holding::Attempt held;
+  };
+
+  // NotFound if no server has the run.
+  static absl::StatusOr<SpreadRun> Find(Inquiry& inquiry, const v1::HoldingQuestion& question);
+  // With the attempts of these ranks, or of all.
+  static absl::StatusOr<SpreadRun> Find(Inquiry& inquiry, const std::string& run,
+                                        std::span<const uint32_t> ranks = {});
+
+  const std::string& name() const { return name_; }
+  // The servers that have any of it, rising.
+  const std::vector<size_t>& holders() const { return holders_; }
+  // Of one of those, without its attempts.
+  const v1::Holding& holding(size_t server) const { return holdings_[server]; }
+  // By rank and the number that is shown.
+  const std::vector<Attempt>& attempts() const { return attempts_; }
+  // Null if there is none.
+  const Attempt* FindAttempt(uint32_t rank, uint32_t shown) const;
+
+  // Whether any number that is shown may differ from the server's own.
+  bool renumbered() const { return !numbers_.empty(); }
+  uint32_t Shown(size_t server, uint32_t rank, uint32_t own) const;
+  void AddNumbers(size_t server, v1::SummaryQuestion& question) const;
+  // What to ask the servers for, so as to get all that `filter` lets through.
+  v1::Filter Widened(v1::Filter filter) const;
+
+ private:
+  void Number(std::vector<Attempt> of_rank);
+
+  std::string name_;
+  std::vector<size_t> holders_;
+  std::vector<v1::Holding> holdings_;
+  std::vector<Attempt> attempts_;
+  // By server and rank.
+  std::map<std::pair<size_t, uint32_t>, v1::SummaryQuestion::Numbers> numbers_;
+};
+
+// The number that is shown for a server's attempt `own` of that rank.
+uint32_t ShownAs(const v1::SummaryQuestion::Numbers& numbers, uint32_t own);
+
+}  // namespace probe

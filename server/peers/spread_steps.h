@@ -1,0 +1,31 @@
+// The steps that are due on any server of the group, of the runs whose ranks this one compares.
+#pragma once
+
+#include "server/peers/spread_run.h"
+#include "server/ranks/due_steps.h"
+
+namespace probe {
+
+// One server compares a run, so that each tensor crosses the network once and what earlier steps
+// showed is in one place. Nothing is stored with that server, so the choice may change.
+size_t ComparerOf(std::string_view run, size_t servers);
+
+class SpreadDueSteps final : public DueSteps {
+ public:
+  // Borrows `peers`.
+  explicit SpreadDueSteps(Peers& peers) : peers_(peers) {}
+
+  absl::StatusOr<Run> Find(const std::string& name);
+
+  std::optional<uint64_t> version() const override { return std::nullopt; }
+  absl::StatusOr<std::vector<Run>> Runs() override;
+  absl::StatusOr<std::vector<Step>> List(const Run& run) override;
+  absl::StatusOr<bool> IsOn(const Run& run, uint64_t step) override;
+  absl::StatusOr<bool> Compare(const Run& run, uint64_t step, RankCheck& check,
+                               const absl::Notification& stop) override;
+
+ private:
+  Peers& peers_;
+};
+
+}  // namespace probe

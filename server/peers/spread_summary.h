@@ -1,0 +1,15 @@
+// Sums up runs that lie on several servers.
+#pragma once
+
+#include "server/peers/inquiry.h"
+
+namespace probe {
+
+absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
+                                                const v1::ListRunsRequest& request);
+
+// It leaves `compare_ranks` to the caller.
+absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
+                                                     const v1::GetSummaryRequest& request);
+
+}  // namespace probe
