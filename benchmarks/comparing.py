@@ -56,7 +56,7 @@ class Cost:
     printed: str
 
 
-def _cost(*command: str | Path) -> Cost:
+def timed_finding(*command: str | Path) -> Cost:
     """Of a comparison that must find something."""
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
@@ -103,7 +103,7 @@ def compare_scaling(options: Options) -> Iterator[Row]:
             write_long_dump(tested, calls, tested=True)
             write_long_dump(reference, calls, tested=False)
         small, large = (("probe", "compare", *pair) for pair in pairs)
-        costs = [(_cost(*small), _cost(*large)) for _ in rounds]
+        costs = [(timed_finding(*small), timed_finding(*large)) for _ in rounds]
         yield from _growth("folders", costs, sizes[1])
         yield Row("folders: peak MiB at 100,000", [cost.mib for cost, _ in costs])
         yield Row("folders: peak MiB at a million", [cost.mib for _, cost in costs], at_most(100))
@@ -115,7 +115,9 @@ def compare_scaling(options: Options) -> Iterator[Row]:
             server.stop()  # So that its peak is the comparison's.
             server.start()
             few, many = (server.command("compare", a.name, b.name) for a, b in pairs)
-            yield from _growth("server", [(_cost(*few), _cost(*many)) for _ in rounds], sizes[1])
+            yield from _growth(
+                "server", [(timed_finding(*few), timed_finding(*many)) for _ in rounds], sizes[1]
+            )
             assert server.process is not None
             yield Row("server: peak MiB", [harness.peak_mib(server.process.pid)], at_most(1024))
 
@@ -137,7 +139,9 @@ def compare(options: Options) -> Iterator[Row]:
                 paths[f"{side}_path"] = str(root / side / "step0" / "rank" / "dump.json")
             (root / "input.json").write_text(json.dumps(paths))
             flags = ("compare", "-i", root / "input.json", "-o")
-            ours = [_cost("probe", *flags, root / "ours").seconds for _ in range(options.rounds)]
+            ours = [
+                timed_finding("probe", *flags, root / "ours").seconds for _ in range(options.rounds)
+            ]
             theirs = peer.compare_seconds(options, root / "input.json", root / "theirs")
             yield Row(f"{workload}, {task}: seconds", ours, peer=theirs)
             if not isinstance(theirs, str):

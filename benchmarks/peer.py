@@ -93,3 +93,13 @@ def compare_seconds(options: harness.Options, input_file: Path, output: Path) ->
         print(f"msprobe failed to compare: {error}", file=sys.stderr)
         return "failed"
     return [seconds] if any(output.glob("*.xlsx")) else "failed"
+
+
+def installed() -> bool:
+    return _python() is not None
+
+
+def graph(input_file: Path, output: Path, *flags: str) -> None:
+    """Has msprobe, which must be installed, write its .vis files."""
+    command = ("-f", "pytorch", "graph", "-i", input_file, "-o", output, *flags)
+    _call(str(_python()), "-c", _COMMAND, *command)

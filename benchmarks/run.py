@@ -19,6 +19,7 @@ MODULES = (
     "scaling",
     "crowd",
     "comparing",
+    "graphs",
     "monitoring",
 )
 

@@ -30,9 +30,14 @@ target_sources(probe_cli PRIVATE
   compare/workbook_writer.cc)
 target_link_libraries(probe_cli PUBLIC probe_compare PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
 
+target_sources(probe_cli PRIVATE
+  compare/input_file.cc compare/named_runs.cc graph/command.cc graph/vis_file.cc graph/vis_slots.cc)
+target_link_libraries(probe_cli PUBLIC probe_graph)
+
 include(ui/ui.cmake)
 
 add_executable(probe main.cc flags/completion.cc flags/examples.cc flags/page_commands.cc
+  flags/graph_commands.cc
   flags/command_line.cc flags/comparison_commands.cc flags/delivery_commands.cc
   flags/diagnosis_commands.cc flags/dump_commands.cc flags/operation_commands.cc
   flags/result_commands.cc flags/store_commands.cc)

@@ -7,6 +7,7 @@ int main(int argc, char** argv) {
   probe::AddResultCommands(line);
   probe::AddPageCommands(line);
   probe::AddComparisonCommands(line);
+  probe::AddGraphCommands(line);
   probe::AddDiagnosisCommands(line);
   probe::AddDumpCommands(line);
   probe::AddDeliveryCommands(line);

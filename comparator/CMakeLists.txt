@@ -29,6 +29,13 @@ probe_library(probe_diagnosis
   DEPS probe_sources
   PCH ${PROBE_PCH_BASE} <probe/v1/diagnosis.pb.h>)
 
+# One step as a tree.
+probe_library(probe_graph
+  SOURCES graph/builder.cc graph/graph.cc graph/marks.cc graph/micro_steps.cc graph/nesting.cc
+          graph/outline.cc graph/partners.cc graph/shelf.cc
+  DEPS probe_compare probe_diagnosis
+  PCH ${PROBE_PCH_BASE} <absl/container/flat_hash_set.h> <probe/v1/compare.pb.h>)
+
 if(NOT PROBE_WITH_TORCH)
   return()
 endif()

@@ -1,52 +1,18 @@
-#include "comparator/compare/compare.h"
-
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "cli/compare/commands.h"
+#include "cli/compare/input_file.h"
 #include "cli/compare/mapping_files.h"
+#include "cli/compare/named_runs.h"
 #include "cli/compare/report.h"
 #include "cli/compare/result_files.h"
 #include "cli/progress.h"
 #include "cli/sources.h"
-#include "common/config_file.h"
 #include "common/dump/dump_folders.h"
-#include "comparator/sources/folder_source.h"
 
 namespace probe {
 namespace {
 
 namespace fs = std::filesystem;
-using Take = absl::FunctionRef<bool(const v1::CompareResponse&)>;
-
-constexpr int64_t kMostTensorBytes = int64_t{16} << 30;
-
-// What only msprobe's JSON file can say.
-struct InputFile {
-  std::string stack_path;
-  bool progress = true;
-};
-
-absl::StatusOr<InputFile> ReadInputFile(CompareCommand& command) {
-  ABSL_ASSIGN_OR_RETURN(ConfigObject file, ConfigObject::Load(command.input));
-  // The Python functions spell the keys "npu_json_path" and so on, and people mix them up.
-  const auto path = [&](const std::string& side, bool required) {
-    const std::string key = side + (file.Has(side + "_json_path") ? "_json_path" : "_path");
-    const std::string given = file.String(key);
-    if (given.empty() && required) file.Reject(key, "is required");
-    if (std::error_code ignored; !given.empty() && !fs::exists(given, ignored)) {
-      file.Reject(key, absl::StrCat("names ", given, ", which does not exist"));
-    }
-    return given.empty() || NamesDump(given) ? given : "./" + given;
-  };
-  command.tested = path("npu", true);
-  command.reference = path("bench", true);
-  InputFile input{path("stack", false), file.Boolean("is_print_compare_log", true)};
-  std::vector<std::string> warnings;
-  ABSL_RETURN_IF_ERROR(file.Finish(warnings));
-  for (const std::string& warning : warnings) Note(warning);
-  if (command.output.empty()) command.output = "output";
-  return input;
-}
 
 absl::StatusOr<InputFile> ReadInputs(CompareCommand& command) {
   if (command.input.empty() ? command.reference.empty() : !command.tested.empty()) {
@@ -62,7 +28,12 @@ absl::StatusOr<InputFile> ReadInputs(CompareCommand& command) {
   if (command.suffix.find('/') != std::string::npos) {
     return absl::InvalidArgumentError("the suffix is part of a file's name, and cannot hold a /");
   }
-  return command.input.empty() ? InputFile() : ReadInputFile(command);
+  if (command.input.empty()) return InputFile();
+  ABSL_ASSIGN_OR_RETURN(InputFile input, ReadInputFile(command.input, /*needs_reference=*/true));
+  command.tested = input.tested;
+  command.reference = input.reference;
+  if (command.output.empty()) command.output = "output";
+  return input;
 }
 
 // As in msprobe: one rank's files have no suffix, and the stack's column follows stack.json.
@@ -81,30 +52,6 @@ ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& in
   files.stacks =
       input.stack_path.empty() ? fs::exists(folder / "stack.json", ignored) : command.stack_mode;
   return files;
-}
-
-absl::Status CompareOnServer(const Endpoint& endpoint, const CompareCommand& command, Take take) {
-  v1::CompareRequest request;
-  request.set_tested(command.tested);
-  request.set_reference(command.reference);
-  *request.mutable_options() = command.options;
-  const absl::StatusOr<Connection> server = Connection::Open(endpoint);
-  const absl::Status status = server.ok() ? server->Compare(request, take) : server.status();
-  const bool of_reference = absl::StrContains(status.message(), "\"" + command.reference + "\";");
-  return NeitherRunNorDump(of_reference ? command.reference : command.tested, status);
-}
-
-absl::Status CompareHere(const Endpoint& endpoint, const CompareCommand& command,
-                         const InputFile& input, Problems& problems, Take take) {
-  const v1::Filter filter = FilterOf(command.options);
-  ABSL_ASSIGN_OR_RETURN(
-      const auto tested,
-      input.stack_path.empty()
-          ? OpenSource(command.tested, endpoint, filter, problems)
-          : OpenFolderSource(command.tested, filter, std::ref(problems), input.stack_path));
-  ABSL_ASSIGN_OR_RETURN(const auto reference,
-                        OpenSource(command.reference, endpoint, filter, problems));
-  return CompareRuns(*tested, *reference, command.options, kMostTensorBytes, take);
 }
 
 }  // namespace
@@ -130,9 +77,11 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
       }
       return (status = files.Add(response)).ok();
     };
-    status.Update(NamesDump(command.tested) || NamesDump(command.reference)
-                      ? CompareHere(endpoint, command, input, problems, take)
-                      : CompareOnServer(endpoint, command, take));
+    v1::CompareRequest request;
+    request.set_tested(command.tested);
+    request.set_reference(command.reference);
+    *request.mutable_options() = command.options;
+    status.Update(CompareNamed(endpoint, request, input.stack_path, problems, take));
   }
   ABSL_RETURN_IF_ERROR(status);
   if (!summary) return absl::DataLossError("the server's answer ended early");

@@ -16,21 +16,6 @@ using Place = v1::ComparedPlace;
 
 constexpr int kFurtherShown = 8;
 
-std::string Headline(const Finding& finding) {
-  static const std::map<Finding::Cause, std::string_view> kWords = {
-      {Finding::CAUSE_INPUTS, "the inputs differ"},
-      {Finding::CAUSE_WEIGHTS, "the weights differ"},
-      {Finding::CAUSE_ARGUMENTS, "the arguments differ"},
-      {Finding::CAUSE_COMPUTATION, "the computation differs"},
-      {Finding::CAUSE_SHAPE, "the shapes differ"},
-      {Finding::CAUSE_EXTRA_CALL, "an extra call"},
-      {Finding::CAUSE_MISSING_CALL, "a missing call"},
-      {Finding::CAUSE_COMMUNICATION, "what other ranks sent differs"},
-      {Finding::CAUSE_RANDOMNESS, "the random numbers differ"}};
-  return std::string(kWords.contains(finding.cause()) ? kWords.at(finding.cause())
-                                                      : "the results differ");
-}
-
 void PrintFinding(const Finding& finding) {
   // JSON has no infinity.
   const auto size = [&](double value) {
@@ -136,6 +121,21 @@ std::vector<std::string> Closing(const v1::CompareSummary& summary) {
 }
 
 }  // namespace
+
+std::string Headline(const Finding& finding) {
+  static const std::map<Finding::Cause, std::string_view> kWords = {
+      {Finding::CAUSE_INPUTS, "the inputs differ"},
+      {Finding::CAUSE_WEIGHTS, "the weights differ"},
+      {Finding::CAUSE_ARGUMENTS, "the arguments differ"},
+      {Finding::CAUSE_COMPUTATION, "the computation differs"},
+      {Finding::CAUSE_SHAPE, "the shapes differ"},
+      {Finding::CAUSE_EXTRA_CALL, "an extra call"},
+      {Finding::CAUSE_MISSING_CALL, "a missing call"},
+      {Finding::CAUSE_COMMUNICATION, "what other ranks sent differs"},
+      {Finding::CAUSE_RANDOMNESS, "the random numbers differ"}};
+  return std::string(kWords.contains(finding.cause()) ? kWords.at(finding.cause())
+                                                      : "the results differ");
+}
 
 void ReportComparison(const v1::CompareSummary& summary, bool whole, bool json) {
   for (const std::string& note : summary.notes()) Note(note);

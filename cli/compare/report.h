@@ -1,9 +1,14 @@
 // What a comparison says on the terminal.
 #pragma once
 
+#include <string>
+
 #include "probe/v1/compare.pb.h"
 
 namespace probe {
+
+// "the weights differ".
+std::string Headline(const v1::Divergence& finding);
 
 // With `json`, the findings go to standard output one a line, and the rest to standard error.
 // `whole` is whether all was compared that should have been.

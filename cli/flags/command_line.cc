@@ -75,8 +75,13 @@ int CommandLine::Run(int argc, char** argv) {
     Complete(app_, {argv + 2, argv + argc}, endpoint_);
     return 0;
   }
+  // The parser takes its words last first, and would read msprobe's -oc as -o c.
+  std::vector<std::string> words(std::make_reverse_iterator(argv + argc),
+                                 std::make_reverse_iterator(argv + std::min(argc, 1)));
+  if (std::ranges::count(words, "graph") > 0)
+    std::ranges::replace(words, "-oc", "--overflow_check");
   try {
-    app_.parse(argc, argv);
+    app_.parse(words);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app_.exit(error);
     const std::vector<CLI::App*> given = app_.get_subcommands();

@@ -93,6 +93,7 @@ void AddCompletionCommand(CommandLine& line);
 void AddResultCommands(CommandLine& line);
 void AddPageCommands(CommandLine& line);
 void AddComparisonCommands(CommandLine& line);
+void AddGraphCommands(CommandLine& line);
 void AddDiagnosisCommands(CommandLine& line);
 void AddDumpCommands(CommandLine& line);
 void AddDeliveryCommands(CommandLine& line);

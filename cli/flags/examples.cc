@@ -29,6 +29,8 @@ constexpr Example kExamples[] = {
     {"Two runs of the server", "compare new old"},
     {"Two dumps, with msprobe's workbooks", "compare ./npu-dump ./gpu-dump -o output"},
     {"Merge what compare wrote", "merge_result -i output -o merged --config apis.yaml"},
+    {"One run, with its overflow levels", "graph first-try --step 0 -oc"},
+    {"Two dumps, side by side", "graph ./npu-dump ./gpu-dump -o output"},
     {"In a run", "first-nan first-try"},
     {"In some steps of a dump", "first-nan ./dump --step 100-120"},
     {"Of every step", "ranks first-try"},

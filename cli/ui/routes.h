@@ -33,5 +33,6 @@ class Routes {
 
 // Each is in the file of its name, and is called in ui.cc.
 void AddRunsRoutes(Routes& routes);
+void AddGraphRoutes(Routes& routes);
 
 }  // namespace probe::ui

@@ -20,6 +20,7 @@ std::atomic<bool> ui_stopping = false;
 ui::Routes AllRoutes() {
   ui::Routes routes;
   ui::AddRunsRoutes(routes);
+  ui::AddGraphRoutes(routes);
   return routes;
 }
 

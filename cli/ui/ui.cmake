@@ -2,6 +2,9 @@
 
 target_sources(probe_cli PRIVATE
   ui/catalog.cc
+  ui/graph_json.cc
+  ui/graph_routes.cc
+  ui/graphs.cc
   ui/request.cc
   ui/routes.cc
   ui/runs_routes.cc

@@ -63,15 +63,7 @@ class Gradients {
       const std::string key = saved ? RecordName(*call) : stream.ModuleKey(call->op());
       const auto [entry, added] = merged_.try_emplace(key, Merged{call});
       if (added) order_.push_back(key);
-      std::vector<Leaf>& known = entry->second.leaves;
-      for (Leaf& leaf : LeavesOf(call)) {
-        const auto same = added ? known.end() : std::ranges::find(known, leaf.path, &Leaf::path);
-        if (same == known.end()) {
-          known.push_back(std::move(leaf));
-        } else if (!leaf.IsNone()) {
-          *same = std::move(leaf);
-        }
-      }
+      MergeLeaves(LeavesOf(call), entry->second.leaves);
     }
   }
 

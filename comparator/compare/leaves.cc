@@ -180,6 +180,18 @@ std::vector<Leaf> LeavesOf(const CallPointer& pointer) {
   return std::move(out.leaves);
 }
 
+void MergeLeaves(std::vector<Leaf> later, std::vector<Leaf>& known) {
+  if (known.empty()) return known.swap(later);
+  for (Leaf& leaf : later) {
+    const auto same = std::ranges::find(known, leaf.path, &Leaf::path);
+    if (same == known.end()) {
+      known.push_back(std::move(leaf));
+    } else if (!leaf.IsNone()) {
+      *same = std::move(leaf);
+    }
+  }
+}
+
 std::string RowName(std::string_view record, const Leaf& leaf) {
   if (leaf.role == Row::ROLE_INPUT && !leaf.name.empty() && leaf.tensor >= 0 &&
       leaf.AsTensor().has_content()) {

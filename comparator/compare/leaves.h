@@ -39,6 +39,9 @@ struct Leaf {
 // Positional inputs, keyword inputs, parameters, outputs.
 std::vector<Leaf> LeavesOf(const CallPointer& call);
 
+// For records that add up: each of `later` but None replaces the known one of its path.
+void MergeLeaves(std::vector<Leaf> later, std::vector<Leaf>& known);
+
 // "Torch.add.0.forward.input.0". As in msprobe, a keyword's tensor is under "kwargs" if it has
 // bytes.
 std::string RowName(std::string_view record, const Leaf& leaf);

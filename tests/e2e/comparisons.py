@@ -1,6 +1,7 @@
 """Dumps made by hand, as msprobe would write them, and what `probe compare` says of two."""
 
 import json
+import lzma
 import math
 import zlib
 from dataclasses import dataclass
@@ -59,6 +60,16 @@ def write_dump(folder, records, mode="statistics", level="L1"):
                 data[name][key] = _leaf(part, place, folder, mode)
     task = "tensor" if mode == "tensor" else "statistics"
     (folder / "dump.json").write_text(json.dumps({"task": task, "level": level, "data": data}))
+    return folder
+
+
+def sample(folder, name):
+    """One that msprobe wrote."""
+    with lzma.open(Path(__file__).parents[1] / "data" / "msprobe" / f"{name}.json.xz") as file:
+        files = json.load(file)
+    folder.mkdir()
+    for part in ("dump", "construct"):
+        (folder / f"{part}.json").write_text(json.dumps(files[part]))
     return folder
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import lzma
 import random
 import zipfile
 from pathlib import Path
@@ -19,6 +18,7 @@ from tests.e2e.comparisons import (
     compare_records,
     compared,
     read_table,
+    sample,
     tensor,
     write_dump,
 )
@@ -29,16 +29,6 @@ from trials.jobs import captured
 
 X = tensor([1.0, 2.0])
 STATISTICS = ("max", "min", "mean", "l2norm")
-
-
-def sample(folder, name):
-    """One that msprobe wrote."""
-    with lzma.open(Path(__file__).parents[1] / "data" / "msprobe" / f"{name}.json.xz") as file:
-        files = json.load(file)
-    folder.mkdir()
-    for part in ("dump", "construct"):
-        (folder / f"{part}.json").write_text(json.dumps(files[part]))
-    return folder
 
 
 def test_msprobes_samples_part_at_the_planted_kernel_and_keep_its_formulas(tmp_path):

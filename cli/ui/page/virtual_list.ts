@@ -1,6 +1,6 @@
 // A list of any length, of which only the rows in sight are fetched and drawn.
 
-import {type Child, fill, h} from './dom.js';
+import {type Attributes, type Child, fill, h} from './dom.js';
 import {failure, persist} from './states.js';
 
 const ROW_PX = 28;  // As --row in base.css.
@@ -21,6 +21,8 @@ export interface ListOptions<Item> {
   cells(item: Item, index: number): Child[];
   /** Where a click or Enter leads. */
   href?(item: Item): string;
+  /** Makes it a tree to a screen reader, and gives each item its level and its state. */
+  treeItem?(item: Item): Attributes;
   /** The user has moved to this row, by key or by click. */
   onSelect?(index: number, item: Item|undefined): void;
   /** Sees each key first, and returns whether it has dealt with it. */
@@ -62,6 +64,11 @@ export class VirtualList<Item> {
           on: {keydown: event => this.onKey(event)},
         },
           head, this.scroller);
+    if (options.treeItem) {
+      this.element.role = 'tree';
+      this.rows.role = this.scroller.role = 'none';
+      head.ariaHidden = 'true';
+    }
     this.scroller.addEventListener('scroll', () => this.onScroll());
     this.scroller.addEventListener('wheel', event => this.onWheel(event), {passive: false});
     const sizes = new ResizeObserver(() => this.select(this.selected));
@@ -74,7 +81,7 @@ export class VirtualList<Item> {
     ++this.version;
     this.total = total;
     this.selected = Math.max(0, Math.min(this.selected, total - 1));
-    this.element.setAttribute('aria-rowcount', String(total + 1));
+    if (!this.options.treeItem) this.element.setAttribute('aria-rowcount', String(total + 1));
     this.spacer.style.height = `${Math.min(total * ROW_PX, MAX_PX)}px`;
     this.moveTo(this.top);
   }
@@ -152,7 +159,10 @@ export class VirtualList<Item> {
   }
 
   private rowOf(item: Item|undefined, index: number): HTMLElement {
-    const common = {role: 'row', id: `${this.id}-${index}`, 'aria-rowindex': index + 2};
+    const {treeItem} = this.options;
+    const place = treeItem ? {role: 'treeitem', ...(item && treeItem(item))} :
+                             {role: 'row', 'aria-rowindex': index + 2};
+    const common = {...place, id: `${this.id}-${index}`};
     if (item === undefined)
       return h('div', {...common, class: 'list-row muted', 'aria-busy': 'true'}, '…');
     const href = this.options.href?.(item);
@@ -164,7 +174,8 @@ export class VirtualList<Item> {
           tabindex: href && -1,
           on: {click: () => this.choose(index)}
         },
-        this.options.cells(item, index).map(cell => h('span', {role: 'gridcell'}, cell)));
+        this.options.cells(item, index)
+            .map(cell => h('span', {role: !treeItem && 'gridcell'}, cell)));
   }
 
   private inSight(): [number, number] {

@@ -1,0 +1,270 @@
+#include "cli/ui/graphs.h"
+
+#include <set>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/str_join.h"
+#include "cli/compare/named_runs.h"
+#include "common/dump/dump_folders.h"
+#include "common/text.h"
+#include "comparator/compare/compare.h"
+#include "comparator/diagnosis/jobs.h"
+#include "comparator/graph/partners.h"
+
+namespace probe::ui {
+namespace {
+
+namespace fs = std::filesystem;
+using graph::Graph;
+using Take = absl::FunctionRef<bool(const v1::CompareResponse&)>;
+
+constexpr size_t kMostNotes = 5;
+
+std::string KeyOf(const Request& request, const auto&... parts) {
+  const std::string run = request.Text("run"), reference = request.Text("reference");
+  return absl::StrJoin(std::tuple(run.size(), run, reference.size(), reference,
+                                  request.Text("fuzzy").empty(), parts...),
+                       " ");
+}
+
+// In the server if it has both runs. A stop that `take` asks for is no error.
+absl::Status CompareSubjects(const Request& request, v1::CompareOptions options,
+                             std::vector<std::string>& problems, Take take) {
+  ABSL_ASSIGN_OR_RETURN(const Subject tested, request.Run());
+  ABSL_ASSIGN_OR_RETURN(const Subject reference, request.Run("reference"));
+  options.set_fuzzy_match(!request.Text("fuzzy").empty());
+  if (tested.server && reference.server &&
+      tested.server->channel() == reference.server->channel()) {
+    v1::CompareRequest question;
+    question.set_tested(tested.run);
+    question.set_reference(reference.run);
+    *question.mutable_options() = options;
+    return tested.server->Compare(question, take);
+  }
+  const auto problem = [&](const std::string& line) {
+    if (problems.size() < kMostNotes) problems.push_back(line);
+  };
+  ABSL_ASSIGN_OR_RETURN(const auto own, tested.Open(FilterOf(options), problem));
+  ABSL_ASSIGN_OR_RETURN(const auto other, reference.Open(FilterOf(options), problem));
+  bool wanted = true;
+  const absl::Status status =
+      CompareRuns(*own, *other, options, kMostComparedTensorBytes,
+                  [&](const v1::CompareResponse& response) { return wanted = take(response); });
+  return wanted ? status : absl::OkStatus();
+}
+
+// The graph takes every call to have passed. Those that wait come first, so that one which is
+// judged meanwhile is not missed.
+absl::Status AddVerdicts(const Request& request, const Subject& subject, Graph& graph) {
+  absl::flat_hash_map<uint64_t, graph::Verdict> verdicts;
+  for (const std::vector<v1::Outcome>& outcomes :
+       {std::vector{v1::OUTCOME_PENDING}, {v1::OUTCOME_FAIL, v1::OUTCOME_WARN, v1::OUTCOME_SKIP}}) {
+    v1::ListResultsRequest listing;
+    listing.set_run(subject.run);
+    listing.set_page_size(1000);
+    v1::Filter& filter = *listing.mutable_filter();
+    filter.add_ranks(graph.rank);
+    filter.add_attempts(graph.attempt);
+    filter.add_steps(graph.step);
+    for (const v1::Outcome outcome : outcomes) filter.add_outcomes(outcome);
+    bool gone = false;
+    ABSL_RETURN_IF_ERROR(subject.server->ForEachResult(listing, [&](const v1::Result& result) {
+      verdicts[result.id().sequence()] = graph::VerdictOf(result.verdict().outcome());
+      gone = verdicts.size() % listing.page_size() == 0 && request.Gone();
+      return !gone;
+    }));
+    if (gone) return absl::CancelledError("nobody waits for the graph");
+  }
+  for (graph::NodeId id = 0; id < graph.size(); ++id) {
+    const auto found = verdicts.find(graph[id].sequence);
+    if (found != verdicts.end()) graph[id].marks.verdict = found->second;
+  }
+  return absl::OkStatus();
+}
+
+// What there is to choose among, and the part of the run that the graph needs.
+struct Survey {
+  std::set<uint32_t> ranks;
+  std::set<uint64_t> steps;
+  std::unique_ptr<RunSource> source;
+};
+
+absl::StatusOr<Survey> SurveyOf(const Subject& subject, const Graphs::Place& place,
+                                const std::function<void(const std::string&)>& problem) {
+  Survey survey;
+  v1::Filter filter;
+  if (subject.server) {
+    ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
+                          subject.server->Summary(subject.run, {}));
+    bool imported = false;
+    for (const v1::Attempt& attempt : summary.attempts()) {
+      survey.ranks.insert(attempt.rank());
+      imported |= attempt.environment().torch_version().empty();
+    }
+    // A dump may name no groups, and is then linked by all its ranks.
+    if (!imported) filter.add_ranks(place.rank);
+    ABSL_ASSIGN_OR_RETURN(survey.source, subject.Open(filter));
+    for (const SourceAttempt& attempt : survey.source->attempts()) {
+      if (attempt.rank == place.rank)
+        survey.steps.insert(attempt.steps.begin(), attempt.steps.end());
+    }
+    return survey;
+  }
+  ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
+  for (const DumpProcess& process : dump.processes) {
+    survey.ranks.insert(process.rank);
+    if (process.rank != place.rank) continue;
+    for (const DumpFolder& folder : process.folders) survey.steps.insert(folder.step);
+  }
+  filter.add_steps(place.step.value_or(survey.steps.empty() ? 0 : *survey.steps.begin()));
+  ABSL_ASSIGN_OR_RETURN(survey.source, subject.Open(filter, problem));
+  return survey;
+}
+
+// Sets the step's choices too, unless it has them.
+absl::StatusOr<std::unique_ptr<Graph>> Build(const Request& request, const Subject& subject,
+                                             const Graphs::Place& place, StepGraph& shown) {
+  ABSL_ASSIGN_OR_RETURN(const Survey survey, SurveyOf(subject, place, [&](const std::string& line) {
+                          if (shown.notes.size() < kMostNotes) shown.notes.push_back(line);
+                        }));
+  if (survey.steps.empty()) {
+    return absl::NotFoundError(absl::StrCat(subject.name, " has no record on rank ", place.rank));
+  }
+  if (shown.ranks.empty()) {
+    shown.ranks.assign(survey.ranks.begin(), survey.ranks.end());
+    shown.steps.assign(survey.steps.begin(), survey.steps.end());
+  }
+  const uint64_t step = place.step.value_or(*survey.steps.begin());
+  ABSL_ASSIGN_OR_RETURN(const SourceAttempt* attempt,
+                        graph::AttemptWith(*survey.source, place.rank, step));
+  for (const SourceAttempt& other : survey.source->attempts()) {
+    if (other.rank == place.rank && other.attempt == place.attempt && HasStep(other, step)) {
+      attempt = &other;
+    }
+  }
+  if (!IsWhole(*attempt, step)) {
+    shown.notes.push_back(absl::StrCat(
+        subject.name,
+        " may lack calls of this step: it is still going, lost some or chose among them"));
+  }
+  return graph::BuildGraph(*survey.source, *attempt, step,
+                           [&](uint64_t) { return !request.Gone(); });
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> StampOf(const Subject& subject, bool verdicts) {
+  uint64_t stamp = 0;
+  if (subject.server) {
+    ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
+                          subject.server->Summary(subject.run, {}));
+    for (const v1::Attempt& attempt : summary.attempts()) {
+      const v1::Counts& n = attempt.counts();
+      stamp =
+          absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(), attempt.records(),
+                       n.failed() + n.warned() + n.passed() + n.skipped() + n.pending());
+      if (verdicts) stamp = absl::HashOf(stamp, n.failed(), n.warned(), n.skipped(), n.pending());
+    }
+    return absl::StrCat(stamp);
+  }
+  ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
+  for (const DumpProcess& process : dump.processes) {
+    for (const DumpFolder& folder : process.folders) {
+      for (std::error_code ignored; const fs::path& file : folder.data_files) {
+        stamp = absl::HashOf(stamp, fs::file_size(file, ignored),
+                             fs::last_write_time(file, ignored).time_since_epoch().count());
+      }
+    }
+  }
+  return absl::StrCat(stamp);
+}
+
+absl::StatusOr<std::shared_ptr<const Comparison>> Graphs::Compare(const Request& request,
+                                                                  const std::string& stamp) {
+  return comparisons_.Get(
+      KeyOf(request, stamp), [&]() -> absl::StatusOr<Recent<Comparison>::Pointer> {
+        const auto comparison = std::make_shared<Comparison>();
+        std::vector<std::string> problems;
+        bool ended = false;
+        ABSL_RETURN_IF_ERROR(
+            CompareSubjects(request, {}, problems, [&](const v1::CompareResponse& response) {
+              if (response.has_place()) comparison->places.push_back(response.place());
+              if (response.has_summary()) comparison->summary = response.summary();
+              ended = response.has_summary();
+              return !request.Gone();
+            }));
+        if (!ended || comparison->places.empty())
+          return absl::CancelledError("the comparison ended early");
+        for (const std::string& line : problems) comparison->summary.add_notes(ValidUtf8(line));
+        if (!problems.empty()) comparison->summary.set_incomplete(true);
+        return comparison;
+      });
+}
+
+absl::Status Graphs::AddReference(const Request& request, StepGraph& step) {
+  ABSL_ASSIGN_OR_RETURN(const auto comparison, Compare(request, request.Text("compared")));
+  const auto is_shown = [&](const v1::ComparedPlace& place) {
+    return place.rank() == step.tested->rank && place.step() == step.tested->step;
+  };
+  const auto place = std::ranges::find_if(comparison->places, is_shown);
+  if (place == comparison->places.end()) {
+    return absl::NotFoundError(absl::StrCat("the reference has nothing to set beside step ",
+                                            step.tested->step, " of rank ", step.tested->rank));
+  }
+  ABSL_ASSIGN_OR_RETURN(const Subject reference, request.Run("reference"));
+  ABSL_ASSIGN_OR_RETURN(
+      step.reference,
+      Build(request, reference, {.rank = place->reference_rank(), .step = place->reference_step()},
+            step));
+  v1::CompareOptions options;
+  options.set_rows(true);
+  // What is new in a step depends on all ranks of those before it. The first can be compared alone.
+  if (place->step() == comparison->places[0].step() && place->step() == place->reference_step() &&
+      place->rank() == place->reference_rank()) {
+    options.add_ranks(place->rank());
+    options.add_steps(place->step());
+  }
+  bool inside = false, ended = false;
+  absl::Status status;
+  std::vector<std::string> told_before;
+  status.Update(
+      CompareSubjects(request, options, told_before, [&](const v1::CompareResponse& response) {
+        if (response.has_place()) ended = std::exchange(inside, is_shown(response.place()));
+        for (int i = 0; inside && status.ok() && i < response.calls_size(); ++i) {
+          status = graph::AddCompared(response.calls(i), *step.tested, *step.reference);
+        }
+        ended |= inside && response.has_summary();
+        return !ended && status.ok() && !request.Gone();
+      }));
+  ABSL_RETURN_IF_ERROR(status);
+  if (!ended) return absl::CancelledError("the comparison ended early");
+  graph::PairTheRest(*step.tested, *step.reference);
+
+  std::set<uint32_t> ranks;
+  step.steps.clear();
+  for (const v1::ComparedPlace& other : comparison->places) {
+    ranks.insert(other.rank());
+    if (other.rank() == place->rank()) step.steps.push_back(other.step());
+  }
+  step.ranks.assign(ranks.begin(), ranks.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const StepGraph>> Graphs::Open(const Request& request,
+                                                              const Place& place,
+                                                              const std::string& stamp) {
+  const auto text = [](const auto& number) { return number ? absl::StrCat(*number) : ""; };
+  const std::string key = KeyOf(request, place.rank, text(place.attempt), text(place.step), stamp,
+                                request.Text("compared"));
+  return graphs_.Get(key, [&]() -> absl::StatusOr<Recent<StepGraph>::Pointer> {
+    ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
+    const auto step = std::make_shared<StepGraph>();
+    ABSL_ASSIGN_OR_RETURN(step->tested, Build(request, subject, place, *step));
+    if (subject.server) ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step->tested));
+    if (!request.Text("reference").empty()) ABSL_RETURN_IF_ERROR(AddReference(request, *step));
+    step->outline.emplace(*step->tested, step->reference.get());
+    return step;
+  });
+}
+
+}  // namespace probe::ui

@@ -1,0 +1,58 @@
+// What a node of the graph is coloured by. docs/graph.md gives the rules.
+#pragma once
+
+#include <cstdint>
+
+#include "probe/v1/compare.pb.h"
+#include "probe/v1/verdict.pb.h"
+
+namespace probe::graph {
+
+// Each of these rises towards what matters most.
+enum class Verdict : uint8_t { kNone, kSkip, kPass, kPending, kWarn, kFail };
+enum class Overflow : uint8_t { kNone, kMedium, kHigh, kCritical };
+enum class Difference : uint8_t {
+  kNone,  // It was not compared.
+  kIdentical,
+  kRounding,
+  kUnmatched,  // One run lacks it, and that is no finding.
+  kInherited,
+  kLone,  // One run lacks it, and that is a finding.
+  kIntroduced,
+};
+
+struct Marks {
+  // Keeps the worse of each.
+  void Raise(const Marks& other);
+  bool unmatched() const {
+    return difference == Difference::kUnmatched || difference == Difference::kLone;
+  }
+
+  Verdict verdict = Verdict::kNone;
+  Overflow overflow = Overflow::kNone;
+  Difference difference = Difference::kNone;
+  // The greatest relative error among the values that differ beyond rounding; at most 1.
+  float error = 0;
+};
+
+// "fail", "critical", "introduced"; empty for kNone.
+std::string_view WordOf(Verdict verdict);
+std::string_view WordOf(Overflow overflow);
+std::string_view WordOf(Difference difference);
+
+Verdict VerdictOf(v1::Outcome outcome);
+
+struct NonFiniteFlow {
+  Overflow level = Overflow::kNone;
+  bool enters = false;  // An input is not finite.
+};
+NonFiniteFlow FlowOf(const v1::Call& call);
+
+// From 0 to 1, by elements if they were compared and else by statistics. 0 unless both runs have
+// it.
+double RelativeError(const v1::ComparedRow& row);
+
+// Only `difference` and `error` are set.
+Marks MarksOf(const v1::ComparedCall& call);
+
+}  // namespace probe::graph
