@@ -13,7 +13,7 @@ probe_library(probe_cli
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc
           sources.cc
-          authority.cc doctor.cc network_checks.cc status.cc
+          authority.cc doctor.cc health.cc network_checks.cc status.cc
           diagnosis/anomaly_file.cc diagnosis/diagnose.cc diagnosis/first_nan.cc
           diagnosis/overflows.cc diagnosis/ranks.cc
           inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc

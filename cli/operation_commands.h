@@ -11,6 +11,9 @@ namespace probe {
 
 absl::StatusOr<Exit> RunStatus(const Connection& server, bool json);
 
+// Any accepted certificate may ask, and it costs the server nothing.
+absl::StatusOr<Exit> RunHealth(const Connection& server, int wait_seconds);
+
 struct DoctorOptions {
   std::string config;  // A job's. If set, it says where the server is.
   int wait_seconds = 10;

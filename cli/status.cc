@@ -76,8 +76,13 @@ absl::StatusOr<Exit> RunStatus(const Connection& server, bool json) {
                                        ", up since ", TimeText(status.started_unix_seconds()))}};
   AddClients(status, rows);
   rows.push_back({"backlog", Counted(status.backlog(), "call") + " waiting for a verdict"});
-  rows.push_back({"workers", absl::StrCat(status.workers().running(), " of ",
-                                          status.workers().wanted(), " running")});
+  // Workers of other hosts run here too, and are not among those that are wanted.
+  const auto& workers = status.workers();
+  rows.push_back({"workers", absl::StrCat(workers.running(),
+                                          workers.running() > workers.wanted()
+                                              ? ""
+                                              : absl::StrCat(" of ", workers.wanted()),
+                                          " running")});
   rows.push_back({"store", absl::StrCat(Counted(status.runs(), "run"), " with ",
                                         Counted(StoredCalls(status.counts()), "call"))});
   rows.push_back({"disk", DiskText(status.disk())});

@@ -20,7 +20,9 @@ inline constexpr std::string_view kTrainerRole = "trainer";
 inline constexpr std::string_view kReaderRole = "reader";
 inline constexpr std::string_view kOperatorRole = "operator";
 inline constexpr std::string_view kAdminRole = "admin";
-inline constexpr std::array kRoles = {kTrainerRole, kReaderRole, kOperatorRole, kAdminRole};
+inline constexpr std::string_view kWorkerRole = "worker";
+inline constexpr std::array kRoles = {kTrainerRole, kReaderRole, kOperatorRole, kAdminRole,
+                                      kWorkerRole};
 
 // Of servers' certificates alone, with which they call each other.
 inline constexpr std::string_view kPeerRole = "peer";

@@ -18,6 +18,7 @@ probe_library(probe_server
           query/comparisons.cc query/store_source.cc
           ranks/rank_comparer.cc ranks/step_source.cc store/writer_ranks.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
+          replay/lessor.cc replay/relay.cc replay/remote_service.cc replay/worker_pool.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
           store/chunk_index.cc store/deleted_runs.cc store/disk_guard.cc store/engine.cc

@@ -14,6 +14,7 @@
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
 #include "server/log.h"
+#include "server/replay/relay.h"
 #include "server/server.h"
 
 namespace probe {
@@ -68,6 +69,14 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
   app.add_option("--python", config.python, "Interpreter for Python files")->capture_default_str();
   app.add_option("--workers", config.workers, "Replay processes; by default one a core, up to 8")
       ->check(CLI::Range(0, 1024));
+  app.add_flag("--remote-workers", config.remote_workers,
+               "Also give work to other hosts, whose certificates have the role worker");
+  app.add_option("--work-for", config.work_for,
+                 "Keep no store, and only run workers for these servers: HOST:PORT,...")
+      ->delimiter(',')
+      ->excludes("--data", "--host", "--port", "--nfs-path", "--metrics-port", "--remote-workers");
+  app.add_option("--tls-server-name", config.tls_server_name,
+                 "The name on those servers' certificates, if not their hosts'");
   app.add_option("--call-seconds", config.call_seconds, "Time that a worker may take on one call")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
@@ -109,14 +118,39 @@ std::optional<int> ParseFlags(int argc, char** argv, ServerConfig& config) {
   }
 }
 
+int CouldNotStart(const absl::Status& status) {
+  if (!absl::IsAborted(status)) LogEvent(Level::kError, "cannot_start", status.message());
+  return kCouldNotStart;
+}
+
+void AwaitEnding(const sigset_t& endings) {
+  int received = 0;
+  sigwait(&endings, &received);
+  LogEvent(Level::kInfo, "stopping", "stopping");
+}
+
+int WorkForOthers(const ServerConfig& config, const sigset_t& endings) {
+  const int workers = WantedWorkers(config);
+  if (workers == 0) return CouldNotStart(absl::InvalidArgumentError("--work-for needs a worker"));
+  const absl::StatusOr<std::unique_ptr<Relay>> relay = Relay::Create(config);
+  if (!relay.ok()) return CouldNotStart(relay.status());
+  absl::StatusOr<std::unique_ptr<WorkerPool>> pool = WorkerPool::Start(config, **relay);
+  if (!pool.ok()) return CouldNotStart(pool.status());
+  LogEvent(Level::kInfo, "working",
+           absl::StrCat("running ", Counted(workers, "worker"), "; bench ", config.bench_device),
+           {{"version", PROBE_VERSION}});
+  AwaitEnding(endings);
+  (*relay)->Stop();
+  pool->reset();
+  LogEvent(Level::kInfo, "stopped", "stopped");
+  return 0;
+}
+
 int Main(int argc, char** argv) {
   ServerConfig flags;
   if (const auto status = ParseFlags(argc, argv, flags)) return *status;
   absl::StatusOr<ServerConfig> config = LoadServerConfig(flags.file);
-  if (!config.ok()) {
-    LogEvent(Level::kError, "cannot_start", config.status().message());
-    return kCouldNotStart;
-  }
+  if (!config.ok()) return CouldNotStart(config.status());
   ParseFlags(argc, argv, *config);  // Again, over the file's values.
 
   umask(027);  // For the files that RocksDB makes.
@@ -140,13 +174,9 @@ int Main(int argc, char** argv) {
   sigaddset(&endings, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
 
+  if (!config->work_for.empty()) return WorkForOthers(*config, endings);
   absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
-  if (!server.ok()) {
-    if (!absl::IsAborted(server.status())) {
-      LogEvent(Level::kError, "cannot_start", server.status().message());
-    }
-    return kCouldNotStart;
-  }
+  if (!server.ok()) return CouldNotStart(server.status());
   if (!config->tls_path.empty()) LogFailedHandshakes();
   LogEvent(Level::kInfo, "listening",
            absl::StrCat("listening on ", (*server)->address(),
@@ -154,9 +184,7 @@ int Main(int argc, char** argv) {
                                                  : " with mutual TLS",
                         "; store ", config->data, ", bench ", config->bench_device),
            {{"address", (*server)->address()}, {"version", PROBE_VERSION}});
-  int received = 0;
-  sigwait(&endings, &received);
-  LogEvent(Level::kInfo, "stopping", "stopping");
+  AwaitEnding(endings);
   const absl::Status synced = (*server)->Drain(absl::Seconds(config->stop_seconds));
   server->reset();
   LogEvent(

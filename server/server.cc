@@ -6,8 +6,6 @@
 
 #include <filesystem>
 
-#include <sched.h>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -16,7 +14,6 @@
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
-#include "grpcpp/server_posix.h"
 #include "server/access/gate.h"
 #include "server/admin/admin_service.h"
 #include "server/ingest/folder_watch.h"
@@ -26,13 +23,12 @@
 #include "server/peers/group.h"
 #include "server/peers/membership.h"
 #include "server/query/query_service.h"
+#include "server/replay/remote_service.h"
 #include "server/replay/replay_service.h"
-#include "server/replay/supervisor.h"
 
 namespace probe {
 namespace {
 
-constexpr int kMostDefaultWorkers = 8;
 // A connection with no call, such as that of a client that was refused, is closed after this.
 constexpr int kIdleMilliseconds = 120'000;
 // How far a client may send beyond the message that is being read. gRPC's own choice grows when the
@@ -67,35 +63,6 @@ absl::Status CheckCanListen(std::string_view verb, std::string host, int port) {
   return absl::ErrnoToStatus(error, what);
 }
 
-int Cores() {
-  cpu_set_t usable;
-  return sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
-}
-
-int WantedWorkers(const ServerConfig& config) {
-  return config.workers < 0 ? std::min(Cores(), kMostDefaultWorkers) : config.workers;
-}
-
-std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) {
-  std::error_code ignored;
-  std::vector<std::string> command = {
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("probe-worker")};
-  if (std::ranges::any_of(config.libraries,
-                          [](const auto& path) { return path.ends_with(".py"); })) {
-    command = {config.python, "-P", "-m", "probe._worker_host"};
-  }
-  command.push_back("--bench-device=" + config.bench_device);
-  command.push_back(absl::StrCat("--threads=", std::max(1, Cores() / workers)));
-  for (const std::string& library : config.libraries) {
-    command.push_back("--load-library=" + std::filesystem::absolute(library).string());
-  }
-  return command;
-}
-
-void Stop(const std::unique_ptr<grpc::Server>& server) {
-  if (server != nullptr) server->Shutdown(absl::ToChronoTime(absl::Now()));
-}
-
 }  // namespace
 
 struct Server::Parts {
@@ -104,9 +71,8 @@ struct Server::Parts {
     if (front != nullptr) front->GetHealthCheckService()->Shutdown();
     if (housekeeper) housekeeper->Stop();
     if (group) group->Stop();
-    Stop(front);
-    supervisor.reset();
-    Stop(back);
+    if (front != nullptr) front->Shutdown(absl::ToChronoTime(absl::Now()));
+    pool.reset();
   }
 
   absl::Status Open(const ServerConfig& config) {
@@ -118,8 +84,10 @@ struct Server::Parts {
     // Passes over the queue's deleted keys now, which the first summary would otherwise have to.
     reader->QueueEnds().IgnoreError();
     ABSL_ASSIGN_OR_RETURN(
-        writer, StoreWriter::Create(*database, *reader, config.workers == 0 ? 0 : kCachedChunkBytes,
-                                    config.store.disk));
+        writer,
+        StoreWriter::Create(*database, *reader,
+                            config.workers == 0 && !config.remote_workers ? 0 : kCachedChunkBytes,
+                            config.store.disk));
     housekeeper.emplace(Kept{*database, *reader, *writer, presence, alone() ? nullptr : &expired},
                         config.store);
     housekeeper->Start();
@@ -128,8 +96,9 @@ struct Server::Parts {
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
     ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
-
-    replay.emplace(*reader, *writer, *scheduler);
+    lessor.emplace(*reader, *writer, *scheduler);
+    replay.emplace(*lessor);
+    if (config.remote_workers) remote_replay.emplace(*lessor);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
                       .worker_problem = [this] { return WorkerProblem(); },
@@ -152,35 +121,10 @@ struct Server::Parts {
     return absl::OkStatus();
   }
 
-  absl::Status StartWorkers(const ServerConfig& config) {
-    const int workers = WantedWorkers(config);
-    if (workers == 0) return absl::OkStatus();
-    grpc::ServerBuilder builder;
-    builder.SetMaxReceiveMessageSize(-1).RegisterService(&*replay);
-    back = builder.BuildAndStart();
-    supervisor.emplace(Supervisor::Options{
-        WorkerCommand(config, workers), workers, absl::Seconds(config.call_seconds),
-        config.call_mib > 0 ? config.call_mib << 20 : UsableBytes() / 4 * 3,
-        [this](int socket, uint64_t serial, const std::shared_ptr<WorkerWatch>& watch) {
-          replay->Expect(serial, watch);
-          grpc::AddInsecureChannelFromFd(back.get(), socket);
-        }});
-    while (replay->workers() == 0) {
-      if (const std::string exit = supervisor->last_exit(); !exit.empty()) {
-        return absl::Status(
-            supervisor->refused() ? absl::StatusCode::kAborted : absl::StatusCode::kInternal,
-            "the first replay worker " + exit);
-      }
-      absl::SleepFor(absl::Milliseconds(10));
-    }
-    supervisor->StartAll();
-    return absl::OkStatus();
-  }
-
   absl::Status StartOperations(const ServerConfig& config) {
     operations.emplace(OperationsService::Sources{
         *reader, presence, writer->disk(), calls, gate.get(), WantedWorkers(config),
-        [this] { return replay->workers(); }, [this] { return WorkerProblem(); }});
+        [this] { return lessor->workers().load(); }, [this] { return WorkerProblem(); }});
     if (config.metrics_port < 0) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(config.metrics_host, config.metrics_port,
                                                         *operations, *arrivals));
@@ -220,16 +164,17 @@ struct Server::Parts {
     } else {
       builder.RegisterService(&*admin).RegisterService(&*query);
     }
+    if (remote_replay) builder.RegisterService(&*remote_replay);
     front = builder.BuildAndStart();
     if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
     address = JoinHostPort(config.host, port);
     return absl::OkStatus();
   }
 
-  std::string WorkerProblem() const {
-    if (replay->workers() > 0) return scheduler->problem();
-    if (!supervisor) return "the server runs no replay workers";
-    return "no replay worker is running; the last one " + supervisor->last_exit();
+  std::string WorkerProblem() {
+    if (lessor->workers() > 0) return scheduler->problem();
+    if (pool) return "no replay worker is running; the last one " + pool->last_exit();
+    return remote_replay ? "no remote worker is connected" : "the server runs no replay workers";
   }
 
   bool alone() const { return peers.size() <= 1; }
@@ -246,14 +191,15 @@ struct Server::Parts {
   std::optional<AdminService> admin;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
+  std::optional<Lessor> lessor;
 
   std::optional<ReplayService> replay;
+  std::optional<RemoteReplayService> remote_replay;
   std::optional<QueryService> query;
   std::shared_ptr<Arrivals> arrivals;
   std::optional<OperationsService> operations;
   std::unique_ptr<MetricsServer> metrics;
-  std::unique_ptr<grpc::Server> back;  // For the workers alone; it has no port.
-  std::optional<Supervisor> supervisor;
+  std::unique_ptr<WorkerPool> pool;  // Null if it runs no workers of its own.
   std::optional<Group> group;
   std::unique_ptr<FolderWatch> watch;
   std::unique_ptr<grpc::Server> front;
@@ -276,7 +222,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerConfig& config
   }
   ABSL_RETURN_IF_ERROR(MakeFolder(config.replay.error_data_path));
   ABSL_RETURN_IF_ERROR(parts->Open(config));
-  ABSL_RETURN_IF_ERROR(parts->StartWorkers(config));
+  if (WantedWorkers(config) > 0) {
+    ABSL_ASSIGN_OR_RETURN(parts->pool, WorkerPool::Start(config, *parts->replay));
+  }
   ABSL_RETURN_IF_ERROR(parts->StartOperations(config));
   ABSL_RETURN_IF_ERROR(parts->Listen(config));
   return std::unique_ptr<Server>(new Server(std::move(parts)));
@@ -292,6 +240,7 @@ absl::Status Server::Drain(absl::Duration limit) {
   if (parts_->group) parts_->group->Stop();
   parts_->watch.reset();
   parts_->presence.Dismiss();
+  if (parts_->remote_replay) parts_->remote_replay->Dismiss();
   parts_->housekeeper->Stop();
   parts_->front->Shutdown(absl::ToChronoTime(deadline));
   return parts_->writer->Sync();

@@ -30,6 +30,10 @@ struct ServerConfig {
   std::vector<std::string> libraries;
   std::string python = "python3";
   int workers = -1;  // Negative: chosen from the number of cores.
+  bool remote_workers = false;
+  // If there are any, this is no server: it only runs workers for them, as their client.
+  std::vector<std::string> work_for;
+  std::string tls_server_name;
   int call_seconds = 600;
   int64_t call_mib = 0;  // 0: three quarters of the memory there is.
   ReplaySettings replay;

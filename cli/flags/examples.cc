@@ -59,6 +59,7 @@ constexpr Example kExamples[] = {
     {"One that may only read", "certs certs --add dashboards --role reader"},
     {"Take it back", "certs certs --revoke dashboards"},
     {"Of another host's server", "status --server bench:59208"},
+    {"In a server's own pod", "health --tls-path /etc/probe/tls"},
     {"With the job's own settings", "doctor config.json"},
     {"For ~/.bashrc: source <(probe completion bash)", "completion bash"},
     {"For ~/.config/fish/config.fish: probe completion fish | source", "completion fish"},

@@ -53,6 +53,13 @@ void AddOperationCommands(CommandLine& line) {
            [&](const Connection& server) { return RunStatus(server, json); })
       .add_flag("--json", json, "As one object");
 
+  int& wait = line.Keep<int>() = 5;
+  line.Add("health", "Exit with 0 if the server is serving, for a container's probes",
+           [&](const Connection& server) { return RunHealth(server, wait); })
+      .add_option("--wait", wait, "Seconds to wait for its answer")
+      ->check(CLI::Range(1, 3600))
+      ->capture_default_str();
+
   auto& options = line.Keep<DoctorOptions>();
   CLI::App& doctor =
       line.AddWithEndpoint("doctor", "Find out why a job on this host cannot connect or upload",

@@ -15,7 +15,7 @@ struct Rule {
 constexpr std::string_view kAnyone;
 
 // The first that fits counts. A method that changes something, in a service for readers, needs a
-// line of its own. ReplayService has none: verdicts come only over the workers' private sockets.
+// line of its own. ReplayService has none: it is served only on the workers' private sockets.
 constexpr Rule kRules[] = {
     {"/probe.v1.IngestService/Upload", kTrainerRole},
     {"/probe.v1.IngestService/Import", kAdminRole},  // It brings verdicts.
@@ -27,6 +27,7 @@ constexpr Rule kRules[] = {
     {"/probe.v1.AdminService/", kAdminRole},
     {"/probe.v1.PeerService/", kPeerRole},
     {"/probe.v1.PlacementService/Place", kTrainerRole},
+    {"/probe.v1.RemoteReplayService/", kWorkerRole},
     {"/grpc.health.v1.Health/", kAnyone},
     {"/grpc.reflection.v1.ServerReflection/", kAnyone},
     {"/grpc.reflection.v1alpha.ServerReflection/", kAnyone},
@@ -35,7 +36,7 @@ constexpr Rule kRules[] = {
 bool Has(const Holder& holder, std::string_view needed) {
   // No other role includes it: a peer revises verdicts, and answers for its own store alone.
   if (needed == kPeerRole) return std::ranges::count(holder.roles, kPeerRole) > 0;
-  if (holder.roles.empty()) return needed != kAdminRole;
+  if (holder.roles.empty()) return needed != kAdminRole && needed != kWorkerRole;
   return needed == kAnyone || std::ranges::any_of(holder.roles, [&](const std::string& role) {
            return role == needed || role == kAdminRole ||
                   (role == kOperatorRole && needed == kReaderRole);

@@ -74,11 +74,21 @@ absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts) {
     if (entry.has_call()) ABSL_RETURN_IF_ERROR(ValidateCall(entry.call()));
     if (!entry.has_verdict()) continue;
     if (verdicts == Verdicts::kRefused) return OnlyImport();
-    const v1::Outcome outcome = entry.verdict().outcome();
-    if (outcome == v1::OUTCOME_UNSPECIFIED || outcome == v1::OUTCOME_PENDING ||
-        !v1::Outcome_IsValid(outcome)) {
-      return absl::InvalidArgumentError("a verdict has no outcome that this server knows");
-    }
+    ABSL_RETURN_IF_ERROR(ValidateVerdict(entry.verdict()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateChunk(const v1::Chunk& chunk) {
+  std::string scratch;
+  return Validate(chunk, scratch);
+}
+
+absl::Status ValidateVerdict(const v1::Verdict& verdict) {
+  const v1::Outcome outcome = verdict.outcome();
+  if (outcome == v1::OUTCOME_UNSPECIFIED || outcome == v1::OUTCOME_PENDING ||
+      !v1::Outcome_IsValid(outcome)) {
+    return absl::InvalidArgumentError("a verdict has no outcome that this server knows");
   }
   return absl::OkStatus();
 }

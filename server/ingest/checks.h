@@ -12,5 +12,7 @@ enum class Verdicts { kRefused, kTaken };
 // An error names the fault, with the code that proto/probe/v1/ingest.proto gives it.
 absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts);
 absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts);
+absl::Status ValidateChunk(const v1::Chunk& chunk);
+absl::Status ValidateVerdict(const v1::Verdict& verdict);
 
 }  // namespace probe

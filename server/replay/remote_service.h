@@ -1,0 +1,28 @@
+// Gives workers on other hosts their jobs. proto/probe/v1/remote_replay.proto states the contract.
+#pragma once
+
+#include <atomic>
+
+#include "probe/v1/remote_replay.grpc.pb.h"
+#include "server/replay/lessor.h"
+
+namespace probe {
+
+class RemoteReplayService final : public v1::RemoteReplayService::Service {
+ public:
+  explicit RemoteReplayService(Lessor& lessor) : lessor_(lessor) {}
+
+  using LeaseStream = grpc::ServerReaderWriter<v1::WorkResponse, v1::LeaseRequest>;
+  grpc::Status Lease(grpc::ServerContext* context, LeaseStream* stream) override;
+  grpc::Status FetchChunks(grpc::ServerContext* context, const v1::FetchChunksRequest* request,
+                           grpc::ServerWriter<v1::FetchChunksResponse>* stream) override;
+
+  // Ends each stream when its worker is next ready.
+  void Dismiss() { dismissed_ = true; }
+
+ private:
+  Lessor& lessor_;
+  std::atomic<bool> dismissed_ = false;
+};
+
+}  // namespace probe
