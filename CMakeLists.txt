@@ -18,6 +18,7 @@ add_subdirectory(comparator)
 add_subdirectory(client)
 add_subdirectory(server)
 add_subdirectory(cli)
+include(cmake/install.cmake)
 
 if(PROBE_TESTS)
   enable_testing()

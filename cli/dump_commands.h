@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "common/python_command.h"
 #include "comparator/run_source.h"
 
 namespace probe {
@@ -37,7 +38,7 @@ struct CheckOptions {
   std::string resumed_csv;           // Empty: a new check.
   std::vector<std::string> devices;  // Numbers, or torch's names.
   std::vector<std::string> preload;
-  std::string python = "python3";
+  std::string python = DefaultPython();
   int processes = 0;  // 0: by the devices and the cores.
   int call_seconds = 600;
   bool distinct_only = false;

@@ -21,7 +21,7 @@ def _load(package: str, name: str) -> ModuleType:
 
 def _watch_for_torch() -> None:
     probe = importlib.util.find_spec("probe")
-    if probe is not None and probe.origin is not None and sys.version_info >= (3, 12):
+    if probe is not None and probe.origin is not None:
         package = os.path.dirname(probe.origin)
         _load(package, "_imports").when_imported(
             "torch", lambda _: _load(package, "_exec").install()

@@ -20,6 +20,10 @@ if(NOT PROBE_WITH_TORCH)
   return()
 endif()
 
+# With those files of _capture that need no Python, it is the probe::client of an installation.
+probe_library(probe_client SOURCES embed/client.cc embed/host.cc
+  DEPS probe_transport probe_common_headers probe::torch)
+
 # Knows torch, and of probe's libraries only the C interface.
 probe_python_module(_capture
   capture/alarm.cc capture/bindings.cc capture/collectives.cc capture/controller.cc
@@ -29,6 +33,7 @@ probe_python_module(_capture
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
 target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
+target_sources(_capture PRIVATE capture/python_host.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

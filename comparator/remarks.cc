@@ -58,4 +58,19 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
   if (!found.accepted()) verdict = std::move(found);
 }
 
+void NoteReleases(std::string_view of_job, std::string_view of_bench, v1::Verdict& verdict) {
+  // "2.9.1+cu128" and "2.9.1a0" are builds of 2.9.1.
+  const auto release = [](std::string_view version) {
+    return version.substr(0, version.find_first_not_of("0123456789."));
+  };
+  if (release(of_job).empty() || release(of_job) == release(of_bench)) return;
+  const std::string both = absl::StrCat(" (torch ", release(of_job), " in the job, ",
+                                        release(of_bench), " on the bench)");
+  if (!verdict.reference().empty()) verdict.mutable_reference()->append(both);
+  if (IsFinding(verdict.outcome()) || verdict.skip() == v1::SKIP_UNKNOWN_OPERATOR ||
+      verdict.skip() == v1::SKIP_UNSUPPORTED || verdict.skip() == v1::SKIP_REPLAY_ERROR) {
+    verdict.mutable_reason()->append(both);
+  }
+}
+
 }  // namespace probe

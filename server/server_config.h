@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/client_config.h"
+#include "common/python_command.h"
 #include "server/admin/store_limits.h"
 #include "server/ingest/upload_limits.h"
 #include "server/replay/settings.h"
@@ -28,7 +29,7 @@ struct ServerConfig {
   bool fewer_peers = false;
   std::string bench_device = "cpu";
   std::vector<std::string> libraries;
-  std::string python = "python3";
+  std::string python = DefaultPython();
   int workers = -1;  // Negative: chosen from the number of cores.
   bool remote_workers = false;
   // If there are any, this is no server: it only runs workers for them, as their client.

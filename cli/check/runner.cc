@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/json_output.h"
 #include "common/files.h"
+#include "common/python_command.h"
 #include "common/text.h"
 
 namespace probe {
@@ -44,10 +45,9 @@ absl::StatusOr<v1::Environment> Runner::Start() {
       return absl::ErrnoToStatus(errno, "cannot make a socket");
     }
     socket_ = ends[0];
-    ChildProcess::Options child{
-        {options_.python, "-P", "-m", "probe._check", stem.string() + ".json"},
-        stem.string() + ".log",
-        ends[1]};
+    ChildProcess::Options child{PythonCommand(options_.python, "probe._check"),
+                                stem.string() + ".log", ends[1]};
+    child.command.push_back(stem.string() + ".json");
     child.command.insert(child.command.end(), options_.flags.begin(), options_.flags.end());
     absl::StatusOr<std::unique_ptr<ChildProcess>> process = ChildProcess::Start(child);
     close(ends[1]);

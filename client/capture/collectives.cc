@@ -11,9 +11,11 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/custom_class.h>
 
+#include "client/capture/host.h"
 #include "client/capture/operator_info.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
+#include "common/torch_releases.h"
 
 namespace probe::capture {
 
@@ -74,12 +76,24 @@ c10::intrusive_ptr<Class> As(const c10::IValue& value) {
   return is_one ? value.toCustomClass<Class>() : c10::intrusive_ptr<Class>();
 }
 
+// The host is asked once for each group, since that takes the GIL.
+std::vector<uint64_t> RanksFromHost(c10d::ProcessGroup& group) {
+  using Group = c10::intrusive_ptr<c10d::ProcessGroup>;
+  // A weak pointer keeps a later group from having the same address.
+  thread_local std::map<c10::weak_intrusive_ptr<c10d::ProcessGroup>, std::vector<uint64_t>> known;
+  const auto [entry, added] =
+      known.try_emplace(c10::weak_intrusive_ptr<c10d::ProcessGroup>(Group::reclaim_copy(&group)));
+  if (added) entry->second = RanksOfGroup(group.getGroupName());
+  return entry->second;
+}
+
 std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
   std::vector<uint64_t> ranks;
   try {
     const std::vector<c10::Device> devices = group.getDeviceTypes();
     if (!devices.empty()) {
-      ranks = group.getBackend(devices.front().type())->getBackendOptions()->global_ranks_in_group;
+      auto kept = RanksOfBackend(*group.getBackend(devices.front().type()));
+      ranks = kept ? *std::move(kept) : RanksFromHost(group);
     }
   } catch (const c10::Error&) {
     ranks.clear();  // A backend that keeps no options is taken to span the world.

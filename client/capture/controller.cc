@@ -1,12 +1,10 @@
 #include "client/capture/controller.h"
 
-#include <pybind11/pybind11.h>
-
 #include "client/capture/collectives.h"
 #include "client/capture/gradients.h"
+#include "client/capture/host.h"
 #include "client/capture/observer.h"
 #include "client/capture/overflow_check.h"
-#include "client/capture/python_hooks.h"
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
@@ -64,10 +62,11 @@ void Decide() {
 
 // Submits what waits on calls that will now not be seen.
 void FinishOpenRecords(bool stopping) {
-  const pybind11::gil_scoped_release release;
-  FinishModuleGradients();
-  stopping ? GiveUpTransfers() : PollTransfers({});
-  Record::SubmitFinished(false);
+  RunAside([stopping] {
+    FinishModuleGradients();
+    stopping ? GiveUpTransfers() : PollTransfers({});
+    Record::SubmitFinished(false);
+  });
 }
 
 void Switch(bool on) {
@@ -76,13 +75,13 @@ void Switch(bool on) {
   if (on) state.hooked_turn = session.turn();
   if (std::exchange(state.hooked, on) != on) {
     if (on) {
-      InstallHooks();
+      WatchHostCalls(true);
       AttachObserver();
     } else {
       ExchangeScope(CurrentScope());  // Backward may come in a later stretch of capture.
       session.SetCapturing(false);
       DetachObserver();
-      RemoveHooks();
+      WatchHostCalls(false);
       FinishOpenRecords(true);
     }
   }
@@ -133,7 +132,7 @@ bool AwaitingToken() {
   return state.hooked && state.tokens && state.hooked_turn == Session::Get().turn();
 }
 
-void CountToken(PyObject* module) {
+void CountToken(const void* module) {
   if (!state.tokens || module != state.tokens->model) return;
   const uint64_t token = state.token++;
   const bool on = state.tokens->first <= token && token <= state.tokens->last;

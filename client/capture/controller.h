@@ -1,18 +1,16 @@
 // Turns capture on and off, as the job, the config, the budget and the server's orders say.
-// Everything here needs the GIL, and some of it lets go of the GIL for a while.
+// Under Python everything here needs the GIL, and some of it lets go of the GIL for a while.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <utility>
 
-#include <Python.h>
-
 namespace probe::capture {
 
 // Capture is on only from call `first` of `model` until the one after call `last`.
 struct TokenRange {
-  PyObject* model = nullptr;  // The caller keeps it alive until StopCapture.
+  const void* model = nullptr;  // The caller keeps it alive until StopCapture.
   uint64_t first = 0;
   uint64_t last = 0;
 };
@@ -37,6 +35,6 @@ bool CaptureIsOn();
 // Whether capture is on but for the token range.
 bool AwaitingToken();
 // For each call of a module.
-void CountToken(PyObject* module);
+void CountToken(const void* module);
 
 }  // namespace probe::capture

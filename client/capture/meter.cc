@@ -13,6 +13,7 @@
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_tools.h"
 #include "common/counts.h"
+#include "common/torch_releases.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
@@ -156,7 +157,7 @@ bool Meter::Admit(const at::Tensor& tensor) {
   if (end > static_cast<int64_t>(tensor.storage().nbytes())) return false;
   if (tensor.is_cpu()) return true;
   const c10::Stream stream = CurrentStream(tensor.device());
-  if (stream.is_capturing()) return false;
+  if (IsCapturing(stream)) return false;
   const std::lock_guard lock(mutex_);
   if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
   return true;

@@ -7,6 +7,7 @@
 
 #include "client/capture/own_work.h"
 #include "client/capture/tensor_kinds.h"
+#include "common/torch_releases.h"
 
 namespace probe::capture {
 namespace {
@@ -154,10 +155,7 @@ bool ModuleEdges::Made(const Node* node) const {
 void ModuleEdges::AddWay(size_t input, const at::Tensor& tensor) {
   if (!tensor.defined()) return;
   if (Node* maker = MakerOf(tensor)) {
-    ways_.push_back({input,
-                     {},
-                     {c10::intrusive_ptr<Node>::reclaim_copy(maker),
-                      static_cast<uint32_t>(tensor.output_nr())}});
+    ways_.push_back({input, {}, {ShareNode(maker), static_cast<uint32_t>(tensor.output_nr())}});
   } else if (!tensor.is_view() || !tensor._base().requires_grad()) {
     ways_.push_back({input, tensor, {}});
   }

@@ -4,38 +4,24 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/DefaultDtype.h>
 
+#include "common/torch_releases.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
-namespace {
-
-// The numbers of v1::Precision::Float32.
-constexpr uint8_t kTf32 = 1;
-constexpr uint8_t kBFloat16 = 2;
-
-uint8_t Float32Mode(at::Float32Backend backend, at::Float32Op op) {
-  const at::Float32Precision mode = at::globalContext().float32Precision(backend, op);
-  return mode == at::Float32Precision::TF32   ? kTf32
-         : mode == at::Float32Precision::BF16 ? kBFloat16
-                                              : 0;
-}
-
-}  // namespace
 
 probe_precision PrecisionOn(c10::DeviceType device) {
   const at::Context& context = at::globalContext();
   const bool cuda = device == c10::kCUDA;
   // torch.set_float32_matmul_precision sets oneDNN's flags too, so they serve every other backend.
-  const auto backend = cuda ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN;
-  const auto reduced = [cuda](at::CuBLASReductionOption option) {
-    return cuda && option == at::CuBLASReductionOption::AllowReducedPrecisionWithSplitK;
+  const auto mode = [cuda](Float32Use use) {
+    return static_cast<uint8_t>(Float32ModeOf(cuda, use));
   };
   return {
-      .matmul = Float32Mode(backend, at::Float32Op::MATMUL),
-      .convolution = Float32Mode(backend, at::Float32Op::CONV),
-      .rnn = Float32Mode(backend, at::Float32Op::RNN),
-      .float16_reduction = reduced(context.allowFP16ReductionCuBLAS()),
-      .bfloat16_reduction = reduced(context.allowBF16ReductionCuBLAS()),
+      .matmul = mode(Float32Use::kMatmul),
+      .convolution = mode(Float32Use::kConvolution),
+      .rnn = mode(Float32Use::kRnn),
+      .float16_reduction = cuda && AllowsReducedPrecision(context.allowFP16ReductionCuBLAS()),
+      .bfloat16_reduction = cuda && AllowsReducedPrecision(context.allowBF16ReductionCuBLAS()),
       .float16_accumulation = cuda ? context.allowFP16AccumulationCuBLAS()
                                    : device == c10::kCPU && context.allowFP16ReductionCPU(),
       .default_dtype = static_cast<uint8_t>(DTypeNumber(c10::get_default_dtype_as_scalartype())),

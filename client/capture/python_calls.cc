@@ -93,7 +93,9 @@ std::optional<Record::Heading> HeadingOfApi(HookKind kind, const Site& site,
   if (!plan.sampled) return heading;
   std::vector<c10::IValue> values;
   arguments.ForEach([&](PyObject*, PyObject* value) { values.push_back(FromPython(value)); });
-  return Sample(heading, {values.data(), values.size()}) ? std::optional(heading) : std::nullopt;
+  return Sample(heading, c10::ArrayRef<const c10::IValue>(values.data(), values.size()))
+             ? std::optional(heading)
+             : std::nullopt;
 }
 
 PyObject* RunCollective(Record::Pointer record, Original original) {

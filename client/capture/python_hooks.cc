@@ -66,8 +66,28 @@ PyObject* DispatcherRoute(PyObject* operator_object) {
              : nullptr;
 }
 
+#if PY_VERSION_HEX >> 16 == 0x030B
+PyObject* EvaluateFrame(PyThreadState* thread, _PyInterpreterFrame* frame, int raising) {
+  return _PyEval_EvalFrameDefault(thread, frame, raising);
+}
+
+// Python 3.11 runs one Python function from another without a look at its entry pointer, unless
+// frames have an evaluator other than its own. One that torch.compile or a debugger has set serves
+// as well, and is left alone.
+void HonourEntries(bool on) {
+  PyInterpreterState* interpreter = PyInterpreterState_Get();
+  const _PyFrameEvalFunction own = _PyEval_EvalFrameDefault;
+  if (_PyInterpreterState_GetEvalFrameFunc(interpreter) == (on ? own : EvaluateFrame)) {
+    _PyInterpreterState_SetEvalFrameFunc(interpreter, on ? EvaluateFrame : own);
+  }
+}
+#else
+void HonourEntries(bool) {}
+#endif
+
 PyObject* FunctionTrampoline(PyObject* callable, PyObject* const* args, size_t flagged_count,
                              PyObject* names) {
+  HonourEntries(TheHooks().installed);  // Another evaluator may have gone since.
   // A copy, since the call may add hooks.
   const FunctionHook hook = TheHooks().functions.find(callable)->second;
   const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
@@ -144,17 +164,19 @@ vectorcallfunc& Entry(PyObject* callable) {
 }
 
 void SetEntry(PyObject* callable, vectorcallfunc entry) {
+#if PY_VERSION_HEX >= 0x030C0000
   if (PyFunction_Check(callable)) {
     // This also tells the interpreter to stop inlining the function.
-    PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(callable), entry);
-  } else {
-    Entry(callable) = entry;
+    return PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(callable), entry);
   }
+#endif
+  Entry(callable) = entry;
 }
 
 void Switch(bool on) {
   Hooks& hooks = TheHooks();
   hooks.installed = on;
+  HonourEntries(on);
   for (const auto& [callable, hook] : hooks.functions) {
     SetEntry(callable, on ? FunctionTrampoline : hook.original);
   }

@@ -11,7 +11,6 @@
 #include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/Size.h>
 #include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/utils/tensor_numpy.h>
 
 #include "client/capture/own_work.h"
 #include "client/capture/session.h"
@@ -190,7 +189,10 @@ class Describer {
     at::Tensor tensor;
     try {
       const OwnWork own;
-      tensor = torch::utils::tensor_from_numpy(array, /*warn_if_not_writeable=*/false);
+      auto source = py::reinterpret_borrow<py::object>(array);
+      // torch would warn of one that cannot be written.
+      if (!source.attr("flags").attr("writeable").cast<bool>()) source = source.attr("copy")("K");
+      tensor = THPVariable_Unpack(py::module_::import("torch").attr("from_numpy")(source).ptr());
     } catch (const std::exception&) {
       PyErr_Clear();
       return false;  // Of strings, say, or with negative strides.

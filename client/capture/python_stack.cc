@@ -7,6 +7,7 @@
 #include <Python.h>
 #include <c10/util/flat_hash_map.h>
 #include <c10/util/hash.h>
+#include <frameobject.h>
 
 #include "client/capture/session.h"
 
@@ -50,6 +51,15 @@ std::string_view Utf8(PyObject* text) {
   if (bytes != nullptr) return {bytes, static_cast<size_t>(size)};
   PyErr_Clear();
   return "?";
+}
+
+// In bytes.
+int InstructionOf(PyFrameObject* frame) {
+#if PY_VERSION_HEX >= 0x030B0000
+  return PyFrame_GetLasti(frame);
+#else
+  return frame->f_lasti * static_cast<int>(sizeof(_Py_CODEUNIT));
+#endif
 }
 
 bool IsLibrary(std::string_view file) {
@@ -100,7 +110,7 @@ Anchor CurrentFrame(Anchor known) {
   PyFrameObject* frame = innermost;
   while (frame != nullptr && frame != known.frame && stacks.walk.size() < kMaxFrames) {
     PyCodeObject* code = PyFrame_GetCode(frame);
-    stacks.walk.push_back({code, PyFrame_GetLasti(frame), 0});
+    stacks.walk.push_back({code, InstructionOf(frame), 0});
     Py_DECREF(code);
     frame = PyFrame_GetBack(frame);
     Py_XDECREF(frame);

@@ -4,37 +4,24 @@
 #include <vector>
 
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <pybind11/pybind11.h>
-#include <torch/csrc/autograd/python_variable.h>
 
+#include "client/capture/host.h"
+#include "common/torch_releases.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {
 
-namespace py = pybind11;
-
 constexpr int64_t kMaxDimensions = 64;
 
 thread_local std::vector<const c10::StorageImpl*> arriving;
-
-// Null if there is no such attribute. No __getattr__ is asked.
-py::object Attribute(py::handle object, const char* name) {
-  PyObject* value = PyObject_GenericGetAttr(object.ptr(), py::str(name).ptr());
-  PyErr_Clear();
-  return py::reinterpret_steal<py::object>(value);
-}
 
 }  // namespace
 
 at::Tensor Unwrapped(const at::Tensor& tensor) {
   if (!tensor.key_set().has(c10::DispatchKey::Python)) return tensor;
-  const py::gil_scoped_acquire gil;
-  const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor));
-  py::object inner = Attribute(object, "_local_tensor");
-  if (!inner && Attribute(object, "completed").ptr() == Py_True) inner = Attribute(object, "elem");
-  if (!inner || inner.is(object) || !THPVariable_Check(inner.ptr())) return tensor;
-  return Unwrapped(THPVariable_Unpack(inner.ptr()));
+  const at::Tensor inner = WrappedBy(tensor);
+  return inner.defined() ? Unwrapped(inner) : tensor;
 }
 
 const char* UnreadableKind(const at::Tensor& tensor) {
@@ -68,7 +55,7 @@ void ForgetArrivals() { arriving.clear(); }
 
 bool IsRecordingGraph(c10::Device device) {
   return !device.is_cpu() &&
-         c10::impl::VirtualGuardImpl(device.type()).getStream(device).is_capturing();
+         IsCapturing(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
 }
 
 bool HasPlainShape(const at::Tensor& tensor) {

@@ -11,6 +11,7 @@
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
+#include "common/torch_releases.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
@@ -200,7 +201,7 @@ void TensorTable::Read(probe_tensor& entry, const probe_view& view) {
 void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
   const c10::Stream stream =
       c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
-  if (stream.is_capturing()) throw CannotRead{PROBE_GAP_GRAPH_RECORDING};
+  if (IsCapturing(stream)) throw CannotRead{PROBE_GAP_GRAPH_RECORDING};
   if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
 
   const OwnWork own;

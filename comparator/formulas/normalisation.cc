@@ -69,7 +69,8 @@ Results GroupNormBackward(const Arguments& a) {
   const at::Tensor normalised = (Grouped(x, groups) - a["mean"].tensor().unsqueeze(-1)) * rstd;
   const at::Tensor scaled = Grouped(Affine(grad, PerChannel(a["weight"].tensor()), {}), groups);
   return {ThroughNormalisation(scaled, normalised, rstd, {2}).view(x.sizes()),
-          (grad * normalised.view(grad.sizes())).sum({0, 2}), grad.sum({0, 2})};
+          (grad * normalised.view(grad.sizes())).sum(c10::IntArrayRef{0, 2}),
+          grad.sum(c10::IntArrayRef{0, 2})};
 }
 
 Results BatchNorm(const Arguments& a, bool training) {
@@ -108,7 +109,7 @@ Results BatchNormBackward(const Arguments& a, bool training) {
   const at::Tensor scaled = Affine(grad, PerChannel(a["weight"].tensor()), {});
   return {(training ? ThroughNormalisation(scaled, normalised, rstd, {0, 2}) : scaled * rstd)
               .view(input.sizes()),
-          (grad * normalised).sum({0, 2}), grad.sum({0, 2})};
+          (grad * normalised).sum(c10::IntArrayRef{0, 2}), grad.sum(c10::IntArrayRef{0, 2})};
 }
 
 at::Tensor Shifted(const at::Tensor& x, int64_t dim) {

@@ -16,8 +16,6 @@
 namespace probe {
 namespace {
 
-using Level = ToleranceModel::Level;
-
 // Within one rounding a kernel scores at most a third. A bench that scores more rounds more often.
 constexpr double kBenchIsStaged = 0.36;
 
@@ -223,7 +221,7 @@ void Examination::ExamineFloating(Examined& output) {
   const auto bench_errors = [&](const ToleranceModel::Fit& fit) {
     return as_bench ? fit.errors : fit.tolerance.Measure(output.bench, expected);
   };
-  const auto fit_at = [&](Level level) {
+  const auto fit_at = [&](ToleranceModel::Level level) {
     return model_->FitTo(output.slot, output.actual, expected, level);
   };
   const auto passes = [&](const ToleranceModel::Fit& fit) {
@@ -234,14 +232,16 @@ void Examination::ExamineFloating(Examined& output) {
   // A result that is the bench's own passes if it meets either bound. So once a few runs of the
   // reference have not got it within the tighter one, the wider is tried before the many others.
   if (may_widen && as_bench && std::min(rule_.warn_above(), rule_.fail_above()) >= kBenchIsStaged) {
-    for (const Level level : {Level::kOneRounding, Level::kStaged}) {
+    for (const ToleranceModel::Level level :
+         {ToleranceModel::Level::kOneRounding, ToleranceModel::Level::kStaged}) {
       quick = model_->FitTo(output.slot, output.actual, expected, level, /*quickly=*/true);
       if (passes(*quick)) break;
       quick.reset();
     }
   }
-  ToleranceModel::Fit fit =
-      quick ? *std::move(quick) : fit_at(traits_.staged ? Level::kStaged : Level::kOneRounding);
+  ToleranceModel::Fit fit = quick ? *std::move(quick)
+                                  : fit_at(traits_.staged ? ToleranceModel::Level::kStaged
+                                                          : ToleranceModel::Level::kOneRounding);
   v1::Outcome outcome = OutcomeFor(fit.errors.score(), rule_);
 
   if (outcome != v1::OUTCOME_PASS && may_widen) {
@@ -253,7 +253,7 @@ void Examination::ExamineFloating(Examined& output) {
     const bool common = traits_.activation || traits_.convolution ||
                         (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
     if (usual || (other_backend && (common || !traits_.accumulates))) {
-      ToleranceModel::Fit staged = fit_at(Level::kStaged);
+      ToleranceModel::Fit staged = fit_at(ToleranceModel::Level::kStaged);
       const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);
       if (usual || common) {
         fit = std::move(staged);

@@ -88,8 +88,11 @@ c10::IValue Coerce(const c10::IValue& value, const c10::TypePtr& type) {
 
 Results CallOperator(const c10::OperatorHandle& handle, const Arguments& arguments) {
   const std::vector<c10::Argument>& parameters = handle.schema().arguments();
-  for (const std::string_view name : arguments.names) {
-    TORCH_CHECK(std::ranges::count(parameters, name, &c10::Argument::name) > 0,
+  for (size_t i = 0; i < arguments.names.size(); ++i) {
+    const std::string_view name = arguments.names[i];
+    // An optional argument that a later torch has added changes nothing while it is None.
+    TORCH_CHECK(arguments.values[i].isNone() ||
+                    std::ranges::count(parameters, name, &c10::Argument::name) > 0,
                 "the bench's operator has no argument called ", name);
   }
   Results stack;

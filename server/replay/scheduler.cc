@@ -78,6 +78,11 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   if (run_.id() != key.attempt.run) {
     ABSL_ASSIGN_OR_RETURN(run_, reader_.RunWithId(key.attempt.run));
   }
+  if (torch_version_.first != key.attempt) {
+    ABSL_ASSIGN_OR_RETURN(const stored::Attempt attempt, reader_.Attempt(key.attempt));
+    torch_version_ = {key.attempt, attempt.attempt().environment().torch_version()};
+  }
+  job.set_torch_version(torch_version_.second);
   *job.mutable_policy() = settings_.policy;
   job.mutable_policy()->MergeFrom(run_.policy());
 

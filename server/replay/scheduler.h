@@ -96,6 +96,8 @@ class Scheduler {
   // Rises with each recheck; an answer from before it is not recorded.
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
   stored::Run run_ ABSL_GUARDED_BY(mu_);  // The last one looked up.
+  std::pair<std::optional<AttemptKey>, std::string> torch_version_
+      ABSL_GUARDED_BY(mu_);  // Likewise.
 
   // Apart from mu_, so that ingest and queries never wait for a recheck.
   mutable absl::Mutex wake_mu_;

@@ -1,5 +1,7 @@
 #include "server/replay/worker_pool.h"
 
+#include <signal.h>
+
 #include <filesystem>
 
 #include <sched.h>
@@ -10,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "common/channel.h"
 #include "common/files.h"
+#include "common/python_command.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/server_posix.h"
 
@@ -34,13 +37,20 @@ int Cores() {
   return static_cast<int>(std::clamp<int64_t>((quota + period - 1) / period, 1, cores));
 }
 
+// The program blocks these signals, and waits for them only once it has started.
+bool AskedToStop() {
+  sigset_t pending;
+  return sigpending(&pending) == 0 &&
+         (sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1);
+}
+
 std::vector<std::string> WorkerCommand(const ServerConfig& config, int workers) {
   std::error_code ignored;
   std::vector<std::string> command = {
       std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("probe-worker")};
   if (std::ranges::any_of(config.libraries,
                           [](const auto& path) { return path.ends_with(".py"); })) {
-    command = {config.python, "-P", "-m", "probe._worker_host"};
+    command = PythonCommand(config.python, "probe._worker_host");
   }
   command.push_back("--bench-device=" + config.bench_device);
   command.push_back(absl::StrCat("--threads=", std::max(1, Cores() / workers)));
@@ -100,6 +110,9 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(const ServerConfig
   const int workers = WantedWorkers(config);
   std::unique_ptr<WorkerPool> pool(new WorkerPool);
   grpc::ServerBuilder builder;
+  // A worker says nothing until it has been fitted to its torch, which takes minutes.
+  builder.AddChannelArgument("grpc.http2.settings_timeout", INT_MAX);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, INT_MAX);
   builder.SetMaxReceiveMessageSize(-1).RegisterService(&service);
   pool->back_ = builder.BuildAndStart();
   pool->supervisor_ = std::make_unique<Supervisor>(Supervisor::Options{
@@ -116,6 +129,7 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(const ServerConfig
           pool->supervisor_->refused() ? absl::StatusCode::kAborted : absl::StatusCode::kInternal,
           "the first replay worker " + exit);
     }
+    if (AskedToStop()) return absl::CancelledError("stopped before a replay worker was ready");
     absl::SleepFor(absl::Milliseconds(10));
   }
   pool->supervisor_->StartAll();

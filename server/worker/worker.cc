@@ -10,6 +10,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/ones.h>
+#include <torch/version.h>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
@@ -19,6 +20,7 @@
 #include "common/record.h"
 #include "common/verdict.h"
 #include "comparator/judge/judge.h"
+#include "comparator/remarks.h"
 #include "server/log.h"
 #include "server/replay/supervisor.h"
 #include "server/worker/job_tensors.h"
@@ -107,8 +109,7 @@ JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
     throw std::runtime_error(absl::StrCat("cannot ", doing, ": ", FirstLine(error.what())));
   }
   // The bench is to show what the device does at its best.
-  at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV,
-                                          at::Float32Precision::IEEE);
+  at::globalContext().setAllowTF32CuDNN(false);
   return options;
 }
 
@@ -143,6 +144,7 @@ void Serve(const Flags& flags, JudgeOptions options) {
       if (!judgement.error_data.ok())
         LogEvent(Level::kWarning, "worker_problem",
                  absl::StrCat("error_data_path: ", judgement.error_data.message()));
+      NoteReleases(job.torch_version(), TORCH_VERSION, judgement.verdict);
       *answer.mutable_verdict() = std::move(judgement.verdict);
       if (judgement.expectation) *answer.mutable_expectation() = *std::move(judgement.expectation);
       if (!stream->Write(answer)) return;

@@ -14,7 +14,7 @@ transport.probe_client_create.restype = ctypes.c_void_p
 error = ctypes.create_string_buffer(1000)
 room = ctypes.c_size_t(len(error))
 
-# An error inside the library is thrown and caught with its own C++ runtime.
+# An error inside the library is thrown and caught with the C++ runtime of the host.
 assert not transport.probe_client_create(config.encode(), b"{not json", error, room)
 assert b"not valid JSON" in error.value
 

@@ -19,6 +19,8 @@ def _note_status(_code: CodeType, _offset: int, status: object) -> None:
 
 def _watch_child_status() -> None:
     """multiprocessing handles a child's exception itself, and leaves only an exit status."""
+    if sys.version_info < (3, 12):
+        return  # There the child is finalized while its exception is still in flight.
     monitoring = sys.monitoring
     tool = next((tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None), None)
     if tool is not None:
@@ -39,7 +41,7 @@ def at_exit(action: Callable[[], None]) -> None:
 
 def failure() -> str | None:
     """At exit: what went wrong, if the process is not ending well."""
-    error = sys.exception() or getattr(sys, "last_exc", None)
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
     if error is not None and not isinstance(error, SystemExit):
         return type(error).__name__
     status = error.code if error is not None else next(iter(_child_status), None)

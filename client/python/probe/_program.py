@@ -4,11 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import probe_install
+
 
 def program(missing: type[Exception]) -> str:
     """The path of the one that came with this package, else of the one on PATH."""
-    beside = Path(sys.modules["probe"].__path__[0]).parents[1] / "bin" / "probe"
-    found = shutil.which(beside) or shutil.which("probe")
+    in_build = Path(sys.modules["probe"].__path__[0]).parents[1] / "bin/probe"
+    installed = probe_install.prefix() / "bin/probe"
+    found = shutil.which(in_build) or shutil.which(installed) or shutil.which("probe")
     if found is None:
         raise missing("the program `probe` is not on PATH")
     return found

@@ -1,0 +1,25 @@
+// What capture needs of the language that the job is written in. python_host.cc is this for Python,
+// and client/embed/host.cc for a trainer in C++.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
+namespace probe::capture {
+
+// Begins or ends the watch on APIs and modules.
+void WatchHostCalls(bool on);
+
+// Runs work that may block, and lets the job's other threads go on meanwhile.
+void RunAside(c10::function_ref<void()> work);
+
+// The tensor that a subclass only wraps; undefined if there is none. Takes the GIL.
+at::Tensor WrappedBy(const at::Tensor& subclass);
+
+// The global ranks of the process group of this name; none if it is unknown. Takes the GIL.
+std::vector<uint64_t> RanksOfGroup(const std::string& name);
+
+}  // namespace probe::capture

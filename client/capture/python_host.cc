@@ -1,0 +1,52 @@
+#include <pybind11/pybind11.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "client/capture/host.h"
+#include "client/capture/python_hooks.h"
+
+namespace probe::capture {
+namespace {
+
+namespace py = pybind11;
+
+// Null if there is no such attribute. No __getattr__ is asked.
+py::object Attribute(py::handle object, const char* name) {
+  PyObject* value = PyObject_GenericGetAttr(object.ptr(), py::str(name).ptr());
+  PyErr_Clear();
+  return py::reinterpret_steal<py::object>(value);
+}
+
+}  // namespace
+
+void WatchHostCalls(bool on) { on ? InstallHooks() : RemoveHooks(); }
+
+void RunAside(c10::function_ref<void()> work) {
+  const py::gil_scoped_release release;
+  work();
+}
+
+at::Tensor WrappedBy(const at::Tensor& subclass) {
+  const py::gil_scoped_acquire gil;
+  const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(subclass));
+  py::object inner = Attribute(object, "_local_tensor");
+  if (!inner && Attribute(object, "completed").ptr() == Py_True) inner = Attribute(object, "elem");
+  if (!inner || inner.is(object) || !THPVariable_Check(inner.ptr())) return {};
+  return THPVariable_Unpack(inner.ptr());
+}
+
+std::vector<uint64_t> RanksOfGroup(const std::string& name) {
+  const py::gil_scoped_acquire gil;
+  std::vector<uint64_t> ranks;
+  try {
+    const py::module_ c10d = py::module_::import("torch.distributed.distributed_c10d");
+    const py::object group = c10d.attr("_resolve_process_group")(name);
+    for (const py::handle rank : c10d.attr("get_process_group_ranks")(group)) {
+      ranks.push_back(rank.cast<uint64_t>());
+    }
+  } catch (const py::error_already_set&) {
+    ranks.clear();
+  }
+  return ranks;
+}
+
+}  // namespace probe::capture

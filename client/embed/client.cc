@@ -1,0 +1,121 @@
+#include "client/embed/client.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <stdexcept>
+
+#include <c10/util/StringUtil.h>
+#include <torch/version.h>
+
+#include "client/capture/controller.h"
+#include "client/capture/record.h"
+#include "client/capture/sampler.h"
+#include "client/capture/scope.h"
+#include "client/capture/session.h"
+
+namespace probe {
+namespace {
+
+using capture::Session;
+
+// Host and device names have no others, and these need no escape in JSON.
+std::string NameCharacters(std::string text) {
+  std::erase_if(text, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; });
+  return text;
+}
+
+std::string EnvironmentOf(const Debugger::Options& options) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return c10::str(R"({"host": ")", NameCharacters(host.data()), R"(", "device": ")",
+                  NameCharacters(options.device), R"(", "torch_version": ")", TORCH_VERSION,
+                  R"(", "world_size": )", std::to_string(options.world_size), R"(, "pid": )",
+                  std::to_string(getpid()), "}");
+}
+
+// Why this config would capture nothing here, or null.
+const char* NeedsPython(const probe_settings& settings) {
+  if (*settings.tool_section != 0) return "this task needs Python";
+  if (settings.level == PROBE_DEBUG) return "the level debug needs Python";
+  if (settings.follows_dataloader != 0) return "enable_dataloader needs Python";
+  if (settings.level != PROBE_L2 && (settings.to_folder != 0 || settings.task == PROBE_STRUCTURE)) {
+    return "a trainer in C++ has only operators, which this config leaves out; set the level L2";
+  }
+  return nullptr;
+}
+
+bool Drain(bool goodbye) {
+  const capture::Unobserved unobserved;
+  capture::Record::SubmitFinished(true);
+  capture::Sampler::Get().Report(true);
+  int state = PROBE_DRAINING;
+  while (state == PROBE_DRAINING) state = probe_client_drain(Session::Get().client(), 1, goodbye);
+  return state == PROBE_DRAINED;
+}
+
+}  // namespace
+
+Debugger::Debugger(const Options& options) {
+  static bool made = false;
+  if (made) throw std::invalid_argument("probe: a process can make only one Debugger");
+  if (options.rank >= options.world_size) {
+    throw std::invalid_argument("probe: the rank must be less than world_size");
+  }
+  std::array<char, 4096> error{};
+  probe_client* client =
+      probe_client_create(options.config_path.c_str(), "{}", error.data(), error.size());
+  if (client == nullptr) throw std::invalid_argument(std::string("probe: ") + error.data());
+  selected_ = probe_client_selects_rank(client, options.rank) != 0;
+  const char* problem = NeedsPython(*probe_client_settings(client));
+  if (problem == nullptr && selected_ &&
+      probe_client_connect(client, options.run.c_str(), options.rank,
+                           EnvironmentOf(options).c_str(), error.data(), error.size()) == 0) {
+    problem = error.data();
+  }
+  if (problem != nullptr) {
+    probe_client_destroy(client);
+    throw std::invalid_argument(std::string("probe: ") + problem);
+  }
+  made = true;
+  Session::Create(client);
+  capture::SetRank(options.rank);
+}
+
+Debugger::~Debugger() {
+  Stop();
+  if (selected_) Drain(/*goodbye=*/true);
+  probe_client_close(Session::Get().client());
+}
+
+void Debugger::Start() {
+  if (!selected_) return;
+  step_has_files_ |= capture::StepIsCaptured();
+  capture::StartCapture(std::nullopt);
+}
+
+void Debugger::Stop() {
+  if (!selected_) return;
+  capture::StopCapture();
+  WriteFiles();
+}
+
+void Debugger::Step() {
+  if (!selected_) return;
+  capture::EndStep();
+  WriteFiles();
+  step_has_files_ = false;
+  capture::SetStep(Session::Get().step() + 1);
+}
+
+bool Debugger::Flush() { return !selected_ || Drain(/*goodbye=*/false); }
+
+void Debugger::WriteFiles() {
+  const Session& session = Session::Get();
+  if (session.settings().to_folder == 0) return;
+  capture::Record::SubmitFinished(true);
+  probe_client_write_files(session.client(), session.step(), step_has_files_);
+  Flush();
+}
+
+}  // namespace probe

@@ -1,0 +1,15 @@
+// A trainer in C++ has no APIs or modules to watch, no GIL and no tensor subclasses.
+
+#include "client/capture/host.h"
+
+namespace probe::capture {
+
+void WatchHostCalls(bool) {}
+
+void RunAside(c10::function_ref<void()> work) { work(); }
+
+at::Tensor WrappedBy(const at::Tensor&) { return {}; }
+
+std::vector<uint64_t> RanksOfGroup(const std::string&) { return {}; }
+
+}  // namespace probe::capture
