@@ -1,0 +1,210 @@
+"""The Helm chart, against a real control plane, with its pods as local processes."""
+
+import json
+import os
+import re
+import signal
+
+import pytest
+import yaml
+
+from tests.deploy.control_plane import DEPLOY, ControlPlane
+from tests.deploy.node import Node
+from tests.e2e.helpers import failed_ops, wait_for
+
+pytestmark = pytest.mark.slow
+
+CHART = DEPLOY / "chart"
+STEPS = 12
+# Goes before the example's script: a wrong kernel on rank 3, and steps that wait to be let go.
+PROLOGUE = """
+import os, pathlib, time, probe
+from trials import faults
+if os.environ["RANK"] == "3":
+    planted = faults.plant(faults.FAULTS["approximate_gelu"])
+def gated(self, *args, capture=probe.PrecisionDebugger.capture, steps=iter(range(999))):
+    step = next(steps)
+    while not pathlib.Path(f"/tmp/step{step}").exists():
+        time.sleep(0.05)
+    return capture(*args)
+probe.PrecisionDebugger.capture = gated
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+def rendered(cluster, *settings, release="probe"):
+    flags = [f"--set={setting}" for setting in settings]
+    return cluster.run(
+        "helm", "template", release, CHART, "--kube-version=1.34.0", *flags, check=False
+    )
+
+
+def objects(cluster, *settings):
+    done = rendered(cluster, *settings)
+    assert done.returncode == 0, done.stderr
+    return [item for item in yaml.safe_load_all(done.stdout) if item]
+
+
+def dry_run(cluster, text):
+    strictly = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
+    return cluster.run("kubectl", "create", *strictly, "--filename=-", text=text, check=False)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        ["replicas=12", "workers.autoscaling.kind=hpa", "backup.enabled=true", "backup.claim=b"],
+        ["workers.gpu.count=1", "workers.benchDevice=cuda", "workers.nodeSelector.pool=bench"],
+        ["storage.className=fast", "storage.keepRuns=90d", "image.pullSecrets={a}", "port=6000"],
+    ],
+    ids=["defaults", "large", "gpu", "storage"],
+)
+def test_the_api_server_accepts_it_under_the_restricted_standard(cluster, settings):
+    done = dry_run(cluster, rendered(cluster, *settings, release="1".rjust(53, "x")).stdout)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "statefulset.apps/" in done.stdout
+
+
+def test_that_standard_is_in_force(cluster):
+    lax = rendered(cluster).stdout.replace("runAsNonRoot: true", "runAsNonRoot: false")
+    done = dry_run(cluster, lax)
+    assert done.returncode != 0
+    assert 'would violate PodSecurity "restricted' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("replica=2", "replica"),
+        ("replicas=0", "/replicas"),
+        ("storage.size=lots", "/storage/size"),
+        ("backup.enabled=true", "/backup/claim"),
+        ("workers.autoscaling.kind=keda", "prometheusAddress"),
+        ("workers.benchDevice=cuda", "workers.gpu.count is 0"),
+    ],
+)
+def test_bad_values_are_named(cluster, setting, words):
+    done = rendered(cluster, setting)
+    assert done.returncode != 0
+    assert words in done.stderr
+
+
+def test_cert_manager_is_asked_for_every_secret_that_is_mounted(cluster):
+    made = objects(cluster, "tls.certManager.enabled=true", "backup.enabled=true", "backup.claim=b")
+    issued = {o["spec"]["secretName"]: o["spec"] for o in made if o["kind"] == "Certificate"}
+    mounted = re.findall(r'"secret": {"secretName": "([^"]+)"', json.dumps(made))
+    roles = {name: issued[name]["subject"]["organizationalUnits"] for name in mounted}
+    assert roles == {
+        "probe-server-tls": ["probe:peer"],
+        "probe-worker-tls": ["probe:worker"],
+        "probe-admin-tls": ["probe:admin"],
+    }
+    assert all("client auth" in issued[name]["usages"] for name in mounted)
+
+
+def install(cluster):
+    cluster.run(DEPLOY / "make-secrets", "certs")
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    config, service, job = yaml.safe_load_all((DEPLOY / "training-job.yaml").read_text())
+    config["data"]["train.py"] = PROLOGUE + config["data"]["train.py"]
+    for entry in job["spec"]["template"]["spec"]["containers"][0]["env"]:
+        entry["value"] = str(STEPS) if entry["name"] == "STEPS" else entry["value"]
+    head = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "backups"}}
+    settings = "replicas=2,backup.enabled=true,backup.claim=backups,backup.keep=1,storage.quota=9G"
+    cluster.run("helm", "install", "probe", CHART, "--set", settings)
+    text = yaml.safe_dump_all([head | {"spec": claim}, config, service, job])
+    cluster.run("kubectl", "apply", "--warnings-as-errors", "--filename=-", text=text)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="pods need namespaces and a user of their own")
+def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
+    install(cluster)
+    with Node(cluster, tmp_path) as node:
+        servers, workers, trainers = (
+            [node.admit(pod) for pod in cluster.pods(selector, 2)]
+            for selector in (
+                "app.kubernetes.io/component=server",
+                "app.kubernetes.io/component=worker",
+                "batch.kubernetes.io/job-name=train",
+            )
+        )
+        for pod in (*workers, *servers, *trainers):
+            pod.start()
+
+        def probe(*words, server="probe.probe.svc"):
+            return trainers[0].run("probe", "--server", server, "--tls-path=/etc/probe/tls", *words)
+
+        def rows(*flags, **where):
+            listed = probe("results", "first-try", "--json", *flags, **where).stdout
+            return list(map(json.loads, listed.splitlines()))
+
+        def let_go(steps):
+            for trainer in trainers:
+                for step in range(steps):
+                    (trainer.volumes["tmp"] / f"step{step}").touch()
+
+        def await_verdicts(step):
+            wait_for(
+                lambda: len({r["rank"] for r in rows(f"--step={step}", "--verdict=pass")}) == 4
+            )
+
+        let_go(5)
+        await_verdicts(1)
+        workers[0].stop(signal.SIGKILL)
+        let_go(8)
+        await_verdicts(5)
+        servers[1].stop(signal.SIGKILL)
+        assert not servers[1].passes("readinessProbe")
+        assert not servers[1].passes("livenessProbe")
+        assert servers[0].passes("readinessProbe")
+        let_go(STEPS)
+        servers[1].start()
+        workers[0].start()
+        for trainer in trainers:
+            trainer.finish()
+
+        found = rows("--wait")
+        (run,) = map(json.loads, probe("runs", "--json").stdout.splitlines())
+        assert (run["ranks"], run["lost"], run["pending"], run["calls"]) == (4, 0, 0, len(found))
+        assert failed_ops(found) == {"aten::gelu"}
+        failures = sorted((r["rank"], r["step"]) for r in found if r["verdict"] == "fail")
+        assert failures == [(3, step) for step in range(STEPS)]
+        # Once DDP has settled its buckets, every step of every rank makes the same calls.
+        calls = {}
+        for row in sorted(found, key=lambda row: row["name"]):
+            calls.setdefault((row["rank"], row["step"]), []).append((row["name"], row["skip"]))
+        for rank in range(4):
+            assert all(calls[rank, step] == calls[rank, 2] for step in range(2, STEPS))
+        assert {r["verdict"] for r in found if r["op"].startswith("c10d::allreduce")} == {"pass"}
+        assert rows(server="probe-1.probe-headless.probe.svc") == found
+
+        scrape = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())"
+        for server in servers:
+            port = server.metadata["annotations"]["prometheus.io/port"]
+            url = f"http://{server.address}:{port}/metrics"
+            wait_for(
+                lambda url=url: (
+                    "probe_workers 2\n" in trainers[0].run("python", "-c", scrape, url).stdout
+                )
+            )
+
+        backups = node.claim("backups") / "probe"
+        for name in ("first", "second"):
+            cluster.run("kubectl", "create", "job", name, "--from=cronjob/probe-backup")
+            (described,) = cluster.pods(f"batch.kubernetes.io/job-name={name}", 1)
+            backup = node.admit(described).start()
+            backup.finish()
+        (kept,) = backups.iterdir()
+        for server in servers:
+            checked = backup.run(
+                "probe", "check-store", f"/backups/probe/{kept.name}/{server.hostname}"
+            )
+            assert checked.returncode == 0, checked
+
+        assert [pod.stop(signal.SIGTERM) for pod in (*servers, *workers)] == [0] * 4
