@@ -102,8 +102,9 @@ class Rules:
             if reading.statistics is None:
                 continue
             tag = reading.tag(self._rank)
-            for op in reading.ops or step.ops:
-                value, decided = reading.value(op), False
+            ops = reading.ops or step.ops
+            for op, value in zip(ops, reading.values(ops), strict=True):
+                decided = False
                 # Every rule sees the value, to keep its history.
                 for rule in self._rules:
                     if (found := rule.test(reading, tag, op, value)) and not decided:

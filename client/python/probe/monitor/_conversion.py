@@ -35,9 +35,9 @@ def _read(path: Path, steps: dict[int, list[bytes]], origins: dict[tuple[str, in
                 if (series, step) in origins:
                     raise ValueError(f"{series} at step {step} is also in {origins[series, step]}")
                 origins[series, step] = path
-                steps[step] += [
-                    _events.scalar(f"{series}/{c}", float(row[c])) for c in ops if row[c]
-                ]
+                given = tuple(op for op in ops if row[op])
+                heads = _events.scalar_heads(f"{series}/", given)
+                steps[step].append(_events.scalars(heads, [float(row[op]) for op in given]))
             except ValueError as error:
                 raise ValueError(f"{path}:{rows.line_num}: {error}") from None
 

@@ -4,7 +4,11 @@ import collections
 import csv
 import functools
 import io
+import operator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import torch
 
 from probe.monitor import _folders
 from probe.monitor._alerts import printable
@@ -36,8 +40,17 @@ def csv_text(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _shape_text(shape: tuple[int, ...]) -> str:
-    return csv_text(str(list(shape)))
+def _description(shape: tuple[int, ...], dtype: torch.dtype | None) -> tuple[str, str]:
+    return ("nan", "nan") if dtype is None else (csv_text(str(list(shape))), str(dtype))
+
+
+@functools.lru_cache
+def _arrangement(
+    header: tuple[str, ...], ops: tuple[str, ...]
+) -> Callable[[list[str]], tuple[str, ...]]:
+    """Puts a row's cells in the header's order. The last of them fills any other column."""
+    cells = [*KEY_COLUMNS, "shape", "dtype", *ops]
+    return operator.itemgetter(*(cells.index(name) if name in cells else -1 for name in header))
 
 
 class CsvOutput:
@@ -58,7 +71,7 @@ class CsvOutput:
             columns += [*dict.fromkeys(own), "shape", "dtype"] if own else step.columns
             path = self._folder / f"{prefix}_{first}-{first + self._steps_a_file - 1}.csv"
             header, text = self._open(prefix, path, columns)
-            text += "".join(self._row(reading, step, header) for reading in readings)
+            text += "".join(self._rows(readings, step, header))
             _folders.append(path, text.encode())
 
     def close(self) -> None:
@@ -81,20 +94,19 @@ class CsvOutput:
         self._headers[prefix] = path, header
         return header, "" if old else ",".join(header) + "\n"
 
-    def _row(self, reading: Reading, step: Monitoring, header: list[str]) -> str:
-        talks = reading.stream is Stream.COMMUNICATION
-        cells = {
-            "vpp_stage": str(reading.virtual_stage),
-            "name": csv_text(f"{reading.name}.{reading.kind}" if talks else reading.name),
-            "step": str(step.step),
-            "micro_step": "" if reading.micro_step is None else str(reading.micro_step),
-            "shape": "nan" if reading.dtype is None else _shape_text(reading.shape),
-            "dtype": "nan" if reading.dtype is None else str(reading.dtype),
-        }
-        for op in reading.ops or step.ops:
-            value = reading.value(op)
-            # A small value keeps as many significant digits, and is never rounded to 0.
-            small = -1 < value < 1
-            value = int(value) if op == "nans" and value >= 1 else value
-            cells[op] = f"{value:.{self._digits}g}" if small else repr(round(value, self._digits))
-        return ",".join([cells.get(column, "") for column in header]) + "\n"
+    def _rows(self, readings: list[Reading], step: Monitoring, header: list[str]) -> Iterator[str]:
+        digits, number = self._digits, str(step.step)
+        # A small value keeps as many significant digits, and is never rounded to 0.
+        small, columns = f"%.{digits}g", tuple(header)
+        for reading in readings:
+            talks, ops = reading.stream is Stream.COMMUNICATION, reading.ops or step.ops
+            cells = [
+                str(reading.virtual_stage),
+                csv_text(f"{reading.name}.{reading.kind}" if talks else reading.name),
+                number,
+                "" if reading.micro_step is None else str(reading.micro_step),
+                *_description(reading.shape, reading.dtype),
+                *[small % x if -1 < x < 1 else repr(round(x, digits)) for x in reading.values(ops)],
+                "",
+            ]
+            yield ",".join(_arrangement(columns, ops)(cells)) + "\n"

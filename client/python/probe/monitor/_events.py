@@ -4,8 +4,9 @@ A file is a series of records. Each is an Event message of TensorFlow's event.pr
 holds the values of one step. The numbers below are those messages' field numbers.
 """
 
+import array
 import functools
-import math
+import operator
 import os
 import struct
 import time
@@ -17,7 +18,6 @@ from probe import _capture
 from probe.monitor import _folders
 
 _FLOAT = struct.Struct("<f")
-_GREATEST_FLOAT = 3.4028234663852886e38
 
 
 def _varint(number: int) -> bytes:
@@ -44,27 +44,32 @@ def _value(tag: str, content: bytes) -> bytes:
     return _nested(1, _nested(1, tag.encode(errors="replace")) + content)
 
 
-@functools.lru_cache(maxsize=1 << 17)
-def _scalar_head(tag: str) -> bytes:
-    return _value(tag, bytes([2 << 3 | 5]) + bytes(_FLOAT.size))[: -_FLOAT.size]
+@functools.lru_cache(maxsize=1 << 16)
+def scalar_heads(prefix: str, ops: tuple[str, ...]) -> list[bytes]:
+    """For the tags that are `prefix` and an op: all of a scalar but its number."""
+    content = bytes([2 << 3 | 5]) + bytes(_FLOAT.size)
+    return [_value(prefix + op, content)[: -_FLOAT.size] for op in ops]
 
 
-def scalar(tag: str, number: float) -> bytes:
-    if abs(number) > _GREATEST_FLOAT:
-        number = math.copysign(math.inf, number)
-    return _scalar_head(tag) + _FLOAT.pack(number)
+def scalars(heads: Sequence[bytes], numbers: Sequence[float]) -> bytes:
+    rounded = array.array("f", numbers)  # To an infinity, if need be, which struct would refuse.
+    return b"".join(map(operator.add, heads, map(_FLOAT.pack, rounded)))
 
 
-@functools.cache
-def _limits(bins: int) -> bytes:
+@functools.lru_cache(maxsize=1 << 16)
+def _histogram_form(tag: str, bins: int) -> tuple[bytes, struct.Struct]:
+    """All that comes before its numbers, and how those are packed."""
     edges = [2 * (i + 1) / bins - 1 for i in range(bins)]
-    return _double(1, -1) + _double(2, 1) + _nested(6, struct.pack(f"<{bins}d", *edges))
+    fields = _double(1, -1) + _double(2, 1) + _nested(6, struct.pack(f"<{bins}d", *edges))
+    fields += _nested(7, bytes(8 * bins)) + _double(3, 0)
+    numbers = struct.Struct(f"<{bins}dBd")
+    return _value(tag, _nested(5, fields))[: -numbers.size], numbers
 
 
 def histogram(tag: str, counts: Sequence[int]) -> bytes:
     """Of equal bins on [-1, 1]."""
-    buckets = _nested(7, struct.pack(f"<{len(counts)}d", *counts))
-    return _value(tag, _nested(5, _limits(len(counts)) + _double(3, sum(counts)) + buckets))
+    head, numbers = _histogram_form(tag, len(counts))
+    return head + numbers.pack(*counts, 3 << 3 | 1, sum(counts))
 
 
 def image(tag: str, rows: Sequence[bytes], palette: bytes) -> bytes:

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from probe import _capture
 from probe.monitor._agreement import Agreement
 from probe.monitor._guest import Guest
-from probe.monitor._readings import Reading, Sharing
+from probe.monitor._readings import Reading, Sharing, Stream
 from probe.monitor._samples import (
     HISTOGRAM_WIDTH,
     HISTOGRAMS,
@@ -30,6 +30,13 @@ from probe.monitor._samples import (
 _DTYPES = sorted({d for d in vars(torch).values() if isinstance(d, torch.dtype)}, key=str)
 _DTYPE_NUMBERS = {dtype: float(i) for i, dtype in enumerate(_DTYPES)}
 _MAXIMA = 3
+# What is measured around the update comes after the passes, with causes before their effects.
+_LATENESS = {
+    Stream.REDUCED_GRADIENT: 1,
+    **dict.fromkeys((Stream.EXP_AVG, Stream.EXP_AVG_SQ, Stream.MOMENTUM_DIRECTION, *HISTOGRAMS), 2),
+    Stream.WEIGHT_BEFORE: 3,
+    Stream.WEIGHT_AFTER: 4,
+}
 
 
 def _device_for(group: Any, preferred: torch.device) -> torch.device:
@@ -78,7 +85,7 @@ class Pending:
             if sample.reported
             and (sample.reading.elements or sample.reading.sharing is not Sharing.PART)
         ]
-        readings.sort(key=lambda reading: reading.order)
+        readings.sort(key=lambda reading: (_LATENESS.get(reading.stream, 0), reading.order))
         for position, reading in enumerate(readings):
             reading.order = position
         return readings

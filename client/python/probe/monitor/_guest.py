@@ -1,6 +1,6 @@
 """How the monitor's code runs inside the job: unseen, and unable to end it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -22,12 +22,27 @@ class Guest:
         try:
             return _capture.unseen(function, *args)
         except Exception as error:
-            kind = type(error).__name__
-            self.warn_once(
-                (getattr(function, "__qualname__", ""), kind),
-                f"the monitor has left something out, after {kind}: {first_line(error)}",
-            )
+            self._report(function, error)
             return None
+
+    def each(self, function: Callable[..., None], arguments: Iterable[tuple[Any, ...]]) -> None:
+        """As `run` with each of them, at less cost."""
+
+        def run_all() -> None:
+            for args in arguments:
+                try:
+                    function(*args)
+                except Exception as error:
+                    self._report(function, error)
+
+        self.run(run_all)
+
+    def _report(self, function: object, error: Exception) -> None:
+        kind = type(error).__name__
+        self.warn_once(
+            (getattr(function, "__qualname__", ""), kind),
+            f"the monitor has left something out, after {kind}: {first_line(error)}",
+        )
 
     def warn_once(self, cause: object, text: str) -> None:
         if cause not in self._said:

@@ -82,13 +82,22 @@ class Reading:
         micro = f":{self.micro_step}" if staged and self.micro_step is not None else ""
         return f"{stage}{self.name}{micro}/rank{rank}/{self.kind}"
 
+    def values(self, ops: tuple[str, ...]) -> list[float]:
+        """As `value` gives each, but sooner for the thousands of ordinary tensors in a step."""
+        s, count = self.statistics, self.elements
+        if s is None or not count or s.non_finite_count:
+            return [self.value(op) for op in ops]
+        norm = math.sqrt(s.sum_of_squares)
+        usual = {"norm": norm, "mean": s.sum / count, "min": s.min, "max": s.max, "nans": 0.0}
+        return [usual[op] if op in usual else self.value(op) for op in ops]
+
     def value(self, op: str) -> float:
         """A numeric statistic, as torch would give it: NaN and infinities propagate."""
         figures = self.statistics
         if figures is None:
             return math.nan
         if op == "nans":
-            return float(figures.nan_count)
+            return figures.nan_count
         above, below = figures.positive_infinity_count, figures.negative_infinity_count
         if op == "zeros":
             counted = self.near_zero_count is not None and self.elements > 0

@@ -1,18 +1,17 @@
 """Writes readings as TensorBoard's scalars, and Adam's histograms as heat maps too."""
 
 import collections
-import math
 from pathlib import Path
 
 from probe.monitor import _events, _folders
-from probe.monitor._readings import Monitoring, Stream
+from probe.monitor._readings import Monitoring
 
 _MAP_STEPS = 256  # How far back a map goes, and its greatest width in pixels.
 _BIN_HEIGHT = 4
 # A map is drawn at the 1st, 2nd, 4th... step, then at every this many, and at the end.
 _REDRAWN_EVERY = 64
-# From white to dark blue.
-_PALETTE = bytes(255 - i * fall // 255 for i in range(256) for fall in (247, 207, 148))
+# From white to dark blue, by the square root, so that thin tails show.
+_PALETTE = bytes(255 - int((i / 255) ** 0.5 * fall) for i in range(256) for fall in (247, 207, 148))
 
 
 class TensorBoardOutput:
@@ -26,26 +25,24 @@ class TensorBoardOutput:
         self._undrawn_step: int | None = None
 
     def write(self, step: Monitoring) -> None:
-        values, records, mapped = [], [], False
+        records, histograms, heads, numbers = [], [], [], []
+        of_tensors = tuple(op for op in step.ops if op != "id")
         for reading in step.readings:
             tag = reading.tag(self._rank)
             if reading.histogram:
                 self._extend_map(tag, reading.histogram)
-                values.append(_events.histogram(f"{tag}_histogram", reading.histogram))
-                mapped = True
+                histograms.append(_events.histogram(f"{tag}_histogram", reading.histogram))
+            elif reading.ops:
+                own = _events.scalar_heads(f"{tag}_", reading.ops), reading.values(reading.ops)
+                records.append(_events.event(self._adhoc_calls[tag], [_events.scalars(*own)]))
+                self._adhoc_calls[tag] += 1
             elif reading.statistics is not None:
-                scalars = [
-                    _events.scalar(f"{tag}_{op}", reading.value(op))
-                    for op in reading.ops or step.ops
-                    if op != "id" or reading.shape == ()
-                ]
-                if reading.stream is Stream.ADHOC:
-                    records.append(_events.event(self._adhoc_calls[tag], scalars))
-                    self._adhoc_calls[tag] += 1
-                else:
-                    values += scalars
-        _folders.append(self._path, b"".join([*records, _events.event(step.step, values)]))
-        if mapped:
+                ops = of_tensors if reading.shape else step.ops
+                heads += _events.scalar_heads(f"{tag}_", ops)
+                numbers += reading.values(ops)
+        records.append(_events.event(step.step, [_events.scalars(heads, numbers), *histograms]))
+        _folders.append(self._path, b"".join(records))
+        if histograms:
             self._undrawn_step, self._mapped_steps = step.step, self._mapped_steps + 1
             if self._mapped_steps.bit_count() == 1 or self._mapped_steps % _REDRAWN_EVERY == 0:
                 self._draw()
@@ -56,9 +53,8 @@ class TensorBoardOutput:
     def _extend_map(self, tag: str, counts: tuple[int, ...]) -> None:
         if tag not in self._maps:
             self._maps[tag] = collections.deque(maxlen=_MAP_STEPS)
-        # By the square root, so that thin tails show.
-        scale = 255 * 255 / (max(counts) or 1)
-        self._maps[tag].append(bytes([int(math.sqrt(count * scale)) for count in counts]))
+        most = max(counts) or 1
+        self._maps[tag].append(bytes([count * 255 // most for count in counts]))
 
     def _draw(self) -> None:
         step, self._undrawn_step = self._undrawn_step, None

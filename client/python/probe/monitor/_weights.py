@@ -3,7 +3,6 @@
 import collections
 import functools
 import math
-from collections.abc import Iterator
 
 import torch
 from torch.utils.hooks import RemovableHandle
@@ -27,7 +26,6 @@ _KINDS = {
     Stream.WEIGHT_AFTER: "param_updated",
 }
 _WEIGHTS = (Stream.WEIGHT_BEFORE, Stream.WEIGHT_AFTER)
-_NO_STATE = {Stream.REDUCED_GRADIENT, *_WEIGHTS}
 
 
 class _Slot:
@@ -80,6 +78,7 @@ class Weights:
     ) -> None:
         self._job, self._sampler, self._guest = job, sampler, guest
         self._each_micro_batch = config.monitor_mbs_grad
+        self._reads_state = config.mv_distribution or config.mg_direction or config.ur_distribution
         wanted = {
             Stream.REDUCED_GRADIENT: config.wg_distribution,
             Stream.EXP_AVG: config.mv_distribution,
@@ -133,36 +132,36 @@ class Weights:
             self._handles.pop().remove()
 
     def before_update(self, step: int) -> None:
-        self.take_reduced(self._sampler)
-        wanted = [(share, slots) for share, slots in self._slots if slots.keys() - _NO_STATE]
-        states = self._guest.run(States, self._job.optimizer) if wanted else None
-        for share, slots in wanted if states else ():
-            self._guest.run(self._take_state, share, slots, states, step)
-        self._take_weights(Stream.WEIGHT_BEFORE)
+        states = self._guest.run(States, self._job.optimizer) if self._reads_state else None
+
+        # A parameter's tensors are taken together, while they are in the cache.
+        def take(share: Share, slots: dict[Stream, _Slot]) -> None:
+            if slot := slots.get(Stream.WEIGHT_BEFORE):
+                slot.take(self._sampler, share.parameter.weight())
+            if slot := slots.get(Stream.REDUCED_GRADIENT):
+                slot.take(self._sampler, share.gradient())
+            if states is not None:
+                self._take_state(share, slots, states, step)
+
+        self._guest.each(take, self._slots)
 
     def after_update(self) -> None:
-        self._take_weights(Stream.WEIGHT_AFTER)
+        def take(share: Share, slots: dict[Stream, _Slot]) -> None:
+            if slot := slots.get(Stream.WEIGHT_AFTER):
+                slot.take(self._sampler, share.parameter.weight())
+
+        self._guest.each(take, self._slots)
 
     def end_step(self) -> None:
         self._accumulations.clear()
         self._most = [0] * len(self._most)
 
     def take_reduced(self, sampler: Sampler) -> None:
-        def take(slot: _Slot) -> None:
-            slot.take(sampler, slot.share.gradient())
+        def take(share: Share, slots: dict[Stream, _Slot]) -> None:
+            if slot := slots.get(Stream.REDUCED_GRADIENT):
+                slot.take(sampler, share.gradient())
 
-        for slot in self._slots_of(Stream.REDUCED_GRADIENT):
-            self._guest.run(take, slot)
-
-    def _slots_of(self, stream: Stream) -> Iterator[_Slot]:
-        return (slots[stream] for _, slots in self._slots if stream in slots)
-
-    def _take_weights(self, stream: Stream) -> None:
-        def take(slot: _Slot) -> None:
-            slot.take(self._sampler, slot.share.parameter.weight())
-
-        for slot in self._slots_of(stream):
-            self._guest.run(take, slot)
+        self._guest.each(take, self._slots)
 
     def _take_state(
         self, share: Share, slots: dict[Stream, _Slot], states: States, step: int
