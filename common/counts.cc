@@ -81,28 +81,25 @@ int64_t SignAgreementHere(const float* a, const float* b, int64_t count) {
 
 void CountAdamHere(const float* m, const float* v, int64_t count, float m_scale, float v_scale,
                    float epsilon, AdamHistograms& into) {
-  constexpr int kBlock = 256, kSide = 32, kTables = 4;
+  constexpr int kSide = 32, kTables = 4, kLag = 64;
+  constexpr int kLanes = hn::MaxLanes(Floats());
   const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
   // One increment counts both bins of an element. Neighbours mostly have the same ones, and take
   // turns among the tables so as not to wait for each other.
-  std::array<std::array<uint32_t, kTables>, kSide * kSide> pairs{};
-  HWY_ALIGN std::array<int32_t, kBlock> cells;
-  for (int64_t first = 0; first < count; first += kBlock) {
-    const int64_t length = std::min<int64_t>(kBlock, count - first);
-    for (int64_t i = 0; i < length; i += static_cast<int64_t>(hn::Lanes(d))) {
-      const FloatVector mean = hn::Mul(Load(m + first + i, length - i), hn::Set(d, m_scale));
-      const FloatVector root =
-          hn::Sqrt(hn::Mul(Load(v + first + i, length - i), hn::Set(d, v_scale)));
-      const auto update = Bin(hn::Div(mean, hn::Add(root, hn::Set(d, epsilon))));
-      hn::Store(hn::Add(hn::ShiftLeft<5>(update), Bin(hn::Div(mean, root))), Integers(),
-                cells.data() + i);
-    }
-    int64_t i = 0;
-    for (; i + kTables <= length; i += kTables) {
-      for (int table = 0; table < kTables; ++table) ++pairs[cells[i + table]][table];
-    }
-    for (; i < length; ++i) ++pairs[cells[i]][0];
+  std::array<std::array<uint32_t, kTables>, size_t{kSide} * kSide> pairs{};
+  // A cell is counted some vectors after it is made, so that counting and dividing overlap.
+  HWY_ALIGN std::array<int32_t, kLag> cells;
+  cells.fill(kAdamBins * kSide + kAdamBins);
+  for (int64_t at = 0; at < count; at += lanes) {
+    int32_t* const turn = cells.data() + at % kLag;
+    for (int i = 0; i < kLanes && i < lanes; ++i) ++pairs[turn[i]][i % kTables];
+    const FloatVector mean = hn::Mul(Load(m + at, count - at), hn::Set(d, m_scale));
+    const FloatVector root = hn::Sqrt(hn::Mul(Load(v + at, count - at), hn::Set(d, v_scale)));
+    const auto update = Bin(hn::Div(mean, hn::Add(root, hn::Set(d, epsilon))));
+    hn::Store(hn::Add(hn::ShiftLeft<5>(update), Bin(hn::Div(mean, root))), Integers(), turn);
   }
+  for (const int32_t cell : cells) ++pairs[cell][0];
   for (int update = 0; update <= kAdamBins; ++update) {
     for (int ratio = 0; ratio <= kAdamBins; ++ratio) {
       uint64_t both = 0;
