@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from probe import csv2tensorboard_by_step
 from probe.monitor import SurveyFinished, _agreement, anomaly_processor
 from probe.monitor._readings import Sharing
 from tests.e2e import wrapped_optimizers
@@ -315,6 +316,12 @@ def test_ranks_that_do_not_write_still_give_their_shards_in_two_collectives(scen
     assert collectives == [2 * STEPS] * RANKS
     assert len(list((folder / "out").iterdir())) == 1
     assert_whole(folder, 3)
+
+
+def test_ranks_are_converted_side_by_side(scene):
+    target = csv2tensorboard_by_step(scene("ddp")[0] / "out", process_num=2)
+    sizes = [sum(f.stat().st_size for f in rank.glob("*/events*")) for rank in target.iterdir()]
+    assert len(sizes) == RANKS and min(sizes) == max(sizes) > 10_000
 
 
 def test_some_parameters_of_several_flat_ones(scene):

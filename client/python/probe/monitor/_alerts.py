@@ -135,8 +135,7 @@ class AnomalyFile:
             group = job.pipeline_group or dist.group.WORLD
             self._stage, self._mates = dist.get_rank(group), dist.get_process_group_ranks(group)
         earlier = self._path.read_bytes() if self._path.exists() else b""
-        self._empty = not (continues and earlier.endswith(b"}" + self._END))
-        if self._empty:
+        if not (continues and earlier.endswith(self._END)):
             if earlier.strip(b"{} \n"):
                 kept = f"anomaly-before-{_folders.time_tag()}-{os.urandom(2).hex()}.json"
                 self._path.rename(self._path.with_name(kept))
@@ -148,9 +147,9 @@ class AnomalyFile:
             return
         lines = ",\n".join(self._entry(step, alert) for alert in step.alerts)
         with self._path.open("r+b") as file:
-            file.seek(-len(self._END), os.SEEK_END)
-            file.write((b"\n" if self._empty else b",\n") + lines.encode() + self._END)
-        self._empty = False
+            file.seek(-len(self._END) - 1, os.SEEK_END)
+            empty = file.read(1) == b"{"
+            file.write((b"\n" if empty else b",\n") + lines.encode() + self._END)
 
     def close(self) -> None:
         pass

@@ -165,7 +165,7 @@ def find_shares(parameters: list[Parameter], job: Job) -> list[Share]:
             group = getattr(layer, "data_parallel_group", None) or job.data_group
             groups.setdefault(None, group)
             for buffer in getattr(layer, "buffers", ()):
-                groups.update((id(tensor), group) for tensor in buffer.params)
+                groups.update((id(tensor), group) for tensor in getattr(buffer, "params", ()))
             ranges = getattr(layer, "_get_model_param_range_map", None)
             for i, (tensor, shard) in enumerate(pairs):
                 # Without the map: a shard begins inside its first parameter, and ends in its last.
