@@ -82,7 +82,6 @@ int64_t SignAgreementHere(const float* a, const float* b, int64_t count) {
 void CountAdamHere(const float* m, const float* v, int64_t count, float m_scale, float v_scale,
                    float epsilon, AdamHistograms& into) {
   constexpr int kSide = 32, kTables = 4, kLag = 64;
-  constexpr int kLanes = hn::MaxLanes(Floats());
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
   // One increment counts both bins of an element. Neighbours mostly have the same ones, and take
@@ -93,7 +92,7 @@ void CountAdamHere(const float* m, const float* v, int64_t count, float m_scale,
   cells.fill(kAdamBins * kSide + kAdamBins);
   for (int64_t at = 0; at < count; at += lanes) {
     int32_t* const turn = cells.data() + at % kLag;
-    for (int i = 0; i < kLanes && i < lanes; ++i) ++pairs[turn[i]][i % kTables];
+    for (int i = 0; i < lanes; ++i) ++pairs[turn[i]][i % kTables];
     const FloatVector mean = hn::Mul(Load(m + at, count - at), hn::Set(d, m_scale));
     const FloatVector root = hn::Sqrt(hn::Mul(Load(v + at, count - at), hn::Set(d, v_scale)));
     const auto update = Bin(hn::Div(mean, hn::Add(root, hn::Set(d, epsilon))));
