@@ -101,5 +101,5 @@ def installed() -> bool:
 
 def graph(input_file: Path, output: Path, *flags: str) -> None:
     """Has msprobe, which must be installed, write its .vis files."""
-    command = ("-f", "pytorch", "graph", "-i", input_file, "-o", output, *flags)
+    command = ("-f", "pytorch", "graph", "-i", str(input_file), "-o", str(output), *flags)
     _call(str(_python()), "-c", _COMMAND, *command)
