@@ -1,5 +1,6 @@
 #include "cli/compare/commands.h"
 #include "cli/flags/command_line.h"
+#include "cli/flags/pairing_flags.h"
 
 namespace probe {
 namespace {
@@ -15,20 +16,9 @@ void AddCompareOptions(CLI::App& command, CompareCommand& options) {
   command.add_option("--csv", options.csv, "Write the same tables as CSV files to this folder");
   command.add_option("--suffix", options.suffix, "Put this in those files' names");
   command.add_flag("--json", options.json, "List the findings, one JSON object a line");
-  AddNumbers(command, "--rank", "ranks", *options.options.mutable_ranks());
-  AddNumbers(command, "--step", "steps", *options.options.mutable_steps());
-  command.add_flag_callback(
-      "--exact", [&] { options.options.set_exact(true); }, "Put nothing down to rounding");
-  command.add_flag_callback(
-      "-f,--fuzzy_match", [&] { options.options.set_fuzzy_match(true); },
-      "Pair modules whatever their classes");
+  AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_option("-dm,--data_mapping", options.data_mapping,
                      "A YAML file that pairs rows or records by name");
-  command
-      .add_option_function<std::string>(
-          "-lm,--layer_mapping", [&](const std::string& file) { options.layer_mapping = file; },
-          "A YAML file that says how the reference names each class's children")
-      ->expected(0, 1);
   command.add_flag("-s,--stack_mode", options.stack_mode,
                    "Add the stacks of the input file's stack_path to the table");
   command.add_flag("-c,--compare_only", options.compare_only, "Write no advice");

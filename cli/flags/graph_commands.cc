@@ -1,4 +1,5 @@
 #include "cli/flags/command_line.h"
+#include "cli/flags/pairing_flags.h"
 #include "cli/graph/command.h"
 
 namespace probe {
@@ -16,18 +17,7 @@ void AddGraphCommands(CommandLine& line) {
   command.add_option("-o,--output_path,--output", options.output,
                      "The folder for the files; ./output by default");
   command.add_flag("--json", options.json, "List the files, one JSON object a line");
-  AddNumbers(command, "--rank", "ranks", *options.options.mutable_ranks());
-  AddNumbers(command, "--step", "steps", *options.options.mutable_steps());
-  command.add_flag_callback(
-      "--exact", [&] { options.options.set_exact(true); }, "Put nothing down to rounding");
-  command.add_flag_callback(
-      "-f,--fuzzy_match", [&] { options.options.set_fuzzy_match(true); },
-      "Pair modules whatever their classes");
-  command
-      .add_option_function<std::string>(
-          "-lm,--layer_mapping", [&](const std::string& file) { options.layer_mapping = file; },
-          "A YAML file that says how the reference names each class's children")
-      ->expected(0, 1);
+  AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_flag("--overflow_check", options.overflow_check,
                    "Or -oc. Add each node's overflow level");
   command.add_flag("-cs,--complete_stack", options.complete_stack,

@@ -183,7 +183,7 @@ absl::StatusOr<std::shared_ptr<const Comparison>> Graphs::Compare(const Request&
                                                                   const std::string& stamp) {
   return comparisons_.Get(
       KeyOf(request, stamp), [&]() -> absl::StatusOr<Recent<Comparison>::Pointer> {
-        const auto comparison = std::make_shared<Comparison>();
+        auto comparison = std::make_shared<Comparison>();
         std::vector<std::string> problems;
         bool ended = false;
         ABSL_RETURN_IF_ERROR(
@@ -258,7 +258,7 @@ absl::StatusOr<std::shared_ptr<const StepGraph>> Graphs::Open(const Request& req
                                 request.Text("compared"));
   return graphs_.Get(key, [&]() -> absl::StatusOr<Recent<StepGraph>::Pointer> {
     ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-    const auto step = std::make_shared<StepGraph>();
+    auto step = std::make_shared<StepGraph>();
     ABSL_ASSIGN_OR_RETURN(step->tested, Build(request, subject, place, *step));
     if (subject.server) ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step->tested));
     if (!request.Text("reference").empty()) ABSL_RETURN_IF_ERROR(AddReference(request, *step));

@@ -89,6 +89,14 @@ def test_the_planted_kernel_is_darkest_and_its_parents_do_not_hide_it(sound, fau
     assert (output["Max diff"], output["MaxRelativeErr"]) == ("-0.001105", "0.031294%")
 
 
+def numbers(slot):
+    """Its text, with numbers as numbers."""
+    return {
+        k: float(v.rstrip("%")) if re.fullmatch(r"-?\d[\d.e+-]*%?", v) else v
+        for k, v in slot.items()
+    }
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("compares", [False, True])
 def test_the_file_has_msprobes_structure(sound, faulty, tmp_path, compares):
@@ -106,7 +114,15 @@ def test_the_file_has_msprobes_structure(sound, faulty, tmp_path, compares):
         expected, found = (Graph(file.get(side, file)["node"]) for file in (theirs, ours))
         assert expected.nodes.keys() == found.nodes.keys()
         for name, node in expected.nodes.items():
-            assert node | {"data": {}} == found[name] | {"data": {}}
+            values = {"input_data": 0, "output_data": 0, "data": 0}
+            assert node | values == found[name] | values
+            for part in ("input_data", "output_data"):
+                assert list(node[part]) == list(found[name][part])
+                for slot, figures in node[part].items():
+                    if not slot.endswith("memory_format"):  # msprobe drops its value.
+                        assert numbers(found[name][part][slot]) == pytest.approx(
+                            numbers(figures), abs=1e-6
+                        )
 
 
 def compared(tmp_path, tested, reference, *flags, **kind):

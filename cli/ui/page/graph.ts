@@ -17,6 +17,9 @@ const NO_PEER = {
   link: null
 };
 
+// The marks that a graph opens at. Sound runs have the others.
+const FAULTS = ['fail', 'warn', 'introduced', 'lone', 'inherited', 'critical'];
+
 export class GraphPanel {
   readonly content: Child;
 
@@ -84,12 +87,12 @@ export class GraphPanel {
   // At the node that the address names, else at the first with the worst mark.
   private async begin(scale: Scale): Promise<void> {
     const {node, peer, peer_node, link} = this.context.params;
-    const worst = SCALES[scale].find(mark => mark.inside && this.graph.marks[mark.word]);
+    const worst = SCALES[scale].find(({word}) => FAULTS.includes(word) && this.graph.marks[word]);
     const found = node ?
         await this.reveal({node}) :
         peer_node ?
         await this.reveal({peer, peer_node, link}, 'This rank has no record of that exchange') :
-        worst && worst.word !== 'pending' && await this.reveal({mark: worst.word});
+        worst && await this.reveal({mark: worst.word});
     if (!found) this.tree.select(0);
   }
 
