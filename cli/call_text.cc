@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/inspect/loaded_tensor.h"
 #include "common/dtype.h"
 #include "common/layout.h"
 #include "common/record.h"
@@ -16,6 +17,7 @@ constexpr int kListedTensors = 4;
 std::string Describe(const v1::Tensor& tensor) {
   if (tensor.has_unreadable()) return absl::StrCat("a ", tensor.unreadable().text(), " tensor");
   const Layout layout = Layout::Of(tensor);
+  if (tensor.has_reported()) return SummaryText(tensor);  // All that a dump says of it.
   std::string text =
       absl::StrCat(DescribeTensor(tensor.dtype(), layout.shape), " on ", tensor.device().text());
   if (!layout.IsRowMajor())

@@ -1,3 +1,5 @@
+#include "cli/repro.h"
+
 #include <filesystem>
 #include <set>
 
@@ -90,9 +92,9 @@ absl::Status WriteData(const Connection& server, const std::string& run,
 
 }  // namespace
 
-absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice,
-                              const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, FindCall(server, choice));
+absl::StatusOr<ReproFiles> WriteRepro(const Connection& server, const std::string& run,
+                                      const v1::GetCallResponse& found,
+                                      const std::filesystem::path& path) {
   const v1::Result& result = found.result();
   std::filesystem::path script = path;
   if (std::error_code ignored;
@@ -102,12 +104,19 @@ absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice
   }
   const std::filesystem::path data = std::filesystem::path(script).replace_extension(".data");
   if (data == script) return absl::InvalidArgumentError("the script's name must not end in .data");
-  ABSL_ASSIGN_OR_RETURN(const v1::Expectation expectation, server.Explain(choice.run, result.id()));
+  ABSL_ASSIGN_OR_RETURN(const v1::Expectation expectation, server.Explain(run, result.id()));
   ABSL_RETURN_IF_ERROR(MakeFolder(script.parent_path()));
-  ABSL_RETURN_IF_ERROR(WriteData(server, choice.run, expectation, data));
+  ABSL_RETURN_IF_ERROR(WriteData(server, run, expectation, data));
   ABSL_RETURN_IF_ERROR(WriteFile(
       script, absl::StrReplaceAll(ReproScript(),
                                   {{kDescriptionMark, Description(found, expectation.call())}})));
+  return ReproFiles{script, data};
+}
+
+absl::StatusOr<Exit> RunRepro(const Connection& server, const CallChoice& choice,
+                              const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, FindCall(server, choice));
+  ABSL_ASSIGN_OR_RETURN((const auto [script, data]), WriteRepro(server, choice.run, found, path));
   Print(script.string());
   Print(data.string());
   Note("run `python ", ShellWord(script.string()),

@@ -1,4 +1,4 @@
-set(services probe/v1/remote_replay.proto
+set(services probe/v1/browse.proto probe/v1/remote_replay.proto
              probe/v1/admin.proto probe/v1/ingest.proto probe/v1/replay.proto probe/v1/query.proto
              probe/v1/operations.proto probe/v1/peers.proto)
 

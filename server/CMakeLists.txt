@@ -15,6 +15,7 @@ probe_library(probe_server
           ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           ingest/decoder.cc ingest/upload_stream.cc replay/memory.cc
+          browse/browse_service.cc browse/spread_browse.cc
           query/comparisons.cc query/store_source.cc
           ranks/rank_comparer.cc ranks/step_source.cc store/writer_ranks.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc

@@ -16,6 +16,7 @@
 #include "grpcpp/grpcpp.h"
 #include "server/access/gate.h"
 #include "server/admin/admin_service.h"
+#include "server/browse/browse_service.h"
 #include "server/ingest/folder_watch.h"
 #include "server/ingest/ingest_service.h"
 #include "server/log.h"
@@ -92,6 +93,7 @@ struct Server::Parts {
                         config.store);
     housekeeper->Start();
     admin.emplace(*database, *housekeeper);
+    browse.emplace(*reader, presence);
     scheduler.emplace(*reader, *writer, config.replay);
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
     ingest.emplace(destination, config.uploads);
@@ -162,7 +164,7 @@ struct Server::Parts {
     if (group) {
       group->Serve(builder);
     } else {
-      builder.RegisterService(&*admin).RegisterService(&*query);
+      builder.RegisterService(&*admin).RegisterService(&*query).RegisterService(&*browse);
     }
     if (remote_replay) builder.RegisterService(&*remote_replay);
     front = builder.BuildAndStart();
@@ -189,6 +191,7 @@ struct Server::Parts {
   ExpiredRuns expired;
   std::optional<Housekeeper> housekeeper;
   std::optional<AdminService> admin;
+  std::optional<BrowseService> browse;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
   std::optional<Lessor> lessor;

@@ -32,7 +32,6 @@ namespace {
 // As the real client's.
 constexpr size_t kBytesBetweenAcknowledgements = 64 << 20;
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
-constexpr uint64_t kCallsInAStep = 5000;
 
 struct Flags {
   Endpoint endpoint;
@@ -41,6 +40,7 @@ struct Flags {
   uint64_t calls = 1;        // Of each rank.
   int64_t tensor_bytes = 0;  // 0: statistics only.
   uint64_t wrong_every = 0;
+  uint64_t step_calls = 5000;
   int rounds = 1;
   bool each_rank = false;
 };
@@ -112,14 +112,14 @@ v1::Dictionary Definitions() {
 void Describe(const Flags& flags, const Tensors& tensors, uint64_t number, v1::Call& call) {
   call.set_kind(v1::Call::KIND_OPERATOR);
   call.set_sequence(number + 1);
-  call.set_step(number / kCallsInAStep);
+  call.set_step(number / flags.step_calls);
   call.set_phase(v1::PHASE_FORWARD);
   call.set_frame(1);
   for (const auto& [label, name] :
        {std::pair(call.mutable_op(), kOp), std::pair(call.mutable_api(), kApi),
         std::pair(call.mutable_module(), kModule)}) {
     label->mutable_name()->set_id(name);
-    label->set_index(number % kCallsInAStep);
+    label->set_index(number % flags.step_calls);
   }
   const bool wrong = flags.wrong_every > 0 && (number + 1) % flags.wrong_every == 0;
   for (const uint32_t storage : {1, 2}) {
@@ -334,6 +334,7 @@ int main(int argc, char** argv) {
   app.add_option("--calls", flags.calls);
   app.add_option("--tensor-bytes", flags.tensor_bytes);
   app.add_option("--wrong-every", flags.wrong_every);
+  app.add_option("--step-calls", flags.step_calls)->check(CLI::PositiveNumber);
   app.add_option("--rounds", flags.rounds);
   app.add_option("--each-rank", flags.each_rank);
   CLI11_PARSE(app, argc, argv);

@@ -32,6 +32,9 @@ class Routes {
 };
 
 // Each is in the file of its name, and is called in ui.cc.
+void AddCallRoutes(Routes& routes);
+void AddListRoutes(Routes& routes);
+void AddOverviewRoutes(Routes& routes);
 void AddRunsRoutes(Routes& routes);
 void AddGraphRoutes(Routes& routes);
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
+#include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/ui/routes.h"
 #include "common/dump/dump_folders.h"
@@ -25,6 +26,7 @@ absl::StatusOr<Json> AboutRoute(const Request& request) {
 Json RunRow(const std::string& name, const v1::Run& run) {
   Json row = ToJson(run);
   row["name"] = name;
+  row["checked"] = AnyValueChecked(run.counts());
   row["size"] = BytesText(run.size_bytes());
   return row;
 }

@@ -19,6 +19,9 @@ std::atomic<bool> ui_stopping = false;
 
 ui::Routes AllRoutes() {
   ui::Routes routes;
+  ui::AddCallRoutes(routes);
+  ui::AddListRoutes(routes);
+  ui::AddOverviewRoutes(routes);
   ui::AddRunsRoutes(routes);
   ui::AddGraphRoutes(routes);
   return routes;

@@ -1,10 +1,14 @@
 # `probe ui`: its routes, and the page, which is compiled and then embedded in the program.
 
 target_sources(probe_cli PRIVATE
+  ui/call_routes.cc
   ui/catalog.cc
+  ui/error_picture.cc
   ui/graph_json.cc
   ui/graph_routes.cc
   ui/graphs.cc
+  ui/list_routes.cc
+  ui/overview_routes.cc
   ui/request.cc
   ui/routes.cc
   ui/runs_routes.cc

@@ -18,6 +18,7 @@ Group::Group(const ServerConfig& config, const std::vector<std::string>& address
       peers_(addresses, config.ordinal, WayToPeers(config), answers_),
       queries_(peers_),
       admin_(peers_, own.admin),
+      browse_(peers_, answers_, own.reader),
       placement_(peers_),
       due_(peers_) {
   AddStoreAnswers(own, answers_);
@@ -34,6 +35,7 @@ void Group::Serve(grpc::ServerBuilder& builder) {
   builder.RegisterService(&answers_)
       .RegisterService(&queries_)
       .RegisterService(&admin_)
+      .RegisterService(&browse_)
       .RegisterService(&placement_);
 }
 

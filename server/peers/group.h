@@ -2,6 +2,7 @@
 #pragma once
 
 #include "grpcpp/server_builder.h"
+#include "server/browse/spread_browse.h"
 #include "server/peers/errands.h"
 #include "server/peers/placement.h"
 #include "server/peers/spread_admin.h"
@@ -33,6 +34,7 @@ class Group {
   Peers peers_;
   SpreadQueries queries_;
   SpreadAdmin admin_;
+  SpreadBrowse browse_;
   Placement placement_;
   SpreadDueSteps due_;
   // These two have threads, which need all of the answers.

@@ -16,17 +16,6 @@ namespace {
 
 using Finding = v1::GetSummaryResponse::Finding;
 
-void Add(const v1::Counts& from, v1::Counts& to) {
-  to.set_failed(to.failed() + from.failed());
-  to.set_warned(to.warned() + from.warned());
-  to.set_passed(to.passed() + from.passed());
-  to.set_skipped(to.skipped() + from.skipped());
-  to.set_pending(to.pending() + from.pending());
-  to.set_lost(to.lost() + from.lost());
-  to.set_views(to.views() + from.views());
-  to.set_accepted(to.accepted() + from.accepted());
-}
-
 template <typename List>
 void SortByAttempt(List& list) {
   std::sort(list.pointer_begin(), list.pointer_end(), [](const auto* a, const auto* b) {
@@ -76,6 +65,17 @@ void AddSkipped(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryRes
 
 }  // namespace
 
+void AddCounts(const v1::Counts& from, v1::Counts& to) {
+  to.set_failed(to.failed() + from.failed());
+  to.set_warned(to.warned() + from.warned());
+  to.set_passed(to.passed() + from.passed());
+  to.set_skipped(to.skipped() + from.skipped());
+  to.set_pending(to.pending() + from.pending());
+  to.set_lost(to.lost() + from.lost());
+  to.set_views(to.views() + from.views());
+  to.set_accepted(to.accepted() + from.accepted());
+}
+
 absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
                                                 const v1::ListRunsRequest& request) {
   v1::RunsQuestion question;
@@ -92,7 +92,7 @@ absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
       }
       run.set_name(part.name());
       run.set_size_bytes(run.size_bytes() + part.size_bytes());
-      Add(part.counts(), *run.mutable_counts());
+      AddCounts(part.counts(), *run.mutable_counts());
       ranks.insert(answer.ranks(i).ranks().begin(), answer.ranks(i).ranks().end());
       run.set_ranks(ranks.size());
     }
@@ -137,7 +137,7 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   for (size_t i = 0; i < answers.size(); ++i) {
     const size_t server = run.holders()[i];
     const v1::GetSummaryResponse& part = answers[i].summary();
-    Add(part.counts(), *whole.mutable_counts());
+    AddCounts(part.counts(), *whole.mutable_counts());
     whole.mutable_attempts()->MergeFrom(part.attempts());
     whole.set_oldest_pending_ticket(
         std::min(whole.oldest_pending_ticket(), part.oldest_pending_ticket()));

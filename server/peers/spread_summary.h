@@ -5,6 +5,8 @@
 
 namespace probe {
 
+void AddCounts(const v1::Counts& from, v1::Counts& to);
+
 absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
                                                 const v1::ListRunsRequest& request);
 

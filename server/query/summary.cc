@@ -14,21 +14,11 @@ namespace {
 using Place = std::pair<uint32_t, uint32_t>;  // Rank and attempt.
 
 void Count(const stored::Tally& tally, v1::Counts& counts) {
-  const uint64_t calls = tally.calls();
-  switch (tally.first().verdict().outcome()) {
-    case v1::OUTCOME_FAIL:
-      return counts.set_failed(counts.failed() + calls);
-    case v1::OUTCOME_WARN:
-      return counts.set_warned(counts.warned() + calls);
-    case v1::OUTCOME_PENDING:
-      return counts.set_pending(counts.pending() + calls);
-    case v1::OUTCOME_PASS:
-      counts.set_views(counts.views() + tally.views());
-      counts.set_accepted(counts.accepted() + tally.accepted());
-      return counts.set_passed(counts.passed() + calls);
-    default:
-      return counts.set_skipped(counts.skipped() + calls);
-  }
+  const v1::Outcome outcome = tally.first().verdict().outcome();
+  CountCalls(outcome, tally.calls(), counts);
+  if (outcome != v1::OUTCOME_PASS) return;
+  counts.set_views(counts.views() + tally.views());
+  counts.set_accepted(counts.accepted() + tally.accepted());
 }
 
 class Totals {
@@ -94,6 +84,21 @@ class Totals {
 };
 
 }  // namespace
+
+void CountCalls(v1::Outcome outcome, uint64_t calls, v1::Counts& counts) {
+  switch (outcome) {
+    case v1::OUTCOME_FAIL:
+      return counts.set_failed(counts.failed() + calls);
+    case v1::OUTCOME_WARN:
+      return counts.set_warned(counts.warned() + calls);
+    case v1::OUTCOME_PENDING:
+      return counts.set_pending(counts.pending() + calls);
+    case v1::OUTCOME_PASS:
+      return counts.set_passed(counts.passed() + calls);
+    default:
+      return counts.set_skipped(counts.skipped() + calls);
+  }
+}
 
 void SortFindings(v1::GetSummaryResponse& summary) {
   std::sort(summary.mutable_findings()->begin(), summary.mutable_findings()->end(),

@@ -36,4 +36,6 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
                                                  const v1::Filter& filter,
                                                  SummaryPart* part = nullptr);
 
+void CountCalls(v1::Outcome outcome, uint64_t calls, v1::Counts& counts);
+
 }  // namespace probe

@@ -3,6 +3,8 @@
 #include <array>
 #include <concepts>
 
+#include "server/store/result_keys.h"
+
 namespace probe {
 namespace {
 
@@ -107,6 +109,14 @@ std::string Results(uint32_t run, Severity severity) { return Join(Table::kResul
 std::string Result(uint32_t run, const v1::Result& result) {
   return Join(Results(run, SeverityOf(result.verdict())), result.step(), result.id().sequence(),
               result.id().rank(), result.id().attempt());
+}
+
+ResultPlace ParseResult(std::string_view key) {
+  return {NumberAt<uint64_t>(key, 6), NumberAt<uint32_t>(key, 22), NumberAt<uint32_t>(key, 26)};
+}
+
+std::string ResultsOfStep(uint32_t run, Severity severity, uint64_t step) {
+  return Join(Results(run, severity), step);
 }
 
 std::string Judged(uint32_t run, uint64_t number) { return Join(Table::kJudged, run, number); }

@@ -19,6 +19,7 @@ export function brief(value: Real|null|undefined, digits = 3): string {
   const size = Math.abs(value);
   if (Number.isNaN(value)) return 'NaN';
   if (size >= 1e308) return value < 0 ? '-∞' : '∞';
+  if (size >= 10 ** digits && size < 1e7) return commas(Math.round(value));
   const rounded = Number(value.toPrecision(digits));
   if (size !== 0 && (size < 1e-3 || size >= 1e7)) return rounded.toExponential();
   return rounded.toLocaleString('en-US', {maximumSignificantDigits: digits});
@@ -37,4 +38,9 @@ export function sentence(text: string): string {
 /** "2026-03-01 14:05", in the browser's time zone. */
 export function when(unixSeconds: number): string {
   return new Date(unixSeconds * 1000).toLocaleString('sv-SE').slice(0, 16);
+}
+
+/** A path from its package on, if it is in an installed one. */
+export function shortPath(path: string): string {
+  return path.replace(/^.*\/(site|dist)-packages\//, '…/');
 }

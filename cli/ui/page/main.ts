@@ -42,7 +42,10 @@ function drawBar(context: Context, view: View|undefined): void {
 function keepFocus(root: HTMLElement, key: string, signal: AbortSignal): void {
   const restore = () => {
     if (document.activeElement !== main) return watcher.disconnect();
-    root.querySelector<HTMLElement>(`[data-key="${CSS.escape(key)}"]`)?.focus();
+    const control = root.querySelector<HTMLElement>(`[data-key="${CSS.escape(key)}"]`);
+    (control?.querySelector<HTMLElement>('[tabindex="0"]') ?? control)?.focus();
+    if (control instanceof HTMLInputElement && control.type === 'search')
+      control.setSelectionRange(control.value.length, control.value.length);
   };
   const watcher = new MutationObserver(restore);
   watcher.observe(root, {childList: true, subtree: true});
@@ -59,7 +62,8 @@ function show({server, dumps}: About): void {
                              undefined;
   const root = h('div', {class: 'stack view'});
   const context = {root, params, run, dump: dumps.includes(run), server, signal: leaving.signal};
-  const key = path === shownPath && document.activeElement?.getAttribute('data-key');
+  const key =
+      path === shownPath && document.activeElement?.closest('[data-key]')?.getAttribute('data-key');
   document.title = [view?.title, run, 'probe'].filter(Boolean).join(' · ');
   drawBar(context, view);
   fill(main, root);

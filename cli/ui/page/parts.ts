@@ -70,3 +70,20 @@ export function choice(
         options.map(([value, text]) => h('option', {value, selected: value === chosen}, text)));
   return field(label, select);
 }
+
+/** A text box that applies on Enter, or when it is emptied. */
+export function filterBox(
+    label: string, value: string|undefined, example: string,
+    onApply: (value: string) => void): HTMLElement {
+  const apply = () => onApply(input.value.trim());
+  const input: HTMLInputElement = h('input', {
+    type: 'search',
+    value,
+    placeholder: example,
+    size: Math.max(8, example.length + 2),
+    spellcheck: 'false',
+    'data-key': label,
+    on: {change: apply, input: () => input.value === '' && apply()},
+  });
+  return field(label, input);
+}

@@ -19,6 +19,8 @@ export interface Run {
   pending: number;
   lost: number;
   size: string;
+  /** Whether any value was; views have none. */
+  checked: boolean;
 }
 
 export interface Runs {
@@ -34,7 +36,7 @@ function standing(run: Run): HTMLElement {
   if (run.failed > 0) return badge('fail', 'failed');
   if (run.pending > 0) return badge('pending', 'judging');
   if (run.warned > 0) return badge('warn', 'warned');
-  return run.passed > 0 ? badge('pass', 'none failed') : badge('skip', 'not checked');
+  return run.checked ? badge('pass', 'none failed') : badge('skip', 'not checked');
 }
 
 function render({runs, dumps}: Runs): Child {

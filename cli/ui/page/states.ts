@@ -40,6 +40,13 @@ export function sleep(milliseconds: number, signal: AbortSignal): Promise<void> 
   });
 }
 
+/** The pause before a live view asks again, after an answer that `took` so many milliseconds. */
+export async function rest(took: number, signal: AbortSignal): Promise<void> {
+  do {
+    await sleep(Math.max(LIVE_MS, LIVE_PATIENCE * took), signal);
+  } while (document.hidden && !signal.aborted);
+}
+
 let cutOff = 0;  // How many questions are waiting for the connection.
 
 /** Asks until there is an answer or a refusal. Meanwhile a banner says that the page is cut off. */
@@ -56,7 +63,10 @@ export async function persist<T>(
         if (!(error instanceof ApiError && error.disconnected)) throw error;
         if (!waiting) ++cutOff;
         waiting = true;
-        const text = ` ${sentence(error.message)}. Trying again; what is shown may be out of date.`;
+        const text = ` ${
+            error.status === 0 ?
+                error.message :
+                sentence(error.message)}. Trying again; what is shown may be out of date.`;
         if (!banner.textContent.endsWith(text))
           fill(banner, h('strong', {}, 'Disconnected.'), text);
         onCutOff();
@@ -67,14 +77,15 @@ export async function persist<T>(
   }
 }
 
-export interface LoadOptions {
+export interface LoadOptions<T> {
   /** For the loading state: "Searching". */
   doing?: string;
-  /** Goes on asking, and renders again when the answer differs. Focus stays with its `data-key`. */
-  live?: boolean;
+  /** Goes on asking, always or while this holds, and renders again when the answer differs. */
+  live?: boolean|((answer: T) => boolean);
 }
 
-function refill(root: Element, content: Child): void {
+/** As `fill`, but the focus, and what is unfolded, stay with their `data-key` or link. */
+export function refill(root: Element, content: Child): void {
   const focused = root.contains(document.activeElement) ? document.activeElement : null;
   const key = (element: Element) =>
       element.getAttribute('data-key') ?? element.getAttribute('href');
@@ -92,7 +103,7 @@ function refill(root: Element, content: Child): void {
 /** Fills `root` with the rendered answer, and until then with the state of the question. */
 export async function load<T>(
     root: Element, signal: AbortSignal, ask: () => Promise<T>, render: (answer: T) => Child,
-    {doing, live = false}: LoadOptions = {}): Promise<void> {
+    {doing, live = false}: LoadOptions<T> = {}): Promise<void> {
   fill(root, loading(doing));
   let shown: string|undefined;
   do {
@@ -111,6 +122,7 @@ export async function load<T>(
       const text = live ? JSON.stringify(answer) : '';
       if (text !== shown) refill(root, render(answer));
       shown = text;
+      if (typeof live === 'function' && !live(answer)) return;
     } catch (error) {
       if (signal.aborted) return;
       if (String(error) !== shown) fill(root, failure(error));
@@ -119,8 +131,6 @@ export async function load<T>(
       if (!(error instanceof ApiError) || error.status !== 404) return;
     }
     if (!live) return;
-    do {
-      await sleep(Math.max(LIVE_MS, LIVE_PATIENCE * took), signal);
-    } while (document.hidden && !signal.aborted);
+    await rest(took, signal);
   } while (!signal.aborted);
 }

@@ -118,7 +118,7 @@ export class VirtualList<Item> {
     if (this.scroller.scrollTop === this.barSetTo) return;
     const [list, bar] = this.travel();
     this.barSetTo = this.scroller.scrollTop;
-    this.top = Math.min(1, this.barSetTo / bar) * list;
+    this.top = Math.round(Math.min(1, this.barSetTo / bar) * list);
     this.draw();
   }
 
@@ -200,6 +200,8 @@ export class VirtualList<Item> {
       row.setAttribute('aria-selected', String(index === this.selected));
       next = row;
     }
+    this.element.style.setProperty(
+        '--bar', `${this.scroller.offsetWidth - this.scroller.clientWidth}px`);
     this.rows.style.transform = `translateY(${first * ROW_PX - this.top}px)`;
     this.element.style.setProperty(
         '--window', `${Math.min(this.scroller.clientHeight, this.total * ROW_PX)}px`);

@@ -1,0 +1,236 @@
+// A run at a glance: what failed, where, and how much was checked.
+
+import {get} from './api.js';
+import {type Child, h} from './dom.js';
+import {commas, counted, sentence, shortPath, spaced} from './format.js';
+import {badge, card, code, facts, MARKS, table, tally, type Verdict} from './parts.js';
+import {type Counts, RankMap, totalOf, WORST_FIRST} from './rank_map.js';
+import {callLink, causeText, type Result} from './result.js';
+import {type Context, link, type View} from './router.js';
+import {load, refill} from './states.js';
+
+interface Finding {
+  first: Result;
+  calls: number;
+  extent: string;
+  wrong: string;
+  spread: string;
+}
+
+interface Overview {
+  conclusion: string;
+  sound: boolean;
+  live: boolean;
+  counts: Counts;
+  views: number;
+  accepted: number;
+  records: number;
+  skipped: {why: string, calls: number}[];
+  caveats: string[];
+  findings: Finding[];
+  all_findings: number;
+  attempts: {rank: number, attempt: number, device: string, state: string, counts: Counts}[];
+  all_attempts: number;
+}
+
+interface Dump {
+  ranks: string;
+  steps: number;
+  kinds: string[];
+  records: number;
+  lost: number;
+  check: string;
+}
+
+const DETAILED_FINDINGS = 2;
+const BRIEF_FINDINGS = 6;
+const PAST: Record<Verdict, string> = {
+  fail: 'failed',
+  warn: 'warned',
+  lost: 'lost',
+  pending: 'pending',
+  pass: 'passed',
+  skip: 'skipped'
+};
+
+function headline({conclusion, counts, sound, live}: Overview): HTMLElement {
+  const verdict = counts.fail > 0 ? 'fail' :
+      sound                       ? 'pass' :
+      counts.pending > 0          ? 'pending' :
+                                    'skip';
+  return h(
+      'div', {class: `headline ${verdict}`},
+      h('span', {class: 'mark', 'aria-hidden': 'true'}, MARKS[verdict]),
+      h('h1', {}, sentence(conclusion)),
+      live && h('span', {class: 'badge pending'}, '● training now'));
+}
+
+function allCallsOf(run: string, {first, calls}: Finding): Child {
+  return calls > 1 &&
+      h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op})}, 'List them');
+}
+
+function findingCard(run: string, finding: Finding): HTMLElement {
+  const {first} = finding;
+  const verdict = first.verdict || 'fail';
+  return h(
+      'section', {class: `card finding ${verdict}`},
+      h('div', {class: 'line'}, badge(verdict),
+        h('h2', {}, h('a', {class: 'mono', href: callLink(run, first)}, first.op)),
+        h('span', {}, finding.extent), allCallsOf(run, finding)),
+      facts(
+          ['Likely cause', causeText(first)], ['Error', first.reason],
+          ['Who is wrong', finding.wrong], ['Spread', finding.spread],
+          [
+            'First call',
+            [code(first.name), `, rank ${first.rank}, step ${first.step}, ${first.phase}`]
+          ],
+          [
+            'Where',
+            (first.module || first.source) &&
+                code([first.module, shortPath(first.source ?? '')].filter(Boolean).join(', '))
+          ]));
+}
+
+function findingRows(run: string, findings: Finding[]): HTMLElement {
+  const rows = findings.map(
+      ({first, extent}) =>
+          [badge(first.verdict || 'fail'),
+           h('a', {class: 'row-link mono', href: callLink(run, first)}, first.op),
+           spaced(first.cause), extent]);
+  return table(['Verdict', 'Operator', 'Likely cause', 'Calls'], rows);
+}
+
+function findingsOf(run: string, {findings, all_findings}: Overview): Child {
+  const brief = findings.slice(DETAILED_FINDINGS, DETAILED_FINDINGS + BRIEF_FINDINGS);
+  const rest = findings.slice(DETAILED_FINDINGS + BRIEF_FINDINGS);
+  const unlisted = all_findings - findings.length;
+  return [
+    findings.slice(0, DETAILED_FINDINGS).map(finding => findingCard(run, finding)),
+    brief.length > 0 &&
+        card(
+            'Further findings', findingRows(run, brief),
+            rest.length > 0 &&
+                h('details', {},
+                  h('summary', {'data-key': 'findings'}, `${commas(rest.length)} more`),
+                  findingRows(run, rest)),
+            unlisted > 0 &&
+                h('a', {href: link('calls', {run, verdict: 'fail,warn'})},
+                  `The list of calls has ${counted(unlisted, 'more finding')}`)),
+  ];
+}
+
+function coverageCard(run: string, overview: Overview): HTMLElement {
+  const {counts, records} = overview;
+  const present = WORST_FIRST.filter(verdict => counts[verdict] > 0);
+  const key = present.map(verdict => {
+    const label = badge(verdict, `${commas(counts[verdict])} ${PAST[verdict]}`);
+    return verdict === 'lost' ?
+        label :
+        h('a', {class: 'plain', href: link('calls', {run, verdict})}, label);
+  });
+  const checked = counts.fail + counts.warn + counts.pass;
+  const passed = [
+    overview.views > 0 && `${counted(overview.views, 'view')}, whose layout alone is checked`,
+    overview.accepted > 0 && `${commas(overview.accepted)} accepted by the policy`
+  ];
+  return card(
+      [
+        'Coverage ',
+        h('span', {class: 'aside'},
+          `${commas(checked)} of ${counted(totalOf(counts), 'call')} checked`)
+      ],
+      present.length > 0 &&
+          [
+            h('div', {class: 'share', 'aria-hidden': 'true'},
+              present.map(
+                  verdict => h('span', {class: verdict, style: {'flex-grow': counts[verdict]}}))),
+            h('div', {class: 'line'}, key)
+          ],
+      facts(
+          ['Of the passes', passed.filter(Boolean).join('; ')],
+          [
+            'Skipped',
+            overview.skipped.map(({why, calls}) => `${commas(calls)} ${spaced(why)}`).join(', ')
+          ],
+          [
+            'Records',
+            records > 0 &&
+                [
+                  h('a', {href: link('records', {run})}, commas(records)),
+                  ' of modules, APIs or saved values, which get no verdict'
+                ]
+          ],
+          [
+            'Caveats', overview.caveats.length > 0 && overview.caveats.map(line => h('p', {}, line))
+          ]));
+}
+
+function ranksCard(run: string, {attempts, all_attempts}: Overview): HTMLElement {
+  const rows = attempts.map(
+      ({rank, attempt, device, state, counts}) =>
+          [h('a', {class: 'row-link', href: link('calls', {run, rank, attempt})}, rank,
+             attempt > 0 && `, attempt ${attempt}`),
+           device, state, commas(totalOf(counts)), tally('fail', counts.fail),
+           tally('lost', counts.lost)]);
+  return card(
+      [
+        'Ranks ',
+        all_attempts > attempts.length &&
+            h('span', {class: 'aside'}, `the worst ${attempts.length} of ${commas(all_attempts)}`)
+      ],
+      table(['Rank', 'Device', 'State', '#Calls', '#Failed', '#Lost'], rows));
+}
+
+function showRun(context: Context): void {
+  const {root, run, signal} = context;
+  const [summary, map, details] =
+      [h('div', {class: 'stack'}), h('div'), h('div', {class: 'columns'})];
+  root.append(summary, map, details);
+  const rankMap = new RankMap(map, context);
+  const render = (overview: Overview) => {
+    // The map costs the server far more than the totals do, so it is asked for only when they move.
+    const {counts, records, views} = overview;
+    rankMap.refresh(
+        totalOf(counts) === 0 && records > 0 ? 'records' : 'calls',
+        views > 0 && views === counts.pass);
+    refill(details, [coverageCard(run, overview), ranksCard(run, overview)]);
+    return [headline(overview), findingsOf(run, overview)];
+  };
+  void load(summary, signal, () => get<Overview>('overview', {run}, signal), render, {live: true});
+}
+
+function showDump(context: Context): void {
+  const {root, run, signal} = context;
+  const [summary, map] = [h('div', {class: 'stack'}), h('div')];
+  root.append(summary, map);
+  const render = (dump: Dump) => {
+    new RankMap(map, context).refresh('records');
+    return [
+      h('h1', {}, `A dump of ${counted(dump.records, 'record')}`),
+      h('section', {class: 'card'},
+        facts(
+            ['Holds', `${counted(dump.steps, 'step')} of ${dump.ranks}`],
+            ['Written with', dump.kinds.join('; ')],
+            [
+              'Gaps',
+              dump.lost > 0 ? badge('lost', `${commas(dump.lost)} lost or unreadable`) : 'none'
+            ],
+            [
+              'Verdicts',
+              [
+                'A dump has none. ', code(dump.check),
+                ' replays its calls, and this page opens the folder that it keeps.'
+              ]
+            ])),
+    ];
+  };
+  void load(
+      summary, signal, () => get<Dump>('dump', {run}, signal), render, {doing: 'Reading the dump'});
+}
+
+export const overviewView: View = {
+  path: 'overview',
+  title: 'Overview',
+  show: context => context.dump ? showDump(context) : showRun(context),
+};

@@ -1,0 +1,188 @@
+// The map of ranks and steps. Where there are many, neighbours share a cell, which opens into a
+// finer map.
+
+import {get} from './api.js';
+import {type Child, fill, h} from './dom.js';
+import {commas} from './format.js';
+import {card, MARKS, type Verdict} from './parts.js';
+import {changed, type Context, link} from './router.js';
+import {empty, failure, loading, persist, refill, rest} from './states.js';
+
+export type Counts = Record<Verdict, number>;
+type Span = [first: number, last: number];
+type Subject = 'calls'|'records';
+
+interface Grid {
+  rows: Span[];
+  columns: Span[];
+  cells: {row: number, column: number, counts: Counts}[];
+}
+
+export const WORST_FIRST: Verdict[] = ['fail', 'warn', 'lost', 'pending', 'pass', 'skip'];
+const ZOOM = ['first_rank', 'last_rank', 'first_step', 'last_step'];
+const LEGEND: Record<Subject, Partial<Record<Verdict, string>>> = {
+  calls: {
+    fail: 'a call failed',
+    warn: 'warned',
+    lost: 'calls lost',
+    pending: 'being judged',
+    pass: 'none failed',
+    skip: 'none checked'
+  },
+  records: {lost: 'records lost', pass: 'recorded'},
+};
+const LABELLED_COLUMNS = 10;
+
+export function totalOf(counts: Counts): number {
+  return WORST_FIRST.reduce((sum, verdict) => sum + counts[verdict], 0);
+}
+
+function spanText([first, last]: Span): string {
+  return first === last ? String(first) : `${first}–${last}`;
+}
+
+function named(noun: string, span: Span): string {
+  return `${noun}${span[0] === span[1] ? '' : 's'} ${spanText(span)}`;
+}
+
+// The map is one stop of the Tab key, and the arrows move within it.
+function moveFocus(event: KeyboardEvent, cells: (HTMLElement|undefined)[][]): void {
+  const moves: Record<string, [number, number]> =
+      {ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1]};
+  const move = moves[event.key];
+  let row = cells.findIndex(line => line.includes(event.target as HTMLElement));
+  if (!move || row < 0 || event.altKey) return;
+  event.preventDefault();
+  let column = cells[row]!.indexOf(event.target as HTMLElement);
+  do {
+    [row, column] = [row + move[0], column + move[1]];
+  } while (cells[row] && column >= 0 && column < cells[row]!.length && !cells[row]![column]);
+  cells[row]?.[column]?.focus();
+}
+
+export class RankMap {
+  private subject: Subject = 'calls';
+  private onlyViews = false;
+  private stale = false;
+  private busy = false;
+
+  constructor(private readonly root: HTMLElement, private readonly context: Context) {}
+
+  /**
+   * Asks for the map anew, once any earlier question has been answered. Views alone earn no tick.
+   */
+  refresh(subject: Subject, onlyViews = false): void {
+    this.onlyViews = onlyViews;
+    this.subject = subject;
+    this.stale = true;
+    if (!this.busy) void this.catchUp();
+  }
+
+  private async catchUp(): Promise<void> {
+    const {run, params, signal} = this.context;
+    const zoom = Object.fromEntries(ZOOM.map(key => [key, params[key]]));
+    this.busy = true;
+    if (!this.root.hasChildNodes()) fill(this.root, this.framed(loading()));
+    while (this.stale && !signal.aborted) {
+      this.stale = false;
+      const of = this.subject;
+      let took = 0;
+      try {
+        let asked = 0;
+        const grid = await persist(
+            () => (asked = performance.now(), get<Grid>('map', {run, of, ...zoom}, signal)),
+            signal);
+        took = performance.now() - asked;
+        refill(this.root, this.framed(this.render(grid, of)));
+      } catch (error) {
+        if (!signal.aborted) fill(this.root, this.framed(failure(error)));
+      }
+      await rest(took, signal);
+    }
+    this.busy = false;
+  }
+
+  private framed(content: Child): HTMLElement {
+    const zoomed = ZOOM.some(key => key in this.context.params);
+    const whole = changed(Object.fromEntries(ZOOM.map(key => [key, null])));
+    return card(
+        ['Ranks by steps ', zoomed && h('a', {class: 'aside', href: whole}, 'Show the whole run')],
+        content);
+  }
+
+  private target(ranks: Span, steps: Span, of: Subject): string {
+    if (ranks[0] === ranks[1] && steps[0] === steps[1]) {
+      return link(of, {run: this.context.run, rank: ranks[0], step: steps[0]});
+    }
+    return changed(
+        {first_rank: ranks[0], last_rank: ranks[1], first_step: steps[0], last_step: steps[1]});
+  }
+
+  private render({rows, columns, cells}: Grid, of: Subject): Child {
+    if (cells.length === 0) return empty('Nothing has arrived for these ranks and steps');
+    const hint = `A cell opens ${
+            [...rows, ...columns].some(([first, last]) => first !== last) ? 'a finer map' :
+                                                                            `its ${of}`}.`;
+    const caption = h('span', {class: 'muted map-caption'}, hint);
+    const links = rows.map(() => columns.map((): HTMLElement|undefined => undefined));
+    const seen = new Set<Verdict>();
+    let stop: HTMLElement|undefined;
+    const makeStop = (cell: HTMLElement) => {
+      if (stop) stop.tabIndex = -1;
+      stop = cell;
+      cell.tabIndex = 0;
+    };
+    const worstOf = (counts: Counts) =>
+        WORST_FIRST.find(
+            verdict => counts[verdict] > 0 && !(verdict === 'pass' && this.onlyViews)) ??
+        'skip';
+    const severity = ({counts}: {counts: Counts}) => WORST_FIRST.indexOf(worstOf(counts));
+    for (const {row, column, counts} of cells.toSorted((a, b) => severity(a) - severity(b))) {
+      const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(counts)];
+      const tallies = of === 'records' ?
+          [LEGEND.records[verdict]] :
+          WORST_FIRST.filter(one => counts[one] > 0).map(one => `${commas(counts[one])} ${one}`);
+      const label = `${named('Rank', ranks)}, ${named('step', steps)}: ${tallies.join(', ')}`;
+      const cell: HTMLElement =
+          h('a', {
+            class: `cell ${verdict}`,
+            href: this.target(ranks, steps, of),
+            tabindex: -1,
+            'aria-label': label,
+            title: label,
+            on: {
+              focus: () => (makeStop(cell), fill(caption, label)),
+              mouseenter: () => fill(caption, label)
+            },
+          },
+            MARKS[verdict]);
+      links[row]![column] = cell;
+      seen.add(verdict);
+      if (!stop) makeStop(cell);
+    }
+
+    const every = Math.ceil(columns.length / (columns.at(-1)![0] < 100 ? 25 : LABELLED_COLUMNS));
+    const grid =
+        h('div', {
+          class: 'map',
+          role: 'group',
+          'data-key': 'map',
+          'aria-label': 'Ranks by steps',
+          style: {'--columns': columns.length},
+          on: {keydown: event => moveFocus(event, links)},
+        },
+          h('span', {class: 'map-rank'}, 'step'),
+          columns.map(([first], i) => h('span', {class: 'map-step'}, i % every === 0 && first)),
+          rows.map(
+              (ranks, row) =>
+                  [h('span', {class: 'map-rank'}, named('rank', ranks)),
+                   links[row]!.map(cell => cell ?? h('span', {class: 'cell'}))]));
+    const legend =
+        WORST_FIRST.filter(verdict => seen.has(verdict))
+            .map(
+                verdict =>
+                    h('span', {class: 'key'}, h('span', {class: `cell ${verdict}`}, MARKS[verdict]),
+                      LEGEND[of][verdict]));
+    return [grid, h('div', {class: 'line'}, legend, caption)];
+  }
+}

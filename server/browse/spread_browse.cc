@@ -1,0 +1,80 @@
+#include "server/browse/spread_browse.h"
+
+#include <map>
+
+#include "server/browse/browse_service.h"
+#include "server/peers/spread_listing.h"
+#include "server/peers/spread_run.h"
+#include "server/peers/spread_summary.h"
+
+namespace probe {
+namespace {
+
+absl::Status GatherWindow(Inquiry& inquiry, const v1::ReadWindowRequest& request,
+                          v1::ReadWindowResponse& response) {
+  if (request.with_total()) {
+    v1::GetSummaryRequest question;
+    question.set_run(request.run());
+    *question.mutable_filter() = request.filter();
+    ABSL_ASSIGN_OR_RETURN(const auto summary, GatherSummary(inquiry, question));
+    response.set_total(CallsWith(request.filter(), summary.counts()));
+  }
+  v1::ListResultsRequest listing;
+  listing.set_run(request.run());
+  *listing.mutable_filter() = request.filter();
+  listing.set_page_token(request.bookmark());
+  uint64_t to_skip = request.skip(), to_give = std::min(request.size(), kMaxWindow);
+  // A token stands only at the end of a page, so pages end where the window begins and ends.
+  while (to_give > 0) {
+    listing.set_page_size(std::min<uint64_t>(to_skip > 0 ? to_skip : to_give, kMaxWindow));
+    ABSL_ASSIGN_OR_RETURN(const auto page, GatherResults(inquiry, listing));
+    if (to_skip == 0) response.mutable_results()->MergeFrom(page.results());
+    (to_skip > 0 ? to_skip : to_give) -= page.results_size();
+    listing.set_page_token(page.next_page_token());
+    if (page.last_page()) break;
+  }
+  response.set_bookmark(listing.page_token());
+  return absl::OkStatus();
+}
+
+absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
+                       v1::MapRunResponse& response) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
+  ABSL_ASSIGN_OR_RETURN(const auto extents, inquiry.AskEach<v1::MapExtent>(run.holders(), request));
+  ABSL_ASSIGN_OR_RETURN(const v1::MapFrame frame, FrameMap(request, extents));
+  ABSL_ASSIGN_OR_RETURN(const auto maps, inquiry.AskEach<v1::MapRunResponse>(run.holders(), frame));
+  *response.mutable_rows() = frame.rows();
+  *response.mutable_columns() = frame.columns();
+  std::map<std::pair<uint32_t, uint32_t>, v1::MapRunResponse::Cell> cells;
+  for (const v1::MapRunResponse& map : maps) {
+    for (const v1::MapRunResponse::Cell& cell : map.cells()) {
+      const auto [sum, first] = cells.try_emplace({cell.row(), cell.column()}, cell);
+      if (!first) AddCounts(cell.counts(), *sum->second.mutable_counts());
+    }
+  }
+  for (auto& [place, cell] : cells) *response.add_cells() = std::move(cell);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+SpreadBrowse::SpreadBrowse(Peers& peers, Answers& answers, const StoreReader& reader)
+    : peers_(peers) {
+  answers.Add<v1::MapRunRequest, v1::MapExtent>(std::bind_front(MeasureMap, std::cref(reader)));
+  answers.Add<v1::MapFrame, v1::MapRunResponse>(std::bind_front(FillMap, std::cref(reader)));
+}
+
+grpc::Status SpreadBrowse::ReadWindow(grpc::ServerContext* context,
+                                      const v1::ReadWindowRequest* request,
+                                      v1::ReadWindowResponse* response) {
+  return Inquire(peers_, context,
+                 [&](Inquiry& inquiry) { return GatherWindow(inquiry, *request, *response); });
+}
+
+grpc::Status SpreadBrowse::MapRun(grpc::ServerContext* context, const v1::MapRunRequest* request,
+                                  v1::MapRunResponse* response) {
+  return Inquire(peers_, context,
+                 [&](Inquiry& inquiry) { return GatherMap(inquiry, *request, *response); });
+}
+
+}  // namespace probe

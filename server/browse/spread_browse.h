@@ -1,0 +1,24 @@
+// The browse service of a server in a group. It answers as one server would that had every rank.
+#pragma once
+
+#include "probe/v1/browse.grpc.pb.h"
+#include "server/peers/peers.h"
+#include "server/store/reader.h"
+
+namespace probe {
+
+class SpreadBrowse final : public v1::BrowseService::Service {
+ public:
+  // Adds to `answers` what it will ask the servers. Borrows `peers` and `reader`.
+  SpreadBrowse(Peers& peers, Answers& answers, const StoreReader& reader);
+
+  // The results that it skips are fetched from the servers too, to find their order.
+  grpc::Status ReadWindow(grpc::ServerContext*, const v1::ReadWindowRequest*,
+                          v1::ReadWindowResponse*) override;
+  grpc::Status MapRun(grpc::ServerContext*, const v1::MapRunRequest*, v1::MapRunResponse*) override;
+
+ private:
+  Peers& peers_;
+};
+
+}  // namespace probe
