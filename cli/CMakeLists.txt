@@ -4,6 +4,7 @@ configure_file(repro_script.cc.in ${PROBE_GENERATED_DIR}/repro_script.cc @ONLY)
 
 # Python files that `probe` finds beside its own folder.
 configure_file(sitecustomize.py ${PROJECT_BINARY_DIR}/share/probe/exec/sitecustomize.py COPYONLY)
+configure_file(gradients/plots.py ${PROJECT_BINARY_DIR}/share/probe/gradient_plots.py COPYONLY)
 configure_file(check/references.py ${PROJECT_BINARY_DIR}/share/probe/check_references.py COPYONLY)
 
 probe_library(probe_cli
@@ -27,7 +28,7 @@ probe_library(probe_cli
 target_sources(probe_cli PRIVATE
   compare/compare.cc compare/highlights.cc compare/mapping_files.cc compare/merge.cc
   compare/report.cc compare/result_files.cc compare/table.cc compare/workbook_reader.cc
-  compare/workbook_writer.cc)
+  compare/workbook_writer.cc gradients/compare_grads.cc gradients/similarity_files.cc)
 target_link_libraries(probe_cli PUBLIC probe_compare PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
 
 target_sources(probe_cli PRIVATE

@@ -8,8 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "cli/csv_file.h"
 #include "cli/output.h"
+#include "common/csv_file.h"
 #include "common/dtype.h"
 #include "common/files.h"
 #include "common/text.h"
@@ -339,14 +339,6 @@ absl::Status Export(const Connection& server, v1::ListResultsRequest request,
 }
 
 }  // namespace
-
-std::string CsvText(std::string_view text) {
-  std::string cell = Printable(text);
-  const size_t first = cell.find_first_not_of(' ');
-  if (first != std::string::npos && absl::StrContains("=+-@", cell[first])) cell.insert(0, "'");
-  if (cell.find_first_of(",\";") == std::string::npos) return cell;
-  return "\"" + absl::StrReplaceAll(cell, {{"\"", "\"\""}}) + "\"";
-}
 
 absl::Status ExportCsv(const Connection& server, v1::ListResultsRequest request,
                        const std::string& folder, bool chinese_headers) {

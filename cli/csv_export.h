@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/connection.h"
+#include "common/csv_file.h"
 
 namespace probe {
 
@@ -24,8 +25,5 @@ struct ApiCsvOptions {
 // `more` are results that the server does not have.
 absl::Status ExportApiCsv(const Connection& server, const std::string& run,
                           const std::vector<v1::Result>& more, const ApiCsvOptions& options);
-
-// One cell of text: quoted if need be, and never read as a formula.
-std::string CsvText(std::string_view text);
 
 }  // namespace probe

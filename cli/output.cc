@@ -35,11 +35,6 @@ void PrintField(std::string_view label, const std::string& text) {
   if (!text.empty()) Print(absl::StrFormat("      %-7s %s", label, text));
 }
 
-std::string CauseText(const v1::Verdict& verdict) {
-  return absl::StrCat(Spaced(Word(verdict.cause())), verdict.cause_detail().empty() ? "" : ": ",
-                      verdict.cause_detail());
-}
-
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
@@ -72,11 +67,6 @@ std::optional<v1::CallId> ParseId(std::string_view text) {
   id.set_attempt(attempt);
   id.set_sequence(sequence);
   return id;
-}
-
-std::string Spaced(std::string word) {
-  std::ranges::replace(word, '_', ' ');
-  return absl::StrReplaceAll(word, {{"nan ", "NaN "}});
 }
 
 std::string DeviceText(const v1::Environment& environment) {

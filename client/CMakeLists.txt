@@ -3,7 +3,7 @@ probe_library(probe_transport_core
           transport/flat_call.cc transport/flat_settings.cc transport/flight_recorder.cc
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
-          transport/spooler.cc
+          transport/spooler.cc transport/local_sink.cc
   DEPS probe_dump probe_network probe_stream
   PCH ${PROBE_PCH_GRPC})
 find_package(libdeflate CONFIG REQUIRED)
@@ -39,6 +39,10 @@ target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>
   <torch/csrc/autograd/function.h> <torch/csrc/autograd/python_variable.h>)
+
+# The judge, for checks inside the training process. It is loaded only when one is made.
+probe_python_module(_judge check/bindings.cc check/checker.cc check/dispatch_files.cc check/tally.cc)
+target_link_libraries(_judge PRIVATE probe_judge probe_dump)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/python)
 file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${package}

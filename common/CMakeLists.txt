@@ -1,6 +1,6 @@
 probe_library(probe_common
   SOURCES client_config.cc server_address.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
-          policy_config.cc record.cc statistics.cc text.cc
+          policy_config.cc record.cc statistics.cc text.cc verdict_text.cc
           backup_folder.cc group_ranks.cc quantities.cc store_report.cc tool_config.cc
   DEPS probe_proto absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status
        absl::status_macros absl::statusor absl::strings absl::str_format absl::synchronization
@@ -29,7 +29,8 @@ probe_library(probe_network
 probe_library(probe_dump
   SOURCES dump/dump_writer.cc dump/elements.cc dump/json_text.cc dump/leaf_writer.cc
           dump/record_names.cc dump/record_text.cc dump/reported.cc dump/step_folder.cc
-          dump/tensor_folder.cc dump/torch_file_writer.cc
+          dump/tensor_folder.cc dump/torch_file_writer.cc dump/numpy_file_writer.cc
+          dump/sign_files.cc
   DEPS probe_common absl::node_hash_set
   PCH ${PROBE_PCH_BASE})
 target_link_libraries(probe_dump PRIVATE ${LIBZIP_LIBRARY} nlohmann_json::nlohmann_json)

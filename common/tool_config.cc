@@ -125,6 +125,7 @@ std::string ReadGradProbe(ConfigObject section) {
   }
   return Json{{"grad_level", section.Choice("grad_level", {"L1", "L0", "L2"})},
               {"param_list", section.Strings("param_list")},
+              {"sign_files", section.Choice("sign_files", {"packed", "msprobe"})},
               {"bounds", bounds}}
       .dump();
 }

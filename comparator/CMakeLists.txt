@@ -17,6 +17,7 @@ probe_library(probe_compare
           compare/exemptions.cc compare/layer_names.cc compare/leaves.cc compare/origins.cc
           compare/pairing.cc compare/places.cc compare/records.cc compare/rounding.cc
           compare/settings.cc compare/tracer.cc compare/tracer_rows.cc compare/wording.cc
+          gradients/gradient_folder.cc gradients/similarity.cc
   DEPS probe_sources
   PCH ${PROBE_PCH_BASE} <absl/container/flat_hash_set.h> <probe/v1/query.pb.h>)
 target_link_libraries(probe_compare PRIVATE ZLIB::ZLIB)
@@ -49,5 +50,6 @@ probe_library(probe_judge
           judge/evidence.cc judge/examination.cc judge/expectation.cc judge/invocation.cc
           judge/judge.cc judge/memory_checks.cc judge/random_checks.cc judge/recording.cc
           judge/reference.cc judge/sensitivity.cc judge/ties.cc judge/tolerance.cc judge/traits.cc
+          judge/guest.cc
   DEPS probe_comparator probe::torch
   PCH ${PROBE_PCH_BASE} <ATen/ATen.h> <ATen/core/dispatch/Dispatcher.h>)

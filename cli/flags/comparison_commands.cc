@@ -1,6 +1,7 @@
 #include "cli/compare/commands.h"
 #include "cli/flags/command_line.h"
 #include "cli/flags/pairing_flags.h"
+#include "cli/gradients/commands.h"
 
 namespace probe {
 namespace {
@@ -33,6 +34,37 @@ void AddCompareOptions(CLI::App& command, CompareCommand& options) {
       ->group("");
 }
 
+void AddCompareGrads(CommandLine& line) {
+  auto& options = line.Keep<CompareGradsCommand>();
+  CLI::App& command =
+      line.AddLocal("compare-grads", "Find where the gradients of two runs of grad_probe part",
+                    [&] { return RunCompareGrads(options); });
+  command.add_option("FIRST", options.first, "A dump_path, or one rank's folder")->required();
+  command.add_option("SECOND", options.second, "The other run's")->required();
+  command.add_option("-o,--output", options.output,
+                     "Write similarities.csv and its pictures to this folder");
+  const auto add_share = [&](const std::string& flag, double& share, const std::string& help) {
+    command.add_option_function<double>(
+        flag,
+        [flag, &share](double value) {
+          if (std::isnan(value) || value < 0 || value > 1) {
+            throw CLI::ValidationError(flag + " must be from 0 to 1");
+          }
+          share = value;
+        },
+        absl::StrCat(help, "; ", share, " by default"));
+  };
+  add_share("--least-at-first", options.limits.least_at_first,
+            "The least similarity at a parameter's first step");
+  add_share("--most-fall", options.limits.most_fall, "The most that it may fall in one step");
+  add_share("--norm-tolerance", options.limits.norm_tolerance,
+            "By what share of the greater two norms may differ");
+  command.add_flag("--all-pictures", options.all_pictures, "Draw a picture of every parameter");
+  command.add_flag_callback("--no-pictures", [&] { options.pictures = false; }, "Draw none");
+  command.add_option("--python", options.python, "The interpreter that has matplotlib");
+  command.add_flag("--json", options.json, "List the findings, one JSON object a line");
+}
+
 }  // namespace
 
 void AddComparisonCommands(CommandLine& line) {
@@ -41,6 +73,8 @@ void AddComparisonCommands(CommandLine& line) {
       line.AddWithEndpoint("compare", "Find where two runs or dumps part",
                            [&](const Endpoint& server) { return RunCompare(server, compared); }),
       compared);
+
+  AddCompareGrads(line);
 
   auto& merged = line.Keep<MergeCommand>();
   CLI::App& merge =

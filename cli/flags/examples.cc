@@ -28,6 +28,7 @@ constexpr Example kExamples[] = {
     {"Have one rank send its flight recorder", "capture long-run send --rank 3"},
     {"Two runs of the server", "compare new old"},
     {"Two dumps, with msprobe's workbooks", "compare ./npu-dump ./gpu-dump -o output"},
+    {"Two runs, with the table and pictures", "compare-grads ./npu-grads ./gpu-grads -o output"},
     {"Merge what compare wrote", "merge_result -i output -o merged --config apis.yaml"},
     {"One run, with its overflow levels", "graph first-try --step 0 -oc"},
     {"Two dumps, side by side", "graph ./npu-dump ./gpu-dump -o output"},

@@ -1,42 +1,13 @@
-#include "absl/strings/str_join.h"
+
 #include "cli/inspect/loaded_tensor.h"
 #include "common/content.h"
 #include "common/dtype.h"
+#include "common/dump/numpy_file_writer.h"
 #include "common/dump/torch_file_writer.h"
 #include "common/files.h"
 
 namespace probe {
 namespace {
-
-// NumPy lacks the other floating types, whose values all fit float32.
-bool NumpyHas(v1::DType dtype) {
-  return !Info(dtype).floating() || dtype == v1::DTYPE_FLOAT16 || dtype == v1::DTYPE_FLOAT32 ||
-         dtype == v1::DTYPE_FLOAT64 || dtype == v1::DTYPE_COMPLEX64 ||
-         dtype == v1::DTYPE_COMPLEX128;
-}
-
-std::string NumpyFile(const LoadedTensor& loaded) {
-  constexpr size_t kPrefixBytes = 10, kAlignment = 64;
-  const v1::Tensor& tensor = loaded.tensor;
-  const DTypeInfo& type = Info(tensor.dtype());
-  const bool widened = !NumpyHas(tensor.dtype());
-  // The first letters of torch's names are NumPy's codes.
-  const char kind = type.kind == DTypeInfo::Kind::kFloat ? 'f' : type.name.front();
-  std::string header = absl::StrCat(
-      "{'descr': '", type.size == 1 && !widened ? "|" : "<", std::string_view(&kind, 1),
-      widened ? 4 * type.parts() : type.size, "', 'fortran_order': False, 'shape': (",
-      absl::StrJoin(tensor.shape(), ", "), tensor.shape_size() == 1 ? "," : "", "), }");
-  header.append(kAlignment - 1 - (kPrefixBytes + header.size()) % kAlignment, ' ').push_back('\n');
-  std::string file("\x93NUMPY\x01", 8);
-  file += {static_cast<char>(header.size() & 0xff), static_cast<char>(header.size() >> 8)};
-  file += header;
-  if (!widened) return file + loaded.elements;
-  for (int64_t i = 0; i < loaded.numbers(); ++i) {
-    const auto number = static_cast<float>(loaded.Number(i));
-    file.append(reinterpret_cast<const char*>(&number), sizeof number);
-  }
-  return file;
-}
 
 // A line for each row of the last dimension.
 std::string TextFile(const LoadedTensor& loaded) {
@@ -65,7 +36,10 @@ absl::Status WriteAsTorch(const LoadedTensor& loaded, const std::filesystem::pat
 }  // namespace
 
 absl::Status SaveTensor(const LoadedTensor& loaded, const std::filesystem::path& path) {
-  if (path.extension() == ".npy") return WriteFile(path, NumpyFile(loaded));
+  if (path.extension() == ".npy") {
+    return WriteFile(path,
+                     NumpyFile(loaded.tensor.dtype(), loaded.tensor.shape(), loaded.elements));
+  }
   if (path.extension() == ".txt") return WriteFile(path, TextFile(loaded));
   if (IsTensorFile(path)) return WriteAsTorch(loaded, path);
   return absl::InvalidArgumentError(

@@ -26,7 +26,11 @@ using ErrorText = std::array<char, 4096>;
 // For probe's own work, which may block.
 using Aside = py::call_guard<Unobserved, py::gil_scoped_release>;
 
-probe_client* Client() { return Session::Get().client(); }
+// The job's, even while a check in the process has a session of its own.
+probe_client*& Client() {
+  static probe_client* client = nullptr;
+  return client;
+}
 
 py::dict Create(const std::optional<std::string>& config_path, const std::string& overrides) {
   using namespace py::literals;
@@ -34,7 +38,7 @@ py::dict Create(const std::optional<std::string>& config_path, const std::string
   probe_client* client = probe_client_create(config_path ? config_path->c_str() : nullptr,
                                              overrides.c_str(), error.data(), error.size());
   if (client == nullptr) throw py::value_error(error.data());
-  Session::Create(client);
+  Session::Create(Client() = client);
   const probe_settings& settings = Session::Get().settings();
   return py::dict("to_folder"_a = settings.to_folder != 0,
                   "follows_dataloader"_a = settings.follows_dataloader != 0,
@@ -128,6 +132,15 @@ PYBIND11_MODULE(_capture, module) {
     StartCapture(TokenRange{model.ptr(), first, last});
   });
   module.def("stop", StopCapture);
+  module.def("begin_check", [](const py::capsule& receiver, const py::function& prepare) {
+    const void* pointer = PyCapsule_GetPointer(receiver.ptr(), PROBE_RECEIVER_CAPSULE);
+    if (pointer == nullptr) throw py::error_already_set();
+    BeginCheck(*static_cast<const probe_receiver*>(pointer), [&] { prepare(); });
+  });
+  module.def("end_check", [] {
+    EndCheck();
+    ForgetModules();
+  });
   module.def("is_on", CaptureIsOn);
   module.def("save",
              [](const py::str& name, std::optional<uint32_t> index, py::handle value,

@@ -1,5 +1,9 @@
 #include "client/capture/controller.h"
 
+#include <stdexcept>
+
+#include <c10/util/ScopeExit.h>
+
 #include "client/capture/collectives.h"
 #include "client/capture/gradients.h"
 #include "client/capture/host.h"
@@ -123,6 +127,37 @@ void SetStep(uint64_t step) {
   if (!state.started) return;
   const bool following = state.hooked || state.steered;
   Switch(StepIsCaptured() && (following || state.steered));
+}
+
+void BeginCheck(const probe_receiver& receiver, const std::function<void()>& prepare) {
+  if (state.started) {
+    throw std::runtime_error(
+        "operators cannot be checked in the process while PrecisionDebugger is started, since "
+        "there is one capture; call its stop() first");
+  }
+  RunAside([] {
+    const Unobserved unobserved;
+    Record::SubmitFinished(true);
+  });
+  Session::UseLocal(true);
+  auto undo = c10::make_scope_exit([] { Session::UseLocal(false); });
+  prepare();
+  undo.release();
+  Session& session = Session::Get();
+  probe_local_attach(session.client(), &receiver);
+  session.SetStep(0);
+  session.SetPlan({.operators = true, .values = true, .bytes = true});
+  Switch(true);
+}
+
+void EndCheck() {
+  Switch(false);
+  RunAside([] {
+    const Unobserved unobserved;
+    Record::SubmitFinished(true);
+    probe_local_detach(Session::Get().client());
+  });
+  Session::UseLocal(false);
 }
 
 bool CaptureIsOn() { return state.hooked; }

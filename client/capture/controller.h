@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <utility>
+
+#include "client/transport/probe_local.h"
 
 namespace probe::capture {
 
@@ -29,6 +32,13 @@ void EndStep();
 // Moves to a step. Capture stays on if that step is captured too. Between the job's start and stop
 // it also comes back on, where a budget or an order had turned it off.
 void SetStep(uint64_t step);
+
+// Until EndCheck, captures every operator whole, and gives each to `receiver` on a thread of the
+// job, as soon as its tensors are on the host. `prepare` declares the hooks, if none are yet.
+// Throws std::runtime_error between the job's StartCapture and StopCapture. The job's session is
+// left as it was, and nothing else here may be called in the meantime.
+void BeginCheck(const probe_receiver& receiver, const std::function<void()>& prepare);
+void EndCheck();
 
 // Whether it is on, or would be but for the token range.
 bool CaptureIsOn();

@@ -11,6 +11,7 @@
 #include "client/capture/meter.h"
 #include "client/capture/own_work.h"
 #include "client/transport/probe_tools.h"
+#include "common/torch_types.h"
 
 namespace probe::capture {
 namespace {
@@ -102,6 +103,15 @@ void BindMonitor(py::module_& module) {
       return probe_write_file(path.c_str(), bytes.data(), bytes.size(), append, text);
     });
   });
+  module.def(
+      "write_signs", [](const std::string& folder, std::string_view name, const at::Tensor& x) {
+        TORCH_CHECK(x.is_cpu() && x.is_contiguous() && x.element_size() == 1, "these are no signs");
+        const probe_view view{x.const_data_ptr(), DTypeNumber(x.scalar_type()),
+                              static_cast<uint32_t>(x.dim()), x.sizes().data(), x.strides().data()};
+        Ask(PyExc_OSError, [&](auto text) {
+          return probe_write_signs(folder.c_str(), name.data(), name.size(), &view, text);
+        });
+      });
   module.def("read_monitor_config", [](std::string_view bytes, const std::string& origin) {
     return Ask(PyExc_ValueError, [&](auto text) {
       return probe_read_monitor_config(bytes.data(), bytes.size(), origin.c_str(), text);

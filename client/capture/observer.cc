@@ -16,6 +16,7 @@
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
+#include "client/transport/probe_local.h"
 
 namespace probe::capture {
 namespace {
@@ -209,6 +210,8 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* any_context)
   }
   Close(open, function.outputs());
   open.function = nullptr;
+  if (const Session& session = Session::Get(); session.local())
+    probe_local_deliver(session.client());
   InsideKernel() = false;
 }
 

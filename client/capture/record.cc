@@ -62,6 +62,7 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   if (sifted && (!heading.depth || OverflowLimitReached())) return nullptr;
   Pointer record(spares.records.empty() ? new Record : spares.records.back().release());
   if (!spares.records.empty()) spares.records.pop_back();
+  record->session_ = &session;
   record->heading_ = heading;
   const bool held = record->heading_.held = heading.held || sifted;
   record->sifted_ = sifted;
@@ -97,6 +98,8 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
 }
 
 void Record::Guarded(Part body) noexcept {
+  // Another thread began or ended a check while this call ran.
+  abandoned_ = abandoned_ || session_ != &Session::Get();
   if (abandoned_) return;
   const auto abandon = [this](int32_t reason, const char* detail) {
     abandoned_ = true;

@@ -105,6 +105,7 @@ class Record {
   void AddWrites();
   void Submit();
 
+  const void* session_ = nullptr;  // That it was begun in.
   Heading heading_;
   Scope scope_;
   probe_call call_{};

@@ -4,17 +4,41 @@
 
 #include <memory>
 
+#include "client/transport/probe_local.h"
+
 namespace probe::capture {
 
-Session::Session(probe_client* client)
-    : client_(client), settings_(*probe_client_settings(client)) {}
+namespace {
 
-void Session::Create(probe_client* client) {
-  instance_ = new Session(client);
+// Sets a local session's turns and epochs apart from any of the job's.
+constexpr uint64_t kFirstLocalTurn = uint64_t{1} << 62;
+
+Session* job_session = nullptr;
+
+}  // namespace
+
+Session::Session(probe_client* client, bool local)
+    : local_(local), client_(client), settings_(*probe_client_settings(client)) {
+  if (local) turn_ = epoch_ = kFirstLocalTurn;
+  if (instance_ != nullptr) return;
+  instance_ = this;
   pthread_atfork(nullptr, nullptr, [] {
     capturing_ = false;
-    ++instance_->turn_;
+    ++Get().turn_;
   });
+}
+
+void Session::Create(probe_client* client) {
+  instance_ = job_session = new Session(client, /*local=*/false);
+}
+
+void Session::UseLocal(bool local) {
+  static Session* const own = [] {
+    probe_client* client = probe_local_create();
+    if (client == nullptr) throw std::bad_alloc();
+    return new Session(client, /*local=*/true);
+  }();
+  instance_ = local || job_session == nullptr ? own : job_session;
 }
 
 void Session::SetCapturing(bool on) {

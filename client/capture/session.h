@@ -1,4 +1,4 @@
-// The one capture of this process.
+// The capture of this process: the job's, or for a while that of a check in the process.
 #pragma once
 
 #include <array>
@@ -27,9 +27,14 @@ struct Plan {
 // Thread-safe. It is never destroyed: other threads may be inside a callback at any time.
 class Session {
  public:
-  // At most once.
+  // The job's, at most once.
   static void Create(probe_client* client);
-  static Session& Get() { return *instance_; }
+  static Session& Get() { return *instance_.load(std::memory_order_acquire); }
+
+  // Puts the session of checks in the process in the place of the job's, or the job's back if there
+  // is one. Names and frames have the same ids in both. Capture must be off.
+  static void UseLocal(bool local);
+  bool local() const { return local_; }
 
   // Whether calls are to be recorded now. Always false in a forked child.
   static bool Capturing() { return capturing_.load(std::memory_order_relaxed); }
@@ -64,11 +69,12 @@ class Session {
   static constexpr uint32_t kPageSize = 4096;
   using Page = std::array<std::atomic<uint32_t>, kPageSize>;
 
-  explicit Session(probe_client* client);
+  Session(probe_client* client, bool local);
 
-  static inline Session* instance_ = nullptr;
+  static inline std::atomic<Session*> instance_ = nullptr;
   static inline std::atomic<bool> capturing_ = false;
 
+  const bool local_;
   probe_client* const client_;
   const probe_settings& settings_;
   std::atomic<PaddedPlan> plan_;

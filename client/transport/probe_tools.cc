@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "client/transport/sink.h"
 #include "common/counts.h"
+#include "common/dump/sign_files.h"
 #include "common/files.h"
 #include "common/monitor_config.h"
 #include "common/statistics.h"
@@ -70,6 +71,17 @@ int probe_write_file(const char* path, const char* bytes, size_t size, int appen
     ABSL_RETURN_IF_ERROR(probe::MakeFolder(std::filesystem::path(path).parent_path()));
     return append != 0 ? probe::AppendToFile(path, {bytes, size})
                        : probe::WriteFile(path, {bytes, size});
+  });
+}
+
+int probe_write_signs(const char* folder, const char* parameter, size_t parameter_size,
+                      const probe_view* signs, const char** text) {
+  return probe::Answer(text, [&](std::string&) {
+    const probe::Layout layout{{signs->shape, signs->dims}, {signs->strides, signs->dims}};
+    return probe::WriteSigns(
+        folder, {parameter, parameter_size}, static_cast<probe::v1::DType>(signs->dtype),
+        layout.shape,
+        {static_cast<const char*>(signs->data), static_cast<size_t>(layout.ElementCount())});
   });
 }
 

@@ -27,6 +27,10 @@ PROBE_API int probe_make_folder(const char* path, const char** text);
 PROBE_API int probe_write_file(const char* path, const char* bytes, size_t size, int append,
                                const char** text);
 
+/* See common/dump/sign_files.h. `signs` is row-major. */
+PROBE_API int probe_write_signs(const char* folder, const char* parameter, size_t parameter_size,
+                                const probe_view* signs, const char** text);
+
 /* See common/monitor_config.h. */
 PROBE_API int probe_read_monitor_config(const char* bytes, size_t size, const char* origin,
                                         const char** text);

@@ -16,6 +16,7 @@
 #include "client/transport/flat_settings.h"
 #include "client/transport/flight_recorder.h"
 #include "client/transport/folder_sink.h"
+#include "client/transport/local_sink.h"
 #include "client/transport/orders.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/sender.h"
@@ -31,23 +32,30 @@
 #include "google/protobuf/util/json_util.h"
 
 struct probe_client {
-  explicit probe_client(probe::ClientConfig from)
+  explicit probe_client(probe::ClientConfig from, bool is_local = false)
       : config(std::move(from)),
+        local(is_local ? std::make_unique<probe::LocalSink>(dictionary) : nullptr),
         queue({.max_bytes = config.queue_bytes,
                .block_limit = config.block_limit,
                .reclaim = [this] { return recorder.Reclaim(); },
                .pressure_bytes = (config.queue_bytes - config.recorder_bytes) / 4 * 3}),
         snapshotter(queue,
-                    {.forget_after_bytes =
+                    {.push = is_local ? std::bind_front(&probe::LocalSink::AddChunk, local.get())
+                                      : decltype(probe::Snapshotter::Options::push)(),
+                     .forget_after_bytes =
                          config.to_dump_folder() ? std::optional<int64_t>(0) : std::nullopt}),
         recorder(queue, config.recorder_bytes),
         settings(config, dictionary) {}
 
+  // One for the process, since capture keeps its ids as it goes from one client to another.
+  static inline probe::Dictionary& dictionary = *new probe::Dictionary;
+
   const probe::ClientConfig config;
+  const std::unique_ptr<probe::LocalSink> local;  // Null unless calls stay in the process.
   probe::SendQueue queue;
   probe::Snapshotter snapshotter;
   probe::FlightRecorder recorder;
-  probe::Dictionary dictionary;
+
   const probe::FlatSettings settings;
   probe::Orders orders;
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{};
@@ -214,6 +222,24 @@ probe_client* probe_client_create(const char* config_path, const char* overrides
   return client;
 }
 
+probe_client* probe_local_create() {
+  // As for a folder, each call brings all its chunks.
+  return probe::OrZero(
+      [] { return new probe_client({.task = "tensor", .level = "L1"}, /*is_local=*/true); });
+}
+
+void probe_local_attach(probe_client* client, const probe_receiver* receiver) {
+  client->local->Attach(*receiver);
+}
+
+void probe_local_deliver(probe_client* client) {
+  probe::OrZero([&] { client->local->Deliver(); });
+}
+
+void probe_local_detach(probe_client* client) {
+  probe::OrZero([&] { client->local->Detach(); });
+}
+
 int probe_client_selects_rank(const probe_client* client, int64_t rank) {
   return client->config.ranks.Contains(rank);
 }
@@ -370,6 +396,7 @@ int probe_unchanged(const probe_view* view, const char* reference) {
 void probe_submit(probe_client* client, const probe_call* call) {
   const bool held = (call->flags & PROBE_CALL_HELD) != 0;
   const bool queued = probe::OrZero([&] {
+    if (client->local != nullptr) return client->local->AddCall(*call), true;
     probe::SendQueue::Entry entry{
         .kind = probe::EntryKind(call->kind), .size = probe::FlatSize(*call), .step = call->step};
     if (entry.size > probe::kMaxMessageBytes / 4) return false;
@@ -401,6 +428,7 @@ void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint6
   probe::OrZero([&] {
     const auto known = static_cast<probe::v1::Gap::Reason>(reason);
     client->queue.CountGap(known, step, probe::EntryKind(kind));
+    if (client->local != nullptr && kind <= probe::v1::Call::KIND_API) client->local->AddGap(known);
     if (client->gap_reported.at(reason).exchange(true)) return;
     probe::Report(*client,
                   absl::StrCat("dropping calls, and counting them, because ",

@@ -104,24 +104,24 @@ MaybeDiagnosis FindNonFinite(const Evidence& e) {
 
 MaybeDiagnosis FindFlushToZero(const Evidence& e) {
   constexpr int64_t kLeastForAPattern = 4;
-  const at::Tensor kept = e.expected.abs().masked_select(e.actual != 0);
+  const at::Tensor kept = e.expected.abs().index({e.actual != 0});
   if (Count(e.wrong) < kLeastForAPattern || kept.numel() == 0 ||
-      !All(e.actual.masked_select(e.wrong) == 0)) {
+      !All(e.actual.index({e.wrong}) == 0)) {
     return std::nullopt;
   }
-  const double largest = e.expected.masked_select(e.wrong).abs().max().item<double>();
+  const double largest = e.expected.index({e.wrong}).abs().max().item<double>();
   if (largest > 1.01 * kept.min().item<double>()) return std::nullopt;
   return Diagnosis{v1::CAUSE_FLUSHED_TO_ZERO,
                    absl::StrCat("every value up to ", Brief(largest), " in size became 0")};
 }
 
 MaybeDiagnosis FindUntouchedRegion(const Evidence& e) {
-  const at::Tensor values = e.actual.masked_select(e.wrong);
+  const at::Tensor values = e.actual.index({e.wrong});
   if (values.numel() == 0) return std::nullopt;
   const double filler = values[0].item<double>();
   // A single value is a filler only if it is zero, and a whole tensor is no region.
   if (values.numel() == e.actual.numel()) return std::nullopt;
-  if (e.before.defined() && All(values == e.before.masked_select(e.wrong))) {
+  if (e.before.defined() && All(values == e.before.index({e.wrong}))) {
     return TailOrBlock(e.wrong, e.actual == e.before, 1, "kept what they held before the call");
   }
   if (!All(values == filler) || (values.numel() == 1 && filler != 0)) return std::nullopt;
@@ -202,8 +202,8 @@ MaybeDiagnosis FindMisplacement(const Evidence& e) {
 MaybeDiagnosis FindGarbageRegion(const Evidence& e) {
   const int64_t count = Count(e.wrong);
   if (count < 4 || 2 * count > e.wrong.numel()) return std::nullopt;
-  const at::Tensor wanted = e.expected.masked_select(e.wrong);
-  if (Sum((e.actual.masked_select(e.wrong) - wanted).abs()) < 0.5 * Sum(wanted.abs())) {
+  const at::Tensor wanted = e.expected.index({e.wrong});
+  if (Sum((e.actual.index({e.wrong}) - wanted).abs()) < 0.5 * Sum(wanted.abs())) {
     return std::nullopt;
   }
   return TailOrBlock(e.wrong, e.wrong, 0.9, "have nothing to do with the right ones");
@@ -225,7 +225,7 @@ MaybeDiagnosis FindNarrowArithmetic(const Evidence& e) {
   const bool narrow = type.mantissa_bits <= 10 || half || HoldsOnly(e.actual, at::kBFloat16);
   const double roundoff = half ? 0x1p-11 : 0x1p-8;
   const auto terms = static_cast<double>(traits.reduction_length);
-  const bool stalled = All((e.actual.abs() < e.expected.abs()).masked_select(e.wrong));
+  const bool stalled = All((e.actual.abs() < e.expected.abs()).index({e.wrong}));
   if (narrow && terms > 2 &&
       worst <= roundoff * (stalled && traits.accumulates ? terms : 2 * std::sqrt(terms))) {
     return Diagnosis{v1::CAUSE_NARROW_ACCUMULATOR,

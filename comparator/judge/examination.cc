@@ -5,9 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/operator_classes.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "common/verdict.h"
+#include "comparator/judge/guest.h"
 #include "comparator/judge/ties.h"
 #include "comparator/policy.h"
 #include "comparator/standard_metrics.h"
@@ -227,7 +229,16 @@ void Examination::ExamineFloating(Examined& output) {
   const auto passes = [&](const ToleranceModel::Fit& fit) {
     return OutcomeFor(fit.errors.score(), rule_) == v1::OUTCOME_PASS;
   };
-  const bool may_widen = !traits_.staged && !traits_.exact;
+  // Accelerators often round a product before they add the bias, and convolve by transforms.
+  const bool common = traits_.activation || traits_.convolution ||
+                      (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
+  // In the job's own process the bench is the very kernel in question, and cannot show that a
+  // narrow accumulator is usual. It is so only for the sums that are scattered into their result.
+  const bool unvouched = Guest::Present() && SameBackend() && traits_.accumulates && !common &&
+                         output.actual.element_size() <= 2 &&
+                         !IsOneOf(traits_.stem, {"embedding_dense_backward", "index_add",
+                                                 "scatter_add", "index_put", "_index_put_impl"});
+  const bool may_widen = !traits_.staged && !traits_.exact && !unvouched;
   std::optional<ToleranceModel::Fit> quick;
   // A result that is the bench's own passes if it meets either bound. So once a few runs of the
   // reference have not got it within the tighter one, the wider is tried before the many others.
@@ -249,9 +260,6 @@ void Examination::ExamineFloating(Examined& output) {
     // bounded step, never to the bench's own error: it may share the fault.
     const bool usual = output.bench.defined() && bench_errors(fit).score() > kBenchIsStaged;
     const bool other_backend = !SameBackend();
-    // Accelerators often round a product before they add the bias, and convolve by transforms.
-    const bool common = traits_.activation || traits_.convolution ||
-                        (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
     if (usual || (other_backend && (common || !traits_.accumulates))) {
       ToleranceModel::Fit staged = fit_at(ToleranceModel::Level::kStaged);
       const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);

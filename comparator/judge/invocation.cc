@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/record.h"
 #include "common/torch_types.h"
+#include "comparator/judge/guest.h"
 
 namespace probe {
 namespace {
@@ -130,6 +131,33 @@ at::Tensor AsTensor(const c10::IValue& value) {
   return at::scalar_tensor(number, number.type());
 }
 
+// An operator gives the default dtype when it makes real numbers and no operand has a type for
+// them. This gets `type` of it without that being the default.
+void SpellOutDefault(const v1::Call& call, c10::ScalarType type, bool wide, Arguments& arguments) {
+  if (call.kind() == v1::Call::KIND_API || call.results().empty() ||
+      !call.results(0).has_tensor() ||
+      Info(call.tensors(call.results(0).tensor()).dtype()).kind != DTypeInfo::Kind::kFloat) {
+    return;
+  }
+  std::vector<c10::IValue> flat;
+  for (const c10::IValue& value : arguments.values) Flatten(value, flat);
+  const auto typed = [](const c10::IValue& value) {
+    return value.isTensor() && IsFloating(value.toTensor()) &&
+           !value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+  };
+  if (std::ranges::any_of(flat, typed)) return;
+  const bool pointwise = wide && OperatorHasTag(call.op().name().text(), at::Tag::pointwise);
+  for (size_t i = 0; i < arguments.values.size(); ++i) {
+    c10::IValue& value = arguments.values[i];
+    if (arguments.names[i] == "dtype" && value.isNone()) {
+      value = type;
+      arguments.is_dtype[i] = true;
+    } else if (pointwise && value.isTensor() && arguments.names[i] != "condition") {
+      value = value.toTensor().to(type);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Kernel> FindOperatorKernel(std::string_view name) {
@@ -172,12 +200,16 @@ Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors,
                                         : Info(recorded).kind == DTypeInfo::Kind::kFloat
                                             ? ToScalarType(recorded)
                                             : at::kFloat;
-  const absl::Cleanup restore = [was = c10::get_default_dtype()] { c10::set_default_dtype(was); };
-  c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
   Outputs outputs{.tensors = std::move(tensors)};
-  for (const c10::IValue& result : kernel(Bind(call, outputs.tensors, setting))) {
-    Flatten(result, outputs.results);
+  Arguments arguments = Bind(call, outputs.tensors, setting);
+  absl::Cleanup restore = [was = c10::get_default_dtype()] { c10::set_default_dtype(was); };
+  if (Guest::Present()) {
+    std::move(restore).Cancel();
+    SpellOutDefault(call, default_dtype, setting.wide, arguments);
+  } else {
+    c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
   }
+  for (const c10::IValue& result : kernel(arguments)) Flatten(result, outputs.results);
   return outputs;
 }
 

@@ -143,6 +143,9 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
                     "; its memory was not checked: ", unchecked->reason());
   }
   ApplyAcceptance(rule, verdict);
+  if (options.inspect) {
+    options.inspect(recording, examination ? &*examination : nullptr, first_item, verdict);
+  }
   if (options.explain && examination) {
     const std::optional<v1::Verdict> unexplained = SkipOnError([&] {
       judgement.expectation = BuildExpectation(*examination, options.explain, !options.cautious);

@@ -20,6 +20,11 @@ struct JudgeOptions {
   // Gives a kernel nothing but the recorded shapes and arguments, and so finds no axes, and only
   // those causes that need no variant. For a call that has crashed once already.
   bool cautious = false;
+  // If set, is shown the tensors behind the verdict of a call that has values, or of each part of a
+  // large one; see SlotsOf for `first_item`. There is no examination where no reference ran. It
+  // must not throw.
+  std::function<void(const Recording&, const Examination*, int first_item, const v1::Verdict&)>
+      inspect;
 };
 
 struct Judgement {
@@ -28,8 +33,9 @@ struct Judgement {
   absl::Status error_data;
 };
 
-// `call` is valid and resolved. Never throws: a call that cannot be checked gets `skip`. It changes
-// torch's default dtype while it runs, so use one thread. A kernel may still crash the process.
+// `call` is valid and resolved. Never throws: a call that cannot be checked gets `skip`. Unless the
+// thread is a Guest, it changes torch's default dtype while it runs, so use one thread. A kernel
+// may still crash the process.
 Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options);
 
 }  // namespace probe

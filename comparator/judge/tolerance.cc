@@ -39,7 +39,9 @@ at::Tensor SampleOf(const at::Tensor& numbers) {
 double TypicalSize(const at::Tensor& sample) {
   constexpr double kHuge = 1000;  // Times the median.
   const at::Tensor sizes = sample.abs().nan_to_num_(0, 0, 0);
-  const at::Tensor nonzero = sizes.masked_select(sizes > 0);
+  // Not masked_select, here or elsewhere in the judge: it sizes its result by a sum, and overruns
+  // it if that kernel is the faulty one.
+  const at::Tensor nonzero = sizes.index({sizes > 0});
   if (nonzero.numel() == 0) return 0;
   return sizes.clamp_max(nonzero.median().item<double>() * kHuge).norm().item<double>() /
          std::sqrt(sizes.numel());

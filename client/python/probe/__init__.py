@@ -2,8 +2,15 @@
 
 from probe._answers import Call, Result, Run, TensorSummary
 from probe._client import Client, ClientError, NotFoundError
-from probe._comparing import CompareError, compare, compare_distributed, merge_result
+from probe._comparing import (
+    CompareError,
+    GradComparator,
+    compare,
+    compare_distributed,
+    merge_result,
+)
 from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
+from probe._dispatch import PtdbgDispatch, check_operators
 from probe._references import reference
 from probe._seeding import seed_all
 from probe._session import ConfigError
@@ -15,12 +22,15 @@ __all__ = [
     "ClientError",
     "CompareError",
     "ConfigError",
+    "GradComparator",
     "NotFoundError",
     "PrecisionDebugger",
+    "PtdbgDispatch",
     "Result",
     "Run",
     "TensorSummary",
     "TrainerMon",
+    "check_operators",
     "compare",
     "compare_distributed",
     "csv2tensorboard_by_step",

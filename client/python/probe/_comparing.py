@@ -18,8 +18,8 @@ class CompareError(RuntimeError):
     """The input is bad, or part of it could not be compared."""
 
 
-def _run(*arguments: str) -> None:
-    """Its lines go through sys.stdout and sys.stderr, so that a notebook shows them."""
+def _run(*arguments: str) -> int:
+    """Returns 0 or 1. Its lines go through sys.stdout and sys.stderr, for a notebook to show."""
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8") as report,
         subprocess.Popen(
@@ -39,6 +39,7 @@ def _run(*arguments: str) -> None:
         sys.stdout.write(report.read())
     if status not in (0, 1):
         raise CompareError("; ".join(notes) or f"probe ended with status {status}")
+    return status
 
 
 def _compare(
@@ -125,3 +126,22 @@ def merge_result(input_dir: StrPath, output_dir: StrPath, config_path: StrPath) 
         f"--output_dir={os.fspath(output_dir)}",
         f"--config-path={os.fspath(config_path)}",
     )
+
+
+class GradComparator:
+    """Compares two runs of task grad_probe, as `probe compare-grads` does.
+
+    Both methods print the verdict, write similarities.csv and its pictures, and return whether the
+    gradients agree. They raise CompareError if they cannot tell.
+    """
+
+    @classmethod
+    def compare(cls, path1: StrPath, path2: StrPath, output_dir: StrPath) -> bool:
+        """Two ranks' folders."""
+        flags = f"--output={os.path.abspath(output_dir)}", f"--python={sys.executable}"
+        return _run("compare-grads", *flags, "--", os.fspath(path1), os.fspath(path2)) == 0
+
+    @classmethod
+    def compare_distributed(cls, path1: StrPath, path2: StrPath, output_dir: StrPath) -> bool:
+        """Two values of `dump_path`. Each rank gets a folder in `output_dir`."""
+        return cls.compare(path1, path2, output_dir)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from probe import _dispatch
 from probe._session import Session, warn
 
 
@@ -30,7 +31,7 @@ def follow(session: Session) -> None:
     @functools.wraps(original)
     def fetch(iterator: _BaseDataLoaderIter) -> Any:
         nonlocal step_has_batch
-        if not fetching.acquire(blocking=False):
+        if _dispatch.in_progress() or not fetching.acquire(blocking=False):
             return original(iterator)
         try:
             session.stop()

@@ -10,7 +10,8 @@ from typing import ClassVar
 
 import torch
 
-from probe import _capture, _custom_apis, _dataloader, _saving
+from probe import _capture, _custom_apis, _dataloader, _dispatch, _saving
+from probe._grad_probe import GradProbe
 from probe._session import Session, warn
 
 Models = torch.nn.Module | Sequence[torch.nn.Module] | None
@@ -44,14 +45,15 @@ class PrecisionDebugger:
     """Captures what runs between `start` and `stop`, for probe-server or for a dump folder.
 
     There is one for each process: constructing it again returns the first and ignores the
-    arguments. Every method may be called on the class, from any file. Only the constructor and bad
-    arguments raise; trouble with the server or the disk is reported on standard error, and training
-    goes on.
+    arguments. Every method may be called on the class, from any file. Only the constructor, bad
+    arguments and a call within PtdbgDispatch raise; trouble with the server or the disk is reported
+    on standard error, and training goes on.
     """
 
     _instance: ClassVar[PrecisionDebugger | None] = None
 
     _session: Session
+    _grad_probe: ClassVar[GradProbe | None] = None
 
     def __new__(
         cls,
@@ -65,6 +67,7 @@ class PrecisionDebugger:
         """The arguments override the file's keys of the same names. Raises ConfigError."""
         if PrecisionDebugger._instance is not None:
             return PrecisionDebugger._instance
+        _refuse_within_check()
         self = super().__new__(cls)
         roots = _named_roots(model)
         self._session = Session(
@@ -72,6 +75,10 @@ class PrecisionDebugger:
             {"task": task, "dump_path": dump_path, "level": level, "step": step},
         )
         self._session.roots = roots
+        if (settings := self._session.settings)["tool"] == "grad_probe":
+            PrecisionDebugger._grad_probe = GradProbe(
+                settings["tool_section"], settings["dump_path"]
+            )
         if self._session.settings["follows_dataloader"]:
             _dataloader.follow(self._session)
         PrecisionDebugger._instance = self
@@ -115,6 +122,8 @@ class PrecisionDebugger:
         if not _is_count(step):
             raise ValueError(f"the step must be an integer, 0 or more, not {step!r}")
         _session().move_to(step)
+        if cls._grad_probe is not None:
+            cls._grad_probe.move_to(step)
 
     @classmethod
     @contextlib.contextmanager
@@ -182,11 +191,27 @@ class PrecisionDebugger:
 
     @classmethod
     def monitor(cls, model: Models) -> None:
-        """Does nothing: msprobe needs it only for a task that probe does not have."""
-        _session()
+        """Under task grad_probe, records the model's gradients whenever its optimizer steps.
+
+        It needs no `start`, `stop` or `step`. Under any other task it does nothing.
+        """
+        session = _session()
+        if cls._grad_probe is not None:
+            if not (roots := _named_roots(model) or session.roots):
+                raise TypeError("monitor() needs the model whose gradients are to be recorded")
+            cls._grad_probe.watch(roots)
+
+
+def _refuse_within_check() -> None:
+    if _dispatch.in_progress():
+        raise RuntimeError(
+            "PrecisionDebugger cannot be used within PtdbgDispatch or check_operators, since there "
+            "is one capture; use it before or after"
+        )
 
 
 def _session() -> Session:
+    _refuse_within_check()
     if PrecisionDebugger._instance is None:
         raise RuntimeError("construct PrecisionDebugger(config_path) first")
     return PrecisionDebugger._instance._session

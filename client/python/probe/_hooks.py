@@ -89,6 +89,8 @@ def _hook_other_builtins(prefix: str, owner: object, operators: set[str], stem: 
 def prepare() -> None:
     """Declares every hook. None is in place until capture starts."""
     global _prepared  # noqa: PLW0603
+    if _prepared:
+        return
     _prepared = True
     # One object may go by two names, as F.conv2d and torch.conv2d do; the first here wins.
     _hook_apis("Functional", torch.nn.functional, _msprobe_apis.FUNCTIONAL)

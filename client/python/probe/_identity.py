@@ -18,7 +18,7 @@ import torch.distributed
 import torch.utils.data
 
 
-def _has_process_group() -> bool:
+def has_process_group() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
@@ -29,7 +29,7 @@ def _from_launcher(variable: str, default: int) -> int:
 
 def rank() -> int:
     """The global rank. A process that is alone is rank 0."""
-    return torch.distributed.get_rank() if _has_process_group() else _from_launcher("RANK", 0)
+    return torch.distributed.get_rank() if has_process_group() else _from_launcher("RANK", 0)
 
 
 def is_dataloader_worker() -> bool:
@@ -37,7 +37,7 @@ def is_dataloader_worker() -> bool:
 
 
 def world_size() -> int:
-    if _has_process_group():
+    if has_process_group():
         return torch.distributed.get_world_size()
     return _from_launcher("WORLD_SIZE", 1)
 
@@ -67,7 +67,7 @@ def default_run() -> str:
 
 def _job() -> str:
     """The first rank to ask leaves a token in the group's store. No rank waits for another."""
-    if not _has_process_group():
+    if not has_process_group():
         return ""
     key = "probe/job/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     with contextlib.suppress(Exception):
@@ -121,7 +121,7 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
         "world_size": world_size(),
         "pid": os.getpid(),
         "job": _job(),
-        "unranked": not _has_process_group() and _from_launcher("RANK", -1) < 0,
+        "unranked": not has_process_group() and _from_launcher("RANK", -1) < 0,
     }
     # A backend that will not describe itself must not stop training.
     with contextlib.suppress(Exception):

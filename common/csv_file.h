@@ -7,11 +7,29 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/files.h"
+#include "common/text.h"
 
 namespace probe {
+
+// `text` as a cell shows it, so that it is never read as a formula.
+inline std::string SpreadsheetText(std::string_view text) {
+  std::string cell = Printable(text);
+  const size_t first = cell.find_first_not_of(' ');
+  if (first != std::string::npos && absl::StrContains("=+-@", cell[first])) cell.insert(0, "'");
+  return cell;
+}
+
+// One cell of that text, quoted if need be.
+inline std::string CsvText(std::string_view text) {
+  std::string cell = SpreadsheetText(text);
+  if (cell.find_first_of(",\";") == std::string::npos) return cell;
+  return "\"" + absl::StrReplaceAll(cell, {{"\"", "\"\""}}) + "\"";
+}
 
 // Appends to a file now and then, so that a thousand ranks need neither much memory nor
 // descriptors. Cells are written as they are, so users' text must have been through CsvText.

@@ -1,0 +1,109 @@
+// probe._judge: the judge inside the training process. It only converts arguments.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "client/check/checker.h"
+#include "common/policy_config.h"
+#include "common/record.h"
+#include "comparator/judge/python_references.h"
+
+namespace probe::check {
+namespace {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw py::value_error(Printable(status.message()));
+}
+
+// From {"verdicts": [...]}, with the warnings about it.
+std::pair<v1::Policy, std::vector<std::string>> PolicyOf(const std::string& json) {
+  absl::StatusOr<ConfigObject> object = ConfigObject::Parse(json, "arguments");
+  Require(object.status());
+  std::pair<v1::Policy, std::vector<std::string>> read(ReadPolicy(*object), {});
+  Require(object->Finish(read.second));
+  return read;
+}
+
+// Whether any operator of this process matches.
+bool KnowsOperator(const std::string& pattern) {
+  return std::ranges::any_of(
+      c10::Dispatcher::singleton().getAllOpNames(),
+      [&](const c10::OperatorName& name) { return OperatorMatches(pattern, c10::toString(name)); });
+}
+
+// A checker, with the Python functions that it calls.
+struct BoundChecker {
+  py::function has_reference;
+  py::function call_reference;
+  Checker::Options options;
+  std::optional<Checker> checker;  // From Open.
+
+  void Open(const std::optional<std::string>& root, const std::string& tag, uint32_t rank) {
+    std::unique_ptr<DispatchFiles> files;
+    if (root) {
+      auto made = DispatchFiles::Create(*root, tag, rank);
+      Require(made.status());
+      files = *std::move(made);
+    }
+    checker.emplace(options, std::move(files));
+  }
+
+  void UseReferences(py::function has, py::function call) {
+    has_reference = std::move(has);
+    call_reference = std::move(call);
+    options.extensions.find_reference = PythonReferences(has_reference, call_reference);
+  }
+
+  py::dict Summary() const {
+    const Tally tally = checker.value().tally();
+    py::list findings;
+    for (const Finding& f : tally.findings()) {
+      findings.append(py::dict("op"_a = f.op, "verdict"_a = Word(f.verdict.outcome()),
+                               "calls"_a = f.calls, "row"_a = f.row, "name"_a = f.name,
+                               "phase"_a = Word(f.phase), "module"_a = f.module,
+                               "source"_a = f.source, "reason"_a = ValidUtf8(f.verdict.reason()),
+                               "cause"_a = Word(f.verdict.cause())));
+    }
+    DispatchFiles* files = checker.value().files();
+    return py::dict(
+        "checked"_a = tally.calls_with_values_checked(), "failed"_a = tally.calls(v1::OUTCOME_FAIL),
+        "warned"_a = tally.calls(v1::OUTCOME_WARN), "skipped"_a = tally.calls(v1::OUTCOME_SKIP),
+        "unseen"_a = tally.unseen(), "findings"_a = findings, "report"_a = tally.Report(),
+        "folder"_a = py::bytes(files == nullptr ? "" : files->folder().string()),
+        "problem"_a = files == nullptr ? "" : Printable(files->Flush().message()));
+  }
+};
+
+}  // namespace
+
+PYBIND11_MODULE(_judge, module) {
+  py::enum_<Checker::Dump>(module, "Dump")
+      .value("NONE", Checker::Dump::kNone)
+      .value("ALL", Checker::Dump::kAll)
+      .value("LISTED", Checker::Dump::kListed)
+      .value("FAILED", Checker::Dump::kFailed);
+  module.def("knows_operator", KnowsOperator);
+  py::class_<BoundChecker>(module, "Checker")
+      .def(py::init([](Checker::Dump dump, std::vector<std::string> listed, bool debug) {
+        auto bound = std::make_unique<BoundChecker>();
+        bound->options = {.dump = dump, .listed = std::move(listed), .debug = debug};
+        return bound;
+      }))
+      .def("set_policy",
+           [](BoundChecker& self, const std::string& json) {
+             auto [policy, warnings] = PolicyOf(json);
+             self.options.policy = std::move(policy);
+             return warnings;
+           })
+      .def("use_references", &BoundChecker::UseReferences)
+      .def("open", &BoundChecker::Open)
+      .def("receiver",
+           [](const BoundChecker& self) {
+             return py::capsule(&self.checker.value().receiver(), PROBE_RECEIVER_CAPSULE);
+           })
+      .def("summary", &BoundChecker::Summary);
+}
+
+}  // namespace probe::check

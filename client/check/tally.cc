@@ -1,0 +1,122 @@
+#include "client/check/tally.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/record.h"
+#include "common/verdict.h"
+#include "common/verdict_text.h"
+
+namespace probe::check {
+namespace {
+
+constexpr size_t kListedFindings = 8;
+constexpr size_t kListedOperators = 3;
+
+// "4 random (aten::a, aten::b)".
+std::string SkipText(v1::Skip skip, const std::map<std::string, uint64_t>& by_op) {
+  uint64_t calls = 0;
+  std::vector<std::string_view> ops;
+  for (const auto& [op, count] : by_op) {
+    calls += count;
+    if (ops.size() < kListedOperators) ops.push_back(op);
+  }
+  if (by_op.size() > ops.size()) ops.emplace_back("...");
+  return absl::StrCat(WithCommas(calls), " ", Spaced(Word(skip)), " (", absl::StrJoin(ops, ", "),
+                      ")");
+}
+
+}  // namespace
+
+void Tally::Add(const v1::Call& call, const std::string& row, std::string_view source,
+                const v1::Verdict& verdict) {
+  const std::string& op = call.op().name().text();
+  ++outcomes_[verdict.outcome()];
+  if (verdict.outcome() == v1::OUTCOME_SKIP) {
+    ++skipped_[verdict.skip()][op];
+    return;
+  }
+  ++checked_by_op_[op];
+  views_ += verdict.view() ? 1 : 0;
+  accepted_ += verdict.accepted() ? 1 : 0;
+  if (!IsFinding(verdict.outcome())) return;
+  auto place = std::ranges::find_if(findings_, [&](const Finding& finding) {
+    return IsWorse(verdict.outcome(), finding.verdict.outcome()) ||
+           (finding.op == op && finding.verdict.outcome() == verdict.outcome() &&
+            finding.verdict.cause() == verdict.cause());
+  });
+  if (place == findings_.end() || place->verdict.outcome() != verdict.outcome()) {
+    place = findings_.insert(place, {op, 0, row, CallName(call), ModuleName(call),
+                                     ValidUtf8(source), call.phase(), verdict});
+  }
+  ++place->calls;
+}
+
+uint64_t Tally::calls(v1::Outcome outcome) const {
+  const auto found = outcomes_.find(outcome);
+  return found == outcomes_.end() ? 0 : found->second;
+}
+
+uint64_t Tally::checked() const {
+  return calls(v1::OUTCOME_FAIL) + calls(v1::OUTCOME_WARN) + calls(v1::OUTCOME_PASS);
+}
+
+uint64_t Tally::unseen() const {
+  uint64_t all = 0;
+  for (const auto& [reason, count] : gaps_) all += count;
+  return all;
+}
+
+std::string Tally::Conclusion() const {
+  std::set<std::string_view> wrong;
+  for (const Finding& finding : findings_) {
+    if (finding.verdict.outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.op);
+  }
+  if (!wrong.empty()) return Counted(wrong.size(), "operator") + " failed";
+  return calls_with_values_checked() == 0 ? "no value was checked" : "no call failed";
+}
+
+void Tally::Describe(const Finding& finding, std::vector<std::string>& lines) const {
+  const v1::Verdict& verdict = finding.verdict;
+  lines.push_back(absl::StrCat(absl::AsciiStrToUpper(Word(verdict.outcome())), "  ", finding.op,
+                               "  ", WithCommas(finding.calls), " of ",
+                               Counted(checked_by_op_.at(finding.op), "call")));
+  const auto field = [&](std::string_view label, const std::string& text) {
+    if (!text.empty()) lines.push_back(absl::StrCat("      ", label, "  ", text));
+  };
+  field("first", absl::StrCat(finding.name, ", ", Word(finding.phase), ", row ", finding.row));
+  field("where",
+        absl::StrCat(finding.module, finding.module.empty() || finding.source.empty() ? "" : ", ",
+                     finding.source));
+  field("error", verdict.reason());
+  field("cause", CauseText(verdict));
+}
+
+std::string Tally::Report() const {
+  std::vector<std::string> lines = {Conclusion()};
+  for (size_t i = 0; i < std::min(findings_.size(), kListedFindings); ++i) {
+    Describe(findings_[i], lines);
+  }
+  if (findings_.size() > kListedFindings) {
+    lines.push_back(absl::StrCat("... and ", findings_.size() - kListedFindings, " more"));
+  }
+  const uint64_t skipped = calls(v1::OUTCOME_SKIP);
+  lines.push_back(absl::StrCat(
+      Counted(checked() + skipped, "call"), ": ", WithCommas(checked()), " checked (",
+      WithCommas(calls(v1::OUTCOME_FAIL)), " failed, ", WithCommas(calls(v1::OUTCOME_WARN)),
+      " warned, ", WithCommas(calls(v1::OUTCOME_PASS)), " passed, ", WithCommas(views_),
+      " of them views", accepted_ > 0 ? absl::StrCat(", ", WithCommas(accepted_), " accepted") : "",
+      "), ", WithCommas(skipped), " skipped"));
+  for (const auto& [skip, by_op] : skipped_) lines.push_back("Skipped: " + SkipText(skip, by_op));
+  for (const auto& [reason, count] : gaps_) {
+    lines.push_back(absl::StrCat("Unseen, and so not checked: ", Counted(count, "call"), " (",
+                                 Spaced(Word(reason)), ")"));
+  }
+  return absl::StrJoin(lines, "\n",
+                       [](std::string* out, const std::string& line) { *out += Printable(line); });
+}
+
+}  // namespace probe::check

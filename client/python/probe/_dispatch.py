@@ -1,0 +1,242 @@
+"""Checks each operator inside the training process, with no server."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import torch
+
+from probe import _capture, _hooks, _identity, _references
+from probe._session import ConfigError, warn
+
+_DUMP_MODES = {"OFF": "NONE", "all": "ALL", "list": "LISTED", "auto": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The calls of one operator that failed, or warned, with one cause."""
+
+    op: str
+    verdict: str  # "fail" or "warn".
+    cause: str
+    calls: int
+    # The rest is of the first of them.
+    row: str  # Its name in the files: "addmm_3".
+    name: str
+    phase: str
+    module: str
+    source: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a check has found in all its blocks so far. The numbers count calls."""
+
+    checked: int = 0  # Those whose values were compared, which leaves out views.
+    failed: int = 0
+    warned: int = 0
+    skipped: int = 0
+    unseen: int = 0  # Compiled kernels, and calls that could not be recorded.
+    findings: tuple[Finding, ...] = ()  # Failures first, and the earliest first.
+    report: str = "no value was checked"
+    folder: Path | None = None
+
+
+def _call_reference(name: str, names: list[str], values: list[Any]) -> Any:
+    # Nothing else that the judge runs draws random numbers.
+    with torch.random.fork_rng(devices=[]):
+        return _references.call(name, names, values)
+
+
+class _Block:
+    """The one check that is on, if any. A forked child is not in its parent's."""
+
+    pid: int | None = None
+
+
+def in_progress() -> bool:
+    return _Block.pid == os.getpid()
+
+
+class OperatorCheck:
+    """What `PtdbgDispatch` and `check_operators` have in common. Raises ConfigError."""
+
+    def __init__(
+        self,
+        dump_mode: str,
+        api_list: Sequence[str] | None,
+        debug: bool,
+        dump_path: str | os.PathLike[str] | None,
+        tag: str | None,
+        verdicts: Sequence[Mapping[str, Any]] | None,
+    ) -> None:
+        # It brings protobuf and the whole judge into the process, which capture alone does not.
+        from probe import _judge  # noqa: PLC0415
+
+        if not isinstance(dump_mode, str) or dump_mode not in _DUMP_MODES:
+            raise ConfigError(f"dump_mode must be OFF, all, list or auto, not {dump_mode!r}")
+        names = [] if api_list is None else api_list
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise ConfigError(f"api_list must be a list of operators' names, not {api_list!r}")
+        if not isinstance(debug, bool):
+            raise ConfigError(f"debug must be True or False, not {debug!r}")
+        if tag is not None and not (isinstance(tag, str) and re.fullmatch(r"[\w-]+", tag, re.A)):
+            raise ConfigError(f"tag must be made of letters, digits, _ and -, not {tag!r}")
+        if dump_path is None and dump_mode != "OFF":
+            raise ConfigError(f"dump_mode {dump_mode} needs a dump_path")
+        if dump_path is not None and not (
+            isinstance(dump_path, str | os.PathLike) and os.path.isdir(dump_path)
+        ):
+            raise ConfigError(f"dump_path must be a folder that exists, not {dump_path!r}")
+
+        patterns = [re.sub(r"^(torch\.ops\.)?aten\.", "aten::", name) for name in names]
+        if dump_mode == "list":
+            for name, pattern in zip(names, patterns, strict=True):
+                if not _judge.knows_operator(pattern):
+                    warn(f"api_list: no operator is called {name!r}")
+            if not names:
+                warn("dump_mode is list and api_list is empty, so no tensor is saved")
+        elif names:
+            warn(f"api_list has no effect, since dump_mode is {dump_mode} and not list")
+        self._checker = _judge.Checker(
+            getattr(_judge.Dump, _DUMP_MODES[dump_mode]), patterns, debug
+        )
+        try:
+            for warning in self._checker.set_policy(json.dumps({"verdicts": verdicts})):
+                warn(warning)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"verdicts is invalid: {error}") from None
+        self._root = None if dump_path is None else os.fsencode(os.path.abspath(dump_path))
+        self._tag = tag or ""
+        self._opened = False
+        self.result = Result()
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[None]:
+        """Checks the body's operators, and then sets `result`."""
+        self._begin()
+        try:
+            yield
+        finally:
+            self._end()
+
+    def _begin(self) -> None:
+        if in_progress():
+            raise RuntimeError("a check of operators is on already, and there can be only one")
+        if not self._opened:
+            if _references.REGISTRY:  # Looking for one takes the GIL at every operator.
+                self._checker.use_references(_references.exists, _call_reference)
+            try:
+                self._checker.open(self._root, self._tag, _identity.rank())
+            except ValueError as error:
+                raise ConfigError(str(error)) from None
+            self._opened = True
+        _Block.pid = os.getpid()
+        try:
+            _capture.begin_check(self._checker.receiver(), _hooks.prepare)
+        except BaseException:
+            _Block.pid = None
+            raise
+
+    def _end(self) -> None:
+        if not in_progress():
+            return  # A forked child, which must not write its parent's rows again.
+        try:
+            _capture.end_check()
+        finally:
+            _Block.pid = None
+        found = self._checker.summary()
+        folder = Path(os.fsdecode(found["folder"])) if found["folder"] else None
+        self.result = Result(
+            found["checked"],
+            found["failed"],
+            found["warned"],
+            found["skipped"],
+            found["unseen"],
+            tuple(Finding(**fields) for fields in found["findings"]),
+            found["report"] + (f"\nFiles: {str(folder)!r}" if folder else ""),
+            folder,
+        )
+        if found["problem"]:
+            warn(f"the check's files are incomplete: {found['problem']}")
+
+
+class PtdbgDispatch(OperatorCheck):
+    """Checks each operator that runs within `with`, on any thread and device, against the CPU.
+
+    Results are left as they are, and a failure raises nothing. At the end of each block the report
+    goes to standard error, and `result` holds it. A second block of one object adds to the first.
+    Entering raises RuntimeError within another check, or while PrecisionDebugger is started.
+    """
+
+    def __init__(
+        self,
+        dump_mode: str = "OFF",
+        api_list: Sequence[str] | None = None,
+        debug: bool = False,
+        dump_path: str | os.PathLike[str] | None = None,
+        tag: str | None = None,
+        process_num: int = 0,
+        *,
+        verdicts: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """`process_num` has no effect. `verdicts` is the config's list of that name."""
+        if dump_path is None:
+            raise ConfigError("dump_path is needed; check_operators() writes no files")
+        if isinstance(process_num, bool) or not isinstance(process_num, int) or process_num < 0:
+            raise ConfigError(f"process_num must be an integer, 0 or more, not {process_num!r}")
+        super().__init__(dump_mode, api_list, debug, dump_path, tag, verdicts)
+
+    def __enter__(self) -> PtdbgDispatch:
+        self._begin()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._end()
+        print(f"probe: {self.result.report}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def check_operators(
+    *,
+    dump_mode: str = "OFF",
+    api_list: Sequence[str] | None = None,
+    dump_path: str | os.PathLike[str] | None = None,
+    tag: str | None = None,
+    verdicts: Sequence[Mapping[str, Any]] | None = None,
+) -> Iterator[OperatorCheck]:
+    """`PtdbgDispatch` for unit tests, as a context manager or a decorator.
+
+    Raises AssertionError with the report if a call failed, or if no value was checked. It writes
+    files only with a `dump_path`.
+    """
+    __tracebackhide__ = True
+    check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts)
+    try:
+        with check.block():
+            yield check
+    except Exception:
+        # The body's own exception goes first, and a wrong operator may be why it was raised.
+        if check.result.failed > 0:
+            print(f"probe: {check.result.report}", file=sys.stderr)
+        raise
+    result = check.result
+    if result.failed > 0 or result.checked == 0:
+        raise AssertionError(result.report)
+    if result.warned + result.unseen > 0:
+        print(f"probe: {result.report}", file=sys.stderr)

@@ -1,0 +1,220 @@
+"""Task grad_probe: writes the figures and the signs of gradients as their optimizer steps."""
+
+import difflib
+import functools
+import json
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from probe import _capture, _ending, _identity
+from probe import _gradient_figures as figures
+from probe._session import warn
+from probe.monitor._alerts import printable
+from probe.monitor._csv_output import csv_text
+from probe.monitor._guest import first_line
+
+Parameters = dict[str, torch.Tensor]
+
+
+def _may_have_master(parameter: torch.Tensor) -> bool:
+    return hasattr(parameter, "main_grad") or parameter.element_size() < 4
+
+
+def _are_masters(held: list[torch.Tensor], parameters: Parameters) -> bool:
+    """Whether tensors that are not the model's are wider copies of its, as Megatron steps them."""
+    copied = [p for p in parameters.values() if _may_have_master(p)]
+    if not held or not copied:
+        return False
+    if {id(getattr(p, "main_param", None)) for p in copied} & set(map(id, held)):
+        return True
+    largest = max(held, key=torch.numel)
+    alike = [p for p in copied if (p.shape, type(p.data)) == (largest.shape, type(largest.data))]
+    if any(torch.equal(largest.to(p.device, p.dtype), p) for p in alike):
+        return True
+    # A distributed optimizer holds flat pieces, which match nothing.
+    return all(t.dim() == 1 for t in held) and any(hasattr(p, "main_grad") for p in copied)
+
+
+def _whole_gradient(parameter: torch.Tensor) -> torch.Tensor | None:
+    """For a sharded one, every rank must call this."""
+    main = getattr(parameter, "main_grad", None)
+    gradient = parameter.grad if main is None else main
+    if gradient is None:
+        return None
+    gradient = gradient.detach()
+    if hasattr(gradient, "full_tensor"):
+        gradient = gradient.full_tensor()
+        gradient = gradient.wait() if hasattr(gradient, "wait") else gradient
+    return gradient
+
+
+class GradProbe:
+    """There can be only one. Nothing that goes wrong in it reaches the job.
+
+    A step takes in any number of optimizers, and ends when a parameter is stepped again.
+    """
+
+    def __init__(self, section: bytes, dump_path: bytes) -> None:
+        self._config = json.loads(section)
+        self._dump_path = dump_path
+        self._roots: Mapping[str, torch.nn.Module] = {}
+        self._pid: int | None = None
+        self._said: set[str] = set()
+        self._masters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._served = False  # Whether any optimizer has stepped the model.
+        self.move_to(0)
+
+    def move_to(self, step: int) -> None:
+        self._step = step
+        self._begun: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+        self._stepped: set[str] = set()  # The parameters whose optimizer has returned.
+        self._rows: dict[str, str | None] = {}  # None for a parameter that has no row.
+
+    def watch(self, roots: Mapping[str, torch.nn.Module]) -> None:
+        """These take the place of any earlier models."""
+        self._roots = roots
+        self._masters.clear()
+        names = list(self._parameters())
+        if _identity.rank() == 0:
+            print(f"probe: the parameters are {printable(', '.join(names))}", file=sys.stderr)
+        for name in sorted(set(self._config["param_list"]) - set(names)):
+            near = difflib.get_close_matches(name, names, 1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            warn(f"param_list: the model has no {name!r}{hint}")
+        if self._pid is None:
+            register_optimizer_step_pre_hook(torch.compiler.disable(self._before))
+            register_optimizer_step_post_hook(torch.compiler.disable(self._after))
+            _ending.at_exit(self._at_exit)
+        self._pid = os.getpid()
+
+    def _parameters(self) -> Parameters:
+        return {
+            prefix + name: parameter
+            for prefix, root in self._roots.items()
+            for name, parameter in root.named_parameters()
+        }
+
+    def _warn_once(self, text: str, cause: str = "") -> None:
+        if (cause or text) not in self._said:
+            self._said.add(cause or text)
+            warn(f"grad_probe: {printable(text)}")
+
+    def _quietly(self, what: str, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except Exception as error:
+            kind = type(error).__name__
+            self._warn_once(f"{what} is left out, after {kind}: {first_line(error)}", kind)
+            return None
+
+    def _stepped_by(self, optimizer: torch.optim.Optimizer) -> Parameters:
+        parameters = self._parameters()
+        held = {id(t): t for group in optimizer.param_groups for t in group["params"]}
+        if optimizer not in self._masters:
+            own = set(map(id, parameters.values()))
+            with torch.no_grad():
+                others = [tensor for key, tensor in held.items() if key not in own]
+                self._masters[optimizer] = _are_masters(others, parameters)
+        masters = self._masters[optimizer]
+        return {
+            name: p
+            for name, p in parameters.items()
+            if id(p) in held or (masters and _may_have_master(p))
+        }
+
+    def _before(
+        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if os.getpid() != self._pid:
+            return None
+        parameters = self._quietly("a step", self._stepped_by, optimizer)
+        if not parameters:
+            return None
+        self._served = True
+        # A subclass that calls its base's step comes here twice, with no return between.
+        # Optimizers of master copies may each stand for all the parameters.
+        joins = self._masters[optimizer] and optimizer not in self._begun
+        if not joins and not self._stepped.isdisjoint(parameters):
+            self.move_to(self._step + 1)
+        self._begun[optimizer] = set(parameters)
+        if not _capture.selects_step(self._step):
+            return None
+        record = functools.partial(self._quietly, "a step", self._record, parameters)
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            record()
+            return None
+
+        def then_record() -> Any:  # There are no gradients until it has run.
+            loss = closure()
+            record()
+            return loss
+
+        if "closure" in kwargs:
+            return args, kwargs | {"closure": then_record}
+        return (args[0], then_record, *args[2:]), kwargs
+
+    def _after(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        self._stepped.update(self._begun.get(optimizer, ()))
+
+    def _record(self, parameters: Parameters) -> None:
+        wanted = set(self._config["param_list"]) or parameters
+        names = [name for name in parameters if name in wanted and name not in self._rows]
+        if not names:
+            return
+        rank = _identity.rank()
+        writes = _capture.selects_rank(rank) or not _identity.has_process_group()
+        folder = os.path.join(self._dump_path, b"rank%d" % rank)
+        for name in names:
+            self._rows[name] = None
+            gradient = _whole_gradient(parameters[name])
+            if gradient is not None and writes:
+                self._rows[name] = self._quietly(
+                    name, _capture.unseen, self._describe, name, gradient, folder
+                )
+            elif writes and parameters[name].requires_grad:
+                self._warn_once(f"{name} has no gradient at step {self._step}", cause=name)
+        if writes:
+            rows = [self._header(), *filter(None, map(self._rows.get, self._parameters()))]
+            path = os.path.join(folder, b"grad_summary_%d.csv" % self._step)
+            _capture.write_file(path, "".join(rows).encode("utf-8-sig", "replace"), False)
+
+    def _header(self) -> str:
+        level = self._config["grad_level"]
+        intervals = figures.interval_names(self._config["bounds"]) if level == "L2" else []
+        first = ["param_name", *(["MD5"] if level == "L0" else intervals)]
+        # "=0" must stay as it is for the programs that read it.
+        cells = [f'"{cell}"' if "," in cell else cell for cell in first]
+        return ",".join([*cells, "max", "min", "norm", "shape"]) + "\r\n"
+
+    def _describe(self, name: str, gradient: torch.Tensor, folder: bytes) -> str:
+        """Writes its signs, and returns its row."""
+        gradient = gradient.to_dense() if gradient.layout != torch.strided else gradient
+        if gradient.is_complex():
+            gradient = torch.view_as_real(gradient.resolve_conj())
+        gradient = gradient.resolve_neg().contiguous()
+        level = self._config["grad_level"]
+        cells: list[object] = [figures.checksum(gradient)] if level == "L0" else []
+        if level == "L2":
+            cells += figures.interval_shares(gradient, self._config["bounds"])
+        cells += figures.statistics(gradient)
+        if level != "L0":
+            packed = self._config["sign_files"] == "packed"
+            signs = figures.packed_signs(gradient) if packed else figures.bool_signs(gradient)
+            step_folder = os.path.join(folder, b"step%d" % self._step)
+            _capture.write_signs(step_folder, name.encode(errors="replace"), signs)
+        shape = csv_text(str(list(gradient.shape)))
+        return ",".join([csv_text(name), *map(str, cells), shape]) + "\r\n"
+
+    def _at_exit(self) -> None:
+        if not self._served and os.getpid() == self._pid:
+            self._warn_once("nothing was written, as no torch optimizer stepped the model")

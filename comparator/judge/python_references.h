@@ -1,0 +1,73 @@
+// The references that users write in Python, for the extension modules that hold the judge.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/DynamicTypes.h>
+
+#include "common/python_values.h"
+#include "comparator/judge/reference.h"
+
+namespace probe {
+
+inline pybind11::object ToPython(const c10::IValue& value) {
+  if (value.isTensor())
+    return pybind11::reinterpret_steal<pybind11::object>(THPVariable_Wrap(value.toTensor()));
+  if (value.isBool()) return pybind11::bool_(value.toBool());
+  if (value.isInt()) return pybind11::int_(value.toInt());
+  if (value.isDouble()) return pybind11::float_(value.toDouble());
+  if (value.isString()) return pybind11::str(value.toStringRef());
+  if (value.isComplexDouble()) {
+    const c10::complex<double> number = value.toComplexDouble();
+    return pybind11::reinterpret_steal<pybind11::object>(
+        PyComplex_FromDoubles(number.real(), number.imag()));
+  }
+  if (value.isDevice())
+    return pybind11::reinterpret_steal<pybind11::object>(THPDevice_New(value.toDevice()));
+  if (!value.isList()) return pybind11::none();
+  pybind11::list items;
+  for (const c10::IValue& item : value.toListRef()) items.append(ToPython(item));
+  return items;
+}
+
+// Runs `body` with the GIL, and turns a Python exception into one that needs none.
+template <typename Body>
+auto InPython(Body body) {
+  const pybind11::gil_scoped_acquire gil;
+  try {
+    return body();
+  } catch (const pybind11::error_already_set& error) {
+    // Ctrl-C is for the program, and must not end as the reason of a skip.
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+    throw std::runtime_error(error.what());
+  }
+}
+
+inline Results CallReference(const pybind11::function& call, std::string_view name,
+                             const Arguments& arguments) {
+  return InPython([&] {
+    pybind11::list values;
+    for (size_t i = 0; i < arguments.values.size(); ++i) {
+      const c10::IValue& value = arguments.values[i];
+      values.append(arguments.is_dtype[i]
+                        ? pybind11::reinterpret_borrow<pybind11::object>(
+                              reinterpret_cast<PyObject*>(torch::getTHPDtype(value.toScalarType())))
+                        : ToPython(value));
+    }
+    return Results{FromPython(call(name, arguments.names, values))};
+  });
+}
+
+// For Extensions::find_reference. has_reference(name) says whether there is one, and
+// call_reference(name, names, values) runs it. Both must outlive the result, which needs no GIL.
+inline auto PythonReferences(const pybind11::function& has_reference,
+                             const pybind11::function& call_reference) {
+  return [&has_reference, &call_reference](std::string_view name) -> std::optional<Kernel> {
+    if (!InPython([&] { return has_reference(name).cast<bool>(); })) return std::nullopt;
+    return [&call_reference, name = std::string(name)](const Arguments& arguments) {
+      return CallReference(call_reference, name, arguments);
+    };
+  };
+}
+
+}  // namespace probe
