@@ -58,7 +58,6 @@ def failing(result):
     ("name", "cause"),
     [
         ("narrow_accumulator", "narrow_accumulator"),
-        ("float32_sum_in_bf16", None),
         ("strides_ignored", None),
         ("truncating_cast", "reduced_precision"),
         ("wrong_epsilon", "wrong_argument"),
@@ -72,6 +71,10 @@ def test_a_fault_that_the_reference_avoids_is_found(name, cause):
     op = in_process.PLANTED[name].op
     assert op in failing(result)
     assert cause in {None} | {finding.cause for finding in result.findings if finding.op == op}
+
+
+def test_a_sum_that_is_wrong_in_the_judges_own_arithmetic_does_not_end_the_job():
+    assert job(in_process.with_fault, "float32_sum_in_bf16").value.failed > 0
 
 
 @pytest.mark.parametrize("name", faults.STOCK)
