@@ -211,7 +211,7 @@ class GradProbe:
             packed = self._config["sign_files"] == "packed"
             signs = figures.packed_signs(gradient) if packed else figures.bool_signs(gradient)
             step_folder = os.path.join(folder, b"step%d" % self._step)
-            _capture.write_signs(step_folder, name.encode(errors="replace"), signs)
+            _capture.write_signs(step_folder, printable(name).encode(errors="replace"), signs)
         shape = csv_text(str(list(gradient.shape)))
         return ",".join([csv_text(name), *map(str, cells), shape]) + "\r\n"
 
