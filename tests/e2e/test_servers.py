@@ -14,6 +14,7 @@ from probe import PrecisionDebugger
 from tests.e2e import pki
 from tests.e2e import rank_scenarios as s
 from tests.e2e.helpers import numbered_calls, one_line, wait_for, with_fault, with_section
+from tests.e2e.questions import pages, rpc
 from tests.e2e.ranks import on_ranks
 from tests.e2e.test_ranks import Played, places, reduce_once, verdicts
 from trials import jobs
@@ -53,27 +54,6 @@ def own_calls(server):
     return sum(int(status.get("counts", {}).get(kind, 0)) for kind in kinds)
 
 
-def rpc(server, method, **request):
-    done = server.grpcurl(
-        server.certs, f"probe.v1.QueryService/{method}", flags=["-d", json.dumps(request)]
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def pages(servers, method, key, **request):
-    """Each page from the next server."""
-    items, token = [], ""
-    for turn in range(1000):
-        page = json.loads(rpc(servers[turn % len(servers)], method, page_token=token, **request))
-        assert len(page.get(key, [])) <= request["page_size"]
-        items += page.get(key, [])
-        token = page.get("next_page_token")
-        if page.get("last_page") or not token:
-            return items
-    raise AssertionError("the pages do not end")
-
-
 def summary(server, run, **request):
     whole = json.loads(rpc(server, "GetSummary", run=run, **request))
     return {key: value for key, value in whole.items() if not key.endswith("_ticket")}
@@ -92,9 +72,8 @@ def test_three_servers_answer_as_one_that_has_every_rank(group, server, run, tmp
     # Nobody asks for the ranks to be compared: that happens in the background.
     wait_for(lambda: {"pending", "uncompared_steps"}.isdisjoint(flat(summary(group[1], run))))
     listed = rows(group[1].probe("results", run, "--json"))
-    assert [own_calls(each) - had for each, had in zip(group.servers, before, strict=True)] == [
-        sum(row["rank"] % 3 == ordinal for row in listed) for ordinal in range(3)
-    ]
+    after = [had + sum(row["rank"] % 3 == i for row in listed) for i, had in enumerate(before)]
+    wait_for(lambda: [own_calls(each) for each in group.servers] == after)
     played = Played(group[2], run, listed)
     assert played.found(s.every_collective) == played.found(s.healthy_ddp) == []
     for scenario, expected in [
@@ -230,7 +209,7 @@ def test_a_server_that_is_down_is_named_and_its_ranks_are_compared_once_it_is_ba
         pair[1].start()
         assert verdicts(pair[0], "run") == [(0, 0, "skip")]
         assert pair[0].probe("upload", pair[0].folder / "spool").returncode == 0
-        assert own_calls(pair[1]) == own_calls(pair[0])
+        wait_for(lambda: own_calls(pair[1]) == own_calls(pair[0]))
         assert verdicts(pair[1], "run") == [(0, 0, "pass"), (1, 0, "pass")]
 
 
@@ -302,7 +281,7 @@ def test_servers_share_out_a_folder_and_retention_deletes_a_run_whole(tmp_path):
         pair[1].flags += ["--keep-runs", "1s"]
         pair[1].start()
         wait_for(lambda: "retention deleted from every server" in pair[1].log.read_text())
-        assert [own_calls(each) for each in pair.servers] == [0, 0]
+        wait_for(lambda: [own_calls(each) for each in pair.servers] == [0, 0])
 
 
 def test_only_a_server_passes_for_a_peer_and_gathering_gives_no_rights(group, tmp_path):
