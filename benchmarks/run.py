@@ -21,6 +21,7 @@ MODULES = (
     "comparing",
     "graphs",
     "monitoring",
+    "perturbing",
 )
 
 

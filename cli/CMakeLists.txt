@@ -19,7 +19,7 @@ probe_library(probe_cli
           diagnosis/overflows.cc diagnosis/ranks.cc
           inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc
           inspect/records.cc inspect/save_tensor.cc inspect/tensor.cc
-          store_admin.cc progress.cc terminal.cc
+          store_admin.cc suspects.cc progress.cc terminal.cc
           report/command.cc report/contents.cc report/junit.cc report/page.cc
           delivery/run_file.cc delivery/upload.cc
   DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream

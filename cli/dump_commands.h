@@ -11,7 +11,10 @@
 namespace probe {
 
 struct ExecOptions {
+  // One of these two: the job's config, or the operators to train with the references of.
   std::string config;
+  std::vector<std::string> fix_ops;
+  std::vector<std::string> libraries;  // For those references.
   bool from_import = false;  // Capture begins once torch is imported, not at the first module call.
   std::vector<std::string> command;
 };

@@ -26,6 +26,7 @@ probe_library(probe_client SOURCES embed/client.cc embed/host.cc
 
 # Knows torch, and of probe's libraries only the C interface.
 probe_python_module(_capture
+  capture/api_handler.cc capture/substitution.cc
   capture/alarm.cc capture/bindings.cc capture/collectives.cc capture/controller.cc
   capture/device_statistics.cc capture/filter.cc capture/gradients.cc capture/module_backward.cc
   capture/module_names.cc capture/observer.cc capture/operator_info.cc capture/precision.cc

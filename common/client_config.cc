@@ -231,7 +231,7 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   file.Boolean("async_dump", false);
   config.follows_dataloader = file.Boolean("enable_dataloader", false);
 
-  const ConfigObject section = file.Object(config.task);
+  const ConfigObject section = source(config.task.c_str()).Object(config.task);
   ReadDestination(section, config);
   if (config.task == "free_benchmark") {
     if (config.level != "L1") source("level").Reject("level", "must be L1 for task free_benchmark");

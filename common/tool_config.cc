@@ -38,12 +38,13 @@ void ReadOperators(ConfigObject section, const ClientConfig& config, Json& read)
   const std::vector<std::string> operators = section.Strings("fix_ops");
   const std::string run = section.String("fix_from");
   for (const std::string& name : operators) {
-    if (absl::StrContains(name, "::")) continue;
+    if (absl::StrContains(name, "::") || absl::StrContains(name, '.')) continue;
     section.Reject("fix_ops", absl::StrCat("has \"", name, "\", which is no operator's name, like ",
                                            "aten::mm or aten::sum.dim_IntList"));
   }
   read["fix_ops"] = operators;
   read["fix_from"] = run;
+  read["load_library"] = section.Strings("load_library");
   if (operators.empty() && run.empty()) return;
   const char* key = run.empty() ? "fix_ops" : "fix_from";
   if (section.Has("handler_type") && read["handler_type"] != "fix") {
@@ -62,7 +63,7 @@ void TakeServer(ConfigObject section, ClientConfig& config, Json& read) {
   read["tls_server_name"] = config.tls_server_name;
   read["tls_passphrase_file"] = config.tls_passphrase_file;
   if (!config.nfs_path.empty()) section.Warn("nfs_path", "is not used by this task");
-  if (!config.host.empty() && read["fix_from"] == "") {
+  if (!config.host.empty() && section.String("fix_from").empty()) {
     section.Warn("host", R"(is used by this task only to look up "fix_from")");
   }
   config.host.clear();
@@ -100,16 +101,18 @@ std::string ReadFreeBenchmark(ConfigObject section, ClientConfig& config) {
     section.Reject("fuzz_device", R"(must be cpu if "pert_mode" is to_cpu, and npu otherwise)");
   }
   ReadApis(section, config);
+  read["names_apis"] = !config.list.empty();
   ReadOperators(section, config, read);
   TakeServer(section, config, read);
 
+  if (preheats && mode == "to_cpu") section.Warn("if_preheat", "has no effect with to_cpu");
   config.writes_nothing = read["handler_type"] == "fix";
   if (config.writes_nothing) {
     if (mode != "improve_precision" && mode != "to_cpu") {
       section.Reject("pert_mode", "must be improve_precision or to_cpu for handler fix");
     }
     if (preheats) section.Reject("if_preheat", "must be false for handler fix");
-    if (config.backward && read["fix_ops"].empty() && read["fix_from"] == "") {
+    if (config.backward && read["fix_ops"].empty() && section.String("fix_from").empty()) {
       section.Reject("fuzz_stage", R"(must be forward for handler fix; "fix_ops" and "fix_from" )"
                                    "reach the backward pass too");
     }

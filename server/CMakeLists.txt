@@ -45,7 +45,7 @@ endif()
 
 # The only part of the bench host that links torch.
 probe_library(probe_worker
-  SOURCES worker/job_tensors.cc worker/worker.cc
+  SOURCES worker/job_tensors.cc worker/references.cc worker/worker.cc
   DEPS probe_judge probe_log probe_network)
 
 add_executable(probe-worker worker/main.cc)

@@ -48,17 +48,21 @@ CLI::App& CommandLine::AddWithEndpoint(const std::string& name, const std::strin
 
 CLI::App& CommandLine::Add(const std::string& name, const std::string& help, const Command& run,
                            std::string* run_name) {
-  return AddWithEndpoint(
-      name, help, [run, run_name](const Endpoint& endpoint) -> absl::StatusOr<Exit> {
-        if (run_name != nullptr && !run_name->empty() && CheckState::IsIn(*run_name)) {
-          ABSL_ASSIGN_OR_RETURN(const CheckServer check,
-                                CheckServer::Start(*run_name, CheckOptions().python, ""));
-          *run_name = check.run;
-          return run(check.server->connection());
-        }
-        ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
-        return run(server);
-      });
+  return AddWithEndpoint(name, help, [run, run_name](const Endpoint& endpoint) {
+    return RunConnected(endpoint, run, run_name);
+  });
+}
+
+absl::StatusOr<Exit> CommandLine::RunConnected(const Endpoint& endpoint, const Command& run,
+                                               std::string* run_name) {
+  if (run_name != nullptr && !run_name->empty() && CheckState::IsIn(*run_name)) {
+    ABSL_ASSIGN_OR_RETURN(const CheckServer check,
+                          CheckServer::Start(*run_name, CheckOptions().python, ""));
+    *run_name = check.run;
+    return run(check.server->connection());
+  }
+  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
+  return run(server);
 }
 
 CLI::App& CommandLine::AddAdmin(const std::string& name, const std::string& help,

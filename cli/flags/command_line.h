@@ -42,6 +42,9 @@ class CommandLine {
   using Command = std::function<absl::StatusOr<Exit>(const Connection&)>;
   CLI::App& Add(const std::string& name, const std::string& help, const Command& run,
                 std::string* run_name = nullptr);
+  // Runs it so. A private server has stopped by the time that this returns.
+  static absl::StatusOr<Exit> RunConnected(const Endpoint& endpoint, const Command& run,
+                                           std::string* run_name);
 
   // A command that uses the server's AdminService. It shows admin.crt, if the folder has one.
   CLI::App& AddAdmin(const std::string& name, const std::string& help, const Command& run);

@@ -1,6 +1,8 @@
 #include "cli/dump_commands.h"
 
+#include "absl/status/status_macros.h"
 #include "cli/flags/command_line.h"
+#include "cli/suspects.h"
 
 namespace probe {
 namespace {
@@ -44,16 +46,68 @@ void AddCheckOptions(CLI::App& command, CheckOptions& options) {
   command.add_flag("--chinese-headers", results.chinese_headers, "Use msprobe's own CSV headers");
 }
 
-}  // namespace
+// `run`, unless it is empty, is where more operators to fix come from.
+absl::StatusOr<Exit> Exec(const Endpoint& endpoint, std::string run, ExecOptions job) {
+  if (run.empty() && job.config.empty() && job.fix_ops.empty()) {
+    return absl::InvalidArgumentError("--config is required, or else --fix or --fix-op");
+  }
+  const auto add_suspects = [&](const Connection& server) -> absl::StatusOr<Exit> {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Suspect> suspects, FindSuspects(server, run));
+    if (suspects.empty()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("no operator of \"", run, "\" is to blame, so there is nothing to fix"));
+    }
+    for (const Suspect& suspect : suspects) job.fix_ops.push_back(suspect.op);
+    return Exit::kSomethingFound;
+  };
+  if (!run.empty()) {
+    ABSL_RETURN_IF_ERROR(CommandLine::RunConnected(endpoint, add_suspects, &run).status());
+  }
+  return RunExec(job);
+}
 
-void AddDumpCommands(CommandLine& line) {
+void AddExec(CommandLine& line) {
   auto& job = line.Keep<ExecOptions>();
-  CLI::App& exec = line.AddLocal("exec", "Capture a job that knows nothing of probe",
-                                 [&] { return RunExec(job); });
-  exec.add_option("--config", job.config, "The job's config.json")->required();
+  auto& run = line.Keep<std::string>();
+  CLI::App& exec = line.AddWithEndpoint(
+      "exec", "Capture a job that knows nothing of probe, or train it with operators fixed",
+      [&](const Endpoint& endpoint) { return Exec(endpoint, run, job); });
+  CLI::Option* config = exec.add_option("--config", job.config, "The job's config.json");
+  exec.add_option("--fix", run,
+                  "Train with the reference in the place of each operator that failed in this "
+                  "run, or in this folder of a check")
+      ->type_name("RUN")
+      ->excludes(config);
+  AddList(exec, "--fix-op", "The same for an operator such as aten::mm, or an API such as Torch.mm",
+          [&job](const std::string& name) {
+            job.fix_ops.push_back(name);
+            return name.find_first_of(":.") != std::string::npos;
+          });
+  exec.get_option("--fix-op")->excludes(config);
+  exec.add_option("--load-library", job.libraries,
+                  "A .py or .so with operators or references to fix with")
+      ->allow_extra_args(false)
+      ->excludes(config);
   exec.add_flag("--from-import", job.from_import,
                 "Begin once torch is imported, not at the first call of a module");
   exec.add_option("COMMAND", job.command, "The job, after --")->required();
+}
+
+void AddSuspects(CommandLine& line) {
+  auto& run = line.Keep<std::string>();
+  auto& json = line.Keep<bool>();
+  CLI::App& suspects = line.Add(
+      "suspects", "List the operators that a run's failures blame, which exec --fix replaces",
+      [&](const Connection& server) { return RunSuspects(server, run, json); }, &run);
+  suspects.add_option("RUN", run, "A run, or the folder of a check")->required();
+  suspects.add_flag("--json", json, "One JSON object a line");
+}
+
+}  // namespace
+
+void AddDumpCommands(CommandLine& line) {
+  AddExec(line);
+  AddSuspects(line);
 
   auto& options = line.Keep<CheckOptions>();
   CLI::App& check = line.AddLocal("check", "Run a dump's APIs again and judge them, with no server",

@@ -8,6 +8,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "client/capture/api_handler.h"
 #include "client/capture/controller.h"
 #include "client/capture/module_names.h"
 #include "client/capture/monitor_bindings.h"
@@ -16,6 +17,8 @@
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
+#include "client/capture/substitution.h"
+#include "common/reference_wire.h"
 
 namespace probe::capture {
 namespace {
@@ -73,7 +76,8 @@ void WriteFiles(bool even_if_empty) {
 // Calls `function`, and records the whole call as the API `name`.
 py::object CallApi(const std::string& name, const py::function& function, const py::tuple& args,
                    const py::dict& kwargs) {
-  const Hook hook{HookKind::kRegisteredApi, Observing() ? Session::Get().Intern(name) : 0};
+  const Hook hook{HookKind::kRegisteredApi, Observing() ? Session::Get().Intern(name) : 0,
+                  function.ptr()};
   PyObject* result = RunHooked(
       hook,
       {.positional = {PySequence_Fast_ITEMS(args.ptr()), args.size()}, .keywords = kwargs.ptr()},
@@ -105,6 +109,14 @@ void BindHooks(py::module_& module) {
   module.def("call_api", CallApi);
 }
 
+void BindFreeBenchmark(py::module_& module) {
+  module.attr("REFERENCE_PROTOCOL") = kReferenceProtocol;
+  module.def("substitute", Substitute);
+  module.def("substitutions", SubstitutionCounts);
+  module.def("set_api_handler", [](const py::function& handler) { SetApiHandler(handler.ptr()); });
+  module.def("unobserved", [](const py::function& work) { work(); }, py::call_guard<Unobserved>());
+}
+
 void BindModules(py::module_& module) {
   module.def("name_modules",
              [](py::handle root, const std::string& prefix) { NameModules(root.ptr(), prefix); });
@@ -120,6 +132,7 @@ PYBIND11_MODULE(_capture, module) {
   BindHooks(module);
   BindModules(module);
   BindMonitor(module);
+  BindFreeBenchmark(module);
   module.def("create", Create);
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });

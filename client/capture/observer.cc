@@ -15,6 +15,7 @@
 #include "client/capture/record.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
+#include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_local.h"
 
@@ -31,6 +32,7 @@ struct OpenCall {
   int exceptions = 0;
   size_t results = 0;
   std::shared_ptr<Transfer> transfer;
+  std::unique_ptr<Substitution> substitution;
   std::optional<Scope> outer;  // At level L2, where the calls inside are recorded too.
 };
 
@@ -97,8 +99,10 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
   const Scope& scope = CurrentScope();
   const Plan plan = session.plan();
   const bool nests = session.settings().level == PROBE_L2;
+  call.substitution = Substitution::ForOperator(info, scope, arguments);
   // A folder has DDP's collectives, which no API stands for.
-  if (!plan.operators && !(plan.apis && info.communicates && CollectedTransfers() == nullptr)) {
+  if (!plan.operators && call.substitution == nullptr &&
+      !(plan.apis && info.communicates && CollectedTransfers() == nullptr)) {
     return;
   }
   const Direction direction =
@@ -107,7 +111,7 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
   const Marks marks = MarksOfOperator(base, scope.site.api, direction, scope.site.marks);
   call.heading = {.kind = kind,
                   .op = {info.name, base.index},
-                  .depth = DepthOf(marks, direction),
+                  .depth = call.substitution != nullptr ? Depth::kBytes : DepthOf(marks, direction),
                   .communicates = info.communicates};
   if (!call.heading.depth || !Sample(call.heading, arguments)) return;
   if (!info.has_values && !nests) call.heading.depth = Depth::kGeometry;
@@ -135,10 +139,12 @@ void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
   const std::shared_ptr<Transfer> transfer = std::move(call.transfer);
   if (transfer != nullptr && !raised) LaunchTransfer(transfer, results);
   results = Topmost(results, call.results);
+  const std::unique_ptr<Substitution> substitution = std::move(call.substitution);
   Record::Pointer record = std::move(call.record);
   if (record == nullptr) return;
 
   const Charged charged(call.heading);
+  if (raised && substitution != nullptr) return Substitution::Discard(std::move(record));
   if (raised) return Record::Finish(std::move(record), Record::End::kRaised);
   const auto add = [](Record& to, c10::ArrayRef<c10::IValue> values) {
     for (const c10::IValue& value : values) to.Add(value, {});
@@ -148,6 +154,7 @@ void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
                               [add, kept = results.vec()](Record& to) { add(to, kept); });
   }
   record->Results([&] { add(*record, results); });
+  if (substitution != nullptr) return substitution->Finish(std::move(record), results);
   Record::Finish(std::move(record));
 }
 

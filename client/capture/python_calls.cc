@@ -5,6 +5,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "client/capture/api_handler.h"
 #include "client/capture/collectives.h"
 #include "client/capture/controller.h"
 #include "client/capture/gradients.h"
@@ -17,6 +18,7 @@
 #include "client/capture/python_stack.h"
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
+#include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
 #include "common/python_values.h"
 
@@ -70,7 +72,7 @@ Hook HookOfOperatorObject(PyObject* object) {
   const std::string space = name.substr(0, colons);
   if (space == "profiler") return {};
   const std::string base = name.substr(colons + 2, name.find('.', colons) - colons - 2);
-  if (space == "npu") return {HookKind::kVendorApi, session.Intern("NPU." + base)};
+  if (space == "npu") return {HookKind::kVendorApi, session.Intern("NPU." + base), object};
   return {HookKind::kOperatorObject,
           session.Intern((space == "aten" ? "Aten" : space) + "." + base)};
 }
@@ -135,6 +137,36 @@ PyObject* RunRecorded(const Record::Heading& heading, const PythonArguments& arg
   return result;
 }
 
+// For an API that has no record of its own: task free_benchmark may want it.
+PyObject* RunUnrecorded(const Hook& hook, const PythonArguments& arguments, Original original) {
+  const Scope scope = CurrentScope();
+  if (IsHandled(hook, scope.site)) return RunHandler(hook, scope.site, arguments);
+  const auto substitution =
+      scope.in_registered ? Substitution::ForRegisteredApi(hook.name) : nullptr;
+  if (substitution == nullptr) return original();
+  Record::Pointer record = Record::Begin(
+      {.kind = Record::Kind::kApi, .op = scope.site.api, .depth = Depth::kBytes}, scope);
+  if (record == nullptr) return original();
+  record->Arguments([&] {
+    AddArguments(*record, arguments);
+    arguments.ForEach(
+        [&](PyObject*, PyObject* value) { substitution->AddArgument(FromPython(value)); });
+  });
+  PyObject* result = original();
+  if (result == nullptr) {
+    Substitution::Discard(std::move(record));
+    return nullptr;
+  }
+  c10::IValue results;
+  record->Results([&] {
+    AddResults(*record, result);
+    results = FromPython(result);
+  });
+  const pybind11::gil_scoped_release release;
+  substitution->Finish(std::move(record), results);
+  return result;
+}
+
 // These change a tensor with no operator, or lend it to a library that may.
 bool WritesUnseen(uint32_t api) {
   static const std::array names = [] {
@@ -169,7 +201,8 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   Readings& readings = Readings::OfThisThread();
   readings.Begin(site.builtin && heading);
   ForgetArrivals();
-  PyObject* result = heading ? RunRecorded(*heading, arguments, original) : original();
+  PyObject* result = heading ? RunRecorded(*heading, arguments, original)
+                             : RunUnrecorded(hook, arguments, original);
   readings.End();
   LeaveStretch(Unit::kApi, site.api, Direction::kForward);
   return result;

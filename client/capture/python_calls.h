@@ -28,7 +28,8 @@ enum class HookKind {
 
 struct Hook {
   HookKind kind = HookKind::kApi;
-  uint32_t name = 0;  // Of an API.
+  uint32_t name = 0;             // Of an API.
+  PyObject* callable = nullptr;  // Borrowed. Calls the API again, with `self` as first argument.
 };
 
 // Calls the original, and returns its result: null if it raised.

@@ -196,7 +196,7 @@ void Switch(bool on) {
 }  // namespace
 
 bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
-  const Hook hook{kind, Session::Get().Intern(name)};
+  const Hook hook{kind, Session::Get().Intern(name), callable};
   bool added = false;
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) {
     added = AddMethodHook(reinterpret_cast<PyMethodDescrObject*>(callable), hook);
@@ -218,6 +218,7 @@ void AddIndexingHooks(PyTypeObject* type) {
   hooks.original_indexing = *base->tp_as_mapping;
   hooks.get_item.name = Session::Get().Intern("Tensor.__getitem__");
   hooks.set_item.name = Session::Get().Intern("Tensor.__setitem__");
+  hooks.set_item.callable = PyDict_GetItemString(base->tp_dict, "__setitem__");
   hooks.indexed.push_back(type->tp_as_mapping);
   Py_INCREF(type);
 }

@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/content.h"
+#include "common/held_chunks.h"
 #include "common/record.h"
 #include "common/verdict.h"
 #include "comparator/formulas/formulas.h"
@@ -18,20 +18,12 @@ constexpr absl::Duration kHotspot = absl::Seconds(5);
 
 // `delivery` must outlive the result.
 ContentReader ReaderOf(const probe_delivery& delivery) {
-  absl::flat_hash_map<std::string_view, std::string_view> chunks;
+  HeldChunks chunks;
   for (const probe_chunk& chunk : std::span(delivery.chunks, delivery.chunk_count)) {
     chunks[{chunk.digest, sizeof(Digest)}] = {chunk.data, chunk.size};
   }
   return [chunks = std::move(chunks)](const v1::Content& content, char* out) {
-    const auto source = [&](std::string_view digests, auto take) -> absl::Status {
-      for (; !digests.empty(); digests.remove_prefix(sizeof(Digest))) {
-        const auto found = chunks.find(digests.substr(0, sizeof(Digest)));
-        if (found == chunks.end()) return absl::DataLossError("its bytes were not kept");
-        ABSL_RETURN_IF_ERROR(take(found->second));
-      }
-      return absl::OkStatus();
-    };
-    return AssembleContent(content, source, out);
+    return AssembleFrom(chunks, content, out);
   };
 }
 

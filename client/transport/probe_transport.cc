@@ -213,7 +213,8 @@ probe_client* probe_client_create(const char* config_path, const char* overrides
   probe_client* client = nullptr;
   probe::Attempt(error, error_size, [&]() -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(probe::ClientConfig config, probe::Configure(config_path, overrides));
-    client = new probe_client(std::move(config));
+    const bool is_local = config.task == "free_benchmark";  // Its calls go to its own worker.
+    client = new probe_client(std::move(config), is_local);
     for (const std::string& line : client->config.warnings) {
       probe::Report(*client, "warning: " + line);
     }

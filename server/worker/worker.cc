@@ -18,12 +18,14 @@
 #include "common/channel.h"
 #include "common/files.h"
 #include "common/record.h"
+#include "common/reference_wire.h"
 #include "common/verdict.h"
 #include "comparator/judge/judge.h"
 #include "comparator/remarks.h"
 #include "server/log.h"
 #include "server/replay/supervisor.h"
 #include "server/worker/job_tensors.h"
+#include "server/worker/references.h"
 
 namespace probe {
 namespace {
@@ -36,6 +38,9 @@ struct Flags {
         bench_device = word;
       } else if (absl::ConsumePrefix(&word, "--load-library=")) {
         libraries.emplace_back(word);
+      } else if (absl::ConsumePrefix(&word, "--references=")) {
+        known = absl::SimpleAtoi(word, &references);
+        bench_device = "cpu";
       } else if (absl::ConsumePrefix(&word, "--threads=")) {
         known = absl::SimpleAtoi(word, &threads);
       } else {
@@ -50,6 +55,7 @@ struct Flags {
   std::vector<std::string> libraries;
   int threads = 1;
   std::string serial;
+  int references = 0;  // If a training process started it, the protocol that that speaks.
 };
 
 // Replaying a call's own warnings would only fill the log.
@@ -161,10 +167,16 @@ int RunWorker(const std::vector<std::string>& words, const PythonHost& python) t
   const Flags flags(words);
   if (flags.bench_device.empty())
     throw std::runtime_error("a replay worker is started by probe-server");
-  SettleIn(flags);
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  Serve(flags, Equip(flags, python));
+  if (flags.references == 0) {
+    SettleIn(flags);
+    Serve(flags, Equip(flags, python));
+  } else if (flags.references == kReferenceProtocol) {
+    ServeReferences(STDIN_FILENO, Equip(flags, python).extensions);
+  } else {
+    throw std::runtime_error("probe-worker is of another version than the job's probe package");
+  }
   return 0;
 } catch (const std::exception& error) {
   LogEvent(Level::kError, "cannot_start", error.what());

@@ -1,4 +1,5 @@
-// The replay worker, which probe-server starts. Its flags are the server's business alone.
+// The replay worker, which probe-server starts, as does a job under handler `fix`. Its flags are
+// their business alone.
 #pragma once
 
 #include <functional>

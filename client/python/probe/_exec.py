@@ -93,6 +93,9 @@ class _Driver:
         self._begun = True
         self._next_forward.disarm()
         debugger = importlib.import_module("probe").PrecisionDebugger
+        if "PROBE_EXEC_FIX" in os.environ:  # It holds to the end, so there are no steps to count.
+            debugger().start()
+            return
         if debugger._instance is not None:
             _say("the script has its own PrecisionDebugger, and that one's config applies")
             return

@@ -18,8 +18,7 @@ from torch.optim.optimizer import (
 from probe import _capture, _ending, _identity
 from probe import _gradient_figures as figures
 from probe._session import warn
-from probe.monitor._alerts import printable
-from probe.monitor._csv_output import csv_text
+from probe._text import csv_text, printable
 from probe.monitor._guest import first_line
 
 Parameters = dict[str, torch.Tensor]

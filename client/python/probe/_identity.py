@@ -32,6 +32,10 @@ def rank() -> int:
     return torch.distributed.get_rank() if has_process_group() else _from_launcher("RANK", 0)
 
 
+def is_unranked() -> bool:
+    return not has_process_group() and _from_launcher("RANK", -1) < 0
+
+
 def is_dataloader_worker() -> bool:
     return torch.utils.data.get_worker_info() is not None
 
@@ -121,7 +125,7 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
         "world_size": world_size(),
         "pid": os.getpid(),
         "job": _job(),
-        "unranked": not has_process_group() and _from_launcher("RANK", -1) < 0,
+        "unranked": is_unranked(),
     }
     # A backend that will not describe itself must not stop training.
     with contextlib.suppress(Exception):

@@ -7,11 +7,11 @@ from pathlib import Path
 import probe_install
 
 
-def program(missing: type[Exception]) -> str:
+def program(missing: type[Exception], name: str = "probe") -> str:
     """The path of the one that came with this package, else of the one on PATH."""
-    in_build = Path(sys.modules["probe"].__path__[0]).parents[1] / "bin/probe"
-    installed = probe_install.prefix() / "bin/probe"
-    found = shutil.which(in_build) or shutil.which(installed) or shutil.which("probe")
+    in_build = Path(sys.modules["probe"].__path__[0]).parents[1] / "bin" / name
+    installed = probe_install.prefix() / "bin" / name
+    found = shutil.which(in_build) or shutil.which(installed) or shutil.which(name)
     if found is None:
-        raise missing("the program `probe` is not on PATH")
+        raise missing(f"the program `{name}` is not on PATH")
     return found

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from probe import _capture, _ending, _hooks, _identity
+from probe import _capture, _ending, _free_benchmark, _hooks, _identity
 
 # Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
 _SLICE = 0.2
@@ -26,9 +26,14 @@ class Session:
     """There can be only one. Its arguments have been checked, and it raises only ConfigError."""
 
     def __init__(self, config_path: bytes | None, overrides: dict[str, Any]) -> None:
+        # Under `probe exec --fix`, neither the script's config nor its stop() has a say.
+        self._imposed = "PROBE_EXEC_FIX" in os.environ
+        if self._imposed:
+            config_path, overrides = None, json.loads(os.environ["PROBE_EXEC_FIX"])
         text = json.dumps(overrides, default=lambda v: list(v) if type(v) is range else str(v))
         try:
             self.settings = _capture.create(config_path, text)
+            self._benchmark = _free_benchmark.create(self.settings)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         _hooks.prepare()
@@ -60,14 +65,14 @@ class Session:
         self._started = True
         if captured:
             self._name_modules()
-        if token_range is None:
+        if token_range is None or self._imposed:
             _capture.start()
         else:
             self._token_model = next(iter(self.roots.values()))
             _capture.start_for_tokens(self._token_model, *token_range)
 
     def stop(self) -> None:
-        if self.usable():
+        if self.usable() and not self._imposed:
             self._started = False
             _capture.stop()
             _capture.forget_modules()
@@ -79,6 +84,8 @@ class Session:
             self.at_end_of_step.pop()()
         if not self.usable():
             return
+        if self._benchmark is not None:
+            self._benchmark.move_to(step)
         _capture.end_of_step()
         self._write_files()
         self._step_has_files = False
@@ -100,7 +107,7 @@ class Session:
             _capture.name_modules(root, prefix)
 
     def _write_files(self) -> None:
-        if self.settings["to_folder"] and self._connected_pid is not None:
+        if self.settings["to_folder"] and self._connected_pid and self._benchmark is None:
             _capture.write_files(self._step_has_files)
             self.drain()
 
@@ -112,9 +119,12 @@ class Session:
         rank = _identity.rank()
         if waits or not _capture.selects_rank(rank) or _identity.is_dataloader_worker():
             return False
-        environment = _identity.environment(list(self.roots.values()))
         try:
-            _capture.connect(os.fsencode(_identity.default_run()), rank, json.dumps(environment))
+            if self._benchmark is not None:
+                self._benchmark.begin()  # It sends nothing, and so needs no sink.
+            else:
+                environment = json.dumps(_identity.environment(list(self.roots.values())))
+                _capture.connect(os.fsencode(_identity.default_run()), rank, environment)
         except ValueError as error:
             print(f"probe: capture is off: {error}", file=sys.stderr)
             self._closed = True
@@ -127,6 +137,9 @@ class Session:
         if not self.usable():
             return
         _capture.stop()
+        if self._benchmark is not None:
+            self._closed = True
+            return self._benchmark.close()
         if (failure := _ending.failure()) is not None:
             self.raise_alarm(f"the job is ending with {failure}")
         self._closed = True

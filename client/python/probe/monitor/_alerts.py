@@ -10,6 +10,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from probe._text import printable
 from probe.monitor import _folders
 from probe.monitor._job import Job, has_peers
 from probe.monitor._readings import Alert, Monitoring, Reading
@@ -116,10 +117,6 @@ class Rules:
             print(f"probe: alert: {printable(alert.message)}", file=sys.stderr)
         if (more := len(step.alerts) - _PRINTED_A_STEP) > 0:
             print(f"probe: alert: {more:,} more at step {step.step}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class AnomalyFile:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from probe._text import csv_text
 from probe.monitor import _folders
-from probe.monitor._alerts import printable
 from probe.monitor._readings import Monitoring, Reading, Stream
 
 PREFIXES = {
@@ -28,15 +28,6 @@ PREFIXES = {
     Stream.ADHOC: "adhoc",
 }
 KEY_COLUMNS = ("vpp_stage", "name", "step", "micro_step")
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def csv_text(text: str) -> str:
-    """One cell: quoted if need be, and never read as a formula."""
-    cell = printable(text)
-    if cell.lstrip(" ").startswith(("=", "+", "-", "@")):
-        cell = "'" + cell
-    return '"' + cell.replace('"', '""') + '"' if any(c in cell for c in ',";') else cell
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from probe._text import csv_text
 from probe.monitor import _folders
 from probe.monitor._activations import inputs_of, outputs_of
 from probe.monitor._communication import frames
-from probe.monitor._csv_output import csv_text
 from probe.monitor._guest import Guest, ModuleHook
 from probe.monitor._names import NamedModule
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from probe._text import printable
 from probe.monitor import _folders
-from probe.monitor._alerts import printable
 
 # The order in which a step makes each kind of tensor. Communication has the place between.
 _PHASES = {

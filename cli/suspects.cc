@@ -1,0 +1,68 @@
+#include "cli/suspects.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/strip.h"
+#include "cli/commands.h"
+#include "cli/findings.h"
+#include "cli/json_output.h"
+#include "cli/report.h"
+#include "common/operator_classes.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+// Whether the call's own kernel computed something wrong.
+bool BlamesKernel(const v1::Result& result) {
+  const v1::Cause cause = result.verdict().cause();
+  return !Communicates(OperatorName(result.op()).space) && cause != v1::CAUSE_REPLICA_DRIFT &&
+         cause != v1::CAUSE_CHANGED_IN_MEMORY;
+}
+
+std::vector<Suspect> SuspectsIn(const v1::GetSummaryResponse& summary) {
+  std::vector<Suspect> suspects;
+  for (const v1::GetSummaryResponse::Finding& finding : summary.findings()) {
+    const v1::Result& first = finding.first();
+    if (first.verdict().outcome() != v1::OUTCOME_FAIL) continue;
+    if (!BlamesKernel(first)) {
+      Note("no reference can mend ", first.name(), " (", Spaced(Word(first.verdict().cause())),
+           ")");
+      continue;
+    }
+    // A check blames a whole API for the results in the dump.
+    const std::string op(absl::StripPrefix(first.op(), "dumped."));
+    if (std::ranges::count(suspects, op, &Suspect::op) == 0) {
+      suspects.push_back({.op = op, .first = first.name()});
+    }
+    std::ranges::find(suspects, op, &Suspect::op)->failed_calls += finding.calls();
+  }
+  return suspects;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Suspect>> FindSuspects(const Connection& server,
+                                                  const std::string& run) {
+  ABSL_ASSIGN_OR_RETURN(const auto summary, SettledSummary(server, run, {}, /*wait=*/true));
+  return SuspectsIn(summary);
+}
+
+absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& run, bool json) {
+  ABSL_ASSIGN_OR_RETURN(const auto summary, SettledSummary(server, run, {}, /*wait=*/true));
+  const std::vector<Suspect> suspects = SuspectsIn(summary);
+  if (suspects.empty()) {
+    Note("no operator of \"", run, "\" is to blame: ", CoverageText(summary));
+    return ExitFor(summary) == Exit::kNothingFound ? Exit::kNothingFound : Exit::kCouldNotTell;
+  }
+  std::vector<std::vector<std::string>> rows = {{"OPERATOR", "FAILED", "FIRST"}};
+  for (const Suspect& suspect : suspects) {
+    rows.push_back({suspect.op, WithCommas(suspect.failed_calls), suspect.first});
+    if (!json) continue;
+    PrintJsonObject(
+        {{"op", suspect.op}, {"failed_calls", suspect.failed_calls}, {"first", suspect.first}});
+  }
+  if (!json) PrintTable(rows);
+  return Exit::kSomethingFound;
+}
+
+}  // namespace probe
