@@ -39,9 +39,9 @@ const char* NeedsPython(const probe_settings& settings) {
   if (*settings.tool_section != 0) return "this task needs Python";
   if (settings.level == PROBE_DEBUG) return "the level debug needs Python";
   if (settings.follows_dataloader != 0) return "enable_dataloader needs Python";
-  if (settings.level != PROBE_L2 && (settings.to_folder != 0 || settings.task == PROBE_STRUCTURE)) {
-    return "a trainer in C++ has only operators, which this config leaves out; set the level L2";
-  }
+  if (settings.level == PROBE_L2) return "the level L2 needs Python";
+  if (settings.to_folder != 0) return "a dump folder needs Python; give a host or an nfs_path";
+  if (settings.task == PROBE_STRUCTURE) return "the task structure needs Python";
   return nullptr;
 }
 
@@ -89,33 +89,19 @@ Debugger::~Debugger() {
 }
 
 void Debugger::Start() {
-  if (!selected_) return;
-  step_has_files_ |= capture::StepIsCaptured();
-  capture::StartCapture(std::nullopt);
+  if (selected_) capture::StartCapture(std::nullopt);
 }
 
 void Debugger::Stop() {
-  if (!selected_) return;
-  capture::StopCapture();
-  WriteFiles();
+  if (selected_) capture::StopCapture();
 }
 
 void Debugger::Step() {
   if (!selected_) return;
   capture::EndStep();
-  WriteFiles();
-  step_has_files_ = false;
   capture::SetStep(Session::Get().step() + 1);
 }
 
 bool Debugger::Flush() { return !selected_ || Drain(/*goodbye=*/false); }
-
-void Debugger::WriteFiles() {
-  const Session& session = Session::Get();
-  if (session.settings().to_folder == 0) return;
-  capture::Record::SubmitFinished(true);
-  probe_client_write_files(session.client(), session.step(), step_has_files_);
-  Flush();
-}
 
 }  // namespace probe

@@ -15,7 +15,7 @@ namespace probe {
 class Debugger {
  public:
   struct Options {
-    // The same file as for Python: see docs/configuration.md.
+    // The same file as for Python: see docs/configuration.md. It must name a server or an nfs_path.
     std::string config_path;
     // Used if the config has no `run`. Give every rank of a job the same.
     std::string run;
@@ -44,10 +44,7 @@ class Debugger {
   bool Flush();
 
  private:
-  void WriteFiles();
-
   bool selected_ = false;
-  bool step_has_files_ = false;
 };
 
 }  // namespace probe

@@ -164,6 +164,9 @@ def test_a_trainer_in_cpp_embeds_the_client(installed, unpacked, server, tmp_pat
 
     refused = environment.run(build / "trainer", tmp_path / "none.json", status=2)
     assert "none.json" in refused.stderr
+    (tmp_path / "dump.json").write_text('{"task": "statistics", "dump_path": "dump"}')
+    refused = environment.run(build / "trainer", tmp_path / "dump.json", status=2)
+    assert "a dump folder needs Python" in refused.stderr
 
 
 def test_an_install_from_a_git_url_does_the_same(installed, tmp_path):
