@@ -6,7 +6,7 @@
 namespace probe {
 namespace {
 
-// Every query begins with a question that takes little work, so a server that hangs is soon named.
+// A query of a run begins with a question that takes little work, so a hung server is soon named.
 constexpr absl::Duration kFirstQuestionLimit = absl::Seconds(30);
 constexpr absl::Duration kBackgroundLimit = absl::Minutes(5);
 
