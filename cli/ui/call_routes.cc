@@ -113,7 +113,7 @@ absl::StatusOr<Json> DumpedCall(const Subject& subject, const v1::CallId& id, ui
   filter.add_attempts(id.attempt());
   filter.add_steps(step);
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(filter));
-  const absl::Status missing =
+  absl::Status missing =
       absl::NotFoundError(absl::StrCat("the dump has no record ", IdText(id), " in step ", step));
   if (source->attempts().empty()) return missing;
   ABSL_ASSIGN_OR_RETURN(const auto cursor, source->Open(source->attempts()[0], step));

@@ -228,9 +228,9 @@ def faulty_exp():
 
 
 def test_msprobes_dump_and_the_folder_of_a_check(page, tmp_path):
-    sample = SAMPLES / "8.1.1"
-    assert probe("check", dump(tmp_path / "dump", faulty_exp), "-o", tmp_path).returncode == 1
-    with LocalPage(["probe", "ui", sample, tmp_path]) as ui:
+    sample, out = SAMPLES / "8.1.1", tmp_path / "out"
+    assert probe("check", dump(tmp_path / "dump", faulty_exp), "-o", out).returncode == 1
+    with LocalPage(["probe", "ui", sample, out]) as ui:
         page.goto(ui.link("overview", run=sample))
         page.get_by_role("link", name="Rank 0, step 0").click()
         rows_of(page).filter(has_text="Torch.topk.0.forward").click()
@@ -238,7 +238,8 @@ def test_msprobes_dump_and_the_folder_of_a_check(page, tmp_path):
         page.goto(ui.address)
         page.get_by_role("link", name="probe_check_").click()
         expect(page.get_by_role("heading", level=1)).to_contain_text("1 operator computed wrong")
-    assert list(tmp_path.glob("probe_check_*/probe-*")) == []
+        page.close()  # Or it would go on asking.
+    assert list(out.glob("probe_check_*/probe-*")) == []
 
 
 @pytest.fixture(scope="module")
