@@ -76,6 +76,8 @@ def _run(stage, text, caches):
         text = text[cache.end() :]
     path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     lent = {"HOME": "/root", "PATH": path, "PIP_CERT": BUNDLE, "SSL_CERT_FILE": BUNDLE}
+    # The compiler cache tells locales apart.
+    lent |= {name: value for name, value in os.environ.items() if name.startswith(("LANG", "LC_"))}
     subprocess.run(stage.command(["sh", "-c", text], mounts, lent | stage.arguments), check=True)
 
 
