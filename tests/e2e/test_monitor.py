@@ -534,6 +534,16 @@ def test_a_failure_of_the_monitor_is_said_once_and_training_goes_on(tmp_path, ca
     assert len(reduced) == 5
 
 
+def test_an_older_python_goes_on_without_communication(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr("probe.monitor._collection.sys", types.SimpleNamespace())
+    config = {"wg_distribution": True, "cc_distribution": {"enable": True, "cc_log_only": True}}
+    model, optimizer, monitor = monitored(tmp_path, config)
+    train(model, optimizer, 3)
+    monitor.stop()
+    assert capfd.readouterr().err.count("needs Python 3.12") == 1
+    assert len(rows(tmp_path, "grad_reduced")) == 18
+
+
 def debugged(folder):
     model = Net()
     optimizer = torch.optim.Adam(model.parameters())
