@@ -544,6 +544,13 @@ def test_an_older_python_goes_on_without_communication(tmp_path, monkeypatch, ca
     assert len(rows(tmp_path, "grad_reduced")) == 18
 
 
+def test_it_says_so_if_its_optimizer_never_steps(tmp_path, capfd):
+    model, _, monitor = monitored(tmp_path, {"wg_distribution": True})
+    train(model, torch.optim.SGD(model.parameters(), 0.1), 2)
+    monitor.stop()
+    assert "has collected no step" in capfd.readouterr().err
+
+
 def debugged(folder):
     model = Net()
     optimizer = torch.optim.Adam(model.parameters())

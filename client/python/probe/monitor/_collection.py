@@ -146,6 +146,8 @@ class Collection:
         self._guest.run(self._activations.end_step)
         samples = self._sampler.samples
         self._sampler.samples = {key: samples[key] for key in samples if key.stream is Stream.ADHOC}
+        if len(samples) > len(self._sampler.samples) and not (self._collected or self._aborts):
+            warn("the monitor has collected no step: the model ran, but not its optimizer's step")
         if self._sampler.samples:
             self._end_step(self._unsharded)
         self._deliver(0)
