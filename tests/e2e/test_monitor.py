@@ -551,6 +551,15 @@ def test_it_says_so_if_its_optimizer_never_steps(tmp_path, capfd):
     assert "has collected no step" in capfd.readouterr().err
 
 
+def test_activations_that_are_turned_off_are_not_repeated(tmp_path):
+    model, optimizer, monitor = monitored(tmp_path, {"xy_distribution": True, "format": "api"})
+    train(model, optimizer, 1)
+    monitor.reload_xy(False)
+    model(batch()).sum().backward()
+    assert monitor.generate_xy_metrics() == ({}, {})
+    monitor.stop()
+
+
 def debugged(folder):
     model = Net()
     optimizer = torch.optim.Adam(model.parameters())

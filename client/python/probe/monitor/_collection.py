@@ -163,7 +163,7 @@ class Collection:
 
     def activations_now(self) -> list[Reading]:
         self._activations.gather()
-        if self.collecting and not self._sampler.samples:
+        if self._activations in self._attached and not self._sampler.samples:
             self._deliver(0)
             return [r for r in self._last_readings if r.stream in _activations.STREAMS]
         return self._peek(self._unsharded, _activations.STREAMS, {})
