@@ -89,6 +89,7 @@ class CsvOutput:
         digits, number = self._digits, str(step.step)
         # A small value keeps as many significant digits, and is never rounded to 0.
         small, columns = f"%.{digits}g", tuple(header)
+        usual = _arrangement(columns, step.ops)
         for reading in readings:
             talks, ops = reading.stream is Stream.COMMUNICATION, reading.ops or step.ops
             cells = [
@@ -100,4 +101,5 @@ class CsvOutput:
                 *[small % x if -1 < x < 1 else repr(round(x, digits)) for x in reading.values(ops)],
                 "",
             ]
-            yield ",".join(_arrangement(columns, ops)(cells)) + "\n"
+            arrange = _arrangement(columns, ops) if reading.ops else usual
+            yield ",".join(arrange(cells)) + "\n"

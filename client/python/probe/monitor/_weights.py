@@ -78,6 +78,7 @@ class Weights:
     ) -> None:
         self._job, self._sampler, self._guest = job, sampler, guest
         self._each_micro_batch = config.monitor_mbs_grad
+        self._reads_weights = config.param_distribution
         self._reads_state = config.mv_distribution or config.mg_direction or config.ur_distribution
         wanted = {
             Stream.REDUCED_GRADIENT: config.wg_distribution,
@@ -150,7 +151,8 @@ class Weights:
             if slot := slots.get(Stream.WEIGHT_AFTER):
                 slot.take(self._sampler, share.parameter.weight())
 
-        self._guest.each(take, self._slots)
+        if self._reads_weights:
+            self._guest.each(take, self._slots)
 
     def end_step(self) -> None:
         self._accumulations.clear()
