@@ -6,9 +6,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from probe import _identity
+
 
 def has_peers() -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+    return _identity.has_process_group() and dist.get_world_size() > 1
 
 
 def rank_in(group: Any) -> int:
