@@ -66,6 +66,8 @@ def test_filters_take_one_value_or_many(client):
     assert steps(op="tanh", rank=5) == []
     with pytest.raises(ValueError, match="step is empty"):
         steps(step=[])
+    with pytest.raises(ValueError, match="module has an empty text"):
+        steps(module="")
     with pytest.raises(probe.ClientError, match='"flail" is not valid'):
         steps(verdict="flail")
 

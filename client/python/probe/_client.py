@@ -56,6 +56,9 @@ def _filters(**filters: Numbers | Words) -> list[str]:
         )
         if not items:
             raise ValueError(f"{name} is empty, and so would choose nothing; None chooses all")
+        # The program would take the word after "--module=" for its value.
+        if "" in items:
+            raise ValueError(f"{name} has an empty text; None chooses all")
         if name in ("rank", "step", "attempt"):
             items = _spans(map(operator.index, items))
         flags += [f"--{name}={item}" for item in items]
