@@ -19,12 +19,18 @@ constexpr std::string_view kBash = R"(_probe() {
   # bash splits HOST:PORT and --flag=value, which are put together again here.
   read -a words <<<"${COMP_LINE:0:COMP_POINT}"
   [[ ${COMP_LINE:0:COMP_POINT} == *[^\\][[:space:]] ]] && words+=("")
+  # It replaces only what follows the last such sign, unless that is escaped.
+  local typed=${words[*]: -1} kept=
+  [[ $2 == *[:=]* ]] || kept=${typed%"${typed##*[:=]}"}
   COMPREPLY=()
   while IFS= read -r line; do
     if [[ $line == :files ]]; then
       compopt -o default 2>/dev/null
     else
-      printf -v word %q "${line#=}"
+      line=${line#=}
+      line=${line#"$kept"}
+      word=
+      [[ -z $line ]] || printf -v word %q "$line"
       COMPREPLY+=("$word")
     fi
   done < <("$1" --complete "${words[@]:1}" 2>/dev/null)
