@@ -79,6 +79,10 @@ class GraphWriter {
       Note(command_.tested, " may lack calls: it is still going, lost some or chose among them");
       whole = whole && !command_.overflow_check;
     }
+    if (valueless_ && command_.overflow_check) {
+      Note("task structure records no values, so overflow was not checked");
+      whole = false;
+    }
     if (overflows_ > 0) {
       Note("a NaN or an infinity begins in ", Counted(overflows_, "node"),
            "; `probe first-nan` names the first");
@@ -164,6 +168,7 @@ class GraphWriter {
     ABSL_ASSIGN_OR_RETURN(const SourceAttempt* attempt,
                           graph::AttemptWith(*side.source, rank, step));
     if (!IsWhole(*attempt, step)) partial_ = true;
+    if (attempt->environment.task() == "structure") valueless_ = true;
     Progress progress;
     return graph::BuildGraph(*side.source, *attempt, step, [&](uint64_t records) {
       if (show_progress_) {
@@ -266,6 +271,7 @@ class GraphWriter {
   uint64_t overflows_ = 0;
   bool writing_ = false;
   bool partial_ = false;
+  bool valueless_ = false;
 };
 
 }  // namespace

@@ -213,6 +213,14 @@ def test_overflow_levels(tmp_path):
     assert (plain.status, plain.graph().level(ROOT)) == (0, None)
 
 
+def test_a_dump_with_no_values_does_not_pass_the_overflow_check(tmp_path):
+    folder = tree_dump(tmp_path / "dump", {"Module.a.A.forward.0": {}})
+    (folder / "dump.json").write_text('{"task": "structure", "level": "mix", "data": {}}')
+    written = graphed(folder, "-oc")
+    assert written.status == 2
+    assert "overflow was not checked" in written.notes
+
+
 def test_msprobes_recomputation_and_micro_steps(tmp_path):
     forward, backward = call([X], X), {"input": [X], "output": [X]}
     order = ["forward.0", "forward.1", "forward.2", "backward.0", "forward.3", "backward.1"]
