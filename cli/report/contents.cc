@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -9,6 +10,9 @@
 #include "cli/findings.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "cli/repro.h"
+#include "cli/scratch_folder.h"
+#include "common/files.h"
 #include "common/record.h"
 #include "comparator/diagnosis/jobs.h"
 
@@ -17,6 +21,8 @@ namespace {
 
 constexpr size_t kFindingsWithTheirCall = 100;
 constexpr int kChecksOfACall = 12;
+// Of all repros together, so that the file can still be sent and opened.
+constexpr uint64_t kReproBytes = 32 << 20;
 
 // The evidence for these causes is in terms of arguments, types and counts. That for the others,
 // and for any added later, may quote values.
@@ -26,7 +32,7 @@ bool EvidenceHasNoValues(const v1::Result& result) {
     case v1::CAUSE_REDUCED_PRECISION:
     case v1::CAUSE_NARROW_ACCUMULATOR:
     case v1::CAUSE_STRIDES_IGNORED:
-    case v1::CAUSE_LOST_WRITE:
+
     case v1::CAUSE_CONSTANT_SCALE:
     case v1::CAUSE_NAN_MADE:
     case v1::CAUSE_NAN_SWALLOWED:
@@ -100,6 +106,26 @@ void AddCall(v1::GetCallResponse found, bool values, ReportedFinding& finding) {
   finding.checks = ChecksOf(found.result().verdict(), values);
 }
 
+// Takes its size from `room`.
+absl::Status AddRepro(const Connection& server, const std::string& run,
+                      const v1::GetCallResponse& found, uint64_t& room, ReportedFinding& finding) {
+  absl::Status too_large = absl::ResourceExhaustedError("it is too large; probe repro writes it");
+  uint64_t least = 0;
+  for (const v1::Tensor& tensor : found.call().tensors()) least += tensor.content().size_bytes();
+  if (least > room) return too_large;
+  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder, MakeScratchFolder());
+  std::error_code ignored;
+  const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder, ignored); };
+  ABSL_ASSIGN_OR_RETURN(const ReproFiles files, WriteRepro(server, run, found, folder));
+  ABSL_ASSIGN_OR_RETURN(std::string script, ReadFile(files.script));
+  ABSL_ASSIGN_OR_RETURN(std::string data, ReadFile(files.data));
+  if (script.size() + data.size() > room) return too_large;
+  room -= script.size() + data.size();
+  finding.files.emplace_back(files.script.filename().string(), std::move(script));
+  finding.files.emplace_back(files.data.filename().string(), std::move(data));
+  return absl::OkStatus();
+}
+
 Rows DevicesOf(const v1::GetSummaryResponse& summary) {
   std::map<std::vector<std::string>, std::pair<std::set<uint32_t>, v1::Counts>> kinds;
   for (const v1::Attempt& attempt : summary.attempts()) {
@@ -151,11 +177,17 @@ absl::StatusOr<ReportContents> GatherReport(const Connection& server,
     contents.coverage.emplace_back("Only the calls that a filter chose are counted");
   }
   Progress progress("reading the findings");
+  uint64_t room = kReproBytes;
   for (const Finding& finding : summary.findings()) {
     ReportedFinding reported = Summarised(finding, summary, options.values);
     if (contents.findings.size() < kFindingsWithTheirCall) {
       ABSL_ASSIGN_OR_RETURN(const auto found, server.Call(options.run, finding.first().id()));
       AddCall(found, options.values, reported);
+      if (options.values && !options.page.empty() &&
+          !found.result().verdict().reference().empty()) {
+        const absl::Status added = AddRepro(server, options.run, found, room, reported);
+        reported.facts.emplace_back("No repro", added.message());
+      }
     }
     std::erase_if(reported.facts, [](const auto& fact) { return fact.second.empty(); });
     contents.findings.push_back(std::move(reported));

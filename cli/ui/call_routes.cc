@@ -13,6 +13,7 @@
 #include "cli/inspect/loaded_tensor.h"
 #include "cli/json_output.h"
 #include "cli/repro.h"
+#include "cli/scratch_folder.h"
 #include "cli/ui/error_picture.h"
 #include "cli/ui/routes.h"
 #include "common/record.h"
@@ -178,11 +179,7 @@ absl::StatusOr<HttpReply> ReproRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
   ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.server->Call(subject.run, id));
   std::error_code ignored;
-  std::string folder = fs::temp_directory_path(ignored) / "probe-repro-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) {
-    const int error = errno;
-    return absl::ErrnoToStatus(error, "cannot create " + folder);
-  }
+  ABSL_ASSIGN_OR_RETURN(const fs::path folder, MakeScratchFolder());
   const absl::Cleanup remove = [&] { fs::remove_all(folder, ignored); };
   ABSL_ASSIGN_OR_RETURN(const ReproFiles files,
                         WriteRepro(*subject.server, subject.run, found, folder));
