@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/output.h"
+#include "common/python_command.h"
 #include "comparator/gradients/similarity.h"
 
 namespace probe {
@@ -17,7 +18,7 @@ struct CompareGradsCommand {
   gradients::Limits limits;
   bool pictures = true;
   bool all_pictures = false;
-  std::string python = "python3";
+  std::string python = DefaultPython();
   bool json = false;
 };
 absl::StatusOr<Exit> RunCompareGrads(const CompareGradsCommand& command);
