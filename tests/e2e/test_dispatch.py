@@ -247,7 +247,9 @@ def unit_tests():
 
 
 def test_the_context_manager_raises_with_the_report():
-    assert job(unit_tests).stderr.count("FAIL  aten::sin") == 1  # Beside the KeyError.
+    said = job(unit_tests).stderr
+    assert said.count("FAIL  aten::sin") == 1  # Beside the KeyError.
+    assert "Skipped: 1 " in said
 
 
 def custom_operator():

@@ -238,5 +238,5 @@ def check_operators(
     result = check.result
     if result.failed > 0 or result.checked == 0:
         raise AssertionError(result.report)
-    if result.warned + result.unseen > 0:
+    if result.warned + result.skipped + result.unseen > 0:
         print(f"probe: {result.report}", file=sys.stderr)
