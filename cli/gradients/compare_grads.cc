@@ -106,6 +106,9 @@ void PrintJsonLines(const Totals& totals) {
                                                        : nlohmann::ordered_json()},
                      {"reason", ValidUtf8(finding.reason)}});
   }
+  if (totals.unpaired_steps > 0) {
+    Note("not compared: ", Counted(totals.unpaired_steps, "step"), " that only one run has");
+  }
 }
 
 void PrintVerdict(const Totals& totals, bool whole) {
