@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 # Python and torch. Each of these Pythons has its own way of calling functions.
 OLD, NEW = ("3.10", "2.7.1"), ("3.11", "2.16.0")
+SERVERLESS = "tests/install/serverless.py"
 
 
 def packed(kind, folder):
@@ -115,6 +116,21 @@ def test_ranks_that_start_together_fit_capture_once(installed, versions, tmp_pat
     assert "fitting judge" not in said
     dump = json.loads((tmp_path / "dump/step1/rank2/dump.json").read_text())
     assert "Functional.layer_norm.0.forward" in dump["data"]
+
+
+@pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
+def test_the_tools_that_need_no_server_work_from_the_wheel(installed, versions, tmp_path):
+    environment = installed(versions)
+    done = subprocess.run(
+        [environment.folder / "bin/python", shutil.copy(ROOT / SERVERLESS, tmp_path)],
+        env=environment.variables,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "needs Python 3.12" in done.stderr
 
 
 @pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
