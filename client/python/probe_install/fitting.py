@@ -196,7 +196,7 @@ def load(name: str) -> None:
         cause = (
             "This host's C++ runtime is older than that of GCC 12, or than the compiler's"
             if re.search("GLIBCXX|CXXABI|GCC_", str(error))
-            else f"If torch {fitter.torch.version} is supported, remove the file to have it made again"
+            else f"If torch {fitter.torch.version} is supported, remove the file to fit it again"
         )
         raise FitError(f"cannot load {file}: {error}. {cause}") from None
     sys.modules[name] = module
