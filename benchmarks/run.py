@@ -22,6 +22,7 @@ MODULES = (
     "graphs",
     "monitoring",
     "perturbing",
+    "series",
 )
 
 

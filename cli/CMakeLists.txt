@@ -20,6 +20,7 @@ probe_library(probe_cli
           inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc
           inspect/records.cc inspect/save_tensor.cc inspect/tensor.cc
           store_admin.cc suspects.cc progress.cc terminal.cc
+          monitor/alerts.cc monitor/metrics.cc monitor/monitor_client.cc monitor/wording.cc
           report/command.cc report/contents.cc report/junit.cc report/page.cc
           delivery/run_file.cc delivery/upload.cc
   DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream
@@ -41,7 +42,7 @@ add_executable(probe main.cc flags/completion.cc flags/examples.cc flags/page_co
   flags/graph_commands.cc
   flags/command_line.cc flags/comparison_commands.cc flags/delivery_commands.cc
   flags/diagnosis_commands.cc flags/dump_commands.cc flags/operation_commands.cc
-  flags/result_commands.cc flags/store_commands.cc)
+  flags/monitor_commands.cc flags/result_commands.cc flags/store_commands.cc)
 target_link_libraries(probe PRIVATE probe_cli probe_cli11)
 target_precompile_headers(probe PRIVATE ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h> <CLI/CLI.hpp>)
 target_compile_options(probe PRIVATE -O0)  # It only reads flags, and compiles far sooner so.

@@ -85,8 +85,6 @@ Json ToJson(const v1::Run& run) {
           {"size_bytes", run.size_bytes()}};
 }
 
-void PrintJson(const v1::Run& run) { PrintJsonObject(ToJson(run)); }
-
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   PrintJsonObject(ToJson(result, summary));
 }

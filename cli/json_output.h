@@ -16,7 +16,6 @@ nlohmann::ordered_json OrNull(const std::string& text);
 nlohmann::ordered_json ToJson(const v1::Run& run);
 nlohmann::ordered_json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary);
 
-void PrintJson(const v1::Run& run);
 // `summary` says where the call ran, and how far its fault has spread.
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary);
 void PrintJson(const v1::GetCallResponse& call, const v1::GetSummaryResponse& summary);

@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
   probe::AddComparisonCommands(line);
   probe::AddGraphCommands(line);
   probe::AddDiagnosisCommands(line);
+  probe::AddMonitorCommands(line);
   probe::AddDumpCommands(line);
   probe::AddDeliveryCommands(line);
   probe::AddStoreCommands(line);

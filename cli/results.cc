@@ -8,6 +8,7 @@
 #include "cli/diagnosis/commands.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
+#include "cli/monitor/monitor_client.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
@@ -140,12 +141,18 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
     v1::ListResultsRequest request = RequestFor(options);
     ABSL_RETURN_IF_ERROR(PrintRows(server, request, options.json, whole, left));
   }
+  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(server, options.run));
+  const std::string readings =
+      absl::StrCat("Monitor: ", Counted(monitor.alerts, "alert"), " in ", monitor.Text(),
+                   "; see `probe alerts` and `probe metrics`");
   if (rows) {
     Note(CoverageText(summary));
     for (const std::string& line : Caveats(summary)) Note(line);
+    if (monitor.readings > 0) Note(readings);
   } else {
     if (options.follow) Print();
     PrintReport(options.run, summary);
+    if (monitor.readings > 0) Print(readings);
     if (options.overflows || ChecksOverflow(summary))
       ABSL_RETURN_IF_ERROR(PrintOverflows(server, options));
   }

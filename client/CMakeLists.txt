@@ -3,7 +3,7 @@ probe_library(probe_transport_core
           transport/flat_call.cc transport/flat_settings.cc transport/flight_recorder.cc
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
-          transport/spooler.cc transport/local_sink.cc
+          transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
   DEPS probe_dump probe_network probe_stream
   PCH ${PROBE_PCH_GRPC})
 find_package(libdeflate CONFIG REQUIRED)
@@ -29,7 +29,7 @@ probe_python_module(_capture
   capture/api_handler.cc capture/substitution.cc
   capture/alarm.cc capture/bindings.cc capture/collectives.cc capture/controller.cc
   capture/device_statistics.cc capture/filter.cc capture/gradients.cc capture/module_backward.cc
-  capture/module_names.cc capture/observer.cc capture/operator_info.cc capture/precision.cc
+  capture/module_names.cc capture/monitor_link.cc capture/observer.cc capture/operator_info.cc capture/precision.cc
   capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)

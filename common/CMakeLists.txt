@@ -1,6 +1,6 @@
 probe_library(probe_common
   SOURCES client_config.cc server_address.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
-          policy_config.cc record.cc statistics.cc text.cc verdict_text.cc
+          monitoring.cc policy_config.cc record.cc statistics.cc text.cc verdict_text.cc
           backup_folder.cc group_ranks.cc quantities.cc store_report.cc tool_config.cc
   DEPS probe_proto absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status
        absl::status_macros absl::statusor absl::strings absl::str_format absl::synchronization

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/monitor_destination.h"
 #include "common/record.h"
 #include "common/tool_config.h"
 
@@ -67,6 +68,13 @@ void ReadFilters(ConfigObject section, ClientConfig& config) {
   }
   config.checksums = section.Choice("summary_mode", {"statistics", "md5"}) == "md5";
   section.Choice("file_format", {"npy", "bin"});
+}
+
+void ReadRun(ConfigObject file, ClientConfig& config) {
+  config.run = file.String("run");
+  if (const absl::Status valid = ValidateRunName(config.run); file.Has("run") && !valid.ok()) {
+    file.Reject("run", "is invalid: " + std::string(valid.message()));
+  }
 }
 
 // "host" is one server, a list, or a pattern in which {} stands for each number below "replicas".
@@ -223,10 +231,7 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   }
   config.steps = source("step").Ranges("step");
   config.ranks = file.Ranges("rank");
-  config.run = file.String("run");
-  if (const absl::Status valid = ValidateRunName(config.run); file.Has("run") && !valid.ok()) {
-    file.Reject("run", "is invalid: " + std::string(valid.message()));
-  }
+  ReadRun(file, config);
   // Tensors always leave a device without a wait, which is all that this asks for.
   file.Boolean("async_dump", false);
   config.follows_dataloader = file.Boolean("enable_dataloader", false);
@@ -267,6 +272,19 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
     if (warning.ends_with("\"?")) message += " (" + warning + ")";
   }
   return absl::InvalidArgumentError(message);
+}
+
+absl::StatusOr<ClientConfig> ReadMonitorDestination(ConfigObject file) {
+  ClientConfig config{.task = "tensor", .level = "L1"};
+  ReadRun(file, config);
+  ReadDestination(file, config);
+  if (config.to_dump_folder()) file.Reject("host", R"(is needed, or "nfs_path", to send readings)");
+  ReadLimits(file, config);
+  if (config.spool_path.empty()) config.spool_path = kDefaultSpoolName;
+  if (config.budget == 0 && config.recorder_bytes == 0) config.steps.ranges = {{-1, -1}};
+  std::vector<std::string> unknown_keys;
+  ABSL_RETURN_IF_ERROR(file.Finish(unknown_keys));
+  return config;
 }
 
 absl::StatusOr<ClientConfig> LoadClientConfig(const std::string& path) {

@@ -8,6 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/config_file.h"
+#include "common/monitor_destination.h"
+#include "common/monitoring.h"
 
 namespace probe {
 namespace {
@@ -70,6 +72,30 @@ Json ReadRules(ConfigObject& alert) {
   return rules;
 }
 
+// Null if readings go to no server. ReadMonitorDestination checks the keys at the top level.
+Json ReadServer(ConfigObject& file, ConfigObject& alert) {
+  const double threshold = alert.Number("peer_threshold").value_or(10);
+  if (threshold != 0 && threshold <= 1)
+    alert.Reject("peer_threshold", "must be above 1, or 0 for no such rule");
+  const Json keys = {{"peer_threshold", threshold},
+                     {"capture_steps", alert.Integer("capture_steps", 0, 0, kMaxTriggeredSteps)},
+                     {"max_captures", alert.Integer("max_captures", 3, 0, kMost)},
+                     {"send_recorder", alert.Boolean("send_recorder", true)}};
+  file.Allow({kMonitorDestinationKeys.begin(), kMonitorDestinationKeys.end()});
+  const auto names = [&](const char* key) {
+    return file.Has(key) && file.Text(key, "") != R"("")";
+  };
+  if (names("host") || names("nfs_path")) return keys;
+  constexpr std::string_view kUnused = R"(has no effect without "host" or "nfs_path")";
+  for (const std::string key : kMonitorDestinationKeys) {
+    if (file.Has(key) && key != "host" && key != "nfs_path") file.Warn(key, kUnused);
+  }
+  for (const auto& key : keys.items()) {
+    if (alert.Has(key.key())) alert.Warn(key.key(), kUnused);
+  }
+  return nullptr;
+}
+
 void ReadStreams(ConfigObject& file, Json& config) {
   for (const char* key : {"xy_distribution", "all_xy", "forward_only", "backward_only",
                           "wg_distribution", "param_distribution", "mv_distribution",
@@ -125,6 +151,7 @@ absl::StatusOr<std::string> ReadMonitorConfig(const std::string& text, const std
   config["dynamic_on"] = file.Boolean("dynamic_on", false);
   ConfigObject alert = file.Object("alert");
   config["rules"] = ReadRules(alert);
+  config["server"] = ReadServer(file, alert);
   config["dump_alerts"] = alert.Boolean("dump", false);
 
   std::vector<std::string> warnings;

@@ -7,6 +7,7 @@
 #include "common/dtype.h"
 #include "common/layout.h"
 #include "common/limits.h"
+#include "common/monitoring.h"
 #include "common/text.h"
 
 namespace probe {
@@ -98,6 +99,10 @@ absl::Status ValidateCall(const v1::Call& call) {
   };
   if (call.sequence() == 0) return invalid("no sequence number");
   if (!call.op().has_name()) return invalid("no operator");
+  if (IsMonitoring(call) || call.has_monitoring()) {
+    if (const absl::Status status = ValidateMonitoring(call); !status.ok())
+      return invalid(status.message());
+  }
   const uint32_t tensors = call.tensors_size();
   for (uint32_t i = 0; i < tensors; ++i) {
     if (const absl::Status status = ValidateTensor(call.tensors(i)); !status.ok()) {
@@ -152,6 +157,7 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
     if (tensor.has_type()) visit(*tensor.mutable_type());
     if (tensor.has_other_dtype()) visit(*tensor.mutable_other_dtype());
   }
+  if (call.has_monitoring()) ForEachName(*call.mutable_monitoring(), visit);
   ForEachName(*call.mutable_arguments(), visit);
   ForEachName(*call.mutable_parameters(), visit);
   for (v1::Value& result : *call.mutable_results()) ForEachName(result, visit);

@@ -1,6 +1,6 @@
 set(services probe/v1/browse.proto probe/v1/remote_replay.proto
              probe/v1/admin.proto probe/v1/ingest.proto probe/v1/replay.proto probe/v1/query.proto
-             probe/v1/operations.proto probe/v1/peers.proto)
+             probe/v1/operations.proto probe/v1/peers.proto probe/v1/monitor.proto)
 
 probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR}
   FILES probe/v1/record.proto probe/v1/verdict.proto probe/v1/compare.proto

@@ -23,7 +23,9 @@ probe_library(probe_server
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc
           store/chunk_index.cc store/deleted_runs.cc store/disk_guard.cc store/engine.cc
-          store/writer_removal.cc
+          store/writer_removal.cc store/monitoring_index.cc store/writer_monitoring.cc
+          monitor/alert_pages.cc monitor/curves.cc monitor/index_check.cc monitor/monitor_service.cc
+          monitor/peer_rule.cc monitor/peer_step.cc monitor/peer_watch.cc monitor/series.cc
           admin/admin_service.cc admin/housekeeper.cc admin/retention.cc admin/store_check.cc
           admin/thinning.cc
           ranks/due_steps.cc

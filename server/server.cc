@@ -20,6 +20,7 @@
 #include "server/ingest/folder_watch.h"
 #include "server/ingest/ingest_service.h"
 #include "server/log.h"
+#include "server/monitor/monitor_service.h"
 #include "server/operations/metrics.h"
 #include "server/peers/group.h"
 #include "server/peers/membership.h"
@@ -101,6 +102,7 @@ struct Server::Parts {
     lessor.emplace(*reader, *writer, *scheduler);
     replay.emplace(*lessor);
     if (config.remote_workers) remote_replay.emplace(*lessor);
+    monitor.emplace(*reader, *writer, presence);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
                       .worker_problem = [this] { return WorkerProblem(); },
@@ -160,6 +162,7 @@ struct Server::Parts {
         .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
+        .RegisterService(&*monitor)
         .RegisterService(&*operations);
     if (group) {
       group->Serve(builder);
@@ -199,6 +202,7 @@ struct Server::Parts {
   std::optional<ReplayService> replay;
   std::optional<RemoteReplayService> remote_replay;
   std::optional<QueryService> query;
+  std::optional<MonitorService> monitor;
   std::shared_ptr<Arrivals> arrivals;
   std::optional<OperationsService> operations;
   std::unique_ptr<MetricsServer> metrics;

@@ -7,6 +7,7 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
   common/config_test.cc common/dump_test.cc common/tensors_test.cc common/tool_config_test.cc
   comparator/diagnosis_test.cc comparator/errors_test.cc
   server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
+  server/monitoring_test.cc server/peer_rule_test.cc
   server/protocol_test.cc server/scheduler_test.cc server/store_care_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE

@@ -98,6 +98,7 @@ void AddPageCommands(CommandLine& line);
 void AddComparisonCommands(CommandLine& line);
 void AddGraphCommands(CommandLine& line);
 void AddDiagnosisCommands(CommandLine& line);
+void AddMonitorCommands(CommandLine& line);
 void AddDumpCommands(CommandLine& line);
 void AddDeliveryCommands(CommandLine& line);
 void AddStoreCommands(CommandLine& line);

@@ -35,6 +35,7 @@ class Routes {
 void AddCallRoutes(Routes& routes);
 void AddListRoutes(Routes& routes);
 void AddOverviewRoutes(Routes& routes);
+void AddMonitorRoutes(Routes& routes);
 void AddRunsRoutes(Routes& routes);
 void AddGraphRoutes(Routes& routes);
 

@@ -24,6 +24,7 @@ ui::Routes AllRoutes() {
   ui::AddOverviewRoutes(routes);
   ui::AddRunsRoutes(routes);
   ui::AddGraphRoutes(routes);
+  ui::AddMonitorRoutes(routes);
   return routes;
 }
 

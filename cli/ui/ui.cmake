@@ -9,6 +9,7 @@ target_sources(probe_cli PRIVATE
   ui/graphs.cc
   ui/list_routes.cc
   ui/overview_routes.cc
+  ui/monitor_routes.cc
   ui/request.cc
   ui/routes.cc
   ui/runs_routes.cc

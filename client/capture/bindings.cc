@@ -12,6 +12,7 @@
 #include "client/capture/controller.h"
 #include "client/capture/module_names.h"
 #include "client/capture/monitor_bindings.h"
+#include "client/capture/monitor_link.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
@@ -35,16 +36,25 @@ probe_client*& Client() {
   return client;
 }
 
-py::dict Create(const std::optional<std::string>& config_path, const std::string& overrides) {
-  using namespace py::literals;
+void Create(const std::optional<std::string>& config_path, const std::string& overrides) {
   ErrorText error{};
   probe_client* client = probe_client_create(config_path ? config_path->c_str() : nullptr,
                                              overrides.c_str(), error.data(), error.size());
   if (client == nullptr) throw py::value_error(error.data());
+  if (Client() != nullptr) {
+    Record::SubmitFinished(true);
+    Sampler::Get().Report(true);
+  }
   Session::Create(Client() = client);
+}
+
+py::dict Settings() {
+  using namespace py::literals;
   const probe_settings& settings = Session::Get().settings();
   return py::dict("to_folder"_a = settings.to_folder != 0,
                   "follows_dataloader"_a = settings.follows_dataloader != 0,
+                  "samples"_a = settings.budget > 0 ||
+                                (settings.recorder_bytes > 0 && settings.overflow_limit == 0),
                   "saves"_a = settings.level == PROBE_DEBUG,
                   "tool"_a = settings.task == PROBE_FREE_BENCHMARK ? "free_benchmark"
                              : settings.task == PROBE_GRAD_PROBE   ? "grad_probe"
@@ -133,7 +143,9 @@ PYBIND11_MODULE(_capture, module) {
   BindModules(module);
   BindMonitor(module);
   BindFreeBenchmark(module);
+  BindMonitorLink(module, Client());
   module.def("create", Create);
+  module.def("settings", Settings);
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });
   module.def("connect", Connect);

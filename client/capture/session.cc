@@ -29,7 +29,13 @@ Session::Session(probe_client* client, bool local)
 }
 
 void Session::Create(probe_client* client) {
-  instance_ = job_session = new Session(client, /*local=*/false);
+  auto* const session = new Session(client, /*local=*/false);
+  if (job_session != nullptr) {  // What capture has kept from that one must be out of date.
+    session->epoch_ = job_session->epoch();
+    session->turn_ = job_session->turn() + 1;
+    session->sequence_ = job_session->last_sequence();
+  }
+  instance_ = job_session = session;
 }
 
 void Session::UseLocal(bool local) {

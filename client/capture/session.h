@@ -27,7 +27,7 @@ struct Plan {
 // Thread-safe. It is never destroyed: other threads may be inside a callback at any time.
 class Session {
  public:
-  // The job's, at most once.
+  // The job's. It may take the place of an earlier one, while capture is off.
   static void Create(probe_client* client);
   static Session& Get() { return *instance_.load(std::memory_order_acquire); }
 

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "common/content.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 
 namespace probe {
@@ -22,16 +23,6 @@ void ForEachArray(Call& call, Visit visit) {
   visit(call.integers, call.integer_count);
   visit(call.writes, call.write_count);
   visit(call.bytes, call.byte_count);
-}
-
-void Encode(const probe_statistics& from, v1::Statistics& out) {
-  out.set_min(from.min);
-  out.set_max(from.max);
-  out.set_sum(from.sum);
-  out.set_sum_of_squares(from.sum_of_squares);
-  out.set_nan_count(from.nan_count);
-  out.set_positive_infinity_count(from.positive_infinity_count);
-  out.set_negative_infinity_count(from.negative_infinity_count);
 }
 
 void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
@@ -53,7 +44,8 @@ void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
   out.set_requires_grad(has(PROBE_TENSOR_REQUIRES_GRAD));
   out.set_weight(has(PROBE_TENSOR_WEIGHT));
   out.set_wrapped_number(has(PROBE_TENSOR_WRAPPED_NUMBER));
-  if (has(PROBE_TENSOR_HAS_STATISTICS)) Encode(from.statistics, *out.mutable_statistics());
+  if (has(PROBE_TENSOR_HAS_STATISTICS))
+    EncodeStatistics(from.statistics, *out.mutable_statistics());
   if (!has(PROBE_TENSOR_HAS_CONTENT)) return;
   out.set_packed(has(PROBE_TENSOR_PACKED));
   const size_t reference_size = ReferenceBytes(from.content_size);
@@ -153,6 +145,16 @@ void Encode(const probe_precision& from, v1::Precision& out) {
 
 }  // namespace
 
+void EncodeStatistics(const probe_statistics& from, v1::Statistics& out) {
+  out.set_min(from.min);
+  out.set_max(from.max);
+  out.set_sum(from.sum);
+  out.set_sum_of_squares(from.sum_of_squares);
+  out.set_nan_count(from.nan_count);
+  out.set_positive_infinity_count(from.positive_infinity_count);
+  out.set_negative_infinity_count(from.negative_infinity_count);
+}
+
 int64_t FlatSize(const probe_call& call) {
   int64_t size = sizeof call;
   ForEachArray(call, [&](const auto* array, uint32_t count) { size += count * sizeof *array; });
@@ -204,6 +206,10 @@ void EncodeFlatCall(const char* flat, v1::Call& out) {
   out.set_omits_results((call.flags & PROBE_CALL_OMITS_RESULTS) != 0);
   out.set_left_out((call.flags & PROBE_CALL_LEFT_OUT) != 0);
   out.set_clipping((call.flags & PROBE_CALL_CLIPPING) != 0);
+  if (IsMonitoring(out)) {
+    // SplitMonitoring has just serialized it.
+    std::ignore = out.mutable_monitoring()->ParseFromString({call.bytes, call.byte_count});
+  }
   if (GetsVerdict(out)) Encode(call.precision, *out.mutable_precision());
   for (uint32_t i = 0; i < call.tensor_count; ++i) {
     Encode(call, call.tensors[i], *out.add_tensors());

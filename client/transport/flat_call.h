@@ -19,5 +19,6 @@ void Flatten(const probe_call& call, char* out);
 bool AllDigests(const char* flat, absl::FunctionRef<bool(const Digest&)> test);
 
 void EncodeFlatCall(const char* flat, v1::Call& out);
+void EncodeStatistics(const probe_statistics& from, v1::Statistics& out);
 
 }  // namespace probe

@@ -1,6 +1,7 @@
 // Keeps what the server has asked of this rank until training comes for it.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <string>
 
@@ -31,6 +32,13 @@ class Orders {
     failed_.insert(failed_.end(), response.failed_ops().begin(), response.failed_ops().end());
   }
 
+  // An order from the rank itself.
+  void Capture(uint32_t full_steps) {
+    absl::MutexLock lock(mu_);
+    if (control_.mode() == v1::Control::MODE_OFF) return;
+    control_.set_full_steps(std::max(control_.full_steps(), full_steps));
+  }
+
   // Those for one step.
   probe_orders Take(Dictionary& dictionary) {
     absl::MutexLock lock(mu_);
@@ -39,6 +47,7 @@ class Orders {
                         .send_recorder = control_.send_recorder(),
                         .budget = control_.budget()};
     control_.set_full_steps(control_.full_steps() - orders.full_step);
+    full_steps_taken_ += orders.full_step;
     control_.clear_send_recorder();
     for (; !failed_.empty() && orders.failed_count < std::size(orders.failed_ops);
          failed_.pop_front()) {
@@ -47,7 +56,10 @@ class Orders {
     return orders;
   }
 
+  uint64_t full_steps_taken() const { return full_steps_taken_; }
+
  private:
+  std::atomic<uint64_t> full_steps_taken_ = 0;
   absl::Mutex mu_;
   v1::Control control_ ABSL_GUARDED_BY(mu_);
   std::deque<std::string> failed_ ABSL_GUARDED_BY(mu_);

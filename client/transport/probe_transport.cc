@@ -17,7 +17,9 @@
 #include "client/transport/flight_recorder.h"
 #include "client/transport/folder_sink.h"
 #include "client/transport/local_sink.h"
+#include "client/transport/monitoring_records.h"
 #include "client/transport/orders.h"
+#include "client/transport/probe_monitor.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/sender.h"
 #include "client/transport/shared_folder_sink.h"
@@ -25,6 +27,8 @@
 #include "common/client_config.h"
 #include "common/content.h"
 #include "common/files.h"
+#include "common/monitor_destination.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "common/tls.h"
@@ -60,6 +64,9 @@ struct probe_client {
   probe::Orders orders;
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{};
   std::atomic<int64_t> rank = -1;
+  std::atomic<uint32_t> protocol_version = probe::kProtocolVersion;
+  // Of the monitor's latest record. Capture numbers its calls from 1, and never gets this far.
+  std::atomic<uint64_t> monitoring_sequence = uint64_t{1} << 46;
   absl::Mutex mu;
   bool connected ABSL_GUARDED_BY(mu) = false;
   bool wait_reported ABSL_GUARDED_BY(mu) = false;
@@ -96,13 +103,8 @@ auto OrZero(Body body) -> decltype(body()) {
   }
 }
 
-absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
-  ABSL_ASSIGN_OR_RETURN(
-      auto file, path == nullptr ? ConfigObject::Parse(R"({"dump_path": "dump_path"})", "defaults")
-                                 : ConfigObject::Load(path));
-  ABSL_ASSIGN_OR_RETURN(auto arguments,
-                        ConfigObject::Parse(overrides == nullptr ? "{}" : overrides, "arguments"));
-  ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadClientConfig(file, arguments));
+// Checks the folders and the certificates that the config, as read from `file`, names.
+absl::StatusOr<ClientConfig> CheckPaths(ConfigObject file, ClientConfig config) {
   // Paths are made absolute, since the job may change folder.
   config.spool_path = std::filesystem::absolute(config.spool_path);
   if (file.Has("spool_path") && !config.host.empty() && config.spool_bytes > 0) {
@@ -126,12 +128,21 @@ absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) 
   return config;
 }
 
+absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
+  ABSL_ASSIGN_OR_RETURN(
+      auto file, path == nullptr ? ConfigObject::Parse(R"({"dump_path": "dump_path"})", "defaults")
+                                 : ConfigObject::Load(path));
+  ABSL_ASSIGN_OR_RETURN(auto arguments,
+                        ConfigObject::Parse(overrides == nullptr ? "{}" : overrides, "arguments"));
+  ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadClientConfig(file, arguments));
+  return CheckPaths(file, std::move(config));
+}
+
 absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* default_run,
                                     uint32_t rank, const char* environment) {
   const std::string run = config.run.empty() ? default_run : config.run;
   ABSL_RETURN_IF_ERROR(ValidateRunName(run));
   v1::Hello hello;
-  hello.set_protocol_version(kProtocolVersion);
   hello.set_run(run);
   hello.set_rank(rank);
   hello.set_started_unix_seconds(absl::ToUnixSeconds(absl::Now()));
@@ -260,6 +271,7 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
     if (client->connected) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(auto hello,
                           probe::MakeHello(client->config, default_run, rank, environment));
+    hello.set_protocol_version(client->protocol_version);
     client->connected = true;
     client->rank = rank;
     client->sink = probe::MakeSink(*client, std::move(hello));
@@ -436,4 +448,60 @@ void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint6
                                probe::DescribeGap(*client, known), detail == nullptr ? "" : ": ",
                                detail == nullptr ? "" : detail));
   });
+}
+
+probe_client* probe_monitor_create(const char* text, const char* origin, char* error,
+                                   size_t error_size) {
+  probe_client* client = nullptr;
+  probe::Attempt(error, error_size, [&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const auto file, probe::ConfigObject::Parse(text, origin));
+    ABSL_ASSIGN_OR_RETURN(probe::ClientConfig config, probe::ReadMonitorDestination(file));
+    ABSL_ASSIGN_OR_RETURN(config, probe::CheckPaths(file, std::move(config)));
+    client = new probe_client(std::move(config));
+    probe_expect_monitoring(client);
+    return absl::OkStatus();
+  });
+  return client;
+}
+
+const char* probe_client_run(const probe_client* client) { return client->config.run.c_str(); }
+
+int probe_same_destination(const probe_client* one, const probe_client* other) {
+  const probe::ClientConfig &a = one->config, &b = other->config;
+  if (!a.host.empty() && !b.host.empty()) {
+    return std::ranges::equal(a.servers, b.servers, [](const auto& x, const auto& y) {
+      return x.host == y.host && x.port == y.port;
+    });
+  }
+  std::error_code ignored;
+  return a.nfs_path == b.nfs_path ? !a.nfs_path.empty()
+                                  : std::filesystem::equivalent(a.nfs_path, b.nfs_path, ignored);
+}
+
+void probe_expect_monitoring(probe_client* client) {
+  client->protocol_version = probe::kMonitoringProtocolVersion;
+}
+
+void probe_order_capture(probe_client* client, uint32_t full_steps) {
+  client->orders.Capture(full_steps);
+}
+
+uint64_t probe_ordered_steps(const probe_client* client) {
+  return client->orders.full_steps_taken();
+}
+
+void probe_submit_monitoring(probe_client* client, const probe_monitoring* step) {
+  const bool described = probe::OrZero([&] {
+    const uint32_t name = client->dictionary.Intern("monitor");
+    probe::SplitMonitoring(*step, [&](probe_call& record) {
+      record.sequence = ++client->monitoring_sequence;
+      record.op.name = name;
+      probe_submit(client, &record);
+    });
+    return true;
+  });
+  if (!described) {
+    probe_gap_of_kind(client, PROBE_GAP_CAPTURE_ERROR, probe::v1::Call::KIND_MONITORING, step->step,
+                      nullptr);
+  }
 }

@@ -5,8 +5,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
+#include "common/monitoring.h"
 #include "common/text.h"
 #include "google/protobuf/arena.h"
 
@@ -31,6 +33,15 @@ double GrpcSeconds() {
     nanoseconds += used;
   }
   return nanoseconds / 1e9;
+}
+
+absl::Status ExplainRefusal(const v1::Hello& hello, const absl::Status& status) {
+  if (hello.protocol_version() != kMonitoringProtocolVersion ||
+      !absl::IsFailedPrecondition(status) ||
+      !absl::StrContains(status.message(), "protocol version"))
+    return status;
+  return absl::FailedPreconditionError(
+      absl::StrCat(status.message(), "; the monitor's readings need a newer probe-server"));
 }
 
 }  // namespace
@@ -130,7 +141,9 @@ absl::Status Sender::Connect() {
   hello.mutable_hello()->set_forgets_chunks(true);
   v1::UploadResponse welcome;
   stream->Write(hello);
-  if (!stream->Read(&welcome)) return options_.endpoint.Explain(stream->Finish());
+  if (!stream->Read(&welcome)) {
+    return ExplainRefusal(options_.hello, options_.endpoint.Explain(stream->Finish()));
+  }
   // A server with a full disk may welcome each stream and refuse its first batch.
   if (!refused_midway_) SetProblem("");
   if (welcome.durable_position() < queue_.acknowledged()) {

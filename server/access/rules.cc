@@ -23,6 +23,7 @@ constexpr Rule kRules[] = {
     {"/probe.v1.QueryService/ControlRun", kOperatorRole},
     {"/probe.v1.QueryService/", kReaderRole},
     {"/probe.v1.BrowseService/", kReaderRole},
+    {"/probe.v1.MonitorService/", kReaderRole},
     {"/probe.v1.OperationsService/Greet", kAnyone},
     {"/probe.v1.OperationsService/GetStatus", kReaderRole},
     {"/probe.v1.AdminService/", kAdminRole},

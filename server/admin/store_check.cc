@@ -8,6 +8,7 @@
 #include "common/record.h"
 #include "common/store_report.h"
 #include "server/log.h"
+#include "server/monitor/index_check.h"
 #include "server/store/chunk_file.h"
 #include "server/store/chunk_index.h"
 #include "server/store/reader.h"
@@ -141,6 +142,11 @@ class Checker {
              " have no verdict");
     }
     CheckTotals(sums);
+    Expect(
+        "database",
+        CheckMonitoring(
+            reader_, run, [&](std::string_view kind, std::string_view text) { Damage(kind, text); },
+            [&] { return GoOn(); }));
   }
 
   absl::Status CheckChunks() {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/content.h"
 #include "common/limits.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 
 namespace probe {
@@ -32,10 +33,10 @@ absl::Status Validate(const v1::Chunk& chunk, std::string& scratch) {
 
 absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts) {
   if (hello.protocol_version() < kOldestProtocolVersion ||
-      hello.protocol_version() > kProtocolVersion) {
+      hello.protocol_version() > kMonitoringProtocolVersion) {
     return absl::FailedPreconditionError(absl::StrCat("the client speaks protocol version ",
                                                       hello.protocol_version(), " and the server ",
-                                                      kProtocolVersion));
+                                                      kMonitoringProtocolVersion));
   }
   if (hello.token().size() != 16) return absl::InvalidArgumentError("a token must have 16 bytes");
   if (hello.environment().ByteSizeLong() > kMaxNameBytes) {

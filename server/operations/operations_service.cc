@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "server/query/summary.h"
@@ -37,7 +38,7 @@ grpc::Status OperationsService::Greet(grpc::ServerContext*, const v1::GreetReque
                                       v1::GreetResponse* response) {
   response->set_version(PROBE_VERSION);
   response->set_oldest_protocol_version(kOldestProtocolVersion);
-  response->set_newest_protocol_version(kProtocolVersion);
+  response->set_newest_protocol_version(kMonitoringProtocolVersion);
   response->set_upload_problem(ValidUtf8(sources_.disk.Use().refusal));
   response->set_worker_problem(ValidUtf8(sources_.worker_problem()));
   response->set_unix_milliseconds(absl::ToUnixMillis(absl::Now()));

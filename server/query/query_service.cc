@@ -12,6 +12,7 @@
 #include "server/query/run_export.h"
 #include "server/query/store_source.h"
 #include "server/query/summary.h"
+#include "server/query/with_run.h"
 
 namespace probe {
 namespace {
@@ -33,12 +34,7 @@ absl::Status Describe(const StoreReader& reader, const Presence& presence, const
 
 grpc::Status QueryService::WithRun(const std::string& name,
                                    absl::FunctionRef<absl::Status(stored::Run&)> answer) const {
-  absl::StatusOr<stored::Run> run = reader_.FindRun(name);
-  if (!run.ok()) return ToGrpc(run.status());
-  const absl::Status status = answer(*run);
-  // An answer that a deletion has cut short must not pass for a whole one.
-  return ToGrpc(writer_.deleted().Has(run->id()) ? absl::NotFoundError(RunWasDeleted().message())
-                                                 : status);
+  return AnswerForRun(reader_, writer_, name, answer);
 }
 
 grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request,

@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "common/digest.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 #include "common/token.h"
 #include "server/store/chunk_file.h"
@@ -21,7 +22,8 @@ class Exporter {
            absl::FunctionRef<bool(const v1::UploadRequest&)> take)
       : reader_(reader), run_(run), take_(take), file_(reader.database(), run.id()) {}
 
-  absl::Status Add(const v1::Attempt& attempt) {
+  absl::Status Add(const stored::Attempt& record) {
+    const v1::Attempt& attempt = record.attempt();
     key_ = {run_.id(), attempt.rank(), attempt.attempt()};
     position_ = 0;
     // The next server may thin an attempt that has ended before the next has come.
@@ -29,7 +31,8 @@ class Exporter {
     names_.clear();
     frames_.clear();
     v1::Hello& hello = *request_.mutable_hello();
-    hello.set_protocol_version(kProtocolVersion);
+    hello.set_protocol_version(record.has_monitored() ? kMonitoringProtocolVersion
+                                                      : kProtocolVersion);
     hello.set_run(run_.name());
     hello.set_rank(key_.rank);
     hello.set_attempt(key_.attempt);
@@ -40,7 +43,8 @@ class Exporter {
     hello.set_relayed(true);
     if (run_.has_policy()) *hello.mutable_policy() = run_.policy();
     ABSL_RETURN_IF_ERROR(Send());
-    ABSL_RETURN_IF_ERROR(AddCalls());
+    ABSL_RETURN_IF_ERROR(AddCalls(keys::Calls(key_)));
+    ABSL_RETURN_IF_ERROR(AddCalls(keys::Monitoring(key_)));
     for (const v1::Gap& gap : attempt.gaps()) *NewEntry().mutable_gap() = gap;
     if (attempt.has_coverage()) *NewEntry().mutable_coverage() = attempt.coverage();
     if (attempt.finished()) NewEntry().set_goodbye(true);
@@ -49,7 +53,7 @@ class Exporter {
 
  private:
   // A scan for each page, so that a slow reader does not pin the store's files.
-  absl::Status AddCalls() {
+  absl::Status AddCalls(const std::string& prefix) {
     std::string next;
     for (bool more = true; more;) {
       std::vector<v1::Call> calls;
@@ -62,7 +66,7 @@ class Exporter {
         more = calls.size() == kCallsOfAScan || bytes >= kBatchBytes;
         return !more;
       };
-      ABSL_RETURN_IF_ERROR(reader_.database().Scan(keys::Calls(key_), std::string(next), visit));
+      ABSL_RETURN_IF_ERROR(reader_.database().Scan(prefix, std::string(next), visit));
       for (v1::Call& call : calls) ABSL_RETURN_IF_ERROR(AddCall(call));
     }
     // A run that was deleted meanwhile must not pass for a short one.
@@ -153,7 +157,7 @@ absl::Status ExportStreams(const StoreReader& reader, const stored::Run& run,
                            absl::FunctionRef<bool(const v1::UploadRequest&)> take) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Attempt> attempts, reader.Attempts(run.id()));
   Exporter exporter(reader, run, take);
-  for (const stored::Attempt& each : attempts) ABSL_RETURN_IF_ERROR(exporter.Add(each.attempt()));
+  for (const stored::Attempt& each : attempts) ABSL_RETURN_IF_ERROR(exporter.Add(each));
   return absl::OkStatus();
 }
 
@@ -161,7 +165,7 @@ absl::Status ExportAttempt(const StoreReader& reader, const AttemptKey& key,
                            absl::FunctionRef<bool(const v1::UploadRequest&)> take) {
   ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader.RunWithId(key.run));
   ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader.Attempt(key));
-  return Exporter(reader, run, take).Add(record.attempt());
+  return Exporter(reader, run, take).Add(record);
 }
 
 }  // namespace probe

@@ -134,16 +134,17 @@ std::shared_ptr<Engine> Database::Adopt(std::shared_ptr<Engine> engine) {
 
 absl::Status Database::CheckFormat() {
   const absl::StatusOr<std::string> stored = Get(keys::kFormat);
+  constexpr std::string_view kWithoutReadings = "2";
   // Format 2 only adds to format 1, whose chunks are read where they lie.
   if (absl::IsNotFound(stored.status()) || (stored.ok() && *stored == "1")) {
     Batch batch(*this);
-    batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
+    batch.Put(keys::kFormat, kWithoutReadings);
     absl::Status marked = Write(batch);
     if (marked.ok()) marked = Sync();
     return full() ? absl::OkStatus() : marked;  // Then Recover comes here again.
   }
   ABSL_RETURN_IF_ERROR(stored.status());
-  if (*stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
+  if (*stored == kWithoutReadings || *stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("the store ", folder_, " has format ", *stored,
                                                     " and this probe reads ", kStoreFormat,
                                                     "; use a newer probe"));

@@ -23,7 +23,9 @@ namespace probe {
 
 class Engine;
 
-inline constexpr int kStoreFormat = 2;
+// The newest. A store takes it with its first reading of the monitor's, and until then has the one
+// before, so that an earlier server can still open it.
+inline constexpr int kStoreFormat = 3;
 
 // Thread-safe. Holds two maps: records, and entries that lead to chunks. Once it has met a full
 // disk, writes give ResourceExhausted until Recover succeeds; reads go on.

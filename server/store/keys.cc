@@ -157,6 +157,39 @@ CallKey ParseShared(std::string_view key) {
           NumberAt<uint64_t>(key, 21)};
 }
 
+std::string Monitoring(const AttemptKey& key) { return Join(Table::kMonitoring, key); }
+
+std::string Monitoring(const AttemptKey& key, uint64_t step) {
+  return Join(Table::kMonitoring, key, step);
+}
+
+std::string Monitoring(const AttemptKey& key, uint64_t step, uint64_t sequence) {
+  return Join(Table::kMonitoring, key, step, sequence);
+}
+
+AttemptKey ParseAttempt(std::string_view key) { return ParseCall(key).attempt; }
+
+std::string Series(uint32_t run, uint64_t series) { return Join(Table::kSeries, run, series); }
+
+std::string Points(const AttemptKey& key, uint64_t series) {
+  return Join(Table::kPoint, key.run, series, key.rank, key.attempt);
+}
+
+std::string Point(const AttemptKey& key, uint64_t series, uint64_t step, uint32_t order) {
+  return Join(Table::kPoint, key.run, series, key.rank, key.attempt, step, order);
+}
+
+uint64_t ParsePoint(std::string_view key) { return NumberAt<uint64_t>(key, 21); }
+
+std::string Alert(const AttemptKey& key, uint64_t step, const std::array<uint32_t, 5>& moment,
+                  uint64_t series, uint64_t number) {
+  std::string joined = Step(Table::kAlert, key.run, step);
+  for (const uint32_t part : moment) Append(joined, part);
+  return Join(joined, key.rank, key.attempt, series, number);
+}
+
+std::string Raised(uint32_t run, uint64_t number) { return Join(Table::kRaised, run, number); }
+
 std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
 
 std::string ChunkBytes(uint32_t run, std::string_view digest) { return Join(run, digest); }

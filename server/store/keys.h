@@ -43,11 +43,16 @@ enum class Table : char {
   kAttempt = 'a',
   kCall = 'c',
   kRemovals = 'd',
+  kAlert = 'e',
   kFrame = 'f',
+  kRaised = 'g',
   kRunName = 'i',
   kJudged = 'j',
+  kSeries = 'l',
+  kMonitoring = 'm',
   kName = 'n',
   kResult = 'o',
+  kPoint = 'p',
   kQueue = 'q',
   kRun = 'r',
   kTally = 't',
@@ -55,13 +60,15 @@ enum class Table : char {
   kProgress = 'w',
   kShared = 'x',
   kDue = 'y',
+  kPeersDue = 'z',
 };
 
 // Those whose keys go on with a run's id.
 inline constexpr std::array kTablesOfRuns = {
-    Table::kAttempt,  Table::kCall,   Table::kRemovals, Table::kFrame, Table::kRunName,
-    Table::kJudged,   Table::kName,   Table::kResult,   Table::kTally, Table::kVerdict,
-    Table::kProgress, Table::kShared, Table::kDue};
+    Table::kAttempt,  Table::kCall,       Table::kRemovals, Table::kFrame,   Table::kRunName,
+    Table::kJudged,   Table::kName,       Table::kResult,   Table::kTally,   Table::kVerdict,
+    Table::kProgress, Table::kShared,     Table::kDue,      Table::kAlert,   Table::kRaised,
+    Table::kSeries,   Table::kMonitoring, Table::kPoint,    Table::kPeersDue};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kCounters = "#counters";
@@ -92,12 +99,28 @@ std::string Tally(uint32_t run, const v1::Result& result);
 std::string Progress(const AttemptKey& key);
 std::string Progress(const AttemptKey& key, uint64_t unix_seconds);
 
-// `table` is kShared or kDue.
+// `table` is kShared, kDue, kPeersDue or kAlert.
 std::string Step(Table table, uint32_t run, uint64_t step);
 std::pair<uint32_t, uint64_t> ParseStep(std::string_view key);
 // Of a call that concerns other ranks. With sequence 0, it says that the attempt has the step.
 std::string Shared(const CallKey& key, uint64_t step);
 CallKey ParseShared(std::string_view key);
+
+// The monitor's records: those of an attempt, those of a step, and one.
+std::string Monitoring(const AttemptKey& key);
+std::string Monitoring(const AttemptKey& key, uint64_t step);
+std::string Monitoring(const AttemptKey& key, uint64_t step, uint64_t sequence);
+// Of a key in kMonitoring or kCall.
+AttemptKey ParseAttempt(std::string_view key);
+std::string Series(uint32_t run, uint64_t series);
+std::string Points(const AttemptKey& key, uint64_t series);
+std::string Point(const AttemptKey& key, uint64_t series, uint64_t step, uint32_t order);
+// The step.
+uint64_t ParsePoint(std::string_view key);
+// Within a step, alerts sort by `moment`.
+std::string Alert(const AttemptKey& key, uint64_t step, const std::array<uint32_t, 5>& moment,
+                  uint64_t series, uint64_t number);
+std::string Raised(uint32_t run, uint64_t number);
 
 // In the map of chunks. Format 1 kept the bytes themselves there.
 std::string Chunks(uint32_t run);

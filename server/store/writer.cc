@@ -4,6 +4,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/monitoring.h"
 #include "common/record.h"
 #include "comparator/diagnosis/rank_check.h"
 
@@ -34,7 +35,8 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
 // Counts as a gap what the client had queued before `batch` and the store has not heard of.
 void AddUndelivered(const v1::Batch& batch, stored::Attempt& record) {
   if (!record.has_calls()) return;
-  uint64_t calls = record.calls(), records = record.attempt().records();
+  uint64_t calls = record.calls(),
+           records = record.attempt().records() + record.monitored().records();
   for (const v1::Gap& gap : record.attempt().gaps()) {
     if (gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) continue;
     calls += gap.calls();
@@ -73,6 +75,11 @@ struct Arrival {
     sequence = call.sequence();
     step = call.step();
     bytes = call.SerializeAsString();
+    if (IsMonitoring(call)) {
+      ABSL_RETURN_IF_ERROR(reader.Resolve(key, call));
+      monitoring = IndexOf(key, call);
+      return absl::OkStatus();
+    }
     ABSL_RETURN_IF_ERROR(reader.Check(key, call));
     if (!GetsVerdict(call)) return absl::OkStatus();
     shared = ConcernsOtherRanks(call);
@@ -87,6 +94,7 @@ struct Arrival {
   std::string bytes;
   std::optional<v1::Result> row;  // Unset if it gets no verdict.
   std::optional<Signature> signature;
+  std::optional<MonitoringIndex> monitoring;
 };
 
 }  // namespace
@@ -188,7 +196,14 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
   // One whose chunks were let in is not refused, or they would fill the store with no call to show.
   if (std::ranges::none_of(batch.entries(), &v1::Entry::has_chunk)) {
     constexpr uint64_t kBytesOfAnEntry = 1024;
-    ABSL_RETURN_IF_ERROR(disk_.Admit(batch.entries_size() * kBytesOfAnEntry));
+    constexpr uint64_t kBytesOfAReading = 192;
+    uint64_t bytes = 0;
+    for (const v1::Entry& entry : batch.entries()) {
+      const v1::Monitoring& monitoring = entry.call().monitoring();
+      bytes += kBytesOfAnEntry +
+               kBytesOfAReading * (monitoring.readings_size() + monitoring.alerts_size());
+    }
+    ABSL_RETURN_IF_ERROR(disk_.Admit(bytes));
   }
   // Definitions mean nothing until a call names them, so they go first, with no lock.
   ABSL_RETURN_IF_ERROR(PutDictionary(key, batch.dictionary()));
@@ -220,13 +235,20 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     if (entry.gap().calls() > 0 || entry.gap().records() > 0) AddGap(entry.gap(), attempt);
     if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
     if (entry.goodbye()) attempt.set_finished(true);
-    if (entry.goodbye() && HasPeers(record)) MarkDue(key.run, record.last_step(), change);
+    if (entry.goodbye() && HasPeers(record) && !(first_call && record.has_monitored()))
+      MarkDue(key.run, record.last_step(), change);
     if (call == nullptr) continue;
     const std::string call_key = keys::Call(Table::kCall, {key, call->sequence});
     if (!sequences.insert(call->sequence).second ||
         (call->sequence <= stored_up_to && database_.Get(call_key).ok())) {
       return absl::InvalidArgumentError(
           absl::StrCat("two calls have the sequence ", call->sequence));
+    }
+    // Its steps are the monitor's own, and nothing that reads calls is to meet it.
+    if (call->monitoring) {
+      ABSL_RETURN_IF_ERROR(
+          AddMonitoring(key, entry.call(), call->bytes, *call->monitoring, record, change));
+      continue;
     }
     last_sequence = std::max(last_sequence, call->sequence);
     change.batch.Put(call_key, call->bytes);
@@ -394,7 +416,9 @@ void StoreWriter::AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& v
 absl::Status StoreWriter::Commit(Change& change) {
   ABSL_RETURN_IF_ERROR(change.tallies.AddTo(change.batch, database_));
   change.batch.Put(keys::kCounters, counters_);
-  return database_.Write(change.batch);
+  ABSL_RETURN_IF_ERROR(database_.Write(change.batch));
+  NoteDescribed(change);
+  return absl::OkStatus();
 }
 
 }  // namespace probe

@@ -17,6 +17,7 @@
 #include "server/store/chunk_file.h"
 #include "server/store/chunk_index.h"
 #include "server/store/known_verdicts.h"
+#include "server/store/monitoring_index.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
@@ -77,6 +78,14 @@ class StoreWriter {
   // Says that they have been, unless the step's mark is no longer `mark`.
   absl::Status ClearDue(uint32_t run, uint64_t step, std::string_view mark);
 
+  // Changes whenever a step becomes due to have its readings compared among peers. The step's mark
+  // is this number, which is the time in nanoseconds.
+  int64_t last_peer_mark();
+  // Adds those of the alerts that are new, and says that the step has been compared, unless its
+  // mark is no longer `mark`.
+  absl::Status RecordDepartures(uint32_t run, uint64_t step, std::string_view mark,
+                                std::span<const KeyedAlert> alerts);
+
   // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
   // the run may be recorded meanwhile. A call whose tensors were removed keeps its verdict, and is
   // counted in `kept`.
@@ -99,10 +108,12 @@ class StoreWriter {
   absl::Status FreeRemovedChunks(uint32_t run);
 
  private:
+  using SeriesSet = absl::flat_hash_set<std::pair<uint32_t, uint64_t>>;  // Runs and series.
   struct Change {
     explicit Change(const Database& database) : batch(database) {}
     Database::Batch batch;
     TallyChanges tallies;
+    SeriesSet described;
   };
 
   StoreWriter(Database& database, const StoreReader& reader, uint64_t cached_bytes,
@@ -125,6 +136,14 @@ class StoreWriter {
                 Change& change);
   void IndexShared(const CallKey& key, uint64_t step, Change& change);
   void MarkDue(uint32_t run, uint64_t step, Change& change);
+  // `call` is resolved, and `bytes` are as it came.
+  absl::Status AddMonitoring(const AttemptKey& key, const v1::Call& call, std::string_view bytes,
+                             const MonitoringIndex& index, stored::Attempt& record, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void AddAlert(uint32_t run, const KeyedAlert& keyed, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Once the change is written.
+  void NoteDescribed(const Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Commit(Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void NoteChunks(uint32_t run, const v1::Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EndWatchOf(uint32_t run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -154,6 +173,8 @@ class StoreWriter {
   absl::Mutex mu_;
   stored::Counters counters_ ABSL_GUARDED_BY(mu_);
   Watched watched_ ABSL_GUARDED_BY(mu_);
+  SeriesSet described_ ABSL_GUARDED_BY(mu_);  // Known to be in the table of series.
+  int64_t last_peer_mark_ ABSL_GUARDED_BY(mu_) = 0;
   // By run; read from the tallies when first asked for.
   absl::flat_hash_map<uint32_t, std::set<std::string>> failed_ops_ ABSL_GUARDED_BY(mu_);
 };

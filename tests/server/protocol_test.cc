@@ -185,8 +185,8 @@ TEST_F(ProtocolTest, AMalformedBatchIsRefusedWholeWithTheCause) {
                 StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(cause)));
   }
   EXPECT_THAT(Stored(), testing::IsEmpty());
-  EXPECT_THAT(Upload("", 'a', 3),
-              StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("version 3")));
+  EXPECT_THAT(Upload("", 'a', 4),
+              StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("version 4")));
 }
 
 TEST_F(ProtocolTest, RecordsAreStoredAndReadBackButNotListed) {

@@ -5,6 +5,7 @@ import {callsView} from './calls.js';
 import {comparisonView} from './comparison.js';
 import {firstNanView} from './first_nan.js';
 import {graphView} from './graph.js';
+import {monitorView} from './monitor.js';
 import {overviewView} from './overview.js';
 import {recordsView} from './records.js';
 import type {View} from './router.js';
@@ -16,5 +17,6 @@ export const RUN_VIEWS: View[] = [
   recordsView,
   graphView,
   comparisonView,
+  monitorView,
   firstNanView,
 ];

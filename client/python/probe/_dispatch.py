@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from probe import _capture, _hooks, _identity, _references
-from probe._session import ConfigError, warn
+from probe._session import ConfigError, Session, warn
 
 _DUMP_MODES = {"OFF": "NONE", "all": "ALL", "list": "LISTED", "auto": "FAILED"}
 
@@ -141,6 +141,8 @@ class OperatorCheck:
             except ValueError as error:
                 raise ConfigError(str(error)) from None
             self._opened = True
+        if Session.current is not None and Session.current.is_monitors:
+            Session.current.stop()  # Its monitor starts it again, at the first step after the check.
         _Block.pid = os.getpid()
         try:
             _capture.begin_check(self._checker.receiver(), _hooks.prepare)

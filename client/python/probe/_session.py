@@ -1,10 +1,12 @@
 """The life of this process's capture: its steps, its connection and its end."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -22,28 +24,59 @@ def warn(text: str) -> None:
     print(f"probe: warning: {text}", file=sys.stderr)
 
 
-class Session:
-    """There can be only one. Its arguments have been checked, and it raises only ConfigError."""
+def drain(wait: Callable[[float, bool], int], goodbye: bool) -> bool:
+    """Waits for a client's acknowledgements, and says whether they all came."""
+    while (state := wait(_SLICE, goodbye)) == 0:
+        pass
+    return state > 0
 
-    def __init__(self, config_path: bytes | None, overrides: dict[str, Any]) -> None:
+
+class Session:
+    """There is one at a time: a debugger's takes the place of one that a monitor made.
+
+    Its arguments have been checked, and it raises only ConfigError.
+    """
+
+    current: ClassVar[Session | None] = None
+    # Where a TrainerMon sends its readings, and the name of its run if that is known.
+    monitor: ClassVar[tuple[_capture.Link, str] | None] = None
+    # Hands over what the monitors still hold. At exit it must come before any stream ends.
+    stop_monitors: ClassVar[Callable[[], None]] = staticmethod(lambda: None)
+
+    def __init__(
+        self,
+        config_path: bytes | None,
+        overrides: dict[str, Any],
+        link: _capture.Link | None = None,
+    ) -> None:
+        """With a `link`, that is its client, and the other arguments are not used."""
         # Under `probe exec --fix`, neither the script's config nor its stop() has a say.
-        self._imposed = "PROBE_EXEC_FIX" in os.environ
+        self._imposed = link is None and "PROBE_EXEC_FIX" in os.environ
         if self._imposed:
             config_path, overrides = None, json.loads(os.environ["PROBE_EXEC_FIX"])
         text = json.dumps(overrides, default=lambda v: list(v) if type(v) is range else str(v))
+        earlier = Session.current
+        if earlier is not None:
+            earlier.stop()
         try:
-            self.settings = _capture.create(config_path, text)
+            _capture.create(config_path, text) if link is None else link.become_session()
+            self.settings = _capture.settings()
             self._benchmark = _free_benchmark.create(self.settings)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         _hooks.prepare()
+        if earlier is not None:
+            earlier._closed = True
+        Session.current = self
+        self.is_monitors = link is not None
+        self.run = ""  # Once it has connected.
         self.roots: dict[str, torch.nn.Module] = {}  # By the prefix of their modules' names.
         self.step = 0
         self.at_end_of_step: list[Callable[[], object]] = []
         self._token_model: torch.nn.Module | None = None
         self._connected_pid: int | None = None
         self._closed = False
-        self._started = False
+        self.started = False
         self._step_has_files = False
 
     def usable(self) -> bool:
@@ -62,7 +95,7 @@ class Session:
         captured = self.joins_step()
         if not self.usable() or self._connected_pid is None:
             return
-        self._started = True
+        self.started = True
         if captured:
             self._name_modules()
         if token_range is None or self._imposed:
@@ -73,7 +106,7 @@ class Session:
 
     def stop(self) -> None:
         if self.usable() and not self._imposed:
-            self._started = False
+            self.started = False
             _capture.stop()
             _capture.forget_modules()
             self._write_files()
@@ -90,13 +123,15 @@ class Session:
         self._write_files()
         self._step_has_files = False
         _capture.set_step(step)
-        if self._started and _capture.step_is_captured():
+        if self.started and _capture.step_is_captured():
             self._name_modules()
 
     def drain(self, goodbye: bool = False) -> bool:
-        while (state := _capture.drain(_SLICE, goodbye)) == 0:
-            pass
-        return state > 0
+        return drain(_capture.drain, goodbye)
+
+    def connect_for_monitor(self) -> bool:
+        """Also on a rank that the config leaves out, which then captures only what is ordered."""
+        return self.usable() and self._connected(any_rank=True)
 
     def raise_alarm(self, reason: str) -> None:
         if self.usable():
@@ -111,20 +146,20 @@ class Session:
             _capture.write_files(self._step_has_files)
             self.drain()
 
-    def _connected(self) -> bool:
+    def _connected(self, any_rank: bool = False) -> bool:
         if self._connected_pid is not None:
             return True
         # A server may order any step to be captured, so it hears of the rank at the first.
         waits = self.settings["to_folder"] and not _capture.selects_step(self.step)
         rank = _identity.rank()
-        if waits or not _capture.selects_rank(rank) or _identity.is_dataloader_worker():
+        chosen = any_rank or _capture.selects_rank(rank)
+        if waits or not chosen or _identity.is_dataloader_worker():
             return False
         try:
             if self._benchmark is not None:
                 self._benchmark.begin()  # It sends nothing, and so needs no sink.
             else:
-                environment = json.dumps(_identity.environment(list(self.roots.values())))
-                _capture.connect(os.fsencode(_identity.default_run()), rank, environment)
+                self._connect(rank)
         except ValueError as error:
             print(f"probe: capture is off: {error}", file=sys.stderr)
             self._closed = True
@@ -133,9 +168,19 @@ class Session:
         _ending.at_exit(self._close)
         return True
 
+    def _connect(self, rank: int) -> None:
+        environment = _identity.environment(list(self.roots.values()))
+        link, run = _capture.Link.of_session(), _identity.default_run()
+        if Session.monitor is not None and link.goes_with(Session.monitor[0]):
+            link.expect_readings()
+            run = Session.monitor[1] or run
+        self.run = link.run or run
+        _capture.connect(os.fsencode(self.run), rank, json.dumps(environment))
+
     def _close(self) -> None:
         if not self.usable():
             return
+        Session.stop_monitors()
         _capture.stop()
         if self._benchmark is not None:
             self._closed = True

@@ -24,6 +24,7 @@ from probe.monitor._outputs import Destination
 from probe.monitor._parameters import find_parameters
 from probe.monitor._readings import Monitoring, Reading, Stream
 from probe.monitor._samples import Key, Sample, Sampler
+from probe.monitor._server_output import ServerOutput
 from probe.monitor._surveys import Survey, SurveyFinished
 from probe.monitor._weights import Weights
 
@@ -139,6 +140,9 @@ class Collection:
         self._step += 1
         self._deliver(_MOST_PENDING)
         self.rehook()
+        for output in self._outputs:
+            if isinstance(output, ServerOutput):
+                output.begin_step(self._step)
 
     def close(self) -> None:
         """Of a step that has not reached the optimizer, only what the job asked for is written."""

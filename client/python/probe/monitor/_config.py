@@ -11,6 +11,8 @@ from typing import Any
 from probe import _capture
 from probe._session import ConfigError, warn
 from probe.monitor._folders import TimeRange
+from probe.monitor._route import Route
+from probe.monitor._server_output import ServerKeys
 
 _NUMERIC_OPS = ("norm", "mean", "min", "max", "zeros", "nans", "id")
 _DESCRIPTIONS = ("shape", "dtype")
@@ -49,6 +51,7 @@ class Config:
     append_output: list[str]
     rules: list[dict[str, Any]]
     dump_alerts: bool
+    server: ServerKeys | None
     dynamic_on: bool
 
     def writers(self, world_size: int) -> list[int]:
@@ -90,6 +93,8 @@ def parse(text: str, path: Path, quiet: bool = False) -> Config:
     except ValueError as error:
         raise ConfigError(str(error)) from None
     warnings = fields.pop("warnings")
+    if fields["server"] is not None:
+        fields["server"] = ServerKeys(Route.to(data, path), **fields["server"])
     config = Config(**fields)
     for pattern in config.cc_codeline:
         try:

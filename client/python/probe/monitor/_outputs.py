@@ -8,6 +8,7 @@ from probe.monitor._config import Config
 from probe.monitor._csv_output import CsvOutput
 from probe.monitor._job import Job
 from probe.monitor._readings import Output
+from probe.monitor._server_output import ServerOutput
 from probe.monitor._tensorboard_output import TensorBoardOutput
 
 
@@ -34,4 +35,6 @@ class Destination:
         if config.dump_alerts:
             self._anomalies = self._anomalies or AnomalyFile(self.base, self._job, self._continues)
             outputs.append(self._anomalies)
+        if config.server is not None:
+            outputs.append(ServerOutput(config.server, self._job.chunks))
         return outputs

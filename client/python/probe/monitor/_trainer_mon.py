@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from probe import _ending, _identity
-from probe._session import ConfigError, warn
+from probe._session import ConfigError, Session, warn
 from probe.monitor import _config
 from probe.monitor._collection import Collection
 from probe.monitor._dynamic import ConfigWatch
@@ -36,6 +36,7 @@ def _stop_all() -> None:
 @functools.cache
 def _stop_at_exit(_pid: int) -> None:
     _ending.at_exit(_stop_all)
+    Session.stop_monitors = _stop_all
 
 
 def _integer(name: str, value: Any, least: int) -> int:

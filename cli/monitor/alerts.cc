@@ -1,0 +1,141 @@
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "cli/findings.h"
+#include "cli/monitor/commands.h"
+#include "cli/monitor/monitor_client.h"
+#include "cli/monitor/rows.h"
+#include "cli/monitor/wording.h"
+
+namespace probe {
+namespace {
+
+constexpr size_t kReportedAlerts = 12;
+
+v1::ListAlertsRequest RequestFor(const AlertsOptions& options) {
+  v1::ListAlertsRequest request;
+  request.set_run(options.run);
+  *request.mutable_filter() = options.filter;
+  return request;
+}
+
+void PrintRow(const v1::RaisedAlert& alert) {
+  PrintColoured(
+      v1::OUTCOME_FAIL,
+      absl::StrFormat("ALERT  step %-6d rank %-4s %-19s %s  %s  (%s)", alert.step(),
+                      RankText(alert.rank(), alert.attempt()), Word(alert.series().stream()),
+                      SeriesText(alert.series()), AlertFigures(alert), alert.rule()));
+}
+
+// Returns how many there were.
+absl::StatusOr<uint64_t> ListAlerts(const MonitorClient& monitor, const AlertsOptions& options) {
+  v1::ListAlertsRequest request = RequestFor(options);
+  if (options.follow) request.set_order(v1::ListAlertsRequest::ORDER_RAISED);
+  RowOutput output(options, AlertJson({}));
+  ABSL_RETURN_IF_ERROR(output.Flush());
+  uint64_t count = 0;
+  const auto look = [&]() -> absl::StatusOr<bool> {
+    ABSL_RETURN_IF_ERROR(monitor.ForEachAlert(request, [&](const v1::RaisedAlert& alert) {
+      output.wanted() ? output.Add(AlertJson(alert)) : PrintRow(alert);
+      return ++count != options.limit;
+    }));
+    ABSL_RETURN_IF_ERROR(output.Flush());
+    return options.limit == 0 || count < options.limit;
+  };
+  ABSL_RETURN_IF_ERROR(options.follow ? monitor.Follow(options.run, look) : look().status());
+  if (!options.csv_file.empty()) Note("wrote ", Counted(count, "alert"), " to ", options.csv_file);
+  return count;
+}
+
+absl::Status PrintNextSteps(const Connection& server, const std::string& run,
+                            const v1::RaisedAlert& earliest) {
+  ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(run, {}));
+  const std::string word = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run));
+  Print("Next: probe metrics --stream ", Word(earliest.series().stream()),
+        " --name=", ShellWord(earliest.series().name()), " ", word);
+  if (const uint64_t calls = StoredCalls(summary.counts()); calls > 0) {
+    Print("      probe results ", word, ", for the ", Counted(calls, "call"),
+          " that the run has captured");
+  }
+  return absl::OkStatus();
+}
+
+// Returns whether there is any.
+absl::StatusOr<bool> PrintReport(const Connection& server, const AlertsOptions& options,
+                                 const MonitorTotals& totals) {
+  v1::ListAlertsRequest request = RequestFor(options);
+  request.set_page_size(kReportedAlerts + 1);
+  std::vector<v1::RaisedAlert> alerts;
+  ABSL_RETURN_IF_ERROR(
+      MonitorClient(server).ForEachAlert(request, [&](const v1::RaisedAlert& alert) {
+        alerts.push_back(alert);
+        return alerts.size() <= kReportedAlerts;
+      }));
+  Print("Run ", options.run, ": ",
+        totals.alerts == 0 ? "no alert" : Counted(totals.alerts, "alert"), " in ", totals.Text());
+  if (alerts.empty()) {
+    if (totals.alerts > 0) Print("None of them meets the filters");
+    return false;
+  }
+  const v1::RaisedAlert& first = alerts.front();
+  Print();
+  PrintColoured(v1::OUTCOME_FAIL, absl::StrCat("EARLIEST  step ", first.step(), ", rank ",
+                                               RankText(first.rank(), first.attempt()), ": ",
+                                               Spaced(Word(first.series().stream())), " of ",
+                                               SeriesText(first.series())));
+  PrintField("value", AlertFigures(first));
+  PrintField("rule",
+             absl::StrCat(first.rule(), first.message().empty() ? "" : ": ", first.message()));
+  Print();
+  for (size_t i = 1; i < std::min(alerts.size(), kReportedAlerts); ++i) PrintRow(alerts[i]);
+  if (alerts.size() > kReportedAlerts) Print("... and more; --all lists every one");
+  if (alerts.size() > 1) Print();
+  ABSL_RETURN_IF_ERROR(PrintNextSteps(server, options.run, first));
+  return true;
+}
+
+// A filter that no reading meets could have found nothing, which must not pass for all being well.
+absl::Status ExpectChosenReadings(const MonitorClient& monitor, const AlertsOptions& options,
+                                  const MonitorTotals& totals) {
+  v1::ReadCurvesRequest request;
+  request.set_run(options.run);
+  *request.mutable_filter() = options.filter;
+  request.mutable_filter()->clear_rules();
+  if (request.filter().ByteSizeLong() == 0) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const bool any, monitor.HasReadings(request));
+  if (any) return absl::OkStatus();
+  return absl::NotFoundError("no reading meets the filters; the run has " + totals.Text());
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& options) {
+  const MonitorClient monitor(server);
+  bool found = false;
+  if (options.follow) {
+    ABSL_ASSIGN_OR_RETURN(const uint64_t count, ListAlerts(monitor, options));
+    found = count > 0;
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(options.run, /*compare_peers=*/true));
+  const MonitorTotals totals(progress);
+  ABSL_RETURN_IF_ERROR(ExpectReadings(options.run, totals));
+  if (!options.all && !options.json && options.csv_file.empty() && options.limit == 0) {
+    if (found) Print();
+    ABSL_ASSIGN_OR_RETURN(found, PrintReport(server, options, totals));
+  } else if (!options.follow) {
+    ABSL_ASSIGN_OR_RETURN(const uint64_t count, ListAlerts(monitor, options));
+    found = count > 0;
+    Note(Counted(totals.alerts, "alert"), " in ", totals.Text());
+  }
+  if (progress.uncompared_steps() > 0) {
+    Note("the ranks have yet to be compared in ", Counted(progress.uncompared_steps(), "step"),
+         " that not all of them have sent");
+  }
+  if (found) return Exit::kSomethingFound;
+  ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
+  if (totals.ranks < totals.expected_ranks && options.filter.ranks().empty()) {
+    return absl::NotFoundError("this server has no readings of some of the monitored ranks");
+  }
+  return Exit::kNothingFound;
+}
+
+}  // namespace probe

@@ -1,0 +1,171 @@
+#include <cmath>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "cli/monitor/commands.h"
+#include "cli/monitor/monitor_client.h"
+#include "cli/monitor/rows.h"
+#include "cli/monitor/wording.h"
+#include "cli/progress.h"
+#include "common/points.h"
+
+namespace probe {
+namespace {
+
+v1::ReadCurvesRequest RequestFor(const MetricsOptions& options) {
+  v1::ReadCurvesRequest request;
+  request.set_run(options.run);
+  *request.mutable_filter() = options.filter;
+  request.set_max_points(options.points);
+  request.set_statistic(options.statistic);
+  request.set_latest(options.latest);
+  return request;
+}
+
+absl::Status NothingChosen(const MonitorClient& monitor, const MetricsOptions& options,
+                           const MonitorTotals& totals) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Series> series, monitor.Series(options.run, {}));
+  std::vector<std::string> names(series.size());
+  std::ranges::transform(series, names.begin(), &v1::Series::name);
+  const auto& asked = options.filter.names();
+  const auto nearest = asked.empty() ? std::nullopt : Nearest(asked[0], names);
+  return absl::NotFoundError(absl::StrCat(
+      "no reading meets the filters; the run has ", totals.Text(),
+      nearest && *nearest != asked[0] ? "; did you mean --name " + ShellWord(*nearest) + "?" : ""));
+}
+
+// One series in the latest step that any rank has sent of it.
+class MergedSeries {
+ public:
+  explicit MergedSeries(v1::Series series) : series_(std::move(series)) {}
+  uint64_t id() const { return series_.id(); }
+
+  void Add(const v1::Curve& curve, v1::Statistic statistic) {
+    // A rank's later attempt takes the place of its earlier one.
+    if (!values_.empty() && values_.back().rank == curve.rank()) values_.pop_back();
+    const v1::Point& point = *curve.points().rbegin();
+    values_.push_back({ValueOf(point, statistic), point.step(), curve.rank(), curve.attempt()});
+  }
+
+  std::vector<std::string> Row() {
+    const auto [first, last] = std::ranges::minmax(values_, {}, &Value::step);
+    // NaN counts as the greatest, so that it shows.
+    std::ranges::stable_sort(values_, {}, [](const Value& each) {
+      return std::pair(std::isnan(each.value), std::isnan(each.value) ? 0 : each.value);
+    });
+    const bool alike = values_.front().value == values_.back().value;
+    const auto extreme = [&](const Value& each) {
+      return alike ? ""
+                   : absl::StrCat(Brief(each.value), " (rank ", RankText(each.rank, each.attempt),
+                                  ")");
+    };
+    return {Word(series_.stream()),
+            SeriesText(series_),
+            first.step == last.step ? absl::StrCat(last.step)
+                                    : absl::StrCat(first.step, "-", last.step),
+            absl::StrCat(values_.size()),
+            Brief(values_[(values_.size() - 1) / 2].value),
+            extreme(values_.front()),
+            extreme(values_.back())};
+  }
+
+ private:
+  struct Value {
+    double value;
+    uint64_t step;
+    uint32_t rank, attempt;
+  };
+  v1::Series series_;
+  std::vector<Value> values_;
+};
+
+// Returns how many series there are.
+absl::StatusOr<uint64_t> PrintLatest(const MonitorClient& monitor, const MetricsOptions& options,
+                                     const MonitorTotals& totals) {
+  v1::ReadCurvesRequest request = RequestFor(options);
+  request.set_latest(true);
+  std::vector<std::vector<std::string>> rows = {
+      {"STREAM", "NAME", "STEP", "RANKS", "MEDIAN", "LEAST", "GREATEST"}};
+  std::optional<MergedSeries> merged;
+  ABSL_RETURN_IF_ERROR(monitor.ForEachCurve(request, [&](const v1::Curve& curve) {
+    if (merged && merged->id() != curve.series().id())
+      rows.push_back(std::exchange(merged, {})->Row());
+    if (!merged) merged.emplace(curve.series());
+    merged->Add(curve, options.statistic);
+  }));
+  if (!merged) return 0;
+  rows.push_back(merged->Row());
+  Print("Run ", options.run, ": ", totals.Text(), ". The latest ", Word(options.statistic), ":");
+  Print();
+  PrintTable(rows);
+  return rows.size() - 1;
+}
+
+// The columns are fixed, since rows are printed as they come.
+constexpr char kRowFormat[] = "%-8s %-5s %-10s %-10s %-10s %-10s %-8s %-6s %-20s %s";
+
+void PrintRow(const v1::Curve& curve, const v1::Point& point) {
+  Print(absl::StrFormat(kRowFormat, absl::StrCat(point.step()),
+                        RankText(curve.rank(), curve.attempt()), Brief(point.norm()),
+                        Brief(point.mean()), Brief(point.min()), Brief(point.max()),
+                        point.has_zeros() ? Brief(point.zeros()) : "-", absl::StrCat(point.nans()),
+                        Word(curve.series().stream()), SeriesText(curve.series())));
+}
+
+// Returns how many readings there were.
+absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const MetricsOptions& options) {
+  v1::ReadCurvesRequest request = RequestFor(options);
+  RowOutput output(options, PointJson({}, {}));
+  ABSL_RETURN_IF_ERROR(output.Flush());
+  Progress progress;
+  uint64_t readings = 0, left_out = 0;
+  const auto look = [&]() -> absl::StatusOr<bool> {
+    ABSL_RETURN_IF_ERROR(monitor.ForEachCurve(request, [&](const v1::Curve& curve) {
+      if (readings == 0 && !output.wanted()) {
+        Print(absl::StrFormat(kRowFormat, "STEP", "RANK", "NORM", "MEAN", "MIN", "MAX", "ZEROS",
+                              "NANS", "STREAM", "NAME"));
+      }
+      for (const v1::Point& point : curve.points()) {
+        output.wanted() ? output.Add(PointJson(curve, point)) : PrintRow(curve, point);
+      }
+      readings += curve.points_size();
+      left_out += curve.left_out();
+      if (output.wanted() && !options.json) progress.Show("wrote " + Counted(readings, "reading"));
+    }));
+    ABSL_RETURN_IF_ERROR(output.Flush());
+    return true;
+  };
+  ABSL_RETURN_IF_ERROR(options.follow ? monitor.Follow(options.run, look) : look().status());
+  if (left_out > 0) Note("--points left out ", Counted(left_out, "reading"));
+  if (readings > 0 && !options.csv_file.empty()) {
+    Note("wrote ", Counted(readings, "reading"), " to ", options.csv_file);
+  }
+  return readings;
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> RunMetrics(const Connection& server, const MetricsOptions& options) {
+  const MonitorClient monitor(server);
+  uint64_t shown = 0;
+  if (options.follow) {
+    ABSL_ASSIGN_OR_RETURN(shown, ListReadings(monitor, options));
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(options.run));
+  const MonitorTotals totals(progress);
+  ABSL_RETURN_IF_ERROR(ExpectReadings(options.run, totals));
+  const bool lists = options.all || options.json || !options.csv_file.empty() ||
+                     options.points > 0 || !options.filter.names().empty() ||
+                     !options.filter.steps().empty();
+  if (!options.follow) {
+    ABSL_ASSIGN_OR_RETURN(
+        shown, lists ? ListReadings(monitor, options) : PrintLatest(monitor, options, totals));
+  }
+  if (shown == 0) return NothingChosen(monitor, options, totals);
+  if (totals.alerts > 0) {
+    Note("the run has ", Counted(totals.alerts, "alert"), "; `probe alerts` lists them");
+  }
+  return Exit::kNothingFound;
+}
+
+}  // namespace probe

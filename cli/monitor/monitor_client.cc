@@ -1,0 +1,172 @@
+#include "cli/monitor/monitor_client.h"
+
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
+#include "common/record.h"
+
+namespace probe {
+namespace {
+
+constexpr absl::Duration kQueryLimit = absl::Minutes(10);
+constexpr absl::Duration kPoll = absl::Milliseconds(200);
+// Longer than it takes a cut-off rank to come back.
+constexpr absl::Duration kPatience = absl::Seconds(15);
+
+void Limit(grpc::ClientContext& context) {
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kQueryLimit));
+}
+
+}  // namespace
+
+absl::Status MonitorClient::Explain(const grpc::Status& status) const {
+  // A server that checks roles refuses a method that it does not know.
+  if (status.error_code() == grpc::UNIMPLEMENTED ||
+      absl::StrContains(status.error_message(), "no role may call")) {
+    return absl::UnimplementedError(absl::StrCat(
+        "the server at ", endpoint_.address, " is of a release that keeps no monitor's readings"));
+  }
+  return endpoint_.Explain(status);
+}
+
+absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::string& run,
+                                                                  bool compare_peers) const {
+  ABSL_RETURN_IF_ERROR(ValidateRunName(run));
+  v1::GetMonitoringRequest request;
+  request.set_run(run);
+  request.set_compare_peers(compare_peers);
+  grpc::ClientContext context;
+  Limit(context);
+  v1::GetMonitoringResponse response;
+  ABSL_RETURN_IF_ERROR(Explain(stub_->GetMonitoring(&context, request, &response)));
+  return response;
+}
+
+absl::StatusOr<std::vector<v1::Series>> MonitorClient::Series(
+    const std::string& run, const v1::MonitorFilter& filter) const {
+  v1::ListSeriesRequest request;
+  request.set_run(run);
+  *request.mutable_filter() = filter;
+  grpc::ClientContext context;
+  Limit(context);
+  const auto stream = stub_->ListSeries(&context, request);
+  std::vector<v1::Series> all;
+  for (v1::ListSeriesResponse page; stream->Read(&page);) {
+    all.insert(all.end(), page.series().begin(), page.series().end());
+  }
+  ABSL_RETURN_IF_ERROR(Explain(stream->Finish()));
+  return all;
+}
+
+absl::Status MonitorClient::ForEachCurve(v1::ReadCurvesRequest& request,
+                                         absl::FunctionRef<void(const v1::Curve&)> visit) const {
+  grpc::ClientContext context;
+  const auto stream = stub_->ReadCurves(&context, request);
+  for (v1::ReadCurvesResponse page; stream->Read(&page);) {
+    if (!page.attempts().empty()) *request.mutable_after() = page.attempts();
+    std::ranges::for_each(page.curves(), visit);
+  }
+  return Explain(stream->Finish());
+}
+
+absl::StatusOr<bool> MonitorClient::HasReadings(const v1::ReadCurvesRequest& request) const {
+  grpc::ClientContext context;
+  Limit(context);
+  const auto stream = stub_->ReadCurves(&context, request);
+  bool any = false;
+  for (v1::ReadCurvesResponse page; stream->Read(&page);) {
+    any = any || !page.curves().empty();
+    if (any) context.TryCancel();
+  }
+  const grpc::Status status = stream->Finish();
+  if (!any) ABSL_RETURN_IF_ERROR(Explain(status));
+  return any;
+}
+
+absl::Status MonitorClient::ForEachAlert(
+    v1::ListAlertsRequest& request, absl::FunctionRef<bool(const v1::RaisedAlert&)> visit) const {
+  if (request.page_size() == 0) request.set_page_size(1000);
+  while (true) {
+    grpc::ClientContext context;
+    Limit(context);
+    v1::ListAlertsResponse page;
+    ABSL_RETURN_IF_ERROR(Explain(stub_->ListAlerts(&context, request, &page)));
+    request.set_page_token(page.next_page_token());
+    if (!std::ranges::all_of(page.alerts(), visit) || page.last_page()) return absl::OkStatus();
+  }
+}
+
+absl::Status MonitorClient::Follow(const std::string& run,
+                                   absl::FunctionRef<absl::StatusOr<bool>()> look) const {
+  absl::Time last_heard = absl::Now();
+  std::string seen;
+  for (bool announced = false, begun = false;; absl::SleepFor(kPoll)) {
+    const absl::StatusOr<v1::GetMonitoringResponse> progress = Progress(run);
+    // A run whose debugger has connected may have its first readings much later.
+    if (!begun &&
+        (absl::IsNotFound(progress.status()) || (progress.ok() && progress->attempts().empty()))) {
+      if (!std::exchange(announced, true)) Note("waiting for readings of the run \"", run, "\"");
+      continue;
+    }
+    ABSL_RETURN_IF_ERROR(progress.status());
+    begun = true;
+    const MonitorTotals totals(*progress);
+    if (totals.connected) last_heard = absl::Now();
+    if (const std::string now = progress->SerializeAsString(); std::exchange(seen, now) != now) {
+      ABSL_ASSIGN_OR_RETURN(const bool more, look());
+      ABSL_RETURN_IF_ERROR(FlushOutput());
+      if (!more) return absl::OkStatus();
+      last_heard = absl::Now();
+    }
+    const bool ended = totals.ranks >= totals.expected_ranks &&
+                       std::ranges::all_of(progress->attempts(), &v1::MonitoredAttempt::finished);
+    if ((ended || absl::Now() - last_heard > kPatience) && progress->uncompared_steps() == 0) {
+      return absl::OkStatus();
+    }
+  }
+}
+
+MonitorTotals::MonitorTotals(const v1::GetMonitoringResponse& progress) {
+  std::set<uint32_t> seen;
+  for (const v1::MonitoredAttempt& attempt : progress.attempts()) {
+    readings += attempt.readings();
+    alerts += attempt.alerts();
+    if (attempt.steps() > 0) first_step = std::min(first_step, attempt.first_step());
+    last_step = std::max(last_step, attempt.last_step());
+    expected_ranks = std::max(expected_ranks, attempt.monitored_ranks());
+    connected = connected || attempt.connected();
+    seen.insert(attempt.rank());
+  }
+  ranks = seen.size();
+}
+
+std::string MonitorTotals::Text() const {
+  return absl::StrCat(Counted(readings, "reading"),
+                      first_step < last_step
+                          ? absl::StrCat(" of steps ", first_step, " to ", last_step)
+                      : first_step == last_step ? absl::StrCat(" of step ", last_step)
+                                                : "",
+                      ", from ", ranks < expected_ranks ? absl::StrCat("only ", ranks, " of ") : "",
+                      Counted(std::max(ranks, expected_ranks), "rank"));
+}
+
+absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const std::string& run) {
+  const absl::StatusOr<v1::GetMonitoringResponse> progress = MonitorClient(server).Progress(run);
+  if (!absl::IsUnimplemented(progress.status()) && !absl::IsNotFound(progress.status())) {
+    ABSL_RETURN_IF_ERROR(progress.status());
+  }
+  return MonitorTotals(progress.value_or(v1::GetMonitoringResponse()));
+}
+
+absl::Status ExpectReadings(const std::string& run, const MonitorTotals& totals) {
+  if (totals.readings > 0) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("the run \"", run,
+                   R"(" has no readings; a TrainerMon sends them if its config has a "host")"));
+}
+
+}  // namespace probe

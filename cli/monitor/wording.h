@@ -1,0 +1,26 @@
+// Series, points and alerts as text and as JSON. docs/alerts.md lists the fields.
+#pragma once
+
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+#include "probe/v1/monitor.pb.h"
+
+namespace probe {
+
+// "3.mlp.weight", with its stages and micro step where it has any: "0.bias [stage 1, micro 2]".
+std::string SeriesText(const v1::Series& series);
+// "3", or "3:1" for a later attempt.
+std::string RankText(uint32_t rank, uint32_t attempt);
+// "norm 4,100, against 0.25".
+std::string AlertFigures(const v1::RaisedAlert& alert);
+
+// JSON has no number for these, so they are the strings "NaN", "Infinity" and "-Infinity".
+nlohmann::ordered_json NumberJson(double number);
+nlohmann::ordered_json SeriesJson(const v1::Series& series);
+// Each is flat, and has the same fields whatever it holds.
+nlohmann::ordered_json PointJson(const v1::Curve& curve, const v1::Point& point);
+nlohmann::ordered_json AlertJson(const v1::RaisedAlert& alert);
+
+}  // namespace probe

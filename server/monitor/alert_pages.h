@@ -1,0 +1,13 @@
+// Pages through a run's alerts.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "probe/v1/monitor.pb.h"
+#include "server/store/reader.h"
+
+namespace probe {
+
+absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(const StoreReader& reader, uint32_t run,
+                                                     const v1::ListAlertsRequest& request);
+
+}  // namespace probe

@@ -1,0 +1,65 @@
+#include "server/monitor/monitor_service.h"
+
+#include "absl/status/status_macros.h"
+#include "server/monitor/alert_pages.h"
+#include "server/monitor/curves.h"
+#include "server/monitor/series.h"
+#include "server/query/with_run.h"
+
+namespace probe {
+
+grpc::Status MonitorService::GetMonitoring(Context*, const v1::GetMonitoringRequest* request,
+                                           v1::GetMonitoringResponse* response) {
+  return AnswerForRun(
+      reader_, writer_, request->run(), [&](const stored::Run& run) -> absl::Status {
+        if (request->compare_peers()) ABSL_RETURN_IF_ERROR(watch_.CompareNow(run.id()));
+        // Counted on both sides: the alerts of a step that is no longer due are then in the totals.
+        ABSL_ASSIGN_OR_RETURN(const uint32_t due_before, watch_.DueSteps(run.id()));
+        ABSL_ASSIGN_OR_RETURN(auto attempts, MonitoredAttempts(reader_, run.id()));
+        ABSL_ASSIGN_OR_RETURN(const uint32_t due_after, watch_.DueSteps(run.id()));
+        response->set_uncompared_steps(std::max(due_before, due_after));
+        for (v1::MonitoredAttempt& attempt : attempts) {
+          attempt.set_connected(!attempt.finished() &&
+                                presence_.Has({run.id(), attempt.rank(), attempt.attempt()}));
+          *response->add_attempts() = std::move(attempt);
+        }
+        return absl::OkStatus();
+      });
+}
+
+grpc::Status MonitorService::ListSeries(Context*, const v1::ListSeriesRequest* request,
+                                        grpc::ServerWriter<v1::ListSeriesResponse>* stream) {
+  constexpr int kSeriesInPage = 1000;
+  return AnswerForRun(
+      reader_, writer_, request->run(), [&](const stored::Run& run) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(const auto chosen,
+                              ChosenSeries(reader_, run.id(), MonitorChoice(request->filter())));
+        for (auto next = chosen.begin(); next != chosen.end();) {
+          v1::ListSeriesResponse page;
+          while (next != chosen.end() && page.series_size() < kSeriesInPage)
+            *page.add_series() = *next++;
+          if (!stream->Write(page)) return absl::CancelledError("the reader has gone");
+        }
+        return absl::OkStatus();
+      });
+}
+
+grpc::Status MonitorService::ReadCurves(Context* context, const v1::ReadCurvesRequest* request,
+                                        grpc::ServerWriter<v1::ReadCurvesResponse>* stream) {
+  return AnswerForRun(reader_, writer_, request->run(), [&](const stored::Run& run) {
+    return ReadCurvePages(
+        reader_, run.id(), *request, [&] { return context->IsCancelled(); },
+        [&](const v1::ReadCurvesResponse& page) { return stream->Write(page); });
+  });
+}
+
+grpc::Status MonitorService::ListAlerts(Context*, const v1::ListAlertsRequest* request,
+                                        v1::ListAlertsResponse* response) {
+  return AnswerForRun(
+      reader_, writer_, request->run(), [&](const stored::Run& run) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(*response, ListAlertPage(reader_, run.id(), *request));
+        return absl::OkStatus();
+      });
+}
+
+}  // namespace probe

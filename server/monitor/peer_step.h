@@ -1,0 +1,35 @@
+// Puts the peer rule to one step of one job.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "server/monitor/peer_rule.h"
+#include "server/store/monitoring_index.h"
+#include "server/store/reader.h"
+
+namespace probe {
+
+// A series, a tensor rank, and which of the series' readings in a step.
+using PeerTensor = std::tuple<uint64_t, uint32_t, uint32_t>;
+using PeerRules = absl::flat_hash_map<PeerTensor, PeerRule>;
+
+struct PeerStep {
+  std::vector<KeyedAlert> departures;
+  // Some rank's own rule fired.
+  bool own_alerts = false;
+  // What the attempts on which none did want done about an alert.
+  std::map<AttemptKey, v1::Control> wishes;
+};
+
+// `attempts` are of different ranks. `rules` hold the earlier steps, and take in this one.
+absl::StatusOr<PeerStep> ComparePeers(const StoreReader& reader,
+                                      std::span<const AttemptKey> attempts, uint64_t step,
+                                      PeerRules& rules);
+
+}  // namespace probe
