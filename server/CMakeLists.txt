@@ -33,6 +33,8 @@ probe_library(probe_server
           peers/peers.cc peers/placement.cc peers/spread_admin.cc peers/spread_listing.cc
           peers/spread_queries.cc peers/spread_run.cc peers/spread_source.cc peers/spread_steps.cc
           peers/spread_summary.cc peers/store_answers.cc
+          monitor/watched_run.cc peers/monitor_answers.cc peers/spread_monitor.cc
+          peers/spread_watch.cc
   DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection

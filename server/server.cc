@@ -102,7 +102,7 @@ struct Server::Parts {
     lessor.emplace(*reader, *writer, *scheduler);
     replay.emplace(*lessor);
     if (config.remote_workers) remote_replay.emplace(*lessor);
-    monitor.emplace(*reader, *writer, presence);
+    if (alone()) monitor.emplace(*reader, *writer, presence);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
                       .worker_problem = [this] { return WorkerProblem(); },
@@ -162,12 +162,14 @@ struct Server::Parts {
         .AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
-        .RegisterService(&*monitor)
         .RegisterService(&*operations);
     if (group) {
       group->Serve(builder);
     } else {
-      builder.RegisterService(&*admin).RegisterService(&*query).RegisterService(&*browse);
+      builder.RegisterService(&*admin)
+          .RegisterService(&*query)
+          .RegisterService(&*browse)
+          .RegisterService(&*monitor);
     }
     if (remote_replay) builder.RegisterService(&*remote_replay);
     front = builder.BuildAndStart();

@@ -19,7 +19,8 @@ class AlertPage {
   AlertPage(const Database& database, uint32_t run, const v1::ListAlertsRequest& request)
       : database_(database), run_(run), request_(request), choice_(request.filter()) {}
 
-  absl::StatusOr<v1::ListAlertsResponse> Read() && {
+  absl::StatusOr<v1::ListAlertsResponse> Read(
+      google::protobuf::RepeatedPtrField<std::string>* tokens) && {
     const bool as_raised = request_.order() == v1::ListAlertsRequest::ORDER_RAISED;
     const std::string prefix = keys::Prefix(as_raised ? Table::kRaised : Table::kAlert, run_);
     std::string start = request_.page_token();
@@ -41,6 +42,8 @@ class AlertPage {
           v1::RaisedAlert alert;
           ABSL_RETURN_IF_ERROR(as_raised ? database_.Get(value, alert) : ParseStored(value, alert));
           ABSL_RETURN_IF_ERROR(Offer(std::move(alert)));
+          if (tokens != nullptr && tokens->size() < page_.alerts_size())
+            *tokens->Add() = page_.next_page_token();
           return true;
         }));
     return std::move(page_);
@@ -84,9 +87,10 @@ class AlertPage {
 
 }  // namespace
 
-absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(const StoreReader& reader, uint32_t run,
-                                                     const v1::ListAlertsRequest& request) {
-  return AlertPage(reader.database(), run, request).Read();
+absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(
+    const StoreReader& reader, uint32_t run, const v1::ListAlertsRequest& request,
+    google::protobuf::RepeatedPtrField<std::string>* tokens) {
+  return AlertPage(reader.database(), run, request).Read(tokens);
 }
 
 }  // namespace probe

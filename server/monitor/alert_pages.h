@@ -7,7 +7,9 @@
 
 namespace probe {
 
-absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(const StoreReader& reader, uint32_t run,
-                                                     const v1::ListAlertsRequest& request);
+// `tokens` gets, for each alert, the token of what follows it.
+absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(
+    const StoreReader& reader, uint32_t run, const v1::ListAlertsRequest& request,
+    google::protobuf::RepeatedPtrField<std::string>* tokens = nullptr);
 
 }  // namespace probe

@@ -12,12 +12,14 @@ grpc::Status MonitorService::GetMonitoring(Context*, const v1::GetMonitoringRequ
                                            v1::GetMonitoringResponse* response) {
   return AnswerForRun(
       reader_, writer_, request->run(), [&](const stored::Run& run) -> absl::Status {
-        if (request->compare_peers()) ABSL_RETURN_IF_ERROR(watch_.CompareNow(run.id()));
+        if (request->compare_peers()) ABSL_RETURN_IF_ERROR(watch_.CompareNow({run.id()}));
         // Counted on both sides: the alerts of a step that is no longer due are then in the totals.
-        ABSL_ASSIGN_OR_RETURN(const uint32_t due_before, watch_.DueSteps(run.id()));
+        ABSL_ASSIGN_OR_RETURN(const auto due_before,
+                              MarkedSteps(reader_.database(), keys::Table::kPeersDue, run.id()));
         ABSL_ASSIGN_OR_RETURN(auto attempts, MonitoredAttempts(reader_, run.id()));
-        ABSL_ASSIGN_OR_RETURN(const uint32_t due_after, watch_.DueSteps(run.id()));
-        response->set_uncompared_steps(std::max(due_before, due_after));
+        ABSL_ASSIGN_OR_RETURN(const auto due_after,
+                              MarkedSteps(reader_.database(), keys::Table::kPeersDue, run.id()));
+        response->set_uncompared_steps(std::max(due_before.size(), due_after.size()));
         for (v1::MonitoredAttempt& attempt : attempts) {
           attempt.set_connected(!attempt.finished() &&
                                 presence_.Has({run.id(), attempt.rank(), attempt.attempt()}));
@@ -29,18 +31,11 @@ grpc::Status MonitorService::GetMonitoring(Context*, const v1::GetMonitoringRequ
 
 grpc::Status MonitorService::ListSeries(Context*, const v1::ListSeriesRequest* request,
                                         grpc::ServerWriter<v1::ListSeriesResponse>* stream) {
-  constexpr int kSeriesInPage = 1000;
   return AnswerForRun(
       reader_, writer_, request->run(), [&](const stored::Run& run) -> absl::Status {
         ABSL_ASSIGN_OR_RETURN(const auto chosen,
                               ChosenSeries(reader_, run.id(), MonitorChoice(request->filter())));
-        for (auto next = chosen.begin(); next != chosen.end();) {
-          v1::ListSeriesResponse page;
-          while (next != chosen.end() && page.series_size() < kSeriesInPage)
-            *page.add_series() = *next++;
-          if (!stream->Write(page)) return absl::CancelledError("the reader has gone");
-        }
-        return absl::OkStatus();
+        return SendSeries(chosen, [&](const auto& page) { return stream->Write(page); });
       });
 }
 

@@ -12,46 +12,49 @@ struct Origin {
   uint32_t attempt, order, last_micro_step;
 };
 
-struct Peers {
+struct PeerSamples {
   std::vector<PeerSample> samples;
   std::vector<Origin> origins;  // Of each sample.
-  double threshold = 0;         // The greatest that any of them gives.
+  v1::Series series;
+  double threshold = 0;  // The greatest that any of them gives.
 };
-using Tensors = absl::flat_hash_map<PeerTensor, Peers>;
+using Tensors = absl::flat_hash_map<PeerTensor, PeerSamples>;
 
-absl::Status Gather(const StoreReader& reader, const AttemptKey& key, uint64_t step,
+void AddSamples(const AttemptKey& key, const v1::Monitoring& monitoring,
+                absl::flat_hash_map<uint64_t, uint32_t>& uses, Tensors& tensors) {
+  const uint32_t last_micro_step = LastMicroStep(monitoring);
+  for (const v1::Reading& reading : monitoring.readings()) {
+    if (!IsComparedAmongPeers(reading)) continue;
+    const uint64_t series = SeriesId(monitoring, reading);
+    PeerSamples& peers = tensors[{series, monitoring.tensor_rank(), uses[series]++}];
+    if (peers.samples.empty()) peers.series = SeriesOf(monitoring, reading);
+    peers.samples.push_back(PeerSample::Of(key.rank, reading));
+    peers.origins.push_back({key.attempt, reading.order(), last_micro_step});
+    peers.threshold = std::max(peers.threshold, monitoring.peer_threshold());
+  }
+}
+
+absl::Status Gather(WatchedRun& run, std::span<const AttemptKey> attempts, uint64_t step,
                     Tensors& tensors, PeerStep& found) {
-  absl::flat_hash_map<uint64_t, uint32_t> uses;
-  bool own_alerts = false;
-  v1::Call call;
-  ABSL_RETURN_IF_ERROR(reader.database().Scan(
-      keys::Monitoring(key, step), "", [&](auto, std::string_view value) -> absl::StatusOr<bool> {
-        ABSL_RETURN_IF_ERROR(ParseStored(value, call));
+  std::optional<AttemptKey> reading;
+  absl::flat_hash_map<uint64_t, uint32_t> uses;  // By that attempt, of each series.
+  std::vector<AttemptKey> alerted;
+  ABSL_RETURN_IF_ERROR(
+      run.ForEachRecord(attempts, step, [&](const AttemptKey& key, const v1::Call& call) {
+        if (std::exchange(reading, key) != key) uses.clear();
         const v1::Monitoring& monitoring = call.monitoring();
-        own_alerts = own_alerts || !monitoring.alerts().empty();
+        if (!monitoring.alerts().empty()) alerted.push_back(key);
         if (monitoring.has_on_alert()) found.wishes[key] = monitoring.on_alert();
-        if (!monitoring.has_peer_threshold()) return true;
-        ABSL_RETURN_IF_ERROR(reader.Resolve(key, call));
-        const uint32_t last_micro_step = LastMicroStep(monitoring);
-        for (const v1::Reading& reading : monitoring.readings()) {
-          if (!IsComparedAmongPeers(reading)) continue;
-          const uint64_t series = SeriesId(monitoring, reading);
-          Peers& peers = tensors[{series, monitoring.tensor_rank(), uses[series]++}];
-          peers.samples.push_back(PeerSample::Of(key.rank, reading));
-          peers.origins.push_back({key.attempt, reading.order(), last_micro_step});
-          peers.threshold = std::max(peers.threshold, monitoring.peer_threshold());
-        }
-        return true;
+        if (monitoring.has_peer_threshold()) AddSamples(key, monitoring, uses, tensors);
       }));
-  if (own_alerts) found.own_alerts = true, found.wishes.erase(key);
+  found.own_alerts = !alerted.empty();
+  for (const AttemptKey& key : alerted) found.wishes.erase(key);
   return absl::OkStatus();
 }
 
-absl::Status AddAlerts(const StoreReader& reader, uint32_t run, uint64_t step, uint64_t id,
-                       const Peers& peers, const std::vector<Departure>& departures,
-                       PeerStep& found) {
-  v1::Series series;
-  ABSL_RETURN_IF_ERROR(reader.database().Get(keys::Series(run, id), series));
+void AddAlerts(uint32_t run, uint64_t step, const PeerSamples& peers,
+               const std::vector<Departure>& departures, PeerStep& found) {
+  v1::Series series = peers.series;
   for (const Departure& departure : departures) {
     const PeerSample& sample = peers.samples[departure.sample];
     const auto [attempt, order, last_micro_step] = peers.origins[departure.sample];
@@ -66,27 +69,22 @@ absl::Status AddAlerts(const StoreReader& reader, uint32_t run, uint64_t step, u
     alert.set_expected(departure.expected);
     alert.set_message(departure.message);
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<PeerStep> ComparePeers(const StoreReader& reader,
-                                      std::span<const AttemptKey> attempts, uint64_t step,
-                                      PeerRules& rules) {
+absl::StatusOr<PeerStep> ComparePeers(WatchedRun& run, std::span<const AttemptKey> attempts,
+                                      uint64_t step, PeerRules& rules) {
   PeerStep found;
   if (attempts.size() < 2) return found;
   Tensors tensors;
-  for (const AttemptKey& key : attempts) {
-    ABSL_RETURN_IF_ERROR(Gather(reader, key, step, tensors, found));
-  }
+  ABSL_RETURN_IF_ERROR(Gather(run, attempts, step, tensors, found));
   if (rules.size() > std::max(kMostRules, 2 * tensors.size())) rules.clear();
   for (const auto& [tensor, peers] : tensors) {
     if (peers.samples.size() < 2) continue;
     const std::vector<Departure> departures = rules[tensor].Check(peers.samples, peers.threshold);
     if (departures.empty()) continue;
-    ABSL_RETURN_IF_ERROR(AddAlerts(reader, attempts.front().run, step, std::get<0>(tensor), peers,
-                                   departures, found));
+    AddAlerts(run.id, step, peers, departures, found);
   }
   std::ranges::sort(found.departures, {}, &KeyedAlert::key);
   return found;

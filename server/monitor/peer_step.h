@@ -10,8 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/monitor/peer_rule.h"
-#include "server/store/monitoring_index.h"
-#include "server/store/reader.h"
+#include "server/monitor/watched_run.h"
 
 namespace probe {
 
@@ -24,12 +23,11 @@ struct PeerStep {
   // Some rank's own rule fired.
   bool own_alerts = false;
   // What the attempts on which none did want done about an alert.
-  std::map<AttemptKey, v1::Control> wishes;
+  Wishes wishes;
 };
 
 // `attempts` are of different ranks. `rules` hold the earlier steps, and take in this one.
-absl::StatusOr<PeerStep> ComparePeers(const StoreReader& reader,
-                                      std::span<const AttemptKey> attempts, uint64_t step,
-                                      PeerRules& rules);
+absl::StatusOr<PeerStep> ComparePeers(WatchedRun& run, std::span<const AttemptKey> attempts,
+                                      uint64_t step, PeerRules& rules);
 
 }  // namespace probe

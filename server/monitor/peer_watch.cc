@@ -10,14 +10,14 @@
 namespace probe {
 namespace {
 
-using keys::Table;
-
 constexpr absl::Duration kPoll = absl::Milliseconds(100);
+// Where each look is a question to every server.
+constexpr absl::Duration kSlowPoll = absl::Milliseconds(500);
 constexpr absl::Duration kRetry = absl::Seconds(10);
 // For a rank that has not sent a step that others have.
 constexpr absl::Duration kWaitIfConnected = absl::Seconds(60);
 constexpr absl::Duration kWaitIfAway = absl::Seconds(5);
-constexpr size_t kListedSteps = 1000;
+
 constexpr size_t kRememberedJobs = 64;
 // An alert orders a capture only after this many steps without one, as it does on a rank itself.
 constexpr uint32_t kQuietSteps = 8;
@@ -44,21 +44,21 @@ std::vector<AttemptKey> Present(uint32_t run, const std::vector<stored::Attempt>
 
 }  // namespace
 
-PeerWatch::PeerWatch(const StoreReader& reader, StoreWriter& writer, const Presence& presence)
-    : reader_(reader), writer_(writer), presence_(presence), thread_([this] { Run(); }) {}
-
 PeerWatch::~PeerWatch() {
   stop_.Notify();
   thread_.join();
 }
 
-void PeerWatch::Run() {
-  std::optional<int64_t> done_at;
-  for (absl::Duration pause = kPoll; !stop_.WaitForNotificationWithTimeout(pause);) {
-    pause = kPoll;
-    const int64_t mark = writer_.last_peer_mark();
-    if (done_at == mark) continue;
+void PeerWatch::Watch() {
+  const absl::Duration poll = runs_->version() ? kPoll : kSlowPoll;
+  std::optional<uint64_t> done_at;
+  for (absl::Duration pause = poll; !stop_.WaitForNotificationWithTimeout(pause);) {
+    pause = poll;
+    const std::optional<uint64_t> mark = runs_->version();
+    if (mark && done_at == mark) continue;
     const absl::StatusOr<Progress> progress = CompareAll();
+    // The comparison of ranks logs a server that is away.
+    if (absl::IsUnavailable(progress.status())) continue;
     if (!progress.ok()) {
       LogSparingly(
           Level::kWarning, "cannot_compare_peers",
@@ -75,69 +75,49 @@ void PeerWatch::Run() {
 absl::StatusOr<PeerWatch::Progress> PeerWatch::CompareAll() {
   Progress all = Progress::kDone;
   absl::Status status;
-  for (uint32_t from = 0; !stop_.HasBeenNotified();) {
-    std::optional<uint32_t> run;
-    ABSL_RETURN_IF_ERROR(reader_.database().Scan(
-        keys::Prefix(Table::kPeersDue), keys::Prefix(Table::kPeersDue, from),
-        [&](std::string_view at, auto) { return run = keys::ParseRun(at), false; }));
-    if (!run) break;
-    // One run's trouble must not hold up the others.
-    const absl::StatusOr<Progress> progress = CompareRun(*run, /*patiently=*/true);
-    if (!writer_.deleted().Has(*run)) status.Update(progress.status());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Run> runs, runs_->Runs());
+  for (const Run& run : runs) {
+    if (stop_.HasBeenNotified()) break;
+    const absl::StatusOr<Progress> progress = CompareRun(run, /*patiently=*/true);
+    // One run's trouble must not hold up the others, and its deletion is none.
+    if (!absl::IsAborted(progress.status()) && !absl::IsNotFound(progress.status()))
+      status.Update(progress.status());
     all = std::max(all, progress.value_or(Progress::kWaiting));
-    from = *run + 1;
   }
   return status.ok() ? absl::StatusOr<Progress>(all) : status;
 }
 
-absl::StatusOr<std::vector<PeerWatch::Due>> PeerWatch::ListDue(uint32_t run) const {
-  std::vector<Due> steps;
-  ABSL_RETURN_IF_ERROR(reader_.database().Scan(
-      keys::Prefix(Table::kPeersDue, run), "", [&](std::string_view at, std::string_view mark) {
-        steps.push_back({keys::ParseStep(at).second, std::string(mark)});
-        return steps.size() < kListedSteps;
-      }));
-  return steps;
-}
-
-absl::StatusOr<uint32_t> PeerWatch::DueSteps(uint32_t run) const {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Due> steps, ListDue(run));
-  return steps.size();
-}
-
-absl::Status PeerWatch::CompareNow(uint32_t run) {
+absl::Status PeerWatch::CompareNow(const Run& run) {
   for (Progress progress = Progress::kMore; progress == Progress::kMore;) {
     ABSL_ASSIGN_OR_RETURN(progress, CompareRun(run, /*patiently=*/false));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<PeerWatch::Progress> PeerWatch::CompareRun(uint32_t run, bool patiently) {
+absl::StatusOr<PeerWatch::Progress> PeerWatch::CompareRun(const Run& run, bool patiently) {
   absl::MutexLock lock(mu_);
-  // The marks first: what arrives after the attempts are read then leaves its step due.
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Due> steps, ListDue(run));
-  if (steps.empty()) return Progress::kDone;
-  ABSL_ASSIGN_OR_RETURN(std::vector<stored::Attempt> records, reader_.Attempts(run));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<WatchedRun> watched, runs_->Open(run));
+  const std::vector<Due>& steps = watched->due;
   Jobs jobs;
-  for (stored::Attempt& record : records) {
+  for (stored::Attempt& record : watched->attempts) {
     const v1::Attempt& attempt = record.attempt();
     const std::string& token = attempt.environment().job();
     const std::string name = token.empty() ? absl::StrCat(attempt.attempt()) : "job " + token;
     jobs[name].push_back(std::move(record));
   }
   for (const Due& due : steps) {
-    if (stop_.HasBeenNotified() || !IsSettled(run, jobs, due, patiently)) return Progress::kWaiting;
-    ABSL_RETURN_IF_ERROR(CompareStep(run, jobs, due));
+    if (stop_.HasBeenNotified() || !IsSettled(jobs, due, patiently)) return Progress::kWaiting;
+    ABSL_RETURN_IF_ERROR(CompareStep(run, *watched, jobs, due));
   }
   return steps.size() == kListedSteps ? Progress::kMore : Progress::kDone;
 }
 
-bool PeerWatch::IsSettled(uint32_t run, const Jobs& jobs, const Due& due, bool patiently) const {
+bool PeerWatch::IsSettled(const Jobs& jobs, const Due& due, bool patiently) {
   int64_t marked = 0;
   if (!absl::SimpleAtoi(due.mark, &marked)) return true;
   const absl::Duration waited = absl::AbsDuration(absl::Now() - absl::FromUnixNanos(marked));
   for (const auto& [name, job] : jobs) {
-    if (Present(run, job, due.step).empty()) continue;
+    if (Present(0, job, due.step).empty()) continue;
     std::set<uint32_t> past;
     uint32_t expected = 0;
     bool awaited = false;
@@ -146,7 +126,7 @@ bool PeerWatch::IsSettled(uint32_t run, const Jobs& jobs, const Due& due, bool p
       const bool ended = record.attempt().finished();
       if (HasReached(record, due.step) || (ended && record.has_monitored())) {
         past.insert(record.attempt().rank());
-      } else if (!ended && presence_.Has(KeyOf(run, record))) {
+      } else if (record.attempt().connected()) {
         awaited = true;
       }
     }
@@ -156,7 +136,7 @@ bool PeerWatch::IsSettled(uint32_t run, const Jobs& jobs, const Due& due, bool p
   return true;
 }
 
-PeerWatch::JobState& PeerWatch::StateOf(uint32_t run, const std::string& job) {
+PeerWatch::JobState& PeerWatch::StateOf(const Run& run, const std::string& job) {
   if (jobs_.size() == kRememberedJobs && !jobs_.contains({run, job})) {
     jobs_.erase(
         std::ranges::min_element(jobs_, {}, [](const auto& each) { return each.second.used; }));
@@ -166,17 +146,18 @@ PeerWatch::JobState& PeerWatch::StateOf(uint32_t run, const std::string& job) {
   return state;
 }
 
-absl::Status PeerWatch::CompareStep(uint32_t run, const Jobs& jobs, const Due& due) {
+absl::Status PeerWatch::CompareStep(const Run& run, WatchedRun& watched, const Jobs& jobs,
+                                    const Due& due) {
   std::vector<KeyedAlert> alerts;
-  std::map<AttemptKey, v1::Control> wishes;
+  Wishes wishes;
   for (const auto& [name, job] : jobs) {
-    const std::vector<AttemptKey> present = Present(run, job, due.step);
+    const std::vector<AttemptKey> present = Present(watched.id, job, due.step);
     if (present.size() < 2) continue;
     JobState& state = StateOf(run, name);
     const bool newest = state.newest.step <= due.step;
     History& history = newest ? state.newest : state.repeated;
     if (std::exchange(history.step, due.step) > due.step) history.rules.clear();
-    ABSL_ASSIGN_OR_RETURN(PeerStep found, ComparePeers(reader_, present, due.step, history.rules));
+    ABSL_ASSIGN_OR_RETURN(PeerStep found, ComparePeers(watched, present, due.step, history.rules));
     std::ranges::move(found.departures, std::back_inserter(alerts));
     if (!newest) continue;
     const uint32_t quiet = state.quiet_steps.value_or(kQuietSteps);
@@ -184,28 +165,8 @@ absl::Status PeerWatch::CompareStep(uint32_t run, const Jobs& jobs, const Due& d
     if (alerted && quiet == kQuietSteps) wishes.merge(found.wishes);
     state.quiet_steps = alerted ? 0 : std::min(quiet + 1, kQuietSteps);
   }
-  ABSL_RETURN_IF_ERROR(writer_.RecordDepartures(run, due.step, due.mark, alerts));
-  return OrderCaptures(run, wishes);
-}
-
-absl::Status PeerWatch::OrderCaptures(uint32_t run,
-                                      const std::map<AttemptKey, v1::Control>& wishes) {
-  // The ranks of a job mostly want the same, and one order then does for all.
-  std::map<std::string, std::set<AttemptKey>> by_order;
-  for (const auto& [key, order] : wishes) {
-    ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key));
-    if (record.order().mode() != v1::Control::MODE_OFF)
-      by_order[order.SerializeAsString()].insert(key);
-  }
-  for (const auto& [_, attempts] : by_order) {
-    ABSL_RETURN_IF_ERROR(writer_
-                             .GiveOrder(run, wishes.at(*attempts.begin()),
-                                        [&](const AttemptKey& key) {
-                                          return attempts.contains(key) && presence_.Has(key);
-                                        })
-                             .status());
-  }
-  return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(watched.RecordDepartures(due, alerts));
+  return watched.OrderCaptures(wishes);
 }
 
 }  // namespace probe

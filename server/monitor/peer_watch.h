@@ -21,20 +21,18 @@ namespace probe {
 class PeerWatch {
  public:
   // Borrows all three.
-  PeerWatch(const StoreReader& reader, StoreWriter& writer, const Presence& presence);
+  PeerWatch(const StoreReader& reader, StoreWriter& writer, const Presence& presence)
+      : PeerWatch(std::make_unique<StoreWatchedRuns>(reader, writer, presence)) {}
+  explicit PeerWatch(std::unique_ptr<WatchedRuns> runs)
+      : runs_(std::move(runs)), thread_([this] { Watch(); }) {}
   ~PeerWatch();
 
   // Takes the run's steps that are due now, without waiting for ranks that are not connected.
-  absl::Status CompareNow(uint32_t run);
-
-  // How many steps of the run are due, up to 1000.
-  absl::StatusOr<uint32_t> DueSteps(uint32_t run) const;
+  absl::Status CompareNow(const DueSteps::Run& run);
 
  private:
-  struct Due {
-    uint64_t step = 0;
-    std::string mark;
-  };
+  using Run = DueSteps::Run;
+  using Due = DueSteps::Step;
   struct History {
     PeerRules rules;
     std::optional<uint64_t> step;  // The last that they have taken in.
@@ -49,21 +47,17 @@ class PeerWatch {
   using Jobs = std::map<std::string, std::vector<stored::Attempt>>;
   enum class Progress { kDone, kWaiting, kMore };
 
-  void Run();
+  void Watch();
   absl::StatusOr<Progress> CompareAll();
-  absl::StatusOr<std::vector<Due>> ListDue(uint32_t run) const;
-  absl::StatusOr<Progress> CompareRun(uint32_t run, bool patiently);
-  bool IsSettled(uint32_t run, const Jobs& jobs, const Due& due, bool patiently) const;
-  absl::Status CompareStep(uint32_t run, const Jobs& jobs, const Due& due)
+  absl::StatusOr<Progress> CompareRun(const Run& run, bool patiently);
+  static bool IsSettled(const Jobs& jobs, const Due& due, bool patiently);
+  absl::Status CompareStep(const Run& run, WatchedRun& watched, const Jobs& jobs, const Due& due)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  JobState& StateOf(uint32_t run, const std::string& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  absl::Status OrderCaptures(uint32_t run, const std::map<AttemptKey, v1::Control>& wishes);
+  JobState& StateOf(const Run& run, const std::string& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  const StoreReader& reader_;
-  StoreWriter& writer_;
-  const Presence& presence_;
+  const std::unique_ptr<WatchedRuns> runs_;
   absl::Mutex mu_;
-  std::map<std::pair<uint32_t, std::string>, JobState> jobs_ ABSL_GUARDED_BY(mu_);
+  std::map<std::pair<Run, std::string>, JobState> jobs_ ABSL_GUARDED_BY(mu_);
   absl::Notification stop_;
   std::thread thread_;
 };

@@ -59,6 +59,19 @@ bool MonitorChoice::AdmitsStep(uint64_t step) const {
   return range != steps_.end() && range->first <= step;
 }
 
+bool IsListedBefore(const v1::Series& a, const v1::Series& b) { return PlaceOf(a) < PlaceOf(b); }
+
+absl::Status SendSeries(const std::vector<v1::Series>& series,
+                        absl::FunctionRef<bool(const v1::ListSeriesResponse&)> take) {
+  constexpr int kSeriesInPage = 1000;
+  for (auto next = series.begin(); next != series.end();) {
+    v1::ListSeriesResponse page;
+    while (next != series.end() && page.series_size() < kSeriesInPage) *page.add_series() = *next++;
+    if (!take(page)) return absl::CancelledError("the reader has gone");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<v1::Series>> ChosenSeries(const StoreReader& reader, uint32_t run,
                                                      const MonitorChoice& choice) {
   std::vector<v1::Series> chosen;
@@ -70,7 +83,7 @@ absl::StatusOr<std::vector<v1::Series>> ChosenSeries(const StoreReader& reader, 
                                if (choice.Admits(series)) chosen.push_back(series);
                                return true;
                              }));
-  std::ranges::sort(chosen, {}, PlaceOf);
+  std::ranges::sort(chosen, IsListedBefore);
   return chosen;
 }
 

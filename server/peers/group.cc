@@ -1,5 +1,7 @@
 #include "server/peers/group.h"
 
+#include "server/peers/spread_watch.h"
+
 namespace probe {
 namespace {
 
@@ -22,18 +24,21 @@ Group::Group(const ServerConfig& config, const std::vector<std::string>& address
       placement_(peers_),
       due_(peers_) {
   AddStoreAnswers(own, answers_);
+  AddMonitorAnswers(own, answers_);
   answers_.Add<v1::CompareRanksQuestion, v1::Done>(
       [this](auto*, const v1::CompareRanksQuestion& question, auto&) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(const DueSteps::Run run, due_.Find(question.run()));
-        return comparer_->CompareNow(run);
+        ABSL_ASSIGN_OR_RETURN(const DueSteps::Run run, FindRunToCompare(peers_, question.run()));
+        return question.monitoring() ? watch_->CompareNow(run) : comparer_->CompareNow(run);
       });
   comparer_.emplace(due_);
+  watch_.emplace(std::make_unique<SpreadWatchedRuns>(peers_));
   errands_.emplace(peers_, own.reader, own.writer, own.presence, expired);
 }
 
 void Group::Serve(grpc::ServerBuilder& builder) {
   builder.RegisterService(&answers_)
       .RegisterService(&queries_)
+      .RegisterService(&monitor_)
       .RegisterService(&admin_)
       .RegisterService(&browse_)
       .RegisterService(&placement_);

@@ -3,9 +3,11 @@
 
 #include "grpcpp/server_builder.h"
 #include "server/browse/spread_browse.h"
+#include "server/monitor/peer_watch.h"
 #include "server/peers/errands.h"
 #include "server/peers/placement.h"
 #include "server/peers/spread_admin.h"
+#include "server/peers/spread_monitor.h"
 #include "server/peers/spread_queries.h"
 #include "server/peers/spread_steps.h"
 #include "server/peers/store_answers.h"
@@ -33,12 +35,14 @@ class Group {
   Answers answers_;
   Peers peers_;
   SpreadQueries queries_;
+  SpreadMonitor monitor_{peers_};
   SpreadAdmin admin_;
   SpreadBrowse browse_;
   Placement placement_;
   SpreadDueSteps due_;
-  // These two have threads, which need all of the answers.
+  // These have threads, which need all of the answers.
   std::optional<RankComparer> comparer_;
+  std::optional<PeerWatch> watch_;
   std::optional<Errands> errands_;
 };
 

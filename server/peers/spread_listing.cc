@@ -5,40 +5,85 @@
 #include "comparator/run_source.h"
 #include "server/peers/spread_run.h"
 #include "server/query/listing.h"
-#include "server/store/keys.h"
+#include "server/store/alert_keys.h"
 
 namespace probe {
 namespace {
 
-// What a result's key, or a token, says of its order on any server. The run's id and the attempt's
-// number are each server's own.
-std::string PlaceInOrder(std::string_view key) {
-  const size_t first = keys::Prefix(keys::Table::kResult, 0).size();
-  const size_t end = keys::Result(0, {}).size() - sizeof(uint32_t);
-  return std::string(key.substr(std::min(first, key.size()), end - first));
-}
+// These two say what is listed. A server's token is the key of an item, which begins with its own
+// id of the run, and goes on in order up to its own number for the attempt.
+struct Results {
+  using Request = v1::ListResultsRequest;
+  using Page = v1::ListResultsResponse;
+  using Question = v1::ResultsQuestion;
+  using Answer = v1::ResultsAnswer;
+  static auto& Items(Page& page) { return *page.mutable_results(); }
+  static auto& Owner(v1::Result& result) { return *result.mutable_id(); }
+  static bool AsTheyCame(const Request& request) {
+    return request.order() == Request::ORDER_JUDGED;
+  }
+  static size_t AttemptAt() { return keys::Result(0, {}).size() - sizeof(uint32_t); }
+};
 
+struct Alerts {
+  using Request = v1::ListAlertsRequest;
+  using Page = v1::ListAlertsResponse;
+  using Question = v1::AlertsQuestion;
+  using Answer = v1::AlertsAnswer;
+  static auto& Items(Page& page) { return *page.mutable_alerts(); }
+  static auto& Owner(v1::RaisedAlert& alert) { return alert; }
+  static bool AsTheyCame(const Request& request) {
+    return request.order() == Request::ORDER_RAISED;
+  }
+  static size_t AttemptAt() { return keys::kAttemptInAlert; }
+};
+
+template <typename Kind>
 class Listing {
  public:
-  Listing(Inquiry& inquiry, const SpreadRun& run, const v1::ListResultsRequest& request,
-          v1::GroupPageToken token)
-      : inquiry_(inquiry), run_(run), request_(request), token_(std::move(token)) {}
+  using Request = Kind::Request;
+  using Page = Kind::Page;
+  using Answer = Kind::Answer;
 
-  absl::StatusOr<v1::ListResultsResponse> InUsualOrder() {
+  static absl::StatusOr<Page> Gather(Inquiry& inquiry, const Request& request) {
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun run,
+                          SpreadRun::Find(inquiry, request.run(), request.filter().ranks()));
+    Listing listing(inquiry, run, request);
+    v1::GroupPageToken& token = listing.token_;
+    const bool as_they_came = Kind::AsTheyCame(request);
+    if (!request.page_token().empty() &&
+        !(token.ParseFromString(request.page_token()) && token.run() == request.run() &&
+          token.as_they_came() == as_they_came)) {
+      return absl::InvalidArgumentError("the page token belongs to another run or order");
+    }
+    token.set_run(request.run());
+    token.set_as_they_came(as_they_came);
+    while (std::cmp_less(token.parts_size(), inquiry.peers().size())) token.add_parts();
+    ABSL_RETURN_IF_ERROR(as_they_came ? listing.TakeTurns() : listing.KeepOrder());
+    if (as_they_came || !listing.page_.last_page()) {
+      listing.page_.set_next_page_token(token.SerializeAsString());
+    }
+    return std::move(listing.page_);
+  }
+
+ private:
+  Listing(Inquiry& inquiry, const SpreadRun& run, const Request& request)
+      : inquiry_(inquiry), run_(run), request_(request), size_(PageSize(request.page_size())) {}
+
+  absl::Status KeepOrder() {
     std::vector<size_t> servers = run_.holders();
     std::erase_if(servers, [&](size_t server) { return PartOf(server).done(); });
     // Ranks take turns in this order, so each server has about its share of a large page.
-    const size_t size = PageSize(request_.page_size());
-    const size_t each = std::clamp<size_t>(2 * size / std::max<size_t>(servers.size(), 1),
-                                           std::min(size, PageSize(0)), size);
-    ABSL_ASSIGN_OR_RETURN(auto answers,
-                          inquiry_.FromEach<v1::ResultsAnswer>(
-                              servers, [&](size_t server) { return Ask(server, each); }));
+    const size_t each = std::clamp<size_t>(2 * size_ / std::max<size_t>(servers.size(), 1),
+                                           std::min(size_, PageSize(0)), size_);
+    ABSL_ASSIGN_OR_RETURN(auto answers, inquiry_.FromEach<Answer>(servers, [&](size_t server) {
+      return Ask(server, each);
+    }));
     const std::vector<int> taken = Merge(answers);
     page_.set_last_page(true);
     for (size_t i = 0; i < servers.size(); ++i) {
       v1::GroupPageToken::Part& part = PartOf(servers[i]);
-      if (taken[i] == answers[i].page().results_size()) {
+      if (taken[i] == answers[i].tokens_size()) {
         part.set_token(answers[i].page().next_page_token());
         part.set_done(answers[i].page().last_page());
       } else if (taken[i] > 0) {
@@ -46,86 +91,88 @@ class Listing {
       }
       if (!part.done()) page_.set_last_page(false);
     }
-    if (!page_.last_page()) page_.set_next_page_token(token_.SerializeAsString());
-    return std::move(page_);
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<v1::ListResultsResponse> AsJudged() {
+  // The last page is the one that ends a round of the servers.
+  absl::Status TakeTurns() {
     page_.set_last_page(true);
     for (const size_t server : run_.holders()) {
       if (server < token_.turn()) continue;
       token_.set_turn(server);
-      // A server's page cannot be cut, and two of them could be too long.
-      page_.set_last_page(page_.results().empty());
+      // Two servers' pages could be too long together.
+      page_.set_last_page(Kind::Items(page_).empty());
       if (!page_.last_page()) break;
-      ABSL_ASSIGN_OR_RETURN(v1::ResultsAnswer answer, Ask(server, PageSize(request_.page_size())));
-      for (v1::Result& result : *answer.mutable_page()->mutable_results()) Take(result);
+      ABSL_ASSIGN_OR_RETURN(Answer answer, Ask(server, size_));
+      for (auto& item : Kind::Items(*answer.mutable_page())) Take(item);
       PartOf(server).set_token(answer.page().next_page_token());
       page_.set_last_page(answer.page().last_page());
       if (!page_.last_page()) break;
     }
     if (page_.last_page()) token_.set_turn(0);
-    page_.set_next_page_token(token_.SerializeAsString());
-    return std::move(page_);
+    return absl::OkStatus();
   }
 
- private:
   v1::GroupPageToken::Part& PartOf(size_t server) {
     return *token_.mutable_parts(static_cast<int>(server));
   }
 
-  // Its results have the numbers that are shown.
-  absl::StatusOr<v1::ResultsAnswer> Ask(size_t server, size_t size) const {
-    v1::ResultsQuestion question;
-    v1::ListResultsRequest& own = *question.mutable_request() = request_;
+  // Its items have the numbers that are shown.
+  absl::StatusOr<Answer> Ask(size_t server, size_t size) const {
+    typename Kind::Question question;
+    Request& own = *question.mutable_request() = request_;
     *own.mutable_filter() = run_.Widened(request_.filter());
     own.set_page_size(size);
     own.set_page_token(token_.parts(static_cast<int>(server)).token());
-    ABSL_ASSIGN_OR_RETURN(auto answer, inquiry_.Ask<v1::ResultsAnswer>(server, question));
-    for (v1::Result& result : *answer.mutable_page()->mutable_results()) {
-      v1::CallId& id = *result.mutable_id();
-      id.set_attempt(run_.Shown(server, id.rank(), id.attempt()));
+    ABSL_ASSIGN_OR_RETURN(Answer answer, inquiry_.Ask<Answer>(server, question));
+    for (auto& item : Kind::Items(*answer.mutable_page())) {
+      auto& owner = Kind::Owner(item);
+      owner.set_attempt(run_.Shown(server, owner.rank(), owner.attempt()));
     }
     return answer;
   }
 
-  // Fills the page, and returns how many of each answer's results that has used up.
-  std::vector<int> Merge(std::vector<v1::ResultsAnswer>& answers) {
-    // Beyond the end of a page that is not a server's last, that server may have earlier results.
-    std::optional<std::string> horizon;
-    std::vector<std::pair<std::string, size_t>> order;
+  // Fills the page, and returns how many of each answer's items that has used up.
+  std::vector<int> Merge(std::vector<Answer>& answers) {
+    const auto place = [first = keys::Prefix(keys::Table::kResult, 0).size(),
+                        end = Kind::AttemptAt()](std::string_view token) {
+      return token.substr(std::min(first, token.size()), end - first);
+    };
+    // Beyond the end of a page that is not a server's last, that server may have earlier items.
+    std::optional<std::string_view> horizon;
+    std::vector<std::tuple<std::string_view, uint32_t, size_t>> order;
     for (size_t i = 0; i < answers.size(); ++i) {
-      const v1::ListResultsResponse& part = answers[i].page();
-      const std::string end = PlaceInOrder(part.next_page_token());
+      Page& part = *answers[i].mutable_page();
+      const std::string_view end = place(part.next_page_token());
       if (!part.last_page() && (!horizon || end < *horizon)) horizon = end;
-      for (const v1::Result& result : part.results())
-        order.emplace_back(keys::Result(0, result), i);
+      for (int j = 0; j < std::min(Kind::Items(part).size(), answers[i].tokens_size()); ++j) {
+        order.emplace_back(place(answers[i].tokens(j)), Kind::Owner(Kind::Items(part)[j]).attempt(),
+                           i);
+      }
     }
     std::ranges::sort(order);
     std::vector<int> taken(answers.size());
-    for (const auto& [key, i] : order) {
-      if (full() || (horizon && PlaceInOrder(key) > *horizon)) break;
-      Take(*answers[i].mutable_page()->mutable_results(taken[i]++));
+    for (const auto& [at, attempt, i] : order) {
+      const bool full = std::cmp_equal(Kind::Items(page_).size(), size_) || bytes_ > kMaxPageBytes;
+      if (full || (horizon && at > *horizon)) break;
+      Take(Kind::Items(*answers[i].mutable_page())[taken[i]++]);
     }
     return taken;
   }
 
-  bool full() const {
-    return std::cmp_equal(page_.results_size(), PageSize(request_.page_size())) ||
-           bytes_ > kMaxPageBytes;
-  }
-
-  void Take(v1::Result& result) {
-    if (!Chosen(request_.filter().attempts(), result.id().attempt())) return;
-    bytes_ += result.ByteSizeLong();
-    *page_.add_results() = std::move(result);
+  template <typename Item>
+  void Take(Item& item) {
+    if (!Chosen(request_.filter().attempts(), Kind::Owner(item).attempt())) return;
+    bytes_ += item.ByteSizeLong();
+    Kind::Items(page_).Add(std::move(item));
   }
 
   Inquiry& inquiry_;
   const SpreadRun& run_;
-  const v1::ListResultsRequest& request_;
+  const Request& request_;
+  const size_t size_;
   v1::GroupPageToken token_;
-  v1::ListResultsResponse page_;
+  Page page_;
   size_t bytes_ = 0;
 };
 
@@ -133,20 +180,12 @@ class Listing {
 
 absl::StatusOr<v1::ListResultsResponse> GatherResults(Inquiry& inquiry,
                                                       const v1::ListResultsRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(const SpreadRun run,
-                        SpreadRun::Find(inquiry, request.run(), request.filter().ranks()));
-  v1::GroupPageToken token;
-  if (!request.page_token().empty() &&
-      !(token.ParseFromString(request.page_token()) && token.run() == request.run() &&
-        token.order() == request.order())) {
-    return absl::InvalidArgumentError("the page token belongs to another run or order");
-  }
-  token.set_run(request.run());
-  token.set_order(request.order());
-  while (std::cmp_less(token.parts_size(), inquiry.peers().size())) token.add_parts();
-  Listing listing(inquiry, run, request, std::move(token));
-  return request.order() == v1::ListResultsRequest::ORDER_JUDGED ? listing.AsJudged()
-                                                                 : listing.InUsualOrder();
+  return Listing<Results>::Gather(inquiry, request);
+}
+
+absl::StatusOr<v1::ListAlertsResponse> GatherAlerts(Inquiry& inquiry,
+                                                    const v1::ListAlertsRequest& request) {
+  return Listing<Alerts>::Gather(inquiry, request);
 }
 
 }  // namespace probe

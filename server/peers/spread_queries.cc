@@ -61,10 +61,7 @@ grpc::Status SpreadQueries::GetSummary(Context* context, const v1::GetSummaryReq
                                        v1::GetSummaryResponse* response) {
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
     if (request->compare_ranks()) {
-      v1::CompareRanksQuestion question;
-      question.set_run(request->run());
-      ABSL_RETURN_IF_ERROR(
-          inquiry.Ask<v1::Done>(ComparerOf(request->run(), peers_.size()), question).status());
+      ABSL_RETURN_IF_ERROR(AskToCompare(inquiry, request->run(), /*monitoring=*/false));
     }
     ABSL_ASSIGN_OR_RETURN(*response, GatherSummary(inquiry, *request));
     return absl::OkStatus();

@@ -83,9 +83,12 @@ void SpreadRun::AddNumbers(size_t server, v1::SummaryQuestion& question) const {
   }
 }
 
-v1::Filter SpreadRun::Widened(v1::Filter filter) const {
-  if (renumbered()) filter.clear_attempts();
-  return filter;
+std::set<uint64_t> SpreadRun::DueSteps() const {
+  std::set<uint64_t> steps;
+  for (const v1::Holding& holding : holdings_) {
+    for (const v1::Holding::Due& due : holding.due()) steps.insert(due.step());
+  }
+  return steps;
 }
 
 }  // namespace probe

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ class SpreadRun {
   const std::vector<size_t>& holders() const { return holders_; }
   // Of one of those, without its attempts.
   const v1::Holding& holding(size_t server) const { return holdings_[server]; }
+  // Those of the holdings.
+  std::set<uint64_t> DueSteps() const;
   // By rank and the number that is shown.
   const std::vector<Attempt>& attempts() const { return attempts_; }
   // Null if there is none.
@@ -41,7 +44,11 @@ class SpreadRun {
   uint32_t Shown(size_t server, uint32_t rank, uint32_t own) const;
   void AddNumbers(size_t server, v1::SummaryQuestion& question) const;
   // What to ask the servers for, so as to get all that `filter` lets through.
-  v1::Filter Widened(v1::Filter filter) const;
+  template <typename Filter>
+  Filter Widened(Filter filter) const {
+    if (renumbered()) filter.clear_attempts();
+    return filter;
+  }
 
  private:
   void Number(std::vector<Attempt> of_rank);
@@ -56,5 +63,12 @@ class SpreadRun {
 
 // The number that is shown for a server's attempt `own` of that rank.
 uint32_t ShownAs(const v1::SummaryQuestion::Numbers& numbers, uint32_t own);
+
+template <typename List>
+void SortByAttempt(List& list) {
+  std::sort(list.pointer_begin(), list.pointer_end(), [](const auto* a, const auto* b) {
+    return std::pair(a->rank(), a->attempt()) < std::pair(b->rank(), b->attempt());
+  });
+}
 
 }  // namespace probe

@@ -68,35 +68,42 @@ class Revisions {
   std::map<size_t, v1::RevisionQuestion> unsent_;
 };
 
-}  // namespace
-
 size_t ComparerOf(std::string_view run, size_t servers) {
   const Digest digest = DigestOf(run);
   return (static_cast<uint8_t>(digest[0]) * 256U + static_cast<uint8_t>(digest[1])) % servers;
 }
 
-absl::StatusOr<DueSteps::Run> SpreadDueSteps::Find(const std::string& name) {
-  Inquiry inquiry(peers_, nullptr);
+}  // namespace
+
+absl::Status AskToCompare(Inquiry& inquiry, const std::string& run, bool monitoring) {
+  v1::CompareRanksQuestion question;
+  question.set_run(run);
+  question.set_monitoring(monitoring);
+  return inquiry.Ask<v1::Done>(ComparerOf(run, inquiry.peers().size()), question).status();
+}
+
+absl::StatusOr<DueSteps::Run> FindRunToCompare(Peers& peers, const std::string& name) {
+  Inquiry inquiry(peers, nullptr);
   ABSL_ASSIGN_OR_RETURN(const SpreadRun spread, SpreadRun::Find(inquiry, name));
-  Run run{UINT64_MAX, name};
+  DueSteps::Run run{UINT64_MAX, name};
   for (const size_t server : spread.holders()) {
     run.id = std::min<uint64_t>(run.id, spread.holding(server).created_unix_seconds());
   }
   return run;
 }
 
-absl::StatusOr<std::vector<DueSteps::Run>> SpreadDueSteps::Runs() {
-  Inquiry inquiry(peers_, nullptr);
+absl::StatusOr<std::vector<DueSteps::Run>> RunsToCompare(Peers& peers,
+                                                         const v1::DueRunsQuestion& question) {
+  Inquiry inquiry(peers, nullptr);
   std::set<std::string> names;
   for (const size_t server : inquiry.everyone()) {
-    ABSL_ASSIGN_OR_RETURN(const auto answer,
-                          inquiry.Ask<v1::DueRunsAnswer>(server, v1::DueRunsQuestion()));
+    ABSL_ASSIGN_OR_RETURN(const auto answer, inquiry.Ask<v1::DueRunsAnswer>(server, question));
     names.insert(answer.runs().begin(), answer.runs().end());
   }
-  std::vector<Run> runs;
+  std::vector<DueSteps::Run> runs;
   for (const std::string& name : names) {
-    if (ComparerOf(name, peers_.size()) != peers_.ordinal()) continue;
-    absl::StatusOr<Run> run = Find(name);
+    if (ComparerOf(name, peers.size()) != peers.ordinal()) continue;
+    absl::StatusOr<DueSteps::Run> run = FindRunToCompare(peers, name);
     if (absl::IsNotFound(run.status())) continue;
     ABSL_ASSIGN_OR_RETURN(runs.emplace_back(), std::move(run));
   }

@@ -8,17 +8,19 @@ namespace probe {
 
 // One server compares a run, so that each tensor crosses the network once and what earlier steps
 // showed is in one place. Nothing is stored with that server, so the choice may change.
-size_t ComparerOf(std::string_view run, size_t servers);
+absl::Status AskToCompare(Inquiry& inquiry, const std::string& run, bool monitoring);
+// Those of the runs that are due anywhere for which it is this server.
+absl::StatusOr<std::vector<DueSteps::Run>> RunsToCompare(Peers& peers,
+                                                         const v1::DueRunsQuestion& question);
+absl::StatusOr<DueSteps::Run> FindRunToCompare(Peers& peers, const std::string& name);
 
 class SpreadDueSteps final : public DueSteps {
  public:
   // Borrows `peers`.
   explicit SpreadDueSteps(Peers& peers) : peers_(peers) {}
 
-  absl::StatusOr<Run> Find(const std::string& name);
-
   std::optional<uint64_t> version() const override { return std::nullopt; }
-  absl::StatusOr<std::vector<Run>> Runs() override;
+  absl::StatusOr<std::vector<Run>> Runs() override { return RunsToCompare(peers_, {}); }
   absl::StatusOr<std::vector<Step>> List(const Run& run) override;
   absl::StatusOr<bool> IsOn(const Run& run, uint64_t step) override;
   absl::StatusOr<bool> Compare(const Run& run, uint64_t step, RankCheck& check,

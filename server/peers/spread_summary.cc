@@ -16,13 +16,6 @@ namespace {
 
 using Finding = v1::GetSummaryResponse::Finding;
 
-template <typename List>
-void SortByAttempt(List& list) {
-  std::sort(list.pointer_begin(), list.pointer_end(), [](const auto* a, const auto* b) {
-    return std::pair(a->rank(), a->attempt()) < std::pair(b->rank(), b->attempt());
-  });
-}
-
 void AddFindings(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryResponse& whole) {
   std::map<std::tuple<Severity, std::string, v1::Cause>, Finding> groups;
   std::map<std::string, CheckedCalls> checked;
@@ -133,7 +126,7 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   v1::GetSummaryResponse whole;
   whole.set_newest_ticket(now);
   whole.set_oldest_pending_ticket(now + 1);
-  std::set<uint64_t> due;
+  std::set<uint64_t> due = run.DueSteps();
   for (size_t i = 0; i < answers.size(); ++i) {
     const size_t server = run.holders()[i];
     const v1::GetSummaryResponse& part = answers[i].summary();
@@ -146,7 +139,6 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
       whole.set_worker_problem(
           absl::StrCat("on ", inquiry.peers().Name(server), ", ", part.worker_problem()));
     }
-    for (const v1::Holding::Due& step : run.holding(server).due()) due.insert(step.step());
     due.insert(answers[i].due_steps().begin(), answers[i].due_steps().end());
   }
   whole.set_uncompared_steps(std::min(due.size(), kListedSteps));

@@ -22,6 +22,11 @@ absl::Status Sent(bool heard) {
   return heard ? absl::OkStatus() : absl::CancelledError("the reader has gone");
 }
 
+template <typename Question>
+keys::Table MarksFor(const Question& question) {
+  return question.monitoring() ? keys::Table::kPeersDue : keys::Table::kDue;
+}
+
 // Tickets are each server's own, so a group uses the times at which it was asked. Thread-safe.
 class TicketTimes {
  public:
@@ -60,7 +65,8 @@ class Store {
     // Read first: an attempt that is not listed below has then had no part in these marks.
     if (question.most_due() > 0) {
       ABSL_ASSIGN_OR_RETURN(const auto steps,
-                            due_.ListFrom(run, question.first_due(), question.most_due()));
+                            MarkedSteps(reader_.database(), MarksFor(question), run,
+                                        question.first_due(), question.most_due()));
       for (const DueSteps::Step& step : steps) {
         v1::Holding::Due& due = *holding.add_due();
         due.set_step(step.step);
@@ -73,7 +79,7 @@ class Store {
         "", [&](auto, std::string_view value) -> absl::StatusOr<bool> {
           ABSL_ASSIGN_OR_RETURN(const auto attempt, ParseStored<stored::Attempt>(value));
           if (Chosen(question.ranks(), attempt.attempt().rank())) {
-            *holding.add_attempts() = Describe(run, attempt, question.token());
+            *holding.add_attempts() = Describe(run, attempt, question);
           }
           return true;
         }));
@@ -98,7 +104,7 @@ class Store {
       checked.set_calls(calls.calls);
       checked.mutable_ranks()->Assign(calls.ranks.begin(), calls.ranks.end());
     }
-    ABSL_ASSIGN_OR_RETURN(const auto steps, due_.ListFrom(run, 0));
+    ABSL_ASSIGN_OR_RETURN(const auto steps, due_.List({run}));
     for (const DueSteps::Step& step : steps) answer.add_due_steps(step.step);
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
     summary.set_oldest_pending_ticket(times_.JudgedUpTo(question.unix_microseconds(), tickets) + 1);
@@ -228,8 +234,10 @@ class Store {
     return absl::OkStatus();
   }
 
-  absl::Status ListDueRuns(v1::DueRunsAnswer& answer) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<DueSteps::Run> runs, due_.Runs());
+  absl::Status ListDueRuns(Context*, const v1::DueRunsQuestion& question,
+                           v1::DueRunsAnswer& answer) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<DueSteps::Run> runs,
+                          RunsWithMarks(reader_.database(), MarksFor(question)));
     for (const DueSteps::Run& due : runs) {
       const absl::StatusOr<stored::Run> run = reader_.RunWithId(due.id);
       if (absl::IsNotFound(run.status())) continue;
@@ -241,7 +249,7 @@ class Store {
 
  private:
   v1::Holding::Attempt Describe(uint32_t run, const stored::Attempt& record,
-                                std::string_view token) const {
+                                const v1::HoldingQuestion& question) const {
     const v1::Attempt& attempt = record.attempt();
     v1::Holding::Attempt held;
     held.set_rank(attempt.rank());
@@ -252,7 +260,11 @@ class Store {
     held.set_connected(!attempt.finished() &&
                        own_.presence.Has({run, attempt.rank(), attempt.attempt()}));
     held.set_last_step(record.last_step());
-    held.set_has_token(!token.empty() && record.token() == token);
+    held.set_has_token(!question.token().empty() && record.token() == question.token());
+    if (question.monitoring()) {
+      if (record.has_monitored()) *held.mutable_monitored() = record.monitored();
+      held.set_job(attempt.environment().job());
+    }
     return held;
   }
 
@@ -262,22 +274,11 @@ class Store {
   TicketTimes times_;
 };
 
-template <typename Question>
-const std::string& RunOf(const Question& question) {
-  if constexpr (requires { question.run(); }) {
-    return question.run();
-  } else {
-    return question.request().run();
-  }
-}
-
 template <typename Question, typename Answer>
-void AddAboutRun(const std::shared_ptr<Store>& store, QueryService& query, Answers& answers) {
-  answers.AddStream<Question, Answer>(
-      [store, &query](Context*, const Question& question, Reply<Answer> reply) {
-        return FromGrpc(query.WithRun(RunOf(question), [&](const stored::Run& run) {
-          return store->Answer(run.id(), question, reply);
-        }));
+void AddFrom(const std::shared_ptr<Store>& store, const OwnParts& own, Answers& answers) {
+  AddAboutRun<Question, Answer>(
+      own, answers, [store](Context*, uint32_t run, const Question& question, Reply<Answer> reply) {
+        return store->Answer(run, question, reply);
       });
 }
 
@@ -285,21 +286,20 @@ void AddAboutRun(const std::shared_ptr<Store>& store, QueryService& query, Answe
 
 void AddStoreAnswers(const OwnParts& own, Answers& answers) {
   const auto store = std::make_shared<Store>(own);
-  AddAboutRun<v1::HoldingQuestion, v1::Holding>(store, own.query, answers);
-  AddAboutRun<v1::SummaryQuestion, v1::SummaryAnswer>(store, own.query, answers);
-  AddAboutRun<v1::ResultsQuestion, v1::ResultsAnswer>(store, own.query, answers);
-  AddAboutRun<v1::ListStepsRequest, v1::ListStepsResponse>(store, own.query, answers);
-  AddAboutRun<v1::ReadCallsRequest, v1::ReadCallsResponse>(store, own.query, answers);
-  AddAboutRun<v1::ReadChunksRequest, v1::ReadChunksResponse>(store, own.query, answers);
-  AddAboutRun<v1::ChunksQuestion, v1::ReadChunksResponse>(store, own.query, answers);
-  AddAboutRun<v1::ExportQuestion, v1::UploadRequest>(store, own.query, answers);
-  AddAboutRun<v1::SharedStepQuestion, v1::ListStepsResponse>(store, own.query, answers);
-  AddAboutRun<v1::SharedCallsQuestion, v1::ReadCallsResponse>(store, own.query, answers);
-  AddAboutRun<v1::RevisionQuestion, v1::Done>(store, own.query, answers);
-  AddAboutRun<v1::FailedOpsQuestion, v1::FailedOpsAnswer>(store, own.query, answers);
+  AddFrom<v1::HoldingQuestion, v1::Holding>(store, own, answers);
+  AddFrom<v1::SummaryQuestion, v1::SummaryAnswer>(store, own, answers);
+  AddFrom<v1::ResultsQuestion, v1::ResultsAnswer>(store, own, answers);
+  AddFrom<v1::ListStepsRequest, v1::ListStepsResponse>(store, own, answers);
+  AddFrom<v1::ReadCallsRequest, v1::ReadCallsResponse>(store, own, answers);
+  AddFrom<v1::ReadChunksRequest, v1::ReadChunksResponse>(store, own, answers);
+  AddFrom<v1::ChunksQuestion, v1::ReadChunksResponse>(store, own, answers);
+  AddFrom<v1::ExportQuestion, v1::UploadRequest>(store, own, answers);
+  AddFrom<v1::SharedStepQuestion, v1::ListStepsResponse>(store, own, answers);
+  AddFrom<v1::SharedCallsQuestion, v1::ReadCallsResponse>(store, own, answers);
+  AddFrom<v1::RevisionQuestion, v1::Done>(store, own, answers);
+  AddFrom<v1::FailedOpsQuestion, v1::FailedOpsAnswer>(store, own, answers);
   answers.Add<v1::RunsQuestion, v1::RunsAnswer>(std::bind_front(&Store::ListRuns, store));
-  answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(
-      [store](Context*, const auto&, auto& answer) { return store->ListDueRuns(answer); });
+  answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(std::bind_front(&Store::ListDueRuns, store));
   answers.Add(own.query, &QueryService::GetCall);
   answers.Add(own.query, &QueryService::ExplainCall);
   answers.Add(own.query, &QueryService::Recheck);

@@ -17,7 +17,26 @@ struct OwnParts {
   std::function<std::string()> worker_problem;
 };
 
-// Adds every answer but that to a CompareRanksQuestion.
+// Together they add every answer but that to a CompareRanksQuestion.
 void AddStoreAnswers(const OwnParts& own, Answers& answers);
+
+void AddMonitorAnswers(const OwnParts& own, Answers& answers);
+
+// For those: `answer` is absl::Status(Context*, uint32_t run, const Question&, Reply<Answer>), and
+// is called once the question's run has been found.
+template <typename Question, typename Answer, typename Function>
+void AddAboutRun(const OwnParts& own, Answers& answers, Function answer) {
+  answers.AddStream<Question, Answer>(
+      [own, answer](Answers::Context* context, const Question& question, Reply<Answer> reply) {
+        const auto about = [&](const stored::Run& run) {
+          return answer(context, run.id(), question, reply);
+        };
+        if constexpr (requires { question.run(); }) {
+          return FromGrpc(own.query.WithRun(question.run(), about));
+        } else {
+          return FromGrpc(own.query.WithRun(question.request().run(), about));
+        }
+      });
+}
 
 }  // namespace probe

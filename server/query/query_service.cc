@@ -59,9 +59,9 @@ grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* req
     if (request->compare_ranks() && comparer_)
       ABSL_RETURN_IF_ERROR(comparer_->CompareNow({run.id()}));
     // Counted first: the verdicts of a step that is no longer due are then in the totals.
-    ABSL_ASSIGN_OR_RETURN(const auto due_before, due_.ListFrom(run.id(), 0));
+    ABSL_ASSIGN_OR_RETURN(const auto due_before, due_.List({run.id()}));
     ABSL_ASSIGN_OR_RETURN(*response, Summarise(reader_, presence_, run.id(), request->filter()));
-    ABSL_ASSIGN_OR_RETURN(const auto due_after, due_.ListFrom(run.id(), 0));
+    ABSL_ASSIGN_OR_RETURN(const auto due_after, due_.List({run.id()}));
     response->set_uncompared_steps(std::max(due_before.size(), due_after.size()));
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
     response->set_newest_ticket(tickets.newest);

@@ -22,30 +22,29 @@ bool Supersedes(const v1::Verdict& across, const v1::Verdict& old) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<DueSteps::Run>> StoreDueSteps::Runs() {
-  std::vector<Run> runs;
+absl::StatusOr<std::vector<DueSteps::Run>> RunsWithMarks(const Database& database, Table table) {
+  std::vector<DueSteps::Run> runs;
   for (bool found = true; std::exchange(found, false);) {
     const uint32_t first = runs.empty() ? 0 : runs.back().id + 1;
-    ABSL_RETURN_IF_ERROR(reader_.database().Scan(keys::Prefix(Table::kDue),
-                                                 keys::Prefix(Table::kDue, first),
-                                                 [&](std::string_view at, auto) {
-                                                   runs.push_back({keys::ParseStep(at).first});
-                                                   found = true;
-                                                   return false;
-                                                 }));
+    ABSL_RETURN_IF_ERROR(database.Scan(keys::Prefix(table), keys::Prefix(table, first),
+                                       [&](std::string_view at, auto) {
+                                         runs.push_back({keys::ParseStep(at).first});
+                                         found = true;
+                                         return false;
+                                       }));
   }
   return runs;
 }
 
-absl::StatusOr<std::vector<DueSteps::Step>> StoreDueSteps::ListFrom(uint32_t run, uint64_t first,
-                                                                    size_t most) const {
-  std::vector<Step> steps;
-  ABSL_RETURN_IF_ERROR(
-      reader_.database().Scan(keys::Prefix(Table::kDue, run), keys::Step(Table::kDue, run, first),
-                              [&](std::string_view at, std::string_view mark) {
-                                steps.push_back({keys::ParseStep(at).second, std::string(mark)});
-                                return steps.size() < most;
-                              }));
+absl::StatusOr<std::vector<DueSteps::Step>> MarkedSteps(const Database& database, Table table,
+                                                        uint32_t run, uint64_t first, size_t most) {
+  std::vector<DueSteps::Step> steps;
+  ABSL_RETURN_IF_ERROR(database.Scan(keys::Prefix(table, run), keys::Step(table, run, first),
+                                     [&](std::string_view at, std::string_view mark) {
+                                       steps.push_back(
+                                           {keys::ParseStep(at).second, std::string(mark)});
+                                       return steps.size() < most;
+                                     }));
   return steps;
 }
 

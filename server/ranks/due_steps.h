@@ -43,6 +43,13 @@ class DueSteps {
                                        const absl::Notification& stop) = 0;
 };
 
+// These two read a table of marks: kDue, or kPeersDue.
+absl::StatusOr<std::vector<DueSteps::Run>> RunsWithMarks(const Database& database,
+                                                         keys::Table table);
+absl::StatusOr<std::vector<DueSteps::Step>> MarkedSteps(const Database& database, keys::Table table,
+                                                        uint32_t run, uint64_t first = 0,
+                                                        size_t most = kListedSteps);
+
 // Those of this server's store. A run's id is the store's, and its name is not needed.
 class StoreDueSteps final : public DueSteps {
  public:
@@ -52,14 +59,16 @@ class StoreDueSteps final : public DueSteps {
       : reader_(reader), writer_(writer), presence_(presence), policy_(std::move(policy)) {}
 
   std::optional<uint64_t> version() const override { return writer_.steps_marked(); }
-  absl::StatusOr<std::vector<Run>> Runs() override;
-  absl::StatusOr<std::vector<Step>> List(const Run& run) override { return ListFrom(run.id, 0); }
+  absl::StatusOr<std::vector<Run>> Runs() override {
+    return RunsWithMarks(reader_.database(), keys::Table::kDue);
+  }
+  absl::StatusOr<std::vector<Step>> List(const Run& run) override {
+    return MarkedSteps(reader_.database(), keys::Table::kDue, run.id);
+  }
   absl::StatusOr<bool> IsOn(const Run& run, uint64_t step) override;
   absl::StatusOr<bool> Compare(const Run& run, uint64_t step, RankCheck& check,
                                const absl::Notification& stop) override;
 
-  absl::StatusOr<std::vector<Step>> ListFrom(uint32_t run, uint64_t first,
-                                             size_t most = kListedSteps) const;
   // The server's, and then the run's.
   absl::StatusOr<v1::Policy> PolicyOf(uint32_t run) const;
   // Gives a resolved call the verdict across ranks, if that says more than the one that it has.

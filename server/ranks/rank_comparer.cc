@@ -48,8 +48,8 @@ absl::StatusOr<bool> RankComparer::CompareAll() {
     const absl::StatusOr<std::vector<Due>> steps = steps_.List(run);
     const absl::StatusOr<bool> done =
         steps.ok() ? CompareSteps(run, *steps, /*patiently=*/true) : steps.status();
-    // One run's trouble must not hold up the others.
-    status.Update(done.status());
+    // One run's trouble must not hold up the others, and its deletion is none.
+    if (!absl::IsNotFound(done.status())) status.Update(done.status());
     all_done = all_done && done.value_or(false) && steps->size() < kListedSteps;
   }
   return status.ok() ? absl::StatusOr<bool>(all_done) : status;

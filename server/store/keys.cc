@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 
+#include "server/store/alert_keys.h"
 #include "server/store/result_keys.h"
 
 namespace probe {
@@ -186,6 +187,13 @@ std::string Alert(const AttemptKey& key, uint64_t step, const std::array<uint32_
   std::string joined = Step(Table::kAlert, key.run, step);
   for (const uint32_t part : moment) Append(joined, part);
   return Join(joined, key.rank, key.attempt, series, number);
+}
+
+std::optional<std::string> SameAlertOf(const AttemptKey& key, std::string_view alert) {
+  if (alert.size() != Alert({}, 0, {}, 0, 0).size()) return std::nullopt;
+  const std::string run = Prefix(Table::kAlert, key.run);
+  return Join(run, alert.substr(run.size(), kAttemptInAlert - run.size()), key.attempt,
+              alert.substr(kAttemptInAlert + sizeof key.attempt));
 }
 
 std::string Raised(uint32_t run, uint64_t number) { return Join(Table::kRaised, run, number); }

@@ -27,7 +27,7 @@ def both(tmp_path_factory):
 def hello(run, rank, launch=0):
     token = base64.b64encode(f"{rank:8}{launch:8}".encode()).decode()
     who = {"run": run, "rank": rank, "token": token, "started_unix_seconds": 1 + launch}
-    return {"hello": {"protocol_version": 2, "environment": {"job": str(launch)}, **who}}
+    return {"hello": {"protocol_version": 3, "environment": {"job": str(launch)}, **who}}
 
 
 def batch(entries):
@@ -56,6 +56,26 @@ def judged_calls(seed, count):
         }
         for i in range(count)
     ]
+
+
+def readings(rank, steps):
+    """Rank 2's gradients spike from step 5 on. In step 6 every rank's own rule fires."""
+    entries = []
+    for step in range(steps):
+        figures = {"sum_of_squares": 2500 if rank == 2 and step >= 5 else 1}
+        reading = {"stream": "STREAM_UNREDUCED_GRADIENT", "elements": 100, "statistics": figures}
+        monitoring = {
+            "readings": [
+                {**reading, "name": {"id": FIRST_WEIGHT + i}, "order": i} for i in range(3)
+            ],
+            "alerts": [{"reading": 1, "rule": {"id": RULE}}] * (step == 6),
+            "monitored_ranks": 4,
+            "peer_threshold": 10,
+            "on_alert": {"full_steps": 2},
+        }
+        call = {"kind": "KIND_MONITORING", "op": {"name": {"id": MONITOR}}, "step": step}
+        entries.append({"call": {**call, "sequence": step + 1, "monitoring": monitoring}})
+    return entries
 
 
 def told(server, first, entries, what, others=lambda: None):
@@ -120,3 +140,34 @@ def test_a_rank_hears_of_an_operator_that_has_failed_on_another_server(both):
     group, _ = both
     bring(group[0], hello("failing", 0), judged_calls(0, 20))
     assert told(group[1], hello("failing", 1), [], "failed_ops") == ["aten::exp"]
+
+
+def test_readings_are_held_against_those_on_other_servers(both):
+    group, alone = both
+    for servers in (group, [alone] * 3):
+        for rank in range(3):
+            bring(servers[rank], hello("read", rank), readings(rank, 8))
+    asked = {"service": "Monitor", "run": "read"}
+    for server in (group[0], alone):
+        bring(server, hello("read", 3), readings(3, 8))
+        rpc(server, "GetMonitoring", compare_peers=True, **asked)
+    for method in ("GetMonitoring", "ListSeries", "ReadCurves"):
+        assert rpc(group[1], method, **asked) == rpc(alone, method, **asked) != "{}\n"
+    after = {"after": [{"rank": 2, "steps": 6, "last_step": 5}], **asked}
+    assert rpc(group[0], "ReadCurves", **after) == rpc(alone, "ReadCurves", **after)
+    alerts = pages(group, "ListAlerts", "alerts", page_size=4, **asked)
+    assert alerts == pages([alone], "ListAlerts", "alerts", page_size=4, **asked)
+    assert (alerts[0]["rank"], alerts[0]["step"], alerts[0]["rule"]) == (2, "5", "PeerDeparture")
+    raised = pages(group, "ListAlerts", "alerts", page_size=4, order="ORDER_RAISED", **asked)
+    assert sorted(raised, key=alerts.index) == alerts
+
+
+def test_a_departure_on_one_server_orders_a_capture_on_another(both):
+    group, _ = both
+
+    def others():
+        for rank in (0, 2, 3):
+            bring(group[rank % 3], hello("ordered", rank), readings(rank, 6))
+
+    order = told(group[1], hello("ordered", 1), readings(1, 6), "control", others)
+    assert order["full_steps"] == 2

@@ -235,7 +235,7 @@ TEST_F(Monitoring, ADepartureOrdersOneCaptureOnEveryRankThatHasNotBegunOne) {
                        kOfFour + Gradient(spikes ? 50 : 1) + (spikes ? AlertOnReading(0) : ""));
     }
   }
-  ASSERT_THAT(watch.CompareNow(1), IsOk());
+  ASSERT_THAT(watch.CompareNow({1}), IsOk());
   EXPECT_THAT(Alerts("filter { rules: 'PeerDeparture' }"), ElementsAre("w 2@5", "w 2@6", "w 2@7"));
   for (int rank = 0; rank < 4; ++rank) {
     const v1::UploadResponse response = ranks[rank].Acknowledge();
@@ -250,15 +250,15 @@ TEST_F(Monitoring, AStepWaitsForAConnectedRankAndIsTakenAgainForALateOne) {
   std::vector<MonitoredRank> ranks = Ranks(3);
   ranks[0].Send(0, kOfFour + Gradient(NAN));
   ranks[1].Send(0, kOfFour + Gradient(1));
-  ASSERT_THAT(watch.CompareNow(1), IsOk());
-  EXPECT_EQ(watch.DueSteps(1).value(), 1);
+  ASSERT_THAT(watch.CompareNow({1}), IsOk());
+  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 1);
   ranks[2].Send(0, kOfFour + Gradient(1));
-  ASSERT_THAT(watch.CompareNow(1), IsOk());
+  ASSERT_THAT(watch.CompareNow({1}), IsOk());
   EXPECT_THAT(Alerts(), ElementsAre("w 0@0"));
   MonitoredRank(store, 3).Send(0, kOfFour + Gradient(NAN));
-  ASSERT_THAT(watch.CompareNow(1), IsOk());
+  ASSERT_THAT(watch.CompareNow({1}), IsOk());
   EXPECT_THAT(Alerts("order: ORDER_RAISED"), ElementsAre("w 0@0", "w 3@0"));
-  EXPECT_EQ(watch.DueSteps(1).value(), 0);
+  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 0);
 }
 
 TEST_F(Monitoring, OtherStagesSlicesAndJobsAreNoPeers) {
@@ -268,8 +268,8 @@ TEST_F(Monitoring, OtherStagesSlicesAndJobsAreNoPeers) {
   ranks[2].Send(0, kOfFour + Gradient(1e6) + "pipeline_stage: 1");
   ranks[3].Send(0, kOfFour + Gradient(1e6) + "tensor_rank: 1");
   MonitoredRank(store, 5, "later").Send(0, kOfFour + Gradient(1e6));
-  ASSERT_THAT(watch.CompareNow(1), IsOk());
-  EXPECT_EQ(watch.DueSteps(1).value(), 0);
+  ASSERT_THAT(watch.CompareNow({1}), IsOk());
+  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 0);
   EXPECT_THAT(Alerts(), IsEmpty());
 }
 

@@ -1,0 +1,137 @@
+#include "server/peers/spread_watch.h"
+
+#include "server/peers/feed.h"
+#include "server/peers/spread_steps.h"
+
+namespace probe {
+namespace {
+
+class SpreadWatchedRun final : public WatchedRun {
+ public:
+  SpreadWatchedRun(Peers& peers, SpreadRun run) : inquiry_(peers, nullptr), run_(std::move(run)) {
+    std::map<uint64_t, std::string> marks;
+    for (const size_t server : run_.holders()) {
+      for (const v1::Holding::Due& step : run_.holding(server).due()) {
+        // They are times, with equally many digits.
+        marks[step.step()] = std::max(marks[step.step()], step.mark());
+        own_marks_[{server, step.step()}] = step.mark();
+      }
+    }
+    for (auto& [step, mark] : marks) {
+      if (due.size() < kListedSteps) due.push_back({step, std::move(mark)});
+    }
+    for (const SpreadRun::Attempt& each : run_.attempts()) {
+      stored::Attempt& record = attempts.emplace_back();
+      if (each.held.has_monitored()) *record.mutable_monitored() = each.held.monitored();
+      v1::Attempt& attempt = *record.mutable_attempt();
+      attempt.set_rank(each.held.rank());
+      attempt.set_attempt(each.shown);
+      attempt.set_finished(each.held.finished());
+      attempt.set_connected(each.held.connected());
+      attempt.mutable_environment()->set_job(each.held.job());
+    }
+  }
+
+  absl::Status ForEachRecord(std::span<const AttemptKey> keys, uint64_t step,
+                             Visitor visit) override {
+    std::map<size_t, v1::ReadingsQuestion> questions;
+    for (const AttemptKey& key : keys) {
+      v1::ReadingsQuestion& question = questions[Place(key).server];
+      question.set_run(run_.name());
+      question.set_step(step);
+      *question.add_attempts() = OwnId(key);
+    }
+    std::map<size_t, Feed<v1::Call>> feeds;
+    for (const auto& [server, question] : questions) {
+      feeds.try_emplace(server, inquiry_, server, question);
+    }
+    v1::Call call;
+    for (const AttemptKey& key : keys) {
+      while (true) {
+        ABSL_ASSIGN_OR_RETURN(const bool more, feeds.at(Place(key).server).Next(call));
+        if (!more || !call.has_monitoring()) break;
+        visit(key, call);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // The step stays due until every server has its alerts.
+  absl::Status RecordDepartures(const DueSteps::Step& step,
+                                std::span<const KeyedAlert> alerts) override {
+    std::map<size_t, v1::DeparturesQuestion> questions;
+    for (const KeyedAlert& keyed : alerts) {
+      const SpreadRun::Attempt& place = Place({id, keyed.alert.rank(), keyed.alert.attempt()});
+      v1::DeparturesQuestion::Departure& departure = *questions[place.server].add_departures();
+      departure.set_key(keyed.key);
+      *departure.mutable_alert() = keyed.alert;
+      departure.mutable_alert()->set_attempt(place.held.attempt());
+    }
+    ABSL_RETURN_IF_ERROR(Send(std::exchange(questions, {})));
+    for (const size_t server : run_.holders()) {
+      const auto mark = own_marks_.find({server, step.step});
+      if (mark == own_marks_.end()) continue;
+      questions[server].mutable_compared()->set_step(step.step);
+      questions[server].mutable_compared()->set_mark(mark->second);
+    }
+    return Send(std::move(questions));
+  }
+
+  absl::Status OrderCaptures(const Wishes& wishes) override {
+    std::map<size_t, v1::DeparturesQuestion> questions;
+    for (const auto& [key, order] : wishes) {
+      v1::DeparturesQuestion::Wish& wish = *questions[Place(key).server].add_wishes();
+      *wish.mutable_attempt() = OwnId(key);
+      *wish.mutable_order() = order;
+    }
+    return Send(std::move(questions));
+  }
+
+ private:
+  const SpreadRun::Attempt& Place(const AttemptKey& key) const {
+    return *run_.FindAttempt(key.rank, key.attempt);
+  }
+
+  v1::CallId OwnId(const AttemptKey& key) const {
+    v1::CallId own;
+    own.set_rank(key.rank);
+    own.set_attempt(Place(key).held.attempt());
+    return own;
+  }
+
+  absl::Status Send(std::map<size_t, v1::DeparturesQuestion> questions) {
+    for (auto& [server, question] : questions) {
+      question.set_run(run_.name());
+      ABSL_RETURN_IF_ERROR(inquiry_.Ask<v1::Done>(server, question).status());
+    }
+    return absl::OkStatus();
+  }
+
+  Inquiry inquiry_;
+  const SpreadRun run_;
+  std::map<std::pair<size_t, uint64_t>, std::string> own_marks_;  // By server and step.
+};
+
+}  // namespace
+
+absl::StatusOr<SpreadRun> FindMonitored(Inquiry& inquiry, const std::string& run) {
+  v1::HoldingQuestion question;
+  question.set_run(run);
+  question.set_most_due(kListedSteps);
+  question.set_monitoring(true);
+  return SpreadRun::Find(inquiry, question);
+}
+
+absl::StatusOr<std::vector<DueSteps::Run>> SpreadWatchedRuns::Runs() {
+  v1::DueRunsQuestion question;
+  question.set_monitoring(true);
+  return RunsToCompare(peers_, question);
+}
+
+absl::StatusOr<std::unique_ptr<WatchedRun>> SpreadWatchedRuns::Open(const DueSteps::Run& run) {
+  Inquiry inquiry(peers_, nullptr);
+  ABSL_ASSIGN_OR_RETURN(SpreadRun spread, FindMonitored(inquiry, run.name));
+  return std::make_unique<SpreadWatchedRun>(peers_, std::move(spread));
+}
+
+}  // namespace probe
