@@ -49,7 +49,13 @@ class Stage:
         for name, value in (self.variables | (variables or {})).items():
             flags += ["--setenv", name, value]
         user, group = self.user.split(":")
-        become = ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"]
+        become = [
+            "setpriv",
+            f"--reuid={user}",
+            f"--regid={group}",
+            "--clear-groups",
+            "--pdeathsig=keep",
+        ]
         return [tools() / "bwrap", "--cap-add", "ALL", *flags, *become, *words]
 
 

@@ -197,6 +197,7 @@ class Pod:
             f"--reuid={user['runAsUser']}",
             f"--regid={user['runAsGroup']}",
             "--no-new-privs",
+            "--pdeathsig=keep",
         ]
         dropped += [f"--groups={user['fsGroup']}", "--inh-caps=-all", "--bounding-set=-all"]
         network = ["nsenter", f"--net=/run/netns/{self.network}"]

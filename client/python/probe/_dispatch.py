@@ -142,7 +142,7 @@ class OperatorCheck:
                 raise ConfigError(str(error)) from None
             self._opened = True
         if Session.current is not None and Session.current.is_monitors:
-            Session.current.stop()  # Its monitor starts it again, at the first step after the check.
+            Session.current.stop()  # Its monitor starts it again at the next step.
         _Block.pid = os.getpid()
         try:
             _capture.begin_check(self._checker.receiver(), _hooks.prepare)
