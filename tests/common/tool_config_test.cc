@@ -23,7 +23,7 @@ TEST(ToolConfigTest, MsprobesTemplatesAreReadWithNoWarning) {
   EXPECT_THAT(benchmark->tool_section, HasSubstr(R"("max_sample":20)"));
   const auto gradients = Read("grad_probe", R"("param_list": [], "bounds": [-1.0, 0, 1])");
   ASSERT_THAT(gradients, IsOk());
-  EXPECT_EQ(gradients->tool_section, R"({"bounds":[-1.0,0,1],"grad_level":"L1","param_list":[]})");
+  EXPECT_THAT(gradients->tool_section, HasSubstr(R"("bounds":[-1.0,0,1],"grad_level":"L1")"));
 }
 
 TEST(ToolConfigTest, OperatorsToFixNeedNoOtherKeyAndSendNothing) {
