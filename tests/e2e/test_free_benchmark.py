@@ -415,3 +415,12 @@ def test_samples_move_along_the_calls_from_step_to_step():
         sampled.append([number for number in range(1, 11) if preheat.count("Torch.add")])
         preheat.end_step()
     assert sampled == [[], [1, 5], [2, 6], [3, 7], []]
+
+
+def test_an_api_that_the_cpu_cannot_run_gets_the_usual_limit_when_preheat_ends():
+    preheat, limits = Preheat(steps=3, max_sample=2), []
+    for _ in range(4):
+        preheat.count("My.kernel")
+        limits.append(preheat.limit("My.kernel", torch.bfloat16, 1.004).value)
+        preheat.end_step()
+    assert limits == [2.05, 2.05, 2.05, 1.004]

@@ -19,8 +19,10 @@ class Limit:
     # The ratios of this step's samples, by whether the CPU agreed.
     good: list[float] = field(default_factory=list)
     bad: list[float] = field(default_factory=list)
+    sampled: bool = False
 
     def learn(self) -> None:
+        self.sampled = self.sampled or bool(self.good or self.bad)
         if self.good and not self.bad:
             self.value = 1 + (self.value - 1) * (2 if max(self.good) > self.value else 0.5)
         elif self.bad and min(self.bad) > max(self.good, default=0):
@@ -68,6 +70,12 @@ class Preheat:
             self._calls_per_step.setdefault(api, calls)
         self._calls.clear()
         self._step += 1
+        if self._step == self._steps:
+            # With no sample, as for a kernel that the CPU lacks, the first limit would stay.
+            for limits in self.limits.values():
+                for limit in limits.values():
+                    if not limit.sampled:
+                        limit.value = limit.least
         return 1 < self._step <= self._steps
 
     def _samples(self, api: str) -> set[int]:
