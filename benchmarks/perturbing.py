@@ -15,7 +15,6 @@ _SECTIONS: dict[str, dict[str, object]] = {
     "bit_noise": {"pert_mode": "bit_noise"},
     "change_value": {"pert_mode": "change_value"},
     "no_change": {"pert_mode": "no_change"},
-    "to_cpu": {"pert_mode": "to_cpu"},
     "add_noise, backward": {"pert_mode": "add_noise", "fuzz_stage": "backward"},
     "fix aten::gelu": {"fix_ops": ["aten::gelu"]},
     "fix aten::mm": {"fix_ops": ["aten::mm"]},

@@ -343,6 +343,12 @@ def test_a_job_in_which_nothing_could_be_checked_says_so(check):
     assert "left 1 call alone because they have no 16-bit tensor to widen" in stderr
 
 
+def test_a_cpu_kernel_is_not_compared_with_itself(check):
+    _, stderr = check(cancelling, pert_mode="to_cpu")
+    assert "NO call was checked" in stderr
+    assert "left 1 call alone because they ran on the CPU" in stderr
+
+
 def raising():
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.mm(torch.ones(2, 3), torch.ones(2, 3))

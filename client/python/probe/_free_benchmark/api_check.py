@@ -117,6 +117,8 @@ class ApiCheck(ApiHandler):
     def _examine(self, api: str, index: int, step: int, trial: Trial) -> None:
         self._begin_folder(step)
         if self.mode == "to_cpu":
+            if trial.ran_as_the_cpu_would:
+                raise NoVerdict("they ran on the CPU, with no 16-bit tensor to widen")
             failures = trial.unlike_the_cpu()
         elif self._preheat is None:
             failures = [out for out in trial.outputs(self.mode) if _fails(out, self._limit(out))]

@@ -34,7 +34,8 @@ class ApiFix(ApiHandler):
 
     def after(self, api: str, index: int, call: Call, inputs: list[Tensor], result: object) -> None:
         before, on_cpu = call.inputs(), self.mode == "to_cpu"
-        if not (on_cpu or call.cast_to or any(tensor.dtype in HALVES for tensor in before)):
+        moves = on_cpu and any(tensor.device.type != "cpu" for tensor in before)
+        if not (moves or call.cast_to or any(tensor.dtype in HALVES for tensor in before)):
             raise NoVerdict("they have no 16-bit tensor to widen")
         if call.is_random:
             # Backward would go on with the first call's mask.

@@ -74,6 +74,12 @@ class Trial:
             for index, a, b in self._paired(others)
         ]
 
+    @property
+    def ran_as_the_cpu_would(self) -> bool:
+        """Then the CPU test would compare a kernel with itself."""
+        on_cpu = all(tensor.device.type == "cpu" for tensor in self._inputs)
+        return on_cpu and torch.finfo(self._coarsest).bits >= 32
+
     def unlike_the_cpu(self) -> list[Output]:
         """The outputs that fail the CPU test."""
         others = self._evaluate_plainly(widened(self._as_cast(self._inputs), "cpu"))
