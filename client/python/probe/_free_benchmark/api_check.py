@@ -42,7 +42,7 @@ class ApiCheck(ApiHandler):
         super().__init__(keys)
         self._dump_path = dump_path
         self._stage: str = keys["fuzz_stage"]
-        preheats = keys["if_preheat"] and self.mode != "to_cpu"
+        preheats = keys["if_preheat"] and self.mode not in ("to_cpu", "no_change")
         self._preheat = Preheat(keys["preheat_step"], keys["max_sample"]) if preheats else None
         # For what follows. An accelerator's backward pass has threads of its own.
         self._lock = threading.Lock()
