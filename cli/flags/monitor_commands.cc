@@ -82,8 +82,11 @@ void AddMonitorCommands(CommandLine& line) {
   CLI::App& raised = line.Add("alerts", "Name the earliest tensor that misbehaved, across ranks",
                               [&](const Connection& server) { return RunAlerts(server, alerts); });
   AddMonitorOptions(raised, alerts, "alert");
-  AddTexts(raised, "--rule", "Only these rules: AnomalyTurbulence, AnomalyNan, PeerDeparture",
-           *alerts.filter.mutable_rules());
+  AddList(raised, "--rule", "Only these rules: AnomalyTurbulence, AnomalyNan, PeerDeparture",
+          [&alerts](const std::string& rule) {
+            alerts.filter.add_rules(rule);
+            return rule == "AnomalyTurbulence" || rule == "AnomalyNan" || rule == "PeerDeparture";
+          });
   raised.add_option("--limit", alerts.limit, "List at most this many")->check(CLI::PositiveNumber);
 }
 

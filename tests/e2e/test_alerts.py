@@ -67,6 +67,7 @@ def test_filters_choose_alerts_and_one_that_meets_no_reading_cannot_tell(server,
         done = server.probe("alerts", spiked, *flags)
         assert (done.returncode, "no reading meets the filters" in done.stderr) == (2, True)
     one_line(server.probe("metrics", spiked, "--stream", "weights"), "weight_before")
+    one_line(server.probe("alerts", spiked, "--rule", "AnomalyNaN"), "not valid", "AnomalyNan")
 
 
 def test_the_overview_merges_the_ranks(server, spiked):
