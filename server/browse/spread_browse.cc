@@ -10,6 +10,14 @@
 namespace probe {
 namespace {
 
+// The last page has no token, and an empty bookmark would mean the start of the list.
+std::string BookmarkAtEnd(const Inquiry& inquiry, const std::string& run) {
+  v1::GroupPageToken token;
+  token.set_run(run);
+  for (size_t i = 0; i < inquiry.peers().size(); ++i) token.add_parts()->set_done(true);
+  return token.SerializeAsString();
+}
+
 absl::Status GatherWindow(Inquiry& inquiry, const v1::ReadWindowRequest& request,
                           v1::ReadWindowResponse& response) {
   if (request.with_total()) {
@@ -33,7 +41,8 @@ absl::Status GatherWindow(Inquiry& inquiry, const v1::ReadWindowRequest& request
     listing.set_page_token(page.next_page_token());
     if (page.last_page()) break;
   }
-  response.set_bookmark(listing.page_token());
+  const bool gave_last = listing.page_token().empty() && !response.results().empty();
+  response.set_bookmark(gave_last ? BookmarkAtEnd(inquiry, request.run()) : listing.page_token());
   return absl::OkStatus();
 }
 

@@ -128,6 +128,8 @@ def test_results_windows_and_maps_are_the_same_though_ranks_have_moved(both):
                 bring(server, hello("calls", rank, launch), judged_calls(rank + launch, 300))
     check_browsing(group, alone, "calls", 3, [0, 0, 1700, 1, 1_000_000])
     check_browsing(group, alone, "calls", 3, [0, 0, 1100, 200], attempts=[1])
+    total = json.loads(rpc(alone, "ReadWindow", "Browse", run="calls", with_total=True))["total"]
+    check_browsing(group, alone, "calls", 3, [int(total) - 3, 0])
     some = {"run": "calls", "filter": {"steps": [0], "outcomes": ["OUTCOME_FAIL"]}, "page_size": 9}
     expected = pages([alone], "ListResults", "results", **some)
     assert len(expected) > 27
