@@ -2,11 +2,14 @@
 
 import argparse
 import dataclasses
+import json
+import os
 import tempfile
 from pathlib import Path
 
 import torch
 
+from probe import TrainerMon
 from trials import faults, jobs, training, workloads
 from trials.local_server import LocalServer
 from trials.page import PATIENCE_MS, LocalPage, launch_chromium
@@ -19,6 +22,37 @@ def train_into_nan() -> None:
             next(model.parameters()).detach().mul_(torch.finfo().max / 8)
         with jobs.captured(model):
             step()
+
+
+def train_into_spike(config: Path) -> None:
+    os.environ["MONITOR_OUTPUT_DIR"] = str(config.with_name("monitor_output"))
+    model, optimizer, step = workloads.build_with_optimizer("small")
+    monitor = TrainerMon(config)
+    monitor.set_monitor(model, optimizer)
+    for _ in range(30):
+        step()
+    spike = next(model.parameters()).register_hook(lambda gradient: gradient * 1000)
+    step()
+    spike.remove()
+    for _ in range(10):
+        step()
+    monitor.stop()
+
+
+def monitor_config(server: LocalServer, run: str) -> Path:
+    keys = {
+        "wg_distribution": True,
+        "format": "api",
+        "host": server.host,
+        "port": server.port,
+        "tls_path": str(server.certs),
+        "run": run,
+        "spool_path": str(server.folder / "spool"),
+        "alert": {"rules": [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 20}}]},
+    }
+    path = server.folder / "monitor.json"
+    path.write_text(json.dumps(keys))
+    return path
 
 
 def take(server: LocalServer, model: str, folder: Path) -> None:
@@ -34,6 +68,7 @@ def take(server: LocalServer, model: str, folder: Path) -> None:
             "records": ui.link("records", run=model),
             "graph": ui.link("graph", run=model),
             "compare": ui.link("compare", run="diverged", reference="sound"),
+            "monitor": ui.link("monitor", run="spiked"),
             "first-nan": ui.link("first-nan", run="diverged"),
         }
         page = browser.new_page()
@@ -65,6 +100,8 @@ def main() -> None:
                 jobs.run(server.config("diverged", "statistics", level="mix"), train_into_nan)
                 sound = server.config("sound", "statistics", level="mix")
                 jobs.run(sound, training.train, "small", 3)
+            if not server.attempts("spiked"):
+                jobs.run(None, train_into_spike, monitor_config(server, "spiked"))
             server.results(options.model, "--verdict", "fail")
             take(server, options.model, options.folder)
 
