@@ -40,7 +40,7 @@ std::string AlertFigures(const v1::RaisedAlert& alert) {
                       alert.has_expected() ? ", against " + Brief(alert.expected()) : "");
 }
 
-Json NumberJson(double number) {
+Json FigureJson(double number) {
   if (std::isfinite(number)) return number;
   return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
 }
@@ -56,11 +56,11 @@ Json SeriesJson(const v1::Series& series) {
 
 Json PointJson(const v1::Curve& curve, const v1::Point& point) {
   Json object = Placed(point.step(), curve.rank(), curve.attempt(), curve.series());
-  object["norm"] = NumberJson(point.norm());
-  object["mean"] = NumberJson(point.mean());
-  object["min"] = NumberJson(point.min());
-  object["max"] = NumberJson(point.max());
-  object["zeros"] = point.has_zeros() ? NumberJson(point.zeros()) : Json();
+  object["norm"] = FigureJson(point.norm());
+  object["mean"] = FigureJson(point.mean());
+  object["min"] = FigureJson(point.min());
+  object["max"] = FigureJson(point.max());
+  object["zeros"] = point.has_zeros() ? FigureJson(point.zeros()) : Json();
   object["nans"] = point.nans();
   object["infinities"] = point.infinities();
   return object;
@@ -70,8 +70,8 @@ Json AlertJson(const v1::RaisedAlert& alert) {
   Json object = Placed(alert.step(), alert.rank(), alert.attempt(), alert.series());
   object["rule"] = alert.rule();
   object["statistic"] = alert.statistic();
-  object["value"] = NumberJson(alert.value());
-  object["expected"] = alert.has_expected() ? NumberJson(alert.expected()) : Json();
+  object["value"] = FigureJson(alert.value());
+  object["expected"] = alert.has_expected() ? FigureJson(alert.expected()) : Json();
   object["message"] = alert.message();
   return object;
 }

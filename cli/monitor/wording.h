@@ -17,7 +17,7 @@ std::string RankText(uint32_t rank, uint32_t attempt);
 std::string AlertFigures(const v1::RaisedAlert& alert);
 
 // JSON has no number for these, so they are the strings "NaN", "Infinity" and "-Infinity".
-nlohmann::ordered_json NumberJson(double number);
+nlohmann::ordered_json FigureJson(double number);
 nlohmann::ordered_json SeriesJson(const v1::Series& series);
 // Each is flat, and has the same fields whatever it holds.
 nlohmann::ordered_json PointJson(const v1::Curve& curve, const v1::Point& point);

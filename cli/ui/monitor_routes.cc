@@ -114,7 +114,7 @@ Json CurveJson(const v1::Curve& curve, v1::Statistic statistic) {
   for (const v1::Point& point : curve.points()) {
     if (statistic == v1::STATISTIC_ZEROS && !point.has_zeros()) continue;
     steps.push_back(point.step());
-    values.push_back(NumberJson(ValueOf(point, statistic)));
+    values.push_back(FigureJson(ValueOf(point, statistic)));
   }
   return {{"rank", curve.rank()},
           {"attempt", curve.attempt()},

@@ -111,6 +111,9 @@ class Route:
             Session.monitor = (self._own, run)
 
     def _joins(self, session: Session) -> bool:
+        # Tasks free_benchmark and grad_probe have no stream to share.
+        if session.settings["tool"]:
+            return False
         if session.is_monitors or not self._own.goes_with(_capture.Link.of_session()):
             return False
         if not session.connect_for_monitor():
