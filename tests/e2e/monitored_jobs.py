@@ -11,7 +11,7 @@ from probe import _capture
 from tests.e2e.monitoring import make_monitor
 
 TURBULENCE = [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 20}}]
-SPIKED = "2.weight"
+SPIKED = "module.2.weight"  # As it is named under DDP.
 
 
 def keys(server, run, **more):
@@ -42,7 +42,7 @@ class Trainer:
         self.rank = dist.get_rank() if dist.is_initialized() else 0
         self.step, self.losses = 0, []
         if spikes:
-            self.plain.get_parameter(SPIKED).register_hook(
+            self.plain.get_parameter(SPIKED.removeprefix("module.")).register_hook(
                 lambda gradient: gradient * (1000 if (self.rank, self.step) in spikes else 1)
             )
         parallel = dist.is_initialized()

@@ -62,7 +62,7 @@ def test_filters_choose_alerts_and_one_that_meets_no_reading_cannot_tell(server,
     assert alert["value"] > 100 * alert["expected"]
     assert len(lines(server, "alerts", spiked, "--limit", "3")) == 3
     assert server.probe("alerts", spiked, "--step", "0-5").returncode == 0
-    one_line(server.probe("metrics", spiked, "--name", "2.wieght"), "did you mean --name 2.weight")
+    one_line(server.probe("metrics", spiked, "--name", "module.2.wieght"), f"mean --name {SPIKED}")
     for flags in (["--rank", "9"], ["--stream", "actv"], ["--step", "50"]):
         done = server.probe("alerts", spiked, *flags)
         assert (done.returncode, "no reading meets the filters" in done.stderr) == (2, True)
@@ -159,7 +159,7 @@ def test_names_stay_text_and_a_long_series_is_thinned(server, run, tmp_path):
     flags = ["--stream", "reduced_gradient", "--points", "8", "--csv", tmp_path / "out.csv"]
     assert server.probe("metrics", run, *flags).stdout == ""
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
-    assert {row["name"] for row in rows} == {"'=1+1.weight", "<b>层\x1b[2J.weight", "a,b.weight"}
+    assert {row["name"] for row in rows} == {"'=1+1.weight", "<b>层\\x1b[2J.weight", "a,b.weight"}
     kept = [float(row["norm"]) for row in rows if row["name"] == "a,b.weight"]
     whole = lines(server, "metrics", run, "--stream", "reduced_gradient", "--name", "a*b")
     assert len(kept) <= 8

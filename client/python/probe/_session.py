@@ -75,7 +75,7 @@ class Session:
         self.at_end_of_step: list[Callable[[], object]] = []
         self._token_model: torch.nn.Module | None = None
         self._connected_pid: int | None = None
-        self._closed = False
+        self._closed: bool = False
         self.started = False
         self._step_has_files = False
 
