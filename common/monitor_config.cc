@@ -77,10 +77,10 @@ Json ReadServer(ConfigObject& file, ConfigObject& alert) {
   const double threshold = alert.Number("peer_threshold").value_or(10);
   if (threshold != 0 && threshold <= 1)
     alert.Reject("peer_threshold", "must be above 1, or 0 for no such rule");
-  const Json keys = {{"peer_threshold", threshold},
-                     {"capture_steps", alert.Integer("capture_steps", 0, 0, kMaxTriggeredSteps)},
-                     {"max_captures", alert.Integer("max_captures", 3, 0, kMost)},
-                     {"send_recorder", alert.Boolean("send_recorder", true)}};
+  Json keys = {{"peer_threshold", threshold},
+               {"capture_steps", alert.Integer("capture_steps", 0, 0, kMaxTriggeredSteps)},
+               {"max_captures", alert.Integer("max_captures", 3, 0, kMost)},
+               {"send_recorder", alert.Boolean("send_recorder", true)}};
   file.Allow({kMonitorDestinationKeys.begin(), kMonitorDestinationKeys.end()});
   const auto names = [&](const char* key) {
     return file.Has(key) && file.Text(key, "") != R"("")";

@@ -98,7 +98,8 @@ void Checker::Check(const probe_delivery& delivery) {
       const auto attempt = [&](const auto& write) {
         try {
           write();
-        } catch (const CannotJudge&) {  // It has no bytes, as its verdict says.
+        } catch (const CannotJudge&) {
+          return;  // It has no bytes, as its verdict says.
         } catch (const std::exception& error) {
           Say(absl::StrCat(row, " is not whole in the files: ", FirstLine(error.what())));
         }

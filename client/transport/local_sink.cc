@@ -80,7 +80,7 @@ void LocalSink::Deliver() {
     std::vector<probe_chunk> chunks;
     chunks.reserve(next.chunks.size());
     for (const auto& [digest, bytes] : next.chunks) {
-      chunks.push_back({View(digest).data(), bytes->data(), bytes->size()});
+      chunks.push_back({digest.data(), bytes->data(), bytes->size()});
     }
     const probe_delivery delivery{next.gap,      next.call.data(), next.call.size(),
                                   chunks.data(), chunks.size(),    next.source.c_str()};

@@ -26,7 +26,7 @@ class Answers final : public v1::PeerService::Service {
 
   // `answer` is absl::Status(Context*, const Question&, Reply<Answer>).
   template <typename Question, typename Answer, typename Function>
-  void AddStream(Function answer) {
+  void AddStream(const Function& answer) {
     known_[std::string(Question::descriptor()->full_name())] =
         [answer](Context* context, const std::string& body, Reply<std::string> reply) {
           Question question;
@@ -38,7 +38,7 @@ class Answers final : public v1::PeerService::Service {
 
   // `answer` is absl::Status(Context*, const Question&, Answer&).
   template <typename Question, typename Answer, typename Function>
-  void Add(Function answer) {
+  void Add(const Function& answer) {
     AddStream<Question, Answer>(
         [answer](Context* context, const Question& question, Reply<Answer> reply) {
           Answer only;

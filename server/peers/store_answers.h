@@ -25,7 +25,7 @@ void AddMonitorAnswers(const OwnParts& own, Answers& answers);
 // For those: `answer` is absl::Status(Context*, uint32_t run, const Question&, Reply<Answer>), and
 // is called once the question's run has been found.
 template <typename Question, typename Answer, typename Function>
-void AddAboutRun(const OwnParts& own, Answers& answers, Function answer) {
+void AddAboutRun(const OwnParts& own, Answers& answers, const Function& answer) {
   answers.AddStream<Question, Answer>(
       [own, answer](Answers::Context* context, const Question& question, Reply<Answer> reply) {
         const auto about = [&](const stored::Run& run) {

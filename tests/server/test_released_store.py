@@ -15,7 +15,7 @@ from trials.local_server import LocalServer
 STORES = Path(__file__).parents[1] / "data" / "stores"
 
 
-@pytest.fixture(scope="module", params=["format-1", "format-2"])
+@pytest.fixture(scope="module", params=["format-1", "format-2", "format-3"])
 def old(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("released")
     shutil.unpack_archive(STORES / f"{request.param}.tar.xz", folder, filter="data")
@@ -72,4 +72,19 @@ def test_its_run_takes_a_new_attempt_and_survives_a_restart(old):
 def test_it_passes_the_check_and_a_run_of_it_can_be_deleted(old):
     assert old.probe("check-store").returncode == 0
     assert old.probe("delete", "unjudged").returncode == 0
+    old.probe("delete", "monitored")  # Of format 3 and later.
     assert old.probe("check-store").stdout.startswith("No damage; read 1 run, 5 calls and ")
+
+
+def test_its_readings_and_its_exported_run_are_whole(tmp_path):
+    shutil.unpack_archive(STORES / "format-3.tar.xz", tmp_path, filter="data")
+    with LocalServer(tmp_path, ["--workers", "0"]) as server:
+        assert server.probe("import", tmp_path / "released.probe", "--run", "back").returncode == 0
+        for command, run in (
+            ("metrics", "monitored"),
+            ("alerts", "monitored"),
+            ("results", "back"),
+        ):
+            then = list(map(json.loads, (tmp_path / f"{command}.jsonl").read_text().splitlines()))
+            now = map(json.loads, server.probe(command, run, "--json").stdout.splitlines())
+            assert [{key: row[key] for key in then[0]} for row in now] == then != []
