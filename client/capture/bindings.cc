@@ -149,6 +149,7 @@ PYBIND11_MODULE(_capture, module) {
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });
   module.def("connect", Connect);
+  module.def("set_rank", SetRank);
   module.def("end_of_step", EndStep);
   module.def("set_step", SetStep);
   module.def("step_is_captured", StepIsCaptured);

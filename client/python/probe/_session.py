@@ -157,7 +157,8 @@ class Session:
             return False
         try:
             if self._benchmark is not None:
-                self._benchmark.begin()  # It sends nothing, and so needs no sink.
+                _capture.set_rank(rank)  # It sends nothing, and so needs no sink.
+                self._benchmark.begin()
             else:
                 self._connect(rank)
         except ValueError as error:
