@@ -50,8 +50,19 @@ def test_a_fault_in_one_call_is_said_to_be(judge):
     assert "in bit 20 alone" in failure["cause_detail"]
 
 
-@pytest.mark.parametrize("bf16", [False, True], ids=["float32", "bf16"])
-@pytest.mark.parametrize("name", workloads.NAMES)
+@pytest.mark.parametrize(
+    ("name", "bf16"),
+    [
+        pytest.param(
+            name,
+            bf16,
+            id=f"{name}-{'bf16' if bf16 else 'float32'}",
+            marks=[pytest.mark.slow] if (name, bf16) == ("wide", True) else [],
+        )
+        for name in workloads.NAMES
+        for bf16 in (False, True)
+    ],
+)
 def test_healthy_training_passes_and_is_bit_identical(server, run, name, bf16):
     steps = 3 if name in ("small", "cnn") else 1
     plain = jobs.run(None, training.train, name, steps, bf16, False).value
