@@ -60,7 +60,7 @@ def write_wheel(prefix: Path, version: str, folder: Path) -> Path:
 
 def write_archive(prefix: Path, version: str, folder: Path) -> Path:
     def unowned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        return entry.replace(uid=0, gid=0, uname="", gname="")
+        return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     path = folder / f"probe-{version}-linux-{platform.machine()}.tar.gz"
     with tarfile.open(path, "w:gz", compresslevel=6) as archive:

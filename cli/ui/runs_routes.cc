@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
+#include "cli/monitor/monitor_client.h"
 #include "cli/ui/routes.h"
 #include "common/dump/dump_folders.h"
 #include "common/quantities.h"
@@ -55,7 +56,11 @@ absl::StatusOr<Json> RunsRoute(const Request& request) {
   if (const std::optional<Connection>& server = request.catalog().server()) {
     ABSL_ASSIGN_OR_RETURN(std::vector<v1::Run> stored, server->Runs());
     std::ranges::stable_sort(stored, std::greater(), &v1::Run::created_unix_seconds);
-    for (const v1::Run& run : stored) runs.push_back(RunRow(run.name(), run));
+    for (const v1::Run& run : stored) {
+      ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*server, run.name()));
+      runs.push_back(RunRow(run.name(), run));
+      runs.back()["alerts"] = monitor.alerts;
+    }
   }
   return Json{{"runs", std::move(runs)}, {"dumps", std::move(dumps)}};
 }

@@ -29,7 +29,8 @@ def deep(server):
 
 
 def test_the_earliest_alert_leads_to_its_curve_which_the_keyboard_reads(server, ui, page, deep):
-    page.goto(ui.link("monitor", run=deep))
+    page.goto(ui.link(""))
+    page.get_by_role("row", name=deep).get_by_role("link", name="alert").click()
     heading = f"Earliest: step 6, rank 1, unreduced gradient of {SPIKED}"
     expect(page.get_by_role("heading", name=heading)).to_be_visible()
     expect(page.get_by_role("slider")).to_have_count(12)

@@ -21,6 +21,8 @@ export interface Run {
   size: string;
   /** Whether any value was; views have none. */
   checked: boolean;
+  /** The monitor's. */
+  alerts?: number;
 }
 
 export interface Runs {
@@ -39,6 +41,12 @@ function standing(run: Run): HTMLElement {
   return run.checked ? badge('pass', 'none failed') : badge('skip', 'not checked');
 }
 
+function alertsOf({name, alerts}: Run): Child {
+  if (!alerts) return [];
+  const text = `${commas(alerts)} ${alerts === 1 ? 'alert' : 'alerts'}`;
+  return [' ', h('a', {href: link('monitor', {run: name})}, badge('warn', text))];
+}
+
 function render({runs, dumps}: Runs): Child {
   if (runs.length + dumps.length === 0) {
     return empty(
@@ -47,9 +55,10 @@ function render({runs, dumps}: Runs): Child {
   }
   const runRows = runs.map(
       run =>
-          [nameOf(run.name), standing(run), when(run.created_unix_seconds), commas(run.ranks),
-           commas(run.calls), tally('fail', run.failed), tally('warn', run.warned),
-           commas(run.skipped), commas(run.pending), tally('lost', run.lost), run.size]);
+          [nameOf(run.name), [standing(run), alertsOf(run)], when(run.created_unix_seconds),
+           commas(run.ranks), commas(run.calls), tally('fail', run.failed),
+           tally('warn', run.warned), commas(run.skipped), commas(run.pending),
+           tally('lost', run.lost), run.size]);
   const dumpRows = dumps.map(
       dump => [[nameOf(dump.name), dump.problem && ` ${dump.problem}`], dump.ranks, dump.steps]);
   const headings = [
