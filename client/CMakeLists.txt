@@ -10,7 +10,8 @@ find_package(libdeflate CONFIG REQUIRED)
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.
-add_library(probe_transport SHARED transport/probe_tools.cc transport/probe_transport.cc)
+add_library(probe_transport SHARED transport/client_state.cc transport/probe_local.cc
+  transport/probe_monitor.cc transport/probe_tools.cc transport/probe_transport.cc)
 probe_include_own_folder(probe_transport PUBLIC)
 target_link_libraries(probe_transport PRIVATE probe_transport_core absl::crc32c)
 target_link_options(probe_transport PRIVATE

@@ -2,131 +2,25 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <atomic>
-#include <cstdio>
-#include <filesystem>
 #include <future>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/transport/checksum.h"
-#include "client/transport/dictionary.h"
+#include "client/transport/client_state.h"
 #include "client/transport/flat_call.h"
-#include "client/transport/flat_settings.h"
-#include "client/transport/flight_recorder.h"
 #include "client/transport/folder_sink.h"
-#include "client/transport/local_sink.h"
-#include "client/transport/monitoring_records.h"
-#include "client/transport/orders.h"
-#include "client/transport/probe_monitor.h"
-#include "client/transport/send_queue.h"
 #include "client/transport/sender.h"
 #include "client/transport/shared_folder_sink.h"
-#include "client/transport/snapshotter.h"
 #include "common/client_config.h"
 #include "common/content.h"
-#include "common/files.h"
-#include "common/monitor_destination.h"
-#include "common/monitoring.h"
 #include "common/record.h"
 #include "common/text.h"
-#include "common/tls.h"
 #include "common/token.h"
 #include "google/protobuf/util/json_util.h"
 
-struct probe_client {
-  explicit probe_client(probe::ClientConfig from, bool is_local = false)
-      : config(std::move(from)),
-        local(is_local ? std::make_unique<probe::LocalSink>(dictionary) : nullptr),
-        queue({.max_bytes = config.queue_bytes,
-               .block_limit = config.block_limit,
-               .reclaim = [this] { return recorder.Reclaim(); },
-               .pressure_bytes = (config.queue_bytes - config.recorder_bytes) / 4 * 3}),
-        snapshotter(queue,
-                    {.push = is_local ? std::bind_front(&probe::LocalSink::AddChunk, local.get())
-                                      : decltype(probe::Snapshotter::Options::push)(),
-                     .forget_after_bytes =
-                         config.to_dump_folder() ? std::optional<int64_t>(0) : std::nullopt}),
-        recorder(queue, config.recorder_bytes),
-        settings(config, dictionary) {}
-
-  // One for the process, since capture keeps its ids as it goes from one client to another.
-  static inline probe::Dictionary& dictionary = *new probe::Dictionary;
-
-  const probe::ClientConfig config;
-  const std::unique_ptr<probe::LocalSink> local;  // Null unless calls stay in the process.
-  probe::SendQueue queue;
-  probe::Snapshotter snapshotter;
-  probe::FlightRecorder recorder;
-
-  const probe::FlatSettings settings;
-  probe::Orders orders;
-  std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{};
-  std::atomic<int64_t> rank = -1;
-  std::atomic<uint32_t> protocol_version = probe::kProtocolVersion;
-  // Of the monitor's latest record. Capture numbers its calls from 1, and never gets this far.
-  std::atomic<uint64_t> monitoring_sequence = uint64_t{1} << 46;
-  absl::Mutex mu;
-  bool connected ABSL_GUARDED_BY(mu) = false;
-  bool wait_reported ABSL_GUARDED_BY(mu) = false;
-  std::unique_ptr<probe::Sink> sink ABSL_GUARDED_BY(mu);
-  // A thread is stuck on the disk, and may yet use all of this.
-  std::atomic<bool> abandoned = false;
-};
-
 namespace probe {
 namespace {
-
-void Report(const probe_client& client, std::string_view line) {
-  const std::string rank = client.rank < 0 ? "" : absl::StrCat("rank ", client.rank.load(), ": ");
-  std::fputs(absl::StrCat("probe: ", rank, Printable(line), "\n").c_str(), stderr);
-}
-
-// Runs `body`, and turns its status or exception into text for the caller.
-template <typename Body>
-bool Attempt(char* error, size_t error_size, Body body) {
-  const absl::Status status = Catching(body);
-  if (!status.ok() && error_size > 0) {
-    std::snprintf(error, error_size, "%s", Printable(status.message()).c_str());
-  }
-  return status.ok();
-}
-
-// For the calls on the training path, where only a want of memory can throw.
-template <typename Body>
-auto OrZero(Body body) -> decltype(body()) {
-  try {
-    return body();
-  } catch (const std::exception&) {
-    return decltype(body())();
-  }
-}
-
-// Checks the folders and the certificates that the config, as read from `file`, names.
-absl::StatusOr<ClientConfig> CheckPaths(ConfigObject file, ClientConfig config) {
-  // Paths are made absolute, since the job may change folder.
-  config.spool_path = std::filesystem::absolute(config.spool_path);
-  if (file.Has("spool_path") && !config.host.empty() && config.spool_bytes > 0) {
-    ABSL_RETURN_IF_ERROR(CheckWritable("spool_path", config.spool_path));
-  }
-  if (config.writes_nothing) return config;
-  if (config.to_dump_folder() || !config.tool_section.empty()) {
-    config.dump_path = std::filesystem::absolute(config.dump_path);
-    ABSL_RETURN_IF_ERROR(CheckWritable("dump_path", config.dump_path));
-  }
-  if (config.to_dump_folder()) return config;
-  if (!config.nfs_path.empty()) {
-    config.nfs_path = std::filesystem::absolute(config.nfs_path);
-    ABSL_RETURN_IF_ERROR(CheckWritable("nfs_path", config.nfs_path));
-  } else if (!config.tls_path.empty()) {
-    ABSL_RETURN_IF_ERROR(
-        TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status());
-    config.tls_path = std::filesystem::absolute(config.tls_path);
-    config.tls_passphrase_file = Endpoint::Of(config).passphrase_file;
-  }
-  return config;
-}
 
 absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
   ABSL_ASSIGN_OR_RETURN(
@@ -232,24 +126,6 @@ probe_client* probe_client_create(const char* config_path, const char* overrides
     return absl::OkStatus();
   });
   return client;
-}
-
-probe_client* probe_local_create() {
-  // As for a folder, each call brings all its chunks.
-  return probe::OrZero(
-      [] { return new probe_client({.task = "tensor", .level = "L1"}, /*is_local=*/true); });
-}
-
-void probe_local_attach(probe_client* client, const probe_receiver* receiver) {
-  client->local->Attach(*receiver);
-}
-
-void probe_local_deliver(probe_client* client) {
-  probe::OrZero([&] { client->local->Deliver(); });
-}
-
-void probe_local_detach(probe_client* client) {
-  probe::OrZero([&] { client->local->Detach(); });
 }
 
 int probe_client_selects_rank(const probe_client* client, int64_t rank) {
@@ -442,66 +318,12 @@ void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint6
     const auto known = static_cast<probe::v1::Gap::Reason>(reason);
     client->queue.CountGap(known, step, probe::EntryKind(kind));
     if (client->local != nullptr && kind <= probe::v1::Call::KIND_API) client->local->AddGap(known);
-    if (client->gap_reported.at(reason).exchange(true)) return;
+    const bool readings = kind == probe::v1::Call::KIND_MONITORING;
+    auto& reported = readings ? client->lost_readings_reported : client->gap_reported;
+    if (reported.at(reason).exchange(true)) return;
     probe::Report(*client,
-                  absl::StrCat("dropping calls, and counting them, because ",
-                               probe::DescribeGap(*client, known), detail == nullptr ? "" : ": ",
-                               detail == nullptr ? "" : detail));
+                  absl::StrCat("dropping ", readings ? "the monitor's readings" : "calls",
+                               ", and counting them, because ", probe::DescribeGap(*client, known),
+                               detail == nullptr ? "" : ": ", detail == nullptr ? "" : detail));
   });
-}
-
-probe_client* probe_monitor_create(const char* text, const char* origin, char* error,
-                                   size_t error_size) {
-  probe_client* client = nullptr;
-  probe::Attempt(error, error_size, [&]() -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(const auto file, probe::ConfigObject::Parse(text, origin));
-    ABSL_ASSIGN_OR_RETURN(probe::ClientConfig config, probe::ReadMonitorDestination(file));
-    ABSL_ASSIGN_OR_RETURN(config, probe::CheckPaths(file, std::move(config)));
-    client = new probe_client(std::move(config));
-    probe_expect_monitoring(client);
-    return absl::OkStatus();
-  });
-  return client;
-}
-
-const char* probe_client_run(const probe_client* client) { return client->config.run.c_str(); }
-
-int probe_same_destination(const probe_client* one, const probe_client* other) {
-  const probe::ClientConfig &a = one->config, &b = other->config;
-  if (!a.host.empty() && !b.host.empty()) {
-    return std::ranges::equal(a.servers, b.servers, [](const auto& x, const auto& y) {
-      return x.host == y.host && x.port == y.port;
-    });
-  }
-  std::error_code ignored;
-  return a.nfs_path == b.nfs_path ? !a.nfs_path.empty()
-                                  : std::filesystem::equivalent(a.nfs_path, b.nfs_path, ignored);
-}
-
-void probe_expect_monitoring(probe_client* client) {
-  client->protocol_version = probe::kMonitoringProtocolVersion;
-}
-
-void probe_order_capture(probe_client* client, uint32_t full_steps) {
-  client->orders.Capture(full_steps);
-}
-
-uint64_t probe_ordered_steps(const probe_client* client) {
-  return client->orders.full_steps_taken();
-}
-
-void probe_submit_monitoring(probe_client* client, const probe_monitoring* step) {
-  const bool described = probe::OrZero([&] {
-    const uint32_t name = client->dictionary.Intern("monitor");
-    probe::SplitMonitoring(*step, [&](probe_call& record) {
-      record.sequence = ++client->monitoring_sequence;
-      record.op.name = name;
-      probe_submit(client, &record);
-    });
-    return true;
-  });
-  if (!described) {
-    probe_gap_of_kind(client, PROBE_GAP_CAPTURE_ERROR, probe::v1::Call::KIND_MONITORING, step->step,
-                      nullptr);
-  }
 }

@@ -1,0 +1,42 @@
+#include "client/transport/client_state.h"
+
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/channel.h"
+#include "common/files.h"
+#include "common/tls.h"
+
+namespace probe {
+
+void Report(const probe_client& client, std::string_view line) {
+  const std::string rank = client.rank < 0 ? "" : absl::StrCat("rank ", client.rank.load(), ": ");
+  std::fputs(absl::StrCat("probe: ", rank, Printable(line), "\n").c_str(), stderr);
+}
+
+absl::StatusOr<ClientConfig> CheckPaths(ConfigObject file, ClientConfig config) {
+  // Paths are made absolute, since the job may change folder.
+  config.spool_path = std::filesystem::absolute(config.spool_path);
+  if (file.Has("spool_path") && !config.host.empty() && config.spool_bytes > 0) {
+    ABSL_RETURN_IF_ERROR(CheckWritable("spool_path", config.spool_path));
+  }
+  if (config.writes_nothing) return config;
+  if (config.to_dump_folder() || !config.tool_section.empty()) {
+    config.dump_path = std::filesystem::absolute(config.dump_path);
+    ABSL_RETURN_IF_ERROR(CheckWritable("dump_path", config.dump_path));
+  }
+  if (config.to_dump_folder()) return config;
+  if (!config.nfs_path.empty()) {
+    config.nfs_path = std::filesystem::absolute(config.nfs_path);
+    ABSL_RETURN_IF_ERROR(CheckWritable("nfs_path", config.nfs_path));
+  } else if (!config.tls_path.empty()) {
+    ABSL_RETURN_IF_ERROR(
+        TlsFolder::Open({config.tls_path, TlsSide::kClient, config.tls_passphrase_file}).status());
+    config.tls_path = std::filesystem::absolute(config.tls_path);
+    config.tls_passphrase_file = Endpoint::Of(config).passphrase_file;
+  }
+  return config;
+}
+
+}  // namespace probe
