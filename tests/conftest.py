@@ -34,3 +34,10 @@ def judge(server, run):
         return sorted(server.results(run), key=lambda row: int(row["id"].split(":")[2]))
 
     return run_job
+
+
+@pytest.fixture
+def no_failure_of_the_monitor(capfd):
+    """The monitor reports its failures and goes on, so a test would not see them."""
+    yield
+    assert "left" not in capfd.readouterr().err
