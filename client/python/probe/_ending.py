@@ -7,8 +7,7 @@ import sys
 from collections.abc import Callable
 from types import CodeType
 
-# Of sys.monitoring's ids, those that no known kind of tool has.
-_SPARE_TOOLS = (3, 4)
+from probe import _tool_ids
 
 _child_status: list[object] = []
 
@@ -22,9 +21,7 @@ def _watch_child_status() -> None:
     if sys.version_info < (3, 12):
         return  # There the child is finalized while its exception is still in flight.
     monitoring = sys.monitoring
-    tool = next((tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None), None)
-    if tool is not None:
-        monitoring.use_tool_id(tool, "probe")
+    if (tool := _tool_ids.claim("probe")) is not None:
         monitoring.register_callback(tool, monitoring.events.PY_RETURN, _note_status)
         code = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
         monitoring.set_local_events(tool, code, monitoring.events.PY_RETURN)

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from probe import _capture, _ending, _identity
 from probe import _gradient_figures as figures
 from probe._session import warn
 from probe._text import csv_text, printable
-from probe.monitor._guest import first_line
+from probe.monitor._guest import Guest
 
 Parameters = dict[str, torch.Tensor]
 
@@ -67,7 +67,7 @@ class GradProbe:
         self._dump_path = dump_path
         self._roots: Mapping[str, torch.nn.Module] = {}
         self._pid: int | None = None
-        self._said: set[str] = set()
+        self._guest = Guest("grad_probe: ")
         self._masters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._served = False  # Whether any optimizer has stepped the model.
         self.move_to(0)
@@ -102,19 +102,6 @@ class GradProbe:
             for name, parameter in root.named_parameters()
         }
 
-    def _warn_once(self, text: str, cause: str = "") -> None:
-        if (cause or text) not in self._said:
-            self._said.add(cause or text)
-            warn(f"grad_probe: {printable(text)}")
-
-    def _quietly(self, what: str, action: Callable[..., Any], *args: Any) -> Any:
-        try:
-            return action(*args)
-        except Exception as error:
-            kind = type(error).__name__
-            self._warn_once(f"{what} is left out, after {kind}: {first_line(error)}", kind)
-            return None
-
     def _stepped_by(self, optimizer: torch.optim.Optimizer) -> Parameters:
         parameters = self._parameters()
         held = {id(t): t for group in optimizer.param_groups for t in group["params"]}
@@ -135,7 +122,7 @@ class GradProbe:
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         if os.getpid() != self._pid:
             return None
-        parameters = self._quietly("a step", self._stepped_by, optimizer)
+        parameters = self._guest.attempt("a step", self._stepped_by, optimizer)
         if not parameters:
             return None
         self._served = True
@@ -147,7 +134,7 @@ class GradProbe:
         self._begun[optimizer] = set(parameters)
         if not _capture.selects_step(self._step):
             return None
-        record = functools.partial(self._quietly, "a step", self._record, parameters)
+        record = functools.partial(self._guest.attempt, "a step", self._record, parameters)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             record()
@@ -177,11 +164,11 @@ class GradProbe:
             self._rows[name] = None
             gradient = _whole_gradient(parameters[name])
             if gradient is not None and writes:
-                self._rows[name] = self._quietly(
+                self._rows[name] = self._guest.attempt(
                     name, _capture.unseen, self._describe, name, gradient, folder
                 )
             elif writes and parameters[name].requires_grad:
-                self._warn_once(f"{name} has no gradient at step {self._step}", cause=name)
+                self._guest.warn_once(name, f"{name} has no gradient at step {self._step}")
         if writes:
             rows = [self._header(), *filter(None, map(self._rows.get, self._parameters()))]
             path = os.path.join(folder, b"grad_summary_%d.csv" % self._step)
@@ -216,4 +203,5 @@ class GradProbe:
 
     def _at_exit(self) -> None:
         if not self._served and os.getpid() == self._pid:
-            self._warn_once("nothing was written, as no torch optimizer stepped the model")
+            text = "nothing was written, as no torch optimizer stepped the model"
+            self._guest.warn_once(text, text)

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from probe import _tool_ids
 from probe.monitor._config import Config
 from probe.monitor._guest import Guest
 from probe.monitor._readings import Stream
@@ -27,8 +28,6 @@ _APIS = (
     *("gather", "all_gather_into_tensor", "_all_gather_base", "all_to_all", "all_to_all_single"),
     *("all_gather_single", "reduce_scatter_single", "gather_single", "gather_into_tensor"),
 )
-# Of sys.monitoring's ids, those that no debugger, profiler or coverage tool has.
-_SPARE_TOOLS = (4, 3, 5)
 # A work that the job never waits for must not keep its tensors for ever.
 _MOST_WORKS = 256
 
@@ -71,10 +70,9 @@ class Communication:
 
     def attach(self) -> None:
         monitoring = sys.monitoring
-        self._tool = next((t for t in _SPARE_TOOLS if monitoring.get_tool(t) is None), None)
+        self._tool = _tool_ids.claim("probe.monitor")
         if self._tool is None:
             raise RuntimeError("communication cannot be watched: sys.monitoring has no free tool")
-        monitoring.use_tool_id(self._tool, "probe.monitor")
         events = monitoring.events
         monitoring.register_callback(self._tool, events.PY_START, self._callback(self._enter))
         monitoring.register_callback(self._tool, events.PY_RETURN, self._callback(self._leave))

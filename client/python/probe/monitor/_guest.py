@@ -1,4 +1,4 @@
-"""How the monitor's code runs inside the job: unseen, and unable to end it."""
+"""How the monitor's code, and grad_probe's, runs inside the job: unseen, and unable to end it."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -7,14 +7,16 @@ import torch
 
 from probe import _capture
 from probe._session import warn
+from probe._text import printable
 
 _T = TypeVar("_T")
 
 
 class Guest:
-    """Says each kind of failure once."""
+    """Says each kind of failure once, after `prefix`."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._said: set[object] = set()
 
     def run(self, function: Callable[..., _T], *args: Any) -> _T | None:
@@ -37,6 +39,15 @@ class Guest:
 
         self.run(run_all)
 
+    def attempt(self, what: str, function: Callable[..., _T], *args: Any) -> _T | None:
+        """As `run`, but in the job's own modes. A failure is said to cost `what`."""
+        try:
+            return function(*args)
+        except Exception as error:
+            kind = type(error).__name__
+            self.warn_once(kind, f"{what} is left out, after {kind}: {first_line(error)}")
+            return None
+
     def _report(self, function: object, error: Exception) -> None:
         kind = type(error).__name__
         self.warn_once(
@@ -47,7 +58,7 @@ class Guest:
     def warn_once(self, cause: object, text: str) -> None:
         if cause not in self._said:
             self._said.add(cause)
-            warn(text)
+            warn(self._prefix + printable(text))
 
 
 def first_line(problem: object) -> str:
