@@ -120,6 +120,52 @@ def test_a_new_run_sets_the_last_ones_alerts_aside(tmp_path):
     assert len(json.loads(kept.read_text())) == 1
 
 
+def as_ranks(folder, monkeypatch, ranks, world_size, value, **keys):
+    """Runs them in turn, and returns the ranks whose alerts the processor then lists."""
+    for rank in ranks:
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", str(world_size))
+        _, optimizer, monitor = monitored(folder, {"alert": {"rules": [NAN], "dump": True}} | keys)
+        monitor.adhoc_check(torch.tensor(value), "m", "t")
+        optimizer.step()
+        monitor.stop()
+    anomaly_processor.main(["-d", str(folder / "out")])
+    listed = json.loads((folder / "out/anomaly_analyse.json").read_text())
+    return sorted({alert["rank"] for alert in listed.values()})
+
+
+@pytest.mark.parametrize(
+    ("ranks", "world_size", "keys", "left"),
+    [
+        pytest.param([0, 1], 2, {}, [], id="a smaller job"),
+        pytest.param([0, 1, 2], 3, {"module_ranks": [1]}, [], id="fewer ranks write"),
+        pytest.param([0], "", {}, [1, 2], id="a job of unknown size"),
+        pytest.param(
+            [0, 1],
+            2,
+            {"append_output": ["Jan01_00-00-00", "Dec31_23-59-59"], "module_ranks": [0]},
+            [0, 1, 2],
+            id="a run that is continued",
+        ),
+    ],
+)
+def test_an_earlier_jobs_other_ranks_are_set_aside(
+    tmp_path, monkeypatch, ranks, world_size, keys, left
+):
+    assert as_ranks(tmp_path, monkeypatch, range(3), 3, math.nan) == [0, 1, 2]
+    assert as_ranks(tmp_path, monkeypatch, ranks, world_size, 1.0, **keys) == left
+    assert len(list(tmp_path.rglob("anomaly-before-*.json"))) == 3 - len(left)
+
+
+def test_a_rank_whose_file_is_set_aside_by_another_job_goes_on(tmp_path):
+    _, optimizer, monitor = monitored(tmp_path, {"alert": {"rules": [NAN], "dump": True}})
+    (tmp_path / "out/anomaly_detected/rank0/anomaly.json").rename(tmp_path / "aside")
+    monitor.adhoc_check(torch.tensor(math.nan), "m", "t")
+    optimizer.step()
+    monitor.stop()
+    assert len(alerts(tmp_path)) == 1
+
+
 def test_starting_and_stopping_in_mid_run(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("DYNAMIC_MONITOR", "True")
     config = {"wg_distribution": True, "targets": {"c.bias": {}}, "start_step": 99}

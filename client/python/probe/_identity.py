@@ -46,6 +46,11 @@ def world_size() -> int:
     return _from_launcher("WORLD_SIZE", 1)
 
 
+def knows_world_size() -> bool:
+    """False under a launcher that gives only RANK."""
+    return has_process_group() or is_unranked() or _from_launcher("WORLD_SIZE", 0) > rank()
+
+
 def _first_match(path: str, pattern: str) -> str:
     with contextlib.suppress(OSError):
         if found := re.search(pattern, Path(path).read_text(errors="replace"), re.MULTILINE):

@@ -1,5 +1,6 @@
 """The alert rules, and the file in which a rank's alerts are kept."""
 
+import contextlib
 import json
 import math
 import os
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from probe import _identity
 from probe._text import printable
 from probe.monitor import _folders
 from probe.monitor._job import Job, has_peers
@@ -119,23 +121,43 @@ class Rules:
             print(f"probe: alert: {more:,} more at step {step.step}", file=sys.stderr)
 
 
+def _anomaly_path(base: Path, rank: int) -> Path:
+    return base / "anomaly_detected" / f"rank{rank}" / "anomaly.json"
+
+
+def _set_aside(path: Path) -> None:
+    """Gives a file that has alerts a name that anomaly_processor does not read."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.read_bytes().strip(b"{} \n"):
+            kept = f"anomaly-before-{_folders.time_tag()}-{os.urandom(2).hex()}.json"
+            path.rename(path.with_name(kept))
+
+
+def set_aside_idle_ranks(base: Path, job: Job, writers: list[int]) -> None:
+    """The files of an earlier job's ranks that in this one do not write, or do not exist."""
+    if job.rank not in writers:
+        _set_aside(_anomaly_path(base, job.rank))
+    elif job.rank == writers[0] and _identity.knows_world_size():
+        for path in base.glob("anomaly_detected/rank*/anomaly.json"):
+            rank = path.parent.name.removeprefix("rank")
+            if rank.isdecimal() and int(rank) >= job.world_size:
+                _set_aside(path)
+
+
 class AnomalyFile:
     """An output that lasts as long as the monitor, whatever configs that goes through."""
 
     _END = b"\n}\n"
 
     def __init__(self, base: Path, job: Job, continues: bool) -> None:
-        self._path = base / "anomaly_detected" / f"rank{job.rank}" / "anomaly.json"
+        self._path = _anomaly_path(base, job.rank)
         self._job = job
         self._stage, self._mates = 0, [job.rank]
         if has_peers():
             group = job.pipeline_group or dist.group.WORLD
             self._stage, self._mates = dist.get_rank(group), dist.get_process_group_ranks(group)
-        earlier = self._path.read_bytes() if self._path.exists() else b""
-        if not (continues and earlier.endswith(self._END)):
-            if earlier.strip(b"{} \n"):
-                kept = f"anomaly-before-{_folders.time_tag()}-{os.urandom(2).hex()}.json"
-                self._path.rename(self._path.with_name(kept))
+        if not (continues and self._path.exists() and self._path.read_bytes().endswith(self._END)):
+            _set_aside(self._path)
             _folders.write(self._path, b"{" + self._END)
 
     def write(self, step: Monitoring) -> None:
@@ -143,6 +165,8 @@ class AnomalyFile:
         if not step.alerts:
             return
         lines = ",\n".join(self._entry(step, alert) for alert in step.alerts)
+        if not self._path.exists():  # A job that began later has set it aside.
+            _folders.write(self._path, b"{" + self._END)
         with self._path.open("r+b") as file:
             file.seek(-len(self._END) - 1, os.SEEK_END)
             empty = file.read(1) == b"{"

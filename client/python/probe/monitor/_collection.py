@@ -69,6 +69,7 @@ class Collection:
             self._survey = Survey(name_modules(job.chunks, {}, True, job.squash)[0], guest)
         self._rules = Rules(config.rules, job.rank)
         self._outputs = destination.open(config) if self.writes else []
+        guest.run(destination.clear_earlier_alerts, config, self._writers)
 
         shards = self._weights.shards()
         device = next((p.tensor.device for p in parameters if p.groups), None)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from probe.monitor import _folders
-from probe.monitor._alerts import AnomalyFile
+from probe.monitor._alerts import AnomalyFile, set_aside_idle_ranks
 from probe.monitor._config import Config
 from probe.monitor._csv_output import CsvOutput
 from probe.monitor._job import Job
@@ -20,6 +20,16 @@ class Destination:
         self.folder = _folders.new_folder(base, job.rank)
         self._continues = False
         self._anomalies: AnomalyFile | None = None
+        self._cleared = False
+
+    def clear_earlier_alerts(self, config: Config, writers: list[int]) -> None:
+        """On every rank, after `open` on those that write. Raises OSError."""
+        if not config.dump_alerts or self._cleared:
+            return
+        self._cleared = True
+        # Only a rank that writes has looked for the run that it is to continue.
+        if not (self._continues if self._job.rank in writers else config.append_output):
+            set_aside_idle_ranks(self.base, self._job, writers)
 
     def open(self, config: Config) -> list[Output]:
         """Raises OSError."""
