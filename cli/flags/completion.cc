@@ -40,7 +40,7 @@ complete -F _probe probe)";
 constexpr std::string_view kZsh = R"(_probe() {
   local line
   "${(Q)words[1]}" --complete "${(@Q)words[2,CURRENT-1]}" "${(Q)PREFIX}" 2>/dev/null | while IFS= read -r line; do
-    if [[ $line == :files ]]; then _files; else compadd -- "${line#=}"; fi
+    if [[ $line == :files ]]; then compset -P 1 '--*='; _files; else compadd -- "${line#=}"; fi
   done
   return 0
 }
@@ -51,7 +51,10 @@ constexpr std::string_view kFish = R"(function __probe_complete
   set -l word (commandline -ct | string unescape)
   for line in ($words[1] --complete $words[2..] "$word" 2>/dev/null)
     if test "$line" = :files
-      __fish_complete_path "$word"
+      set -l flag (string match -r -- '^--[^=]*=' "$word")
+      for path in (__fish_complete_path (string replace -r -- '^--[^=]*=' '' "$word"))
+        printf '%s%s\n' "$flag" "$path"
+      end
     else
       string sub -s 2 -- $line
     end
@@ -73,6 +76,7 @@ Cursor Follow(const CLI::App& app, std::span<const std::string> words, Endpoint&
       if (option.check_name("--server")) endpoint.address = value;
       if (option.check_name("--tls-path")) endpoint.tls_path = value;
       if (option.check_name("--tls-server-name")) endpoint.server_name = value;
+      if (option.check_name("--tls-passphrase-file")) endpoint.passphrase_file = value;
     };
     if (cursor.option != nullptr) {
       take(*std::exchange(cursor.option, nullptr), word);
@@ -97,10 +101,12 @@ Cursor Follow(const CLI::App& app, std::span<const std::string> words, Endpoint&
 
 class Candidates {
  public:
-  explicit Candidates(std::string typed) : typed_(std::move(typed)) {}
+  // The first `kept` characters of `typed` are no part of what is being completed.
+  explicit Candidates(const std::string& typed, size_t kept = 0)
+      : kept_(typed.substr(0, kept)), typed_(typed.substr(kept)) {}
 
   void Offer(const std::string& word) const {
-    if (word.starts_with(typed_)) Print("=", word);
+    if (word.starts_with(typed_)) Print("=", kept_, word);
   }
 
   void OfferValues(const CLI::Option& option, const Endpoint& endpoint) const {
@@ -128,8 +134,16 @@ class Candidates {
     for (const v1::Run& run : server->Runs().value_or(std::vector<v1::Run>())) Offer(run.name());
   }
 
+  const std::string kept_;
   const std::string typed_;
 };
+
+// The value begins at `start` in `typed`. Of a list, its last item is completed.
+void CompleteValue(const CLI::Option& option, const std::string& typed, size_t start,
+                   const Endpoint& endpoint) {
+  const size_t comma = option.get_delimiter() == ',' ? typed.rfind(',') : std::string::npos;
+  Candidates(typed, comma == std::string::npos ? start : comma + 1).OfferValues(option, endpoint);
+}
 
 }  // namespace
 
@@ -138,8 +152,13 @@ void Complete(const CLI::App& app, std::vector<std::string> words, Endpoint endp
   const Cursor cursor = Follow(app, std::span(words).first(words.size() - 1), endpoint);
   const Candidates candidates(words.back());
   const auto shown = [](const auto* part) { return !part->get_group().empty(); };
-  if (cursor.option != nullptr) return candidates.OfferValues(*cursor.option, endpoint);
-  if (words.back().starts_with('-')) {
+  if (cursor.option != nullptr) return CompleteValue(*cursor.option, words.back(), 0, endpoint);
+  if (const size_t sign = words.back().find('=');
+      words.back().starts_with("--") && sign != std::string::npos) {
+    const CLI::Option* option = cursor.command->get_option_no_throw(words.back().substr(0, sign));
+    if (option != nullptr && option->get_expected_min() > 0)
+      CompleteValue(*option, words.back(), sign + 1, endpoint);
+  } else if (words.back().starts_with('-')) {
     for (const CLI::Option* option : cursor.command->get_options(shown)) {
       for (const std::string& name : option->get_lnames()) candidates.Offer("--" + name);
     }

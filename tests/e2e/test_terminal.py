@@ -98,6 +98,14 @@ def test_completion_knows_commands_flags_choices_and_runs(variables, server):
     assert completions("runs", "") == []
 
 
+def test_completion_takes_a_value_after_an_equals_sign_or_a_comma():
+    assert completions("results", "x", "--verdict=f") == ["--verdict=fail"]
+    assert completions("results", "x", "--verdict=fail,w") == ["--verdict=fail,warn"]
+    assert completions("results", "x", "--verdict", "fail,w") == ["fail,warn"]
+    assert completions("--tls-path=ce") == [":files"]
+    assert completions("results", "x", "--json=") == completions("results", "--nothing=") == []
+
+
 SHELLS = {
     "bash": (["--norc", "-i"], "source <(probe completion bash)"),
     "zsh": (["-f", "-i"], "autoload compinit; compinit -uD; source <(probe completion zsh)"),
@@ -116,6 +124,21 @@ def test_a_real_shell_completes_a_runs_name_as_text(variables, tmp_path, shell):
         terminal.type("probe resu\ton\\ a\t\n")
         assert "1 operator computed wrong numbers" in terminal.read(until="Next: ")
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_a_real_shell_completes_after_an_equals_sign(variables, tmp_path, shell):
+    if shutil.which(shell) is None:
+        pytest.skip(f"{shell} is not installed")
+    flags, setup = SHELLS[shell]
+    (tmp_path / "an old report.html").touch()
+    with Terminal([shell, *flags], variables | {"HOME": str(tmp_path)}, tmp_path) as terminal:
+        terminal.type(f"{setup}; echo rea''dy\n")
+        terminal.read(until="ready")
+        terminal.type("probe results on\\ a\t --verdict=wa\t\n")
+        assert "not valid" not in terminal.read(until="probe: ")
+        terminal.type("probe report on\\ a\t --output=an\t\n")
+        assert "Wrote an old report.html" in terminal.read(until="Wrote an old")
 
 
 @pytest.mark.parametrize(
