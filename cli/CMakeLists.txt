@@ -20,7 +20,8 @@ probe_library(probe_cli
           inspect/diff.cc inspect/difference.cc inspect/find.cc inspect/loaded_tensor.cc
           inspect/records.cc inspect/save_tensor.cc inspect/tensor.cc
           store_admin.cc suspects.cc progress.cc terminal.cc
-          monitor/alerts.cc monitor/metrics.cc monitor/monitor_client.cc monitor/wording.cc
+          monitor/alerts.cc monitor/metrics.cc monitor/monitor_client.cc monitor/non_finite.cc
+          monitor/wording.cc
           report/command.cc report/contents.cc report/junit.cc report/page.cc
           delivery/run_file.cc delivery/upload.cc
   DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream

@@ -29,6 +29,13 @@ Json CoverageOf(const v1::Attempt& attempt) {
 
 }  // namespace
 
+Json NumberJson(double number, Spelling spelling) {
+  if (std::isfinite(number)) return number;
+  const bool brief = spelling == Spelling::kShort;
+  if (std::isnan(number)) return brief ? "nan" : "NaN";
+  return absl::StrCat(number < 0 ? "-" : "", brief ? "inf" : "Infinity");
+}
+
 Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
   const v1::Verdict& verdict = result.verdict();
   const bool judged = IsFinding(verdict.outcome()) || verdict.outcome() == v1::OUTCOME_PASS;

@@ -13,6 +13,14 @@ void PrintJsonObject(const nlohmann::ordered_json& object);
 // Null for empty text.
 nlohmann::ordered_json OrNull(const std::string& text);
 
+// JSON has no NaN and no infinity, so those are text. Each command keeps the spelling that it has
+// documented.
+enum class Spelling {
+  kShort,  // "nan", "inf" and "-inf".
+  kLong,   // "NaN", "Infinity" and "-Infinity".
+};
+nlohmann::ordered_json NumberJson(double number, Spelling spelling = Spelling::kShort);
+
 nlohmann::ordered_json ToJson(const v1::Run& run);
 nlohmann::ordered_json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary);
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
+#include "common/verdict_text.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {
@@ -35,18 +36,12 @@ void PrintColoured(v1::Outcome outcome, std::string_view line);
 // One indented line of a finding; none if `text` is empty.
 void PrintField(std::string_view label, const std::string& text);
 
-// "lost write: it is as it was before the call".
-std::string CauseText(const v1::Verdict& verdict);
-
 // Pads every column but the last.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
 // "rank:attempt:sequence".
 std::string IdText(const v1::CallId& id);
 std::optional<v1::CallId> ParseId(std::string_view text);
-
-// "lost write".
-std::string Spaced(std::string word);
 
 // "node7 cuda:1 (NVIDIA H100)".
 std::string DeviceText(const v1::Environment& environment);

@@ -152,15 +152,32 @@ std::string CoverageText(const v1::GetSummaryResponse& summary) {
       c.pending() > 0 ? WithCommas(c.pending()) + " pending, " : "", WithCommas(c.lost()), " lost");
 }
 
-std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
+std::vector<std::string> LostRecords(const v1::GetSummaryResponse& summary, bool monitored) {
+  std::map<std::string_view, uint64_t> by_kind;
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    const bool captured =
+        attempt.records() + StoredCalls(attempt.counts()) + attempt.counts().lost() > 0;
+    const std::string_view kind =
+        monitored && !captured   ? "the monitor's readings"
+        : captured && !monitored ? "modules, APIs or saved values"
+                                 : "the monitor's readings, or of modules, APIs or saved values";
+    for (const v1::Gap& gap : attempt.gaps()) by_kind[kind] += gap.records();
+  }
+  std::vector<std::string> lines;
+  for (const auto& [kind, records] : by_kind) {
+    if (records > 0)
+      lines.push_back(absl::StrCat("Lost: ", Counted(records, "record"), " of ", kind));
+  }
+  return lines;
+}
+
+std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary, bool monitored) {
   std::map<v1::Gap::Reason, uint64_t> lost;
   std::set<uint32_t> present, connected, cut_off, restarted;
   uint32_t world_size = 0;
-  uint64_t lost_records = 0;
   for (const v1::Attempt& attempt : summary.attempts()) {
     for (const v1::Gap& gap : attempt.gaps()) {
       if (gap.calls() > 0) lost[gap.reason()] += gap.calls();
-      lost_records += gap.records();
     }
     if (!attempt.finished()) (attempt.connected() ? connected : cut_off).insert(attempt.rank());
     present.insert(attempt.rank());
@@ -178,10 +195,7 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
     lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (",
                                  Spaced(Word(reason)), ")"));
   }
-  if (lost_records > 0) {
-    lines.push_back(absl::StrCat("Lost: ", Counted(lost_records, "record"),
-                                 " of modules, APIs or saved values"));
-  }
+  std::ranges::move(LostRecords(summary, monitored), std::back_inserter(lines));
   if (present.size() < world_size) {
     lines.push_back(
         absl::StrCat("This covers only ", RanksText(present), " of the job's ", world_size));
@@ -204,7 +218,7 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary) {
   return lines;
 }
 
-void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) {
+void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, bool monitored) {
   Print("Run ", run, ": ", Conclusion(summary));
   const auto& findings = summary.findings();
   for (int i = 0; i < std::min(findings.size(), kDetailedFindings + kBriefFindings); ++i) {
@@ -230,7 +244,7 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
             absl::StrAppend(out, WithCommas(skipped.calls()), " ", Spaced(Word(skipped.skip())));
           }));
   }
-  for (const std::string& line : Caveats(summary)) Print(line);
+  for (const std::string& line : Caveats(summary, monitored)) Print(line);
   if (findings.empty()) return;
   const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
                                         IdText(findings[0].first().id()));

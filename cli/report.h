@@ -7,7 +7,8 @@
 
 namespace probe {
 
-void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary);
+// `monitored`, here and below, says whether the run has readings.
+void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, bool monitored);
 
 // "1 operator computed wrong numbers".
 std::string Conclusion(const v1::GetSummaryResponse& summary);
@@ -20,6 +21,10 @@ std::string CoverageText(const v1::GetSummaryResponse& summary);
 
 // What the counts leave out, a line each: calls that a budget passed over, gaps, and ranks that are
 // absent, busy or cut off.
-std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary);
+std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary, bool monitored);
+
+// Of those, the lines about lost records. A gap does not say of what kind they were, so that is
+// told from what else their rank has sent.
+std::vector<std::string> LostRecords(const v1::GetSummaryResponse& summary, bool monitored);
 
 }  // namespace probe

@@ -147,11 +147,11 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
                    "; see `probe alerts` and `probe metrics`");
   if (rows) {
     Note(CoverageText(summary));
-    for (const std::string& line : Caveats(summary)) Note(line);
+    for (const std::string& line : Caveats(summary, monitor.readings > 0)) Note(line);
     if (monitor.readings > 0) Note(readings);
   } else {
     if (options.follow) Print();
-    PrintReport(options.run, summary);
+    PrintReport(options.run, summary, monitor.readings > 0);
     if (monitor.readings > 0) Print(readings);
     if (options.overflows || ChecksOverflow(summary))
       ABSL_RETURN_IF_ERROR(PrintOverflows(server, options));

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/inspect/records.h"
+#include "cli/json_output.h"
 #include "common/dtype.h"
 #include "common/dump/elements.h"
 #include "common/dump/reported.h"
@@ -160,11 +161,6 @@ std::string SummaryText(const v1::Tensor& tensor) {
   if (reported.infinity_count() > 0)
     absl::StrAppend(&text, ", ", WithCommas(reported.infinity_count()), " infinite");
   return text;
-}
-
-nlohmann::ordered_json NumberJson(double number) {
-  if (std::isfinite(number)) return number;
-  return std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
 }
 
 nlohmann::ordered_json SummaryJson(const v1::Tensor& tensor) {

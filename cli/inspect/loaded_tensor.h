@@ -35,7 +35,5 @@ absl::Status SaveTensor(const LoadedTensor& loaded, const std::filesystem::path&
 // Its dtype, its shape and its statistics, as a dump gives them: in words, and as fields.
 std::string SummaryText(const v1::Tensor& tensor);
 nlohmann::ordered_json SummaryJson(const v1::Tensor& tensor);
-// JSON has no NaN and no infinity, so those are text.
-nlohmann::ordered_json NumberJson(double number);
 
 }  // namespace probe

@@ -3,6 +3,7 @@
 #include "cli/findings.h"
 #include "cli/monitor/commands.h"
 #include "cli/monitor/monitor_client.h"
+#include "cli/monitor/non_finite.h"
 #include "cli/monitor/rows.h"
 #include "cli/monitor/wording.h"
 
@@ -78,10 +79,8 @@ absl::StatusOr<bool> PrintReport(const Connection& server, const AlertsOptions& 
   }
   const v1::RaisedAlert& first = alerts.front();
   Print();
-  PrintColoured(v1::OUTCOME_FAIL, absl::StrCat("EARLIEST  step ", first.step(), ", rank ",
-                                               RankText(first.rank(), first.attempt()), ": ",
-                                               Spaced(Word(first.series().stream())), " of ",
-                                               SeriesText(first.series())));
+  PrintColoured(v1::OUTCOME_FAIL, "EARLIEST  " + PlaceText(first.step(), first.rank(),
+                                                           first.attempt(), first.series()));
   PrintField("value", AlertFigures(first));
   PrintField("rule",
              absl::StrCat(first.rule(), first.message().empty() ? "" : ": ", first.message()));
@@ -104,6 +103,43 @@ absl::Status ExpectChosenReadings(const MonitorClient& monitor, const AlertsOpti
   ABSL_ASSIGN_OR_RETURN(const bool any, monitor.HasReadings(request));
   if (any) return absl::OkStatus();
   return absl::NotFoundError("no reading meets the filters; the run has " + totals.Text());
+}
+
+// Whether some rule raised an alert on it.
+absl::StatusOr<bool> HasAlert(const MonitorClient& monitor, const std::string& run,
+                              const NonFiniteReading& reading) {
+  v1::ListAlertsRequest request;
+  request.set_run(run);
+  v1::MonitorFilter& filter = *request.mutable_filter();
+  filter.add_series(reading.series.id());
+  filter.add_ranks(reading.rank);
+  filter.add_attempts(reading.attempt);
+  v1::MonitorFilter::Steps& steps = *filter.add_steps();
+  steps.set_first(reading.point.step());
+  steps.set_last(reading.point.step());
+  bool any = false;
+  ABSL_RETURN_IF_ERROR(monitor.ForEachAlert(request, [&](const v1::RaisedAlert&) {
+    any = true;
+    return false;
+  }));
+  return any;
+}
+
+// With no rule for it, or on all ranks at once, a NaN raises nothing, and is not all being well.
+absl::Status ExpectFiniteReadings(const MonitorClient& monitor, const AlertsOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const auto earliest,
+                        EarliestNonFinite(monitor, options.run, options.filter));
+  if (!earliest) return absl::OkStatus();
+  // One who asks only about other rules has chosen to leave its alert out.
+  if (const auto& rules = options.filter.rules();
+      !rules.empty() && std::ranges::count(rules, "AnomalyNan") == 0) {
+    ABSL_ASSIGN_OR_RETURN(const bool seen, HasAlert(monitor, options.run, *earliest));
+    if (seen) return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("some readings are not finite, and the rule AnomalyNan did not look at them; "
+                   "the earliest is at ",
+                   earliest->Text()));
 }
 
 }  // namespace
@@ -130,8 +166,10 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
     Note("the ranks have yet to be compared in ", Counted(progress.uncompared_steps(), "step"),
          " that not all of them have sent");
   }
+  ABSL_RETURN_IF_ERROR(NoteLostReadings(server, options.run));
   if (found) return Exit::kSomethingFound;
   ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
+  ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
   if (totals.ranks < totals.expected_ranks && options.filter.ranks().empty()) {
     return absl::NotFoundError("this server has no readings of some of the monitored ranks");
   }

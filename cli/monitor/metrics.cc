@@ -161,6 +161,7 @@ absl::StatusOr<Exit> RunMetrics(const Connection& server, const MetricsOptions& 
     ABSL_ASSIGN_OR_RETURN(
         shown, lists ? ListReadings(monitor, options) : PrintLatest(monitor, options, totals));
   }
+  ABSL_RETURN_IF_ERROR(NoteLostReadings(server, options.run));
   if (shown == 0) return NothingChosen(monitor, options, totals);
   if (totals.alerts > 0) {
     Note("the run has ", Counted(totals.alerts, "alert"), "; `probe alerts` lists them");

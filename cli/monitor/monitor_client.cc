@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cli/output.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "common/record.h"
 
@@ -21,16 +22,35 @@ void Limit(grpc::ClientContext& context) {
   context.set_deadline(absl::ToChronoTime(absl::Now() + kQueryLimit));
 }
 
+absl::Status NoReadings(const std::string& run, std::string_view how) {
+  return absl::NotFoundError(
+      absl::StrCat("the run \"", run, "\" ", how,
+                   R"( no readings; a TrainerMon sends them if its config has a "host")"));
+}
+
+// Whether every rank of the job has come, and has said goodbye.
+bool AllHaveLeft(const v1::GetSummaryResponse& summary) {
+  std::set<uint32_t> ranks;
+  uint32_t world_size = 1;
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    if (!attempt.finished()) return false;
+    ranks.insert(attempt.rank());
+    world_size = std::max(world_size, attempt.environment().world_size());
+  }
+  return ranks.size() >= world_size;
+}
+
 }  // namespace
 
 absl::Status MonitorClient::Explain(const grpc::Status& status) const {
   // A server that checks roles refuses a method that it does not know.
   if (status.error_code() == grpc::UNIMPLEMENTED ||
       absl::StrContains(status.error_message(), "no role may call")) {
-    return absl::UnimplementedError(absl::StrCat(
-        "the server at ", endpoint_.address, " is of a release that keeps no monitor's readings"));
+    return absl::UnimplementedError(
+        absl::StrCat("the server at ", server_.endpoint().address,
+                     " is of a release that keeps no monitor's readings"));
   }
-  return endpoint_.Explain(status);
+  return server_.endpoint().Explain(status);
 }
 
 absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::string& run,
@@ -100,20 +120,40 @@ absl::Status MonitorClient::ForEachAlert(
   }
 }
 
-absl::Status MonitorClient::Follow(const std::string& run,
-                                   absl::FunctionRef<absl::StatusOr<bool>()> look) const {
+// A run whose debugger has connected may have its first readings much later.
+absl::Status MonitorClient::AwaitReadings(const std::string& run) const {
   absl::Time last_heard = absl::Now();
   std::string seen;
-  for (bool announced = false, begun = false;; absl::SleepFor(kPoll)) {
+  for (bool announced = false;; absl::SleepFor(kPoll)) {
+    // Asked first, so that readings which come with the goodbye are not missed.
+    const absl::StatusOr<v1::GetSummaryResponse> summary = server_.Summary(run, {});
     const absl::StatusOr<v1::GetMonitoringResponse> progress = Progress(run);
-    // A run whose debugger has connected may have its first readings much later.
-    if (!begun &&
-        (absl::IsNotFound(progress.status()) || (progress.ok() && progress->attempts().empty()))) {
-      if (!std::exchange(announced, true)) Note("waiting for readings of the run \"", run, "\"");
-      continue;
+    if (!absl::IsNotFound(progress.status())) ABSL_RETURN_IF_ERROR(progress.status());
+    if (progress.ok() && !progress->attempts().empty()) return absl::OkStatus();
+    if (absl::IsNotFound(summary.status())) {
+      last_heard = absl::Now();
+    } else {
+      ABSL_RETURN_IF_ERROR(summary.status());
+      std::string now;
+      for (const v1::Attempt& attempt : summary->attempts()) now += attempt.SerializeAsString();
+      if (std::exchange(seen, now) != now ||
+          std::ranges::any_of(summary->attempts(), &v1::Attempt::connected)) {
+        last_heard = absl::Now();
+      }
+      if (AllHaveLeft(*summary) || absl::Now() - last_heard > kPatience)
+        return NoReadings(run, "has ended, and has");
     }
+    if (!std::exchange(announced, true)) Note("waiting for readings of the run \"", run, "\"");
+  }
+}
+
+absl::Status MonitorClient::Follow(const std::string& run,
+                                   absl::FunctionRef<absl::StatusOr<bool>()> look) const {
+  ABSL_RETURN_IF_ERROR(AwaitReadings(run));
+  absl::Time last_heard = absl::Now();
+  for (std::string seen;; absl::SleepFor(kPoll)) {
+    const absl::StatusOr<v1::GetMonitoringResponse> progress = Progress(run);
     ABSL_RETURN_IF_ERROR(progress.status());
-    begun = true;
     const MonitorTotals totals(*progress);
     if (totals.connected) last_heard = absl::Now();
     if (const std::string now = progress->SerializeAsString(); std::exchange(seen, now) != now) {
@@ -163,10 +203,13 @@ absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const st
 }
 
 absl::Status ExpectReadings(const std::string& run, const MonitorTotals& totals) {
-  if (totals.readings > 0) return absl::OkStatus();
-  return absl::NotFoundError(
-      absl::StrCat("the run \"", run,
-                   R"(" has no readings; a TrainerMon sends them if its config has a "host")"));
+  return totals.readings > 0 ? absl::OkStatus() : NoReadings(run, "has");
+}
+
+absl::Status NoteLostReadings(const Connection& server, const std::string& run) {
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, {}));
+  for (const std::string& line : LostRecords(summary, /*monitored=*/true)) Note(line);
+  return absl::OkStatus();
 }
 
 }  // namespace probe

@@ -14,7 +14,7 @@ namespace probe {
 class MonitorClient {
  public:
   explicit MonitorClient(const Connection& server)
-      : endpoint_(server.endpoint()), stub_(v1::MonitorService::NewStub(server.channel())) {}
+      : server_(server), stub_(v1::MonitorService::NewStub(server.channel())) {}
 
   // See GetMonitoringRequest.compare_peers.
   absl::StatusOr<v1::GetMonitoringResponse> Progress(const std::string& run,
@@ -32,13 +32,14 @@ class MonitorClient {
                             absl::FunctionRef<bool(const v1::RaisedAlert&)> visit) const;
 
   // Calls `look` whenever more has arrived, until it returns false, or every rank has gone and all
-  // is compared. It waits for a run that has not begun.
+  // is compared. It waits for a run that has not begun. NotFound if it ends with no readings.
   absl::Status Follow(const std::string& run, absl::FunctionRef<absl::StatusOr<bool>()> look) const;
 
  private:
   absl::Status Explain(const grpc::Status& status) const;
+  absl::Status AwaitReadings(const std::string& run) const;
 
-  Endpoint endpoint_;
+  Connection server_;
   std::shared_ptr<v1::MonitorService::Stub> stub_;
 };
 
@@ -63,5 +64,8 @@ absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const st
 
 // NotFound, saying how readings come about, if the run has none.
 absl::Status ExpectReadings(const std::string& run, const MonitorTotals& totals);
+
+// Says on standard error what a run that has readings has lost, if anything.
+absl::Status NoteLostReadings(const Connection& server, const std::string& run);
 
 }  // namespace probe

@@ -1,11 +1,12 @@
 #include "cli/monitor/wording.h"
 
-#include <cmath>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/json_output.h"
 #include "common/text.h"
+#include "common/verdict_text.h"
 
 namespace probe {
 namespace {
@@ -35,15 +36,17 @@ std::string RankText(uint32_t rank, uint32_t attempt) {
   return attempt == 0 ? absl::StrCat(rank) : absl::StrCat(rank, ":", attempt);
 }
 
+std::string PlaceText(uint64_t step, uint32_t rank, uint32_t attempt, const v1::Series& series) {
+  return absl::StrCat("step ", step, ", rank ", RankText(rank, attempt), ": ",
+                      Spaced(Word(series.stream())), " of ", SeriesText(series));
+}
+
 std::string AlertFigures(const v1::RaisedAlert& alert) {
   return absl::StrCat(alert.statistic(), " ", Brief(alert.value()),
                       alert.has_expected() ? ", against " + Brief(alert.expected()) : "");
 }
 
-Json FigureJson(double number) {
-  if (std::isfinite(number)) return number;
-  return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
-}
+Json FigureJson(double number) { return NumberJson(number, Spelling::kLong); }
 
 Json SeriesJson(const v1::Series& series) {
   return {{"stream", Word(series.stream())},

@@ -13,10 +13,12 @@ namespace probe {
 std::string SeriesText(const v1::Series& series);
 // "3", or "3:1" for a later attempt.
 std::string RankText(uint32_t rank, uint32_t attempt);
+// "step 6, rank 2: unreduced gradient of 3.mlp.weight".
+std::string PlaceText(uint64_t step, uint32_t rank, uint32_t attempt, const v1::Series& series);
 // "norm 4,100, against 0.25".
 std::string AlertFigures(const v1::RaisedAlert& alert);
 
-// JSON has no number for these, so they are the strings "NaN", "Infinity" and "-Infinity".
+// A number, as the monitor's commands and the page spell it.
 nlohmann::ordered_json FigureJson(double number);
 nlohmann::ordered_json SeriesJson(const v1::Series& series);
 // Each is flat, and has the same fields whatever it holds.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/call_text.h"
 #include "cli/findings.h"
+#include "cli/monitor/monitor_client.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/repro.h"
@@ -166,11 +167,12 @@ absl::StatusOr<ReportContents> GatherReport(const Connection& server,
                                             const ReportOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
                         SettledSummary(server, options.run, options.filter, options.wait));
+  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(server, options.run));
   ReportContents contents{.run = options.run,
                           .values = options.values,
                           .exit = ExitFor(summary),
                           .conclusion = Conclusion(summary),
-                          .coverage = Caveats(summary),
+                          .coverage = Caveats(summary, monitor.readings > 0),
                           .devices = DevicesOf(summary)};
   contents.coverage.insert(contents.coverage.begin(), CoverageText(summary));
   if (options.filter.ByteSizeLong() > 0) {

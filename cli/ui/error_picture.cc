@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/inspect/loaded_tensor.h"
+#include "cli/json_output.h"
 #include "common/content.h"
 #include "common/dtype.h"
 #include "common/layout.h"

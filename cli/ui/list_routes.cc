@@ -1,14 +1,11 @@
 // Stretches of the two long lists: a run's verdicts, and the records of one step.
 
-#include <deque>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "absl/synchronization/mutex.h"
-#include "cli/inspect/loaded_tensor.h"
 #include "cli/json_output.h"
 #include "cli/ui/browse.h"
+#include "cli/ui/recent.h"
 #include "cli/ui/routes.h"
 #include "common/dump/dump_folders.h"
 #include "common/dump/reported.h"
@@ -17,6 +14,7 @@ namespace probe::ui {
 namespace {
 
 constexpr uint64_t kMaxListRows = 1000;
+constexpr size_t kKeptSteps = 3;
 
 absl::StatusOr<Json> CallsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
@@ -130,33 +128,21 @@ absl::StatusOr<StepRows> ReadStepRows(const Request& request, const Subject& sub
 }
 
 // A step can only be read from its start, so the last few are kept while they are scrolled.
-class RecentSteps {
- public:
-  absl::StatusOr<std::shared_ptr<const StepRows>> Get(const Request& request, bool fresh) {
-    ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-    ABSL_ASSIGN_OR_RETURN(const v1::Filter place, request.Filter());
-    if (place.ranks_size() != 1 || place.attempts_size() != 1 || place.steps_size() != 1) {
-      return absl::InvalidArgumentError("records are listed for one rank, attempt and step");
-    }
-    const std::string key = absl::StrCat(place.ranks(0), " ", place.attempts(0), " ",
-                                         place.steps(0), " ", subject.name);
-    if (absl::MutexLock lock(mu_); !fresh) {
-      const auto found = std::ranges::find(kept_, key, &Entry::first);
-      if (found != kept_.end()) return found->second;
-    }
-    ABSL_ASSIGN_OR_RETURN(StepRows step, ReadStepRows(request, subject, place));
-    absl::MutexLock lock(mu_);
-    std::erase_if(kept_, [&](const Entry& entry) { return entry.first == key; });
-    if (kept_.size() == kKept) kept_.pop_front();
-    return kept_.emplace_back(key, std::make_shared<StepRows>(std::move(step))).second;
+absl::StatusOr<Recent<StepRows>::Pointer> StepRowsOf(const Request& request, bool fresh,
+                                                     Recent<StepRows>& recent) {
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
+  ABSL_ASSIGN_OR_RETURN(const v1::Filter place, request.Filter());
+  if (place.ranks_size() != 1 || place.attempts_size() != 1 || place.steps_size() != 1) {
+    return absl::InvalidArgumentError("records are listed for one rank, attempt and step");
   }
-
- private:
-  static constexpr size_t kKept = 3;
-  using Entry = std::pair<std::string, std::shared_ptr<const StepRows>>;
-  absl::Mutex mu_;
-  std::deque<Entry> kept_ ABSL_GUARDED_BY(mu_);
-};
+  const std::string key =
+      absl::StrCat(place.ranks(0), " ", place.attempts(0), " ", place.steps(0), " ", subject.name);
+  if (fresh) recent.Forget(key);
+  return recent.Get(key, [&]() -> absl::StatusOr<Recent<StepRows>::Pointer> {
+    ABSL_ASSIGN_OR_RETURN(StepRows step, ReadStepRows(request, subject, place));
+    return std::make_shared<const StepRows>(std::move(step));
+  });
+}
 
 Json RecordJson(const RecordRow& row) {
   const v1::Reported& figures = row.figures;
@@ -172,10 +158,10 @@ Json RecordJson(const RecordRow& row) {
           {"norm", figure(figures.has_norm(), figures.norm())}};
 }
 
-absl::StatusOr<Json> RecordsRoute(const Request& request, RecentSteps& recent) {
+absl::StatusOr<Json> RecordsRoute(const Request& request, Recent<StepRows>& recent) {
   ABSL_ASSIGN_OR_RETURN(const uint64_t skip, request.Number("skip", 0));
   ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count", 0));
-  ABSL_ASSIGN_OR_RETURN(const auto step, recent.Get(request, /*fresh=*/count == 0));
+  ABSL_ASSIGN_OR_RETURN(const auto step, StepRowsOf(request, /*fresh=*/count == 0, recent));
   const std::string find = request.Text("find");
   const bool only_non_finite = request.Text("only") == "non_finite";
   Json rows = Json::array();
@@ -196,9 +182,8 @@ absl::StatusOr<Json> RecordsRoute(const Request& request, RecentSteps& recent) {
 void AddListRoutes(Routes& routes) {
   routes.Add("calls", CallsRoute);
   routes.Add("steps", StepsRoute);
-  routes.Add("records", [recent = std::make_shared<RecentSteps>()](const Request& request) {
-    return RecordsRoute(request, *recent);
-  });
+  routes.Add("records", [recent = std::make_shared<Recent<StepRows>>(kKeptSteps)](
+                            const Request& request) { return RecordsRoute(request, *recent); });
 }
 
 }  // namespace probe::ui

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
+#include "cli/monitor/monitor_client.h"
 #include "cli/report.h"
 #include "cli/ui/browse.h"
 #include "cli/ui/routes.h"
@@ -50,7 +51,7 @@ Json AttemptsJson(const v1::GetSummaryResponse& summary) {
   return rows;
 }
 
-Json RunOverview(const v1::GetSummaryResponse& summary) {
+Json RunOverview(const v1::GetSummaryResponse& summary, bool monitored) {
   Json findings = Json::array(), skipped = Json::array(), caveats = Json::array();
   for (int i = 0; i < std::min(summary.findings_size(), kListedFindings); ++i) {
     const Finding& finding = summary.findings(i);
@@ -63,7 +64,7 @@ Json RunOverview(const v1::GetSummaryResponse& summary) {
   for (const auto& entry : summary.skipped()) {
     skipped.push_back({{"why", Word(entry.skip())}, {"calls", entry.calls()}});
   }
-  for (const std::string& line : Caveats(summary)) {
+  for (const std::string& line : Caveats(summary, monitored)) {
     // A page has no flags.
     caveats.push_back(absl::StrReplaceAll(line, {{" (--attempt picks one)", ""},
                                                  {"; --wait waits for them", ""},
@@ -90,7 +91,8 @@ absl::StatusOr<Json> OverviewRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
   ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
-  return RunOverview(summary);
+  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*subject.server, subject.run));
+  return RunOverview(summary, monitor.readings > 0);
 }
 
 absl::StatusOr<Json> DumpRoute(const Request& request) {

@@ -33,6 +33,12 @@ class Recent {
     return slot->value;
   }
 
+  // The next Get makes it anew.
+  void Forget(const std::string& key) ABSL_LOCKS_EXCLUDED(mu_) {
+    absl::MutexLock lock(mu_);
+    std::erase_if(entries_, [&](const Entry& entry) { return entry.first == key; });
+  }
+
  private:
   struct Slot {
     absl::Mutex mu;

@@ -1,6 +1,6 @@
 """Find the operator that computes wrong numbers, on your real tensors, while training runs."""
 
-from probe._answers import Call, Result, Run, TensorSummary
+from probe._answers import Alert, Call, Reading, Result, Run, TensorSummary
 from probe._client import Client, ClientError, NotFoundError
 from probe._comparing import (
     CompareError,
@@ -17,6 +17,7 @@ from probe._session import ConfigError
 from probe.monitor import TrainerMon, csv2tensorboard_by_step
 
 __all__ = [
+    "Alert",
     "Call",
     "Client",
     "ClientError",
@@ -26,6 +27,7 @@ __all__ = [
     "NotFoundError",
     "PrecisionDebugger",
     "PtdbgDispatch",
+    "Reading",
     "Result",
     "Run",
     "TensorSummary",

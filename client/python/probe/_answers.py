@@ -1,4 +1,4 @@
-"""What a Client's questions are answered with. docs/cli.md describes the fields."""
+"""What a Client's questions are answered with. docs/cli.md and alerts.md describe the fields."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ class Run:
     pending: int
     lost: int
     size_bytes: int
+    readings: int = 0
+    alerts: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,56 @@ class Call(_Place):
     stack: tuple[str, ...]
 
 
-_Answer = TypeVar("_Answer", Run, Result, TensorSummary, Call)
+@dataclass(frozen=True)
+class _Monitored:
+    run: str
+    step: int
+    rank: int
+    attempt: int
+    stream: str
+    name: str
+    kind: str
+    pipeline_stage: int
+    virtual_stage: int
+    micro_step: int | None
+
+
+@dataclass(frozen=True)
+class Reading(_Monitored):
+    """What the monitor measured of one tensor. `zeros` is None unless its `ops` had that."""
+
+    norm: float
+    mean: float
+    min: float
+    max: float
+    zeros: float | None
+    nans: int
+    infinities: int
+
+
+@dataclass(frozen=True)
+class Alert(_Monitored):
+    """A rule fired on one statistic of a reading. `expected` is what `value` was held against."""
+
+    rule: str
+    statistic: str
+    value: float
+    expected: float | None
+    message: str
+
+
+_Answer = TypeVar("_Answer", Run, Result, TensorSummary, Call, Reading, Alert)
 
 
 def _fill(kind: type[_Answer], row: Mapping[str, Any], **own: Any) -> _Answer:
     """A later program may give more fields than this package knows."""
     fields = {**row, **own}
     return kind(**{field.name: fields[field.name] for field in dataclasses.fields(kind)})
+
+
+def _floats(row: Mapping[str, Any], *keys: str) -> dict[str, float]:
+    """Those that are not finite come as text."""
+    return {key: float(row[key]) for key in keys if row[key] is not None}
 
 
 def run_from(row: Mapping[str, Any]) -> Run:
@@ -102,12 +147,18 @@ def result_from(run: str, row: Mapping[str, Any]) -> Result:
 
 
 def _tensor_from(row: Mapping[str, Any]) -> TensorSummary:
-    numbers = {
-        key: float(row[key]) for key in ("min", "max", "mean", "norm") if row[key] is not None
-    }
+    numbers = _floats(row, "min", "max", "mean", "norm")
     return _fill(TensorSummary, row, shape=tuple(row["shape"]), **numbers)
 
 
 def call_from(run: str, row: Mapping[str, Any]) -> Call:
     tensors = tuple(map(_tensor_from, row["tensors"]))
     return _fill(Call, row, run=run, tensors=tensors, stack=tuple(row["stack"]))
+
+
+def reading_from(run: str, row: Mapping[str, Any]) -> Reading:
+    return _fill(Reading, row, run=run, **_floats(row, "norm", "mean", "min", "max", "zeros"))
+
+
+def alert_from(run: str, row: Mapping[str, Any]) -> Alert:
+    return _fill(Alert, row, run=run, **_floats(row, "value", "expected"))

@@ -1,4 +1,4 @@
-"""Runs, verdicts and tensors, for scripts and notebooks."""
+"""Runs, verdicts, tensors and the monitor's readings, for scripts and notebooks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from probe._answers import Call, Result, Run, Verdict, call_from, result_from, run_from
+from probe._answers import (
+    Alert,
+    Call,
+    Reading,
+    Result,
+    Run,
+    Verdict,
+    alert_from,
+    call_from,
+    reading_from,
+    result_from,
+    run_from,
+)
 from probe._program import program
 
 if TYPE_CHECKING:
@@ -32,7 +44,7 @@ class ClientError(RuntimeError):
 
 
 class NotFoundError(ClientError, LookupError):
-    """There is no such run, call or tensor, or the tensor's values are not stored."""
+    """There is no such run, call, tensor or reading, or the tensor's values are not stored."""
 
 
 def _spans(numbers: Iterable[int]) -> list[str]:
@@ -210,6 +222,43 @@ class Client:
             rest.removeprefix("."): self.tensor(call.run, call.id + rest, step=call.step)
             for rest in rests
         }
+
+    def readings(
+        self,
+        run: str,
+        *,
+        stream: Words = None,
+        name: Words = None,
+        rank: Numbers = None,
+        step: Numbers = None,
+        attempt: Numbers = None,
+        latest: bool = False,
+    ) -> Iterator[Reading]:
+        """What the monitor has sent, by series, rank and step. NotFoundError if none is chosen.
+
+        `name` is a tensor's, or whole dotted parts of it. `latest` takes each rank's last step.
+        """
+        flags = _filters(stream=stream, name=name, rank=rank, step=step, attempt=attempt)
+        rows = self._ask("metrics", flags + ["--latest"] * latest, run)
+        return (reading_from(run, row) for row in rows)
+
+    def alerts(
+        self,
+        run: str,
+        *,
+        rule: Words = None,
+        stream: Words = None,
+        name: Words = None,
+        rank: Numbers = None,
+        step: Numbers = None,
+        attempt: Numbers = None,
+    ) -> Iterator[Alert]:
+        """The monitor's alerts, earliest first.
+
+        Where there is none but that says nothing, as with a NaN that no rule looked at, it raises.
+        """
+        flags = _filters(rule=rule, stream=stream, name=name, rank=rank, step=step, attempt=attempt)
+        return (alert_from(run, row) for row in self._ask("alerts", flags, run))
 
     def _ask(self, command: str, flags: list[str], *names: StrPath) -> Iterator[dict[str, Any]]:
         """The program waits while its lines go unread, and is ended with the iterator."""
