@@ -8,9 +8,9 @@
 namespace probe {
 namespace {
 
-// Reading ahead lets one fast client send while its last message is stored. Many clients keep the
-// store busy without it.
-constexpr int64_t kAheadBytes = 4 << 20;
+// Reading ahead lets one fast client send while its last message is stored, and through the
+// syncs of an acknowledgement. Many clients keep the store busy without it.
+constexpr int64_t kAheadBytes = 16 << 20;
 constexpr int64_t kAllAheadBytes = 32 << 20;
 constexpr int kHelloSeconds = 20;
 
