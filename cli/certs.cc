@@ -11,8 +11,11 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "cli/authority.h"
 #include "common/files.h"
 #include "common/trust.h"
@@ -40,6 +43,18 @@ void AddHosts(const std::vector<std::string>& hosts, Profile& profile) {
   for (const std::string& host : hosts) {
     if (std::ranges::count(profile.hosts, host) == 0) profile.hosts.push_back(host);
   }
+}
+
+// Whether OpenSSL, with which clients check the server's name, would let it match nothing.
+bool IsUselessWildcard(std::string_view host) {
+  if (!absl::ConsumePrefix(&host, "*.")) return false;
+  const std::vector<std::string_view> labels = absl::StrSplit(host, '.');
+  return labels.size() < 2 || std::ranges::any_of(
+                                  labels,
+                                  [](std::string_view label) {
+                                    return label.empty() || label.starts_with('-') ||
+                                           label.ends_with('-') || absl::StrContains(label, '_');
+                                  });
 }
 
 // `stem` is "server", "client" or "admin".
@@ -189,6 +204,11 @@ absl::Status IssueCertificates(const CertsOptions& options) {
 }
 
 absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
+  for (const std::string& host : options.hosts) {
+    if (!IsUselessWildcard(host)) continue;
+    Note("warning: --host \"", host, "\" matches no name: a wildcard needs two or more parts ",
+         "after it, of letters, digits and inner hyphens, as in *.bench.example");
+  }
   if (!options.roles.empty() || !options.renew.empty() || !options.revoke.empty()) {
     ABSL_RETURN_IF_ERROR(Change(options));
     return Exit::kNothingFound;

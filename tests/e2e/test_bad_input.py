@@ -158,6 +158,16 @@ def test_certs_are_private_and_never_replaced(foreign):
     one_line(call("probe", "certs", foreign / "new", "--host", "a,DNS:b"), "neither a host name")
 
 
+def test_a_wildcard_gets_a_warning_just_if_clients_would_refuse_it(tmp_path):
+    domains = {"pods": False, "a_b.svc": False, "a-.svc": False, "a-b.svc": True, "a.b.c": True}
+    hosts = [f"--host=*.{domain}" for domain in domains]
+    said = call("probe", "certs", tmp_path / "certs", *hosts).stderr
+    with LocalServer(tmp_path, ["--workers", "0"]) as server:
+        for domain, usable in domains.items():
+            asked = server.probe("--tls-server-name", f"probe-0.{domain}", "runs")
+            assert (asked.returncode == 0) == (f'"*.{domain}"' not in said) == usable, domain
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_config_from_windows_in_an_odd_folder_acts_as_a_clean_one(tmp_path, encoding):
     folder = tmp_path / "我的 实验"
