@@ -7,7 +7,7 @@ from tests.e2e.helpers import with_section
 from trials import jobs
 from trials.local_server import LocalServer
 
-pytest_plugins = ["tests.e2e.browser"]
+pytest_plugins = ["tests.e2e.browser", "tests.manual.fixtures"]
 
 _numbers = itertools.count()
 

@@ -120,7 +120,9 @@ class ControlPlane:
             *("--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false"),
             "--controllers=statefulset,deployment,replicaset,job,serviceaccount",
         )
-        self.run("kubectl", "create", "namespace", NAMESPACE)
+
+    def restrict(self):
+        """Has the namespace, which must exist, enforce the restricted pod standard."""
         modes = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
         self.run("kubectl", "label", "namespace", NAMESPACE, *modes)
         wait_for(lambda: self.get("serviceaccounts")["items"])

@@ -30,40 +30,24 @@ SYSTEM = (
 )
 
 
-def ip(*words):
-    subprocess.run(["ip", *map(str, words)], check=True)
-
-
 class Node:
-    def __init__(self, cluster, folder):
-        self.cluster, self.folder = cluster, folder
-        self.network = f"probe-test-{os.getpid()}"
+    def __init__(self, cluster, network, folder):
+        self.cluster, self.network, self.folder = cluster, network, folder
         self.hosts = folder / "hosts"
         self.hosts.write_text("127.0.0.1 localhost\n")
         self.pods = []
 
     def __enter__(self):
-        ip("netns", "add", self.network)
-        ip("-n", self.network, "link", "add", "hub", "up", "type", "bridge")
         return self
 
     def __exit__(self, *_):
         for pod in self.pods:
             pod.stop(signal.SIGKILL)
-            ip("netns", "delete", pod.network)
-        ip("netns", "delete", self.network)
 
     def admit(self, described):
         """Gives the pod an address, and the names that the cluster's Services would give it."""
-        number = len(self.pods) + 1
-        pod = Pod(self, described, f"{self.network}-{number}", f"10.77.0.{number}")
-        ip("netns", "add", pod.network)
+        pod = Pod(self, described, self.network.connect())
         self.pods.append(pod)
-        pair = ("type", "veth", "peer", "eth0", "netns", pod.network)
-        ip("-n", self.network, "link", "add", f"pod{number}", "master", "hub", "up", *pair)
-        ip("-n", pod.network, "address", "add", f"{pod.address}/24", "dev", "eth0")
-        for device in ("lo", "eth0"):
-            ip("-n", pod.network, "link", "set", device, "up")
         names = []
         for service in self.cluster.get("services")["items"]:
             name, spec = service["metadata"]["name"], service["spec"]
@@ -85,8 +69,8 @@ class Node:
 
 
 class Pod:
-    def __init__(self, node, described, network, address):
-        self.node, self.network, self.address = node, network, address
+    def __init__(self, node, described, link):
+        self.node, self.link, self.address = node, link, link.address
         self.metadata, self.spec = described["metadata"], described["spec"]
         (self.container,) = self.spec["containers"]
         self.hostname = self.spec.get("hostname", self.metadata["name"])
@@ -200,5 +184,4 @@ class Pod:
             "--pdeathsig=keep",
         ]
         dropped += [f"--groups={user['fsGroup']}", "--inh-caps=-all", "--bounding-set=-all"]
-        network = ["nsenter", f"--net=/run/netns/{self.network}"]
-        return [*network, tools() / "bwrap", *flags, "setpriv", *dropped, *words]
+        return [*self.link.enter(), tools() / "bwrap", *flags, "setpriv", *dropped, *words]

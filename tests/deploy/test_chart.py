@@ -8,9 +8,10 @@ import signal
 import pytest
 import yaml
 
-from tests.deploy.control_plane import DEPLOY, ControlPlane
+from tests.deploy.control_plane import DEPLOY, NAMESPACE, ControlPlane
 from tests.deploy.node import Node
 from tests.e2e.helpers import failed_ops, wait_for
+from tests.network import Network
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +35,8 @@ probe.PrecisionDebugger.capture = gated
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("cluster")) as running:
+        running.run("kubectl", "create", "namespace", NAMESPACE)
+        running.restrict()
         yield running
 
 
@@ -125,7 +128,7 @@ def install(cluster):
 @pytest.mark.skipif(os.geteuid() != 0, reason="pods need namespaces and a user of their own")
 def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
     install(cluster)
-    with Node(cluster, tmp_path) as node:
+    with Network() as network, Node(cluster, network, tmp_path) as node:
         servers, workers, trainers = (
             [node.admit(pod) for pod in cluster.pods(selector, 2)]
             for selector in (

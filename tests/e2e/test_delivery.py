@@ -24,7 +24,8 @@ def store_bytes(server):
     return sum(path.stat().st_size for path in server.store.rglob("*"))
 
 
-def test_results_are_the_same_after_a_restart_and_grpcurl_reads_them(tmp_path):
+@pytest.mark.doc("docs/protocol.md")
+def test_results_are_the_same_after_a_restart_and_grpcurl_reads_them(tmp_path, doc):
     with LocalServer(tmp_path) as server:
         command = [sys.executable, ROOT / "examples/train.py", server.config("first-try")]
         subprocess.run([*command, "--fault", "wrong_epsilon"], check=True, capture_output=True)
@@ -36,9 +37,7 @@ def test_results_are_the_same_after_a_restart_and_grpcurl_reads_them(tmp_path):
             assert server.probe("results", "first-try").stdout == report
 
         # The very commands that the manual gives.
-        blocks = re.findall(
-            r"```sh\n(grpcurl.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL
-        )
+        blocks = [doc.take("grpcurl") for _ in range(3)]
         health, listing, query = (
             subprocess.check_output(
                 block.replace("59208", str(server.port)), shell=True, cwd=tmp_path, text=True

@@ -185,6 +185,28 @@ def test_a_trainer_in_cpp_embeds_the_client(installed, unpacked, server, tmp_pat
     assert "a dump folder needs Python" in refused.stderr
 
 
+@pytest.mark.doc("docs/install.md")
+def test_the_manuals_own_lines(installed, host, doc):
+    environment = installed(NEW)
+    environment.run("pip", "uninstall", "--yes", "probe")
+    host.variables = environment.variables
+    (host.folder / "dist").symlink_to(ROOT / "dist")
+    for words in ("./dev wheel", "pip install", "probe-fit"):
+        host.type(words)
+    host.run("./dev package")
+    for words in ("tar -xf", "export PATH", "export PROBE_PYTHON"):
+        host.type(words)
+    host.start(doc.take("probe-server"))
+    host.run("command -v probe && probe health --tls-path my-certs", says="probe-0.1.0/bin/probe")
+
+    # The test above builds the example, of which these two are the gist.
+    example = (ROOT / "examples/cpp_trainer/CMakeLists.txt").read_text()
+    assert all(line.split("#")[0].strip() in example for line in doc.take("find_").splitlines())
+    include, loop = doc.take("#include").split("\n", 1)
+    host.write("gist.cc", f"{include}\nint batches[2]; void TrainOn(int); int main() {{{loop}}}")
+    host.run("g++ -std=c++20 -fsyntax-only -I probe-0.1.0/include gist.cc")
+
+
 def test_an_install_from_a_git_url_does_the_same(installed, tmp_path):
     """What is installed is the work tree as it is, which need not have been committed."""
     environment, repository = installed(OLD), tmp_path / "repository"

@@ -1,0 +1,171 @@
+"""Every line and block of the README, and of the pages on what runs in a job."""
+
+import json
+import re
+
+import pytest
+
+from tests.manual.hosts import LOOP, MODEL
+
+pytestmark = pytest.mark.slow
+
+GELU = "FAULT=approximate_gelu"
+
+
+@pytest.mark.doc("README.md")
+def test_readme(host, doc):
+    host.type("./dev demo", says="FAIL  aten::gelu_backward  3 of 3 calls on rank 0")
+    doc.take("./dev test")  # This is a part of it.
+    doc.take("./dev wheel")  # tests/install/test_installed.py
+    host.type("probe certs")
+    host.start(doc.take("probe-server"))
+    config = doc.take('"task"')
+    host.write("config.json", config)
+    host.write("train.py", MODEL + doc.take("PrecisionDebugger"))
+    own = doc.take("python train.py")
+    host.run("./dev run python " + own.split("kernel: ")[1])
+    host.type("export")
+    host.type("probe results", 1, r"FAIL  aten::mm (.*\n)+?.* id 0:0:61\n")
+    script = re.search(r"\S+\.py", host.type("probe repro"))[0]
+    host.run(f"./dev run python {script}")  # The faulty kernel went with the job.
+    host.type("probe report", 1)
+    assert "aten::mm" in (host.folder / "report.html").read_text()
+    address = re.search(r"http://\S+", host.start(doc.take("probe ui")))[0]
+    assert "first-try" in host.fetch(f"{address}api/runs")
+
+    for run, before in (("old", ""), ("new", "NAN_STEP=0")):
+        host.write("config.json", config.replace("first-try", run))
+        host.run(f"{before} {own}")
+    host.type("probe compare", 1, "First divergence")
+    host.type("probe first-nan", 1, "aten::log_")
+
+    host.write("config.json", config.replace('"step": [0]', '"budget": 0.03'))
+    host.run(own, says="calls stored")
+    host.run("probe results first-try --attempt 1 --wait", says="Coverage:")
+    host.write("config.json", re.sub(r'"tensor": \{.*?\}', '"dump_path": "dump"', config))
+    host.write("train.py", MODEL + LOOP)
+    host.type("probe exec")
+    host.type("probe check", says="0 fail")
+    (fix,) = re.findall(r"`(probe exec --fix .*?)`", doc.prose)
+    host.run(fix, says="fixed .* of aten::mm")
+
+
+@pytest.mark.doc("docs/capture.md")
+def test_capture(host, doc):
+    host.write("config.json", {"dump_path": "dump"})
+    host.python(doc.take("PrecisionDebugger"))
+    assert host.has("dump/step1/rank/dump.json")
+
+
+@pytest.mark.doc("docs/migration.md")
+def test_migration(host, doc):
+    host.python(doc.take("import") + "print(PrecisionDebugger)", says="probe.*PrecisionDebugger")
+
+
+@pytest.mark.doc("docs/always-on.md")
+def test_always_on(host, doc):
+    host.serve()
+    host.train(doc.take("budget"), f"{GELU} PROBE_RUN=on STEPS=20")
+    host.run("probe results on --wait", 1, "Coverage: .* budget 3%")
+
+
+@pytest.mark.doc("docs/configuration.md")
+def test_configuration(host, doc):
+    host.serve()
+    host.upload("first-try", GELU)
+    host.run("probe results first-try --wait", 1)
+    host.write("verdicts.json", doc.take("verdicts"))
+    host.run("probe recheck first-try --config verdicts.json")
+
+
+@pytest.mark.doc("docs/custom-kernels.md")
+def test_custom_kernels(host, doc):
+    host.run("probe certs certs; export PROBE_TLS_PATH=certs")
+    examples = (host.folder / "examples/references.py").read_text()
+    second = examples[examples.index('@probe.reference("kernels') :]
+    host.write("references.py", doc.take("mylib::swiglu") + "import torch\n" + second)
+    host.start(doc.take("probe-server"))
+    host.write("kernels.py", "def scale_rows_(x, scales):\n    x.mul_(scales[:, None] * 1.01)\n")
+    section = {"host": "localhost", "tls_path": "certs"}
+    host.write("config.json", {"task": "tensor", "run": "own", "tensor": section})
+    host.python(f"""
+import kernels, probe
+@torch.library.custom_op("mylib::swiglu", mutates_args=())
+def swiglu(x: torch.Tensor, dim: int) -> torch.Tensor:
+    gate, value = x.chunk(2, dim)
+    return torch.nn.functional.silu(gate) * value
+debugger = probe.PrecisionDebugger("config.json")
+{doc.take("register_custom_api")}
+with debugger.capture():
+    kernels.scale_rows_(swiglu(torch.randn(8, 8), 1), torch.randn(8))
+""")
+    host.run("probe results own --wait --op mylib::swiglu")
+    host.run("probe results own", 1, "FAIL  kernels.scale_rows_")
+
+
+@pytest.mark.doc("docs/free-benchmark.md")
+def test_free_benchmark(host, doc):
+    host.serve()
+    host.upload("first-try", "FAULT=lost_write")
+    host.write("train.py", MODEL + LOOP)
+    host.type("probe suspects", 1, "aten::addcdiv_")
+    host.type("--fix first-try", says="fixed .* of aten::addcdiv_")
+    host.type("--fix-op", says="fixed .* of aten::mm")
+    host.train(doc.take("fix_from"), says="fixed .* of aten::addcdiv_")
+    host.train(doc.take("bit_noise"), says=r"free_benchmark: checked \d+")
+
+
+@pytest.mark.doc("docs/gradients.md")
+def test_gradients(host, doc):
+    config, script = doc.take("grad_probe"), doc.take("monitor(model)")
+    for folder, before in (("gpu", ""), ("npu", "FAULT=strides_ignored")):
+        host.write("config.json", config)
+        host.python("from probe import PrecisionDebugger\n" + script + LOOP, before)
+        host.run(f"mkdir {folder} && mv grads {folder}")
+    host.type("compare-grads", 1, "direction")
+    assert host.has("output/**/overview.png")
+
+
+@pytest.mark.doc("docs/in-process.md")
+def test_in_process(host, doc):
+    layer = "layer, x = torch.nn.Linear(4, 4), torch.randn(2, 4)\n"
+    host.run("mkdir out")
+    host.python(layer + doc.take("PtdbgDispatch") + "test_my_layer()\n", says=r"\n0 \(\)")
+    assert host.has("out/*/accuracy_checking_result_*.csv")
+
+
+@pytest.mark.doc("docs/monitor.md")
+def test_monitor(host, doc):
+    script, config = doc.take("TrainerMon") + LOOP, doc.take("wg_distribution")
+    host.write("monitor.json", config)
+    host.python(script, "STEPS=5 NAN_STEP=3", says="AnomalyNan|not finite|nan")
+    host.type("anomaly_processor", 1, "head")
+    host.type("anomaly_processor", 1, "head")
+    assert host.has("earliest/anomaly_analyse.json")
+    host.python(doc.take("csv2tensorboard_by_step"))
+    assert host.has("**/rank0/actv/events.out.tfevents.*")
+
+    host.write("monitor.json", json.loads(config) | json.loads(doc.take("targets")))
+    host.python(script, says="encoder.layers.3")  # This model has no such module, and is told so.
+
+
+@pytest.mark.doc("docs/alerts.md")
+def test_alerts(host, doc):
+    host.serve()
+    host.write("monitor.json", doc.take("long-run"))
+    host.python("""
+from probe import TrainerMon
+from collections import OrderedDict
+from torch import nn
+model = nn.Sequential(*(nn.Sequential(OrderedDict(mlp=nn.Linear(16, 16))) for _ in range(4)))
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+TrainerMon("monitor.json").set_monitor(model, optimizer)
+for step in range(10):
+    (model(torch.randn(64, 16)).square().mean() * (1000 if step == 6 else 1)).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+""")
+    host.type("probe alerts", 1, "step 6")
+    host.type("probe metrics", says="3.mlp.weight")
+    host.run("probe results long-run --wait")
+    host.type("probe results", says=r"checked")
