@@ -1,13 +1,10 @@
 #include "cli/private_server.h"
 
-#include <stdlib.h>
-
-#include <cerrno>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cli/certs.h"
+#include "cli/scratch_folder.h"
 #include "common/files.h"
 
 namespace probe {
@@ -37,18 +34,14 @@ absl::StatusOr<std::string> AwaitAddress(ChildProcess& process, const fs::path& 
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Options& options) {
   // Beside a store that is kept, so that a killed command leaves nothing anywhere else.
-  std::error_code ignored;
-  const fs::path parent =
-      options.store.empty() ? fs::temp_directory_path(ignored) : options.store.parent_path();
-  std::string scratch = fs::absolute(parent / "probe-XXXXXX", ignored);
-  if (mkdtemp(scratch.data()) == nullptr) {
-    const int error = errno;
-    return absl::ErrnoToStatus(error, "cannot create a folder in " + parent.string());
-  }
+  ABSL_ASSIGN_OR_RETURN(
+      const fs::path scratch,
+      options.store.empty() ? MakeScratchFolder() : MakeScratchFolder(options.store.parent_path()));
   std::unique_ptr<PrivateServer> self(new PrivateServer(scratch));
   const std::string certificates = self->scratch_ / "certs";
   ABSL_RETURN_IF_ERROR(IssueCertificates({.folder = certificates, .days = 365}));
 
+  std::error_code ignored;
   ChildProcess::Options server{
       .command = {ProgramFolder() / "probe-server", "--host", "127.0.0.1", "--port", "0",
                   "--tls-path", certificates, "--data",

@@ -11,14 +11,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/file_failure.h"
 
 namespace probe {
 namespace {
-
-absl::Status Failure(std::string_view verb, const std::filesystem::path& path) {
-  const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
-}
 
 bool WriteAll(int file, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -31,7 +27,7 @@ bool WriteAll(int file, std::string_view bytes) {
 
 absl::Status MakeNewFolder(const std::filesystem::path& path) {
   constexpr int kMode = 0750;
-  if (mkdir(path.c_str(), kMode) != 0) return Failure("create the folder", path);
+  if (mkdir(path.c_str(), kMode) != 0) return FileFailure("create the folder", path);
   // The umask may have left the group out. An inherited set-group-id bit stays.
   if (struct stat made{}; stat(path.c_str(), &made) == 0 && (made.st_mode & 0777) != kMode) {
     chmod(path.c_str(), (made.st_mode & S_ISGID) | kMode);
@@ -43,14 +39,14 @@ absl::Status MakeNewFolder(const std::filesystem::path& path) {
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return Failure("read", path);
+  if (file < 0) return FileFailure("read", path);
   const absl::Cleanup closer = [file] { close(file); };
   std::string bytes;
   std::array<char, 1 << 16> buffer;
   while (true) {
     const ssize_t count = read(file, buffer.data(), buffer.size());
     if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) return Failure("read", path);
+    if (count < 0 && errno != EINTR) return FileFailure("read", path);
     if (count > 0) bytes.append(buffer.data(), count);
   }
 }
@@ -58,14 +54,14 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes, int mode) {
   std::string temporary = (path.parent_path() / ".probe-XXXXXX").string();
   const int file = mkostemp(temporary.data(), O_CLOEXEC);
-  if (file < 0) return Failure("write", path);
+  if (file < 0) return FileFailure("write", path);
   const absl::Cleanup closer = [&] {
     close(file);
     unlink(temporary.c_str());
   };
   if (!WriteAll(file, bytes) || fchmod(file, mode) != 0 ||
       rename(temporary.c_str(), path.c_str()) != 0) {
-    return Failure("write", path);
+    return FileFailure("write", path);
   }
   return absl::OkStatus();
 }
@@ -75,9 +71,9 @@ absl::Status AppendToFile(const std::filesystem::path& path, std::string_view by
   int file = open(path.c_str(), kFlags | O_CREAT | O_EXCL, kOwnerAndGroup);
   if (file >= 0) fchmod(file, kOwnerAndGroup);  // The umask may have left the group out.
   if (file < 0 && errno == EEXIST) file = open(path.c_str(), kFlags);
-  if (file < 0) return Failure("write", path);
+  if (file < 0) return FileFailure("write", path);
   const absl::Cleanup closer = [file] { close(file); };
-  return WriteAll(file, bytes) ? absl::OkStatus() : Failure("write", path);
+  return WriteAll(file, bytes) ? absl::OkStatus() : FileFailure("write", path);
 }
 
 absl::Status MakeFolder(const std::filesystem::path& path) {
@@ -93,10 +89,10 @@ absl::Status MakeFolder(const std::filesystem::path& path) {
 
 absl::Status SyncPath(const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return Failure("sync", path);
+  if (file < 0) return FileFailure("sync", path);
   const absl::Cleanup closer = [file] { close(file); };
   // Some file systems cannot sync a folder.
-  return fsync(file) == 0 || errno == EINVAL ? absl::OkStatus() : Failure("sync", path);
+  return fsync(file) == 0 || errno == EINVAL ? absl::OkStatus() : FileFailure("sync", path);
 }
 
 absl::Status MakeDurableFolder(const std::filesystem::path& path) {

@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/digest.h"
+#include "common/file_failure.h"
 #include "common/files.h"
 #include "common/text.h"
 
@@ -38,11 +39,6 @@ void AddEndMark(std::string& bytes) {
   Seal(bytes, bytes.size() - kFrameHeadBytes);
 }
 
-absl::Status Failure(std::string_view verb, const std::filesystem::path& path) {
-  const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
-}
-
 bool WriteAt(int file, uint64_t offset, std::string_view bytes) {
   for (size_t done = 0; done < bytes.size();) {
     const ssize_t count = pwrite(file, &bytes[done], bytes.size() - done, offset + done);
@@ -68,7 +64,7 @@ bool ReadAt(int file, uint64_t offset, size_t size, std::string& out) {
 absl::StatusOr<std::unique_ptr<StreamWriter>> StreamWriter::Create(
     const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kOwnerAndGroup);
-  if (file < 0) return Failure("write", path);
+  if (file < 0) return FileFailure("write", path);
   fchmod(file, kOwnerAndGroup);  // The umask may have shut out a server of the same group.
   std::unique_ptr<StreamWriter> self(new StreamWriter(path, file));
   self->buffer_ = absl::StrCat(kMagic, kStreamFormat, "\n");
@@ -100,7 +96,7 @@ absl::Status StreamWriter::Flush() {
     offset_ += size;
     return absl::OkStatus();
   }
-  absl::Status failure = Failure("write", path_);
+  absl::Status failure = FileFailure("write", path_);
   // The old mark's place is still there, even on a full disk.
   if (ftruncate(file_, offset_ + kFrameHeadBytes) == 0) {
     WriteAt(file_, offset_, std::string_view(buffer_).substr(size));
@@ -109,22 +105,22 @@ absl::Status StreamWriter::Flush() {
 }
 
 absl::Status StreamWriter::Publish(const std::filesystem::path& path) {
-  if (fdatasync(file_) != 0) return Failure("sync", path_);
-  if (rename(path_.c_str(), path.c_str()) != 0) return Failure("write", path);
+  if (fdatasync(file_) != 0) return FileFailure("sync", path_);
+  if (rename(path_.c_str(), path.c_str()) != 0) return FileFailure("write", path);
   return SyncPath(path.has_parent_path() ? path.parent_path() : ".");
 }
 
 absl::StatusOr<StreamReader> StreamReader::Open(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for its other end.
   const int file = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  if (file < 0) return Failure("read", path);
+  if (file < 0) return FileFailure("read", path);
   const std::shared_ptr<void> closer(nullptr, [file](void*) { close(file); });
   struct stat about{};
   if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode)) {
     return absl::InvalidArgumentError(path.string() + " is not a plain file");
   }
   return Begin(path.string(), [file, closer, path](uint64_t offset, size_t size, std::string& out) {
-    return ReadAt(file, offset, size, out) ? absl::OkStatus() : Failure("read", path);
+    return ReadAt(file, offset, size, out) ? absl::OkStatus() : FileFailure("read", path);
   });
 }
 
