@@ -23,7 +23,12 @@
 namespace probe {
 namespace {
 
-grpc::ChannelArguments Arguments() {
+// Between servers, where a query waits for the one that has frozen. Every release of the server
+// takes a ping in kKeepaliveMilliseconds / 2, and answers it however busy its handlers are.
+constexpr int kPeerKeepaliveMilliseconds = kKeepaliveMilliseconds / 2 + 500;
+constexpr int kPeerPingMilliseconds = 9'000;
+
+grpc::ChannelArguments Arguments(TlsSide side) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -31,7 +36,13 @@ grpc::ChannelArguments Arguments() {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A channel has its own connection.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  if (side == TlsSide::kServer) {
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPeerKeepaliveMilliseconds);
+    // GRPC_ARG_KEEPALIVE_TIMEOUT_MS has no effect.
+    arguments.SetInt("grpc.http2.ping_timeout_ms", kPeerPingMilliseconds);
+  } else {
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  }
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // gRPC does not tell a server the address of a call that it refuses, so its log has only this.
   std::array<char, 256> host{};
@@ -48,6 +59,10 @@ std::string LikelyCause(std::string_view detail, const std::string& tls_path) {
   };
   if (says("connection refused")) return "connection refused; is probe-server running there?";
   if (says("resolv") || says("lookup")) return "the host name does not resolve";
+  // The last is this side giving up on a handshake.
+  if (says("ping timeout") || says("timed out") || says("read failed (Endpoint closing)")) {
+    return "it does not answer; it may be frozen, or cut off from the network";
+  }
   if (says("wrong_version") || says("wrong version")) {
     return "the server speaks plaintext, and this client TLS";
   }
@@ -99,7 +114,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Endpoint::Open() const {
     if (warn) std::ranges::for_each(tls->TakeWarnings(), warn);
   }
   // The scheme keeps a host called "unix" or "xds" from being read as one.
-  return grpc::CreateCustomChannel("dns:///" + address, credentials, Arguments());
+  return grpc::CreateCustomChannel("dns:///" + address, credentials, Arguments(side));
 }
 
 absl::Status Endpoint::CheckAgain() const {

@@ -214,6 +214,46 @@ def test_a_server_that_is_down_is_named_and_its_ranks_are_compared_once_it_is_ba
         assert verdicts(pair[1], "run") == [(0, 0, "pass"), (1, 0, "pass")]
 
 
+@pytest.mark.slow
+def test_a_frozen_server_is_named_in_20_seconds_on_an_open_connection_or_a_new_one(tmp_path):
+    with LocalGroup(tmp_path, 2, NO_WORKERS) as pair:
+        assert pair[0].probe("runs").returncode == 0
+        pair[1].process.send_signal(signal.SIGSTOP)
+        try:
+            for words in ["runs", "results run"]:
+                began = time.monotonic()
+                one_line(pair[0].probe(*words.split()), "server 1 of 2", "may be frozen")
+                assert time.monotonic() - began < 28
+        finally:
+            pair[1].process.send_signal(signal.SIGCONT)
+        assert pair[0].probe("runs").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_server_that_is_only_busy_or_pauses_is_waited_for(tmp_path):
+    settings = tmp_path / "settings.json"
+    settings.write_text("{}")
+    with LocalGroup(tmp_path, 2, ("--workers", "1")) as pair:
+        pair[1].stop()
+        pair[1].flags += ["--config", str(settings)]
+        pair[1].start()
+        jobs.run(pair.config("run"), as_rank, 1, numbered_calls, 1, 1)
+        # A recheck reads the file again, and now waits for it.
+        settings.unlink()
+        os.mkfifo(settings)
+        # After a minute other questions move to a new connection, and this one carries only pings.
+        # Five follow, and a server that finds them too many hangs up at the fourth.
+        with subprocess.Popen(pair[0].command("recheck", "run")) as recheck:
+            with settings.open("w") as pipe:
+                pair[1].process.send_signal(signal.SIGSTOP)
+                time.sleep(4)
+                pair[1].process.send_signal(signal.SIGCONT)
+                with pytest.raises(subprocess.TimeoutExpired):
+                    recheck.wait(115)
+                pipe.write("{}")
+            assert recheck.wait(60) == 0
+
+
 def test_runs_read_the_same_when_the_group_grows_and_it_does_not_shrink_unasked(tmp_path):
     with LocalGroup(tmp_path, 1, ("--workers", "1")) as growing:
         on_ranks(growing.config("run"), 2, reduce_once, 1.0)
