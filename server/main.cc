@@ -10,6 +10,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "absl/status/status_macros.h"
 #include "server/access/handshake_log.h"
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
@@ -77,6 +78,11 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->excludes("--data", "--host", "--port", "--nfs-path", "--metrics-port", "--remote-workers");
   app.add_option("--tls-server-name", config.tls_server_name,
                  "The name on those servers' certificates, if not their hosts'");
+  app.add_option("--give-up-seconds", config.give_up_seconds,
+                 "With --work-for, exit once no worker could start for this long; 0: never")
+      ->check(CLI::Range(0, 1 << 30))
+      ->needs("--work-for")
+      ->capture_default_str();
   app.add_option("--call-seconds", config.call_seconds, "Time that a worker may take on one call")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
@@ -118,30 +124,44 @@ std::optional<int> ParseFlags(int argc, char** argv, ServerConfig& config) {
   }
 }
 
-int CouldNotStart(const absl::Status& status) {
+// Returns the exit status.
+int NotStarted(const absl::Status& status) {
+  if (absl::IsCancelled(status)) {
+    LogEvent(Level::kInfo, "stopped", status.message());
+    return 0;
+  }
   if (!absl::IsAborted(status)) LogEvent(Level::kError, "cannot_start", status.message());
   return kCouldNotStart;
 }
 
-void AwaitEnding(const sigset_t& endings) {
-  int received = 0;
-  sigwait(&endings, &received);
+// Returns early with the error of `check`, which it calls a few times a second.
+absl::Status AwaitEnding(const sigset_t& endings,
+                         absl::FunctionRef<absl::Status()> check = absl::OkStatus) {
+  constexpr timespec kTick{.tv_nsec = 250'000'000};
+  while (sigtimedwait(&endings, nullptr, &kTick) < 0) ABSL_RETURN_IF_ERROR(check());
   LogEvent(Level::kInfo, "stopping", "stopping");
+  return absl::OkStatus();
 }
 
 int WorkForOthers(const ServerConfig& config, const sigset_t& endings) {
   const int workers = WantedWorkers(config);
-  if (workers == 0) return CouldNotStart(absl::InvalidArgumentError("--work-for needs a worker"));
+  if (workers == 0) return NotStarted(absl::InvalidArgumentError("--work-for needs a worker"));
   const absl::StatusOr<std::unique_ptr<Relay>> relay = Relay::Create(config);
-  if (!relay.ok()) return CouldNotStart(relay.status());
+  if (!relay.ok()) return NotStarted(relay.status());
   absl::StatusOr<std::unique_ptr<WorkerPool>> pool = WorkerPool::Start(config, **relay);
-  if (!pool.ok()) return CouldNotStart(pool.status());
+  if (!pool.ok()) return NotStarted(pool.status());
   LogEvent(Level::kInfo, "working",
            absl::StrCat("running ", Counted(workers, "worker"), "; bench ", config.bench_device),
            {{"version", PROBE_VERSION}});
-  AwaitEnding(endings);
+  // A server would lose its uploads by exiting. This host has nothing but its workers, and only by
+  // exiting can it get whatever runs it to notice.
+  const absl::Duration patience =
+      config.give_up_seconds > 0 ? absl::Seconds(config.give_up_seconds) : absl::InfiniteDuration();
+  const absl::Status status =
+      AwaitEnding(endings, [&] { return (*pool)->CheckCanStart(patience); });
   (*relay)->Stop();
   pool->reset();
+  if (!status.ok()) return NotStarted(status);
   LogEvent(Level::kInfo, "stopped", "stopped");
   return 0;
 }
@@ -150,7 +170,7 @@ int Main(int argc, char** argv) {
   ServerConfig flags;
   if (const auto status = ParseFlags(argc, argv, flags)) return *status;
   absl::StatusOr<ServerConfig> config = LoadServerConfig(flags.file);
-  if (!config.ok()) return CouldNotStart(config.status());
+  if (!config.ok()) return NotStarted(config.status());
   ParseFlags(argc, argv, *config);  // Again, over the file's values.
 
   umask(027);  // For the files that RocksDB makes.
@@ -176,7 +196,7 @@ int Main(int argc, char** argv) {
 
   if (!config->work_for.empty()) return WorkForOthers(*config, endings);
   absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(*config);
-  if (!server.ok()) return CouldNotStart(server.status());
+  if (!server.ok()) return NotStarted(server.status());
   if (!config->tls_path.empty()) LogFailedHandshakes();
   LogEvent(Level::kInfo, "listening",
            absl::StrCat("listening on ", (*server)->address(),
@@ -184,7 +204,7 @@ int Main(int argc, char** argv) {
                                                  : " with mutual TLS",
                         "; store ", config->data, ", bench ", config->bench_device),
            {{"address", (*server)->address()}, {"version", PROBE_VERSION}});
-  AwaitEnding(endings);
+  AwaitEnding(endings).IgnoreError();
   const absl::Status synced = (*server)->Drain(absl::Seconds(config->stop_seconds));
   server->reset();
   LogEvent(

@@ -13,7 +13,8 @@ namespace probe {
 class Server {
  public:
   // Returns once it listens and, unless it has none, a worker is ready. An error is one line that
-  // names the cause; Aborted means that a worker has given the cause on standard error.
+  // names the cause; Aborted means that a worker has given the cause on standard error, and
+  // Cancelled that SIGTERM or SIGINT came first.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerConfig& config);
   // Ends the streams and the workers, and closes the store.
   ~Server();

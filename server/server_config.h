@@ -35,6 +35,7 @@ struct ServerConfig {
   // If there are any, this is no server: it only runs workers for them, as their client.
   std::vector<std::string> work_for;
   std::string tls_server_name;
+  int give_up_seconds = 300;  // 0: never.
   int call_seconds = 600;
   int64_t call_mib = 0;  // 0: three quarters of the memory there is.
   ReplaySettings replay;

@@ -65,6 +65,22 @@ void Supervisor::NoteExit(const std::string& how) {
   last_exit_ = how;
 }
 
+absl::Duration Supervisor::failing_for() const {
+  absl::MutexLock lock(mu_);
+  return failing_for_;
+}
+
+void Supervisor::NoteStarts(bool failed, bool running) {
+  absl::MutexLock lock(mu_);
+  if (running) {
+    failing_since_.reset();
+    failing_for_ = absl::ZeroDuration();
+  } else if (failed) {
+    if (!failing_since_) failing_since_ = absl::Now();
+    failing_for_ = absl::Now() - *failing_since_;
+  }
+}
+
 void Supervisor::Run() {
   std::vector<Worker> workers;
   int64_t latest_kills = OutOfMemoryKills();
@@ -72,7 +88,13 @@ void Supervisor::Run() {
   memory_kills_ = latest_kills;
   do {
     workers.resize(all_ ? options_.workers : 1);
-    for (Worker& worker : workers) Tend(worker);
+    bool failed = false, running = false;
+    for (Worker& worker : workers) {
+      const std::shared_ptr<const WorkerWatch> watch = worker.pid != 0 ? worker.watch : nullptr;
+      failed |= !Tend(worker);
+      running |= watch != nullptr && watch->ready();
+    }
+    NoteStarts(failed, running);
     // A large process takes a while to die, so the count to compare with is some seconds old.
     if (absl::Now() - counted < kLongestDeath) continue;
     memory_kills_ = std::exchange(latest_kills, OutOfMemoryKills());
@@ -86,11 +108,13 @@ void Supervisor::Run() {
 }
 
 void Supervisor::Enforce(Worker& worker) const {
-  if (worker.stopped || !worker.watch->busy()) return;
-  if (worker.watch->BusyFor(options_.call_time)) {
+  if (worker.stopped) return;
+  if (!worker.watch->ready() && absl::Now() - worker.started > options_.start_time) {
+    worker.stopped = {false, "was not ready after " + absl::FormatDuration(options_.start_time)};
+  } else if (worker.watch->BusyFor(options_.call_time)) {
     worker.stopped = {true, absl::StrCat("ran out of time: --call-seconds is ",
                                          absl::ToInt64Seconds(options_.call_time))};
-  } else if (worker.watch->GrownBytes() > options_.call_bytes) {
+  } else if (worker.watch->busy() && worker.watch->GrownBytes() > options_.call_bytes) {
     worker.stopped = {true,
                       absl::StrCat("ran out of memory: --call-mib is ", options_.call_bytes >> 20)};
   }
@@ -113,16 +137,25 @@ void Supervisor::Bury(Worker& worker) {
              absl::StrCat("a replay worker ", ending.how, "; starting another"));
 }
 
-void Supervisor::Tend(Worker& worker) {
-  if (worker.pid != 0) HasEnded(worker.pid) ? Bury(worker) : Enforce(worker);
-  if (!all_ && !last_exit().empty()) return;
-  if (worker.pid != 0 || absl::Now() - worker.started < kLeastBetweenStarts) return;
+bool Supervisor::Tend(Worker& worker) {
+  if (worker.pid != 0 && HasEnded(worker.pid)) {
+    Bury(worker);
+    return worker.watch->ready();
+  }
+  if (worker.pid != 0) {
+    Enforce(worker);
+    return true;
+  }
+  if (!all_ && !last_exit().empty()) return true;
+  if (absl::Now() - worker.started < kLeastBetweenStarts) return true;
   worker.started = absl::Now();
-  if (const absl::Status status = Start(worker); !status.ok()) {
+  const absl::Status status = Start(worker);
+  if (!status.ok()) {
     LogEvent(Level::kError, "worker_problem", status.message());
     refused_ = true;
     NoteExit("could not be started");
   }
+  return status.ok();
 }
 
 absl::Status Supervisor::Start(Worker& worker) {

@@ -36,6 +36,8 @@ class Supervisor {
     // what the worker began with. It is looked at 20 times a second.
     absl::Duration call_time = absl::InfiniteDuration();
     int64_t call_bytes = INT64_MAX;
+    // And when it is not ready after this long, which leaves time to compile.
+    absl::Duration start_time = absl::Minutes(30);
     // Takes over the server's end of a new worker's socket.
     std::function<void(int socket, uint64_t serial, const std::shared_ptr<WorkerWatch>&)> serve;
   };
@@ -52,6 +54,9 @@ class Supervisor {
   std::string last_exit() const;
   // Whether that one could not start, and has said why.
   bool refused() const { return refused_; }
+  // For how long every start has failed with no worker running, up to the latest failure. A worker
+  // that was ready has started, however it ends.
+  absl::Duration failing_for() const;
 
  private:
   struct Worker {
@@ -62,11 +67,14 @@ class Supervisor {
   };
 
   void Run();
-  void Tend(Worker& worker);
+  // Returns false if the worker has just failed to start.
+  bool Tend(Worker& worker);
   void Enforce(Worker& worker) const;
   void Bury(Worker& worker);
   absl::Status Start(Worker& worker);
   void NoteExit(const std::string& how);
+  // `failed`: a start has just failed. `running`: some worker is ready, or was until just now.
+  void NoteStarts(bool failed, bool running);
 
   const Options options_;
   // These two belong to the thread.
@@ -77,6 +85,8 @@ class Supervisor {
   absl::Notification stopping_;
   mutable absl::Mutex mu_;
   std::string last_exit_ ABSL_GUARDED_BY(mu_);
+  std::optional<absl::Time> failing_since_ ABSL_GUARDED_BY(mu_);
+  absl::Duration failing_for_ ABSL_GUARDED_BY(mu_);
   std::thread thread_;
 };
 

@@ -116,24 +116,36 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(const ServerConfig
   builder.SetMaxReceiveMessageSize(-1).RegisterService(&service);
   pool->back_ = builder.BuildAndStart();
   pool->supervisor_ = std::make_unique<Supervisor>(Supervisor::Options{
-      WorkerCommand(config, workers), workers, absl::Seconds(config.call_seconds),
-      config.call_mib > 0 ? config.call_mib << 20 : UsableBytes() / 4 * 3,
-      [&service, back = pool->back_.get()](int socket, uint64_t serial,
-                                           const std::shared_ptr<WorkerWatch>& watch) {
+      .command = WorkerCommand(config, workers),
+      .workers = workers,
+      .call_time = absl::Seconds(config.call_seconds),
+      .call_bytes = config.call_mib > 0 ? config.call_mib << 20 : UsableBytes() / 4 * 3,
+      .serve = [&service, back = pool->back_.get()](int socket, uint64_t serial,
+                                                    const std::shared_ptr<WorkerWatch>& watch) {
         service.Expect(serial, watch);
         grpc::AddInsecureChannelFromFd(back, socket);
       }});
   while (!service.served()) {
-    if (const std::string exit = pool->last_exit(); !exit.empty()) {
+    const std::string exit = pool->last_exit();
+    // This comes first, since whoever stops a service may signal its workers too.
+    if (AskedToStop()) return absl::CancelledError("stopped before a replay worker was ready");
+    if (!exit.empty()) {
       return absl::Status(
           pool->supervisor_->refused() ? absl::StatusCode::kAborted : absl::StatusCode::kInternal,
           "the first replay worker " + exit);
     }
-    if (AskedToStop()) return absl::CancelledError("stopped before a replay worker was ready");
     absl::SleepFor(absl::Milliseconds(10));
   }
   pool->supervisor_->StartAll();
   return pool;
+}
+
+absl::Status WorkerPool::CheckCanStart(absl::Duration patience) const {
+  if (supervisor_->failing_for() <= patience) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("no replay worker has been able to start for ", absl::ToInt64Seconds(patience),
+                   " s (--give-up-seconds); the last one ", last_exit(),
+                   supervisor_->refused() ? ", for the reason above" : ""));
 }
 
 WorkerPool::~WorkerPool() {

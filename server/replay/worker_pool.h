@@ -58,7 +58,8 @@ class PoolService : public v1::ReplayService::Service {
 class WorkerPool {
  public:
   // Returns once a worker is ready. Aborted means that it has given the cause on standard error.
-  // `config` must want some workers, and `service` must outlive the pool.
+  // Cancelled means that SIGTERM or SIGINT is pending. `config` must want some workers, and
+  // `service` must outlive the pool.
   static absl::StatusOr<std::unique_ptr<WorkerPool>> Start(const ServerConfig& config,
                                                            PoolService& service);
   // Kills them. What they had leased stays queued.
@@ -66,6 +67,8 @@ class WorkerPool {
 
   // How the last worker to end did so; empty if none has.
   std::string last_exit() const { return supervisor_->last_exit(); }
+  // Fails once no worker has been running, and every start has failed, for longer than `patience`.
+  absl::Status CheckCanStart(absl::Duration patience) const;
 
  private:
   WorkerPool() = default;

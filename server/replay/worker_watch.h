@@ -27,7 +27,11 @@ class WorkerWatch {
   explicit WorkerWatch(pid_t pid) : pid_(pid) {}
 
   // The worker has loaded all that it needs. Memory is counted from here.
-  void Ready() { ready_bytes_ = FilledBytes(pid_); }
+  void Ready() {
+    ready_bytes_ = FilledBytes(pid_);
+    ready_ = true;
+  }
+  bool ready() const { return ready_; }
   int64_t GrownBytes() const { return FilledBytes(pid_) - ready_bytes_; }
 
   // The time that one call may take runs from the latest Begin until Rest.
@@ -52,6 +56,7 @@ class WorkerWatch {
   static constexpr Clock::time_point kResting = Clock::time_point::max();
 
   const pid_t pid_;
+  std::atomic<bool> ready_ = false;
   std::atomic<int64_t> ready_bytes_ = 0;
   std::atomic<Clock::time_point> began_ = kResting;
   WorkerEnding ending_;

@@ -1,8 +1,11 @@
 """Workers on another host, which take turns at several servers."""
 
 import contextlib
+import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -66,7 +69,7 @@ def test_one_worker_serves_two_servers_while_a_third_is_away(tmp_path, run):
 
 
 def test_a_crash_and_a_hang_are_reported_as_under_the_server(tmp_path, run):
-    flags = ["--load-library", LIBRARY, "--call-seconds=3"]
+    flags = ["--load-library", LIBRARY, "--call-seconds=3", "--give-up-seconds=1"]
     with (
         LocalServer(tmp_path, REMOTE) as server,
         worker_host(server.add_client("w", "worker"), [server.address], *flags),
@@ -79,6 +82,23 @@ def test_a_crash_and_a_hang_are_reported_as_under_the_server(tmp_path, run):
         in only(rows, "probe_test::crash")["reason"]
     )
     assert "ran out of time: --call-seconds is 3" in only(rows, "probe_test::hang")["reason"]
+
+
+def test_a_host_whose_workers_can_no_longer_start_exits_with_the_cause(tmp_path):
+    library = Path(shutil.copy(LIBRARY, tmp_path))
+    flags = ["--load-library", library, "--give-up-seconds=1"]
+    with (
+        LocalServer(tmp_path, REMOTE) as server,
+        worker_host(server.add_client("w", "worker"), [server.address], *flags) as (host, log),
+    ):
+        wait_for(lambda: "working for" in log.read_text())
+        library.unlink()
+        threads = Path(f"/proc/{host.pid}/task").glob("*/children")
+        os.kill(int("".join(thread.read_text() for thread in threads)), signal.SIGKILL)
+        assert host.wait(60) == 2
+    cause, last = log.read_text().splitlines()[-2:]
+    assert f"cannot load {library}" in cause
+    assert "no replay worker has been able to start for 1 s" in last
 
 
 def test_a_host_or_a_server_that_dies_over_a_call_costs_no_verdict(tmp_path, run, monkeypatch):

@@ -2,9 +2,13 @@
 
 import os
 import signal
+import subprocess
 import time
+from pathlib import Path
 
-from tests.e2e.helpers import of, only
+import pytest
+
+from tests.e2e.helpers import of, only, wait_for
 from tests.e2e.test_extensions import LIBRARY, loaded_operators
 from trials import jobs
 from trials.local_server import LocalServer
@@ -52,3 +56,40 @@ def test_a_worker_killed_again_and_again_over_one_call_costs_no_verdict(tmp_path
     assert len(of(rows, "probe_test::gated")) == 1
     assert {row["verdict"] for row in rows} == {"pass"}
     assert server.log.read_text().count("was killed by signal") == 3
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.parametrize("whole_service", [False, True])
+@pytest.mark.parametrize("for_others", [False, True])
+def test_sigterm_while_the_first_worker_compiles_is_a_clean_stop(
+    tmp_path, for_others, whole_service
+):
+    python, pids = tmp_path / "python", tmp_path / "python.pids"
+    python.write_text('#!/bin/sh\nsleep 200 & echo $$ $! > "$0.new"; mv "$0.new" "$0.pids"; wait')
+    python.chmod(0o755)
+    (tmp_path / "empty.py").touch()
+    command = ["probe-server", "--tls-path", "", "--workers=1", f"--python={python}"]
+    command.append(f"--load-library={tmp_path}/empty.py")
+    # With no worker ready, a host dials nobody.
+    own = [f"--data={tmp_path}/store", "--port=0"]
+    command += ["--work-for=server.invalid"] if for_others else own
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        wait_for(pids.exists)
+        worker, compiler = map(int, pids.read_text().split())
+        # Held still, so that it finds its own signal and its worker's end together.
+        server.send_signal(signal.SIGSTOP)
+        server.terminate()
+        if whole_service:
+            os.kill(worker, signal.SIGTERM)
+        server.send_signal(signal.SIGCONT)
+        log = server.communicate(timeout=60)[1]
+    assert server.returncode == 0, log
+    assert "event=stopped" in log
+    assert "cannot_start" not in log
+    wait_for(lambda: not is_running(worker) and not is_running(compiler))

@@ -25,11 +25,12 @@ spec:
     spec:
       {{- include "probe.pod" (list . $workers) | nindent 6 }}
       containers:
-        # It has no probes: nothing connects to it, it replaces a worker that hangs, and it exits if
-        # none can start.
+        # It has no probes: nothing connects to it, it replaces a worker that hangs, and it exits once
+        # none has been able to start for --give-up-seconds.
         - name: workers
           {{- include "probe.container" (list . $workers.imageTag) | nindent 10 }}
           command: [probe-server]
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --work-for={{ include "probe.servers" . }}
             - --tls-path=/etc/probe/tls
