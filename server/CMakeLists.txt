@@ -32,7 +32,7 @@ probe_library(probe_server
           peers/answers.cc peers/errands.cc peers/group.cc peers/inquiry.cc peers/membership.cc
           peers/peers.cc peers/placement.cc peers/spread_admin.cc peers/spread_listing.cc
           peers/spread_queries.cc peers/spread_run.cc peers/spread_source.cc peers/spread_steps.cc
-          peers/spread_summary.cc peers/store_answers.cc
+          peers/spread_summary.cc peers/store_answers.cc peers/ticket_times.cc
           monitor/watched_run.cc peers/monitor_answers.cc peers/spread_monitor.cc
           peers/spread_watch.cc
   DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream

@@ -8,7 +8,10 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
   comparator/diagnosis_test.cc comparator/errors_test.cc
   server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
   server/monitoring_test.cc server/peer_rule_test.cc
-  server/protocol_test.cc server/scheduler_test.cc server/store_care_test.cc)
+  server/protocol_test.cc server/scheduler_test.cc
+  common/quantities_test.cc server/backup_test.cc server/deletion_test.cc server/quota_test.cc
+  server/retention_test.cc server/store_check_test.cc
+  server/group_test.cc server/supervisor_test.cc server/ticket_times_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy

@@ -27,6 +27,19 @@ absl::Time LastWritten(const Database& database, const stored::Run& run,
 
 }  // namespace
 
+absl::Status Surplus::Shed(DiskGuard& disk,
+                           absl::FunctionRef<absl::StatusOr<bool>(size_t)> remove) const {
+  uint64_t freed = 0;
+  for (size_t i = 0; i < runs.size() && freed < bytes; ++i) {
+    const uint64_t before = disk.Measure().used_bytes;
+    ABSL_ASSIGN_OR_RETURN(const bool gone, remove(i));
+    if (!gone) continue;
+    // Uploads hide some of what was freed, and the estimate leaves out the log.
+    freed += std::max(runs[i].bytes, before - std::min(before, disk.Measure().used_bytes));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Retention::Sweep(absl::Time now) {
   absl::Status status;
   const absl::Duration shortest = std::min(limits_.keep_tensors, limits_.keep_runs);
@@ -157,7 +170,7 @@ absl::StatusOr<uint64_t> Retention::ThinRun(Run& run, Pass pass, uint64_t enough
   return done.removed_bytes;
 }
 
-absl::Status Retention::Delete(const Run& run, const ExpiredRuns::Expiry& expiry, absl::Time now) {
+absl::StatusOr<bool> Retention::Delete(const Run& run, std::string_view why, absl::Time now) {
   const uint32_t id = run.record.id();
   // The survey may be old by now.
   ABSL_ASSIGN_OR_RETURN(const Run fresh, Look(run.record, now));
@@ -166,29 +179,29 @@ absl::Status Retention::Delete(const Run& run, const ExpiredRuns::Expiry& expiry
   };
   if (fresh.live || fresh.pending > 0 || !std::ranges::equal(fresh.attempts, run.attempts, same) ||
       store_.presence.HasRun(id)) {
-    return absl::OkStatus();
-  }
-  if (store_.expired != nullptr) {
-    store_.expired->Add(run.record.name(), expiry);
-    return absl::OkStatus();
+    return false;
   }
   ABSL_RETURN_IF_ERROR(delete_run_(id));
   std::erase_if(exhausted_, [&](const auto& entry) { return entry.first.first == id; });
   LogEvent(Level::kInfo, "run_deleted",
-           absl::StrCat("retention deleted the run \"", run.record.name(), "\", ", expiry.why),
+           absl::StrCat("retention deleted the run \"", run.record.name(), "\", ", why),
            {{"run", run.record.name()}});
-  return absl::OkStatus();
+  return true;
 }
 
 absl::Status Retention::ByAge(absl::Time now) {
   ABSL_ASSIGN_OR_RETURN(std::vector<Run> runs, Survey(now));
   absl::Status status;
+  const absl::Time too_old = now - limits_.keep_runs - absl::Seconds(1);
   for (Run& run : runs) {
-    if (!run.live && run.pending == 0 && now - run.written > limits_.keep_runs + absl::Seconds(1)) {
-      status.Update(Delete(
-          run, {now - limits_.keep_runs - absl::Seconds(1), "which was older than --keep-runs"},
-          now));
-    } else if (limits_.keep_tensors != absl::InfiniteDuration()) {
+    const bool expired = !run.live && run.pending == 0 && run.written < too_old;
+    if (expired && store_.expired == nullptr) {
+      status.Update(Delete(run, ExpiredRuns::kWhy, now).status());
+      continue;
+    }
+    // Another server may hold on to the run for long, so its tensors age meanwhile.
+    if (expired) store_.expired->Add(run.record.name(), too_old);
+    if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
   }
@@ -196,6 +209,8 @@ absl::Status Retention::ByAge(absl::Time now) {
 }
 
 absl::Status Retention::BySize(absl::Time now) {
+  // What the last sweep found must not be acted on if this one finds room.
+  if (store_.expired != nullptr) store_.expired->ExchangeSurplus({});
   DiskGuard& disk = store_.writer.disk();
   if (disk.Use().used_bytes <= limits_.keep_bytes) return absl::OkStatus();
 
@@ -226,16 +241,25 @@ absl::Status Retention::BySize(absl::Time now) {
   for (const Run& run : runs) {
     if (run.live || run.pending > 0) used -= std::min(used, run.waiting_bytes);
   }
-  for (size_t i = 0; i + 1 < runs.size() && used > limits_.keep_bytes; ++i) {
-    if (runs[i].live || runs[i].pending > 0) continue;
-    const uint64_t before = disk.Measure().used_bytes;
-    const uint64_t estimate = store_.reader.RunBytes(runs[i].record.id());
-    ABSL_RETURN_IF_ERROR(Delete(runs[i], {now, "to keep within --keep-size"}, now));
-    // Uploads hide some of what was freed, and the estimate leaves out the log.
-    used -=
-        std::min(used, std::max(estimate, before - std::min(before, disk.Measure().used_bytes)));
-  }
+  ABSL_RETURN_IF_ERROR(
+      DeleteOldest(std::move(runs), used - std::min(used, limits_.keep_bytes), now));
   return trouble;
+}
+
+absl::Status Retention::DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl::Time now) {
+  if (bytes == 0 || runs.empty()) return absl::OkStatus();
+  runs.pop_back();
+  std::erase_if(runs, [](const Run& run) { return run.live || run.pending > 0; });
+  Surplus surplus{.bytes = bytes, .surveyed = now};
+  for (const Run& run : runs) {
+    surplus.runs.push_back({run.record.name(), store_.reader.RunBytes(run.record.id())});
+  }
+  if (store_.expired != nullptr) {
+    store_.expired->ExchangeSurplus(std::move(surplus));
+    return absl::OkStatus();
+  }
+  return surplus.Shed(store_.writer.disk(),
+                      [&](size_t i) { return Delete(runs[i], Surplus::kWhy, now); });
 }
 
 }  // namespace probe

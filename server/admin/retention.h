@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/admin/store_limits.h"
 #include "server/admin/thinning.h"
@@ -14,27 +15,49 @@
 
 namespace probe {
 
-// In a group a run is deleted whole, so retention only names here those that it would delete, again
-// at each sweep. Thread-safe.
+// By how much a store is over --keep-size, and the runs that may go for that.
+struct Surplus {
+  struct Run {
+    std::string name;
+    uint64_t bytes = 0;  // An estimate.
+  };
+  static constexpr std::string_view kWhy = "to keep within --keep-size";
+
+  // Offers `runs` to `remove`, by index, until enough have gone. That returns whether the run is
+  // gone. An error ends it, since what is only in the way for now must not cost another run.
+  absl::Status Shed(DiskGuard& disk, absl::FunctionRef<absl::StatusOr<bool>(size_t)> remove) const;
+
+  uint64_t bytes = 0;
+  std::vector<Run> runs;  // The one written to longest ago comes first.
+  absl::Time surveyed;
+};
+
+// In a group a run is deleted whole, and another server may still need it. So retention only names
+// here those that it would delete, again at each sweep. Thread-safe.
 class ExpiredRuns {
  public:
-  struct Expiry {
-    absl::Time unwritten_since;  // On every server, for the run to go.
-    std::string why;
-  };
+  static constexpr std::string_view kWhy = "which was older than --keep-runs";
 
-  void Add(const std::string& run, Expiry expiry) {
+  // For a run that is to go if no server has written to it since then.
+  void Add(const std::string& run, absl::Time unwritten_since) {
     absl::MutexLock lock(mu_);
-    runs_[run] = std::move(expiry);
+    runs_[run] = unwritten_since;
   }
-  std::map<std::string, Expiry> Take() {
+  std::map<std::string, absl::Time> Take() {
     absl::MutexLock lock(mu_);
     return std::exchange(runs_, {});
   }
 
+  // Returns the one that it replaces.
+  Surplus ExchangeSurplus(Surplus surplus) {
+    absl::MutexLock lock(mu_);
+    return std::exchange(surplus_, std::move(surplus));
+  }
+
  private:
   absl::Mutex mu_;
-  std::map<std::string, Expiry> runs_ ABSL_GUARDED_BY(mu_);
+  std::map<std::string, absl::Time> runs_ ABSL_GUARDED_BY(mu_);
+  Surplus surplus_ ABSL_GUARDED_BY(mu_);
 };
 
 // The store that is kept. Its parts must outlive whatever is given this.
@@ -90,10 +113,12 @@ class Retention {
                                           absl::Time time) const;
   // Returns the bytes removed.
   absl::StatusOr<uint64_t> ThinRun(Run& run, Pass pass, uint64_t enough_bytes, absl::Time now);
-  // Leaves a run that has changed since the survey.
-  absl::Status Delete(const Run& run, const ExpiredRuns::Expiry& expiry, absl::Time now);
+  // Returns whether it did: it leaves a run that has changed since the survey.
+  absl::StatusOr<bool> Delete(const Run& run, std::string_view why, absl::Time now);
   absl::Status ByAge(absl::Time now);
   absl::Status BySize(absl::Time now);
+  // Of `runs`, as surveyed, as many as it takes to free `bytes`.
+  absl::Status DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl::Time now);
 
   const Kept store_;
   const StoreLimits limits_;

@@ -11,9 +11,14 @@ void Errands::Run() {
     for (const AttemptKey& key : presence_.All()) live.insert(key.run);
     // The comparison of ranks logs a server that cannot be asked.
     for (const uint32_t run : live) HearOfFailures(run).IgnoreError();
-    for (const auto& [run, expiry] : expired_.Take()) {
-      if (!stop_.HasBeenNotified()) Delete(run, expiry);
+    for (const auto& [run, since] : expired_.Take()) {
+      Delete(run, since, ExpiredRuns::kWhy).IgnoreError();
     }
+    const Surplus surplus = expired_.ExchangeSurplus({});
+    const auto remove = [&](size_t i) {
+      return Delete(surplus.runs[i].name, surplus.surveyed, Surplus::kWhy);
+    };
+    surplus.Shed(writer_.disk(), remove).IgnoreError();
   }
 }
 
@@ -29,19 +34,25 @@ absl::Status Errands::HearOfFailures(uint32_t run) {
   return absl::OkStatus();
 }
 
-void Errands::Delete(const std::string& run, const ExpiredRuns::Expiry& expiry) {
+absl::StatusOr<bool> Errands::Delete(const std::string& run, absl::Time unwritten_since,
+                                     std::string_view why) {
+  if (stop_.HasBeenNotified()) return absl::CancelledError("this server is stopping");
   Inquiry inquiry(peers_, nullptr);
-  const absl::StatusOr<bool> deleted = DeleteIfDone(inquiry, run, expiry.unwritten_since);
-  if (deleted.value_or(false)) {
-    LogEvent(
-        Level::kInfo, "run_deleted",
-        absl::StrCat("retention deleted from every server the run \"", run, "\", ", expiry.why),
-        {{"run", run}});
-  } else if (!deleted.ok() && !absl::IsNotFound(deleted.status())) {
-    LogSparingly(Level::kError, "store_trouble",
-                 absl::StrCat("retention cannot delete the run \"", run,
-                              "\": ", deleted.status().message()));
+  absl::StatusOr<bool> gone = DeleteIfDone(inquiry, run, unwritten_since);
+  if (absl::IsNotFound(gone.status())) {
+    gone = true;
+  } else if (!gone.ok()) {
+    LogSparingly(
+        Level::kError, "store_trouble",
+        absl::StrCat("retention cannot delete the run \"", run, "\": ", gone.status().message()));
+  } else if (*gone) {
+    LogEvent(Level::kInfo, "run_deleted",
+             absl::StrCat("retention deleted from every server the run \"", run, "\", ", why),
+             {{"run", run}});
   }
+  // What a sweep has found meanwhile still counts this run's bytes.
+  if (gone.value_or(false)) expired_.ExchangeSurplus({});
+  return gone;
 }
 
 }  // namespace probe

@@ -27,7 +27,9 @@ class Errands {
  private:
   void Run();
   absl::Status HearOfFailures(uint32_t run);
-  void Delete(const std::string& run, const ExpiredRuns::Expiry& expiry);
+  // Returns whether the run is gone, and logs an error.
+  absl::StatusOr<bool> Delete(const std::string& run, absl::Time unwritten_since,
+                              std::string_view why);
 
   Peers& peers_;
   const StoreReader& reader_;

@@ -17,6 +17,7 @@ class Inquiry {
   Inquiry(Peers& peers, grpc::ServerContext* context) : peers_(peers), context_(context) {}
 
   const Peers& peers() const { return peers_; }
+  TicketClock& ticket_clock() { return peers_.ticket_clock(); }
   // Every server's ordinal.
   std::vector<size_t> everyone() const;
   // Why a server could not be asked, if one could not.

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/peers/answers.h"
+#include "server/peers/ticket_times.h"
 
 namespace probe {
 
@@ -25,6 +26,7 @@ class Peers {
   const std::string& address(size_t server) const { return links_[server]->address; }
   // "server 1 of 3 (probe-1:59208)".
   std::string Name(size_t server) const;
+  TicketClock& ticket_clock() { return ticket_clock_; }
 
   // Passes on the answer's messages until `take` returns false, which gives Cancelled. Unavailable,
   // with its name, if the server cannot be asked or has not finished within `limit`. The question
@@ -53,6 +55,7 @@ class Peers {
   const size_t ordinal_;
   const Answers& own_;
   std::vector<std::unique_ptr<Link>> links_;
+  TicketClock ticket_clock_;
   absl::Mutex mu_;
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
   std::set<grpc::ClientContext*> background_ ABSL_GUARDED_BY(mu_);

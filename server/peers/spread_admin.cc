@@ -53,7 +53,8 @@ absl::StatusOr<bool> DeleteIfDone(Inquiry& inquiry, const std::string& run,
   if (summary.counts().pending() + summary.uncompared_steps() > 0) return false;
   ABSL_ASSIGN_OR_RETURN(const SpreadRun spread, SpreadRun::Find(inquiry, run));
   for (const SpreadRun::Attempt& attempt : spread.attempts()) {
-    const absl::Time written = absl::FromUnixSeconds(attempt.held.updated_unix_seconds());
+    const absl::Time written =
+        spread.OwnTime(attempt.server, absl::FromUnixSeconds(attempt.held.updated_unix_seconds()));
     const bool live = !attempt.held.finished() &&
                       (attempt.held.connected() || absl::Now() - written < Retention::kGrace);
     if (live || written > unwritten_since) return false;

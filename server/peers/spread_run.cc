@@ -1,5 +1,7 @@
 #include "server/peers/spread_run.h"
 
+#include "absl/time/clock.h"
+
 namespace probe {
 
 uint32_t ShownAs(const v1::SummaryQuestion::Numbers& numbers, uint32_t own) {
@@ -20,8 +22,12 @@ absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const v1::HoldingQue
   std::vector<absl::Status> absences(inquiry.peers().size());
   SpreadRun run;
   run.name_ = question.run();
+  run.behind_.resize(inquiry.peers().size());
   const auto ask = [&](size_t server) -> absl::StatusOr<v1::Holding> {
     absl::StatusOr<v1::Holding> holding = inquiry.Ask<v1::Holding>(server, question);
+    if (holding.ok() && holding->unix_nanoseconds() != 0) {
+      run.behind_[server] = absl::Now() - absl::FromUnixNanos(holding->unix_nanoseconds());
+    }
     if (!absl::IsNotFound(holding.status())) return holding;
     absences[server] = holding.status();
     return v1::Holding();

@@ -32,6 +32,9 @@ class SpreadRun {
   const std::vector<size_t>& holders() const { return holders_; }
   // Of one of those, without its attempts.
   const v1::Holding& holding(size_t server) const { return holdings_[server]; }
+  // What this server's clock showed when that of `server` showed `time`; a little later, if
+  // anything.
+  absl::Time OwnTime(size_t server, absl::Time time) const { return time + behind_[server]; }
   // Those of the holdings.
   std::set<uint64_t> DueSteps() const;
   // By rank and the number that is shown.
@@ -56,6 +59,7 @@ class SpreadRun {
   std::string name_;
   std::vector<size_t> holders_;
   std::vector<v1::Holding> holdings_;
+  std::vector<absl::Duration> behind_;  // Each server's clock, against this one's.
   std::vector<Attempt> attempts_;
   // By server and rank.
   std::map<std::pair<size_t, uint32_t>, v1::SummaryQuestion::Numbers> numbers_;

@@ -111,7 +111,8 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   *where.mutable_ranks() = request.filter().ranks();
   where.set_most_due(kListedSteps);
   ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, where));
-  const uint64_t now = absl::ToUnixMicros(absl::Now());
+  v1::GetSummaryResponse whole;
+  const uint64_t now = inquiry.ticket_clock().Begin(absl::Now(), whole);
   const auto ask = [&](size_t server) {
     v1::SummaryQuestion question;
     question.set_run(request.run());
@@ -123,17 +124,13 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   ABSL_ASSIGN_OR_RETURN(const auto answers,
                         inquiry.FromEach<v1::SummaryAnswer>(run.holders(), ask));
 
-  v1::GetSummaryResponse whole;
-  whole.set_newest_ticket(now);
-  whole.set_oldest_pending_ticket(now + 1);
   std::set<uint64_t> due = run.DueSteps();
   for (size_t i = 0; i < answers.size(); ++i) {
     const size_t server = run.holders()[i];
     const v1::GetSummaryResponse& part = answers[i].summary();
     AddCounts(part.counts(), *whole.mutable_counts());
     whole.mutable_attempts()->MergeFrom(part.attempts());
-    whole.set_oldest_pending_ticket(
-        std::min(whole.oldest_pending_ticket(), part.oldest_pending_ticket()));
+    inquiry.ticket_clock().Add(now, part, whole);
     // Remote workers may have been scaled away from a server that has nothing to judge.
     if (part.counts().pending() > 0 && !part.worker_problem().empty()) {
       whole.set_worker_problem(

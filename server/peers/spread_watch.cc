@@ -1,5 +1,7 @@
 #include "server/peers/spread_watch.h"
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "server/peers/feed.h"
 #include "server/peers/spread_steps.h"
 
@@ -9,16 +11,18 @@ namespace {
 class SpreadWatchedRun final : public WatchedRun {
  public:
   SpreadWatchedRun(Peers& peers, SpreadRun run) : inquiry_(peers, nullptr), run_(std::move(run)) {
-    std::map<uint64_t, std::string> marks;
+    std::map<uint64_t, absl::Time> marks;
     for (const size_t server : run_.holders()) {
       for (const v1::Holding::Due& step : run_.holding(server).due()) {
-        // They are times, with equally many digits.
-        marks[step.step()] = std::max(marks[step.step()], step.mark());
+        absl::Time& latest = marks[step.step()];
+        if (int64_t marked = 0; absl::SimpleAtoi(step.mark(), &marked)) {
+          latest = std::max(latest, run_.OwnTime(server, absl::FromUnixNanos(marked)));
+        }
         own_marks_[{server, step.step()}] = step.mark();
       }
     }
-    for (auto& [step, mark] : marks) {
-      if (due.size() < kListedSteps) due.push_back({step, std::move(mark)});
+    for (const auto& [step, mark] : marks) {
+      if (due.size() < kListedSteps) due.push_back({step, absl::StrCat(absl::ToUnixNanos(mark))});
     }
     for (const SpreadRun::Attempt& each : run_.attempts()) {
       stored::Attempt& record = attempts.emplace_back();

@@ -1,10 +1,10 @@
 #include "server/peers/store_answers.h"
 
-#include <deque>
-
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 #include "common/digest.h"
 #include "server/peers/spread_run.h"
+#include "server/peers/ticket_times.h"
 #include "server/query/calls.h"
 #include "server/query/listing.h"
 #include "server/query/run_export.h"
@@ -26,32 +26,6 @@ template <typename Question>
 keys::Table MarksFor(const Question& question) {
   return question.monitoring() ? keys::Table::kPeersDue : keys::Table::kDue;
 }
-
-// Tickets are each server's own, so a group uses the times at which it was asked. Thread-safe.
-class TicketTimes {
- public:
-  // Returns the latest time that was given here by which all that had arrived has been judged.
-  uint64_t JudgedUpTo(uint64_t now, const StoreReader::Tickets& tickets) {
-    constexpr size_t kMostNotes = 10'000;
-    absl::MutexLock lock(mu_);
-    // A later note stands for an earlier one too.
-    if (notes_.size() == kMostNotes) notes_.pop_back();
-    notes_.push_back({now, tickets.newest});
-    for (; !notes_.empty() && notes_.front().newest < tickets.oldest_pending; notes_.pop_front()) {
-      judged_ = notes_.front().time;
-    }
-    return judged_;
-  }
-
- private:
-  struct Note {
-    uint64_t time;
-    uint64_t newest;
-  };
-  absl::Mutex mu_;
-  std::deque<Note> notes_ ABSL_GUARDED_BY(mu_);
-  uint64_t judged_ ABSL_GUARDED_BY(mu_) = 0;
-};
 
 // Each method answers the question that it takes, about a run that has been found.
 class Store {
@@ -83,6 +57,7 @@ class Store {
           }
           return true;
         }));
+    holding.set_unix_nanoseconds(absl::GetCurrentTimeNanos());
     return Sent(reply(holding));
   }
 
@@ -107,7 +82,7 @@ class Store {
     ABSL_ASSIGN_OR_RETURN(const auto steps, due_.List({run}));
     for (const DueSteps::Step& step : steps) answer.add_due_steps(step.step);
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
-    summary.set_oldest_pending_ticket(times_.JudgedUpTo(question.unix_microseconds(), tickets) + 1);
+    times_.Answer(question.unix_microseconds(), tickets, summary);
     summary.set_worker_problem(own_.worker_problem());
     return Sent(reply(answer));
   }

@@ -1,0 +1,207 @@
+// A real server with no workers, whose one peer says what the test tells it to.
+
+#include "absl/strings/numbers.h"
+#include "grpcpp/grpcpp.h"
+#include "probe/v1/admin.pb.h"
+#include "probe/v1/ingest.grpc.pb.h"
+#include "probe/v1/query.grpc.pb.h"
+#include "server/peers/spread_watch.h"
+#include "server/server.h"
+#include "tests/server/store_fixture.h"
+
+namespace probe {
+namespace {
+
+using testing::ElementsAre;
+
+// A server never dials itself.
+constexpr char kSelf[] = "self.invalid:1";
+
+// Server 1 of 2. It has the same part of every run that it is given.
+class FakePeer {
+ public:
+  FakePeer() {
+    answers.Add<v1::HoldingQuestion, v1::Holding>([this](auto*, const auto& asked, auto& answer) {
+      if (!holding || !runs.contains(asked.run())) return absl::NotFoundError("no such run");
+      answer = holding();
+      return absl::OkStatus();
+    });
+    answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>(
+        [this](auto*, const auto& asked, auto& answer) {
+          // As an earlier release does, which gives no `newest_ticket`.
+          const uint64_t judged = judged_up_to != 0 ? +judged_up_to : asked.unix_microseconds();
+          answer.mutable_summary()->set_oldest_pending_ticket(judged + 1);
+          return absl::OkStatus();
+        });
+    const auto nothing = [](auto*, const auto&, auto&) { return absl::OkStatus(); };
+    answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(nothing);
+    answers.Add<v1::DeleteRunRequest, v1::DeleteRunResponse>(nothing);
+    PrepareGrpc();
+    server_ = grpc::ServerBuilder()
+                  .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port_)
+                  .RegisterService(&answers)
+                  .BuildAndStart();
+  }
+  ~FakePeer() { server_->Shutdown(absl::ToChronoTime(absl::Now())); }
+
+  std::string address() const { return JoinHostPort("127.0.0.1", port_); }
+
+  // These two are set before it is asked.
+  std::set<std::string> runs;
+  std::function<v1::Holding()> holding;
+  std::atomic<uint64_t> judged_up_to = 0;  // 0: everything.
+  Answers answers{1, 2};
+
+ private:
+  int port_ = 0;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+// With a rank that has just been written to, by a clock that is `fast`.
+v1::Holding JustWritten(const std::string& state, absl::Duration fast) {
+  auto holding = FromText<v1::Holding>("attempts { rank: 1 " + state + " }");
+  const absl::Time now = absl::Now() + fast;
+  holding.mutable_attempts(0)->set_updated_unix_seconds(absl::ToUnixSeconds(now) - 5);
+  holding.set_unix_nanoseconds(absl::ToUnixNanos(now));
+  return holding;
+}
+
+class GroupTest : public StoreTest {
+ protected:
+  void Serve(const StoreLimits& limits = {}) {
+    store_->Judge();
+    store_.reset();
+    server_ = Server::Start({.data = path(),
+                             .port = 0,
+                             .tls_path = "",
+                             .peers = {kSelf, peer_.address()},
+                             .workers = 0,
+                             .store = limits})
+                  .value();
+    channel_ = Endpoint{server_->address(), ""}.Open().value();
+  }
+
+  absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run) const {
+    grpc::ClientContext context;
+    v1::GetSummaryRequest request;
+    request.set_run(run);
+    v1::GetSummaryResponse summary;
+    ABSL_RETURN_IF_ERROR(
+        FromGrpc(v1::QueryService::NewStub(channel_)->GetSummary(&context, request, &summary)));
+    return summary;
+  }
+
+  // The peer may go on saying that it has the run, though with no attempts in its summary.
+  void AwaitDeletion(const std::string& run) const {
+    const absl::Time deadline = absl::Now() + absl::Seconds(30);
+    while (true) {
+      const absl::StatusOr<v1::GetSummaryResponse> summary = Summary(run);
+      if (summary.ok() ? summary->attempts().empty() : absl::IsNotFound(summary.status())) return;
+      ASSERT_LT(absl::Now(), deadline) << run << " has not been deleted";
+      absl::SleepFor(absl::Milliseconds(50));
+    }
+  }
+
+  // Of four runs, one is too many. Returns those that are left once `goes` has gone.
+  std::vector<std::string> ShedOne(const std::string& goes) {
+    for (const char* run : {"a", "b", "c", "d"}) Fill(run, {"fail"}, 4 * kMiB);
+    peer_.runs = {"a"};
+    Serve({.keep_bytes = 15 * kMiB});
+    AwaitDeletion(goes);
+    server_.reset();
+    Open();
+    return store_->Runs();
+  }
+
+  FakePeer peer_;
+  std::unique_ptr<Server> server_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
+  Fill("r", {"pass"}, 1000);
+  Serve();
+  v1::SummaryQuestion question;
+  question.set_run("r");
+  question.set_unix_microseconds(absl::ToUnixMicros(absl::Now() + absl::Hours(1)));
+  Peers from_peer({server_->address(), kSelf}, 1, {}, peer_.answers);
+  const auto answer = Inquiry(from_peer, nullptr).Ask<v1::SummaryAnswer>(0, question);
+  ASSERT_THAT(answer, IsOk());
+  EXPECT_EQ(answer->summary().oldest_pending_ticket(), question.unix_microseconds() + 1);
+
+  grpc::ClientContext context;
+  const auto stream = v1::IngestService::NewStub(channel_)->Upload(&context);
+  stream->Write(FromText<v1::UploadRequest>(
+      "hello { protocol_version: 1 run: 'r' rank: 2 token: 'aaaaaaaaaaaaaaaa' }"));
+  stream->Write(FromText<v1::UploadRequest>(R"(batch {
+      dictionary { names { id: 1 text: "aten::neg" } }
+      entries { position: 1 call { sequence: 1 op { name { id: 1 } } } } })"));
+  stream->WritesDone();
+  for (v1::UploadResponse ignored; stream->Read(&ignored);) continue;
+  ASSERT_TRUE(stream->Finish().ok());
+
+  const v1::GetSummaryResponse first = Summary("r").value();
+  ASSERT_EQ(first.counts().pending(), 1);
+  EXPECT_LE(first.oldest_pending_ticket(), first.newest_ticket());
+  EXPECT_LE(Summary("r")->oldest_pending_ticket(), first.newest_ticket());
+}
+
+TEST_F(GroupTest, AnEarlierReleaseThatHasHeardAFastClockNeitherEndsAWaitNorHoldsIt) {
+  peer_.runs = {"r"};
+  peer_.holding = [] { return v1::Holding(); };
+  peer_.judged_up_to = absl::ToUnixMicros(absl::Now() + absl::Hours(1));
+  Serve();
+  const uint64_t newest = Summary("r")->newest_ticket();
+  EXPECT_LE(Summary("r")->oldest_pending_ticket(), newest);
+  peer_.judged_up_to = 0;
+  EXPECT_GT(Summary("r")->oldest_pending_ticket(), newest);
+}
+
+TEST_F(GroupTest, BySizeARunThatIsLiveOnAnotherServerIsPassedOverForTheNext) {
+  peer_.holding = [] { return FromText<v1::Holding>("attempts { rank: 1 connected: true }"); };
+  EXPECT_THAT(ShedOne("b"), ElementsAre("a", "c", "d"));
+}
+
+TEST_F(GroupTest, ARankThatHasJustLeftAServerWithASlowClockIsLive) {
+  peer_.holding = [] { return JustWritten("", -absl::Hours(1)); };
+  EXPECT_THAT(ShedOne("b"), ElementsAre("a", "c", "d"));
+}
+
+TEST_F(GroupTest, ARunThatHasEndedOnAServerWithAFastClockCanGo) {
+  peer_.holding = [] { return JustWritten("finished: true", absl::Hours(1)); };
+  EXPECT_THAT(ShedOne("a"), ElementsAre("b", "c", "d"));
+}
+
+TEST_F(GroupTest, TheTensorsOfAnExpiredRunAgeWhileAnotherServerHoldsOnToIt) {
+  const auto calls = Fill("r", {"pass"});
+  store_->Judge();
+  ExpiredRuns expired;
+  const std::atomic<bool> stop = false;
+  Retention retention(
+      {*store_->database, store_->reader, *store_->writer, store_->presence, &expired},
+      {.keep_tensors = absl::Hours(1), .keep_runs = absl::Hours(2)}, nullptr, stop);
+  ASSERT_THAT(retention.Sweep(absl::Now() + absl::Hours(3)), IsOk());
+  EXPECT_THAT(expired.Take(), ElementsAre(testing::Key("r")));
+  EXPECT_THAT(store_->Tensor(calls[0]), Removed());
+}
+
+TEST_F(GroupTest, ReadingsThatHaveJustReachedAServerWithASlowClockAreNew) {
+  peer_.runs = {"r"};
+  peer_.holding = [] {
+    v1::Holding holding = JustWritten("", -absl::Hours(1));
+    holding.add_due()->set_mark(absl::StrCat(holding.unix_nanoseconds()));
+    return holding;
+  };
+  Answers own(0, 2);
+  own.Add<v1::HoldingQuestion, v1::Holding>([](auto&&...) { return absl::OkStatus(); });
+  Peers peers({kSelf, peer_.address()}, 0, {}, own);
+  const int64_t before = absl::GetCurrentTimeNanos();
+  const auto run = SpreadWatchedRuns(peers).Open({.name = "r"}).value();
+  int64_t marked = 0;
+  ASSERT_TRUE(absl::SimpleAtoi(run->due.at(0).mark, &marked));
+  EXPECT_GE(marked, before);
+  EXPECT_LE(marked, absl::GetCurrentTimeNanos());
+}
+
+}  // namespace
+}  // namespace probe
