@@ -169,7 +169,7 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
   ABSL_RETURN_IF_ERROR(NoteLostReadings(server, options.run));
   if (found) return Exit::kSomethingFound;
   ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
-  ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
+  if (!totals.all_finite) ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
   if (totals.ranks < totals.expected_ranks && options.filter.ranks().empty()) {
     return absl::NotFoundError("this server has no readings of some of the monitored ranks");
   }

@@ -179,6 +179,8 @@ MonitorTotals::MonitorTotals(const v1::GetMonitoringResponse& progress) {
     last_step = std::max(last_step, attempt.last_step());
     expected_ranks = std::max(expected_ranks, attempt.monitored_ranks());
     connected = connected || attempt.connected();
+    all_finite = all_finite && attempt.finite_records() == attempt.records();
+    some_non_finite = some_non_finite || attempt.non_finite_records() > 0;
     seen.insert(attempt.rank());
   }
   ranks = seen.size();

@@ -56,6 +56,9 @@ struct MonitorTotals {
   uint32_t ranks = 0;
   uint32_t expected_ranks = 0;
   bool connected = false;
+  // For readings that an earlier server stored, neither is known.
+  bool all_finite = true;
+  bool some_non_finite = false;
 };
 
 // For a command that is not about the monitor. Empty if the server is too old to have any readings,

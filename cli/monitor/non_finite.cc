@@ -1,6 +1,5 @@
 #include "cli/monitor/non_finite.h"
 
-#include <cmath>
 #include <set>
 #include <tuple>
 
@@ -8,6 +7,7 @@
 #include "cli/monitor/wording.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "common/reading_streams.h"
 
 namespace probe {
 namespace {
@@ -17,48 +17,16 @@ using Reading = v1::Reading;
 // The fewest that a curve can be thinned to.
 constexpr uint32_t kPoints = 8;
 
-bool MayHoldMask(Reading::Stream stream) {
-  return stream == Reading::STREAM_ACTIVATION || stream == Reading::STREAM_COMMUNICATION;
-}
-
-bool IsNews(const v1::Series& series, const v1::Point& point) {
-  if (series.stream() == Reading::STREAM_COMMUNICATION && series.kind().starts_with("pre_")) {
-    return false;
-  }
-  return MayHoldMask(series.stream()) ? point.nans() > 0 : !std::isfinite(point.norm());
-}
-
-// The parts of a step, as ListAlertsRequest.ORDER_UNSPECIFIED has them.
-enum class Part : uint8_t { kForward, kBackward, kAnywhere, kReduced, kBeforeUpdate, kUpdate };
-
-Part PartOf(Reading::Stream stream) {
-  switch (stream) {
-    case Reading::STREAM_ACTIVATION:
-      return Part::kForward;
-    case Reading::STREAM_ACTIVATION_GRADIENT:
-    case Reading::STREAM_UNREDUCED_GRADIENT:
-      return Part::kBackward;
-    case Reading::STREAM_COMMUNICATION:
-    case Reading::STREAM_ADHOC:
-      return Part::kAnywhere;
-    case Reading::STREAM_REDUCED_GRADIENT:
-      return Part::kReduced;
-    case Reading::STREAM_WEIGHT_AFTER:
-      return Part::kUpdate;
-    default:
-      return Part::kBeforeUpdate;
-  }
-}
-
 class Search {
  public:
   void Add(const v1::Curve& curve) {
     const v1::Series& series = curve.series();
-    if (PartOf(series.stream()) <= Part::kBackward) {
+    if (PartOf(series.stream()) <= StepPart::kBackward) {
       last_micro_step_ = std::max(last_micro_step_, series.micro_step());
     }
-    const auto point =
-        std::ranges::find_if(curve.points(), [&](const auto& p) { return IsNews(series, p); });
+    const auto point = std::ranges::find_if(curve.points(), [&](const auto& p) {
+      return IsNonFinite(series.stream(), series.kind(), p);
+    });
     if (point == curve.points().end()) return;
     if (MayHoldMask(series.stream())) unsure_.insert(series.id());
     if (point->step() > step_) return;
@@ -75,9 +43,9 @@ class Search {
     if (found_.empty()) return std::nullopt;
     return std::ranges::min(found_, {}, [this](const NonFiniteReading& each) {
       const v1::Series& series = each.series;
-      const Part part = PartOf(series.stream());
-      const bool repeats = part <= Part::kBackward && series.has_micro_step();
-      const int64_t way = part == Part::kForward ? 1 : -1;
+      const StepPart part = PartOf(series.stream());
+      const bool repeats = part <= StepPart::kBackward && series.has_micro_step();
+      const int64_t way = part == StepPart::kForward ? 1 : -1;
       return std::tuple(repeats ? series.micro_step() : last_micro_step_, part,
                         way * series.virtual_stage(), way * series.pipeline_stage(), series.order(),
                         each.rank, each.attempt);

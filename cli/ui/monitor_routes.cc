@@ -68,6 +68,7 @@ absl::StatusOr<Json> MonitorRoute(const Request& request) {
               {"connected", totals.connected},
               {"streams", std::move(streams)},
               {"alert_count", totals.alerts},
+              {"non_finite", totals.some_non_finite},
               {"alerts", std::move(alerts)}};
 }
 

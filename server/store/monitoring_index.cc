@@ -2,38 +2,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/digest.h"
+#include "common/points.h"
+#include "common/reading_streams.h"
 
 namespace probe {
 namespace {
 
 using Reading = v1::Reading;
-
-// Where in a step a tensor comes about. The first two repeat for each micro step.
-enum class Stage : uint8_t { kForward, kBackward, kAnywhere, kReduced, kBeforeUpdate, kUpdate };
-
-Stage StageOf(Reading::Stream stream) {
-  switch (stream) {
-    case Reading::STREAM_ACTIVATION:
-      return Stage::kForward;
-    case Reading::STREAM_ACTIVATION_GRADIENT:
-    case Reading::STREAM_UNREDUCED_GRADIENT:
-      return Stage::kBackward;
-
-    case Reading::STREAM_REDUCED_GRADIENT:
-      return Stage::kReduced;
-    case Reading::STREAM_EXP_AVG:
-    case Reading::STREAM_EXP_AVG_SQ:
-    case Reading::STREAM_WEIGHT_BEFORE:
-    case Reading::STREAM_MOMENTUM_DIRECTION:
-      return Stage::kBeforeUpdate;
-    case Reading::STREAM_ADAM_UPDATE:
-    case Reading::STREAM_ADAM_RATIO:
-    case Reading::STREAM_WEIGHT_AFTER:
-      return Stage::kUpdate;
-    default:  // Communication, and what the job passed to adhoc_check().
-      return Stage::kAnywhere;
-  }
-}
 
 // The first eight bytes of the digest, which is the same on every kind of machine.
 uint64_t NumberOf(std::string_view text) {
@@ -73,7 +48,7 @@ v1::Series SeriesOf(const v1::Monitoring& monitoring, const Reading& reading) {
 uint32_t LastMicroStep(const v1::Monitoring& monitoring) {
   std::optional<uint32_t> last;
   for (const Reading& reading : monitoring.readings()) {
-    if (reading.has_micro_step() && StageOf(reading.stream()) <= Stage::kBackward)
+    if (reading.has_micro_step() && PartOf(reading.stream()) <= StepPart::kBackward)
       last = std::max(last.value_or(0), reading.micro_step());
   }
   return last.value_or(UINT32_MAX);
@@ -81,15 +56,15 @@ uint32_t LastMicroStep(const v1::Monitoring& monitoring) {
 
 KeyedAlert AlertOn(const AttemptKey& key, uint64_t step, const v1::Series& series,
                    uint32_t last_micro_step, uint64_t number) {
-  const Stage stage = StageOf(series.stream());
+  const StepPart part = PartOf(series.stream());
   // Everything after the forward pass goes from the last stage of a pipeline to the first.
-  const uint32_t flip = stage == Stage::kForward ? 0 : UINT32_MAX;
-  const uint32_t micro_step = stage > Stage::kBackward  ? UINT32_MAX
-                              : series.has_micro_step() ? series.micro_step()
-                                                        : last_micro_step;
+  const uint32_t flip = part == StepPart::kForward ? 0 : UINT32_MAX;
+  const uint32_t micro_step = part > StepPart::kBackward ? UINT32_MAX
+                              : series.has_micro_step()  ? series.micro_step()
+                                                         : last_micro_step;
   KeyedAlert keyed{
       keys::Alert(key, step,
-                  {micro_step, static_cast<uint32_t>(stage), series.virtual_stage() ^ flip,
+                  {micro_step, static_cast<uint32_t>(part), series.virtual_stage() ^ flip,
                    series.pipeline_stage() ^ flip, series.order()},
                   series.id(), number)};
   keyed.alert.set_rank(key.rank);
@@ -107,6 +82,8 @@ MonitoringIndex IndexOf(const AttemptKey& key, const v1::Call& call) {
   for (int i = 0; i < monitoring.readings_size(); ++i) {
     const Reading& reading = monitoring.readings(i);
     if (!reading.has_statistics()) continue;
+    index.non_finite = index.non_finite || IsNonFinite(reading.stream(), reading.kind().text(),
+                                                       PointOf(call.step(), reading));
     figures.Clear();
     figures.set_elements(reading.elements());
     *figures.mutable_statistics() = reading.statistics();

@@ -40,6 +40,7 @@ struct MonitoringIndex {
   // A reading with no statistics, such as a histogram, has none.
   std::vector<Point> points;
   std::vector<KeyedAlert> alerts;
+  bool non_finite = false;  // Some reading is, by IsNonFinite.
 };
 
 // Of a valid, resolved record.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from playwright.sync_api import expect
 
 import probe
 from probe import PrecisionDebugger
@@ -36,6 +37,11 @@ def diverge(config):
     monitoring.train(model, optimizer, 1, 2)
 
 
+def train_soundly(config):
+    folder = tempfile.mkdtemp(dir=Path(config["spool_path"]).parent)
+    monitoring.train(*monitoring.monitored(folder, config)[:2], 2, 1)
+
+
 @pytest.fixture(scope="module")
 def diverged(server):
     for run, alert in ("unwatched", {}), ("watched", NAN):
@@ -56,6 +62,15 @@ def test_a_nan_that_no_rule_looked_at_is_named(server, diverged):
     assert server.probe("alerts", "unwatched", "--json").stdout == ""
     assert server.probe("alerts", "unwatched", "--step=0-1").returncode == 0
     assert server.probe("alerts", "watched", "--rule=PeerDeparture").returncode == 0
+
+
+def test_the_page_does_not_show_such_a_run_as_sound(server, diverged, ui, page, run):
+    jobs.run(None, train_soundly, keys(server, run, **monitoring.EVERY_STREAM))
+    for name, count in (("unwatched", 1), (run, 0)):
+        page.goto(ui.link("monitor", run=name))
+        page.reload()
+        expect(page.locator(".badge", has_text="no alert")).to_be_visible()
+        expect(page.locator(".badge", has_text="NaN or infinity")).to_have_count(count)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ interface Monitoring {
   connected: boolean;
   streams: string[];
   alert_count: number;
+  non_finite: boolean;
   alerts: Alert[];
 }
 
@@ -217,7 +218,8 @@ export const monitorView: View = {
       return [
         h('div', {class: 'line'}, h('h1', {}, 'Monitor'),
           answer.alert_count > 0 ? badge('warn', counted(answer.alert_count, 'alert')) :
-                                   badge('pass', 'no alert'),
+                                   badge(answer.non_finite ? 'skip' : 'pass', 'no alert'),
+          answer.non_finite && badge('fail', 'NaN or infinity'),
           answer.connected && badge('pending', 'training'),
           h('span', {class: 'muted'}, answer.text)),
         !('series' in params) && alertCard(run, answer),
