@@ -35,8 +35,20 @@ absl::StatusOr<Exit> RunCapture(const Connection& server, const CaptureOptions& 
             : absl::StrCat("capture ", Counted(control.full_steps(), "step"), " whole, then go on");
   }
   if (options.budget) absl::StrAppend(&effect, " at a budget of ", Brief(*options.budget));
+  // The server does not know the job's config, so the line names the cases that send nothing.
+  std::string_view proviso;
+  if (options.order == "up" && options.budget) {
+    proviso =
+        "; a budget turns no step on, so after `off` or outside the config's \"step\", use `on "
+        "--budget`";
+  } else if (options.order == "on" && !options.budget) {
+    proviso =
+        "; a budget still holds, and a flight recorder with no budget keeps the calls until `send` "
+        "or an alarm, so use `up` to send whole steps";
+  }
   ABSL_ASSIGN_OR_RETURN(const uint32_t ranks, server.Control(options.run, control));
-  Print(Counted(ranks, "rank"), " will ", effect, ", from the first step after about a second");
+  Print(Counted(ranks, "rank"), " will ", effect, ", from the first step after about a second",
+        proviso);
   return Exit::kNothingFound;
 }
 

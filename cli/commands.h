@@ -32,6 +32,11 @@ absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
                                                       const std::string& run,
                                                       const v1::Filter& filter, bool wait);
 
+// How many calls the run has, if `filter`, whose summary is `chosen`, meets none of them; else 0.
+absl::StatusOr<uint64_t> UnchosenCalls(const Connection& server, const std::string& run,
+                                       const v1::Filter& filter,
+                                       const v1::GetSummaryResponse& chosen);
+
 struct RecheckOptions {
   std::string config;    // Empty: none.
   std::string standard;  // Empty: as the policies say.

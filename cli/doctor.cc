@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
@@ -9,6 +11,8 @@
 #include "common/client_config.h"
 #include "common/client_tls.h"
 #include "common/files.h"
+#include "common/monitor_config.h"
+#include "common/monitor_destination.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "nlohmann/json.hpp"
@@ -20,6 +24,42 @@ namespace {
 
 // Certificates are often valid from the very moment that they are issued.
 constexpr absl::Duration kMostSkew = absl::Minutes(1);
+
+// A file that might be either is the debugger's, whose error says where "host" belongs.
+bool IsMonitorConfig(ConfigObject file) {
+  static constexpr std::array kMonitorKeys = {"targets",
+                                              "format",
+                                              "ops",
+                                              "alert",
+                                              "dynamic_on",
+                                              "module_ranks",
+                                              "print_struct",
+                                              "xy_distribution",
+                                              "wg_distribution",
+                                              "param_distribution",
+                                              "mv_distribution",
+                                              "ur_distribution",
+                                              "mg_direction",
+                                              "cc_distribution"};
+  const auto has = [&](const std::string& key) { return file.Has(key); };
+  return !has("task") && !has("dump_path") && std::ranges::none_of(TaskNames(), has) &&
+         std::ranges::any_of(kMonitorKeys, has);
+}
+
+// Checks the whole file, as TrainerMon would, and returns where its readings go.
+absl::StatusOr<ClientConfig> LoadMonitorConfig(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(const ConfigObject file, ConfigObject::Parse(text, path));
+  ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadMonitorDestination(file));
+  // ReadMonitorConfig takes only UTF-8, in which JSON has no zero byte.
+  if (text.find('\0') != std::string::npos) {
+    config.warnings.push_back(path + " is in UTF-16, so only its destination is checked");
+    return config;
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string checked, ReadMonitorConfig(text, path));
+  nlohmann::json::parse(checked).at("warnings").get_to(config.warnings);
+  return config;
+}
 
 // Each Check prints its steps, and returns whether those that build on them can follow.
 class Doctor {
@@ -63,14 +103,17 @@ class Doctor {
   // Returns the servers that the job's ranks would send to.
   std::vector<Endpoint> CheckConfig() {
     if (options_.config.empty()) return {endpoint_};
-    const absl::StatusOr<ClientConfig> config = LoadClientConfig(options_.config);
+    const absl::StatusOr<ConfigObject> file = ConfigObject::Load(options_.config);
+    const bool monitor = file.ok() && IsMonitorConfig(*file);
+    const absl::StatusOr<ClientConfig> config =
+        monitor ? LoadMonitorConfig(options_.config) : LoadClientConfig(options_.config);
     if (!config.ok()) {
       Fail("config", config.status().message());
       return {};
     }
     for (const std::string& warning : config->warnings) Say("config", "warn", warning);
     if (config->host.empty() || !config->nfs_path.empty()) {
-      CheckFolder(*config);
+      CheckFolder(*config, monitor ? "readings" : "calls");
       return {};
     }
     if (const absl::Status spool = CheckWritable("spool_path", config->spool_path);
@@ -93,10 +136,10 @@ class Doctor {
     return Pass("config", "the server is " + *address);
   }
 
-  void CheckFolder(const ClientConfig& config) {
+  void CheckFolder(const ClientConfig& config, std::string_view what) {
     const bool shared = !config.nfs_path.empty();
     const std::string& folder = shared ? config.nfs_path : config.dump_path;
-    Pass("config", absl::StrCat("calls go to the folder ", folder,
+    Pass("config", absl::StrCat(what, " go to the folder ", folder,
                                 shared ? ", which a server must watch" : ", and to no server"));
     const absl::Status writable = CheckWritable(shared ? "nfs_path" : "dump_path", folder);
     writable.ok() ? Pass("folder", "it can be written") : Fail("folder", writable.message());

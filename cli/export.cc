@@ -1,15 +1,20 @@
+#include <deque>
 #include <map>
-#include <set>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "cli/dump_commands.h"
 #include "cli/problems.h"
 #include "cli/progress.h"
 #include "common/dump/dump_writer.h"
+#include "common/dump/record_names.h"
 
 namespace probe {
 namespace {
+
+// DumpWriter takes calls of only this many of the latest steps.
+constexpr size_t kOpenSteps = 2;
 
 // A client of protocol version 1 names no task, and sends only operators.
 absl::Status GuessTask(const Connection& server, const v1::ReadCallsRequest& request,
@@ -55,8 +60,8 @@ class AttemptExport {
     return status;
   }
 
-  const std::set<uint64_t>& steps() const { return steps_; }
-  uint64_t records() const { return records_; }
+  // How many records each has.
+  const std::map<uint64_t, uint64_t>& steps() const { return steps_; }
 
  private:
   std::vector<v1::Frame> Stack(uint32_t id) const {
@@ -69,11 +74,21 @@ class AttemptExport {
   }
 
   absl::Status Enter(uint64_t step) {
-    steps_.insert(step);
+    steps_.try_emplace(step);
+    names_.emplace_back().first = step;
+    if (names_.size() > kOpenSteps) names_.pop_front();
     ABSL_RETURN_IF_ERROR(writer_.Open(step));
     for (const v1::Gap& gap : gaps_[step]) ABSL_RETURN_IF_ERROR(writer_.Add(gap));
     gaps_.erase(step);
     return absl::OkStatus();
+  }
+
+  // Calls of one name, such as the gradients of a module's parameters, make one record of a dump.
+  void Count(const v1::Call& call) {
+    const auto step = std::ranges::find(names_, call.step(), &StepNames::first);
+    if (step != names_.end() && !step->second.insert(RecordName(call)).second) return;
+    ++steps_[call.step()];
+    ++records_;
   }
 
   absl::Status Add(const v1::Call& call) {
@@ -89,7 +104,7 @@ class AttemptExport {
           return taken;
         });
     if (!added.ok()) problems_(added.message());
-    records_ += added.ok() && !call.left_out();
+    if (added.ok() && !call.left_out()) Count(call);
     return absl::OkStatus();
   }
 
@@ -99,7 +114,9 @@ class AttemptExport {
   DumpWriter writer_;
   absl::flat_hash_map<uint32_t, v1::Frame> frames_;
   std::map<uint64_t, std::vector<v1::Gap>> gaps_;  // Not yet written.
-  std::set<uint64_t> steps_;
+  std::map<uint64_t, uint64_t> steps_;
+  using StepNames = std::pair<uint64_t, absl::flat_hash_set<std::string>>;
+  std::deque<StepNames> names_;
   uint64_t records_ = 0;
 };
 
@@ -108,8 +125,7 @@ class AttemptExport {
 absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(options.run, {}));
   Problems problems;
-  std::set<std::pair<uint32_t, uint64_t>> folders;
-  uint64_t records = 0;
+  std::map<std::pair<uint32_t, uint64_t>, uint64_t> folders;  // Records, by rank and step.
   for (const v1::Attempt& attempt : summary.attempts()) {
     if (!Chosen(options.filter.ranks(), attempt.rank()) ||
         !Chosen(options.filter.attempts(), attempt.attempt())) {
@@ -124,10 +140,10 @@ absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& op
     if (environment.task().empty()) ABSL_RETURN_IF_ERROR(GuessTask(server, request, environment));
     AttemptExport written(server, options, attempt, environment, problems);
     ABSL_RETURN_IF_ERROR(written.Write(request));
-    records += written.records();
+
     uint64_t replaced = 0;
-    for (const uint64_t step : written.steps()) {
-      replaced += !folders.emplace(attempt.rank(), step).second;
+    for (const auto& [step, records] : written.steps()) {
+      replaced += !folders.insert_or_assign({attempt.rank(), step}, records).second;
     }
     if (replaced > 0) {
       Note("attempt ", attempt.attempt(), " of rank ", attempt.rank(), " replaces ",
@@ -141,6 +157,8 @@ absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& op
     return absl::NotFoundError(absl::StrCat("the run \"", options.run,
                                             "\" has no record of those ranks, steps and attempts"));
   }
+  uint64_t records = 0;
+  for (const auto& folder : folders) records += folder.second;
   const bool whole = problems.Finish() == 0;
   Print("Wrote ", Counted(records, "record"), " in ", Counted(folders.size(), "folder"), " under ",
         options.folder);

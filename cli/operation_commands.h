@@ -11,8 +11,9 @@ namespace probe {
 
 absl::StatusOr<Exit> RunStatus(const Connection& server, bool json);
 
-// Any accepted certificate may ask, and it costs the server nothing.
-absl::StatusOr<Exit> RunHealth(const Connection& server, int wait_seconds);
+// Any accepted certificate may ask, and it costs the server nothing. With `keep_trying`, a server
+// that cannot be reached has `wait_seconds` to start.
+absl::StatusOr<Exit> RunHealth(const Connection& server, int wait_seconds, bool keep_trying);
 
 struct DoctorOptions {
   std::string config;  // A job's. If set, it says where the server is.

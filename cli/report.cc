@@ -114,7 +114,7 @@ std::string ExtentText(const Finding& finding) {
                           : "");
 }
 
-std::string Conclusion(const v1::GetSummaryResponse& summary) {
+std::string Conclusion(const v1::GetSummaryResponse& summary, uint64_t unchosen) {
   std::set<std::string> wrong;
   std::set<std::string_view> others;
   for (const Finding& finding : summary.findings()) {
@@ -130,15 +130,16 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
                     Counted(wrong.size(), "operator") + " computed wrong numbers");
   if (!troubles.empty()) return absl::StrJoin(troubles, "; ");
   if (NothingOverflowed(summary)) return "no call touched a NaN or an infinity";
+  if (unchosen > 0) return "no call meets the filters; the run has " + Counted(unchosen, "call");
   if (OnlyRecords(summary) > 0) return "no value was checked, as no operator was recorded";
   if (!AnyValueChecked(summary.counts())) return "no value was checked";
   return summary.counts().pending() + summary.uncompared_steps() > 0 ? "no failure so far"
                                                                      : "no call failed";
 }
 
-std::string CoverageText(const v1::GetSummaryResponse& summary) {
+std::string CoverageText(const v1::GetSummaryResponse& summary, uint64_t unchosen) {
   const v1::Counts& c = summary.counts();
-  if (const uint64_t records = OnlyRecords(summary); records > 0) {
+  if (const uint64_t records = OnlyRecords(summary); records > 0 && unchosen == 0) {
     return Counted(records, "record") +
            " of modules, APIs or saved values: 0 checked (these get no verdict)";
   }
@@ -218,8 +219,9 @@ std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary, bool mon
   return lines;
 }
 
-void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, bool monitored) {
-  Print("Run ", run, ": ", Conclusion(summary));
+void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, bool monitored,
+                 uint64_t unchosen) {
+  Print("Run ", run, ": ", Conclusion(summary, unchosen));
   const auto& findings = summary.findings();
   for (int i = 0; i < std::min(findings.size(), kDetailedFindings + kBriefFindings); ++i) {
     if (i <= kDetailedFindings) Print();
@@ -237,7 +239,7 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, 
   }
   Print();
   PrintDevices(summary);
-  Print(CoverageText(summary));
+  Print(CoverageText(summary, unchosen));
   if (!summary.skipped().empty()) {
     Print("Skipped: ",
           absl::StrJoin(summary.skipped(), ", ", [](std::string* out, const auto& skipped) {

@@ -19,7 +19,7 @@ import math
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,13 @@ FIRST_LINE = b"probe-repro 1\n"
 GUARD = 64
 BOUNDS = ("expected", "allowed", "forgiven", "typical")
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+# Where the APIs of a dump are, by the first part of their names.
+API_OWNERS: dict[str, Any] = {
+    "Functional": torch.nn.functional,
+    "Torch": torch,
+    "Tensor": torch.Tensor,
+    "VF": torch._VF,
+}
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -375,11 +382,48 @@ def repeat(run: Callable[[], Trial], times: int) -> bool:
     return wrong > 0
 
 
+def run_dumped(
+    api: Callable[..., Any],
+    /,
+    *args: Any,
+    probe_wanted: Sequence[bool] = (),
+    probe_gradients: Sequence[torch.Tensor | None] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Gives what a dump holds of an API: its results, or the gradients that leave its last node."""
+    wanted, sources = iter(probe_wanted), []
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, list):
+            return [copied(item) for item in value]
+        if not torch.is_tensor(value):
+            return value
+        if next(wanted, False):
+            sources.append(value := value.detach().requires_grad_())
+        return value.clone()  # The API may change it in place.
+
+    with torch.enable_grad():
+        result = api(*map(copied, args), **{name: copied(v) for name, v in kwargs.items()})
+    if probe_gradients is None:
+        return result
+    node: Any = next(x for x in flatten(result) if torch.is_tensor(x)).grad_fn
+    given = {i: gradient for i, gradient in enumerate(probe_gradients) if gradient is not None}
+    leaving: list[torch.Tensor | None] = []
+    node.register_hook(lambda gradients, _: leaving.extend(gradients))
+    edges = [torch.autograd.graph.GradientEdge(node, i) for i in given]
+    torch.autograd.grad(edges, sources, list(given.values()), allow_unused=True)
+    return leaving
+
+
 def find_function(call: Json, named: str | None) -> Callable[..., Any]:
     if named:
         module, _, attribute = named.partition(":")
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))  # type: ignore[return-value]
     if call["kind"] == "KIND_API":
+        path = call["op"]["name"]["text"].removesuffix(".backward").split(".")
+        if len(path) > 2 and path[0] == "dumped" and path[1] in API_OWNERS:
+            api = functools.reduce(getattr, path[2:], API_OWNERS[path[1]])
+            return functools.partial(run_dumped, api)
         raise ValueError("this call is to a Python function; name it with --function MODULE:NAME")
     space, _, name = call["op"]["name"]["text"].partition("::")
     base, _, overload = name.partition(".")

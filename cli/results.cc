@@ -128,6 +128,14 @@ absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
   return server.SummaryAfterComparingRanks(run, filter);
 }
 
+absl::StatusOr<uint64_t> UnchosenCalls(const Connection& server, const std::string& run,
+                                       const v1::Filter& filter,
+                                       const v1::GetSummaryResponse& chosen) {
+  if (filter.ByteSizeLong() == 0 || StoredCalls(chosen.counts()) > 0) return 0;
+  ABSL_ASSIGN_OR_RETURN(const auto whole, server.Summary(run, {}));
+  return StoredCalls(whole.counts());
+}
+
 absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options) {
   uint64_t left = options.limit == 0 ? UINT64_MAX : options.limit;
   if (options.follow) ABSL_RETURN_IF_ERROR(Follow(server, options, left));
@@ -145,13 +153,16 @@ absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& 
   const std::string readings =
       absl::StrCat("Monitor: ", Counted(monitor.alerts, "alert"), " in ", monitor.Text(),
                    "; see `probe alerts` and `probe metrics`");
+  ABSL_ASSIGN_OR_RETURN(const uint64_t unchosen,
+                        UnchosenCalls(server, options.run, options.filter, summary));
   if (rows) {
-    Note(CoverageText(summary));
+    if (unchosen > 0) Note(Conclusion(summary, unchosen));
+    Note(CoverageText(summary, unchosen));
     for (const std::string& line : Caveats(summary, monitor.readings > 0)) Note(line);
     if (monitor.readings > 0) Note(readings);
   } else {
     if (options.follow) Print();
-    PrintReport(options.run, summary, monitor.readings > 0);
+    PrintReport(options.run, summary, monitor.readings > 0, unchosen);
     if (monitor.readings > 0) Print(readings);
     if (options.overflows || ChecksOverflow(summary))
       ABSL_RETURN_IF_ERROR(PrintOverflows(server, options));

@@ -1,11 +1,14 @@
 #include "cli/flags/command_line.h"
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "cli/check/state.h"
 #include "cli/dump_commands.h"
 #include "cli/terminal.h"
+#include "common/dump/dump_folders.h"
 #include "common/files.h"
+#include "common/record.h"
 #include "common/text.h"
 
 namespace probe {
@@ -61,8 +64,19 @@ absl::StatusOr<Exit> CommandLine::RunConnected(const Endpoint& endpoint, const C
     *run_name = check.run;
     return run(check.server->connection());
   }
-  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
-  return run(server);
+  const absl::StatusOr<Connection> server = Connection::Open(endpoint);
+  absl::StatusOr<Exit> outcome = server.ok() ? run(*server) : server.status();
+  if (outcome.ok() || run_name == nullptr || run_name->empty()) return outcome;
+  const absl::Status& status = outcome.status();
+  // An imported run has its folder's name, so its other errors are no sign of a mix-up.
+  const bool no_run = !server.ok() || absl::IsUnavailable(status) ||
+                      !ValidateRunName(*run_name).ok() ||
+                      absl::StrContains(status.message(), "there is no run");
+  if (!no_run || !FindDump(*run_name).ok()) return outcome;
+  return absl::Status(
+      status.code(),
+      absl::StrCat(status.message(), " (that is a dump, which has no verdicts until `probe check ",
+                   ShellWord(*run_name), "` gives them)"));
 }
 
 CLI::App& CommandLine::AddAdmin(const std::string& name, const std::string& help,

@@ -1,4 +1,5 @@
 #include "cli/diagnosis/commands.h"
+#include "cli/flags/at_least.h"
 #include "cli/flags/command_line.h"
 #include "cli/inspect/commands.h"
 
@@ -39,7 +40,7 @@ void AddTensorOptions(CLI::App& command, TensorOptions& options) {
   AddPlaceFilters(command, options.tensor.filter);
   command.add_option("-o,--output", options.output, "Save it as this .npy, .pt or .txt file");
   command.add_option("-p,--print", options.shown, "How many values to print")
-      ->check(CLI::NonNegativeNumber)
+      ->check(AtLeast(0))
       ->capture_default_str();
   command.add_flag("--json", options.json, "One JSON object");
 }
@@ -59,13 +60,13 @@ void AddDiffOptions(CLI::App& command, DiffOptions& options) {
   AddNumbers(command, "--right-rank", "ranks on the right", *options.right.filter.mutable_ranks());
   AddNumbers(command, "--right-step", "steps on the right", *options.right.filter.mutable_steps());
   command.add_option("-al,--atol", options.atol, "The absolute tolerance")
-      ->check(CLI::NonNegativeNumber)
+      ->check(AtLeast(0))
       ->capture_default_str();
   command.add_option("-rl,--rtol", options.rtol, "The relative tolerance")
-      ->check(CLI::NonNegativeNumber)
+      ->check(AtLeast(0))
       ->capture_default_str();
   command.add_option("-p,--print", options.shown, "How many wrong values, or files, to print")
-      ->check(CLI::NonNegativeNumber)
+      ->check(AtLeast(0))
       ->capture_default_str();
   command.add_flag("-s,--save", options.save_text, "Write each of two files as text, beside it");
   command.add_option("-out,--output_path,--output", options.csv_folder,
@@ -81,8 +82,7 @@ void AddFindOptions(CLI::App& command, FindOptions& options) {
   command.add_option("PREFIX,-n,--name", options.records.name,
                      "How the names begin; by default, all");
   AddPlaceFilters(command, options.records.filter);
-  command.add_option("--limit", options.limit, "List at most this many records")
-      ->check(CLI::PositiveNumber);
+  command.add_option("--limit", options.limit, "List at most this many records")->check(AtLeast(1));
   command.add_flag("--json", options.json, "One JSON object for each record, with its stack");
 }
 

@@ -1,5 +1,6 @@
 #include <map>
 
+#include "cli/flags/at_least.h"
 #include "cli/flags/command_line.h"
 #include "cli/monitor/commands.h"
 
@@ -87,7 +88,7 @@ void AddMonitorCommands(CommandLine& line) {
             alerts.filter.add_rules(rule);
             return rule == "AnomalyTurbulence" || rule == "AnomalyNan" || rule == "PeerDeparture";
           });
-  raised.add_option("--limit", alerts.limit, "List at most this many")->check(CLI::PositiveNumber);
+  raised.add_option("--limit", alerts.limit, "List at most this many")->check(AtLeast(1));
 }
 
 }  // namespace probe

@@ -53,18 +53,21 @@ void AddOperationCommands(CommandLine& line) {
            [&](const Connection& server) { return RunStatus(server, json); })
       .add_flag("--json", json, "As one object");
 
-  int& wait = line.Keep<int>() = 5;
+  auto& wait = line.Keep<std::optional<int>>();
   line.Add("health", "Exit with 0 if the server is serving, for a container's probes",
-           [&](const Connection& server) { return RunHealth(server, wait); })
-      .add_option("--wait", wait, "Seconds to wait for its answer")
-      ->check(CLI::Range(1, 3600))
-      ->capture_default_str();
+           [&](const Connection& server) {
+             return RunHealth(server, wait.value_or(5), wait.has_value());
+           })
+      .add_option("--wait", wait,
+                  "Seconds to wait for it to start and answer; else one try of up to 5")
+      ->check(CLI::Range(1, 3600));
 
   auto& options = line.Keep<DoctorOptions>();
   CLI::App& doctor =
       line.AddWithEndpoint("doctor", "Find out why a job on this host cannot connect or upload",
                            [&](const Endpoint& endpoint) { return RunDoctor(endpoint, options); });
-  doctor.add_option("CONFIG", options.config, "The job's config.json; it wins over the flags");
+  doctor.add_option("CONFIG", options.config,
+                    "The job's or its monitor's config; it wins over the flags");
   doctor.add_option("--wait", options.wait_seconds, "Seconds to wait for each answer")
       ->check(CLI::Range(1, 3600))
       ->capture_default_str();

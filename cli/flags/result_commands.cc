@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/flags/at_least.h"
 #include "cli/flags/command_line.h"
 #include "cli/report/command.h"
 #include "common/policy_config.h"
@@ -34,8 +35,7 @@ void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
   AddVerdictFilter(command, options.filter);
   AddCallFilters(command, options.filter);
   command.add_flag("--all", options.all, "List every call, in place of the report");
-  command.add_option("--limit", options.limit, "List at most this many calls")
-      ->check(CLI::PositiveNumber);
+  command.add_option("--limit", options.limit, "List at most this many calls")->check(AtLeast(1));
   command.add_flag("--json", options.json, "List every call, one JSON object a line");
   CLI::Option* csv =
       command.add_option("--csv", options.csv_folder, "Also write msprobe's four CSV files here");
@@ -93,7 +93,8 @@ void AddResultCommands(CommandLine& line) {
       "repro", "Write a script, with its data, that repeats one call with torch alone",
       [&](const Connection& server) { return RunRepro(server, choice, output); }, &choice.run);
   AddCallChoice(repro, choice);
-  repro.add_option("-o,--output", output, "The script's path, or a folder for it");
+  repro.add_option("-o,--output", output,
+                   "The script's path, as given; or a folder for it, which exists or ends in /");
 
   AddReport(line);
 

@@ -1,5 +1,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "cli/findings.h"
 #include "cli/monitor/commands.h"
 #include "cli/monitor/monitor_client.h"
@@ -82,8 +83,10 @@ absl::StatusOr<bool> PrintReport(const Connection& server, const AlertsOptions& 
   PrintColoured(v1::OUTCOME_FAIL, "EARLIEST  " + PlaceText(first.step(), first.rank(),
                                                            first.attempt(), first.series()));
   PrintField("value", AlertFigures(first));
-  PrintField("rule",
-             absl::StrCat(first.rule(), first.message().empty() ? "" : ": ", first.message()));
+  // A rank's own messages begin with the rule's name, and the server's do not.
+  const std::string_view message =
+      absl::StripPrefix(first.message(), absl::StrCat(first.rule(), ": "));
+  PrintField("rule", absl::StrCat(first.rule(), message.empty() ? "" : ": ", message));
   Print();
   for (size_t i = 1; i < std::min(alerts.size(), kReportedAlerts); ++i) PrintRow(alerts[i]);
   if (alerts.size() > kReportedAlerts) Print("... and more; --all lists every one");

@@ -34,6 +34,15 @@ absl::Status NothingChosen(const MonitorClient& monitor, const MetricsOptions& o
       nearest && *nearest != asked[0] ? "; did you mean --name " + ShellWord(*nearest) + "?" : ""));
 }
 
+bool Lacks(const v1::Point& point, v1::Statistic statistic) {
+  return statistic == v1::STATISTIC_ZEROS && !point.has_zeros();
+}
+
+void NoteUncountedZeros() {
+  Note(
+      R"(some readings have no count of zeros, which the monitor makes only if its "ops" has "zeros")");
+}
+
 // One series in the latest step that any rank has sent of it.
 class MergedSeries {
  public:
@@ -44,16 +53,19 @@ class MergedSeries {
     // A rank's later attempt takes the place of its earlier one.
     if (!values_.empty() && values_.back().rank == curve.rank()) values_.pop_back();
     const v1::Point& point = *curve.points().rbegin();
-    values_.push_back({ValueOf(point, statistic), point.step(), curve.rank(), curve.attempt()});
+    values_.push_back({ValueOf(point, statistic), point.step(), curve.rank(), curve.attempt(),
+                       Lacks(point, statistic)});
   }
 
   std::vector<std::string> Row() {
+    const bool lacking = std::ranges::all_of(values_, &Value::lacking);
+    if (!lacking) std::erase_if(values_, [](const Value& each) { return each.lacking; });
     const auto [first, last] = std::ranges::minmax(values_, {}, &Value::step);
     // NaN counts as the greatest, so that it shows.
     std::ranges::stable_sort(values_, {}, [](const Value& each) {
       return std::pair(std::isnan(each.value), std::isnan(each.value) ? 0 : each.value);
     });
-    const bool alike = values_.front().value == values_.back().value;
+    const bool alike = lacking || values_.front().value == values_.back().value;
     const auto extreme = [&](const Value& each) {
       return alike ? ""
                    : absl::StrCat(Brief(each.value), " (rank ", RankText(each.rank, each.attempt),
@@ -64,7 +76,7 @@ class MergedSeries {
             first.step == last.step ? absl::StrCat(last.step)
                                     : absl::StrCat(first.step, "-", last.step),
             absl::StrCat(values_.size()),
-            Brief(values_[(values_.size() - 1) / 2].value),
+            lacking ? "-" : Brief(values_[(values_.size() - 1) / 2].value),
             extreme(values_.front()),
             extreme(values_.back())};
   }
@@ -74,6 +86,7 @@ class MergedSeries {
     double value;
     uint64_t step;
     uint32_t rank, attempt;
+    bool lacking;
   };
   v1::Series series_;
   std::vector<Value> values_;
@@ -87,17 +100,20 @@ absl::StatusOr<uint64_t> PrintLatest(const MonitorClient& monitor, const Metrics
   std::vector<std::vector<std::string>> rows = {
       {"STREAM", "NAME", "STEP", "RANKS", "MEDIAN", "LEAST", "GREATEST"}};
   std::optional<MergedSeries> merged;
+  bool lacking = false;
   ABSL_RETURN_IF_ERROR(monitor.ForEachCurve(request, [&](const v1::Curve& curve) {
     if (merged && merged->id() != curve.series().id())
       rows.push_back(std::exchange(merged, {})->Row());
     if (!merged) merged.emplace(curve.series());
     merged->Add(curve, options.statistic);
+    lacking |= Lacks(*curve.points().rbegin(), options.statistic);
   }));
   if (!merged) return 0;
   rows.push_back(merged->Row());
   Print("Run ", options.run, ": ", totals.Text(), ". The latest ", Word(options.statistic), ":");
   Print();
   PrintTable(rows);
+  if (lacking) NoteUncountedZeros();
   return rows.size() - 1;
 }
 
@@ -119,6 +135,7 @@ absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const Metric
   ABSL_RETURN_IF_ERROR(output.Flush());
   Progress progress;
   uint64_t readings = 0, left_out = 0;
+  bool lacking = false;
   const auto look = [&]() -> absl::StatusOr<bool> {
     ABSL_RETURN_IF_ERROR(monitor.ForEachCurve(request, [&](const v1::Curve& curve) {
       if (readings == 0 && !output.wanted()) {
@@ -127,6 +144,7 @@ absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const Metric
       }
       for (const v1::Point& point : curve.points()) {
         output.wanted() ? output.Add(PointJson(curve, point)) : PrintRow(curve, point);
+        lacking |= Lacks(point, options.statistic);
       }
       readings += curve.points_size();
       left_out += curve.left_out();
@@ -136,6 +154,7 @@ absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const Metric
     return true;
   };
   ABSL_RETURN_IF_ERROR(options.follow ? monitor.Follow(options.run, look) : look().status());
+  if (lacking) NoteUncountedZeros();
   if (left_out > 0) Note("--points left out ", Counted(left_out, "reading"));
   if (readings > 0 && !options.csv_file.empty()) {
     Note("wrote ", Counted(readings, "reading"), " to ", options.csv_file);

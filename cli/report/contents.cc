@@ -168,13 +168,15 @@ absl::StatusOr<ReportContents> GatherReport(const Connection& server,
   ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
                         SettledSummary(server, options.run, options.filter, options.wait));
   ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(server, options.run));
+  ABSL_ASSIGN_OR_RETURN(const uint64_t unchosen,
+                        UnchosenCalls(server, options.run, options.filter, summary));
   ReportContents contents{.run = options.run,
                           .values = options.values,
                           .exit = ExitFor(summary),
-                          .conclusion = Conclusion(summary),
+                          .conclusion = Conclusion(summary, unchosen),
                           .coverage = Caveats(summary, monitor.readings > 0),
                           .devices = DevicesOf(summary)};
-  contents.coverage.insert(contents.coverage.begin(), CoverageText(summary));
+  contents.coverage.insert(contents.coverage.begin(), CoverageText(summary, unchosen));
   if (options.filter.ByteSizeLong() > 0) {
     contents.coverage.emplace_back("Only the calls that a filter chose are counted");
   }

@@ -44,6 +44,25 @@ def test_a_spike_on_one_of_four_ranks_is_named_before_what_all_inherit(server, s
     assert report.returncode == 1
     assert f"EARLIEST  step 6, rank 2: unreduced gradient of {SPIKED}" in report.stdout
     assert f"probe results {spiked}" in report.stdout
+    assert report.stdout.count("AnomalyTurbulence: ") == 1
+
+
+def test_zeros_that_were_not_counted_are_not_shown_as_nan(server, spiked):
+    done = server.probe("metrics", spiked, "--statistic", "zeros")
+    assert {row.split()[-1] for row in done.stdout.splitlines()[3:]} == {"-"}
+    assert '"ops" has "zeros"' in done.stderr
+
+
+def test_a_filter_that_meets_no_call_says_so(server, spiked, tmp_path):
+    for words in (
+        ["results", spiked, "--op", "nosuch"],
+        ["results", spiked, "--step", "9", "--json"],
+        ["report", spiked, "--rank", "9", "-o", tmp_path / "page.html"],
+    ):
+        done = server.probe(*words)
+        assert done.returncode == 2
+        assert "no call meets the filters; the run has" in done.stdout + done.stderr
+        assert "get no verdict" not in done.stdout + done.stderr
 
 
 def test_the_step_after_the_spike_is_in_the_store_whole(server, spiked):

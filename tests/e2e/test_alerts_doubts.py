@@ -174,7 +174,7 @@ def test_lost_readings_are_called_readings(tmp_path):
         assert "dropping the monitor's readings" in job.finish().stderr
         lost = 100 - len(lines(own, "metrics", "lossy", "--name=0"))
         wanted = f"Lost: {lost} record{'s' * (lost > 1)} of the monitor's readings\n"
-        for command in ("results", "alerts", "metrics"):
+        for command in ("results", "alerts", "metrics", "first-nan"):
             done = own.probe(command, "lossy")
             assert wanted in done.stdout + done.stderr
         own.probe("report", "lossy", "-o", tmp_path / "report.html")

@@ -201,9 +201,12 @@ def take_orders(capture, orders, never_stop):
 @pytest.mark.parametrize("never_stop", [False, True])
 def test_orders_turn_a_running_job_on_off_and_up(server, run, never_stop):
     orders = [["on"], ["off"], ["up"], ["on", "--budget", "0.5"], ["reset"]]
+    orders.append(["up", "--budget", "0.5"])  # The config's step is far off, so it sends nothing.
     config = server.config(run, "statistics", step=[999])
     done = jobs.run(config, take_orders, server.command("capture", run), orders, never_stop)
     assert done.value[2].startswith("1 rank will capture 1 step whole")
+    assert "flight recorder with no budget keeps the calls" in done.value[0]
+    assert "a budget turns no step on" in done.value[5]
     verdicts = {row["step"]: row["verdict"] for row in of(server.results(run), "aten::exp")}
     verdicts.pop(11, None)  # The budget may or may not stretch to it.
     assert verdicts == {1: "skip", 2: "skip", 7: "pass", 10: "pass"}

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from tests.e2e.dumps import SAMPLES, dump, probe, records
 from tests.e2e.helpers import findings, one_line
+from tests.e2e.test_repro import outcome
 from trials import faults, workloads
 from trials.jobs import captured
 
@@ -78,6 +79,12 @@ def test_faults_of_the_dumping_machine_are_found_from_the_folder_alone(tmp_path)
 
     (kept,) = (tmp_path / "out").glob("probe_check_*")
     assert "Functional.gelu.0.backward" in probe("show", kept, "Functional.gelu.0.backward").stdout
+    for name, fault in (
+        ("Functional.layer_norm.0.forward", "wrong_epsilon"),
+        ("Functional.gelu.0.backward", "tail_not_computed"),
+    ):
+        probe("repro", kept, name, "-o", tmp_path / "rp").check_returncode()
+        assert [outcome(str(tmp_path / "rp"), planted)[0] for planted in (fault, None)] == [1, 0]
 
 
 def test_a_fault_of_this_machine_is_found_from_statistics(tmp_path):

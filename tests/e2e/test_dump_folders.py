@@ -69,7 +69,12 @@ def test_export_writes_what_the_client_would_and_import_reads_it(
 ):
     direct = dump(tmp_path / "direct", train, task=task, level=level)
     jobs.run(server.config(run, task, level=level), train)
-    assert server.probe("export", run, "-o", tmp_path / "exported").returncode == 0
+    done = server.probe("export", run, "-o", tmp_path / "exported")
+    assert done.returncode == 0
+    if task == "tensor":
+        held = sum(len(records(folder)) for folder in tmp_path.glob("exported/*/rank"))
+        assert f"Wrote {held} records" in done.stdout
+    one_line(server.probe("results", direct), f"probe check {direct}")
     round_trip(server, run + "-again", direct, tmp_path / "again")
     for other in ("exported", "again"):
         for step in ("step0/rank", "step1/rank"):

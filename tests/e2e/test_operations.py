@@ -204,3 +204,34 @@ def test_sigterm_says_not_serving_and_waits_no_longer_than_its_deadline(tmp_path
                 assert line
             assert server.stop() == 0
             assert "NOT_SERVING" in watch.stdout.read()
+
+
+def test_doctor_checks_a_monitors_file_and_still_knows_a_misplaced_host(watched, tmp_path):
+    def check(encoding="utf-8", **keys):
+        place = {"host": watched.host, "port": watched.port, "tls_path": str(watched.certs)}
+        (tmp_path / "c.json").write_text(json.dumps(place | keys), encoding)
+        return doctor(tmp_path / "c.json")
+
+    assert check(wg_distribution=True) == check("utf-16", wg_distribution=True) == {}
+    assert list(check(wg_distribution=True, tls_path=str(tmp_path))) == ["files"]
+    assert "ndigits" in check(wg_distribution=True, ndigits=0)["config"]
+    assert "to send readings" in check(wg_distribution=True, host="")["config"]
+    assert 'under "tensor"' in check(task="tensor", format="api")["config"]
+    assert 'under "statistics"' in check()["config"]
+
+
+def test_health_waits_for_a_server_that_is_starting(tmp_path):
+    with LocalServer(tmp_path, QUIET) as server:
+        server.stop()
+        with subprocess.Popen(server.command("health", "--wait", "60")) as waiting:
+            one_line(server.probe("health"), "connection refused")
+            one_line(server.probe("health", "--wait", "1"), "connection refused")
+            assert waiting.poll() is None
+            server.start()
+        assert waiting.returncode == 0
+
+
+def test_a_number_that_is_too_small_is_refused_in_plain_words():
+    for command in ("results", "alerts", "find"):
+        one_line(call("probe", command, "run", "--limit", "0"), '1 or more, not "0"')
+    one_line(call("probe", "diff", "a", "b", "--atol=-1"), '0 or more, not "-1"')
