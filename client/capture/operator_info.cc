@@ -18,9 +18,10 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 
 // Keys whose handlers unwrap their tensors and call the dispatcher again.
-constexpr DispatchKeySet kWrapperKeys({DispatchKey::Python, DispatchKey::FuncTorchBatched,
-                                       DispatchKey::FuncTorchGradWrapper, DispatchKey::Batched,
-                                       DispatchKey::Functionalize});
+constexpr DispatchKeySet kTransformKeys({DispatchKey::FuncTorchBatched,
+                                         DispatchKey::FuncTorchGradWrapper, DispatchKey::Batched});
+constexpr DispatchKeySet kWrapperKeys =
+    kTransformKeys | DispatchKeySet({DispatchKey::Python, DispatchKey::Functionalize});
 constexpr DispatchKeySet kBackendKeys =
     DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
@@ -94,10 +95,12 @@ void AddKeys(const c10::IValue& value, DispatchKeySet& keys) {
 OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> arguments) const {
   DispatchKeySet keys;
   for (const c10::IValue& argument : arguments) AddKeys(argument, keys);
+  // A transform turns its key off once it has had its turn, though one around it has yet to unwrap.
+  const bool transformed = keys.has_any(kTransformKeys);
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   keys = (keys | local.included_) - local.excluded_;
   if (keys.has_backend(c10::BackendComponent::MetaBit)) return Role::kPretend;
-  if (forwards || keys.has_any(kWrapperKeys)) return Role::kOuter;
+  if (forwards || transformed || keys.has_any(kWrapperKeys)) return Role::kOuter;
 
   if (const DispatchKeySet autocast = keys & c10::autocast_dispatch_keyset; !autocast.empty()) {
     const DispatchKey key = autocast.highestPriorityTypeId();
