@@ -1,4 +1,4 @@
-"""Judges torch's own operator samples: `./dev run python -m benchmarks.opinfo_sweep`."""
+"""Judges torch's own samples: `./dev run python -m benchmarks.opinfo_sweep`."""
 
 import argparse
 import collections
@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from trials import jobs
 from trials.local_server import LocalServer
+from trials.torch_samples import SOURCES
 
 Row = dict[str, Any]
 
@@ -23,42 +23,31 @@ Row = dict[str, Any]
 NOT_DETERMINISTIC = {"random", "uninitialised", "no_values", "raised"}
 
 
-def _forward_and_backward(op: Any, sample: Any) -> None:
-    results = tree_leaves(op(sample.input, *sample.args, **sample.kwargs))
-    outputs = [x for x in results if torch.is_tensor(x) and x.requires_grad]
-    grads = [torch.randn_like(x) for x in outputs]
-    torch.autograd.backward(outputs, grads)
-
-
 def run_samples(
-    dtypes: list[str], operators: int | None, samples: int | None, only: str
+    source: str, dtypes: list[str], entries: int | None, samples: int | None, only: str
 ) -> list[str]:
-    """Each operator and dtype takes one step. Returns their names, by step."""
-    from torch.testing._internal.common_methods_invocations import op_db  # noqa: PLC0415
-
+    """Each entry and dtype takes one step. Returns their names, by step."""
     warnings.simplefilter("ignore")
-    chosen = [op for op in op_db if not only or op.name in only.split(",")]
-    if operators is not None:
-        chosen = random.Random(0).sample(chosen, operators)
+    chosen = [entry for entry in SOURCES[source]() if not only or entry.name in only.split(",")]
+    if entries is not None:
+        chosen = random.Random(0).sample(chosen, entries)
     names = []
-    for op, name in itertools.product(chosen, dtypes):
-        dtype = getattr(torch, name)
-        if dtype not in op.supported_dtypes("cpu"):
-            continue
-        grad = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    for entry, dtype in itertools.product(chosen, dtypes):
         torch.manual_seed(0)
-        inputs = list(itertools.islice(op.sample_inputs("cpu", dtype, requires_grad=grad), samples))
+        taken = list(itertools.islice(entry.samples(getattr(torch, dtype)), samples))
+        if not taken:
+            continue
         with jobs.captured():
-            for sample in inputs:
+            for sample in taken:
                 with contextlib.suppress(Exception):  # What torch refuses is not at issue.
-                    _forward_and_backward(op, sample)
-        names.append(f"{op.full_name} {name}")
+                    sample()
+        names.append(f"{entry.name} {dtype}")
     return names
 
 
 @dataclass(frozen=True)
 class Sweep:
-    rows: list[Row]  # Each with "sample", the OpInfo entry and dtype that led to it.
+    rows: list[Row]  # Each with "sample", the entry and dtype that led to it.
 
     def deterministic(self) -> list[Row]:
         return [
@@ -79,12 +68,15 @@ class Sweep:
 def sweep(
     server: LocalServer,
     dtypes: list[str],
-    operators: int | None = None,
+    entries: int | None = None,
     samples: int | None = None,
     only: str = "",
+    source: str = "operators",
 ) -> Sweep:
-    names = jobs.run(server.config("opinfo"), run_samples, dtypes, operators, samples, only).value
-    return Sweep([row | {"sample": names[row["step"]]} for row in server.results("opinfo")])
+    names = jobs.run(
+        server.config(source), run_samples, source, dtypes, entries, samples, only
+    ).value
+    return Sweep([row | {"sample": names[row["step"]]} for row in server.results(source)])
 
 
 def report(result: Sweep) -> None:
@@ -110,16 +102,18 @@ def report(result: Sweep) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", choices=SOURCES, default="operators")
     parser.add_argument("--dtypes", default="float32,bfloat16")
     parser.add_argument("--samples", type=int, help="at most this many of each entry")
-    parser.add_argument("--only", default="", help="OpInfo names, separated by commas")
+    parser.add_argument("--only", default="", help="entries' names, separated by commas")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the store")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory(dir=options.keep, delete=not options.keep) as folder,
         LocalServer(Path(folder)) as server,
     ):
-        report(sweep(server, options.dtypes.split(","), None, options.samples, options.only))
+        dtypes = options.dtypes.split(",")
+        report(sweep(server, dtypes, None, options.samples, options.only, options.source))
         print(f"workers lost: {server.log.read_text().count('starting another')}")
 
 

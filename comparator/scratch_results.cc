@@ -1,5 +1,8 @@
 #include "comparator/scratch_results.h"
 
+#include <algorithm>
+
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/operator_classes.h"
 #include "common/record.h"
@@ -27,7 +30,10 @@ bool IsScratchResult(const v1::Call& call, int result) {
     return result > 0;
   }
   if (IsOneOf(stem, {"_linalg_slogdet"})) return result > 1;
-  if (stem == "mkldnn_rnn_layer") return result > 2;
+  if (IsOneOf(stem, {"mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn", "_lstm_mps",
+                     "cudnn_batch_norm", "_batch_norm_with_update", "_batch_norm_no_update"})) {
+    return result > 2;
+  }
   if (IsOneOf(stem, {"nll_loss_forward", "nll_loss2d_forward"})) {
     const v1::Value& reduction = argument("reduction");
     return result == 1 && reduction.has_integer() && reduction.integer() == 0;
@@ -35,6 +41,16 @@ bool IsScratchResult(const v1::Call& call, int result) {
   // Singular vectors and eigenvectors are fixed only up to sign, or a rotation.
   if (stem == "_linalg_svd") return result != 1;
   return IsOneOf(stem, {"_linalg_eigh", "linalg_eig"}) && result == 1;
+}
+
+bool IsScratchArgument(const v1::Call& call, uint32_t tensor) {
+  return call.tensors(static_cast<int>(tensor)).dtype() == v1::DTYPE_UINT8 &&
+         std::ranges::any_of(call.arguments(), [&](const v1::Argument& argument) {
+           const std::string& name = argument.name().text();
+           return argument.value().has_tensor() && argument.value().tensor() == tensor &&
+                  (absl::StrContains(name, "workspace") ||
+                   IsOneOf(name, {"reserve", "reserveSpace", "reservedSpace", "dropout_state"}));
+         });
 }
 
 }  // namespace probe

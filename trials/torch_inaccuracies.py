@@ -30,13 +30,35 @@ def layer_norm_of_one_element() -> None:
     F.layer_norm(torch.randn(50, 1, dtype=BF16) * 8, (1,))
 
 
+def layer_norm_of_many_rows() -> None:
+    layer, x = torch.nn.LayerNorm(8, dtype=BF16), torch.randn(2000, 8, dtype=BF16)
+    layer(x).backward(torch.ones_like(x))
+
+
+def batch_norm_with_high_momentum() -> None:
+    torch.nn.BatchNorm1d(8, momentum=0.997, dtype=BF16)(torch.randn(16, 8, dtype=BF16) / 100)
+
+
+def gate_near_one() -> None:
+    x = torch.linspace(4, 7, 64, dtype=BF16, requires_grad=True)
+    F.glu(x).backward(torch.ones(32, dtype=BF16))
+
+
+def fractional_pooling() -> None:
+    F.fractional_max_pool3d(torch.randn(4, 8, 23, 23, 23, dtype=BF16), 2, output_size=13)
+
+
 INACCURACIES: dict[str, Callable[[], None]] = {
     "aten::_foreach_norm.Scalar": long_norm,
+    "aten::fractional_max_pool3d": fractional_pooling,
+    "aten::glu_backward": gate_near_one,
     "aten::grid_sampler_2d": lambda: grid_sample(2),
     "aten::grid_sampler_2d_backward": lambda: grid_sample(2),
     "aten::grid_sampler_3d": lambda: grid_sample(3),
     "aten::grid_sampler_3d_backward": lambda: grid_sample(3),
     "aten::histc": histogram,
     "aten::linalg_matrix_exp": matrix_exponential,
+    "aten::native_batch_norm": batch_norm_with_high_momentum,
     "aten::native_layer_norm": layer_norm_of_one_element,
+    "aten::native_layer_norm_backward": layer_norm_of_many_rows,
 }

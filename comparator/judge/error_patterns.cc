@@ -78,6 +78,23 @@ bool HoldsOnly(const at::Tensor& values, c10::ScalarType type) {
   return All(values.to(type).to(at::kDouble) == values);
 }
 
+// As when one branch of a kernel, or one of its tiles, has a wrong coefficient.
+MaybeDiagnosis FindScaleOfPart(const Evidence& e) {
+  const at::Tensor got = e.actual.index({e.wrong}), wanted = e.expected.index({e.wrong});
+  // Values of about one size fit some scale whatever went wrong with them.
+  if (wanted.numel() < 8 || !All(wanted.abs().max() > 1.5 * wanted.abs().min()))
+    return std::nullopt;
+  const double scale = Sum(got * wanted) / Sum(wanted.square());
+  if (scale == 0 || 50 * Sum((got - wanted * scale).abs()) > Sum((got - wanted).abs()) ||
+      !e.Explains(at::where(e.wrong, e.expected * scale, e.expected))) {
+    return std::nullopt;
+  }
+  return Diagnosis{
+      v1::CAUSE_CONSTANT_SCALE,
+      absl::StrFormat("%s of %s are %.7g times the right ones", WithCommas(got.numel()),
+                      Counted(e.actual.numel(), "value"), scale)};
+}
+
 }  // namespace
 
 MaybeDiagnosis FindLostWrite(const Evidence& e) {
@@ -172,7 +189,7 @@ MaybeDiagnosis FindScaleOrOffset(const Evidence& e) {
   if (auto found = e.before.defined() ? scaled(e.before, "every change") : std::nullopt)
     return found;
   const double offset = (e.actual - e.expected).nanmedian().item<double>();
-  if (!e.Explains(e.expected + offset)) return std::nullopt;
+  if (!e.Explains(e.expected + offset)) return FindScaleOfPart(e);
   return Diagnosis{v1::CAUSE_CONSTANT_OFFSET, "every value is off by " + Brief(offset)};
 }
 

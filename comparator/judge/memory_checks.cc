@@ -7,6 +7,7 @@
 #include "common/layout.h"
 #include "common/record.h"
 #include "common/text.h"
+#include "comparator/scratch_results.h"
 
 namespace probe {
 namespace {
@@ -130,7 +131,7 @@ std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vect
              (Overlap(call.tensors(slot.operand), call.tensors(write.before())) ||
               slot.operand == static_cast<int>(write.before()));
     });
-    if (write.declared() || expected) continue;
+    if (write.declared() || expected || IsScratchArgument(call, write.before())) continue;
     if (const int64_t changed = ChangedElements(recording, write); changed > 0) {
       found.push_back({v1::CAUSE_INPUT_CHANGED, write.before(),
                        absl::StrCat("the call changed ", Counted(changed, "element"),

@@ -23,6 +23,9 @@ constexpr double kStagedNoise = 4;
 // For a sum of which a few dozen partial results are rounded.
 constexpr double kStagedSumNoise = 8;
 
+// Half the distance between float16's subnormal numbers.
+constexpr double kHalfUnderflow = 0x1p-25;
+
 double SummationNoise(int64_t length) {
   if (length <= 1) return 0;
   const auto n = static_cast<double>(length);
@@ -160,9 +163,12 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
 
   at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
   if (complex) scale = scale + expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
-  const double floor = staged ? (computed + declared + (narrow ? staged_roundoff_ : 0)) *
-                                    OverallScale(expected, scale)
-                              : 0;
+  // A small intermediate result in float16 is subnormal, and its rounding is no longer relative.
+  const double underflow = coarsest_ == v1::DTYPE_FLOAT16 ? roundings * kHalfUnderflow : 0;
+  const double floor = staged
+                           ? underflow + (computed + declared + (narrow ? staged_roundoff_ : 0)) *
+                                             OverallScale(expected, scale)
+                           : 0;
   const double of_scale = relative + (complex ? Info(dtype).unit_roundoff() : 0);
   const double run = known && length > 1 ? std::min<double>(length, kSameSignRun) : 0;
   tolerance.noise = at::empty_like(expected);

@@ -1,4 +1,4 @@
-"""Verdicts on torch's own operator samples, and on real models."""
+"""Verdicts on torch's own samples, and on real models."""
 
 import pytest
 
@@ -12,17 +12,24 @@ DTYPES = ["float32", "bfloat16"]
 
 
 @pytest.mark.parametrize(
-    ("operators", "samples"),
-    [(150, 5), pytest.param(None, None, marks=pytest.mark.slow)],
-    ids=["slice", "all"],
+    ("source", "entries", "samples", "least"),
+    [
+        ("operators", 150, 5, 150),
+        ("modules", None, 2, 150),
+        pytest.param("operators", None, None, 550, marks=pytest.mark.slow),
+        pytest.param("modules", None, None, 190, marks=pytest.mark.slow),
+        pytest.param("optimizers", None, None, 90, marks=pytest.mark.slow),
+    ],
 )
-def test_opinfo_samples_are_judged_and_fail_only_where_torch_is_wrong(tmp_path, operators, samples):
+def test_torchs_samples_are_judged_and_fail_only_where_it_is_wrong(
+    tmp_path, source, entries, samples, least
+):
     with LocalServer(tmp_path) as server:
-        result = opinfo_sweep.sweep(server, DTYPES, operators, samples)
+        result = opinfo_sweep.sweep(server, DTYPES, entries, samples, source=source)
         assert server.process.poll() is None
         assert "starting another" not in server.log.read_text()
     reached, judged = result.operators()
-    assert len(judged) >= 0.97 * len(reached) > 150
+    assert len(judged) >= 0.97 * len(reached) > least
     unexplained = [
         row
         for row in result.with_verdict("fail")

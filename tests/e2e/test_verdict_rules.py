@@ -345,6 +345,68 @@ def test_memory_is_checked_even_where_values_cannot_be(judge):
     assert only(rows, "aten::uniform_")["cause"] == "out_of_bounds_write"
 
 
+def scratch_space():
+    @torch.library.custom_op("mylib::lent", mutates_args=())
+    def lent(x: torch.Tensor, workspace: torch.Tensor) -> torch.Tensor:
+        workspace.numpy()[0] = 7
+        return x + 1
+
+    for dtype in (torch.uint8, torch.float32):
+        in_one_step(lent, torch.ones(4), torch.zeros(4, dtype=dtype))
+    layer, x = torch.nn.LSTM(8, 8), torch.randn(5, 2, 8)
+    in_one_step(lambda: layer(x)[0].sum().backward())
+
+
+def test_a_kernel_may_write_to_the_bytes_that_it_is_lent(judge):
+    rows = judge(scratch_space)
+    assert only(rows, "aten::mkldnn_rnn_layer_backward")["verdict"] == "pass"
+    failed = [row for row in rows if row["verdict"] in ("fail", "warn")]
+    assert [(row["step"], row["cause"]) for row in failed] == [(1, "input_changed")]
+
+
+def tiny_gradients():
+    """As without a loss scale: their partial sums are subnormal."""
+    layer = torch.nn.Conv2d(32, 32, 7, padding=3, groups=32, dtype=torch.float16)
+    x = torch.randn(4, 32, 4, 4, dtype=torch.float16, requires_grad=True)
+    grad = (torch.randn(x.shape) * 1e-5).half()
+
+    def flushing(sound, *args):
+        return tuple(y * (y.abs() >= 2**-14) for y in sound(*args))
+
+    in_one_step(lambda: layer(x).backward(grad))
+    with_fault("aten::convolution_backward", flushing, lambda: layer(x).backward(grad))
+
+
+def test_partial_sums_in_float16_may_underflow_and_may_not_be_flushed(judge):
+    sound, flushed = of(judge(tiny_gradients), "aten::convolution_backward")
+    assert sound["verdict"] != "fail" == flushed["verdict"]
+
+
+def nested_transforms(name):
+    inner = {"vmap": torch.vmap(torch.sin), "grad": torch.func.grad(lambda x: x.sin().sum())}[name]
+    with_fault("aten::sin", lambda sound, x: -sound(x), torch.vmap(inner), torch.randn(3, 4))
+
+
+@pytest.mark.parametrize("name", ["vmap", "grad"])
+def test_kernels_under_nested_transforms_are_judged(judge, name):
+    rows = judge(nested_transforms, name)
+    assert failed_ops(rows) == {"aten::sin"}
+    assert [row["op"] for row in rows if row["skip"] == "unsupported"] == []
+
+
+def one_branch_scaled():
+    def kernel(sound, x):
+        return torch.where(x > 1, sound(x) * 1.01, sound(x))
+
+    with_fault("aten::hardswish", kernel, F.hardswish, torch.linspace(-4, 4, 200))
+
+
+def test_a_scale_of_some_values_is_not_taken_for_rounding(judge):
+    row = only(judge(one_branch_scaled), "aten::hardswish")
+    assert row["cause"] == "constant_scale"
+    assert row["cause_detail"] == "75 of 200 values are 1.01 times the right ones"
+
+
 def large_foreach():
     tensors = [torch.ones(9_000_000) for _ in range(3)]
 

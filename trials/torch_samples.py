@@ -1,0 +1,88 @@
+"""The samples of torch's own tests: of its operators, its modules and its optimizers."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+Sample = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    # Nothing for a dtype that the entry does not support.
+    samples: Callable[[torch.dtype], Iterator[Sample]]
+
+
+def _forward_and_backward(function: Any, *args: Any, **kwargs: Any) -> None:
+    results = tree_leaves(function(*args, **kwargs))
+    outputs = [x for x in results if torch.is_tensor(x) and x.requires_grad]
+    torch.autograd.backward(outputs, [torch.randn_like(x) for x in outputs])
+
+
+def _of_operator(op: Any, dtype: torch.dtype) -> Iterator[Sample]:
+    if dtype not in op.supported_dtypes("cpu"):
+        return
+    grad = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    for given in op.sample_inputs("cpu", dtype, requires_grad=grad):
+        yield functools.partial(_forward_and_backward, op, given.input, *given.args, **given.kwargs)
+
+
+def _of_module(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
+    for training in (True, False) if info.train_and_eval_differ else (True,):
+        for given in info.module_inputs_func(
+            info, device="cpu", dtype=dtype, requires_grad=True, training=training
+        ):
+            made, called = given.constructor_input, given.forward_input
+            if called is None:
+                continue
+            module = info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
+            yield functools.partial(_forward_and_backward, module, *called.args, **called.kwargs)
+
+
+def _take_steps(optimizer: torch.optim.Optimizer, weights: list[torch.Tensor]) -> None:
+    def closure() -> Any:
+        optimizer.zero_grad()
+        loss = sum(weight.sin().sum() for weight in weights)
+        torch.autograd.backward(loss)
+        return loss
+
+    for _ in range(3):
+        optimizer.step(closure)
+
+
+def _of_optimizer(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
+    for given in info.optim_inputs_func(device="cpu"):
+        for form in ({}, *({name: True} for name in info.supported_impls)):
+            if "fused" in form and "cpu" not in info.supports_fused_on:
+                continue
+            if "differentiable" in form or given.kwargs.get("capturable"):
+                continue
+            weights = [torch.randn(n, 33, dtype=dtype, requires_grad=True) for n in (5, 40)]
+            optimizer = info.optim_cls(weights, **given.kwargs | form)
+            yield functools.partial(_take_steps, optimizer, weights)
+
+
+def operators() -> list[Entry]:
+    from torch.testing._internal.common_methods_invocations import op_db  # noqa: PLC0415
+
+    return [Entry(op.full_name, functools.partial(_of_operator, op)) for op in op_db]
+
+
+def modules() -> list[Entry]:
+    from torch.testing._internal.common_modules import module_db  # noqa: PLC0415
+
+    return [Entry(info.name, functools.partial(_of_module, info)) for info in module_db]
+
+
+def optimizers() -> list[Entry]:
+    from torch.testing._internal.common_optimizers import optim_db  # noqa: PLC0415
+
+    return [Entry(info.name, functools.partial(_of_optimizer, info)) for info in optim_db]
+
+
+SOURCES = {"operators": operators, "modules": modules, "optimizers": optimizers}
