@@ -87,6 +87,23 @@ def test_faults_of_the_dumping_machine_are_found_from_the_folder_alone(tmp_path)
         assert [outcome(str(tmp_path / "rp"), planted)[0] for planted in (fault, None)] == [1, 0]
 
 
+def hands_back():
+    x = torch.randn(2, 3, 4, 4).to(memory_format=torch.channels_last).requires_grad_()
+    with captured():
+        F.dropout(-x, 0).sum().backward()
+        F.dropout(x.tanh(), training=False).sum().backward()
+        x.exp().to(torch.float32).sum().backward()
+        x.sin().contiguous(memory_format=torch.channels_last).sum().backward()
+        x.cos().clone().sum().backward()
+
+
+def test_an_api_that_returns_its_input_is_not_blamed_for_that_ones_gradient(tmp_path):
+    done, rows = check(dump(tmp_path / "dump", hands_back), tmp_path / "out")
+    assert (done.returncode, findings(rows)) == (0, [])
+    names = ("Functional.dropout.0", "Functional.dropout.1", "Tensor.to.0")
+    assert not_run(rows) == {f"{name}.backward": "no_values" for name in names}
+
+
 def test_a_fault_of_this_machine_is_found_from_statistics(tmp_path):
     folder = dump(tmp_path / "dump", train, task="statistics")
     plant = "from trials import faults\nkept = faults.plant(faults.FAULTS['shifted_gradient'])"

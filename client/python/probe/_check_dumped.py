@@ -30,6 +30,7 @@ from probe._references import reference
 
 # How many times the replay's error a dumped result may have before it needs a verdict of its own.
 _SLACK = 2
+_MOVES = ("to", "contiguous", "cpu", "cuda", "npu", "type", "type_as")
 # What a registered API's arguments may hold.
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, torch.device, type(None))
 
@@ -102,6 +103,13 @@ class Dumped:
         in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         # Its node is another if it changed a view, and the dump does not say whether it did.
         if in_place or replay.kwargs.get("inplace") or not record.has_inputs:
+            return None
+        # Nor does it say where the input lay, and so whether such a call just returned it.
+        if (
+            name in _MOVES
+            and replay.outputs[:1]
+            and replay.outputs[0].dtype == replay.args[0].dtype
+        ):
             return None
         more = {"probe_wanted": replay.wanted, "probe_gradients": make_inputs(record)[0]}
         return _compare(replay, record, list(gradients), ".backward", more)

@@ -73,6 +73,9 @@ def last_node_gradients(
     given = {i: gradient for i, gradient in enumerate(entering) if gradient is not None}
     if node is None or not given:
         raise CannotRun("no_values", "no gradient flows through it")
+    below = [getattr(function, "variable", None) for function, _ in node.next_functions]
+    if any(leaf is source for leaf in below for source in sources):  # It is the copy's own node.
+        raise CannotRun("no_values", "it returned its input, so the gradients are another call's")
     leaving: list[torch.Tensor | None] = []
     node.register_hook(lambda gradients, _: leaving.extend(gradients))
     edges = [GradientEdge(node, i) for i in given]
