@@ -11,6 +11,7 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/status/status_macros.h"
+#include "common/at_least.h"
 #include "server/access/handshake_log.h"
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
@@ -60,7 +61,7 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->needs("--metrics-port")
       ->capture_default_str();
   app.add_option("--stop-seconds", config.stop_seconds, "Time that open calls get after SIGTERM")
-      ->check(CLI::NonNegativeNumber)
+      ->check(AtLeast(0))
       ->capture_default_str();
   app.add_option("--bench-device", config.bench_device, "Device to replay on, as torch names it")
       ->capture_default_str();
@@ -84,7 +85,7 @@ void DeclareFlags(CLI::App& app, ServerConfig& config) {
       ->needs("--work-for")
       ->capture_default_str();
   app.add_option("--call-seconds", config.call_seconds, "Time that a worker may take on one call")
-      ->check(CLI::PositiveNumber)
+      ->check(AtLeast(1))
       ->capture_default_str();
   DeclareStoreFlags(app, config.store);
   app.add_option("--call-mib", config.call_mib,

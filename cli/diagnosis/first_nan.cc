@@ -4,8 +4,6 @@
 #include "cli/diagnosis/anomaly_file.h"
 #include "cli/diagnosis/diagnose.h"
 #include "cli/json_output.h"
-#include "cli/monitor/monitor_client.h"
-#include "cli/report.h"
 #include "comparator/diagnosis/jobs.h"
 
 namespace probe {
@@ -69,36 +67,6 @@ void PrintReport(const std::string& run, const v1::FindFirstNanResponse& found) 
   Print("Searched ", searched);
 }
 
-// The search takes all that was lost for calls. In a monitored run some may be readings.
-absl::Status TellLostReadingsApart(const Endpoint& endpoint, const DiagnosisOptions& options,
-                                   std::vector<std::string>& caveats) {
-  constexpr std::string_view kLost = "Lost, and so not searched: ";
-  const auto lost = std::ranges::find_if(
-      caveats, [&](const std::string& line) { return line.starts_with(kLost); });
-  if (lost == caveats.end() || NamesDump(options.run)) return absl::OkStatus();
-  Endpoint quiet = endpoint;
-  quiet.warn = nullptr;
-  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(std::move(quiet)));
-  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(server, options.run));
-  if (monitor.readings == 0) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, server.Summary(options.run, {}));
-  uint64_t calls = 0;
-  for (v1::Attempt& attempt : *summary.mutable_attempts()) {
-    for (v1::Gap& gap : *attempt.mutable_gaps()) {
-      const bool searched = Chosen(options.filter.ranks(), attempt.rank()) &&
-                            Chosen(options.filter.attempts(), attempt.attempt()) &&
-                            Chosen(options.filter.steps(), gap.step());
-      if (!searched || gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) gap.Clear();
-      calls += gap.calls();
-    }
-  }
-  std::vector<std::string> lines = LostRecords(summary, /*monitored=*/true);
-  if (lines.empty()) return absl::OkStatus();
-  if (calls > 0) lines.insert(lines.begin(), absl::StrCat(kLost, Counted(calls, "call")));
-  caveats.insert(caveats.erase(lost), lines.begin(), lines.end());
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<Exit> RunFirstNan(const Endpoint& endpoint, const DiagnosisOptions& options,
@@ -113,10 +81,7 @@ absl::StatusOr<Exit> RunFirstNan(const Endpoint& endpoint, const DiagnosisOption
   } else {
     PrintReport(options.run, found);
   }
-  std::vector<std::string> caveats(found.caveats().begin(), found.caveats().end());
-  // If that fails, the search's own words will do.
-  TellLostReadingsApart(endpoint, options, caveats).IgnoreError();
-  for (const std::string& line : caveats) options.json ? Note(line) : Print(line);
+  for (const std::string& line : found.caveats()) options.json ? Note(line) : Print(line);
   if (found.origins().empty())
     return found.incomplete() || damaged ? Exit::kCouldNotTell : Exit::kNothingFound;
   if (!folder.empty()) {

@@ -1,8 +1,8 @@
 #include <map>
 
-#include "cli/flags/at_least.h"
 #include "cli/flags/command_line.h"
 #include "cli/monitor/commands.h"
+#include "common/at_least.h"
 
 namespace probe {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
-#include "cli/flags/at_least.h"
 #include "cli/flags/command_line.h"
 #include "cli/report/command.h"
+#include "common/at_least.h"
 #include "common/policy_config.h"
 #include "common/text.h"
 

@@ -239,7 +239,7 @@ absl::Status SearchJob(RunSource& source, const Job& job, absl::FunctionRef<bool
 
 void AddCaveats(const std::vector<SourceAttempt>& attempts, v1::FindFirstNanResponse& response) {
   std::set<uint32_t> present, sampled, unfinished;
-  uint64_t lost = 0, unseen = 0;
+  uint64_t lost = 0, lost_records = 0, unseen = 0;
   uint32_t world_size = 0;
   bool sifted = !attempts.empty();
   for (const SourceAttempt& attempt : attempts) {
@@ -249,14 +249,17 @@ void AddCaveats(const std::vector<SourceAttempt>& attempts, v1::FindFirstNanResp
     world_size = std::max(world_size, attempt.environment.world_size());
     sifted = sifted && attempt.environment.task() == "overflow_check";
     for (const v1::Gap& gap : attempt.gaps) {
-      (gap.reason() == v1::Gap::REASON_COMPILED_KERNEL ? unseen : lost) +=
-          gap.calls() + gap.records();
+      const bool compiled = gap.reason() == v1::Gap::REASON_COMPILED_KERNEL;
+      (compiled ? unseen : lost) += gap.calls();
+      (compiled ? unseen : lost_records) += gap.records();
     }
   }
   const auto add = [&](bool applies, const auto&... words) {
     if (applies) response.add_caveats(absl::StrCat(words...));
   };
   add(lost > 0, "Lost, and so not searched: ", Counted(lost, "call"));
+  add(lost_records > 0, "Lost, and so not searched: ", Counted(lost_records, "record"),
+      " of modules, APIs or readings");
   add(unseen > 0, "Unseen: ", Counted(unseen, "call"), " into compiled code");
   add(!sampled.empty(),
       "Only the calls that a budget or a flight recorder chose are there: ", RanksText(sampled));
@@ -267,7 +270,7 @@ void AddCaveats(const std::vector<SourceAttempt>& attempts, v1::FindFirstNanResp
   // Task overflow_check keeps nothing of a run that is sound.
   const bool blind = response.calls() == 0 && !(sifted && unfinished.empty());
   add(blind, "No record has statistics to search");
-  response.set_incomplete(blind || lost > 0 || !sampled.empty());
+  response.set_incomplete(blind || lost + lost_records > 0 || !sampled.empty());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The check of a number that has no upper bound.
+// The check of a flag whose number has no upper bound.
 #pragma once
 
 #include <cmath>
