@@ -61,6 +61,12 @@ bool IsPlacement(const Leaf& leaf) {
                                         "element_size", "stride", "is_contiguous"});
 }
 
+bool MayShowAnothersGradient(const v1::Call& call) {
+  return call.gradient() && call.kind() == v1::Call::KIND_FUNCTION &&
+         IsOneOf(BareName(call.op().name().text()), {"to", "type", "type_as", "double", "float",
+                                                     "half", "bfloat16", "contiguous", "dropout"});
+}
+
 bool IsWeightArgument(const Leaf& input) {
   if (input.role == v1::ComparedRow::ROLE_PARAMETER) return true;
   if (!IsTorchs(*input.call) || input.call->phase() == v1::PHASE_BACKWARD) return false;

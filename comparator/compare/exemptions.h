@@ -17,6 +17,10 @@ bool IsUnspecified(const Leaf& output);
 // A value that says where or in what type a call runs: a device, a dtype, an address.
 bool IsPlacement(const Leaf& leaf);
 
+// The backward record of an API that returns its input when it has nothing to do. It then shows the
+// gradients of whichever call made that, which need not be the same in runs of different dtypes.
+bool MayShowAnothersGradient(const v1::Call& call);
+
 // Whether the argument is one that the API takes as a weight or a bias.
 bool IsWeightArgument(const Leaf& input);
 

@@ -110,7 +110,7 @@ absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
 }
 
 bool Tracer::IsWorthReporting(const v1::Call& lone) const {
-  if (setting_.partial) return false;
+  if (setting_.partial || (history_.mixed && MayShowAnothersGradient(lone))) return false;
   // msprobe's own module hooks call it.
   if (lone.op().name().text() == "Tensor.view_as") return false;
   if (!IsOperator(lone) || !setting_.scope.operators) return true;
@@ -171,6 +171,11 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
     return v1::AGREEMENT_UNMATCHED;
   }
   in_lone_stretch_ = {};
+  if (history_.mixed && MayShowAnothersGradient(call)) {
+    for (LeafPair& row : pair.rows)
+      row.remark = "These may be the gradients of the call that made its input.";
+    return v1::AGREEMENT_UNSPECIFIED;
+  }
   if (IsOperator(call) && !blamed_.name.empty() && ApiName(call) == blamed_.name) {
     visit.already_blamed = blamed_.finding == nullptr;
     if (!visit.already_blamed) visit.after_divergence = blamed_.diverged_before;

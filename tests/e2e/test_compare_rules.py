@@ -45,6 +45,28 @@ def chain(names, start=1.0):
     return records
 
 
+def test_a_conversion_that_only_one_run_needs_is_no_finding(tmp_path):
+    """In float32 `y.float()` returns y, so its backward record is that of the call before it."""
+
+    def records(dtype, backward):
+        x, y, ones = X.to(dtype), -X.to(dtype), torch.ones(2)
+        return {
+            "Torch.neg.0.forward": call([x], y),
+            "Tensor.float.0.forward": call([y], -X),
+            "Tensor.float.1.forward": call([x], X),
+            **{name: {"input": [ones], "output": [ones.to(dtype) * by]} for name, by in backward},
+        }
+
+    converted = [(f"Tensor.float.{n}.backward", 1) for n in (1, 0)]
+    tested = records(torch.bfloat16, [*converted, ("Torch.neg.0.backward", -1)])
+    for by, causes in ((-1, []), (-2, [("computation", "Torch.neg.0.backward")])):
+        backward = [("Tensor.float.0.backward", -1), ("Torch.neg.0.backward", by)]
+        result = compare_records(
+            tmp_path / str(by), tested, records(torch.float32, backward), mode="tensor"
+        )
+        assert result.causes() == causes
+
+
 def test_a_nan_in_the_statistics_is_red_and_blamed(tmp_path):
     result = outputs(tmp_path, X * math.nan, X, "statistics")
     row = result.row(OUTPUT)
