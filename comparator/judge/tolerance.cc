@@ -164,7 +164,10 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
   if (complex) scale = scale + expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
   // A small intermediate result in float16 is subnormal, and its rounding is no longer relative.
-  const double underflow = coarsest_ == v1::DTYPE_FLOAT16 ? roundings * kHalfUnderflow : 0;
+  // A wider result, such as an optimizer's second moment, may lie wholly below that range.
+  const bool underflows =
+      coarsest_ == v1::DTYPE_FLOAT16 && Info(dtype).mantissa_bits <= Info(coarsest_).mantissa_bits;
+  const double underflow = underflows ? roundings * kHalfUnderflow : 0;
   const double floor = staged
                            ? underflow + (computed + declared + (narrow ? staged_roundoff_ : 0)) *
                                              OverallScale(expected, scale)
