@@ -286,10 +286,12 @@ void GiveUpTransfers() noexcept {
 
 bool IsBeingReceived(const at::Tensor& tensor) {
   Watch& watch = TheWatch();
-  if (!watch.any) return false;
+  // A sparse tensor throws if asked for its storage.
+  if (!watch.any || !tensor.has_storage()) return false;
   const std::lock_guard lock(watch.mutex);
   return std::ranges::any_of(watch.transfers, [&](const auto& transfer) {
-    return std::ranges::any_of(transfer->received, [&](auto& t) { return t.is_alias_of(tensor); });
+    return std::ranges::any_of(transfer->received,
+                               [&](auto& t) { return t.has_storage() && t.is_alias_of(tensor); });
   });
 }
 

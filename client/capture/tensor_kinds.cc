@@ -77,7 +77,8 @@ int64_t Extent(const at::Tensor& tensor) {
 }
 
 bool Overlap(const at::Tensor& a, const at::Tensor& b) {
-  if (!a.is_alias_of(b) || UnreadableKind(a) != nullptr || UnreadableKind(b) != nullptr) {
+  if (!a.has_storage() || !b.has_storage() || !a.is_alias_of(b) || UnreadableKind(a) != nullptr ||
+      UnreadableKind(b) != nullptr) {
     return false;
   }
   const auto begin = [](const at::Tensor& t) { return t.storage_offset() * t.element_size(); };

@@ -115,3 +115,21 @@ def test_ddps_own_collectives_reach_a_server(server, run):
         assert (row["verdict"], call["collective"]["ranks"]["text"]) == ("pass", "0,1")
         assert call["tensors"][call["writes"][0]["after"]]["statistics"]["max"] == 2
     assert len(of(rows, "c10d::allreduce_")) == 2
+
+
+def train_sparse_embeddings():
+    model = nn.parallel.DistributedDataParallel(nn.Embedding(50, 4, sparse=True))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(2):
+        with captured(model):
+            optimizer.zero_grad()
+            model(torch.tensor([1, dist.get_rank()])).sum().backward()
+            optimizer.step()
+
+
+def test_sparse_gradients_under_ddp_lose_no_call(server, run):
+    on_ranks(server.config(run), 2, train_sparse_embeddings)
+    rows = server.results(run)
+    assert findings(rows) == []
+    assert len(of(rows, "c10d::allreduce_")) == 4
+    assert " 0 lost" in server.probe("results", run).stdout
