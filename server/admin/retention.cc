@@ -200,7 +200,8 @@ absl::Status Retention::ByAge(absl::Time now) {
       continue;
     }
     // Another server may hold on to the run for long, so its tensors age meanwhile.
-    if (expired) store_.expired->Add(run.record.name(), too_old);
+    if (expired && !store_.presence.HasRun(run.record.id()))
+      store_.expired->Add(run.record.name(), too_old);
     if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
@@ -249,7 +250,9 @@ absl::Status Retention::BySize(absl::Time now) {
 absl::Status Retention::DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl::Time now) {
   if (bytes == 0 || runs.empty()) return absl::OkStatus();
   runs.pop_back();
-  std::erase_if(runs, [](const Run& run) { return run.live || run.pending > 0; });
+  std::erase_if(runs, [this](const Run& run) {
+    return run.live || run.pending > 0 || store_.presence.HasRun(run.record.id());
+  });
   Surplus surplus{.bytes = bytes, .surveyed = now};
   for (const Run& run : runs) {
     surplus.runs.push_back({run.record.name(), store_.reader.RunBytes(run.record.id())});
