@@ -131,6 +131,8 @@ class Meter {
     const bool overflows = std::isinf(r) || std::abs(r) + allowed > type.max;
     if (!overflows) return false;
     if (std::isnan(d)) return allowance_.any_non_finite || !type.has_infinity;
+    // A sum keeps the sign of the first term that overflows, whatever the later ones would add.
+    if (std::isinf(d) && std::isfinite(r) && allowance_.any_non_finite) return true;
     // The 8-bit types may saturate.
     return (d < 0) == (r < 0) && (std::isinf(d) || (type.size == 1 && std::abs(d) == type.max));
   }

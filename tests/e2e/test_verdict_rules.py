@@ -394,6 +394,18 @@ def test_kernels_under_nested_transforms_are_judged(judge, name):
     assert [row["op"] for row in rows if row["skip"] == "unsupported"] == []
 
 
+def overflow_of_both_signs():
+    left, right = torch.tensor([[-1e30, 3e30]]), torch.full((2, 1), 1e24)
+    with_fault("aten::mm", lambda *_: torch.tensor([[-torch.inf]]), torch.mm, left, right)
+    with_fault("aten::mul.Tensor", lambda sound, a, b: -sound(a, b), torch.mul, left, right.T)
+
+
+def test_a_sum_that_overflows_may_have_either_sign_and_a_product_may_not(judge):
+    rows = judge(overflow_of_both_signs)
+    assert only(rows, "aten::mm")["overflow"] == "mathematics"
+    assert failed_ops(rows) == {"aten::mul.Tensor"}
+
+
 def one_branch_scaled():
     def kernel(sound, x):
         return torch.where(x > 1, sound(x) * 1.01, sound(x))
