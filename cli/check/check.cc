@@ -137,6 +137,10 @@ std::vector<std::string> Account(const Ledger& ledger) {
                    WithCommas(ledger.not_run.size()), " did not run"),
       absl::StrCat("The dump's own results were checked for ", WithCommas(ledger.compared),
                    " of them; a finding in those is called dumped.*")};
+  if (ledger.distributed > 0) {
+    lines.push_back(absl::StrCat("They were not checked for ", WithCommas(ledger.distributed),
+                                 " with a DTensor, whose local shards need not give the result"));
+  }
   std::map<v1::Skip, std::pair<const v1::Result*, uint64_t>> reasons;
   for (const v1::Result& result : ledger.not_run) {
     ++reasons.try_emplace(result.verdict().skip(), &result, 0).first->second.second;

@@ -9,8 +9,9 @@
 namespace probe {
 namespace {
 
-// An entry is a KIND_FUNCTION for each of the task's records. These are its results.
-enum EntryField { kSkipped, kGenerated, kCompared, kEntryFields };
+// An entry is a KIND_FUNCTION for each of the task's records. These are its results. A check
+// that an earlier release began lacks the last.
+enum EntryField { kSkipped, kGenerated, kCompared, kDistributed };
 
 v1::Call Entry(bool backward, const TaskOutcome& outcome) {
   v1::Call entry;
@@ -20,12 +21,15 @@ v1::Call Entry(bool backward, const TaskOutcome& outcome) {
                                                          : outcome.forward_skipped);
   entry.add_results()->set_boolean(outcome.generated);
   entry.add_results()->set_integer(backward ? 0 : outcome.compared);
+  entry.add_results()->set_integer(backward ? 0 : outcome.distributed);
   return entry;
 }
 
 void Count(const v1::Attempt& attempt, const v1::Call& entry, Ledger& ledger) {
   ledger.ranks[attempt.rank()].done.insert(TaskKey(entry));
   ledger.compared += entry.results(kCompared).integer();
+  if (entry.results_size() > kDistributed)
+    ledger.distributed += entry.results(kDistributed).integer();
   const std::string& skipped = entry.results(kSkipped).text().text();
   if (skipped.empty()) {
     ++(entry.results(kGenerated).boolean() ? ledger.run_on_generated_inputs
@@ -68,7 +72,7 @@ absl::StatusOr<Ledger> ReadLedger(const Connection& server, const std::string& r
     ABSL_RETURN_IF_ERROR(server.ReadCalls(request, [&](const v1::ReadCallsResponse& page) {
       for (const v1::Call& call : page.calls()) {
         ledger.ranks[attempt.rank()].last_sequence = call.sequence();
-        if (!GetsVerdict(call) && call.results_size() == kEntryFields) Count(attempt, call, ledger);
+        if (!GetsVerdict(call) && call.results_size() > kCompared) Count(attempt, call, ledger);
       }
       return true;
     }));

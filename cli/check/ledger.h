@@ -24,6 +24,7 @@ struct Ledger {
   uint64_t run_on_real_inputs = 0;
   uint64_t run_on_generated_inputs = 0;
   uint64_t compared = 0;
+  uint64_t distributed = 0;  // Run, but not compared, because of a DTensor.
   // A skipped result for each record that was not run.
   std::vector<v1::Result> not_run;
 };

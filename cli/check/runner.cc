@@ -130,6 +130,7 @@ absl::StatusOr<TaskOutcome> Runner::Run(const DumpFolder& folder, const CheckTas
   outcome.backward_skipped = TextOf(Member(*reply, "backward"));
   outcome.generated = Member(*reply, "generated") == true;
   outcome.compared = reply->value("compared", 0);
+  outcome.distributed = reply->value("distributed", 0);
   outcome.captured = relay_.Take(client_);
   return outcome;
 }

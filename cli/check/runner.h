@@ -21,6 +21,8 @@ struct TaskOutcome {
   bool generated = false;
   // For how many of its halves the dump's own results were compared.
   int compared = 0;
+  // And for how many they were not, because of a DTensor.
+  int distributed = 0;
   Relay::Received captured;
 };
 

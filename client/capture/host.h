@@ -19,6 +19,9 @@ void RunAside(c10::function_ref<void()> work);
 // The tensor that a subclass only wraps; undefined if there is none. Takes the GIL.
 at::Tensor WrappedBy(const at::Tensor& subclass);
 
+// Whether that is its local shard. Takes the GIL.
+bool IsDTensor(const at::Tensor& subclass);
+
 // The global ranks of the process group of this name; none if it is unknown. Takes the GIL.
 std::vector<uint64_t> RanksOfGroup(const std::string& name);
 

@@ -34,6 +34,12 @@ at::Tensor WrappedBy(const at::Tensor& subclass) {
   return THPVariable_Unpack(inner.ptr());
 }
 
+bool IsDTensor(const at::Tensor& subclass) {
+  const py::gil_scoped_acquire gil;
+  const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(subclass));
+  return static_cast<bool>(Attribute(object, "_local_tensor"));
+}
+
 std::vector<uint64_t> RanksOfGroup(const std::string& name) {
   const py::gil_scoped_acquire gil;
   std::vector<uint64_t> ranks;

@@ -6,6 +6,7 @@
 
 #include "client/capture/alarm.h"
 #include "client/capture/collectives.h"
+#include "client/capture/host.h"
 #include "client/capture/overflow_check.h"
 #include "client/capture/precision.h"
 #include "client/capture/readings.h"
@@ -289,7 +290,9 @@ probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter
   const bool subclass = tensor.key_set().has(c10::DispatchKey::Python);
   const uint32_t position = subclass ? add(Unwrapped(tensor)) : add(tensor);
   probe_tensor& entry = tensors_.at(position);
-  entry.type = type;
+  entry.type = subclass && IsDTensor(tensor)
+                   ? Session::Get().Intern("torch.distributed.tensor.DTensor")
+                   : type;
   if (tensor.requires_grad()) entry.flags |= PROBE_TENSOR_REQUIRES_GRAD;
   return {PROBE_TENSOR, parameter.name, position};
 }

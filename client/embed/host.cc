@@ -10,6 +10,8 @@ void RunAside(c10::function_ref<void()> work) { work(); }
 
 at::Tensor WrappedBy(const at::Tensor&) { return {}; }
 
+bool IsDTensor(const at::Tensor&) { return false; }
+
 std::vector<uint64_t> RanksOfGroup(const std::string&) { return {}; }
 
 }  // namespace probe::capture

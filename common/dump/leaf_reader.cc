@@ -82,7 +82,8 @@ bool ReadPlain(const Json& leaf, v1::Value& value) {
 
 void LeafReader::ReadTensor(const Json& leaf, v1::Tensor& tensor) {
   files_.emplace_back(TextOf(Member(leaf, "data_name")));
-  const std::string_view type = TextOf(Member(leaf, "type"));
+  const std::string_view type =
+      Member(leaf, "dtensor") == true ? kDTensor : TextOf(Member(leaf, "type"));
   if (!type.empty() && type != "torch.Tensor") tensor.mutable_type()->set_text(type);
   const std::string_view dtype = TextOf(Member(leaf, "dtype"));
   if (const std::optional<v1::DType> known = DTypeNamed(absl::StripPrefix(dtype, "torch."))) {

@@ -93,8 +93,9 @@ std::string DTypeText(const v1::Tensor& tensor) {
 
 void LeafWriter::WriteTensor(const v1::Tensor& tensor, JsonText& out) {
   const bool numpy = tensor.type().text() == kNumpyArray;
+  const bool shard = tensor.type().text() == kDTensor;
   out.Open('{');
-  out.Key("type").String(tensor.has_type() ? tensor.type().text() : "torch.Tensor");
+  out.Key("type").String(tensor.has_type() && !shard ? tensor.type().text() : "torch.Tensor");
   out.Key("dtype").String(DTypeText(tensor));
   out.Key("shape").Open('[');
   for (const int64_t size : tensor.shape()) out.Integer(size);
@@ -109,6 +110,7 @@ void LeafWriter::WriteTensor(const v1::Tensor& tensor, JsonText& out) {
   if (reported.has_nan_count()) out.Key("nan_count").Integer(reported.nan_count());
   if (reported.has_infinity_count()) out.Key("inf_count").Integer(reported.infinity_count());
   if (!numpy) out.Key("requires_grad").Boolean(tensor.requires_grad());
+  if (shard) out.Key("dtensor").Boolean(true);
   if (!reported.checksum().empty()) out.Key("md5").String(reported.checksum());
   if (tensor.has_content() && status_.ok()) {
     const absl::StatusOr<std::string> file = folder_.Write(place_, tensor, chunks_);

@@ -19,6 +19,9 @@ inline constexpr std::array<std::string_view, 8> kLayouts = {
     "torch.strided",    "torch.sparse_coo", "torch.sparse_csr", "torch._mkldnn",
     "torch.sparse_csc", "torch.sparse_bsr", "torch.sparse_bsc", "torch.jagged"};
 inline constexpr std::string_view kNumpyArray = "numpy.ndarray";
+// The type of a DTensor's local shard, in a record and in msprobe 26's folders. Some tools of 8.1.1
+// pass over all types but "torch.Tensor", so the writer gives that, and the key "dtensor".
+inline constexpr std::string_view kDTensor = "torch.distributed.tensor.DTensor";
 
 // Of an integer, a string, a dtype, a device, a layout or a memory format.
 std::optional<std::string> PlainText(const v1::Value& value);

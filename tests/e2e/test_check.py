@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
-from tests.e2e.dumps import SAMPLES, dump, probe, records
+from tests.e2e.dumps import SAMPLES, dump, folder_config, probe, records
 from tests.e2e.helpers import findings, one_line
+from tests.e2e.ranks import on_ranks
 from tests.e2e.test_repro import outcome
 from trials import faults, workloads
 from trials.jobs import captured
+from trials.local_server import LocalServer
 
 ROOT = Path(__file__).parents[2]
 
@@ -102,6 +105,47 @@ def test_an_api_that_returns_its_input_is_not_blamed_for_that_ones_gradient(tmp_
     assert (done.returncode, findings(rows)) == (0, [])
     names = ("Functional.dropout.0", "Functional.dropout.1", "Tensor.to.0")
     assert not_run(rows) == {f"{name}.backward": "no_values" for name in names}
+
+
+def shards():
+    """Only the last step is wrong, and only on rank 1."""
+    from torch.distributed.fsdp import fully_shard  # noqa: PLC0415
+    from torch.distributed.tensor import parallel  # noqa: PLC0415
+
+    torch.manual_seed(0)
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (2,))
+    first, second = (
+        nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16)) for _ in range(2)
+    )
+    plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+    with captured(fully_shard(first, mesh=mesh)):
+        first(torch.randn(8, 16)).square().mean().backward()
+        nn.utils.clip_grad_norm_(first.parameters(), 1.0)
+    with captured(parallel.parallelize_module(second, mesh, plan)):
+        second(torch.randn(8, 16)).square().mean().backward()
+    planted = faults.plant(faults.FAULTS["wrong_epsilon"]) if mesh.get_rank() == 1 else None
+    with captured():
+        F.layer_norm(second(torch.randn(8, 16)) + 0, [16])
+    del planted
+
+
+def test_results_of_dtensors_are_not_judged_and_those_of_plain_tensors_are(tmp_path):
+    on_ranks(folder_config(tmp_path / "dump"), 2, shards)
+    linear = records(tmp_path / "dump/step1/rank0")["Functional.linear.1.forward"]["output"][0]
+    assert (linear["type"], linear["dtensor"]) == ("torch.Tensor", True)
+    with LocalServer(tmp_path, ["--workers", "0"]) as server:
+        server.probe("import", tmp_path / "dump", "--run", "shards").check_returncode()
+        server.probe("export", "shards", "-o", tmp_path / "again").check_returncode()
+    done, rows = check(tmp_path / "again", tmp_path / "out")
+    assert [(r["op"], r["step"], r["rank"]) for r in rows if r["verdict"] in ("fail", "warn")] == [
+        ("dumped.Functional.layer_norm", 2, 1)
+    ]
+    marked = sum(
+        "dtensor" in json.dumps(record)
+        for folder in (tmp_path / "dump").glob("step*/rank*")
+        for record in records(folder).values()
+    )
+    assert f"not checked for {marked} with a DTensor" in done.stderr
 
 
 def test_a_fault_of_this_machine_is_found_from_statistics(tmp_path):

@@ -40,6 +40,7 @@ class Outcome:
     backward: str = ""
     generated: bool = False
     compared: int = 0
+    distributed: int = 0
 
 
 @contextlib.contextmanager
@@ -76,12 +77,19 @@ def _run(forward: Record, backward: Record | None, device: torch.device) -> Outc
         )
     replay = Replay(forward, device)
     results = replay.forward(_captured)
-    comparisons = [Dumped.of_forward(replay, results)]
+    comparisons = []
+    if forward.has_dtensor:
+        outcome.distributed += 1
+    else:
+        comparisons.append(Dumped.of_forward(replay, results))
     if backward is not None:
         outcome.generated |= not backward.has_inputs
         try:
             gradients = replay.backward(results, backward, _captured)
-            comparisons.append(Dumped.of_backward(replay, backward, gradients))
+            if forward.has_dtensor or backward.has_dtensor:
+                outcome.distributed += 1
+            else:
+                comparisons.append(Dumped.of_backward(replay, backward, gradients))
         except Exception as error:
             outcome.backward = _reason(error)
     for dumped in filter(None, comparisons):

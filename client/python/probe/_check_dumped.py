@@ -184,6 +184,8 @@ def check_fused(record: Record) -> Dumped:
     """Ascend's fused APIs are not run, but the server has formulas for them."""
     if record.results is None or not (record.has_inputs and all_known(record.results)):
         raise CannotRun("no_data", "an Ascend API is checked only on the dump's own tensors")
+    if record.has_dtensor:
+        raise CannotRun("no_data", "the dump has only this rank's shard of its DTensor")
     args, kwargs = make_inputs(record)
     results = replace(record.results, Described, Described.real)
     return Dumped(record.api, args, kwargs, tuple(results))

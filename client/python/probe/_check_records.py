@@ -156,6 +156,12 @@ class Record:
     def has_inputs(self) -> bool:
         return all_known([self.args, self.kwargs])
 
+    @property
+    def has_dtensor(self) -> bool:
+        """Then its results may be partial, or reduced across ranks, whatever its inputs say."""
+        types = (tensor.fields.get("type", {}).get("text") for tensor in self.tensors)
+        return "torch.distributed.tensor.DTensor" in types
+
     def _fields(self, items: list[Json]) -> Json:
         return {item["name"]["text"]: self._value(item.get("value", {})) for item in items}
 
