@@ -56,9 +56,11 @@ class RandomCheck {
       });
     } else if (stem == "geometric") {
       Require((draws_ >= 1) & (draws_ == draws_.floor()), "not a count");
-      Fits([&](const at::Tensor& x) {
-        return 1 - at::pow(1 - a["p"].real(), x.floor().clamp_min(0));
-      });
+      Fits(
+          [&](const at::Tensor& x) {
+            return 1 - at::pow(1 - a["p"].real(), x.floor().clamp_min(0));
+          },
+          0.5);
     } else if (stem == "randperm") {
       Require(std::get<0>(draws_.sort()) == at::arange(draws_.numel()),
               "missing from the permutation");

@@ -406,6 +406,17 @@ def test_a_sum_that_overflows_may_have_either_sign_and_a_product_may_not(judge):
     assert failed_ops(rows) == {"aten::mul.Tensor"}
 
 
+def geometric_counts():
+    counts = torch.empty(5000, dtype=torch.int64)
+    in_one_step(counts.geometric_, 0.5)
+    with_fault("aten::geometric_", lambda sound, x, p: sound(x, 0.8 * p), counts.geometric_, 0.5)
+
+
+def test_geometric_draws_may_be_integers(judge):
+    rows = of(judge(geometric_counts), "aten::geometric_")
+    assert [row["verdict"] for row in rows] == ["pass", "fail"]
+
+
 def one_branch_scaled():
     def kernel(sound, x):
         return torch.where(x > 1, sound(x) * 1.01, sound(x))
