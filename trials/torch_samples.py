@@ -47,7 +47,7 @@ def _of_module(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
 def _take_steps(optimizer: torch.optim.Optimizer, weights: list[torch.Tensor]) -> None:
     def closure() -> Any:
         optimizer.zero_grad()
-        loss = sum(weight.sin().sum() for weight in weights)
+        loss = torch.stack([weight.sin().sum() for weight in weights]).sum()
         torch.autograd.backward(loss)
         return loss
 

@@ -51,7 +51,9 @@ std::vector<std::string> Answer(const std::vector<std::string>& request,
   if (!call.ParseFromString(request[0]) || !ValidateCall(call).ok())
     Refuse("its record is damaged");
   RequireReplayable(call);
-  if (std::ranges::any_of(call.tensors(), &v1::Tensor::has_type)) Refuse("it takes a NumPy array");
+  for (const v1::Tensor& tensor : call.tensors()) {
+    if (tensor.type().text().starts_with("numpy.")) Refuse("it takes a NumPy array");
+  }
   HeldChunks chunks;
   for (size_t i = 2; i < request.size(); i += 2) chunks[request[i]] = request[i + 1];
   const ContentReader read = [&](const v1::Content& content, char* out) {
