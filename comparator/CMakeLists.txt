@@ -7,7 +7,7 @@ target_link_libraries(probe_comparator PRIVATE hwy::hwy)
 
 # Runs, as the analyses read them.
 probe_library(probe_sources
-  SOURCES run_source.cc sources/folder_source.cc sources/paged_source.cc
+  SOURCES purposes.cc run_source.cc sources/folder_source.cc sources/paged_source.cc
   DEPS probe_comparator probe_dump_reader
   PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
 
@@ -16,7 +16,8 @@ probe_library(probe_compare
   SOURCES compare/alignment.cc compare/compare.cc compare/difference.cc compare/divergences.cc
           compare/exemptions.cc compare/layer_names.cc compare/leaves.cc compare/origins.cc
           compare/pairing.cc compare/places.cc compare/records.cc compare/rounding.cc
-          compare/settings.cc compare/tracer.cc compare/tracer_rows.cc compare/wording.cc
+          compare/settings.cc compare/tracer.cc compare/tracer_asides.cc compare/tracer_rows.cc
+          compare/wording.cc
           gradients/gradient_folder.cc gradients/similarity.cc
   DEPS probe_sources
   PCH ${PROBE_PCH_BASE} <absl/container/flat_hash_set.h> <probe/v1/query.pb.h>)

@@ -164,6 +164,9 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   ++position_;
   Visit visit{.pair = pair, .call = pair.either(), .after_divergence = history_.diverged};
   const v1::Call& call = visit.call;
+  if (const Purpose purpose = PurposeOf(pair); purpose != Purpose::kWork) {
+    return FollowAside(purpose, pair, visit);
+  }
   NotePrecision(pair, visit);
   backward_seen_ |= IsGradient(call) || call.phase() == v1::PHASE_BACKWARD;
   if (pair.tested == nullptr || pair.reference == nullptr) {

@@ -9,6 +9,7 @@
 #include "comparator/compare/origins.h"
 #include "comparator/compare/pairing.h"
 #include "comparator/compare/rounding.h"
+#include "comparator/purposes.h"
 
 namespace probe::compare {
 
@@ -62,6 +63,11 @@ class Tracer {
   using Cause = v1::Divergence::Cause;
   struct Visit;
 
+  // Takes each call in order. kWork also for any call that can safely be followed as such.
+  Purpose PurposeOf(const CallPair& pair);
+  // Leaves no trace in what later calls are judged by.
+  absl::StatusOr<v1::Agreement> FollowAside(Purpose purpose, CallPair& pair, Visit& visit);
+
   absl::Status FollowLone(CallPair& pair);
   bool IsWorthReporting(const v1::Call& lone) const;
   void NotePrecision(const CallPair& pair, Visit& visit);
@@ -89,6 +95,8 @@ class Tracer {
   const History before_;
   History history_;
   Origins origins_;
+  Purposes tested_purposes_{setting_.tested};
+  Purposes reference_purposes_{setting_.reference};
   uint64_t position_ = 0;
   std::string previous_;  // The name of the last call that both runs made.
 

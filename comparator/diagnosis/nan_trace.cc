@@ -268,6 +268,7 @@ bool NanTracer::Passes(const v1::Call& call) {
 }
 
 void NanTracer::Add(const v1::Call& call) {
+  purposes_.Note(call);
   const std::vector<Exchange> exchanges = exchanges_.Read(call);
   if (exchanges.empty() && Passes(call)) return;
   bool measured = false, non_finite = false;
@@ -276,9 +277,15 @@ void NanTracer::Add(const v1::Call& call) {
     non_finite = non_finite || NonFinite::Of(tensor).any();
   }
   trace_.calls += measured ? 1 : 0;
+  const bool assigns = call.op().name().text() == "Tensor.__setitem__";
+  const bool allocates = (!measured || non_finite) && ValueRoleOf(call) == ValueRole::kAllocates;
+  if ((non_finite || assigns || allocates) && purposes_.Of(call) == Purpose::kRehearsal) {
+    exchange_count_ += exchanges.empty() ? 0 : 1;
+    return;
+  }
   if (call.kind() == v1::Call::KIND_PARAMETER_GRADIENTS) {
     if (non_finite && gradients_.size() < kMostSources) gradients_.push_back(call);
-  } else if (non_finite || call.op().name().text() == "Tensor.__setitem__") {
+  } else if (non_finite || assigns) {
     if (exchanges.empty()) FollowCall(call);
     for (const Exchange& exchange : exchanges) FollowExchange(call, exchange);
   }
@@ -288,8 +295,7 @@ void NanTracer::Add(const v1::Call& call) {
     const auto fresh = allocations_.find(SizeKey(call.tensors(static_cast<int>(write.before()))));
     if (fresh != allocations_.end() && --fresh->second == 0) allocations_.erase(fresh);
   }
-  if ((!measured || non_finite) && allocations_.size() < kMostTensors &&
-      ValueRoleOf(call) == ValueRole::kAllocates) {
+  if (allocates && allocations_.size() < kMostTensors) {
     ForEachOutput(
         call, [&](uint32_t at) { ++allocations_[SizeKey(call.tensors(static_cast<int>(at)))]; });
   }

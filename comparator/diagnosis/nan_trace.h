@@ -13,6 +13,7 @@
 #include "absl/container/node_hash_map.h"
 #include "comparator/diagnosis/exchange.h"
 #include "comparator/profile.h"
+#include "comparator/purposes.h"
 
 namespace probe {
 
@@ -82,6 +83,7 @@ class NanTracer {
   const Job& job_;
   const SourceAttempt& attempt_;
   CallCursor& cursor_;
+  Purposes purposes_{cursor_};
   ExchangeReader exchanges_;
   uint32_t exchange_count_ = 0;
   NanTrace trace_;
