@@ -174,7 +174,8 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
     return v1::AGREEMENT_UNMATCHED;
   }
   in_lone_stretch_ = {};
-  if (history_.mixed && MayShowAnothersGradient(call)) {
+  const auto breaks = [](const LeafPair& row) { return row.difference.non_finite_differ; };
+  if (history_.mixed && MayShowAnothersGradient(call) && std::ranges::none_of(pair.rows, breaks)) {
     for (LeafPair& row : pair.rows)
       row.remark = "These may be the gradients of the call that made its input.";
     return v1::AGREEMENT_UNSPECIFIED;
