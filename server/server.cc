@@ -34,8 +34,8 @@ namespace {
 // A connection with no call, such as that of a client that was refused, is closed after this.
 constexpr int kIdleMilliseconds = 120'000;
 // How far a client may send beyond the message that is being read. gRPC's own choice grows when the
-// disk is slow, and with half of this a lone client waits between its messages.
-constexpr int kLookaheadBytes = 1 << 20;
+// disk is slow. Twice this speeds a lone client by a tenth, and takes 1 MiB more for each busy one.
+constexpr int kLookaheadBytes = 512 << 10;
 constexpr int kMostQueries = 1024;
 // Of the tensors written last, for the workers to find in the page cache.
 constexpr uint64_t kCachedChunkBytes = 512 << 20;
