@@ -68,7 +68,7 @@ def objects(poisoned, letter="x", scale=2.0, checkpoint=None):
         shared = [torch.full((4,), scale)]
         dist.broadcast_object_list(shared)
         if checkpoint:
-            from torch.distributed.checkpoint import load, save
+            from torch.distributed.checkpoint import load, save  # noqa: PLC0415
 
             save(model.state_dict(), checkpoint_id=checkpoint)
             load(model.state_dict(), checkpoint_id=checkpoint)
@@ -97,7 +97,7 @@ def test_checkpoints_in_other_folders_are_no_difference(run, store, tmp_path):
 
 
 def pipeline(poisoned, broken=False):
-    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B  # noqa: PLC0415
 
     poison_fresh_memory(poisoned)
     rank = dist.get_rank()
