@@ -118,11 +118,26 @@ void Sensitivity::AddClosedForm() {
   }
 }
 
+// A pointwise kernel with a floating result turns an integer operand into floats, and rounds from
+// there on. Only the first is taken so, since a later one may be an order or an exponent.
+Tensors Sensitivity::MovableInputs() const {
+  Tensors inputs = reference_.Inputs();
+  const v1::Call& call = reference_.recording().call();
+  if (!traits_.pointwise || !reference_.wide() || call.arguments().empty()) return inputs;
+  ForEachTensor(call.arguments(0).value(), [&](uint32_t position) {
+    at::Tensor& input = inputs[position];
+    if (input.defined() && at::isIntegralType(input.scalar_type(), /*includeBool=*/false)) {
+      input = input.to(at::kDouble);
+    }
+  });
+  return inputs;
+}
+
 // Where a pointwise call cancels, its first operand is as large as anything that cancels it.
 void Sensitivity::AddFirstDerivative() {
   const v1::Call& call = reference_.recording().call();
   if (call.arguments().empty()) return;
-  Tensors inputs = reference_.Inputs();
+  Tensors inputs = MovableInputs();
   ForEachTensor(call.arguments(0).value(), [&](uint32_t position) {
     if (IsFloating(inputs[position])) inputs[position].mul_(1 - step_);
   });
@@ -131,7 +146,7 @@ void Sensitivity::AddFirstDerivative() {
 
 std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
   const double scalar_step = std::min(step_, kLeastFloat32Step);  // Scalars are held in float32.
-  Tensors inputs = reference_.Inputs();
+  Tensors inputs = MovableInputs();
   for (at::Tensor& input : inputs) {
     if (!IsFloating(input)) continue;
     const bool scalar = input.unsafeGetTensorImpl()->is_wrapped_number();

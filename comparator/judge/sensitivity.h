@@ -30,6 +30,7 @@ class Sensitivity {
   const at::Tensor& Of(size_t slot) const { return estimates_[slot]; }
 
  private:
+  Tensors MovableInputs() const;
   void AddClosedForm();
   void AddFirstDerivative();
   void AddSample();
