@@ -17,6 +17,7 @@ target_link_libraries(probe_tests PRIVATE
   probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy
   GTest::gmock GTest::gtest_main)
 target_precompile_headers(probe_tests PRIVATE ${PROBE_PCH_GRPC} <gmock/gmock.h>)
+target_compile_options(probe_tests PRIVATE -O0)  # What it tests is optimised, and it compiles far sooner so.
 set_target_properties(probe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 gtest_discover_tests(probe_tests DISCOVERY_TIMEOUT 60)
 add_custom_target(tests DEPENDS probe_tests)

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FILES_AT_ONCE = 10
+FILES_AT_ONCE = 25
 
 Entry = dict[str, str]  # Of compile_commands.json.
 

@@ -11,12 +11,12 @@ namespace probe {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Finding = v1::Divergence;
+using v1::Divergence;
 using Place = v1::ComparedPlace;
 
 constexpr int kFurtherShown = 8;
 
-void PrintFinding(const Finding& finding) {
+void PrintFinding(const Divergence& finding) {
   // JSON has no infinity.
   const auto size = [&](double value) {
     return finding.error() > 0 ? Json(std::min(value, 1e308)) : Json();
@@ -41,7 +41,7 @@ void PrintFinding(const Finding& finding) {
                    {"changes_values", finding.changes_values()}});
 }
 
-void PrintInFull(std::string_view lead, const Finding& finding) {
+void PrintInFull(std::string_view lead, const Divergence& finding) {
   Print(lead, ": ", Headline(finding));
   std::vector<std::vector<std::string>> rows;
   const auto add = [&](const std::string& label, const std::string& text) {
@@ -61,7 +61,7 @@ void PrintInFull(std::string_view lead, const Finding& finding) {
 void PrintFindings(const v1::CompareSummary& summary) {
   const auto& findings = summary.divergences();
   PrintInFull("First divergence", findings[0]);
-  const auto harmful = std::ranges::find_if(findings, &Finding::changes_values);
+  const auto harmful = std::ranges::find_if(findings, &Divergence::changes_values);
   if (harmful != findings.begin() && harmful != findings.end()) {
     PrintInFull("First that changes values", *harmful);
   }
@@ -122,17 +122,17 @@ std::vector<std::string> Closing(const v1::CompareSummary& summary) {
 
 }  // namespace
 
-std::string Headline(const Finding& finding) {
-  static const std::map<Finding::Cause, std::string_view> kWords = {
-      {Finding::CAUSE_INPUTS, "the inputs differ"},
-      {Finding::CAUSE_WEIGHTS, "the weights differ"},
-      {Finding::CAUSE_ARGUMENTS, "the arguments differ"},
-      {Finding::CAUSE_COMPUTATION, "the computation differs"},
-      {Finding::CAUSE_SHAPE, "the shapes differ"},
-      {Finding::CAUSE_EXTRA_CALL, "an extra call"},
-      {Finding::CAUSE_MISSING_CALL, "a missing call"},
-      {Finding::CAUSE_COMMUNICATION, "what other ranks sent differs"},
-      {Finding::CAUSE_RANDOMNESS, "the random numbers differ"}};
+std::string Headline(const Divergence& finding) {
+  static const std::map<Divergence::Cause, std::string_view> kWords = {
+      {Divergence::CAUSE_INPUTS, "the inputs differ"},
+      {Divergence::CAUSE_WEIGHTS, "the weights differ"},
+      {Divergence::CAUSE_ARGUMENTS, "the arguments differ"},
+      {Divergence::CAUSE_COMPUTATION, "the computation differs"},
+      {Divergence::CAUSE_SHAPE, "the shapes differ"},
+      {Divergence::CAUSE_EXTRA_CALL, "an extra call"},
+      {Divergence::CAUSE_MISSING_CALL, "a missing call"},
+      {Divergence::CAUSE_COMMUNICATION, "what other ranks sent differs"},
+      {Divergence::CAUSE_RANDOMNESS, "the random numbers differ"}};
   return std::string(kWords.contains(finding.cause()) ? kWords.at(finding.cause())
                                                       : "the results differ");
 }
