@@ -6,7 +6,6 @@ probe_library(probe_transport_core
           transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
   DEPS probe_dump probe_network probe_stream
   PCH ${PROBE_PCH_GRPC})
-find_package(libdeflate CONFIG REQUIRED)
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.

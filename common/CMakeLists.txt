@@ -42,6 +42,7 @@ probe_library(probe_dump_reader
           dump/json_stream.cc dump/side_files.cc
   DEPS probe_dump nlohmann_json::nlohmann_json
   PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
+target_link_libraries(probe_dump_reader PRIVATE libdeflate::libdeflate_shared)
 target_include_directories(probe_dump_reader SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 
 # For capture, which may use only the headers that need no library.

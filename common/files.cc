@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/cleanup/cleanup.h"
@@ -41,14 +41,17 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return FileFailure("read", path);
   const absl::Cleanup closer = [file] { close(file); };
-  std::string bytes;
-  std::array<char, 1 << 16> buffer;
-  while (true) {
-    const ssize_t count = read(file, buffer.data(), buffer.size());
-    if (count == 0) return bytes;
+  // The size is only a hint: a pipe has none, and a file may grow.
+  struct stat facts = {};
+  std::string bytes((fstat(file, &facts) == 0 ? facts.st_size : 0) + 1, '\0');
+  size_t size = 0;
+  for (ssize_t count = 0; (count = read(file, &bytes[size], bytes.size() - size)) != 0;) {
     if (count < 0 && errno != EINTR) return FileFailure("read", path);
-    if (count > 0) bytes.append(buffer.data(), count);
+    size += std::max<ssize_t>(count, 0);
+    if (size == bytes.size()) bytes.resize(2 * size + 4096);
   }
+  bytes.resize(size);
+  return bytes;
 }
 
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view bytes, int mode) {

@@ -1,5 +1,7 @@
 #include "comparator/error_sums.h"
 
+#include <cfloat>
+
 // Highway includes this file once for each instruction set.
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -207,6 +209,44 @@ void AddStandardSumsHere(const DTypeInfo& type, double max, const StandardLimits
   s.accumulative_bad += accumulative_bad.total();
 }
 
+void AddPairSumsHere(const double* tested, const double* reference, size_t count, PairSums& s) {
+  const Vector zero = hn::Zero(d);
+  Vector dot = zero, tested_squares = zero, reference_squares = zero, error_squares = zero;
+  Vector sum = zero, peak = zero, max_error = zero, max_relative = zero;
+  Counter beyond_one, beyond_five;
+  for (size_t at = 0; at < count; at += hn::Lanes(d)) {
+    Vector value = LoadAt(tested, at, count), b = LoadAt(reference, at, count);
+    if (const Mask finite = InRange(value, b, DBL_MAX); !hn::AllTrue(d, finite)) {
+      s.non_finite_differ |= !hn::AllTrue(d, hn::Or(finite, SameNonFinite(value, b)));
+      value = hn::IfThenElseZero(finite, value);
+      b = hn::IfThenElseZero(finite, b);
+    }
+    const Vector size = hn::Abs(b), error = hn::Abs(hn::Sub(value, b));
+    const Vector relative =
+        hn::Div(error, hn::IfThenElse(hn::Eq(b, zero), All(PairSums::kEpsilon), size));
+    dot = hn::MulAdd(value, b, dot);
+    tested_squares = hn::MulAdd(value, value, tested_squares);
+    reference_squares = hn::MulAdd(b, b, reference_squares);
+    error_squares = hn::MulAdd(error, error, error_squares);
+    sum = hn::Add(sum, b);
+    peak = hn::Max(peak, hn::Max(hn::Abs(value), size));
+    max_error = hn::Max(max_error, error);
+    max_relative = hn::Max(max_relative, relative);
+    beyond_one.Add(hn::Ge(relative, All(0.001)));
+    beyond_five.Add(hn::Ge(relative, All(0.005)));
+  }
+  s.dot += hn::ReduceSum(d, dot);
+  s.tested_squares += hn::ReduceSum(d, tested_squares);
+  s.reference_squares += hn::ReduceSum(d, reference_squares);
+  s.error_squares += hn::ReduceSum(d, error_squares);
+  s.reference_sum += hn::ReduceSum(d, sum);
+  s.peak = std::max(s.peak, hn::ReduceMax(d, peak));
+  s.max_error = std::max(s.max_error, hn::ReduceMax(d, max_error));
+  s.max_relative = std::max(s.max_relative, hn::ReduceMax(d, max_relative));
+  s.beyond_thousandth += beyond_one.total();
+  s.beyond_five_thousandths += beyond_five.total();
+}
+
 }  // namespace probe::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -215,6 +255,7 @@ namespace probe {
 
 HWY_EXPORT(SumErrorsHere);
 HWY_EXPORT(AddStandardSumsHere);
+HWY_EXPORT(AddPairSumsHere);
 
 ErrorSums SumErrors(const ErrorRule& rule, const double* actual, const double* expected,
                     const double* noise, int64_t count, Block& scores) {
@@ -225,6 +266,10 @@ void AddStandardSums(const DTypeInfo& type, double max, const StandardLimits& li
                      const double* actual, const double* expected, int64_t count,
                      StandardSums& sums) {
   HWY_DYNAMIC_DISPATCH(AddStandardSumsHere)(type, max, limits, actual, expected, count, sums);
+}
+
+void AddPairSums(const double* tested, const double* reference, int64_t count, PairSums& sums) {
+  HWY_DYNAMIC_DISPATCH(AddPairSumsHere)(tested, reference, count, sums);
 }
 
 }  // namespace probe

@@ -80,6 +80,19 @@ void AddStandardSums(const DTypeInfo& type, double max, const StandardLimits& li
                      const double* actual, const double* expected, int64_t count,
                      StandardSums& sums);
 
+// Of one run's numbers against another's. A pair of which one is not finite counts as two zeros.
+struct PairSums {
+  // msprobe's, which stands in for a reference of zero.
+  static constexpr double kEpsilon = 0x1p-52;
+
+  double dot = 0, tested_squares = 0, reference_squares = 0, error_squares = 0, reference_sum = 0;
+  double peak = 0, max_error = 0, max_relative = 0;
+  int64_t beyond_thousandth = 0, beyond_five_thousandths = 0;
+  bool non_finite_differ = false;
+};
+
+void AddPairSums(const double* tested, const double* reference, int64_t count, PairSums& sums);
+
 // The share of its own size, and of the tensor's, beyond which an element's error is an outlier.
 inline constexpr double kOutlier = 0.1;
 

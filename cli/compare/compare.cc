@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "absl/status/status_macros.h"
 #include "cli/compare/commands.h"
 #include "cli/compare/input_file.h"
@@ -57,6 +59,9 @@ ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& in
 }  // namespace
 
 absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command) {
+  // Or the memory of each pair of tensors goes back to the system, and is faulted in for the next.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
   ABSL_ASSIGN_OR_RETURN(const InputFile input, ReadInputs(command));
   const ResultFiles::Options layout = FilesFor(command, input);
   command.options.set_rows(!command.output.empty() || !command.csv.empty());

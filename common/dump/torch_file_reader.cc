@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include <libdeflate.h>
 #include <zip.h>
 
 #include "absl/status/status_macros.h"
@@ -120,10 +121,18 @@ absl::StatusOr<std::string> ReadEntry(zip_t* archive, const std::string& name, s
       zip_fopen_index(archive, stat.index, 0), zip_fclose);
   if (file == nullptr) return Invalid(absl::StrCat(name, ": ", zip_strerror(archive)));
   std::string bytes(stat.size, '\0');
-  char beyond = 0;  // Reading on to the end is what checks the CRC.
-  if (zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes) ||
-      zip_fread(file.get(), &beyond, 1) != 0) {
-    return Invalid(absl::StrCat(name, " is damaged: ", zip_file_strerror(file.get())));
+  const auto read = [&](int64_t first, int64_t count) {
+    return zip_fread(file.get(), &bytes[first], count) == count;
+  };
+  const auto seek = [&](int64_t to) { return zip_fseek(file.get(), to, SEEK_SET) == 0; };
+  // libzip takes a CRC of what is read in order, which costs more than the reading. So the first
+  // byte is read last where that is possible.
+  const bool whole = bytes.size() > 1 && zip_file_is_seekable(file.get()) == 1
+                         ? seek(1) && read(1, std::ssize(bytes) - 1) && seek(0) && read(0, 1)
+                         : read(0, std::ssize(bytes));
+  if (!whole) return Invalid(absl::StrCat(name, " is damaged: ", zip_file_strerror(file.get())));
+  if (libdeflate_crc32(0, bytes.data(), bytes.size()) != stat.crc) {
+    return Invalid(name + " is damaged: CRC error");
   }
   return bytes;
 }

@@ -15,8 +15,6 @@ namespace {
 using Basis = Difference::Basis;
 
 constexpr double kSingle = 0x1p-24;
-// msprobe's, which stands in for a reference of zero.
-constexpr double kEpsilon = 0x1p-52;
 
 double Share(double part, double whole) { return part > 0 ? part / whole : 0; }
 
@@ -95,32 +93,6 @@ class Numbers {
   const char* const data_;
   const int parts_;
   alignas(64) Block block_ = {};
-};
-
-struct Sums {
-  void Add(double n, double b) {
-    if (!std::isfinite(n) || !std::isfinite(b)) {
-      non_finite_differ |= !Same(n, b);
-      n = b = 0;
-    }
-    const double error = std::abs(n - b);
-    const double relative = error / (b == 0 ? kEpsilon : std::abs(b));
-    dot += n * b;
-    tested_squares += n * n;
-    reference_squares += b * b;
-    error_squares += error * error;
-    sum += b;
-    peak = std::max({peak, std::abs(n), std::abs(b)});
-    max_error = std::max(max_error, error);
-    max_relative = std::max(max_relative, relative);
-    within_one += relative < 0.001;
-    within_five += relative < 0.005;
-  }
-
-  double dot = 0, tested_squares = 0, reference_squares = 0, error_squares = 0, sum = 0;
-  double peak = 0, max_error = 0, max_relative = 0;
-  int64_t within_one = 0, within_five = 0;
-  bool non_finite_differ = false;
 };
 
 Difference Identical(const v1::Tensor& tested, const v1::Tensor& reference) {
@@ -212,11 +184,11 @@ Difference ByElements(const v1::Tensor& tested, const v1::Tensor& reference,
   const int parts = std::max(Info(tested.dtype()).parts(), Info(reference.dtype()).parts());
   Numbers own(tested.dtype(), tested_elements, parts);
   Numbers other(reference.dtype(), reference_elements, parts);
-  Sums sums;
+  PairSums sums;
   for (int64_t first = 0; first < count; first += kBlockNumbers / parts) {
     const int64_t taken = std::min(kBlockNumbers / parts, count - first);
     const Block &n = own.Read(first, taken), &b = other.Read(first, taken);
-    for (int64_t i = 0; i < taken * parts; ++i) sums.Add(n[i], b[i]);
+    AddPairSums(n.data(), b.data(), taken * parts, sums);
   }
   const double tested_norm = std::sqrt(sums.tested_squares);
   const double reference_norm = std::sqrt(sums.reference_squares);
@@ -227,20 +199,23 @@ Difference ByElements(const v1::Tensor& tested, const v1::Tensor& reference,
   d.count *= parts;
   d.norm = std::max(tested_norm, reference_norm);
   d.peak = sums.peak;
-  d.mean = std::abs(sums.sum) / d.count;
+  d.mean = std::abs(sums.reference_sum) / d.count;
   d.error = std::sqrt(sums.error_squares);
   d.peak_error = sums.max_error;
 
   v1::ComparedRow::Metrics& metrics = d.metrics.emplace();
-  const int zeros = (tested_norm <= kEpsilon) + (reference_norm <= kEpsilon);
+  const int zeros = (tested_norm <= PairSums::kEpsilon) + (reference_norm <= PairSums::kEpsilon);
   if (d.count > 1) {
     metrics.set_cosine(zeros == 2 ? 1 : zeros == 1 ? NAN : sums.dot / tested_norm / reference_norm);
   }
   metrics.set_distance(d.error);
   metrics.set_max_absolute(sums.max_error);
   metrics.set_max_relative(sums.max_relative);
-  metrics.set_within_thousandth(static_cast<double>(sums.within_one) / d.count);
-  metrics.set_within_five_thousandths(static_cast<double>(sums.within_five) / d.count);
+  const auto within = [&](int64_t beyond) {
+    return (d.count - static_cast<double>(beyond)) / d.count;
+  };
+  metrics.set_within_thousandth(within(sums.beyond_thousandth));
+  metrics.set_within_five_thousandths(within(sums.beyond_five_thousandths));
   metrics.set_non_finite_differ(d.non_finite_differ);
   return d;
 }

@@ -6,6 +6,7 @@
 #include <hwy/targets.h>
 
 #include "common/dtype.h"
+#include "comparator/error_sums.h"
 #include "comparator/policy.h"
 #include "comparator/standard_metrics.h"
 #include "tests/support.h"
@@ -158,6 +159,43 @@ TEST(StandardMetricsTest, EveryInstructionSetAgreesWithOneElementAtATime) {
     ASSERT_EQ(std::tuple(m.error_rate(), m.within_thousandth(), m.error_balance(), m.max_ulp()),
               std::tuple(unequal / n, within / n, std::abs(balance) / n, max_ulp));
     ASSERT_NEAR(m.mean_relative() * normal, relative_sum, 1e-9 * relative_sum);
+  });
+}
+
+TEST(PairSumsTest, EveryInstructionSetAgreesWithOneElementAtATime) {
+  OnEveryInstructionSet([](const RandomOutput& output) {
+    PairSums plain, fast;
+    for (size_t i = 0; i < output.values.size(); ++i) {
+      const double n = output.values[i], b = output.expected[i], error = std::abs(n - b);
+      if (!output.Finite(i)) {
+        plain.non_finite_differ |= n != b && !(std::isnan(n) && std::isnan(b));
+        continue;
+      }
+      const double relative = error / (b == 0 ? PairSums::kEpsilon : std::abs(b));
+      plain.dot += n * b;
+      plain.tested_squares += n * n;
+      plain.reference_squares += b * b;
+      plain.error_squares += error * error;
+      plain.reference_sum += b;
+      plain.peak = std::max({plain.peak, std::abs(n), std::abs(b)});
+      plain.max_error = std::max(plain.max_error, error);
+      plain.max_relative = std::max(plain.max_relative, relative);
+      plain.beyond_thousandth += relative >= 0.001;
+      plain.beyond_five_thousandths += relative >= 0.005;
+    }
+    const int64_t count = std::ssize(output.values), half = count / 2;
+    AddPairSums(output.values.data(), output.expected.data(), half, fast);
+    AddPairSums(output.values.data() + half, output.expected.data() + half, count - half, fast);
+    const auto exact = [](const PairSums& s) {
+      return std::tuple(s.peak, s.max_error, s.max_relative, s.beyond_thousandth,
+                        s.beyond_five_thousandths, s.non_finite_differ);
+    };
+    ASSERT_EQ(exact(fast), exact(plain));
+    ASSERT_NEAR(fast.reference_sum, plain.reference_sum, 1e-9 * plain.peak);
+    for (const auto sum : {&PairSums::dot, &PairSums::tested_squares, &PairSums::reference_squares,
+                           &PairSums::error_squares}) {
+      ASSERT_NEAR(fast.*sum, plain.*sum, 1e-9 * std::abs(plain.*sum));
+    }
   });
 }
 

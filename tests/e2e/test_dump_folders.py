@@ -151,11 +151,11 @@ def test_older_stacks_and_newer_names_are_read(server, run, tmp_path):
     assert read(out / "construct.json") == {ABS.format(0): module, module: None}
 
 
-def save_as_from_a_gpu(value, path):
+def save_as_from_a_gpu(value, path, compression=zipfile.ZIP_STORED):
     torch.save(value, path)
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", compression, compresslevel=0) as archive:
         for name, part in parts.items():
             archive.writestr(name, part.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:3"))
 
@@ -170,6 +170,7 @@ SAVERS = {
     "protocol 4": lambda value, path: torch.save(value, path, pickle_protocol=4),
     "legacy": lambda value, path: torch.save(value, path, _use_new_zipfile_serialization=False),
     "gpu": save_as_from_a_gpu,
+    "deflated": lambda value, path: save_as_from_a_gpu(value, path, zipfile.ZIP_DEFLATED),
     "numpy": save_with_numpy,
 }
 
