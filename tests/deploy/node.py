@@ -167,7 +167,8 @@ class Pod:
         mounts.append((self.node.hosts, "/etc/hosts", True))
         for mount in self.container["volumeMounts"]:
             mounts.append((self.volumes[mount["name"]], mount["mountPath"], mount.get("readOnly")))
-        for source, target, read_only in mounts:
+        # Outer ones first, or the pod's /tmp would hide a checkout that lies there.
+        for source, target, read_only in sorted(mounts, key=lambda mount: Path(mount[1])):
             for above in reversed(Path(target).parents[:-1]):
                 flags += ["--perms", "0755", "--dir", above]
             flags += ["--ro-bind" if read_only else "--bind", source, target]
