@@ -73,6 +73,28 @@ double TermsOf(const CallPair& pair, Conditioning conditioning) {
   return std::max(longest, most / least);
 }
 
+// A bias that is off shifts each channel of a result, some up and some down, which the result's
+// statistics hardly show. This is the relative error that they may hide.
+double HiddenShift(const LeafPair& result, const CallPair& pair) {
+  const Difference& whole = result.difference;
+  if (whole.basis == Basis::kElements || whole.norm == 0 || !IsMatrix(result) ||
+      IsGradient(*pair.tested)) {
+    return 0;
+  }
+  const double typical = whole.norm / std::sqrt(whole.count);
+  double shift = 0;
+  for (const LeafPair& row : pair.rows) {
+    if (!row.tensors() || &row == &result) continue;
+    // Of several results, as an optimizer's kernel has, it is not known which a vector goes into.
+    if (row.tested->role == Row::ROLE_OUTPUT) return 0;
+    if (IsMatrix(row) || row.agreement != v1::AGREEMENT_ROUNDING || row.difference.discrete)
+      continue;
+    const Difference& vector = row.difference;
+    shift = std::max(shift, std::min(vector.peak_error / typical, vector.Relative()));
+  }
+  return shift;
+}
+
 }  // namespace
 
 double Tracer::Level() const { return history_.noisy ? std::max(level_, kSingle) : 0; }
@@ -354,7 +376,9 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
   // Another argument may have made no difference beside the inputs' own.
   const bool affected = visit.diverged ? visit.error == 0 || visit.changes_values
                                        : visit.after_divergence && !in_sight;
-  if (judged.rounding() && !affected) return Accept(row, judged.error);
+  if (judged.rounding() && !affected) {
+    return Accept(row, std::max(judged.error, HiddenShift(row, visit.pair)));
+  }
   remember(Origin::kDiverged);
   visit.changes_values = true;
   Finding* const lone = call.kind() == v1::Call::KIND_MODULE ? LoneMaker(row) : nullptr;

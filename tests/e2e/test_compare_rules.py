@@ -45,6 +45,24 @@ def chain(names, start=1.0):
     return records
 
 
+@pytest.mark.parametrize(("fault", "found"), [(0, []), (0.5, ["Torch.mean.0.forward"])])
+def test_a_drifted_bias_that_statistics_hide_is_no_finding(tmp_path, fault, found):
+    """It moves only the channels that have neither extreme, and leaves the mean and the norm."""
+    x, weight = tensor([[1.0, 0, 0, -1], [-1, 0, 0, 1]]).repeat(32, 1), torch.eye(4)
+    for side, tested in (("tested", True), ("reference", False)):
+        noisy = {NAME: call([X, X], X * X * (1 + 2**-23 * tested))}
+        write_dump(tmp_path / side / "step0/rank", noisy)
+        bias = tensor([0.0, 0.01, -0.01, 0]) * (1 + 0.01 * tested)
+        y = x + bias
+        later = {
+            "Functional.linear.0.forward": call([x, weight, bias], y),
+            "Torch.mean.0.forward": call([y, 0], y.mean(0) + fault * tested),
+        }
+        write_dump(tmp_path / side / "step1/rank", later)
+    result = compared(tmp_path / "tested", tmp_path / "reference")
+    assert [finding["name"] for finding in result.findings] == found
+
+
 def test_a_conversion_that_only_one_run_needs_is_no_finding(tmp_path):
     """In float32 `y.float()` returns y, so its backward record is that of the call before it."""
 
