@@ -13,7 +13,7 @@ probe_library(probe_cli
           child_process.cc exec.cc export.cc import.cc private_server.cc uploader.cc placement.cc
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc
-          sources.cc
+          conclusion.cc sources.cc report/redaction.cc
           authority.cc doctor.cc health.cc network_checks.cc status.cc
           diagnosis/anomaly_file.cc diagnosis/diagnose.cc diagnosis/first_nan.cc
           diagnosis/overflows.cc diagnosis/ranks.cc

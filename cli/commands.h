@@ -11,13 +11,27 @@
 
 namespace probe {
 
-absl::StatusOr<Exit> RunRuns(const Connection& server, bool json);
+// Of the jobs of each run, the latest. The result is in order of starting time.
+std::vector<v1::Run> LatestJobs(std::vector<v1::Run> jobs);
 
-struct ResultsOptions {
+absl::StatusOr<Exit> RunRuns(const Connection& server, bool all_jobs, bool json);
+
+// Which verdicts a command is about, and what they may lack.
+struct VerdictQuery {
   std::string run;
   v1::Filter filter;
+  bool wait = false;  // First wait until all that has arrived is judged.
+  GapKinds accepted;
+  // What the caller knows to be missing, on top of what the server knows.
+  v1::Completeness other_gaps;
+};
+// With the ranks compared, if that will be soon, and with the final `completeness`.
+absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
+                                                      const VerdictQuery& query);
+
+struct ResultsOptions : VerdictQuery {
   bool json = false;
-  bool wait = false;
+  bool summary = false;  // One JSON object, in place of the report.
   bool follow = false;
   bool all = false;        // A row for each call, in place of the report.
   uint64_t limit = 0;      // Of rows; 0 for none.
@@ -26,16 +40,6 @@ struct ResultsOptions {
   bool chinese_headers = false;
 };
 absl::StatusOr<Exit> RunResults(const Connection& server, const ResultsOptions& options);
-
-// With the ranks compared, if that will be soon. With `wait`, once all that has arrived is judged.
-absl::StatusOr<v1::GetSummaryResponse> SettledSummary(const Connection& server,
-                                                      const std::string& run,
-                                                      const v1::Filter& filter, bool wait);
-
-// How many calls the run has, if `filter`, whose summary is `chosen`, meets none of them; else 0.
-absl::StatusOr<uint64_t> UnchosenCalls(const Connection& server, const std::string& run,
-                                       const v1::Filter& filter,
-                                       const v1::GetSummaryResponse& chosen);
 
 struct RecheckOptions {
   std::string config;    // Empty: none.

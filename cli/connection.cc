@@ -1,10 +1,13 @@
 #include "cli/connection.h"
 
+#include <map>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/client_config.h"
-#include "common/record.h"
+#include "common/jobs.h"
 
 namespace probe {
 namespace {
@@ -14,6 +17,12 @@ constexpr absl::Duration kQueryLimit = absl::Minutes(2);
 constexpr absl::Duration kWorkLimit = absl::Hours(2);
 
 }  // namespace
+
+struct Connection::Pins {
+  absl::Mutex mu;
+  // By the name that was given.
+  std::map<std::string, v1::FindJobResponse> jobs ABSL_GUARDED_BY(mu);
+};
 
 absl::StatusOr<std::string> WithPort(const std::string& address) {
   if (const auto server = ServerAddress::Parse(address, kDefaultPort)) {
@@ -38,12 +47,43 @@ template <typename Request, typename Response>
 absl::StatusOr<Response> Connection::Ask(grpc::Status (Stub::*method)(grpc::ClientContext*,
                                                                       const Request&, Response*),
                                          const Request& request, absl::Duration limit) const {
-  if constexpr (requires { request.run(); }) ABSL_RETURN_IF_ERROR(ValidateRunName(request.run()));
+  ABSL_ASSIGN_OR_RETURN(const Request addressed, Addressed(request));
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + limit));
   Response response;
-  ABSL_RETURN_IF_ERROR(endpoint_.Explain(((*stub_).*method)(&context, request, &response)));
+  ABSL_RETURN_IF_ERROR(endpoint_.Explain(((*stub_).*method)(&context, addressed, &response)));
   return response;
+}
+
+Connection Connection::Pinning() const {
+  Connection copy = *this;
+  copy.pins_ = std::make_shared<Pins>();
+  return copy;
+}
+
+absl::StatusOr<v1::FindJobResponse> Connection::Job(const std::string& run) const {
+  v1::FindJobRequest request;
+  request.set_run(run);
+  if (pins_ == nullptr) return Ask(&Stub::FindJob, request, kQueryLimit);
+  absl::MutexLock lock(pins_->mu);
+  auto known = pins_->jobs.find(run);
+  if (known == pins_->jobs.end()) {
+    ABSL_ASSIGN_OR_RETURN(
+        auto found, Connection(endpoint_, channel_).Ask(&Stub::FindJob, request, kQueryLimit));
+    // The answer is kept, so its clock is turned into an offset that stays true.
+    found.set_unix_micros(found.unix_micros() - absl::ToUnixMicros(absl::Now()));
+    known = pins_->jobs.emplace(run, std::move(found)).first;
+  }
+  v1::FindJobResponse found = known->second;
+  found.set_unix_micros(found.unix_micros() + absl::ToUnixMicros(absl::Now()));
+  return found;
+}
+
+absl::StatusOr<std::string> Connection::NameFor(const std::string& run) const {
+  ABSL_RETURN_IF_ERROR(ValidateRunOrJobName(run));
+  if (pins_ == nullptr || SplitJobName(run)) return run;
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, Job(run));
+  return JobName(found.run(), found.job());
 }
 
 absl::StatusOr<std::vector<v1::Run>> Connection::Runs() const {
@@ -116,8 +156,9 @@ absl::Status Connection::Stream(std::unique_ptr<grpc::ClientReader<Response>> (S
                                     grpc::ClientContext*, const Request&),
                                 const Request& request,
                                 absl::FunctionRef<bool(const Response&)> visit) const {
+  ABSL_ASSIGN_OR_RETURN(const Request addressed, Addressed(request));
   grpc::ClientContext context;
-  const auto stream = ((*stub_).*method)(&context, request);
+  const auto stream = ((*stub_).*method)(&context, addressed);
   bool wanted = true;
   for (Response page; stream->Read(&page);) {
     if (wanted) wanted = visit(page);
@@ -136,21 +177,21 @@ absl::Status Connection::ReadCalls(
 absl::Status Connection::ListSteps(
     const v1::ListStepsRequest& request,
     absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) const {
-  ABSL_RETURN_IF_ERROR(ValidateRunName(request.run()));
   return Stream(&Stub::ListSteps, request, visit);
 }
 
 absl::Status Connection::Compare(const v1::CompareRequest& request,
                                  absl::FunctionRef<bool(const v1::CompareResponse&)> visit) const {
-  ABSL_RETURN_IF_ERROR(ValidateRunName(request.tested()));
-  ABSL_RETURN_IF_ERROR(ValidateRunName(request.reference()));
-  return Stream(&Stub::Compare, request, visit);
+  v1::CompareRequest addressed = request;
+  ABSL_ASSIGN_OR_RETURN(*addressed.mutable_tested(), NameFor(request.tested()));
+  ABSL_ASSIGN_OR_RETURN(*addressed.mutable_reference(), NameFor(request.reference()));
+  return Stream(&Stub::Compare, addressed, visit);
 }
 
 absl::Status Connection::ReadChunks(const std::string& run, const std::string& digests,
                                     absl::FunctionRef<void(const v1::Chunk&)> take) const {
   v1::ReadChunksRequest request;
-  request.set_run(run);
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), NameFor(run));
   request.set_digests(digests);
   grpc::ClientContext context;
   const auto stream = stub_->ReadChunks(&context, request);
@@ -163,7 +204,7 @@ absl::Status Connection::ReadChunks(const std::string& run, const std::string& d
 absl::Status Connection::ExportRun(
     const std::string& run, absl::FunctionRef<absl::Status(const v1::UploadRequest&)> take) const {
   v1::ExportRunRequest request;
-  request.set_run(run);
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), NameFor(run));
   grpc::ClientContext context;
   const auto stream = stub_->ExportRun(&context, request);
   absl::Status status;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "common/channel.h"
 #include "probe/v1/query.grpc.pb.h"
@@ -19,7 +20,22 @@ class Connection {
   // `endpoint.address` may lack its port.
   static absl::StatusOr<Connection> Open(Endpoint endpoint);
 
+  // A copy on which a run's name keeps meaning the job that it meant when it was first used, so
+  // that the questions of one command never mix two jobs.
+  Connection Pinning() const;
+  // The name to put in a request. InvalidArgument if `run` can name no run and no job.
+  absl::StatusOr<std::string> NameFor(const std::string& run) const;
+  template <typename Request>
+  absl::StatusOr<Request> Addressed(Request request) const {
+    if constexpr (requires { request.run(); }) {
+      ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), NameFor(request.run()));
+    }
+    return request;
+  }
+
+  // Every job of every run.
   absl::StatusOr<std::vector<v1::Run>> Runs() const;
+  absl::StatusOr<v1::FindJobResponse> Job(const std::string& run) const;
   absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run,
                                                  const v1::Filter& filter) const;
   // Visits results to the last page, or until `visit` returns false. Leaves in `request` the token
@@ -74,7 +90,10 @@ class Connection {
                           grpc::ClientContext*, const Request&),
                       const Request& request, absl::FunctionRef<bool(const Response&)> visit) const;
 
+  struct Pins;
+
   Endpoint endpoint_;
+  std::shared_ptr<Pins> pins_;  // Null unless it is pinning.
   std::shared_ptr<grpc::Channel> channel_;
   std::shared_ptr<Stub> stub_;
 };

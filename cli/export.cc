@@ -1,5 +1,6 @@
 #include <deque>
 #include <map>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -9,6 +10,8 @@
 #include "cli/progress.h"
 #include "common/dump/dump_writer.h"
 #include "common/dump/record_names.h"
+#include "common/jobs.h"
+#include "common/spans.h"
 
 namespace probe {
 namespace {
@@ -40,10 +43,15 @@ class AttemptExport {
         run_(options.run),
         problems_(problems),
         writer_({options.folder, attempt.rank(), environment,
-                 [this](uint32_t frame) { return Stack(frame); }}) {
+                 [this](uint32_t frame) { return Stack(frame); },
+                 [](const std::filesystem::path& place) {
+                   Note("moved an earlier job's steps to ", place.string());
+                 }}) {
     for (const v1::Gap& gap : attempt.gaps()) {
       if (Chosen(options.filter.steps(), gap.step())) gaps_[gap.step()].push_back(gap);
     }
+    if (attempt.finished()) shortfall_ = attempt.shortfall();
+    if (shortfall_ && !options.filter.steps().empty()) shortfall_->clear_steps();
   }
 
   absl::Status Write(const v1::ReadCallsRequest& request) {
@@ -56,7 +64,7 @@ class AttemptExport {
                                  [&](const v1::Call& call) { return (status = Add(call)).ok(); });
     }));
     while (status.ok() && !gaps_.empty()) status = Enter(gaps_.begin()->first);
-    status.Update(writer_.Flush());
+    status.Update(status.ok() && shortfall_ ? writer_.Finish(*shortfall_) : writer_.Flush());
     return status;
   }
 
@@ -112,6 +120,7 @@ class AttemptExport {
   const std::string run_;
   Problems& problems_;
   DumpWriter writer_;
+  std::optional<v1::Shortfall> shortfall_;  // Unset if the attempt has not said goodbye.
   absl::flat_hash_map<uint32_t, v1::Frame> frames_;
   std::map<uint64_t, std::vector<v1::Gap>> gaps_;  // Not yet written.
   std::map<uint64_t, uint64_t> steps_;
@@ -124,6 +133,7 @@ class AttemptExport {
 
 absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(options.run, {}));
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse job, server.Job(options.run));
   Problems problems;
   std::map<std::pair<uint32_t, uint64_t>, uint64_t> folders;  // Records, by rank and step.
   for (const v1::Attempt& attempt : summary.attempts()) {
@@ -138,6 +148,14 @@ absl::StatusOr<Exit> RunExport(const Connection& server, const ExportOptions& op
     *request.mutable_steps() = options.filter.steps();
     v1::Environment environment = attempt.environment();
     if (environment.task().empty()) ABSL_RETURN_IF_ERROR(GuessTask(server, request, environment));
+    // All that is written belongs to one job, and whatever else lies in the folder does not.
+    v1::Launch& launch = *environment.mutable_launch();
+    if (launch.key().empty() || launch.key_may_repeat())
+      launch.set_key(JobName(job.run(), job.job()));
+    launch.clear_key_may_repeat();
+    environment.clear_pid();
+    if (!options.filter.ranks().empty())
+      Spans::Of(options.filter.ranks()).CopyTo(*environment.mutable_chosen_ranks());
     AttemptExport written(server, options, attempt, environment, problems);
     ABSL_RETURN_IF_ERROR(written.Write(request));
 

@@ -10,41 +10,18 @@ constexpr uint64_t kEnoughCalls = 4;
 
 }  // namespace
 
-uint64_t CheckedCalls(const v1::Counts& counts) {
-  return counts.failed() + counts.warned() + counts.passed();
-}
-
-bool AnyValueChecked(const v1::Counts& counts) { return CheckedCalls(counts) > counts.views(); }
-
-uint64_t StoredCalls(const v1::Counts& counts) {
-  return CheckedCalls(counts) + counts.skipped() + counts.pending();
-}
-
-Exit ExitFor(const v1::Counts& counts) {
-  if (counts.failed() > 0) return Exit::kSomethingFound;
-  return counts.pending() > 0 || !AnyValueChecked(counts) ? Exit::kCouldNotTell
-                                                          : Exit::kNothingFound;
-}
-
 Exit ExitFor(const v1::GetSummaryResponse& summary) {
-  if (NothingOverflowed(summary)) return Exit::kNothingFound;
-  const Exit exit = ExitFor(summary.counts());
-  return exit == Exit::kNothingFound && summary.uncompared_steps() > 0 ? Exit::kCouldNotTell : exit;
+  return ExitFor(summary.counts().failed() > 0, summary.completeness());
 }
 
-bool ChecksOverflow(const v1::GetSummaryResponse& summary) {
-  return !summary.attempts().empty() &&
-         std::ranges::all_of(summary.attempts(), [](const v1::Attempt& attempt) {
-           return attempt.environment().task() == "overflow_check";
-         });
+bool IsLive(const v1::GetSummaryResponse& summary) {
+  return std::ranges::any_of(summary.attempts(), &v1::Attempt::connected);
 }
 
-bool NothingOverflowed(const v1::GetSummaryResponse& summary) {
-  return ChecksOverflow(summary) &&
-         std::ranges::all_of(summary.attempts(), [](const v1::Attempt& attempt) {
-           return attempt.finished() &&
-                  attempt.records() + StoredCalls(attempt.counts()) + attempt.counts().lost() == 0;
-         });
+bool HasEnded(const v1::GetSummaryResponse& summary) {
+  return std::ranges::all_of(summary.attempts(), &v1::Attempt::finished) &&
+         std::ranges::count(summary.completeness().gaps(), v1::Completeness::KIND_MISSING_RANK,
+                            &v1::Completeness::Gap::kind) == 0;
 }
 
 std::string_view TroubleAroundCall(v1::Cause cause) {
@@ -102,23 +79,39 @@ std::string SpreadAdvice(const Finding& finding) {
   const v1::Result& first = finding.first();
   if (!TroubleAroundCall(first.verdict().cause()).empty() || first.op().starts_with("c10d::"))
     return "";
+  // An error that the bench repeats is no fault of one card.
+  const bool repeats = first.verdict().blame() == v1::BLAME_DEVICE_AND_BENCH ||
+                       !first.verdict().known_inaccuracy().empty();
   switch (SpreadOf(finding)) {
     case Spread::kOneCall:
       return absl::StrCat("one call only, of ", WithCommas(finding.checked_calls()),
-                          ": a rare shape or flaky hardware; a repro's --repeat tells which");
+                          repeats
+                              ? ": the error depends on that call's shapes or values"
+                              : ": a rare shape or flaky hardware; a repro's --repeat tells which");
     case Spread::kOneRank:
       return absl::StrCat("one rank only, of ", finding.checked_ranks(),
-                          ": suspect its card, or what is installed on its host");
+                          repeats ? ": the error depends on that rank's data"
+                                  : ": suspect its card, or what is installed on its host");
     case Spread::kGeneral:
       break;
   }
   return "";
 }
 
-std::string BlameAdvice(v1::Blame blame) {
-  if (blame == v1::BLAME_DEVICE_ONLY) return "the device alone; the bench gets it right";
-  return blame == v1::BLAME_DEVICE_AND_BENCH ? "the bench too, so the fault is likely torch's own"
-                                             : "";
+std::string BlameAdvice(const v1::Verdict& verdict) {
+  if (!verdict.known_inaccuracy().empty()) {
+    return "This is a known inaccuracy of PyTorch. " + verdict.known_inaccuracy();
+  }
+  switch (verdict.blame()) {
+    case v1::BLAME_DEVICE_ONLY:
+      return "Replaying the call on the server gives the right result, so the fault is in the "
+             "training host's device or kernel.";
+    case v1::BLAME_DEVICE_AND_BENCH:
+      return "Replaying the call on the server gives a wrong result too, so this is probably a bug "
+             "in PyTorch.";
+    default:
+      return "";
+  }
 }
 
 }  // namespace probe

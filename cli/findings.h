@@ -4,26 +4,20 @@
 #include <string>
 
 #include "cli/output.h"
+#include "common/completeness/verdict_gaps.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {
 
 using Finding = v1::GetSummaryResponse::Finding;
 
-uint64_t CheckedCalls(const v1::Counts& counts);
-// Whether any value was checked; views have none.
-bool AnyValueChecked(const v1::Counts& counts);
-uint64_t StoredCalls(const v1::Counts& counts);
-
-// A failure is something found. Otherwise, with calls pending or none checked, one cannot tell.
-Exit ExitFor(const v1::Counts& counts);
-
-// Likewise, with ranks still to be compared. Task overflow_check sends nothing of a sound run.
+// By the summary's failures and its `completeness`.
 Exit ExitFor(const v1::GetSummaryResponse& summary);
 
-// Whether the run's task is overflow_check, and whether it has ended with no hit.
-bool ChecksOverflow(const v1::GetSummaryResponse& summary);
-bool NothingOverflowed(const v1::GetSummaryResponse& summary);
+// Whether any rank is connected.
+bool IsLive(const v1::GetSummaryResponse& summary);
+// Whether every rank that is expected has come, and has said goodbye.
+bool HasEnded(const v1::GetSummaryResponse& summary);
 
 // For a cause that does not blame the call's own kernel, what went wrong; else empty.
 std::string_view TroubleAroundCall(v1::Cause cause);
@@ -46,7 +40,7 @@ std::string SpreadWord(Spread spread);
 // What that suggests, or nothing.
 std::string SpreadAdvice(const Finding& finding);
 
-// Likewise of a verdict's blame.
-std::string BlameAdvice(v1::Blame blame);
+// Who else gets the call wrong, and what that suggests; or nothing.
+std::string BlameAdvice(const v1::Verdict& verdict);
 
 }  // namespace probe

@@ -5,6 +5,7 @@
 #include "cli/progress.h"
 #include "cli/uploader.h"
 #include "common/dump/dump_reader.h"
+#include "common/dump/job_files.h"
 #include "common/record.h"
 
 namespace probe {
@@ -16,6 +17,7 @@ constexpr std::string_view kImported = "imported dump ";
 struct Source {
   const DumpProcess* process;
   Digest fingerprint;
+  bool one_rank = false;  // As in Dump.
 
   std::string driver() const {
     return absl::StrCat(kImported, absl::BytesToHexString(View(fingerprint)));
@@ -48,13 +50,18 @@ class ProcessImport {
  public:
   ProcessImport(const Connection& server, const std::string& run, const Source& source,
                 Problems& problems)
-      : server_(server), source_(source), problems_(problems) {
+      : server_(server), source_(source), problems_(problems), job_(ReadJobFiles(*source.process)) {
     hello_.set_run(run);
     hello_.set_rank(source.process->rank);
     // So that an import that was cut off goes on in the same attempt.
     hello_.set_token(View(source.fingerprint));
     hello_.mutable_environment()->set_driver(source.driver());
     hello_.mutable_environment()->set_unranked(source.process->unranked);
+    // What the dump lacks, the run must be seen to lack too.
+    if (job_ && !source.one_rank) {
+      hello_.mutable_environment()->set_world_size(job_->environment().world_size());
+      *hello_.mutable_environment()->mutable_chosen_ranks() = job_->environment().chosen_ranks();
+    }
   }
 
   // Returns the number of records.
@@ -68,7 +75,16 @@ class ProcessImport {
       for (DumpRecord& record : step.records) ABSL_RETURN_IF_ERROR(Add(folder, record));
       for (const v1::Gap& gap : step.gaps) uploader_->AddGap(gap);
     }
-    if (uploader_ != nullptr) ABSL_RETURN_IF_ERROR(uploader_->Finish());
+    if (uploader_ == nullptr) return records_;
+    if (job_ && !job_->finished() && !job_->connected()) {
+      problems_(source_.process->name + " was cut off, so its last records may be missing");
+      ABSL_RETURN_IF_ERROR(uploader_->Sync());
+      uploader_->Close();
+      return records_;
+    }
+    if (job_ && job_->has_shortfall() && source_.process->folders.back().in_step)
+      uploader_->AddShortfall(job_->shortfall());
+    ABSL_RETURN_IF_ERROR(uploader_->Finish());
     return records_;
   }
 
@@ -102,6 +118,7 @@ class ProcessImport {
   const Connection& server_;
   const Source& source_;
   Problems& problems_;
+  const std::optional<v1::Attempt> job_;
   v1::Hello hello_;
   std::unique_ptr<Uploader> uploader_;
   uint64_t sequence_ = 0;
@@ -119,7 +136,7 @@ absl::StatusOr<Exit> RunImport(const Connection& server, const ImportOptions& op
   std::vector<Source> sources;
   sources.reserve(dump.processes.size());
   for (const DumpProcess& process : dump.processes) {
-    sources.push_back({&process, process.Fingerprint()});
+    sources.push_back({&process, process.Fingerprint(), dump.one_rank});
   }
   ABSL_RETURN_IF_ERROR(DropImported(server, run, sources));
   if (sources.empty()) {

@@ -21,6 +21,7 @@ Json CoverageOf(const v1::Attempt& attempt) {
           {"overhead", coverage.overhead()},
           {"steps", coverage.steps()},
           {"watched_steps", coverage.watched_steps()},
+          {"sent_steps", coverage.sent_steps()},
           {"calls", coverage.calls()},
           {"sent_calls", coverage.sent_calls()},
           {"combinations", coverage.combinations()},
@@ -60,6 +61,7 @@ Json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {
       {"cause", OrNull(Word(verdict.cause()))},
       {"cause_detail", OrNull(verdict.cause_detail())},
       {"blame", OrNull(Word(verdict.blame()))},
+      {"known_inaccuracy", OrNull(verdict.known_inaccuracy())},
       {"spread", OrNull(finding == nullptr ? "" : SpreadWord(SpreadOf(*finding)))},
       {"skip", OrNull(Word(verdict.skip()))},
       {"overflow", OrNull(Word(verdict.overflow()))},
@@ -80,6 +82,7 @@ Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text)
 Json ToJson(const v1::Run& run) {
   const v1::Counts& counts = run.counts();
   return {{"name", run.name()},
+          {"job", run.job()},
           {"created_unix_seconds", run.created_unix_seconds()},
           {"ranks", run.ranks()},
           {"calls", StoredCalls(counts)},
@@ -90,6 +93,19 @@ Json ToJson(const v1::Run& run) {
           {"pending", counts.pending()},
           {"lost", counts.lost()},
           {"size_bytes", run.size_bytes()}};
+}
+
+Json ToJson(const v1::Completeness& completeness) {
+  Json gaps = Json::array();
+  for (const v1::Completeness::Gap& gap : completeness.gaps()) {
+    gaps.push_back({{"kind", Word(gap.kind())},
+                    {"missing", gap.missing()},
+                    {"remedy", gap.remedy()},
+                    {"detail", OrNull(gap.detail())},
+                    {"accepted", gap.accepted()}});
+  }
+  return {{"gaps", std::move(gaps)},
+          {"notes", std::vector(completeness.notes().begin(), completeness.notes().end())}};
 }
 
 void PrintJson(const v1::Result& result, const v1::GetSummaryResponse& summary) {

@@ -22,6 +22,8 @@ enum class Spelling {
 nlohmann::ordered_json NumberJson(double number, Spelling spelling = Spelling::kShort);
 
 nlohmann::ordered_json ToJson(const v1::Run& run);
+// Its `gaps` and `notes`.
+nlohmann::ordered_json ToJson(const v1::Completeness& completeness);
 nlohmann::ordered_json ToJson(const v1::Result& result, const v1::GetSummaryResponse& summary);
 
 // `summary` says where the call ran, and how far its fault has spread.

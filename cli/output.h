@@ -7,13 +7,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/completeness/completeness.h"
 #include "common/text.h"
 #include "common/verdict_text.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {
-
-enum class Exit { kNothingFound = 0, kSomethingFound = 1, kCouldNotTell = 2 };
 
 void PrintLine(std::string_view line);
 void PrintNote(std::string_view line);

@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/jobs.h"
 #include "probe/v1/operations.grpc.pb.h"
 #include "probe/v1/peers.grpc.pb.h"
 
@@ -29,7 +30,7 @@ absl::StatusOr<Connection> Reach(Endpoint endpoint, const std::string& address) 
 
 absl::StatusOr<Connection> ServerFor(const Connection& asked, const v1::Hello& hello) {
   v1::PlaceRequest request;
-  request.set_run(hello.run());
+  request.set_run(NameForLaunch(hello.run(), hello.environment().launch()));
   request.set_rank(hello.rank());
   request.set_token(hello.token());
   request.set_has_attempt(hello.has_attempt());

@@ -1,13 +1,13 @@
 #include "cli/report.h"
 
 #include <map>
-#include <optional>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/findings.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/text.h"
 #include "comparator/diagnosis/jobs.h"
 
@@ -34,7 +34,7 @@ void PrintFinding(const Finding& finding) {
                                    first.source()));
   PrintField("error", verdict.reason());
   PrintField("cause", CauseText(verdict));
-  PrintField("wrong", BlameAdvice(verdict.blame()));
+  PrintField("blame", BlameAdvice(verdict));
   PrintField("spread", SpreadAdvice(finding));
 }
 
@@ -74,32 +74,10 @@ uint64_t OnlyRecords(const v1::GetSummaryResponse& summary) {
   return StoredCalls(summary.counts()) + summary.counts().lost() == 0 ? records : 0;
 }
 
-// Summed over the ranks that run under a budget, with the greatest budget and overhead of any.
-std::optional<std::string> BudgetText(const v1::GetSummaryResponse& summary) {
-  v1::Coverage all;
-  std::set<uint32_t> ranks;
-  for (const v1::Attempt& attempt : summary.attempts()) {
-    if (!attempt.has_coverage()) continue;
-    const v1::Coverage& own = attempt.coverage();
-    ranks.insert(attempt.rank());
-    all.set_budget(std::max(all.budget(), own.budget()));
-    all.set_overhead(std::max(all.overhead(), own.overhead()));
-    all.set_steps(all.steps() + own.steps());
-    all.set_watched_steps(all.watched_steps() + own.watched_steps());
-    all.set_calls(all.calls() + own.calls());
-    all.set_sent_calls(all.sent_calls() + own.sent_calls());
-    all.set_combinations(all.combinations() + own.combinations());
-    all.set_sent_combinations(all.sent_combinations() + own.sent_combinations());
-  }
-  if (ranks.empty()) return std::nullopt;
-  const bool several = ranks.size() > 1;
-  return absl::StrCat("Coverage", several ? ", summed over " + Counted(ranks.size(), "rank") : "",
-                      ": ", WithCommas(all.sent_calls()), " of ", Counted(all.calls(), "call"),
-                      " and ", WithCommas(all.sent_combinations()), " of ",
-                      Counted(all.combinations(), "combination"), " chosen, in ",
-                      WithCommas(all.watched_steps()), " of ", Counted(all.steps(), "step"),
-                      "; overhead ", several ? "up to " : "", Brief(100 * all.overhead()),
-                      "%, budget ", Brief(100 * all.budget()), "%");
+// A failure is above 1, and must not read as if it were not.
+std::string ScoreText(double score) {
+  return score > 1 && Brief(score) == "1" ? "just over the"
+                                          : "up to " + Brief(score) + " times the";
 }
 
 }  // namespace
@@ -110,11 +88,11 @@ std::string ExtentText(const Finding& finding) {
   return absl::StrCat(WithCommas(finding.calls()), " of ", Counted(finding.checked_calls(), "call"),
                       " on ", RanksText(ranks),
                       std::isfinite(finding.max_score())
-                          ? ", up to " + Brief(finding.max_score()) + " times the allowed error"
+                          ? ", " + ScoreText(finding.max_score()) + " allowed error"
                           : "");
 }
 
-std::string Conclusion(const v1::GetSummaryResponse& summary, uint64_t unchosen) {
+std::string Conclusion(const v1::GetSummaryResponse& summary) {
   std::set<std::string> wrong;
   std::set<std::string_view> others;
   for (const Finding& finding : summary.findings()) {
@@ -129,17 +107,20 @@ std::string Conclusion(const v1::GetSummaryResponse& summary, uint64_t unchosen)
     troubles.insert(troubles.begin(),
                     Counted(wrong.size(), "operator") + " computed wrong numbers");
   if (!troubles.empty()) return absl::StrJoin(troubles, "; ");
-  if (NothingOverflowed(summary)) return "no call touched a NaN or an infinity";
-  if (unchosen > 0) return "no call meets the filters; the run has " + Counted(unchosen, "call");
-  if (OnlyRecords(summary) > 0) return "no value was checked, as no operator was recorded";
-  if (!AnyValueChecked(summary.counts())) return "no value was checked";
-  return summary.counts().pending() + summary.uncompared_steps() > 0 ? "no failure so far"
-                                                                     : "no call failed";
+  // A filter on verdicts may have left the failures out of the findings.
+  if (summary.counts().failed() > 0) return Counted(summary.counts().failed(), "call") + " failed";
+  if (std::string gap = GapHeadline(summary.completeness()); !gap.empty()) return gap;
+  const bool no_hit = ChecksOverflow(summary.attempts()) &&
+                      OnlyRecords(summary) + StoredCalls(summary.counts()) == 0;
+  const int accepted = summary.completeness().gaps_size();
+  return absl::StrCat(no_hit ? "no call touched a NaN or an infinity" : "no call failed",
+                      IsLive(summary) ? " so far" : "",
+                      accepted > 0 ? ", with " + Counted(accepted, "accepted gap") : "");
 }
 
-std::string CoverageText(const v1::GetSummaryResponse& summary, uint64_t unchosen) {
+std::string CoverageText(const v1::GetSummaryResponse& summary) {
   const v1::Counts& c = summary.counts();
-  if (const uint64_t records = OnlyRecords(summary); records > 0 && unchosen == 0) {
+  if (const uint64_t records = OnlyRecords(summary); records > 0) {
     return Counted(records, "record") +
            " of modules, APIs or saved values: 0 checked (these get no verdict)";
   }
@@ -153,75 +134,8 @@ std::string CoverageText(const v1::GetSummaryResponse& summary, uint64_t unchose
       c.pending() > 0 ? WithCommas(c.pending()) + " pending, " : "", WithCommas(c.lost()), " lost");
 }
 
-std::vector<std::string> LostRecords(const v1::GetSummaryResponse& summary, bool monitored) {
-  std::map<std::string_view, uint64_t> by_kind;
-  for (const v1::Attempt& attempt : summary.attempts()) {
-    const bool captured =
-        attempt.records() + StoredCalls(attempt.counts()) + attempt.counts().lost() > 0;
-    const std::string_view kind =
-        monitored && !captured   ? "the monitor's readings"
-        : captured && !monitored ? "modules, APIs or saved values"
-                                 : "the monitor's readings, or of modules, APIs or saved values";
-    for (const v1::Gap& gap : attempt.gaps()) by_kind[kind] += gap.records();
-  }
-  std::vector<std::string> lines;
-  for (const auto& [kind, records] : by_kind) {
-    if (records > 0)
-      lines.push_back(absl::StrCat("Lost: ", Counted(records, "record"), " of ", kind));
-  }
-  return lines;
-}
-
-std::vector<std::string> Caveats(const v1::GetSummaryResponse& summary, bool monitored) {
-  std::map<v1::Gap::Reason, uint64_t> lost;
-  std::set<uint32_t> present, connected, cut_off, restarted;
-  uint32_t world_size = 0;
-  for (const v1::Attempt& attempt : summary.attempts()) {
-    for (const v1::Gap& gap : attempt.gaps()) {
-      if (gap.calls() > 0) lost[gap.reason()] += gap.calls();
-    }
-    if (!attempt.finished()) (attempt.connected() ? connected : cut_off).insert(attempt.rank());
-    present.insert(attempt.rank());
-    world_size = std::max(world_size, attempt.environment().world_size());
-    if (attempt.attempt() > 0) restarted.insert(attempt.rank());
-  }
-  std::vector<std::string> lines;
-  if (const auto budget = BudgetText(summary)) lines.push_back(*budget);
-  for (const auto& [reason, calls] : lost) {
-    if (reason == v1::Gap::REASON_COMPILED_KERNEL) {
-      lines.push_back(absl::StrCat("Unseen, and so not checked: ", Counted(calls, "call"),
-                                   " into compiled code, which goes around the dispatcher"));
-      continue;
-    }
-    lines.push_back(absl::StrCat("Lost, and so not checked: ", Counted(calls, "call"), " (",
-                                 Spaced(Word(reason)), ")"));
-  }
-  std::ranges::move(LostRecords(summary, monitored), std::back_inserter(lines));
-  if (present.size() < world_size) {
-    lines.push_back(
-        absl::StrCat("This covers only ", RanksText(present), " of the job's ", world_size));
-  }
-  if (!connected.empty()) lines.push_back("Still connected: " + RanksText(connected));
-  if (!cut_off.empty()) {
-    lines.push_back("Cut off without a goodbye, so calls may be missing: " + RanksText(cut_off));
-  }
-  if (!restarted.empty()) {
-    lines.push_back("Started more than once under this name (--attempt picks one): " +
-                    RanksText(restarted));
-  }
-  if (summary.counts().pending() > 0) {
-    lines.push_back(summary.worker_problem().empty()
-                        ? "Calls are still being judged; --wait waits for them"
-                        : "Calls are not being judged: " + summary.worker_problem());
-  } else if (summary.uncompared_steps() > 0) {
-    lines.push_back("The ranks are still being compared; --wait waits for that");
-  }
-  return lines;
-}
-
-void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, bool monitored,
-                 uint64_t unchosen) {
-  Print("Run ", run, ": ", Conclusion(summary, unchosen));
+void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) {
+  Print("Run ", run, ": ", Conclusion(summary));
   const auto& findings = summary.findings();
   for (int i = 0; i < std::min(findings.size(), kDetailedFindings + kBriefFindings); ++i) {
     if (i <= kDetailedFindings) Print();
@@ -239,14 +153,12 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary, 
   }
   Print();
   PrintDevices(summary);
-  Print(CoverageText(summary, unchosen));
-  if (!summary.skipped().empty()) {
-    Print("Skipped: ",
-          absl::StrJoin(summary.skipped(), ", ", [](std::string* out, const auto& skipped) {
-            absl::StrAppend(out, WithCommas(skipped.calls()), " ", Spaced(Word(skipped.skip())));
-          }));
-  }
-  for (const std::string& line : Caveats(summary, monitored)) Print(line);
+  Print(CoverageText(summary));
+  if (!summary.skipped().empty()) Print("Skipped: ", SkipsText(summary));
+}
+
+void PrintNextSteps(const std::string& run, const v1::GetSummaryResponse& summary) {
+  const auto& findings = summary.findings();
   if (findings.empty()) return;
   const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
                                         IdText(findings[0].first().id()));

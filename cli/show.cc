@@ -59,7 +59,7 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
   Field("verdict", absl::StrCat(Word(verdict.outcome()), ": ", verdict.reason()));
   Field("cause", absl::StrCat(Spaced(Word(verdict.cause())),
                               verdict.cause_detail().empty() ? "" : ": ", verdict.cause_detail()));
-  Field("wrong", BlameAdvice(verdict.blame()));
+  Field("blame", BlameAdvice(verdict));
   if (const Finding* finding = FindingOf(summary, result)) Field("spread", SpreadAdvice(*finding));
   Field("reference", verdict.reference());
   Field("when",

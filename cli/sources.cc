@@ -2,7 +2,6 @@
 
 #include "absl/status/status_macros.h"
 #include "common/dump/dump_folders.h"
-#include "common/record.h"
 #include "comparator/sources/folder_source.h"
 #include "comparator/sources/paged_source.h"
 
@@ -55,7 +54,6 @@ class OneRecordPages final : public ServerPages {
 
   absl::Status ListSteps(const v1::Filter&,
                          absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) override {
-    ABSL_RETURN_IF_ERROR(ValidateRunName(request_.run()));
     return ReadCalls(request_, [&](const v1::ReadCallsResponse& page) {
       if (page.calls().empty()) return true;
       v1::ListStepsResponse steps;
@@ -77,7 +75,7 @@ class OneRecordPages final : public ServerPages {
 absl::StatusOr<std::unique_ptr<RunSource>> OpenRun(const std::string& run, const Endpoint& endpoint,
                                                    const v1::Filter& filter) {
   ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
-  return OpenRunSource(server, run, filter);
+  return OpenRunSource(server.Pinning(), run, filter);
 }
 
 }  // namespace
@@ -91,6 +89,12 @@ absl::StatusOr<std::unique_ptr<RunSource>> OpenRunSource(const Connection& serve
 bool NamesDump(const std::string& name) {
   return name.starts_with('/') || name.starts_with("./") || name.starts_with("../") ||
          (!name.empty() && FindDump(name).ok());
+}
+
+absl::Status RefuseToAwaitDump(const std::string& run) {
+  if (!NamesDump(run)) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("there is no run \"", run, "\", and a dump's folder cannot be followed"));
 }
 
 absl::Status NeitherRunNorDump(const std::string& name, const absl::Status& status) {

@@ -28,6 +28,9 @@ absl::StatusOr<std::unique_ptr<RunSource>> OpenRunSource(const Connection& serve
 absl::StatusOr<std::unique_ptr<RunSource>> OpenRecord(const Connection& server,
                                                       const std::string& run, const v1::CallId& id);
 
+// NotFound if `run` is a dump's path. A command that waits for a run to begin asks this first.
+absl::Status RefuseToAwaitDump(const std::string& run);
+
 // For an error in reaching the run `name`: adds that it is no dump either.
 absl::Status NeitherRunNorDump(const std::string& name, const absl::Status& status);
 

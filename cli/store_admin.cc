@@ -6,8 +6,8 @@
 #include "cli/child_process.h"
 #include "cli/progress.h"
 #include "common/backup_folder.h"
+#include "common/jobs.h"
 #include "common/quantities.h"
-#include "common/record.h"
 #include "common/store_report.h"
 #include "probe/v1/admin.grpc.pb.h"
 
@@ -21,7 +21,7 @@ absl::Status Explain(const Connection& server, const grpc::Status& status) {
 }
 
 absl::Status DeleteOne(const Connection& server, const std::string& run, bool force) {
-  ABSL_RETURN_IF_ERROR(ValidateRunName(run));
+  ABSL_RETURN_IF_ERROR(ValidateRunOrJobName(run));
   const Progress progress("deleting " + run);
   v1::DeleteRunRequest request;
   request.set_run(run);

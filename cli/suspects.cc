@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
 #include "cli/commands.h"
+#include "cli/conclusion.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/report.h"
@@ -43,16 +44,22 @@ std::vector<Suspect> SuspectsIn(const v1::GetSummaryResponse& summary) {
 
 absl::StatusOr<std::vector<Suspect>> FindSuspects(const Connection& server,
                                                   const std::string& run) {
-  ABSL_ASSIGN_OR_RETURN(const auto summary, SettledSummary(server, run, {}, /*wait=*/true));
+  ABSL_ASSIGN_OR_RETURN(const auto summary, SettledSummary(server, {.run = run, .wait = true}));
   return SuspectsIn(summary);
 }
 
-absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& run, bool json) {
-  ABSL_ASSIGN_OR_RETURN(const auto summary, SettledSummary(server, run, {}, /*wait=*/true));
+absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& run,
+                                 const GapKinds& accepted, bool json) {
+  ABSL_ASSIGN_OR_RETURN(const auto summary,
+                        SettledSummary(server, {.run = run, .wait = true, .accepted = accepted}));
   const std::vector<Suspect> suspects = SuspectsIn(summary);
   if (suspects.empty()) {
-    Note("no operator of \"", run, "\" is to blame: ", CoverageText(summary));
-    return ExitFor(summary) == Exit::kNothingFound ? Exit::kNothingFound : Exit::kCouldNotTell;
+    const std::string gap = GapHeadline(summary.completeness());
+    Note(gap.empty() ? absl::StrCat("no operator of \"", run, "\" is to blame") : gap);
+    Note(CoverageText(summary));
+    const Exit exit = Conclude(/*found=*/false, summary.completeness(), /*aside=*/true);
+    // Something failed, and this command cannot say which operator to replace.
+    return summary.counts().failed() > 0 ? Exit::kCouldNotTell : exit;
   }
   std::vector<std::vector<std::string>> rows = {{"OPERATOR", "FAILED", "FIRST"}};
   for (const Suspect& suspect : suspects) {
@@ -62,7 +69,7 @@ absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& ru
         {{"op", suspect.op}, {"failed_calls", suspect.failed_calls}, {"first", suspect.first}});
   }
   if (!json) PrintTable(rows);
-  return Exit::kSomethingFound;
+  return Conclude(/*found=*/true, summary.completeness(), /*aside=*/true);
 }
 
 }  // namespace probe

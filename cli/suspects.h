@@ -19,6 +19,7 @@ struct Suspect {
 // a note on standard error instead. Each operator comes once, the earliest first.
 absl::StatusOr<std::vector<Suspect>> FindSuspects(const Connection& server, const std::string& run);
 
-absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& run, bool json);
+absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& run,
+                                 const GapKinds& accepted, bool json);
 
 }  // namespace probe

@@ -37,6 +37,7 @@ class Uploader {
   // The calls have the text of their names, and are stored all together or not at all.
   absl::Status AddCalls(std::vector<v1::Call> calls);
   void AddGap(const v1::Gap& gap);
+  void AddShortfall(const v1::Shortfall& shortfall) { *NewEntry().mutable_shortfall() = shortfall; }
 
   // In place of all those: sends a batch that has its own positions and definitions.
   absl::Status Forward(v1::UploadRequest& batch);

@@ -6,7 +6,9 @@ probe_library(probe_common
        absl::status_macros absl::statusor absl::strings absl::str_format absl::synchronization
        absl::time
   PCH ${PROBE_PCH_BASE})
-target_sources(probe_common PRIVATE counts.cc monitor_config.cc)
+target_sources(probe_common PRIVATE counts.cc jobs.cc monitor_config.cc spans.cc
+  completeness/capture_gaps.cc completeness/completeness.cc completeness/reading_gaps.cc
+  completeness/verdict_gaps.cc)
 target_link_libraries(probe_common PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 target_include_directories(probe_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(probe_common PUBLIC PROBE_VERSION="${PROJECT_VERSION}")
@@ -30,14 +32,14 @@ probe_library(probe_dump
   SOURCES dump/dump_writer.cc dump/elements.cc dump/json_text.cc dump/leaf_writer.cc
           dump/record_names.cc dump/record_text.cc dump/reported.cc dump/step_folder.cc
           dump/tensor_folder.cc dump/torch_file_writer.cc dump/numpy_file_writer.cc
-          dump/sign_files.cc
+          dump/dump_folders.cc dump/job_files.cc dump/sign_files.cc
   DEPS probe_common absl::node_hash_set
   PCH ${PROBE_PCH_BASE})
 target_link_libraries(probe_dump PRIVATE ${LIBZIP_LIBRARY} nlohmann_json::nlohmann_json)
 target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 
 probe_library(probe_dump_reader
-  SOURCES dump/dump_folders.cc dump/dump_reader.cc dump/json_reader.cc dump/leaf_reader.cc
+  SOURCES dump/dump_reader.cc dump/json_reader.cc dump/leaf_reader.cc
           dump/numpy_file_reader.cc dump/pickle.cc dump/record_reader.cc dump/torch_file_reader.cc
           dump/json_stream.cc dump/side_files.cc
   DEPS probe_dump nlohmann_json::nlohmann_json

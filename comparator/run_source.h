@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "probe/v1/completeness.pb.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {
@@ -22,6 +24,11 @@ struct SourceAttempt {
   std::vector<v1::Gap> gaps;
   bool sampled = false;  // It ran under a budget, and sent only some of its calls.
   bool finished = true;  // If not, calls may be missing that no gap counts.
+  // These are as in v1::Attempt.
+  bool connected = false;
+  uint64_t last_step = 0;
+  v1::Shortfall shortfall;
+  std::optional<v1::Coverage> coverage;
 };
 
 // The records of one step of one attempt, in order of sequence, with the text of their names. It
@@ -49,6 +56,8 @@ class RunSource {
   virtual const std::string& name() const = 0;
   // By rank and attempt. Only those, and only those steps, that the source was opened for.
   virtual const std::vector<SourceAttempt>& attempts() const = 0;
+  // What is missing from the ranks, attempts and steps that the source was opened for.
+  virtual v1::Completeness completeness() const = 0;
   virtual absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                            uint64_t step) = 0;
 };

@@ -4,7 +4,7 @@ set(services probe/v1/browse.proto probe/v1/remote_replay.proto
 
 probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR}
   FILES probe/v1/record.proto probe/v1/verdict.proto probe/v1/compare.proto
-        probe/v1/diagnosis.proto ${services})
+        probe/v1/completeness.proto probe/v1/diagnosis.proto ${services})
 # Shared, because protobuf aborts if two libraries in one process each bring their own copy.
 add_library(probe_proto SHARED ${messages})
 set_target_properties(probe_proto PROPERTIES CXX_VISIBILITY_PRESET default)

@@ -5,12 +5,15 @@
 #include "absl/status/status_macros.h"
 #include "cli/check/pool.h"
 #include "cli/check/state.h"
+#include "cli/conclusion.h"
 #include "cli/csv_export.h"
 #include "cli/dump_commands.h"
 #include "cli/json_output.h"
 #include "common/client_config.h"
+#include "common/completeness/verdict_gaps.h"
 #include "common/files.h"
 #include "common/policy_config.h"
+#include "comparator/sources/folder_source.h"
 
 namespace probe {
 namespace {
@@ -96,7 +99,8 @@ absl::Status Choose(const v1::Filter& filter, Dump& dump) {
 }
 
 absl::Status RunTasks(const CheckOptions& options, const Settings& settings, const Dump& dump,
-                      const CheckServer& check, Problems& problems) {
+                      const CheckServer& check, Problems& problems, v1::Completeness& gaps) {
+  ListMatches matches(settings.planning);
   const Connection& server = check.server->connection();
   ABSL_ASSIGN_OR_RETURN(Ledger earlier, ReadLedger(server, check.run));
   ABSL_ASSIGN_OR_RETURN(const auto pool,
@@ -117,6 +121,7 @@ absl::Status RunTasks(const CheckOptions& options, const Settings& settings, con
     for (const DumpFolder& folder : process.folders) {
       const DumpStep step = ReadDumpStep(folder, problems);
       std::vector<CheckTask> tasks = planner.Plan(step);
+      for (const CheckTask& task : tasks) matches.See(task);
       std::erase_if(tasks, [&](const CheckTask& task) {
         return held.done.contains(TaskKey(task.first().call));
       });
@@ -124,6 +129,7 @@ absl::Status RunTasks(const CheckOptions& options, const Settings& settings, con
     }
     ABSL_RETURN_IF_ERROR(pool->EndRank());
   }
+  AddUnmatchedLists(matches.Unmatched(), gaps);
   return absl::OkStatus();
 }
 
@@ -153,8 +159,19 @@ std::vector<std::string> Account(const Ledger& ledger) {
   return lines;
 }
 
+// The records that were not run are unknown to the server, which sees only the calls that were.
+void AddRecordsNotRun(const Ledger& ledger, v1::Completeness& out) {
+  SkipTally tally;
+  for (const v1::Result& result : ledger.not_run) tally.Add(result, v1::Attempt(), 1);
+  v1::GetSummaryResponse summary;
+  tally.CopyTo(summary);
+  AddSkipGaps(summary, out);
+}
+
+// `gaps` are what the dump lacks, or what could not be read of it.
 absl::StatusOr<Exit> Report(const CheckOptions& options, const CheckState& state,
-                            const CheckServer& check, bool& worth_keeping) {
+                            const CheckServer& check, const v1::Completeness& gaps,
+                            bool& worth_keeping) {
   const Connection& server = check.server->connection();
   ABSL_ASSIGN_OR_RETURN(const Ledger ledger, ReadLedger(server, check.run));
   if (ledger.ranks.empty()) {
@@ -166,6 +183,8 @@ absl::StatusOr<Exit> Report(const CheckOptions& options, const CheckState& state
   ResultsOptions results = options.results;
   results.run = check.run;
   results.wait = results.overflows = true;
+  results.other_gaps = gaps;
+  AddRecordsNotRun(ledger, results.other_gaps);
   ABSL_ASSIGN_OR_RETURN(const Exit exit, RunResults(server, results));
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(check.run, {}));
   if (results.json && Chosen(results.filter.outcomes(), v1::OUTCOME_SKIP)) {
@@ -199,14 +218,14 @@ absl::StatusOr<Exit> RunCheck(const CheckOptions& options) {
   Note("if this is interrupted, add -csv_path ", ShellWord(state.result_csv().string()),
        " to go on");
   Problems problems;
-  const absl::Status ran = RunTasks(options, settings, dump, check, problems);
-  const uint64_t unread = problems.Finish();
+  ABSL_ASSIGN_OR_RETURN(const auto source, OpenFolderSource(options.dump, options.results.filter,
+                                                            [](const std::string&) {}));
+  v1::Completeness gaps = source->completeness();
+  const absl::Status ran = RunTasks(options, settings, dump, check, problems, gaps);
+  AddUnreadable(problems.Finish(), gaps);
   worth_keeping = !absl::IsNotFound(check.server->connection().Summary(check.run, {}).status());
   ABSL_RETURN_IF_ERROR(ran);
-  ABSL_ASSIGN_OR_RETURN(const Exit exit, Report(options, state, check, worth_keeping));
-  if (unread == 0 || exit != Exit::kNothingFound) return exit;
-  Note("nothing failed, but ", Counted(unread, "problem"), " kept part of the dump from the check");
-  return Exit::kCouldNotTell;
+  return Report(options, state, check, gaps, worth_keeping);
 }
 
 }  // namespace probe

@@ -35,6 +35,8 @@ absl::Status RunnerPool::BeginRank(const std::string& run, uint32_t rank, uint64
   hello.set_rank(rank);
   hello.set_token(View(DigestOf("probe check")));
   ABSL_ASSIGN_OR_RETURN(*hello.mutable_environment(), runners_[0]->Start());
+  // A check that is resumed has other processes, and is still the same job.
+  hello.mutable_environment()->clear_launch();
   hello.mutable_environment()->clear_world_size();
   absl::MutexLock lock(mu_);
   ABSL_ASSIGN_OR_RETURN(uploader_, Uploader::Open(server_, hello, Uploader::Earlier::kFollowed));

@@ -61,4 +61,17 @@ std::vector<CheckTask> TaskPlanner::Plan(const DumpStep& step) {
   return tasks;
 }
 
+void ListMatches::See(const CheckTask& task) {
+  const std::string_view name = BareApiName(task.first().call);
+  std::erase(left_.white_list, name);
+  std::erase(left_.black_list, name);
+}
+
+v1::GetSummaryResponse::Lists ListMatches::Unmatched() const {
+  v1::GetSummaryResponse::Lists lists;
+  lists.mutable_white_list()->Assign(left_.white_list.begin(), left_.white_list.end());
+  lists.mutable_black_list()->Assign(left_.black_list.begin(), left_.black_list.end());
+  return lists;
+}
+
 }  // namespace probe

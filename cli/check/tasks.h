@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "common/dump/dump_reader.h"
+#include "probe/v1/query.pb.h"
 
 namespace probe {
 
@@ -45,6 +46,18 @@ class TaskPlanner {
 
   const Options options_;
   absl::flat_hash_set<Digest> signatures_;
+};
+
+// Follows the entries of white_list and black_list through the tasks of a dump.
+class ListMatches {
+ public:
+  explicit ListMatches(TaskPlanner::Options lists) : left_(std::move(lists)) {}
+
+  void See(const CheckTask& task);
+  v1::GetSummaryResponse::Lists Unmatched() const;
+
+ private:
+  TaskPlanner::Options left_;
 };
 
 }  // namespace probe

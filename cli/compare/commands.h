@@ -21,6 +21,7 @@ struct CompareCommand {
   std::string data_mapping;  // Files.
   std::optional<std::string> layer_mapping;
   v1::CompareOptions options;  // Its ranks, steps, `fuzzy_match` and `exact`.
+  GapKinds accepted;
   bool stack_mode = false;
   bool compare_only = false;
   bool json = false;

@@ -7,6 +7,7 @@
 #include "cli/compare/named_runs.h"
 #include "cli/compare/report.h"
 #include "cli/compare/result_files.h"
+#include "cli/conclusion.h"
 #include "cli/progress.h"
 #include "cli/sources.h"
 #include "common/dump/dump_folders.h"
@@ -91,11 +92,11 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
   ABSL_RETURN_IF_ERROR(status);
   if (!summary) return absl::DataLossError("the server's answer ended early");
   ABSL_RETURN_IF_ERROR(files.Finish());
-  const bool whole = problems.Finish() == 0 && !summary->incomplete();
-  ReportComparison(*summary, whole, command.json);
+  AddUnreadable(problems.Finish(), *summary->mutable_completeness());
+  AcceptGaps(command.accepted, *summary->mutable_completeness());
+  const Exit exit = ReportComparison(*summary, command.json);
   files.Report();
-  if (!summary->divergences().empty()) return Exit::kSomethingFound;
-  return whole ? Exit::kNothingFound : Exit::kCouldNotTell;
+  return exit;
 }
 
 }  // namespace probe

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "cli/conclusion.h"
 #include "cli/json_output.h"
 #include "cli/output.h"
 #include "common/text.h"
@@ -101,7 +102,7 @@ std::vector<std::string> Closing(const v1::CompareSummary& summary) {
   count(summary.identical(), "identical");
   count(summary.rounding(), "within rounding");
   count(summary.introduced(), "where a difference begins");
-  count(summary.inherited(), "that inherit one");
+  count(summary.inherited(), "that differ because of an earlier call");
   count(summary.without_values(), structure ? "in both runs" : "with no values");
   count(summary.only_tested(), "only in the tested run");
   count(summary.only_reference(), "only in the reference");
@@ -137,16 +138,18 @@ std::string Headline(const Divergence& finding) {
                                                       : "the results differ");
 }
 
-void ReportComparison(const v1::CompareSummary& summary, bool whole, bool json) {
-  for (const std::string& note : summary.notes()) Note(note);
+Exit ReportComparison(const v1::CompareSummary& summary, bool json) {
+  const std::string gap = GapHeadline(summary.completeness());
   if (json) {
     std::ranges::for_each(summary.divergences(), PrintFinding);
   } else if (!summary.divergences().empty()) {
     PrintFindings(summary);
   } else {
-    Print(whole ? "No divergence." : "No divergence in what could be compared.");
+    Print(gap.empty() ? "No divergence." : "The comparison " + gap);
   }
   for (const std::string& line : Closing(summary)) json ? Note(line) : Print(line);
+  // The gaps go to standard error, where compare() in Python finds its error's message.
+  return Conclude(!summary.divergences().empty(), summary.completeness(), /*aside=*/true);
 }
 
 }  // namespace probe

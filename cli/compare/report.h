@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/completeness/completeness.h"
 #include "probe/v1/compare.pb.h"
 
 namespace probe {
@@ -11,7 +12,6 @@ namespace probe {
 std::string Headline(const v1::Divergence& finding);
 
 // With `json`, the findings go to standard output one a line, and the rest to standard error.
-// `whole` is whether all was compared that should have been.
-void ReportComparison(const v1::CompareSummary& summary, bool whole, bool json);
+Exit ReportComparison(const v1::CompareSummary& summary, bool json);
 
 }  // namespace probe

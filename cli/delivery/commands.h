@@ -11,6 +11,7 @@ namespace probe {
 
 struct UploadOptions {
   std::vector<std::string> folders;
+  GapKinds accepted;
   bool keep = false;  // Leave the files, though they are stored.
 };
 absl::StatusOr<Exit> RunUpload(const Connection& server, const UploadOptions& options);

@@ -1,10 +1,12 @@
 #include <unistd.h>
 
 #include "absl/status/status_macros.h"
+#include "cli/conclusion.h"
 #include "cli/delivery/commands.h"
 #include "cli/progress.h"
 #include "cli/uploader.h"
 #include "common/client_config.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/record.h"
 #include "common/stream_file.h"
 #include "common/stream_folder.h"
@@ -16,7 +18,9 @@ namespace {
 // Sends the files of one attempt, in order.
 class AttemptUpload {
  public:
-  AttemptUpload(const Connection& server, bool keep) : server_(server), keep_(keep) {}
+  // What the job lost is added to `losses`.
+  AttemptUpload(const Connection& server, bool keep, v1::Attempt& losses)
+      : server_(server), keep_(keep), losses_(losses) {}
 
   // A damaged file is no error: what is whole of it is sent, and it is set aside.
   absl::Status Send(const std::filesystem::path& path) {
@@ -40,12 +44,9 @@ class AttemptUpload {
   bool Finish() {
     if (uploader_ == nullptr) return !damaged_;
     const v1::UploadResponse& last = uploader_->last_acknowledgement();
-    const uint64_t missing = last.undelivered().calls() + last.undelivered().records();
+    (*losses_.add_gaps() = last.undelivered()).set_reason(v1::Gap::REASON_UNDELIVERED);
     Print("Run ", hello_.run(), ", rank ", hello_.rank(), " (attempt ", last.attempt(), "): sent ",
-          Counted(calls_, "call"),
-          missing == 0 ? ""
-                       : absl::StrCat("; ", Counted(missing, "record"),
-                                      " that the job made never arrived, and are a gap"));
+          Counted(calls_, "call"));
     uploader_->Close();
     return !damaged_;
   }
@@ -74,12 +75,20 @@ class AttemptUpload {
       calls_ += std::ranges::count_if(message.batch().entries(), [](const v1::Entry& entry) {
         return entry.has_call() && GetsVerdict(entry.call());
       });
+      for (const v1::Entry& entry : message.batch().entries()) {
+        // Kernels that were never seen are not for an upload to deliver.
+        const v1::Gap::Reason reason = entry.gap().reason();
+        if (reason == v1::Gap::REASON_QUEUE_FULL || reason == v1::Gap::REASON_CAPTURE_ERROR) {
+          *losses_.add_gaps() = entry.gap();
+        }
+      }
       ABSL_RETURN_IF_ERROR(uploader_->Forward(message));
     }
   }
 
   const Connection& server_;
   const bool keep_;
+  v1::Attempt& losses_;
   v1::Hello hello_;
   std::unique_ptr<Uploader> uploader_;
   uint64_t calls_ = 0;
@@ -87,7 +96,8 @@ class AttemptUpload {
 };
 
 // Returns whether all of it was whole.
-absl::StatusOr<bool> Upload(const Connection& server, StreamFiles files, bool keep) {
+absl::StatusOr<bool> Upload(const Connection& server, StreamFiles files, bool keep,
+                            v1::Attempt& losses) {
   if (const std::filesystem::path tally = files.tally; !tally.empty()) {
     if (IsLocked(tally)) {
       return absl::FailedPreconditionError(tally.stem().string() +
@@ -99,7 +109,7 @@ absl::StatusOr<bool> Upload(const Connection& server, StreamFiles files, bool ke
     if (same == again.end()) return true;  // It has delivered everything itself.
     files = *same;
   }
-  AttemptUpload upload(server, keep);
+  AttemptUpload upload(server, keep, losses);
   // The tally comes last, and not after an error, for it turns whatever is missing into a gap.
   Progress progress;
   for (size_t sent = 0; const StreamPart& part : files.parts) {
@@ -131,18 +141,29 @@ absl::StatusOr<Exit> RunUpload(const Connection& server, const UploadOptions& op
     if (found.empty()) Print("Nothing waits in ", folder);
     streams.insert(streams.end(), found.begin(), found.end());
   }
-  bool whole = true;
+  Attempts losses;
+  v1::Completeness completeness;
+  bool all_sent = true;
+  uint64_t damaged = 0;
   for (const StreamFiles& files : streams) {
-    const absl::StatusOr<bool> sent = Upload(server, files, options.keep);
+    const absl::StatusOr<bool> sent = Upload(server, files, options.keep, *losses.Add());
     // The next would fare no better.
     if (absl::IsUnavailable(sent.status()) || absl::IsCancelled(sent.status()) ||
         absl::IsUnauthenticated(sent.status()) || absl::IsResourceExhausted(sent.status())) {
       return sent.status();
     }
     if (!sent.ok()) Note(sent.status().message());
-    whole &= sent.value_or(false);
+    all_sent = all_sent && sent.ok();
+    damaged += sent.value_or(true) ? 0 : 1;
   }
-  return whole ? Exit::kNothingFound : Exit::kCouldNotTell;
+  if (damaged > 0) {
+    AddGap(completeness, v1::Completeness::KIND_DAMAGED_DATA,
+           "the spool has damaged files of " + Counted(damaged, "attempt"), "Run the job again.");
+  }
+  AddLosses(losses, completeness);
+  AcceptGaps(options.accepted, completeness);
+  const Exit exit = Conclude(/*found=*/false, completeness, /*aside=*/false);
+  return all_sent ? exit : Exit::kCouldNotTell;
 }
 
 }  // namespace probe

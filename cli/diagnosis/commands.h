@@ -10,6 +10,7 @@ namespace probe {
 struct DiagnosisOptions {
   std::string run;    // Or a dump.
   v1::Filter filter;  // Its ranks, steps and attempts.
+  GapKinds accepted;
   bool json = false;
 };
 

@@ -53,7 +53,11 @@ void PrintReport(const std::string& run, const v1::FindFirstNanResponse& found) 
   const std::string searched =
       absl::StrCat(Counted(found.calls(), "call"), " in ", Counted(found.steps(), "step"));
   if (found.origins().empty()) {
-    return Print(run, ": no NaN or infinity, other than those of masks, in ", searched);
+    const std::string gap = GapHeadline(found.completeness());
+    if (gap.empty())
+      return Print(run, ": no NaN or infinity, other than those of masks, in ", searched);
+    Print(run, ": ", gap);
+    return Print("Searched ", searched, ", and found nothing there");
   }
   const v1::NanOrigin& first = found.origins(0);
   Print(run, ": the first ", first.value() == "nan" ? "NaN" : "infinity", " is on rank ",
@@ -71,24 +75,20 @@ void PrintReport(const std::string& run, const v1::FindFirstNanResponse& found) 
 
 absl::StatusOr<Exit> RunFirstNan(const Endpoint& endpoint, const DiagnosisOptions& options,
                                  const std::string& folder) {
-  Problems problems;
   ABSL_ASSIGN_OR_RETURN(
       const v1::FindFirstNanResponse found,
-      DiagnoseRunOrDump(endpoint, options, &Connection::FindFirstNan, FindFirstNan, problems));
-  const bool damaged = problems.Finish() > 0;
+      DiagnoseRunOrDump(endpoint, options, &Connection::FindFirstNan, FindFirstNan));
   if (options.json) {
     std::ranges::for_each(found.origins(), PrintOriginJson);
   } else {
     PrintReport(options.run, found);
   }
-  for (const std::string& line : found.caveats()) options.json ? Note(line) : Print(line);
-  if (found.origins().empty())
-    return found.incomplete() || damaged ? Exit::kCouldNotTell : Exit::kNothingFound;
-  if (!folder.empty()) {
+  const Exit exit = Conclude(!found.origins().empty(), found.completeness(), options.json);
+  if (!found.origins().empty() && !folder.empty()) {
     ABSL_ASSIGN_OR_RETURN(const std::filesystem::path file, WriteAnomalyFile(folder, found));
     Note("wrote ", file.string());
   }
-  return Exit::kSomethingFound;
+  return exit;
 }
 
 }  // namespace probe

@@ -37,25 +37,18 @@ void PrintFindings(const v1::CheckRanksResponse& checked) {
 }  // namespace
 
 absl::StatusOr<Exit> RunRanks(const Endpoint& endpoint, const DiagnosisOptions& options) {
-  Problems problems;
-  ABSL_ASSIGN_OR_RETURN(
-      const v1::CheckRanksResponse checked,
-      DiagnoseRunOrDump(endpoint, options, &Connection::CheckRanks, CheckRanks, problems));
-  const bool damaged = problems.Finish() > 0;
+  ABSL_ASSIGN_OR_RETURN(const v1::CheckRanksResponse checked,
+                        DiagnoseRunOrDump(endpoint, options, &Connection::CheckRanks, CheckRanks));
   options.json ? static_cast<void>(std::ranges::for_each(checked.findings(), PrintFindingJson))
                : PrintFindings(checked);
   const auto say = [&](const auto&... words) { options.json ? Note(words...) : Print(words...); };
+  const std::string gap = GapHeadline(checked.completeness());
+  if (checked.failed() == 0 && !gap.empty()) say(options.run, ": ", gap);
   say(options.run, ": ", WithCommas(checked.failed()), " failed, ", WithCommas(checked.warned()),
       " warned; ", Counted(checked.passed(), "collective call"), " passed and ",
       WithCommas(checked.skipped()), " could not be proved right; ",
       Counted(checked.compared_weights(), "comparison"), " of a weight with its replicas");
-  if (checked.skipped() > 0) {
-    say("The first of those not proved is ", PlaceText(checked.first_skipped().place()), ": ",
-        checked.first_skipped().verdict().reason());
-  }
-  if (checked.failed() > 0) return Exit::kSomethingFound;
-  const bool any = checked.passed() + checked.warned() + checked.compared_weights() > 0;
-  return any && !damaged ? Exit::kNothingFound : Exit::kCouldNotTell;
+  return Conclude(checked.failed() > 0, checked.completeness(), options.json);
 }
 
 }  // namespace probe

@@ -8,7 +8,7 @@
 #include "cli/terminal.h"
 #include "common/dump/dump_folders.h"
 #include "common/files.h"
-#include "common/record.h"
+#include "common/jobs.h"
 #include "common/text.h"
 
 namespace probe {
@@ -65,12 +65,12 @@ absl::StatusOr<Exit> CommandLine::RunConnected(const Endpoint& endpoint, const C
     return run(check.server->connection());
   }
   const absl::StatusOr<Connection> server = Connection::Open(endpoint);
-  absl::StatusOr<Exit> outcome = server.ok() ? run(*server) : server.status();
+  absl::StatusOr<Exit> outcome = server.ok() ? run(server->Pinning()) : server.status();
   if (outcome.ok() || run_name == nullptr || run_name->empty()) return outcome;
   const absl::Status& status = outcome.status();
   // An imported run has its folder's name, so its other errors are no sign of a mix-up.
   const bool no_run = !server.ok() || absl::IsUnavailable(status) ||
-                      !ValidateRunName(*run_name).ok() ||
+                      !ValidateRunOrJobName(*run_name).ok() ||
                       absl::StrContains(status.message(), "there is no run");
   if (!no_run || !FindDump(*run_name).ok()) return outcome;
   return absl::Status(
@@ -109,6 +109,9 @@ int CommandLine::Run(int argc, char** argv) {
   if (const absl::Status written = FlushOutput(); outcome_.ok() && !written.ok())
     outcome_ = written;
   if (!outcome_.ok()) Note(outcome_.status().message());
+  for (const auto& action : on_error_) {
+    if (!outcome_.ok()) action(outcome_.status());
+  }
   if (!outcome_.ok() && !error_file_.empty()) {
     WriteFile(error_file_, outcome_.status().ToString()).IgnoreError();
   }
@@ -149,6 +152,18 @@ void AddPlaceFilters(CLI::App& command, v1::Filter& filter) {
   AddNumbers(command, "--rank", "ranks", *filter.mutable_ranks());
   AddNumbers(command, "--step", "steps", *filter.mutable_steps());
   AddNumbers(command, "--attempt", "attempts of each rank", *filter.mutable_attempts());
+}
+
+void AddAcceptedGaps(CLI::App& command, GapKinds& kinds) {
+  AddList(command, "--accept-gaps",
+          "Exit with 0 in spite of these kinds of gap: " + AcceptableGapWords(),
+          [&kinds](const std::string& word) {
+            const absl::StatusOr<GapKind> kind = AcceptableGap(word);
+            if (kind.ok()) kinds.insert(*kind);
+            return kind.ok();
+          });
+  command.get_option("--accept-gaps")
+      ->type_name("{" + absl::StrReplaceAll(AcceptableGapWords(), {{" ", ""}}) + "}");
 }
 
 void AddVerdictFilter(CLI::App& command, v1::Filter& filter) {

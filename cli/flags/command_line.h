@@ -49,6 +49,11 @@ class CommandLine {
   // A command that uses the server's AdminService. It shows admin.crt, if the folder has one.
   CLI::App& AddAdmin(const std::string& name, const std::string& help, const Command& run);
 
+  // Has `action` called if the command ends in an error, even one in its flags.
+  void OnError(std::function<void(const absl::Status&)> action) {
+    on_error_.push_back(std::move(action));
+  }
+
   // Returns the exit status.
   int Run(int argc, char** argv);
 
@@ -59,6 +64,7 @@ class CommandLine {
   CLI::App app_{"Finds the operator that computes wrong numbers.", "probe"};
   Endpoint endpoint_;
   std::string error_file_;
+  std::vector<std::function<void(const absl::Status&)>> on_error_;
   absl::StatusOr<Exit> outcome_;
 };
 
@@ -84,6 +90,7 @@ void AddNumbers(CLI::App& command, const std::string& flag, const std::string& w
 
 void AddPlaceFilters(CLI::App& command, v1::Filter& filter);
 void AddVerdictFilter(CLI::App& command, v1::Filter& filter);
+void AddAcceptedGaps(CLI::App& command, GapKinds& kinds);
 
 // The end of a command's help.
 std::string ExamplesOf(const std::string& command);

@@ -17,6 +17,7 @@ void AddCompareOptions(CLI::App& command, CompareCommand& options) {
   command.add_option("--csv", options.csv, "Write the same tables as CSV files to this folder");
   command.add_option("--suffix", options.suffix, "Put this in those files' names");
   command.add_flag("--json", options.json, "List the findings, one JSON object a line");
+  AddAcceptedGaps(command, options.accepted);
   AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_option("-dm,--data_mapping", options.data_mapping,
                      "A YAML file that pairs rows or records by name");

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "absl/strings/str_split.h"
+#include "cli/commands.h"
 #include "cli/flags/command_line.h"
 #include "cli/terminal.h"
 
@@ -131,7 +132,8 @@ class Candidates {
     alarm(3);
     const absl::StatusOr<Connection> server = Connection::Open(endpoint);
     if (!server.ok()) return;
-    for (const v1::Run& run : server->Runs().value_or(std::vector<v1::Run>())) Offer(run.name());
+    for (const v1::Run& run : LatestJobs(server->Runs().value_or(std::vector<v1::Run>())))
+      Offer(run.name());
   }
 
   const std::string kept_;

@@ -53,6 +53,7 @@ void AddDeliveryCommands(CommandLine& line) {
   CLI::App& upload = line.Add("upload", "Send the spool that a job has left",
                               [&](const Connection& server) { return RunUpload(server, options); });
   upload.add_option("FOLDER", options.folders, "The job's spool_path, or its nfs_path")->required();
+  AddAcceptedGaps(upload, options.accepted);
   upload.add_flag("--keep", options.keep, "Leave the files once they are stored");
 }
 

@@ -13,6 +13,7 @@ void AddDiagnosisOptions(CLI::App& command, DiagnosisOptions& options) {
   command.add_option("RUN,-i,--input_path", options.run, "A run's name, or a dump's folder")
       ->required();
   AddPlaceFilters(command, options.filter);
+  AddAcceptedGaps(command, options.accepted);
   command.add_flag("--json", options.json, "One JSON object for each finding");
 }
 

@@ -42,6 +42,7 @@ void AddCheckOptions(CLI::App& command, CheckOptions& options) {
   AddNumbers(command, "--rank", "ranks", *results.filter.mutable_ranks());
   AddNumbers(command, "--step", "steps", *results.filter.mutable_steps());
   AddVerdictFilter(command, results.filter);
+  AddAcceptedGaps(command, results.accepted);
   command.add_flag("--json", results.json, "List every call, one JSON object a line");
   command.add_flag("--chinese-headers", results.chinese_headers, "Use msprobe's own CSV headers");
 }
@@ -96,10 +97,12 @@ void AddExec(CommandLine& line) {
 void AddSuspects(CommandLine& line) {
   auto& run = line.Keep<std::string>();
   auto& json = line.Keep<bool>();
+  auto& accepted = line.Keep<GapKinds>();
   CLI::App& suspects = line.Add(
       "suspects", "List the operators that a run's failures blame, which exec --fix replaces",
-      [&](const Connection& server) { return RunSuspects(server, run, json); }, &run);
+      [&](const Connection& server) { return RunSuspects(server, run, accepted, json); }, &run);
   suspects.add_option("RUN", run, "A run, or the folder of a check")->required();
+  AddAcceptedGaps(suspects, accepted);
   suspects.add_flag("--json", json, "One JSON object a line");
 }
 

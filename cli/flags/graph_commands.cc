@@ -17,6 +17,7 @@ void AddGraphCommands(CommandLine& line) {
   command.add_option("-o,--output_path,--output", options.output,
                      "The folder for the files; ./output by default");
   command.add_flag("--json", options.json, "List the files, one JSON object a line");
+  AddAcceptedGaps(command, options.accepted);
   AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_flag("--overflow_check", options.overflow_check,
                    "Or -oc. Add each node's overflow level");

@@ -88,6 +88,7 @@ void AddMonitorCommands(CommandLine& line) {
             alerts.filter.add_rules(rule);
             return rule == "AnomalyTurbulence" || rule == "AnomalyNan" || rule == "PeerDeparture";
           });
+  AddAcceptedGaps(raised, alerts.accepted);
   raised.add_option("--limit", alerts.limit, "List at most this many")->check(AtLeast(1));
 }
 

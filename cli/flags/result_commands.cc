@@ -21,19 +21,35 @@ void AddReport(CommandLine& line) {
   CLI::App& command = line.Add(
       "report", "Write a run's verdicts as one HTML file to send, or as JUnit XML",
       [&](const Connection& server) { return RunReport(server, options); }, &options.run);
-  command.add_option("RUN", options.run, "The run's name")->required();
+  command.add_option("RUN", options.run, "The run's name, or NAME@JOB for one of its earlier jobs")
+      ->required();
   command.add_option("-o,--output", options.page, "The HTML file; JUnit XML if it ends in .xml");
   command.add_option("--junit", options.junit, "The JUnit XML file");
   command.add_flag("--values", options.values,
                    "Put in values and statistics of tensors, and repros with their data");
   command.add_flag("--wait", options.wait, "First wait until all that has arrived is judged");
+  command.add_flag("--verbatim", options.verbatim,
+                   "Keep whole paths, and the strings and comments of source lines");
   AddCallFilters(command, options.filter);
+  AddAcceptedGaps(command, options.accepted);
+  // The flags are read as they were typed, since an error may have kept them from being stored.
+  line.OnError([&command](const absl::Status& error) {
+    const auto given = [&](const char* name) {
+      const std::vector<std::string>& words = command.get_option(name)->results();
+      return words.empty() ? "" : words.back();
+    };
+    ReportError(given("RUN"), {given("--output"), given("--junit")}, error);
+  });
 }
 
 void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
-  command.add_option("RUN", options.run, "The run's name")->required();
+  command.add_option("RUN", options.run, "The run's name, or NAME@JOB for one of its earlier jobs")
+      ->required();
   AddVerdictFilter(command, options.filter);
   AddCallFilters(command, options.filter);
+  AddAcceptedGaps(command, options.accepted);
+  command.add_flag("--summary", options.summary,
+                   "Print the exit status, the counts and the gaps as one JSON object");
   command.add_flag("--all", options.all, "List every call, in place of the report");
   command.add_option("--limit", options.limit, "List at most this many calls")->check(AtLeast(1));
   command.add_flag("--json", options.json, "List every call, one JSON object a line");
@@ -44,14 +60,16 @@ void AddResultsOptions(CLI::App& command, ResultsOptions& options) {
 }
 
 void AddCallChoice(CLI::App& command, CallChoice& choice) {
-  command.add_option("RUN", choice.run, "The run's name")->required();
+  command.add_option("RUN", choice.run, "The run's name, or NAME@JOB for one of its earlier jobs")
+      ->required();
   command.add_option("CALL", choice.call, "The call's id, such as 0:0:512, or its name")
       ->required();
   AddPlaceFilters(command, choice.filter);
 }
 
 void AddCaptureOptions(CLI::App& command, CaptureOptions& options) {
-  command.add_option("RUN", options.run, "The run's name")->required();
+  command.add_option("RUN", options.run, "The run's name, or NAME@JOB for one of its earlier jobs")
+      ->required();
   command
       .add_option("ORDER", options.order,
                   "on: every step; off: none; up: whole steps, or a new budget; send: the flight "
@@ -68,9 +86,12 @@ void AddCaptureOptions(CLI::App& command, CaptureOptions& options) {
 
 void AddResultCommands(CommandLine& line) {
   auto& json = line.Keep<bool>();
-  line.Add("runs", "List the server's runs",
-           [&](const Connection& server) { return RunRuns(server, json); })
-      .add_flag("--json", json, "One JSON object a line");
+  auto& all_jobs = line.Keep<bool>();
+  CLI::App& runs =
+      line.Add("runs", "List the server's runs, each with its latest job",
+               [&](const Connection& server) { return RunRuns(server, all_jobs, json); });
+  runs.add_flag("--all", all_jobs, "List the earlier jobs too");
+  runs.add_flag("--json", json, "One JSON object a line");
 
   auto& options = line.Keep<ResultsOptions>();
   CLI::App& results = line.Add(

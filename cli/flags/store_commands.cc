@@ -17,7 +17,8 @@ void AddStoreCommands(CommandLine& line) {
   CLI::App& remove = line.AddAdmin(
       "delete", "Delete runs for good, and free their room",
       [&](const Connection& server) { return RunDelete(server, options.runs, options.force); });
-  remove.add_option("RUN", options.runs, "The runs' names")->required();
+  remove.add_option("RUN", options.runs, "Runs, with all their jobs; or NAME@JOB for one job")
+      ->required();
   remove.add_flag("--force", options.force, "Even while a run's ranks are uploading");
 
   line.AddAdmin("backup", "Copy the server's store into a folder here, while it runs",

@@ -9,6 +9,7 @@
 #include "cli/compare/named_runs.h"
 #include "cli/compare/report.h"
 #include "cli/compare/result_files.h"
+#include "cli/conclusion.h"
 #include "cli/graph/vis_file.h"
 #include "cli/json_output.h"
 #include "cli/progress.h"
@@ -65,32 +66,35 @@ class GraphWriter {
     ABSL_ASSIGN_OR_RETURN(const Steps steps, compares() ? Compare() : ListPlaces());
     for (const auto& [step, places] : steps) ABSL_RETURN_IF_ERROR(WriteStep(places));
 
-    bool whole = problems_.Finish() == 0;
-    if (summary_) {
-      whole = whole && !summary_->incomplete();
-      if (!command_.json) {
-        Print("");
-        ReportComparison(*summary_, whole, /*json=*/false);
-      } else if (!summary_->divergences().empty()) {
-        Note("the runs part at ", summary_->divergences(0).name());
-      }
+    // One run's graph is only drawn, unless it is also asked whether anything overflows.
+    v1::Completeness completeness;
+    if (summary_) completeness = summary_->completeness();
+    if (!summary_) {
+      const v1::Completeness lacking = sides_[0].source->completeness();
+      if (command_.overflow_check) completeness = lacking;
+      if (!command_.overflow_check)
+        std::ranges::for_each(lacking.gaps(), [](const auto& gap) { Note(GapText(gap)); });
     }
-    if (partial_ && !summary_) {
-      Note(command_.tested, " may lack calls: it is still going, lost some or chose among them");
-      whole = whole && !command_.overflow_check;
-    }
+    AddUnreadable(problems_.Finish(), completeness);
     if (valueless_ && command_.overflow_check) {
-      Note("task structure records no values, so overflow was not checked");
-      whole = false;
+      AddGap(completeness, v1::Completeness::KIND_NOTHING_CHECKED,
+             "task structure records no values, so overflow was not checked",
+             "Capture the run with the task \"statistics\".");
     }
+    AcceptGaps(command_.accepted, completeness);
     if (overflows_ > 0) {
       Note("a NaN or an infinity begins in ", Counted(overflows_, "node"),
            "; `probe first-nan` names the first");
     }
-    if (overflows_ > 0 || (summary_ && !summary_->divergences().empty())) {
-      return Exit::kSomethingFound;
+    const bool diverges = summary_ && !summary_->divergences().empty();
+    if (summary_ && !command_.json) {
+      Print("");
+      *summary_->mutable_completeness() = completeness;
+      const Exit exit = ReportComparison(*summary_, /*json=*/false);
+      return overflows_ > 0 ? Exit::kSomethingFound : exit;
     }
-    return whole ? Exit::kNothingFound : Exit::kCouldNotTell;
+    if (diverges) Note("the runs part at ", summary_->divergences(0).name());
+    return Conclude(overflows_ > 0 || diverges, completeness, /*aside=*/true);
   }
 
  private:
@@ -167,7 +171,6 @@ class GraphWriter {
   absl::StatusOr<std::unique_ptr<Graph>> Build(const Side& side, uint32_t rank, uint64_t step) {
     ABSL_ASSIGN_OR_RETURN(const SourceAttempt* attempt,
                           graph::AttemptWith(*side.source, rank, step));
-    if (!IsWhole(*attempt, step)) partial_ = true;
     if (attempt->environment.task() == "structure") valueless_ = true;
     Progress progress;
     return graph::BuildGraph(*side.source, *attempt, step, [&](uint64_t records) {
@@ -270,7 +273,6 @@ class GraphWriter {
   std::optional<v1::CompareSummary> summary_;
   uint64_t overflows_ = 0;
   bool writing_ = false;
-  bool partial_ = false;
   bool valueless_ = false;
 };
 

@@ -19,6 +19,7 @@ struct GraphCommand {
   v1::CompareOptions options;                // Its ranks, steps, `fuzzy_match` and `exact`.
   bool overflow_check = false;
   bool complete_stack = false;
+  GapKinds accepted;
   bool json = false;
 };
 absl::StatusOr<Exit> RunGraph(const Endpoint& endpoint, GraphCommand command);

@@ -1,6 +1,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "cli/conclusion.h"
 #include "cli/findings.h"
 #include "cli/monitor/commands.h"
 #include "cli/monitor/monitor_client.h"
@@ -63,7 +64,8 @@ absl::Status PrintNextSteps(const Connection& server, const std::string& run,
 
 // Returns whether there is any.
 absl::StatusOr<bool> PrintReport(const Connection& server, const AlertsOptions& options,
-                                 const MonitorTotals& totals) {
+                                 const MonitorTotals& totals,
+                                 const v1::Completeness& completeness) {
   v1::ListAlertsRequest request = RequestFor(options);
   request.set_page_size(kReportedAlerts + 1);
   std::vector<v1::RaisedAlert> alerts;
@@ -72,6 +74,11 @@ absl::StatusOr<bool> PrintReport(const Connection& server, const AlertsOptions& 
         alerts.push_back(alert);
         return alerts.size() <= kReportedAlerts;
       }));
+  if (const std::string gap = GapHeadline(completeness); alerts.empty() && !gap.empty()) {
+    Print("Run ", options.run, ": ", gap);
+    Print("Searched ", totals.Text());
+    return false;
+  }
   Print("Run ", options.run, ": ",
         totals.alerts == 0 ? "no alert" : Counted(totals.alerts, "alert"), " in ", totals.Text());
   if (alerts.empty()) {
@@ -157,26 +164,22 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
   ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(options.run, /*compare_peers=*/true));
   const MonitorTotals totals(progress);
   ABSL_RETURN_IF_ERROR(ExpectReadings(options.run, totals));
+  ABSL_ASSIGN_OR_RETURN(v1::Completeness completeness,
+                        CompletenessOfReadings(server, options.run, options.filter, progress));
+  AcceptGaps(options.accepted, completeness);
   if (!options.all && !options.json && options.csv_file.empty() && options.limit == 0) {
     if (found) Print();
-    ABSL_ASSIGN_OR_RETURN(found, PrintReport(server, options, totals));
+    ABSL_ASSIGN_OR_RETURN(found, PrintReport(server, options, totals, completeness));
   } else if (!options.follow) {
     ABSL_ASSIGN_OR_RETURN(const uint64_t count, ListAlerts(monitor, options));
     found = count > 0;
     Note(Counted(totals.alerts, "alert"), " in ", totals.Text());
   }
-  if (progress.uncompared_steps() > 0) {
-    Note("the ranks have yet to be compared in ", Counted(progress.uncompared_steps(), "step"),
-         " that not all of them have sent");
-  }
-  ABSL_RETURN_IF_ERROR(NoteLostReadings(server, options.run));
-  if (found) return Exit::kSomethingFound;
+  const Exit exit = Conclude(found, completeness, /*aside=*/true);
+  if (found) return exit;
   ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
   if (!totals.all_finite) ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
-  if (totals.ranks < totals.expected_ranks && options.filter.ranks().empty()) {
-    return absl::NotFoundError("this server has no readings of some of the monitored ranks");
-  }
-  return Exit::kNothingFound;
+  return exit;
 }
 
 }  // namespace probe

@@ -27,6 +27,7 @@ absl::StatusOr<Exit> RunMetrics(const Connection& server, const MetricsOptions& 
 
 struct AlertsOptions : MonitorOptions {
   uint64_t limit = 0;  // 0: none.
+  GapKinds accepted;
 };
 absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& options);
 

@@ -5,10 +5,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "cli/conclusion.h"
+#include "cli/findings.h"
+#include "cli/outage.h"
 #include "cli/output.h"
-#include "cli/report.h"
+#include "cli/sources.h"
 #include "cli/terminal.h"
-#include "common/record.h"
+#include "common/completeness/reading_gaps.h"
 
 namespace probe {
 namespace {
@@ -28,18 +31,6 @@ absl::Status NoReadings(const std::string& run, std::string_view how) {
                    R"( no readings; a TrainerMon sends them if its config has a "host")"));
 }
 
-// Whether every rank of the job has come, and has said goodbye.
-bool AllHaveLeft(const v1::GetSummaryResponse& summary) {
-  std::set<uint32_t> ranks;
-  uint32_t world_size = 1;
-  for (const v1::Attempt& attempt : summary.attempts()) {
-    if (!attempt.finished()) return false;
-    ranks.insert(attempt.rank());
-    world_size = std::max(world_size, attempt.environment().world_size());
-  }
-  return ranks.size() >= world_size;
-}
-
 }  // namespace
 
 absl::Status MonitorClient::Explain(const grpc::Status& status) const {
@@ -55,9 +46,8 @@ absl::Status MonitorClient::Explain(const grpc::Status& status) const {
 
 absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::string& run,
                                                                   bool compare_peers) const {
-  ABSL_RETURN_IF_ERROR(ValidateRunName(run));
   v1::GetMonitoringRequest request;
-  request.set_run(run);
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), server_.NameFor(run));
   request.set_compare_peers(compare_peers);
   grpc::ClientContext context;
   Limit(context);
@@ -69,7 +59,7 @@ absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::str
 absl::StatusOr<std::vector<v1::Series>> MonitorClient::Series(
     const std::string& run, const v1::MonitorFilter& filter) const {
   v1::ListSeriesRequest request;
-  request.set_run(run);
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), server_.NameFor(run));
   *request.mutable_filter() = filter;
   grpc::ClientContext context;
   Limit(context);
@@ -84,8 +74,9 @@ absl::StatusOr<std::vector<v1::Series>> MonitorClient::Series(
 
 absl::Status MonitorClient::ForEachCurve(v1::ReadCurvesRequest& request,
                                          absl::FunctionRef<void(const v1::Curve&)> visit) const {
+  ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
   grpc::ClientContext context;
-  const auto stream = stub_->ReadCurves(&context, request);
+  const auto stream = stub_->ReadCurves(&context, addressed);
   for (v1::ReadCurvesResponse page; stream->Read(&page);) {
     if (!page.attempts().empty()) *request.mutable_after() = page.attempts();
     std::ranges::for_each(page.curves(), visit);
@@ -94,9 +85,10 @@ absl::Status MonitorClient::ForEachCurve(v1::ReadCurvesRequest& request,
 }
 
 absl::StatusOr<bool> MonitorClient::HasReadings(const v1::ReadCurvesRequest& request) const {
+  ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
   grpc::ClientContext context;
   Limit(context);
-  const auto stream = stub_->ReadCurves(&context, request);
+  const auto stream = stub_->ReadCurves(&context, addressed);
   bool any = false;
   for (v1::ReadCurvesResponse page; stream->Read(&page);) {
     any = any || !page.curves().empty();
@@ -113,8 +105,9 @@ absl::Status MonitorClient::ForEachAlert(
   while (true) {
     grpc::ClientContext context;
     Limit(context);
+    ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
     v1::ListAlertsResponse page;
-    ABSL_RETURN_IF_ERROR(Explain(stub_->ListAlerts(&context, request, &page)));
+    ABSL_RETURN_IF_ERROR(Explain(stub_->ListAlerts(&context, addressed, &page)));
     request.set_page_token(page.next_page_token());
     if (!std::ranges::all_of(page.alerts(), visit) || page.last_page()) return absl::OkStatus();
   }
@@ -131,6 +124,7 @@ absl::Status MonitorClient::AwaitReadings(const std::string& run) const {
     if (!absl::IsNotFound(progress.status())) ABSL_RETURN_IF_ERROR(progress.status());
     if (progress.ok() && !progress->attempts().empty()) return absl::OkStatus();
     if (absl::IsNotFound(summary.status())) {
+      ABSL_RETURN_IF_ERROR(RefuseToAwaitDump(run));
       last_heard = absl::Now();
     } else {
       ABSL_RETURN_IF_ERROR(summary.status());
@@ -140,7 +134,7 @@ absl::Status MonitorClient::AwaitReadings(const std::string& run) const {
           std::ranges::any_of(summary->attempts(), &v1::Attempt::connected)) {
         last_heard = absl::Now();
       }
-      if (AllHaveLeft(*summary) || absl::Now() - last_heard > kPatience)
+      if (HasEnded(*summary) || absl::Now() - last_heard > kPatience)
         return NoReadings(run, "has ended, and has");
     }
     if (!std::exchange(announced, true)) Note("waiting for readings of the run \"", run, "\"");
@@ -151,8 +145,13 @@ absl::Status MonitorClient::Follow(const std::string& run,
                                    absl::FunctionRef<absl::StatusOr<bool>()> look) const {
   ABSL_RETURN_IF_ERROR(AwaitReadings(run));
   absl::Time last_heard = absl::Now();
+  Outage outage(server_);
   for (std::string seen;; absl::SleepFor(kPoll)) {
     const absl::StatusOr<v1::GetMonitoringResponse> progress = Progress(run);
+    if (outage.Lasts(progress.status())) {
+      last_heard = absl::Now();
+      continue;
+    }
     ABSL_RETURN_IF_ERROR(progress.status());
     const MonitorTotals totals(*progress);
     if (totals.connected) last_heard = absl::Now();
@@ -208,10 +207,17 @@ absl::Status ExpectReadings(const std::string& run, const MonitorTotals& totals)
   return totals.readings > 0 ? absl::OkStatus() : NoReadings(run, "has");
 }
 
-absl::Status NoteLostReadings(const Connection& server, const std::string& run) {
-  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, {}));
-  for (const std::string& line : LostRecords(summary, /*monitored=*/true)) Note(line);
-  return absl::OkStatus();
+absl::StatusOr<v1::Completeness> CompletenessOfReadings(const Connection& server,
+                                                        const std::string& run,
+                                                        const v1::MonitorFilter& filter,
+                                                        const v1::GetMonitoringResponse& progress) {
+  v1::Filter chosen;
+  *chosen.mutable_ranks() = filter.ranks();
+  *chosen.mutable_attempts() = filter.attempts();
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, chosen));
+  ABSL_ASSIGN_OR_RETURN(v1::Completeness completeness, JobFacts(server, run));
+  AddGapsOf("", ReadingGaps(summary.attempts(), progress, filter), completeness);
+  return completeness;
 }
 
 }  // namespace probe

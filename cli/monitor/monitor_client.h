@@ -68,7 +68,10 @@ absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const st
 // NotFound, saying how readings come about, if the run has none.
 absl::Status ExpectReadings(const std::string& run, const MonitorTotals& totals);
 
-// Says on standard error what a run that has readings has lost, if anything.
-absl::Status NoteLostReadings(const Connection& server, const std::string& run);
+// What is missing from the readings that `filter` chooses, and which job they are of.
+absl::StatusOr<v1::Completeness> CompletenessOfReadings(const Connection& server,
+                                                        const std::string& run,
+                                                        const v1::MonitorFilter& filter,
+                                                        const v1::GetMonitoringResponse& progress);
 
 }  // namespace probe

@@ -7,14 +7,18 @@
 
 namespace probe {
 
-struct ReportOptions {
-  std::string run;
-  v1::Filter filter;
+struct ReportFiles {
   std::string page;   // Empty: none. A name that ends in .xml stands for `junit`.
   std::string junit;  // Empty: none.
+};
+
+struct ReportOptions : VerdictQuery, ReportFiles {
   bool values = false;
-  bool wait = false;
+  bool verbatim = false;  // Paths and source lines stay as they are.
 };
 absl::StatusOr<Exit> RunReport(const Connection& server, ReportOptions options);
+
+// Writes the error as the JUnit file, if one was asked for, so that CI never reads an earlier pass.
+void ReportError(const std::string& run, ReportFiles files, const absl::Status& error);
 
 }  // namespace probe

@@ -1,5 +1,6 @@
 #include "cli/report/contents.h"
 
+#include <optional>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
@@ -8,9 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "cli/call_text.h"
 #include "cli/findings.h"
-#include "cli/monitor/monitor_client.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "cli/report/redaction.h"
 #include "cli/repro.h"
 #include "cli/scratch_folder.h"
 #include "common/files.h"
@@ -33,7 +34,6 @@ bool EvidenceHasNoValues(const v1::Result& result) {
     case v1::CAUSE_REDUCED_PRECISION:
     case v1::CAUSE_NARROW_ACCUMULATOR:
     case v1::CAUSE_STRIDES_IGNORED:
-
     case v1::CAUSE_CONSTANT_SCALE:
     case v1::CAUSE_NAN_MADE:
     case v1::CAUSE_NAN_SWALLOWED:
@@ -72,7 +72,7 @@ Rows ChecksOf(const v1::Verdict& verdict, bool values) {
 }
 
 ReportedFinding Summarised(const Finding& finding, const v1::GetSummaryResponse& summary,
-                           bool values) {
+                           bool values, const Redaction& redaction) {
   const v1::Result& first = finding.first();
   const v1::Verdict& verdict = first.verdict();
   const v1::Environment& place = EnvironmentOf(summary, first.id().rank(), first.id().attempt());
@@ -84,12 +84,12 @@ ReportedFinding Summarised(const Finding& finding, const v1::GetSummaryResponse&
       .cause = cause,
       .facts = {{"Likely cause", values || EvidenceHasNoValues(first) ? CauseText(verdict) : cause},
                 {"Error", values ? verdict.reason() : ""},
-                {"Who is wrong", BlameAdvice(verdict.blame())},
+                {"Who is wrong", BlameAdvice(verdict)},
                 {"Spread", SpreadAdvice(finding)},
                 {"First call", absl::StrCat(first.name(), ", step ", first.step(), ", ",
                                             Word(first.phase()), ", id ", IdText(first.id()))},
                 {"Module", first.module()},
-                {"Source", first.source()},
+                {"Source", redaction.Path(first.source())},
                 {"Device", DeviceText(place)},
                 {"Reference", verdict.reference()}}};
 }
@@ -165,28 +165,36 @@ void Count(const v1::Verdict& verdict, OperatorTally& tally) {
 
 absl::StatusOr<ReportContents> GatherReport(const Connection& server,
                                             const ReportOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
-                        SettledSummary(server, options.run, options.filter, options.wait));
-  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(server, options.run));
-  ABSL_ASSIGN_OR_RETURN(const uint64_t unchosen,
-                        UnchosenCalls(server, options.run, options.filter, summary));
-  ReportContents contents{.run = options.run,
+  ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, SettledSummary(server, options));
+  Redaction redaction(options.verbatim);
+  ReportContents contents{.run = redaction.Path(options.run),
                           .values = options.values,
                           .exit = ExitFor(summary),
-                          .conclusion = Conclusion(summary, unchosen),
-                          .coverage = Caveats(summary, monitor.readings > 0),
+                          .conclusion = Conclusion(summary),
+                          .coverage = {CoverageText(summary)},
+                          .gap_lines = GapLines(summary.completeness()),
                           .devices = DevicesOf(summary)};
-  contents.coverage.insert(contents.coverage.begin(), CoverageText(summary, unchosen));
+  for (v1::Completeness::Gap& gap : *summary.mutable_completeness()->mutable_gaps()) {
+    if (!options.values || !options.verbatim) gap.clear_detail();
+    if (!gap.accepted()) contents.errors.emplace_back(Word(gap.kind()), GapText(gap));
+  }
+  for (const std::string& line : GapLines(summary.completeness()))
+    contents.coverage.push_back(line);
   if (options.filter.ByteSizeLong() > 0) {
     contents.coverage.emplace_back("Only the calls that a filter chose are counted");
   }
   Progress progress("reading the findings");
   uint64_t room = kReproBytes;
   for (const Finding& finding : summary.findings()) {
-    ReportedFinding reported = Summarised(finding, summary, options.values);
+    std::optional<v1::GetCallResponse> first_call;
     if (contents.findings.size() < kFindingsWithTheirCall) {
-      ABSL_ASSIGN_OR_RETURN(const auto found, server.Call(options.run, finding.first().id()));
-      AddCall(found, options.values, reported);
+      ABSL_ASSIGN_OR_RETURN(first_call, server.Call(options.run, finding.first().id()));
+      redaction.Learn(first_call->stack());
+    }
+    ReportedFinding reported = Summarised(finding, summary, options.values, redaction);
+    if (first_call) {
+      const v1::GetCallResponse& found = *first_call;
+      AddCall(redaction.Call(found), options.values, reported);
       if (options.values && !options.page.empty() &&
           !found.result().verdict().reference().empty()) {
         const absl::Status added = AddRepro(server, options.run, found, room, reported);

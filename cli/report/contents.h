@@ -38,12 +38,17 @@ struct ReportContents {
   Exit exit = Exit::kCouldNotTell;
   std::string conclusion;
   std::vector<std::string> coverage;
+  // The kind and the text of each gap that is not accepted.
+  Facts errors;
+  // The gaps and notes in full, for the terminal of whoever makes the report.
+  std::vector<std::string> gap_lines;
   Rows devices;
   std::vector<ReportedFinding> findings;
   std::map<std::string, OperatorTally> operators;
 };
 
-// Without `options.values` it holds no element of a tensor, and no statistic of one.
+// Without `options.values` it holds no element of a tensor, and no statistic of one. Without
+// `options.verbatim` it holds no absolute path, and no string or comment from a source line.
 absl::StatusOr<ReportContents> GatherReport(const Connection& server, const ReportOptions& options);
 
 // One HTML file, with no script and no link to anything outside.

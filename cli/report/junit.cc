@@ -48,11 +48,14 @@ std::string ReportJUnit(const ReportContents& contents) {
   const pugi::xml_node suite =
       WithAttribute(suites.append_child("testsuite"), "name", contents.run);
 
-  // Without this, a run of which nothing was checked would show as green.
+  // Without this, a run that was not checked in full would show as green.
   pugi::xml_node coverage = AddCase(suite, "probe", "coverage");
-  if (contents.exit == Exit::kCouldNotTell) {
-    WithAttribute(coverage.append_child("error"), "message",
-                  absl::StrCat("could not tell: ", contents.conclusion));
+  for (const auto& [kind, text] : contents.errors) {
+    const pugi::xml_node error = ChildOf(coverage, "error");
+    if (error.attribute("message").empty()) {
+      WithAttribute(WithAttribute(error, "message", "could not tell: " + text), "type", kind);
+    }
+    AppendLine(error, text);
   }
   for (const std::string& line : contents.coverage)
     AppendLine(ChildOf(coverage, "system-out"), line);

@@ -111,7 +111,8 @@ std::string ReportPage(const ReportContents& contents) {
   AddElement(body, "h1", contents.run);
   std::string conclusion = contents.conclusion;
   conclusion.front() = absl::ascii_toupper(conclusion.front());
-  WithAttribute(AddElement(body, "p", conclusion + "."), "class", "lead");
+  WithAttribute(AddElement(body, "p", conclusion + (conclusion.ends_with('.') ? "" : ".")), "class",
+                "lead");
   const pugi::xml_node coverage = body.append_child("ul");
   for (const std::string& line : contents.coverage) AddElement(coverage, "li", line);
   WithAttribute(
@@ -119,8 +120,9 @@ std::string ReportPage(const ReportContents& contents) {
           body, "p",
           absl::StrCat("probe " PROBE_VERSION
                        " recorded the operator calls of a PyTorch job, and ran each again from the "
-                       "same inputs: in float64 (the reference), and in the same types on another "
-                       "device (the bench). A score is an error as a multiple of what rounding "
+                       "same inputs: in float64 (the reference), and in the same types on the "
+                       "server that checked it (the bench). A score is an error as a multiple of "
+                       "what rounding "
                        "allows, so one above 1 fails. ",
                        contents.values ? "This report holds values of the job's tensors."
                                        : "This report holds no value or statistic of a tensor.")),

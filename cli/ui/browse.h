@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/ui/request.h"
+#include "common/jobs.h"
 #include "common/record.h"
 #include "probe/v1/browse.grpc.pb.h"
 
@@ -18,7 +19,7 @@ absl::StatusOr<Answer> Browse(const Request& request, const Subject& subject,
                                                                               Answer*),
                               Question question) {
   ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
-  ABSL_RETURN_IF_ERROR(ValidateRunName(subject.run));
+  ABSL_RETURN_IF_ERROR(ValidateRunOrJobName(subject.run));
   question.set_run(subject.run);
   v1::BrowseService::Stub stub(subject.server->channel());
   grpc::ClientContext context;

@@ -96,7 +96,7 @@ absl::StatusOr<Json> StoredCall(const Subject& subject, const v1::CallId& id) {
   Json out = ToJson(found.result(), summary);
   AddValues(found.call(), out);
   out["stack"] = StackJson(found.stack());
-  out["wrong"] = BlameAdvice(verdict.blame());
+  out["wrong"] = BlameAdvice(verdict);
   out["spread"] = finding == nullptr ? "" : SpreadAdvice(*finding);
   out["reference"] = verdict.reference();
   out["device"] = DeviceText(environment);
@@ -237,8 +237,8 @@ absl::StatusOr<Json> FirstNanRoute(const Request& request) {
   return Json{{"origins", std::move(origins)},
               {"calls", found.calls()},
               {"steps", found.steps()},
-              {"caveats", std::vector(found.caveats().begin(), found.caveats().end())},
-              {"incomplete", found.incomplete()}};
+              {"caveats", GapLines(found.completeness())},
+              {"incomplete", !found.completeness().gaps().empty()}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "absl/hash/hash.h"
 #include "absl/strings/str_join.h"
 #include "cli/compare/named_runs.h"
+#include "cli/conclusion.h"
 #include "common/dump/dump_folders.h"
 #include "common/text.h"
 #include "comparator/compare/compare.h"
@@ -195,8 +196,9 @@ absl::StatusOr<std::shared_ptr<const Comparison>> Graphs::Compare(const Request&
             }));
         if (!ended || comparison->places.empty())
           return absl::CancelledError("the comparison ended early");
-        for (const std::string& line : problems) comparison->summary.add_notes(ValidUtf8(line));
-        if (!problems.empty()) comparison->summary.set_incomplete(true);
+        v1::Completeness& completeness = *comparison->summary.mutable_completeness();
+        for (const std::string& line : problems) completeness.add_notes(ValidUtf8(line));
+        AddUnreadable(problems.size(), completeness);
         return comparison;
       });
 }

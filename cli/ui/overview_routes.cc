@@ -51,25 +51,20 @@ Json AttemptsJson(const v1::GetSummaryResponse& summary) {
   return rows;
 }
 
-Json RunOverview(const v1::GetSummaryResponse& summary, bool monitored) {
+Json RunOverview(const v1::GetSummaryResponse& summary, bool) {
   Json findings = Json::array(), skipped = Json::array(), caveats = Json::array();
   for (int i = 0; i < std::min(summary.findings_size(), kListedFindings); ++i) {
     const Finding& finding = summary.findings(i);
     findings.push_back({{"first", ToJson(finding.first(), summary)},
                         {"calls", finding.calls()},
                         {"extent", ExtentText(finding)},
-                        {"wrong", BlameAdvice(finding.first().verdict().blame())},
+                        {"wrong", BlameAdvice(finding.first().verdict())},
                         {"spread", SpreadAdvice(finding)}});
   }
   for (const auto& entry : summary.skipped()) {
     skipped.push_back({{"why", Word(entry.skip())}, {"calls", entry.calls()}});
   }
-  for (const std::string& line : Caveats(summary, monitored)) {
-    // A page has no flags.
-    caveats.push_back(absl::StrReplaceAll(line, {{" (--attempt picks one)", ""},
-                                                 {"; --wait waits for them", ""},
-                                                 {"; --wait waits for that", ""}}));
-  }
+  for (const std::string& line : GapLines(summary.completeness())) caveats.push_back(line);
   uint64_t records = 0;
   for (const v1::Attempt& attempt : summary.attempts()) records += attempt.records();
   return {{"conclusion", Conclusion(summary)},

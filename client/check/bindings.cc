@@ -38,7 +38,14 @@ struct BoundChecker {
   py::function has_reference;
   py::function call_reference;
   Checker::Options options;
+  GapKinds accepted;
   std::optional<Checker> checker;  // From Open.
+
+  void AcceptGap(const std::string& word) {
+    const absl::StatusOr<GapKind> kind = AcceptableGap(word);
+    Require(kind.status());
+    accepted.insert(*kind);
+  }
 
   void Open(const std::optional<std::string>& root, const std::string& tag, uint32_t rank) {
     std::unique_ptr<DispatchFiles> files;
@@ -66,12 +73,22 @@ struct BoundChecker {
                                "source"_a = f.source, "reason"_a = ValidUtf8(f.verdict.reason()),
                                "cause"_a = Word(f.verdict.cause())));
     }
+    const v1::Completeness completeness = tally.Completeness(accepted);
+    py::list gaps;
+    for (const v1::Completeness::Gap& gap : completeness.gaps()) {
+      gaps.append(py::dict(
+          "kind"_a = Word(gap.kind()), "missing"_a = gap.missing(), "remedy"_a = gap.remedy(),
+          "detail"_a = gap.detail().empty() ? py::object(py::none()) : py::str(gap.detail()),
+          "accepted"_a = gap.accepted()));
+    }
+    const Exit status = ExitFor(tally.calls(v1::OUTCOME_FAIL) > 0, completeness);
     DispatchFiles* files = checker.value().files();
     return py::dict(
         "checked"_a = tally.calls_with_values_checked(), "failed"_a = tally.calls(v1::OUTCOME_FAIL),
         "warned"_a = tally.calls(v1::OUTCOME_WARN), "skipped"_a = tally.calls(v1::OUTCOME_SKIP),
-        "unseen"_a = tally.unseen(), "findings"_a = findings, "report"_a = tally.Report(),
-        "folder"_a = py::bytes(files == nullptr ? "" : files->folder().string()),
+        "unseen"_a = tally.unseen(), "findings"_a = findings,
+        "report"_a = tally.Report(completeness), "status"_a = static_cast<int>(status),
+        "gaps"_a = gaps, "folder"_a = py::bytes(files == nullptr ? "" : files->folder().string()),
         "problem"_a = files == nullptr ? "" : Printable(files->Flush().message()));
   }
 };
@@ -98,6 +115,7 @@ PYBIND11_MODULE(_judge, module) {
              return warnings;
            })
       .def("use_references", &BoundChecker::UseReferences)
+      .def("accept_gap", &BoundChecker::AcceptGap)
       .def("open", &BoundChecker::Open)
       .def("receiver",
            [](const BoundChecker& self) {

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/record.h"
 #include "common/verdict.h"
 #include "common/verdict_text.h"
@@ -14,20 +15,6 @@ namespace probe::check {
 namespace {
 
 constexpr size_t kListedFindings = 8;
-constexpr size_t kListedOperators = 3;
-
-// "4 random (aten::a, aten::b)".
-std::string SkipText(v1::Skip skip, const std::map<std::string, uint64_t>& by_op) {
-  uint64_t calls = 0;
-  std::vector<std::string_view> ops;
-  for (const auto& [op, count] : by_op) {
-    calls += count;
-    if (ops.size() < kListedOperators) ops.push_back(op);
-  }
-  if (by_op.size() > ops.size()) ops.emplace_back("...");
-  return absl::StrCat(WithCommas(calls), " ", Spaced(Word(skip)), " (", absl::StrJoin(ops, ", "),
-                      ")");
-}
 
 }  // namespace
 
@@ -36,7 +23,10 @@ void Tally::Add(const v1::Call& call, const std::string& row, std::string_view s
   const std::string& op = call.op().name().text();
   ++outcomes_[verdict.outcome()];
   if (verdict.outcome() == v1::OUTCOME_SKIP) {
-    ++skipped_[verdict.skip()][op];
+    v1::Result result;
+    result.set_op(op);
+    *result.mutable_verdict() = verdict;
+    skipped_.Add(result, v1::Attempt(), 1);
     return;
   }
   ++checked_by_op_[op];
@@ -70,13 +60,35 @@ uint64_t Tally::unseen() const {
   return all;
 }
 
-std::string Tally::Conclusion() const {
+v1::Completeness Tally::Completeness(const GapKinds& accepted) const {
+  Attempts process;
+  v1::Attempt& attempt = *process.Add();
+  for (const auto& [reason, calls] : gaps_) {
+    v1::Gap& gap = *attempt.add_gaps();
+    gap.set_reason(reason);
+    gap.set_calls(calls);
+  }
+  v1::GetSummaryResponse summary;
+  skipped_.CopyTo(summary);
+  v1::Completeness completeness;
+  AddLosses(process, completeness);
+  AddSkipGaps(summary, completeness);
+  if (calls_with_values_checked() == 0) {
+    probe::AddGap(completeness, v1::Completeness::KIND_NOTHING_CHECKED, "no value was checked",
+                  "Run operators that compute inside the block.");
+  }
+  AcceptGaps(accepted, completeness);
+  return completeness;
+}
+
+std::string Tally::Conclusion(const v1::Completeness& completeness) const {
   std::set<std::string_view> wrong;
   for (const Finding& finding : findings_) {
     if (finding.verdict.outcome() == v1::OUTCOME_FAIL) wrong.insert(finding.op);
   }
   if (!wrong.empty()) return Counted(wrong.size(), "operator") + " failed";
-  return calls_with_values_checked() == 0 ? "no value was checked" : "no call failed";
+  const std::string gap = GapHeadline(completeness);
+  return gap.empty() ? "no call failed" : gap;
 }
 
 void Tally::Describe(const Finding& finding, std::vector<std::string>& lines) const {
@@ -93,10 +105,11 @@ void Tally::Describe(const Finding& finding, std::vector<std::string>& lines) co
                      finding.source));
   field("error", verdict.reason());
   field("cause", CauseText(verdict));
+  field("known", verdict.known_inaccuracy());
 }
 
-std::string Tally::Report() const {
-  std::vector<std::string> lines = {Conclusion()};
+std::string Tally::Report(const v1::Completeness& completeness) const {
+  std::vector<std::string> lines = {Conclusion(completeness)};
   for (size_t i = 0; i < std::min(findings_.size(), kListedFindings); ++i) {
     Describe(findings_[i], lines);
   }
@@ -110,10 +123,14 @@ std::string Tally::Report() const {
       " warned, ", WithCommas(calls(v1::OUTCOME_PASS)), " passed, ", WithCommas(views_),
       " of them views", accepted_ > 0 ? absl::StrCat(", ", WithCommas(accepted_), " accepted") : "",
       "), ", WithCommas(skipped), " skipped"));
-  for (const auto& [skip, by_op] : skipped_) lines.push_back("Skipped: " + SkipText(skip, by_op));
-  for (const auto& [reason, count] : gaps_) {
-    lines.push_back(absl::StrCat("Unseen, and so not checked: ", Counted(count, "call"), " (",
-                                 Spaced(Word(reason)), ")"));
+  v1::GetSummaryResponse summary;
+  skipped_.CopyTo(summary);
+  if (skipped > 0) lines.push_back("Skipped: " + SkipsText(summary));
+  std::ranges::move(GapLines(completeness), std::back_inserter(lines));
+  if (const std::vector<std::string> kinds = KindsToAccept(completeness);
+      !kinds.empty() && calls(v1::OUTCOME_FAIL) == 0) {
+    lines.push_back(absl::StrCat("To pass in spite of these gaps, give accept_gaps=[\"",
+                                 absl::StrJoin(kinds, "\", \""), "\"]"));
   }
   return absl::StrJoin(lines, "\n",
                        [](std::string* out, const std::string& line) { *out += Printable(line); });

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/completeness/verdict_gaps.h"
 #include "probe/v1/verdict.pb.h"
 
 namespace probe::check {
@@ -40,19 +41,22 @@ class Tally {
   // Failures before warnings, and the earliest first.
   const std::vector<Finding>& findings() const { return findings_; }
 
+  // What was not checked, by the same rule as on a server.
+  v1::Completeness Completeness(const GapKinds& accepted) const;
+
   // Several lines, fit for a terminal.
-  std::string Report() const;
+  std::string Report(const v1::Completeness& completeness) const;
 
  private:
   uint64_t checked() const;
-  std::string Conclusion() const;
+  std::string Conclusion(const v1::Completeness& completeness) const;
   void Describe(const Finding& finding, std::vector<std::string>& lines) const;
 
   std::map<v1::Outcome, uint64_t> outcomes_;
   uint64_t views_ = 0;
   uint64_t accepted_ = 0;
   absl::flat_hash_map<std::string, uint64_t> checked_by_op_;
-  std::map<v1::Skip, std::map<std::string, uint64_t>> skipped_;  // By operator.
+  SkipTally skipped_;
   std::map<v1::Gap::Reason, uint64_t> gaps_;
   std::vector<Finding> findings_;
 };

@@ -85,7 +85,7 @@ absl::Status FolderSink::Take(const SendQueue::Entry& entry) {
   Encode(entry, encoded);
   if (encoded.has_gap()) return writer_.Add(encoded.gap());
   if (encoded.has_call()) return Write(entry, *encoded.mutable_call());
-  return encoded.goodbye() ? writer_.Flush() : absl::OkStatus();
+  return encoded.goodbye() ? writer_.Finish({}) : absl::OkStatus();
 }
 
 absl::Status FolderSink::Write(const SendQueue::Entry& entry, v1::Call& call) {

@@ -41,15 +41,18 @@ std::vector<fs::path> DataFiles(const fs::path& folder) {
 
 class Search {
  public:
-  void Add(const fs::path& folder, std::vector<fs::path> data_files) {
+  void Add(const fs::path& folder, std::vector<fs::path> data_files, bool in_step = false) {
     const std::optional<uint32_t> rank = NumberAfter("rank", folder);
     const std::string name = folder.filename();
     DumpProcess& process = found_[{rank.value_or(0), name}];
     process.name = name;
     process.rank = rank.value_or(0);
     process.unranked = !rank;
-    process.folders.push_back(
-        {folder, NumberAfter("step", folder.parent_path()).value_or(0), std::move(data_files)});
+    process.folders.push_back({folder,
+                               NumberAfter("step", folder.parent_path()).value_or(0),
+                               std::move(data_files),
+                               {},
+                               in_step});
   }
 
   void LookIn(const fs::path& folder, bool for_steps) {
@@ -57,9 +60,11 @@ class Search {
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {
       if (std::error_code ignored; !entry->is_directory(ignored)) continue;
-      if (IsProcessFolder(*entry)) Add(*entry, DataFiles(*entry));
+      if (IsProcessFolder(*entry)) Add(*entry, DataFiles(*entry), /*in_step=*/!for_steps);
       if (for_steps && NumberAfter("step", *entry)) LookIn(*entry, false);
     }
+    // A job that is starting may have moved the step aside.
+    if (!for_steps && error == std::errc::no_such_file_or_directory) return;
     if (error) status_.Update(absl::ErrnoToStatus(error.value(), "cannot read " + folder.string()));
   }
 
@@ -101,7 +106,9 @@ absl::StatusOr<Dump> FindDump(const fs::path& path) {
   if (!root.has_filename()) root = root.parent_path();
   Search search;
   const bool file = fs::is_regular_file(root, error);
-  if (std::vector<fs::path> files = file ? std::vector{root} : DataFiles(root); !files.empty()) {
+  std::vector<fs::path> files = file ? std::vector{root} : DataFiles(root);
+  const bool one_rank = !files.empty();
+  if (one_rank) {
     if (file) root = root.parent_path();
     search.Add(root, std::move(files));
     if (IsProcessFolder(root)) root = root.parent_path();
@@ -116,7 +123,7 @@ absl::StatusOr<Dump> FindDump(const fs::path& path) {
         absl::StrCat(path.string(),
                      " is no dump: it has no dump.json or debug.json, and no step or rank folder"));
   }
-  return Dump{root, *std::move(processes)};
+  return Dump{root, *std::move(processes), one_rank};
 }
 
 }  // namespace probe

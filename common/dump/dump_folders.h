@@ -19,6 +19,8 @@ struct DumpFolder {
   std::vector<std::filesystem::path> data_files;
   // To be read in place of its stack.json, unless empty.
   std::filesystem::path other_stack_file;
+  // It was found in a step's folder under the path that was given.
+  bool in_step = false;
 };
 
 // The folders of one name: "rank3", "rank" or "proc1234".
@@ -36,6 +38,8 @@ struct Dump {
   // Absolute: the folder that holds the steps, as far as the names tell.
   std::filesystem::path root;
   std::vector<DumpProcess> processes;  // By rank; never empty.
+  // The path that was given names one rank, and so leaves out any others.
+  bool one_rank = false;
 };
 
 // `path` is a dump's root, a step's folder, a rank's, or a dump.json of any name. Where the names

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/dump/job_files.h"
 #include "common/dump/record_names.h"
 #include "common/dump/step_folder.h"
 #include "common/files.h"
@@ -28,13 +29,36 @@ struct DumpWriter::State {
       let_go.insert(held.front().step());
       held.pop_front();
     }
+    ABSL_RETURN_IF_ERROR(Claim());
+    // The files of the step before must be there by the time that it is called finished.
+    if (!held.empty()) unreported.Update(held.back().Flush());
+    ABSL_RETURN_IF_ERROR(Mark(step, /*finished=*/false));
+    if (!held.empty()) unreported.Update(Mark(held.back().step(), /*finished=*/true));
     return &held.emplace_back(options, step);
+  }
+
+  absl::Status Claim() {
+    if (claimed) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(
+        const std::filesystem::path moved_to,
+        SetAsideEarlierJobs(options.root, StepPath(options, 0).filename(), options.environment));
+    claimed = true;
+    if (!moved_to.empty() && options.on_set_aside) options.on_set_aside(moved_to);
+    return absl::OkStatus();
+  }
+
+  absl::Status Mark(uint64_t step, bool finished, const v1::Shortfall& shortfall = {}) const {
+    v1::Attempt attempt;
+    *attempt.mutable_environment() = options.environment;
+    attempt.set_finished(finished);
+    if (shortfall.ByteSizeLong() > 0) *attempt.mutable_shortfall() = shortfall;
+    return WriteJobFile(StepPath(options, step), attempt);
   }
 
   // The log is a courtesy: the caller gets `error` whether or not it can be written.
   void Log(uint64_t step, std::string_view name, const absl::Status& error) const {
     const std::filesystem::path folder = StepPath(options, step);
-    if (!MakeFolder(folder).ok()) return;
+    if (!claimed || !MakeFolder(folder).ok()) return;
     AppendToFile(folder / "dump_error_info.log",
                  Printable(absl::StrCat(name, ": ", error.message())) + "\n")
         .IgnoreError();
@@ -45,6 +69,7 @@ struct DumpWriter::State {
   absl::flat_hash_set<uint64_t> let_go;
   // A failure to write a step as it was let go, for the next Flush to return.
   absl::Status unreported;
+  bool claimed = false;
 };
 
 DumpWriter::DumpWriter(Options options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -86,6 +111,13 @@ absl::Status DumpWriter::Flush() {
   absl::Status status = std::exchange(state_->unreported, absl::OkStatus());
   for (StepFolder& folder : state_->held) status.Update(folder.Flush());
   return status;
+}
+
+absl::Status DumpWriter::Finish(const v1::Shortfall& shortfall) {
+  ABSL_RETURN_IF_ERROR(state_->Claim());
+  ABSL_RETURN_IF_ERROR(Flush());
+  if (state_->held.empty()) return absl::OkStatus();
+  return state_->Mark(state_->held.back().step(), /*finished=*/true, shortfall);
 }
 
 }  // namespace probe

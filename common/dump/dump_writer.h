@@ -14,7 +14,8 @@
 
 namespace probe {
 
-// Not thread-safe. It holds the JSON of the two latest steps, and no tensor.
+// Not thread-safe. It holds the JSON of the two latest steps, and no tensor. Before it writes
+// anything, it moves aside what other jobs have left under the root.
 class DumpWriter {
  public:
   struct Options {
@@ -24,6 +25,8 @@ class DumpWriter {
     v1::Environment environment;
     // The stack that ends at a frame, innermost first, with the text of its names.
     std::function<absl::StatusOr<std::vector<v1::Frame>>(uint32_t frame)> read_stack;
+    // Is told where the folders that an earlier job had left under `root` are now. May be null.
+    std::function<void(const std::filesystem::path&)> on_set_aside;
   };
 
   explicit DumpWriter(Options options);
@@ -44,6 +47,9 @@ class DumpWriter {
 
   // Rewrites the JSON files of the steps that have changed.
   absl::Status Flush();
+
+  // Flushes, and marks the dump as written to its end. Without this it reads as cut off.
+  absl::Status Finish(const v1::Shortfall& shortfall);
 
  private:
   struct State;

@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/dump/record_names.h"
 #include "common/text.h"
 #include "common/value_roles.h"
@@ -46,6 +47,7 @@ struct Comparison {
   v1::CompareSummary summary;
   Divergences divergences;
   absl::flat_hash_set<std::string> used_mappings;
+  LayerNames::Rules used_layer_rules;
   uint64_t unreadable_files = 0;
 };
 
@@ -196,7 +198,9 @@ class PlaceComparison {
     for (LeafPair& row : pair.rows) {
       ABSL_ASSIGN_OR_RETURN(const bool read,
                             Measure(tested_, reference_, whole_.most_tensor_bytes, row));
-      if (!read && ++whole_.unreadable_files <= kShownFiles) whole_.summary.add_notes(row.remark);
+      if (!read && ++whole_.unreadable_files <= kShownFiles) {
+        whole_.summary.mutable_completeness()->add_notes(row.remark);
+      }
     }
     ABSL_ASSIGN_OR_RETURN(const v1::Agreement agreement, tracer_.Follow(pair));
     if (agreement != v1::AGREEMENT_UNMATCHED) ComparePrecision(pair, whole_.summary);
@@ -280,7 +284,7 @@ absl::StatusOr<History> ComparePlace(Comparison& whole, RunSource& tested, RunSo
   const v1::Environment& other_setup = place.reference.attempt->environment;
   CompareEnvironments(own_setup, other_setup, whole.summary);
   const Scope scope = Scope::Of(own_setup, other_setup, options);
-  LayerNames layers(options);
+  LayerNames layers(options, whole.used_layer_rules);
   if (!options.layer_mapping().empty()) {
     ABSL_ASSIGN_OR_RETURN(const auto cursor, open(tested, place.tested));
     v1::Call call;
@@ -300,20 +304,27 @@ absl::StatusOr<History> ComparePlace(Comparison& whole, RunSource& tested, RunSo
       .Run();
 }
 
-void NoteLeftovers(Comparison& whole) {
-  v1::CompareSummary& summary = whole.summary;
+void AddLeftovers(Comparison& whole) {
+  v1::Completeness& out = *whole.summary.mutable_completeness();
   if (whole.unreadable_files > 0) {
-    summary.add_notes(Counted(whole.unreadable_files, "tensor") + " could not be read");
-    summary.set_incomplete(true);
+    AddGap(out, v1::Completeness::KIND_DAMAGED_DATA,
+           Counted(whole.unreadable_files, "tensor") + " could not be read",
+           "Restore them, or capture the run again.");
   }
-  std::map<std::string_view, std::string_view> unused;
+  std::vector<std::string> unused;
   for (const auto& [own, other] : whole.options.data_mapping()) {
-    if (!whole.used_mappings.contains(own)) unused.emplace(own, other);
+    if (!whole.used_mappings.contains(own))
+      unused.push_back(absl::StrCat("\"", own, ": ", other, "\" in the data mapping"));
   }
-  if (unused.empty()) return;
-  summary.add_notes(absl::StrCat("the data mapping has ", Counted(unused.size(), "pair"),
-                                 " of names that the runs lack, such as ", unused.begin()->first,
-                                 ": ", unused.begin()->second));
+  for (const auto& [owner, layer] : whole.options.layer_mapping()) {
+    for (const auto& [child, other] : layer.children()) {
+      if (!whole.used_layer_rules.contains({owner, child})) {
+        unused.push_back(absl::StrCat("\"", child, "\" under ", owner, " in the layer mapping"));
+      }
+    }
+  }
+  std::ranges::sort(unused);
+  AddUnmatchedFilters(unused, out);
 }
 
 }  // namespace
@@ -355,11 +366,12 @@ absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::Comp
         WithCommas(summary.only_reference())));
   }
   if (paired == summary.without_values() && summary.mode() != v1::ComparedPlace::MODE_STRUCTURE) {
-    summary.add_notes("no value could be compared");
-    summary.set_incomplete(true);
+    AddGap(*summary.mutable_completeness(), v1::Completeness::KIND_NOTHING_CHECKED,
+           "no value could be compared",
+           "Capture the same calls in both runs, with the task \"statistics\" or \"tensor\".");
   }
   whole.divergences.Finish(summary);
-  NoteLeftovers(whole);
+  AddLeftovers(whole);
   whole.response.set_records_done(whole.response.records_total());
   *whole.response.mutable_summary() = summary;
   return whole.Send(/*now=*/true);

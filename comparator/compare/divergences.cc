@@ -44,8 +44,9 @@ void Divergences::Finish(v1::CompareSummary& summary) const {
     values_changed |= entry->finding.changes_values();
   }
   if (unlisted_.calls() > 0) {
-    summary.add_notes(absl::StrCat("only ", WithCommas(kMost), " findings are listed, and not ",
-                                   Counted(unlisted_.calls(), "further call")));
+    summary.mutable_completeness()->add_notes(
+        absl::StrCat("Only ", WithCommas(kMost), " findings are listed, and not ",
+                     Counted(unlisted_.calls(), "further call")));
   }
 }
 

@@ -35,6 +35,7 @@ std::string LayerNames::Map(std::string_view path) const {
         if (fits)
           std::tie(taken, given) = std::pair<std::string_view, std::string_view>(child, other);
       }
+      if (layer->second.children().contains(taken)) used_.emplace(owner, taken);
     }
     absl::StrAppend(&mapped, mapped.empty() || given.empty() ? "" : ".", given);
     rest.remove_prefix(taken.size());

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "probe/v1/compare.pb.h"
 
 namespace probe::compare {
@@ -15,8 +16,12 @@ std::string_view ModuleClass(const v1::Label& module);
 
 class LayerNames {
  public:
-  // Borrows `options`.
-  explicit LayerNames(const v1::CompareOptions& options) : rules_(options.layer_mapping()) {}
+  // Each is a class and the name of one of its children.
+  using Rules = absl::flat_hash_set<std::pair<std::string, std::string>>;
+
+  // Borrows both, and adds to `used` each rule that it applies.
+  LayerNames(const v1::CompareOptions& options, Rules& used)
+      : rules_(options.layer_mapping()), used_(used) {}
 
   // Notes the classes of the modules that a tested call names. Rules go by class, so all of a step
   // must be learnt before anything is mapped.
@@ -29,6 +34,7 @@ class LayerNames {
 
  private:
   const google::protobuf::Map<std::string, v1::CompareOptions::Layer>& rules_;
+  Rules& used_;
   absl::flat_hash_map<std::string, std::string> classes_;
 };
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "common/text.h"
+#include "common/completeness/completeness.h"
+#include "common/spans.h"
 
 namespace probe::compare {
 namespace {
@@ -33,17 +33,18 @@ struct Index {
   std::map<std::pair<uint64_t, uint64_t>, const SourceAttempt*> attempts;
 };
 
-// "step 3", "ranks 0, 1, 2".
 std::string Listed(std::string_view noun, const Numbers& numbers) {
-  constexpr size_t kShown = 8;
-  const auto end = std::next(numbers.begin(), static_cast<int>(std::min(kShown, numbers.size())));
-  return absl::StrCat(
-      noun, numbers.size() == 1 ? " " : "s ", absl::StrJoin(numbers.begin(), end, ", "),
-      end == numbers.end() ? "" : absl::StrCat(" and ", numbers.size() - kShown, " more"));
+  return Spans::Of(numbers).Text(noun);
+}
+
+void AddUnpaired(std::string_view missing, std::string_view noun, v1::Completeness& out) {
+  AddGap(out, v1::Completeness::KIND_UNPAIRED, missing,
+         absl::StrCat("Capture the same ", noun,
+                      "s in both runs, or choose those to compare with --", noun, "."));
 }
 
 std::map<uint64_t, uint64_t> PairNumbers(std::string_view noun, const Numbers& tested,
-                                         const Numbers& reference, v1::CompareSummary& summary) {
+                                         const Numbers& reference, v1::Completeness& out) {
   std::map<uint64_t, uint64_t> pairs;
   Numbers extra, missing = reference;
   for (const uint64_t number : tested) {
@@ -55,26 +56,23 @@ std::map<uint64_t, uint64_t> PairNumbers(std::string_view noun, const Numbers& t
   }
   if (pairs.empty() && tested.size() == reference.size()) {
     for (auto other = reference.begin(); const uint64_t number : tested) pairs[number] = *other++;
-    summary.add_notes(absl::StrCat("the tested ", Listed(noun, tested), " met the reference's ",
-                                   Listed(noun, reference)));
+    out.add_notes(absl::StrCat("The runs share no ", noun, " number, so the tested run's ",
+                               Listed(noun, tested), " and the reference's ",
+                               Listed(noun, reference), " were paired in order."));
     return pairs;
   }
-  if (!extra.empty())
-    summary.add_notes(absl::StrCat("only the tested run has ", Listed(noun, extra)));
-  if (!missing.empty())
-    summary.add_notes(absl::StrCat("only the reference has ", Listed(noun, missing)));
+  if (!extra.empty()) AddUnpaired("only the tested run has " + Listed(noun, extra), noun, out);
+  if (!missing.empty()) AddUnpaired("only the reference has " + Listed(noun, missing), noun, out);
   return pairs;
 }
 
-// Why calls of that step may be missing; empty if none is.
-std::string Lack(const Place::Side& side) {
+// Whether calls of that step may be missing.
+bool IsPartial(const Place::Side& side) {
   const SourceAttempt& attempt = *side.attempt;
   const bool lost = std::ranges::any_of(attempt.gaps, [&](const v1::Gap& gap) {
     return gap.step() == side.step && gap.reason() != v1::Gap::REASON_COMPILED_KERNEL;
   });
-  if (lost) return "lost calls";
-  if (attempt.sampled) return "sent only some of its calls";
-  return !attempt.finished && side.step == attempt.steps.back() ? "has not finished" : "";
+  return lost || attempt.sampled || (!attempt.finished && side.step == attempt.steps.back());
 }
 
 }  // namespace
@@ -87,24 +85,24 @@ absl::StatusOr<std::vector<Place>> PairPlaces(const RunSource& tested, const Run
         absl::StrCat((own.steps.empty() ? tested : reference).name(),
                      " has no record of those ranks and steps"));
   }
-  const auto ranks = PairNumbers("rank", own.ranks, other.ranks, summary);
-  const auto steps = PairNumbers("step", own.steps, other.steps, summary);
-  // One run may well be longer than the other, but a rank that is not compared may be the bad one.
-  summary.set_incomplete(ranks.size() < std::max(own.ranks.size(), other.ranks.size()));
+  v1::Completeness& out = *summary.mutable_completeness();
+  AddGapsOf("the tested run", tested.completeness(), out);
+  AddGapsOf("the reference", reference.completeness(), out);
+  const auto ranks = PairNumbers("rank", own.ranks, other.ranks, out);
+  const auto steps = PairNumbers("step", own.steps, other.steps, out);
   std::vector<Place> places;
-  std::map<std::string, Numbers> lacking;
+  Numbers uneven, partial;
   for (const auto& [step, other_step] : steps) {
     for (const auto& [rank, other_rank] : ranks) {
       Place place{{own.Find(rank, step), step}, {other.Find(other_rank, other_step), other_step}};
       if (place.tested.attempt == nullptr && place.reference.attempt == nullptr) continue;
-      for (const auto& [side, name] :
-           {std::pair(place.tested, "the tested run "), {place.reference, "the reference "}}) {
-        const std::string lack = side.attempt == nullptr ? "lacks a step" : Lack(side);
-        if (!lack.empty()) lacking[name + lack].insert(rank);
-        place.partial |= !lack.empty();
+      if (place.tested.attempt == nullptr || place.reference.attempt == nullptr) {
+        uneven.insert(rank);
+        continue;
       }
-      if (place.tested.attempt != nullptr && place.reference.attempt != nullptr)
-        places.push_back(place);
+      place.partial = IsPartial(place.tested) || IsPartial(place.reference);
+      if (place.partial) partial.insert(rank);
+      places.push_back(place);
     }
   }
   if (places.empty()) {
@@ -113,10 +111,14 @@ absl::StatusOr<std::vector<Place>> PairPlaces(const RunSource& tested, const Run
         " and ", Listed("step", own.steps), ", and ", reference.name(), " has ",
         Listed("rank", other.ranks), " and ", Listed("step", other.steps)));
   }
-  for (const auto& [lack, where] : lacking) {
-    summary.add_notes(absl::StrCat(lack, " on ", Listed("rank", where),
-                                   ", so a call that only one run has there is no finding"));
-    summary.set_incomplete(true);
+  if (!uneven.empty()) {
+    AddUnpaired("one run lacks some of the other's steps on " + Listed("rank", uneven), "step",
+                out);
+  }
+  if (!partial.empty()) {
+    out.add_notes(
+        absl::StrCat("Some calls of ", Listed("rank", partial),
+                     " were not stored, so a call that only one run has there is no finding."));
   }
   summary.set_ranks(ranks.size());
   summary.set_steps(steps.size());

@@ -2,6 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/completeness/completeness.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "comparator/diagnosis/nan_trace.h"
@@ -226,8 +227,9 @@ absl::Status SearchJob(RunSource& source, const Job& job, absl::FunctionRef<bool
     origins = std::move(vanished);
   } else if (!vanished.empty()) {
     const v1::CallPlace& place = vanished.front().place();
-    response.add_caveats(absl::StrCat("Passed over ", place.name(), " on rank ", place.rank(),
-                                      " in step ", place.step(), ": ", vanished.front().reason()));
+    response.mutable_completeness()->add_notes(
+        absl::StrCat("Passed over ", place.name(), " on rank ", place.rank(), " in step ",
+                     place.step(), ": ", vanished.front().reason(), "."));
   }
   for (v1::NanOrigin& origin : origins) {
     if (response.origins_size() == kMostOrigins) break;
@@ -237,40 +239,11 @@ absl::Status SearchJob(RunSource& source, const Job& job, absl::FunctionRef<bool
   return absl::OkStatus();
 }
 
-void AddCaveats(const std::vector<SourceAttempt>& attempts, v1::FindFirstNanResponse& response) {
-  std::set<uint32_t> present, sampled, unfinished;
-  uint64_t lost = 0, lost_records = 0, unseen = 0;
-  uint32_t world_size = 0;
-  bool sifted = !attempts.empty();
-  for (const SourceAttempt& attempt : attempts) {
-    present.insert(attempt.rank);
-    if (attempt.sampled) sampled.insert(attempt.rank);
-    if (!attempt.finished) unfinished.insert(attempt.rank);
-    world_size = std::max(world_size, attempt.environment.world_size());
-    sifted = sifted && attempt.environment.task() == "overflow_check";
-    for (const v1::Gap& gap : attempt.gaps) {
-      const bool compiled = gap.reason() == v1::Gap::REASON_COMPILED_KERNEL;
-      (compiled ? unseen : lost) += gap.calls();
-      (compiled ? unseen : lost_records) += gap.records();
-    }
-  }
-  const auto add = [&](bool applies, const auto&... words) {
-    if (applies) response.add_caveats(absl::StrCat(words...));
-  };
-  add(lost > 0, "Lost, and so not searched: ", Counted(lost, "call"));
-  add(lost_records > 0, "Lost, and so not searched: ", Counted(lost_records, "record"),
-      " of modules, APIs or readings");
-  add(unseen > 0, "Unseen: ", Counted(unseen, "call"), " into compiled code");
-  add(!sampled.empty(),
-      "Only the calls that a budget or a flight recorder chose are there: ", RanksText(sampled));
-  add(!unfinished.empty(),
-      "Still connected or cut off, so calls may be missing: ", RanksText(unfinished));
-  add(present.size() < world_size, "This covers only ", RanksText(present), " of the job's ",
-      world_size);
-  // Task overflow_check keeps nothing of a run that is sound.
-  const bool blind = response.calls() == 0 && !(sifted && unfinished.empty());
-  add(blind, "No record has statistics to search");
-  response.set_incomplete(blind || lost + lost_records > 0 || !sampled.empty());
+// Task overflow_check keeps nothing of a job that is sound.
+bool SendsOnlyOverflows(const std::vector<SourceAttempt>& attempts) {
+  return !attempts.empty() && std::ranges::all_of(attempts, [](const SourceAttempt& attempt) {
+    return attempt.environment.task() == "overflow_check";
+  });
 }
 
 }  // namespace
@@ -278,10 +251,15 @@ void AddCaveats(const std::vector<SourceAttempt>& attempts, v1::FindFirstNanResp
 absl::StatusOr<v1::FindFirstNanResponse> FindFirstNan(RunSource& source,
                                                       absl::FunctionRef<bool()> cancelled) {
   v1::FindFirstNanResponse response;
+  *response.mutable_completeness() = source.completeness();
   for (const Job& job : JobsOf(source.attempts())) {
     ABSL_RETURN_IF_ERROR(SearchJob(source, job, cancelled, response));
   }
-  AddCaveats(source.attempts(), response);
+  if (response.calls() == 0 && !SendsOnlyOverflows(source.attempts())) {
+    AddGap(*response.mutable_completeness(), v1::Completeness::KIND_NOTHING_CHECKED,
+           "no record has statistics to search",
+           "Capture those ranks and steps with the task \"statistics\" or \"tensor\".");
+  }
   return response;
 }
 

@@ -4,7 +4,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/completeness/verdict_gaps.h"
 #include "common/record.h"
+#include "common/text.h"
 #include "common/verdict.h"
 
 namespace probe {
@@ -130,6 +132,28 @@ absl::Status ReportDrifts(RunSource& source, const SourceAttempt& attempt, uint6
   return absl::OkStatus();
 }
 
+// Whoever asks about the ranks has asked for every collective that was captured.
+void AddUnproved(v1::CheckRanksResponse& response) {
+  v1::Completeness& out = *response.mutable_completeness();
+  const uint64_t proved = response.passed() + response.warned() + response.failed();
+  if (response.skipped() > 0) {
+    const v1::CheckRanksResponse::Finding& first = response.first_skipped();
+    AddGap(out, v1::Completeness::KIND_UNPROVED_COLLECTIVE,
+           absl::StrCat(WithCommas(response.skipped()), " of ",
+                        Counted(response.skipped() + proved, "collective call"),
+                        " could not be proved right"),
+           "Capture whole steps of every rank with the task \"tensor\".",
+           absl::StrCat("the first is ", first.place().name(), " on rank ", first.place().rank(),
+                        " in step ", first.place().step(), ": ", first.verdict().reason()));
+  }
+  if (proved + response.compared_weights() == 0) {
+    AddGap(out, v1::Completeness::KIND_NOTHING_CHECKED, "no collective and no weight was checked",
+           "Capture the same steps on several ranks.");
+  } else if (response.compared_weights() == 0) {
+    out.add_notes(kNoReplicaCompared);
+  }
+}
+
 }  // namespace
 
 bool ConcernsOtherRanks(const v1::Call& call) {
@@ -189,6 +213,8 @@ absl::StatusOr<v1::CheckRanksResponse> CheckRanks(RunSource& source,
     ABSL_RETURN_IF_ERROR(check.CheckStep(source, step, take));
   }
   response.set_compared_weights(check.compared_weights());
+  *response.mutable_completeness() = source.completeness();
+  AddUnproved(response);
   return response;
 }
 

@@ -4,8 +4,12 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/completeness/completeness.h"
 #include "common/dump/dump_reader.h"
+#include "common/dump/job_files.h"
+#include "common/jobs.h"
 #include "common/record.h"
+#include "comparator/sources/paged_source.h"
 
 namespace probe {
 namespace {
@@ -63,7 +67,10 @@ class FolderCursor final : public CallCursor {
 class FolderSource final : public RunSource {
  public:
   FolderSource(std::string name, Dump dump, const v1::Filter& filter, Problem problem)
-      : name_(std::move(name)), dump_(std::move(dump)), problem_(std::move(problem)) {
+      : name_(std::move(name)),
+        dump_(std::move(dump)),
+        filter_(filter),
+        problem_(std::move(problem)) {
     std::map<uint32_t, uint32_t> next_attempt;
     for (const DumpProcess& process : dump_.processes) {
       SourceAttempt attempt{.rank = process.rank, .attempt = next_attempt[process.rank]++};
@@ -75,11 +82,41 @@ class FolderSource final : public RunSource {
         if (Chosen(filter.steps(), folder.step)) Add(folder, attempt);
       }
       attempts_.push_back(std::move(attempt));
+      processes_.push_back(&process);
     }
   }
 
   const std::string& name() const override { return name_; }
   const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+
+  v1::Completeness completeness() const override {
+    // The analyses pair a dump's ranks by their folders, so only this copy is told of the job.
+    std::vector<SourceAttempt> told = attempts_;
+    std::optional<v1::Launch> launch;
+    for (size_t i = 0; i < told.size(); ++i) {
+      const std::optional<v1::Attempt> file = ReadJobFiles(*processes_[i]);
+      if (!file) continue;
+      SourceAttempt& attempt = told[i];
+      if (!dump_.one_rank) attempt.environment.MergeFrom(file->environment());
+      attempt.finished = file->finished();
+      attempt.connected = file->connected();
+      attempt.last_step = file->last_step();
+      *attempt.shortfall.mutable_filters() = file->shortfall().filters();
+      // The path of one step's folder leaves out the other steps.
+      if (processes_[i]->folders.back().in_step) attempt.shortfall = file->shortfall();
+      if (!launch) launch = file->environment().launch();
+    }
+    v1::Completeness completeness = CompletenessOf(told, filter_);
+    if (const size_t jobs = CountJobs(dump_); jobs > 1) {
+      AddGap(completeness, v1::Completeness::KIND_DAMAGED_DATA,
+             absl::StrCat("the dump mixes the folders of ", jobs, " jobs"),
+             "Give jobs that run at the same time different values of \"dump_path\".");
+    } else if (launch && launch->started_unix_micros() > 0) {
+      completeness.add_notes(absl::StrCat("The job that wrote the dump started at ",
+                                          StartTimeText(launch->started_unix_micros()), "."));
+    }
+    return completeness;
+  }
 
   absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                    uint64_t step) override {
@@ -104,8 +141,10 @@ class FolderSource final : public RunSource {
 
   const std::string name_;
   const Dump dump_;
+  const v1::Filter filter_;
   const Problem problem_;
   std::vector<SourceAttempt> attempts_;
+  std::vector<const DumpProcess*> processes_;  // Of each attempt.
   std::map<std::tuple<uint32_t, uint32_t, uint64_t>, const DumpFolder*> folders_;
 };
 

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/content.h"
 
 namespace probe {
@@ -73,6 +74,7 @@ class PagedSource final : public RunSource {
       : run_(std::move(run)), pages_(std::move(pages)) {}
 
   absl::Status List(const v1::Filter& filter) {
+    filter_ = filter;
     return pages_->ListSteps(filter, [&](const v1::ListStepsResponse& page) {
       const v1::Attempt& given = page.attempt();
       if (attempts_.empty() || attempts_.back().rank != given.rank() ||
@@ -91,6 +93,7 @@ class PagedSource final : public RunSource {
 
   const std::string& name() const override { return run_; }
   const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+  v1::Completeness completeness() const override { return CompletenessOf(attempts_, filter_); }
 
   absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                    uint64_t step) override {
@@ -113,6 +116,7 @@ class PagedSource final : public RunSource {
  private:
   const std::string run_;
   const std::unique_ptr<RunPages> pages_;
+  v1::Filter filter_;
   std::vector<SourceAttempt> attempts_;
   // The first and last sequence, by rank, attempt and step.
   std::map<std::tuple<uint32_t, uint32_t, uint64_t>, std::pair<uint64_t, uint64_t>> spans_;
@@ -124,10 +128,35 @@ SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter
   SourceAttempt attempt{given.rank(), given.attempt(), given.environment()};
   attempt.sampled = given.coverage().sent_calls() < given.coverage().calls();
   attempt.finished = given.finished();
-  for (const v1::Gap& gap : given.gaps()) {
-    if (Chosen(filter.steps(), gap.step())) attempt.gaps.push_back(gap);
-  }
+  attempt.connected = given.connected();
+  attempt.last_step = given.last_step();
+  attempt.shortfall = given.shortfall();
+  if (given.has_coverage()) attempt.coverage = given.coverage();
+  attempt.gaps = GapsInSteps(given, filter);
   return attempt;
+}
+
+v1::Completeness CompletenessOf(const std::vector<SourceAttempt>& attempts,
+                                const v1::Filter& filter) {
+  Attempts facts;
+  Spans steps;
+  for (const SourceAttempt& attempt : attempts) {
+    v1::Attempt& fact = *facts.Add();
+    fact.set_rank(attempt.rank);
+    fact.set_attempt(attempt.attempt);
+    *fact.mutable_environment() = attempt.environment;
+    fact.mutable_gaps()->Assign(attempt.gaps.begin(), attempt.gaps.end());
+    fact.set_finished(attempt.finished);
+    fact.set_connected(attempt.connected);
+    fact.set_last_step(attempt.last_step);
+    *fact.mutable_shortfall() = attempt.shortfall;
+    if (attempt.coverage) *fact.mutable_coverage() = *attempt.coverage;
+    steps.Add(Spans::Of(attempt.steps));
+  }
+  v1::Completeness completeness = CaptureGaps(facts, filter);
+  if (!ChecksOverflow(facts))
+    AddUnmatchedFilters(UnmatchedSteps(filter, steps, facts), completeness);
+  return completeness;
 }
 
 absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described) {

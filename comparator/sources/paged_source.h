@@ -28,6 +28,10 @@ class RunPages {
 // Without its steps.
 SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter);
 
+// As RunSource::completeness, for a source that has these attempts and was opened with `filter`.
+v1::Completeness CompletenessOf(const std::vector<SourceAttempt>& attempts,
+                                const v1::Filter& filter);
+
 // As CallCursor::Bytes.
 absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described);
 

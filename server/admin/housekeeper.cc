@@ -4,6 +4,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "server/log.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -11,6 +12,17 @@ namespace {
 constexpr absl::Duration kPause = absl::Milliseconds(500);
 constexpr absl::Duration kLongestPause = absl::Seconds(10);
 constexpr absl::Duration kWaitForReaders = absl::Seconds(10);
+
+absl::Status RequireNoUpload(const Kept& store, uint32_t run) {
+  ABSL_ASSIGN_OR_RETURN(const auto attempts, store.reader.Attempts(run));
+  for (const stored::Attempt& record : attempts) {
+    const v1::Attempt& attempt = record.attempt();
+    if (!attempt.finished() && store.presence.Has({run, attempt.rank(), attempt.attempt()})) {
+      return StillUploading(attempt.rank());
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -153,24 +165,24 @@ absl::Status Housekeeper::DeleteRun(uint32_t run) {
 absl::StatusOr<uint64_t> Housekeeper::Delete(const std::string& name, bool force) {
   uint64_t bytes = 0;
   ABSL_RETURN_IF_ERROR(Alone(kWaitForReaders, [&]() -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(const stored::Run run, store_.reader.FindRun(name));
-    ABSL_ASSIGN_OR_RETURN(const auto attempts, store_.reader.Attempts(run.id()));
-    for (const stored::Attempt& record : attempts) {
-      const v1::Attempt& attempt = record.attempt();
-      if (force || attempt.finished() ||
-          !store_.presence.Has({run.id(), attempt.rank(), attempt.attempt()}))
-        continue;
-      return StillUploading(attempt.rank());
+    ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Run> jobs, store_.reader.FindJobs(name));
+    for (const stored::Run& job : jobs) {
+      if (!force) ABSL_RETURN_IF_ERROR(RequireNoUpload(store_, job.id()));
     }
-    bytes = store_.reader.RunBytes(run.id());
-    absl::Status status = DeleteRun(run.id());
-    if (!store_.writer.deleted().Has(run.id())) return status;
-    LogEvent(Level::kInfo, "run_deleted", absl::StrCat("deleted the run \"", name, "\""),
-             {{"run", name}});
-    if (status.ok()) return status;
-    return {status.code(),
-            absl::StrCat("the deletion has begun, and the server will finish it when it can: ",
-                         status.message())};
+    // The latest goes last, so that the name never comes to mean an earlier job.
+    for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) {
+      bytes += store_.reader.RunBytes(job->id());
+      absl::Status status = DeleteRun(job->id());
+      if (!store_.writer.deleted().Has(job->id())) return status;
+      LogEvent(Level::kInfo, "run_deleted",
+               absl::StrCat("deleted the run \"", job->name(), "\" (job ", JobIdOf(*job), ")"),
+               {{"run", job->name()}, {"job", std::string(JobIdOf(*job))}});
+      if (status.ok()) continue;
+      return {status.code(),
+              absl::StrCat("the deletion has begun, and the server will finish it when it can: ",
+                           status.message())};
+    }
+    return absl::OkStatus();
   }));
   store_.writer.disk().Measure();  // So that uploads are taken at once.
   return bytes;

@@ -6,6 +6,7 @@
 #include "common/quantities.h"
 #include "common/verdict.h"
 #include "server/log.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -201,7 +202,7 @@ absl::Status Retention::ByAge(absl::Time now) {
     }
     // Another server may hold on to the run for long, so its tensors age meanwhile.
     if (expired && !store_.presence.HasRun(run.record.id()))
-      store_.expired->Add(run.record.name(), too_old);
+      store_.expired->Add(JobNameOf(run.record), too_old);
     if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
@@ -255,7 +256,7 @@ absl::Status Retention::DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl
   });
   Surplus surplus{.bytes = bytes, .surveyed = now};
   for (const Run& run : runs) {
-    surplus.runs.push_back({run.record.name(), store_.reader.RunBytes(run.record.id())});
+    surplus.runs.push_back({JobNameOf(run.record), store_.reader.RunBytes(run.record.id())});
   }
   if (store_.expired != nullptr) {
     store_.expired->ExchangeSurplus(std::move(surplus));

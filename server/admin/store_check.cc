@@ -11,6 +11,7 @@
 #include "server/monitor/index_check.h"
 #include "server/store/chunk_file.h"
 #include "server/store/chunk_index.h"
+#include "server/store/jobs.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
@@ -128,7 +129,8 @@ class Checker {
     const uint32_t run = run_.id();
     report_.set_runs(report_.runs() + 1);
     if (run > counters_.run()) Damage("totals", "its id is beyond the counter");
-    if (database_.Get(keys::Prefix(Table::kRunName, run)).value_or("") != run_.name()) {
+    if (database_.Get(keys::Prefix(Table::kRunName, run)).value_or("") !=
+        ListingKey(run_.name(), run_.job())) {
       Damage("missing_name", "its id does not lead to its name");
     }
     Expect("database", CheckChunks());

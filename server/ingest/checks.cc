@@ -11,6 +11,7 @@ namespace probe {
 namespace {
 
 constexpr size_t kMaxNameBytes = 16 << 10;
+constexpr size_t kMaxShortfallBytes = 64 << 10;
 constexpr int kMaxDefinitions = 1 << 20;
 
 absl::Status OnlyImport() {
@@ -41,6 +42,9 @@ absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts) {
   if (hello.token().size() != 16) return absl::InvalidArgumentError("a token must have 16 bytes");
   if (hello.environment().ByteSizeLong() > kMaxNameBytes) {
     return OverLimit(hello.environment().ByteSizeLong(), "bytes of environment", kMaxNameBytes);
+  }
+  if (hello.spool_folder().size() > kMaxNameBytes) {
+    return OverLimit(hello.spool_folder().size(), "bytes in a spool's path", kMaxNameBytes);
   }
   if (hello.has_policy() && verdicts == Verdicts::kRefused) return OnlyImport();
   return ValidateRunName(hello.run());
@@ -73,6 +77,9 @@ absl::Status ValidateBatch(const v1::Batch& batch, Verdicts verdicts) {
     }
     if (entry.has_chunk()) ABSL_RETURN_IF_ERROR(Validate(entry.chunk(), scratch));
     if (entry.has_call()) ABSL_RETURN_IF_ERROR(ValidateCall(entry.call()));
+    if (entry.has_shortfall() && entry.shortfall().ByteSizeLong() > kMaxShortfallBytes) {
+      return OverLimit(entry.shortfall().ByteSizeLong(), "bytes of shortfall", kMaxShortfallBytes);
+    }
     if (!entry.has_verdict()) continue;
     if (verdicts == Verdicts::kRefused) return OnlyImport();
     ABSL_RETURN_IF_ERROR(ValidateVerdict(entry.verdict()));

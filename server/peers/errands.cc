@@ -2,6 +2,7 @@
 
 #include "server/log.h"
 #include "server/peers/spread_admin.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 
@@ -25,7 +26,7 @@ void Errands::Run() {
 absl::Status Errands::HearOfFailures(uint32_t run) {
   ABSL_ASSIGN_OR_RETURN(const stored::Run record, reader_.RunWithId(run));
   v1::FailedOpsQuestion question;
-  question.set_run(record.name());
+  question.set_run(JobNameOf(record));
   for (size_t server = 0; server < peers_.size(); ++server) {
     if (server == peers_.ordinal()) continue;
     const auto answer = Inquiry(peers_, nullptr).Ask<v1::FailedOpsAnswer>(server, question);

@@ -1,6 +1,7 @@
 #include "server/peers/placement.h"
 
 #include "absl/time/clock.h"
+#include "common/jobs.h"
 #include "server/peers/spread_run.h"
 
 namespace probe {
@@ -50,7 +51,7 @@ absl::StatusOr<bool> Placement::IsOwn(const v1::Hello& hello) {
                 [now = absl::Now()](const auto& each) { return now - each.second > kRememberFor; });
   if (foreign_.contains(hello.token())) return false;
   v1::PlaceRequest request;
-  request.set_run(hello.run());
+  request.set_run(NameForLaunch(hello.run(), hello.environment().launch()));
   request.set_rank(hello.rank());
   request.set_token(hello.token());
   request.set_has_attempt(hello.has_attempt());

@@ -1,6 +1,8 @@
 #include "server/peers/spread_admin.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/jobs.h"
+#include "server/peers/spread_jobs.h"
 #include "server/peers/spread_run.h"
 #include "server/peers/spread_summary.h"
 
@@ -35,12 +37,24 @@ grpc::Status SpreadAdmin::DeleteRun(grpc::ServerContext* context,
                                     const v1::DeleteRunRequest* request,
                                     v1::DeleteRunResponse* response) {
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
-    for (const SpreadRun::Attempt& attempt : run.attempts()) {
-      if (attempt.held.connected() && !request->force()) return StillUploading(attempt.held.rank());
+    ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, GatherJobs(inquiry, request->run()));
+    std::vector<SpreadRun> jobs;
+    for (const v1::FindJobResponse::Job& job : found.jobs()) {
+      if (request->run() != found.run() && job.id() != found.job()) continue;
+      ABSL_ASSIGN_OR_RETURN(SpreadRun run,
+                            SpreadRun::Find(inquiry, JobName(found.run(), job.id())));
+      for (const SpreadRun::Attempt& attempt : run.attempts()) {
+        if (attempt.held.connected() && !request->force())
+          return StillUploading(attempt.held.rank());
+      }
+      jobs.push_back(std::move(run));
     }
-    ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, DeleteEverywhere(inquiry, run, request->force()));
-    response->set_size_bytes(bytes);
+    // The latest goes last, so that the name never comes to mean an earlier job.
+    for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) {
+      ABSL_ASSIGN_OR_RETURN(const uint64_t bytes,
+                            DeleteEverywhere(inquiry, *job, request->force()));
+      response->set_size_bytes(response->size_bytes() + bytes);
+    }
     return absl::OkStatus();
   });
 }

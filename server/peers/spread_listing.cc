@@ -52,11 +52,11 @@ class Listing {
     v1::GroupPageToken& token = listing.token_;
     const bool as_they_came = Kind::AsTheyCame(request);
     if (!request.page_token().empty() &&
-        !(token.ParseFromString(request.page_token()) && token.run() == request.run() &&
+        !(token.ParseFromString(request.page_token()) && token.run() == run.name() &&
           token.as_they_came() == as_they_came)) {
       return absl::InvalidArgumentError("the page token belongs to another run or order");
     }
-    token.set_run(request.run());
+    token.set_run(run.name());
     token.set_as_they_came(as_they_came);
     while (std::cmp_less(token.parts_size(), inquiry.peers().size())) token.add_parts();
     ABSL_RETURN_IF_ERROR(as_they_came ? listing.TakeTurns() : listing.KeepOrder());
@@ -68,7 +68,10 @@ class Listing {
 
  private:
   Listing(Inquiry& inquiry, const SpreadRun& run, const Request& request)
-      : inquiry_(inquiry), run_(run), request_(request), size_(PageSize(request.page_size())) {}
+      : inquiry_(inquiry),
+        run_(run),
+        request_(run.Addressed(request)),
+        size_(PageSize(request.page_size())) {}
 
   absl::Status KeepOrder() {
     std::vector<size_t> servers = run_.holders();
@@ -169,7 +172,7 @@ class Listing {
 
   Inquiry& inquiry_;
   const SpreadRun& run_;
-  const Request& request_;
+  const Request request_;
   const size_t size_;
   v1::GroupPageToken token_;
   Page page_;

@@ -66,7 +66,7 @@ class Curves {
 
  private:
   v1::ReadCurvesRequest OwnRequest(const v1::ReadCurvesRequest& request) const {
-    v1::ReadCurvesRequest own = request;
+    v1::ReadCurvesRequest own = run_.Addressed(request);
     *own.mutable_filter() = run_.Widened(request.filter());
     own.clear_after();
     for (const v1::MonitoredAttempt& earlier : request.after()) {

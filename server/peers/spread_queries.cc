@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/digest.h"
 #include "comparator/diagnosis/first_nan.h"
+#include "server/peers/spread_jobs.h"
 #include "server/peers/spread_listing.h"
 #include "server/peers/spread_source.h"
 #include "server/peers/spread_steps.h"
@@ -12,9 +13,12 @@
 namespace probe {
 namespace {
 
-absl::StatusOr<SpreadRun::Attempt> FindAttempt(Inquiry& inquiry, const std::string& name,
-                                               uint32_t rank, uint32_t attempt) {
-  ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, name, {&rank, 1}));
+// Also gives `request` the name of the job that it means.
+template <typename Request>
+absl::StatusOr<SpreadRun::Attempt> FindAttempt(Inquiry& inquiry, Request& request, uint32_t rank,
+                                               uint32_t attempt) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run(), {&rank, 1}));
+  request.set_run(run.name());
   if (const SpreadRun::Attempt* found = run.FindAttempt(rank, attempt)) return *found;
   return absl::NotFoundError(absl::StrCat("the run has no attempt ", attempt, " of rank ", rank));
 }
@@ -22,9 +26,8 @@ absl::StatusOr<SpreadRun::Attempt> FindAttempt(Inquiry& inquiry, const std::stri
 // Puts a request about one call to the server that has it.
 template <typename Response, typename Request>
 absl::StatusOr<Response> AskAboutCall(Inquiry& inquiry, Request request) {
-  ABSL_ASSIGN_OR_RETURN(
-      const SpreadRun::Attempt attempt,
-      FindAttempt(inquiry, request.run(), request.id().rank(), request.id().attempt()));
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun::Attempt attempt,
+                        FindAttempt(inquiry, request, request.id().rank(), request.id().attempt()));
   request.mutable_id()->set_attempt(attempt.held.attempt());
   return inquiry.Ask<Response>(attempt.server, request);
 }
@@ -53,6 +56,14 @@ grpc::Status SpreadQueries::ListRuns(Context* context, const v1::ListRunsRequest
                                      v1::ListRunsResponse* response) {
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(*response, GatherRuns(inquiry, *request));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status SpreadQueries::FindJob(Context* context, const v1::FindJobRequest* request,
+                                    v1::FindJobResponse* response) {
+  return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(*response, GatherJobs(inquiry, request->run()));
     return absl::OkStatus();
   });
 }
@@ -96,10 +107,9 @@ grpc::Status SpreadQueries::ExplainCall(Context* context, const v1::ExplainCallR
 grpc::Status SpreadQueries::ReadCalls(Context* context, const v1::ReadCallsRequest* request,
                                       grpc::ServerWriter<v1::ReadCallsResponse>* stream) {
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(
-        const SpreadRun::Attempt attempt,
-        FindAttempt(inquiry, request->run(), request->rank(), request->attempt()));
     v1::ReadCallsRequest own = *request;
+    ABSL_ASSIGN_OR_RETURN(const SpreadRun::Attempt attempt,
+                          FindAttempt(inquiry, own, own.rank(), own.attempt()));
     own.set_attempt(attempt.held.attempt());
     return inquiry.Stream<v1::ReadCallsResponse>(
         attempt.server, own, [&](const auto& page) { return stream->Write(page); });
@@ -111,7 +121,7 @@ grpc::Status SpreadQueries::ListSteps(Context* context, const v1::ListStepsReque
   using Pages = std::vector<v1::ListStepsResponse>;
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const SpreadRun run, FindRun(inquiry, request->run(), request->filter()));
-    v1::ListStepsRequest own = *request;
+    v1::ListStepsRequest own = run.Addressed(*request);
     *own.mutable_filter() = run.Widened(request->filter());
     const auto ask = [&](size_t server) -> absl::StatusOr<Pages> {
       Pages pages;
@@ -152,7 +162,7 @@ grpc::Status SpreadQueries::ReadChunks(Context* context, const v1::ReadChunksReq
     absl::Status absence;
     for (size_t turn = 0, lacking = 0; lacking < run.holders().size(); ++turn, ++lacking) {
       v1::ChunksQuestion question;
-      question.set_run(request->run());
+      question.set_run(run.name());
       question.set_digests(left);
       absl::Status status = inquiry.Stream<v1::ReadChunksResponse>(
           run.holders()[turn % run.holders().size()], question, [&](const auto& response) {
@@ -173,7 +183,7 @@ grpc::Status SpreadQueries::ExportRun(Context* context, const v1::ExportRunReque
     ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
     for (const SpreadRun::Attempt& attempt : run.attempts()) {
       v1::ExportQuestion question;
-      question.set_run(request->run());
+      question.set_run(run.name());
       question.set_rank(attempt.held.rank());
       question.set_attempt(attempt.held.attempt());
       ABSL_RETURN_IF_ERROR(
@@ -190,8 +200,8 @@ grpc::Status SpreadQueries::Recheck(Context* context, const v1::RecheckRequest* 
                                     v1::RecheckResponse* response) {
   return Inquire(peers_, context, [&](Inquiry& inquiry) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
-    ABSL_ASSIGN_OR_RETURN(const auto parts,
-                          inquiry.AskEach<v1::RecheckResponse>(run.holders(), *request));
+    ABSL_ASSIGN_OR_RETURN(const auto parts, inquiry.AskEach<v1::RecheckResponse>(
+                                                run.holders(), run.Addressed(*request)));
     for (const v1::RecheckResponse& part : parts) {
       response->set_queued_calls(response->queued_calls() + part.queued_calls());
       response->set_kept_calls(response->kept_calls() + part.kept_calls());
@@ -206,7 +216,7 @@ grpc::Status SpreadQueries::ControlRun(Context* context, const v1::ControlRunReq
     ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request->run()));
     std::vector<absl::Status> refusals(peers_.size());
     const auto give = [&](size_t server) -> absl::StatusOr<v1::ControlRunResponse> {
-      auto given = inquiry.Ask<v1::ControlRunResponse>(server, *request);
+      auto given = inquiry.Ask<v1::ControlRunResponse>(server, run.Addressed(*request));
       if (!absl::IsFailedPrecondition(given.status())) return given;
       refusals[server] = given.status();  // None of the ranks is connected there.
       return v1::ControlRunResponse();
@@ -237,7 +247,7 @@ grpc::Status SpreadQueries::Compare(Context* context, const v1::CompareRequest* 
     return comparisons_.Run(
         *request,
         [&](const std::string& name, const v1::Filter& filter) {
-          return OpenSpreadSource(inquiry, name == tested.name() ? tested : reference, filter);
+          return OpenSpreadSource(inquiry, name == request->tested() ? tested : reference, filter);
         },
         [&](const v1::CompareResponse& response) {
           return !context->IsCancelled() && inquiry.trouble().ok() && stream->Write(response);

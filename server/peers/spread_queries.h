@@ -14,6 +14,7 @@ class SpreadQueries final : public v1::QueryService::Service {
 
   using Context = grpc::ServerContext;
   grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
+  grpc::Status FindJob(Context*, const v1::FindJobRequest*, v1::FindJobResponse*) override;
   grpc::Status GetSummary(Context*, const v1::GetSummaryRequest*, v1::GetSummaryResponse*) override;
   grpc::Status ListResults(Context*, const v1::ListResultsRequest*,
                            v1::ListResultsResponse*) override;

@@ -21,7 +21,6 @@ absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const std::string& r
 absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const v1::HoldingQuestion& question) {
   std::vector<absl::Status> absences(inquiry.peers().size());
   SpreadRun run;
-  run.name_ = question.run();
   run.behind_.resize(inquiry.peers().size());
   const auto ask = [&](size_t server) -> absl::StatusOr<v1::Holding> {
     absl::StatusOr<v1::Holding> holding = inquiry.Ask<v1::Holding>(server, question);
@@ -33,9 +32,29 @@ absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const v1::HoldingQue
     return v1::Holding();
   };
   ABSL_ASSIGN_OR_RETURN(run.holdings_, inquiry.FromEach<v1::Holding>(inquiry.everyone(), ask));
+  // Each server has taken a run's name for the latest job that it has, and may lack a later one.
+  absl::Time latest = absl::InfinitePast();
+  std::set<std::string_view> jobs;
+  for (const size_t server : inquiry.everyone()) {
+    if (!absences[server].ok()) continue;
+    const v1::Holding& holding = run.holdings_[server];
+    jobs.insert(holding.job_name());
+    const absl::Time began =
+        run.OwnTime(server, absl::FromUnixMicros(holding.started_unix_micros()));
+    if (began > latest) {
+      latest = began;
+      run.name_ = holding.job_name();
+    }
+  }
+  if (jobs.size() > 1 && run.name_ != question.run()) {
+    v1::HoldingQuestion exact = question;
+    exact.set_run(run.name_);
+    return Find(inquiry, exact);
+  }
   std::map<uint32_t, std::vector<Attempt>> by_rank;
   for (const size_t server : inquiry.everyone()) {
-    if (absences[server].ok()) run.holders_.push_back(server);
+    if (!absences[server].ok() || run.holdings_[server].job_name() != run.name_) continue;
+    run.holders_.push_back(server);
     for (v1::Holding::Attempt& held : *run.holdings_[server].mutable_attempts()) {
       const uint32_t rank = held.rank(), own = held.attempt();
       by_rank[rank].push_back({server, own, std::move(held)});

@@ -27,7 +27,14 @@ class SpreadRun {
   static absl::StatusOr<SpreadRun> Find(Inquiry& inquiry, const std::string& run,
                                         std::span<const uint32_t> ranks = {});
 
+  // The job's name, "NAME@JOB". Later questions must use it, and not the name that was given.
   const std::string& name() const { return name_; }
+  // The request with that name in it.
+  template <typename Request>
+  Request Addressed(Request request) const {
+    request.set_run(name_);
+    return request;
+  }
   // The servers that have any of it, rising.
   const std::vector<size_t>& holders() const { return holders_; }
   // Of one of those, without its attempts.

@@ -63,7 +63,7 @@ class SpreadSource final : public RunSource {
  public:
   // `parts` are those of the run's holders.
   SpreadSource(const SpreadRun& run, Parts parts, const v1::Filter& filter)
-      : name_(run.name()), parts_(std::move(parts)) {
+      : name_(run.name()), filter_(filter), parts_(std::move(parts)) {
     for (size_t i = 0; i < parts_.size(); ++i) {
       for (const SourceAttempt& own : parts_[i]->attempts()) {
         const uint32_t shown = run.Shown(run.holders()[i], own.rank, own.attempt);
@@ -78,6 +78,7 @@ class SpreadSource final : public RunSource {
 
   const std::string& name() const override { return name_; }
   const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+  v1::Completeness completeness() const override { return CompletenessOf(attempts_, filter_); }
 
   absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                    uint64_t step) override {
@@ -92,6 +93,7 @@ class SpreadSource final : public RunSource {
   };
 
   const std::string name_;
+  const v1::Filter filter_;
   const Parts parts_;
   std::map<std::pair<uint32_t, uint32_t>, Place> places_;
   std::vector<SourceAttempt> attempts_;

@@ -43,7 +43,7 @@ class Revisions {
   }
 
   // The step stays due until every server has its verdicts.
-  absl::Status Finish(uint64_t step) {
+  absl::Status Finish(uint64_t step, bool replicas_compared) {
     for (const size_t server : run_.holders()) {
       if (!unsent_[server].revisions().empty()) ABSL_RETURN_IF_ERROR(Send(server));
     }
@@ -51,6 +51,7 @@ class Revisions {
       const v1::Holding::Due* due = DueOn(run_, server, step);
       if (due == nullptr) continue;
       *unsent_[server].mutable_compared() = *due;
+      unsent_[server].set_replicas_compared(replicas_compared);
       ABSL_RETURN_IF_ERROR(Send(server));
     }
     return absl::OkStatus();
@@ -68,18 +69,20 @@ class Revisions {
   std::map<size_t, v1::RevisionQuestion> unsent_;
 };
 
-size_t ComparerOf(std::string_view run, size_t servers) {
-  const Digest digest = DigestOf(run);
+// All the jobs of a run are compared by one server.
+size_t ComparerOf(std::string_view job, size_t servers) {
+  const Digest digest = DigestOf(job.substr(0, job.rfind('@')));
   return (static_cast<uint8_t>(digest[0]) * 256U + static_cast<uint8_t>(digest[1])) % servers;
 }
 
 }  // namespace
 
 absl::Status AskToCompare(Inquiry& inquiry, const std::string& run, bool monitoring) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun job, SpreadRun::Find(inquiry, run));
   v1::CompareRanksQuestion question;
-  question.set_run(run);
+  question.set_run(job.name());
   question.set_monitoring(monitoring);
-  return inquiry.Ask<v1::Done>(ComparerOf(run, inquiry.peers().size()), question).status();
+  return inquiry.Ask<v1::Done>(ComparerOf(job.name(), inquiry.peers().size()), question).status();
 }
 
 absl::StatusOr<DueSteps::Run> FindRunToCompare(Peers& peers, const std::string& name) {
@@ -151,7 +154,7 @@ absl::StatusOr<bool> SpreadDueSteps::Compare(const Run& run, uint64_t step, Rank
         if (stop.HasBeenNotified()) return absl::CancelledError();
         return revisions.Add(attempt, call, std::move(verdict));
       }));
-  ABSL_RETURN_IF_ERROR(revisions.Finish(step));
+  ABSL_RETURN_IF_ERROR(revisions.Finish(step, check.compared_weights() > 0));
   return true;
 }
 

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/completeness/verdict_gaps.h"
 #include "server/peers/spread_run.h"
-#include "server/query/listing.h"
 #include "server/query/summary.h"
 #include "server/ranks/due_steps.h"
 #include "server/store/tally.h"
@@ -18,7 +18,7 @@ using Finding = v1::GetSummaryResponse::Finding;
 
 void AddFindings(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryResponse& whole) {
   std::map<std::tuple<Severity, std::string, v1::Cause>, Finding> groups;
-  std::map<std::string, CheckedCalls> checked;
+  std::map<std::string, CheckedOperator> checked;
   for (const v1::SummaryAnswer& answer : answers) {
     for (const Finding& part : answer.summary().findings()) {
       const v1::Verdict& verdict = part.first().verdict();
@@ -44,16 +44,28 @@ void AddFindings(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryRe
   SortFindings(whole);
 }
 
-void AddSkipped(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryResponse& whole) {
-  std::map<v1::Skip, uint64_t> skipped;
+// Keeps only the entries that `part` has too: one that matches on any server has matched.
+void KeepShared(const google::protobuf::RepeatedPtrField<std::string>& part,
+                google::protobuf::RepeatedPtrField<std::string>& whole) {
+  const std::set<std::string_view> shared(part.begin(), part.end());
+  google::protobuf::erase_if(whole,
+                             [&](const std::string& entry) { return !shared.contains(entry); });
+}
+
+void AddOmissions(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryResponse& whole) {
+  SkipTally skipped;
+  *whole.mutable_unmatched_filters() = answers.front().summary().unmatched_filters();
+  auto& lists = *whole.mutable_unmatched_lists() = answers.front().summary().unmatched_lists();
   for (const v1::SummaryAnswer& answer : answers) {
-    for (const auto& part : answer.summary().skipped()) skipped[part.skip()] += part.calls();
+    const v1::GetSummaryResponse& part = answer.summary();
+    for (const auto& group : part.skipped()) skipped.Add(group);
+    KeepShared(part.unmatched_filters(), *whole.mutable_unmatched_filters());
+    KeepShared(part.unmatched_lists().white_list(), *lists.mutable_white_list());
+    KeepShared(part.unmatched_lists().black_list(), *lists.mutable_black_list());
+    whole.set_damaged_chunks(whole.damaged_chunks() + part.damaged_chunks());
+    whole.set_replicas_compared(whole.replicas_compared() || part.replicas_compared());
   }
-  for (const auto& [skip, calls] : skipped) {
-    auto& entry = *whole.add_skipped();
-    entry.set_skip(skip);
-    entry.set_calls(calls);
-  }
+  skipped.CopyTo(whole);
 }
 
 }  // namespace
@@ -69,40 +81,6 @@ void AddCounts(const v1::Counts& from, v1::Counts& to) {
   to.set_accepted(to.accepted() + from.accepted());
 }
 
-absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
-                                                const v1::ListRunsRequest& request) {
-  v1::RunsQuestion question;
-  *question.mutable_request() = request;
-  ABSL_ASSIGN_OR_RETURN(const auto answers,
-                        inquiry.AskEach<v1::RunsAnswer>(inquiry.everyone(), question));
-  std::map<std::string, std::pair<v1::Run, std::set<uint32_t>>> runs;
-  for (const v1::RunsAnswer& answer : answers) {
-    for (int i = 0; i < std::min(answer.page().runs_size(), answer.ranks_size()); ++i) {
-      const v1::Run& part = answer.page().runs(i);
-      auto& [run, ranks] = runs[part.name()];
-      if (run.name().empty() || part.created_unix_seconds() < run.created_unix_seconds()) {
-        run.set_created_unix_seconds(part.created_unix_seconds());
-      }
-      run.set_name(part.name());
-      run.set_size_bytes(run.size_bytes() + part.size_bytes());
-      AddCounts(part.counts(), *run.mutable_counts());
-      ranks.insert(answer.ranks(i).ranks().begin(), answer.ranks(i).ranks().end());
-      run.set_ranks(ranks.size());
-    }
-    // A server's token is the name that follows its full page, so it is never within this one.
-    if (!answer.page().next_page_token().empty()) runs[answer.page().next_page_token()];
-  }
-  v1::ListRunsResponse page;
-  for (auto& [name, run] : runs) {
-    if (std::cmp_equal(page.runs_size(), PageSize(request.page_size()))) {
-      page.set_next_page_token(name);
-      break;
-    }
-    *page.add_runs() = std::move(run.first);
-  }
-  return page;
-}
-
 absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
                                                      const v1::GetSummaryRequest& request) {
   // Read before any totals: a step that is due on one server may change the verdicts on another.
@@ -115,7 +93,7 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   const uint64_t now = inquiry.ticket_clock().Begin(absl::Now(), whole);
   const auto ask = [&](size_t server) {
     v1::SummaryQuestion question;
-    question.set_run(request.run());
+    question.set_run(run.name());
     *question.mutable_filter() = request.filter();
     run.AddNumbers(server, question);
     question.set_unix_microseconds(now);
@@ -141,7 +119,8 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
   whole.set_uncompared_steps(std::min(due.size(), kListedSteps));
   SortByAttempt(*whole.mutable_attempts());
   AddFindings(answers, whole);
-  AddSkipped(answers, whole);
+  AddOmissions(answers, whole);
+  *whole.mutable_completeness() = CompletenessOf(whole, request.filter());
   return whole;
 }
 

@@ -7,10 +7,6 @@ namespace probe {
 
 void AddCounts(const v1::Counts& from, v1::Counts& to);
 
-absl::StatusOr<v1::ListRunsResponse> GatherRuns(Inquiry& inquiry,
-                                                const v1::ListRunsRequest& request);
-
-// It leaves `compare_ranks` to the caller.
 absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
                                                      const v1::GetSummaryRequest& request);
 

@@ -3,15 +3,18 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/digest.h"
+#include "common/jobs.h"
 #include "server/peers/spread_run.h"
 #include "server/peers/ticket_times.h"
 #include "server/query/calls.h"
+#include "server/query/jobs.h"
 #include "server/query/listing.h"
 #include "server/query/run_export.h"
 #include "server/query/store_source.h"
 #include "server/query/summary.h"
 #include "server/ranks/step_source.h"
 #include "server/store/chunk_file.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -36,6 +39,8 @@ class Store {
     v1::Holding holding;
     ABSL_ASSIGN_OR_RETURN(const stored::Run record, reader_.RunWithId(run));
     holding.set_created_unix_seconds(record.created_unix_seconds());
+    holding.set_job_name(JobNameOf(record));
+    holding.set_started_unix_micros(StartOf(record));
     // Read first: an attempt that is not listed below has then had no part in these marks.
     if (question.most_due() > 0) {
       ABSL_ASSIGN_OR_RETURN(const auto steps,
@@ -84,6 +89,7 @@ class Store {
     ABSL_ASSIGN_OR_RETURN(const StoreReader::Tickets tickets, reader_.QueueEnds());
     times_.Answer(question.unix_microseconds(), tickets, summary);
     summary.set_worker_problem(own_.worker_problem());
+    ABSL_RETURN_IF_ERROR(own_.query.AddUnmatchedLists(run, summary));
     return Sent(reply(answer));
   }
 
@@ -97,7 +103,7 @@ class Store {
 
   absl::Status Answer(uint32_t run, const v1::ListStepsRequest& request,
                       Reply<v1::ListStepsResponse> reply) {
-    return ListStoredSteps(reader_, run, request.filter(), reply);
+    return ListStoredSteps(reader_, own_.presence, run, request.filter(), reply);
   }
 
   absl::Status Answer(uint32_t run, const v1::ReadCallsRequest& request,
@@ -181,6 +187,7 @@ class Store {
       ABSL_ASSIGN_OR_RETURN(const v1::Call call, reader_.Call(key));
       ABSL_RETURN_IF_ERROR(due_.Revise(key.attempt, call, policy, revision.verdict()));
     }
+    if (question.replicas_compared()) ABSL_RETURN_IF_ERROR(own_.writer.NoteReplicasCompared(run));
     // The step may be due only on another server, whose disk would outlast a power cut here.
     if (!question.has_compared()) return own_.writer.Sync();
     return own_.writer.ClearDue(run, question.compared().step(), question.compared().mark());
@@ -200,12 +207,17 @@ class Store {
         FromGrpc(own_.query.ListRuns(context, &question.request(), answer.mutable_page())));
     for (const v1::Run& listed : answer.page().runs()) {
       v1::RunsAnswer::Ranks& ranks = *answer.add_ranks();
-      const absl::StatusOr<stored::Run> run = reader_.FindRun(listed.name());
+      const absl::StatusOr<stored::Run> run = reader_.FindRun(JobName(listed.name(), listed.job()));
       if (absl::IsNotFound(run.status())) continue;
       ABSL_RETURN_IF_ERROR(run.status());
       ABSL_ASSIGN_OR_RETURN(const auto attempts, reader_.Attempts(run->id()));
       for (const stored::Attempt& record : attempts) ranks.add_ranks(record.attempt().rank());
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status ListJobs(Context*, const v1::FindJobRequest& request, v1::FindJobResponse& answer) {
+    ABSL_ASSIGN_OR_RETURN(answer, FindStoredJob(reader_, request.run(), /*any_job=*/true));
     return absl::OkStatus();
   }
 
@@ -217,7 +229,7 @@ class Store {
       const absl::StatusOr<stored::Run> run = reader_.RunWithId(due.id);
       if (absl::IsNotFound(run.status())) continue;
       ABSL_RETURN_IF_ERROR(run.status());
-      answer.add_runs(run->name());
+      answer.add_runs(JobNameOf(*run));
     }
     return absl::OkStatus();
   }
@@ -275,6 +287,7 @@ void AddStoreAnswers(const OwnParts& own, Answers& answers) {
   AddFrom<v1::FailedOpsQuestion, v1::FailedOpsAnswer>(store, own, answers);
   answers.Add<v1::RunsQuestion, v1::RunsAnswer>(std::bind_front(&Store::ListRuns, store));
   answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(std::bind_front(&Store::ListDueRuns, store));
+  answers.Add<v1::FindJobRequest, v1::FindJobResponse>(std::bind_front(&Store::ListJobs, store));
   answers.Add(own.query, &QueryService::GetCall);
   answers.Add(own.query, &QueryService::ExplainCall);
   answers.Add(own.query, &QueryService::Recheck);

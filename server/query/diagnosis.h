@@ -18,10 +18,11 @@ inline v1::Filter FilterOf(const v1::Extent& extent) {
 
 // `diagnose` is FindFirstNan or CheckRanks.
 template <typename Response, typename Diagnose>
-absl::Status DiagnoseRun(const StoreReader& reader, const stored::Run& run,
-                         const v1::Extent& extent, Diagnose diagnose,
+absl::Status DiagnoseRun(const StoreReader& reader, const Presence& presence,
+                         const stored::Run& run, const v1::Extent& extent, Diagnose diagnose,
                          absl::FunctionRef<bool()> cancelled, Response& response) {
-  ABSL_ASSIGN_OR_RETURN(const auto source, OpenStoreSource(reader, run, FilterOf(extent)));
+  ABSL_ASSIGN_OR_RETURN(const auto source,
+                        OpenStoreSource(reader, presence, run, FilterOf(extent)));
   ABSL_ASSIGN_OR_RETURN(response, diagnose(*source, cancelled));
   return absl::OkStatus();
 }

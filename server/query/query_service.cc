@@ -1,36 +1,21 @@
 #include "server/query/query_service.h"
 
-#include <set>
-
 #include "absl/status/status_macros.h"
 #include "common/channel.h"
+#include "common/completeness/verdict_gaps.h"
 #include "common/record.h"
 #include "comparator/diagnosis/first_nan.h"
 #include "server/query/calls.h"
 #include "server/query/diagnosis.h"
+#include "server/query/jobs.h"
 #include "server/query/listing.h"
 #include "server/query/run_export.h"
 #include "server/query/store_source.h"
 #include "server/query/summary.h"
+#include "server/query/unmatched.h"
 #include "server/query/with_run.h"
 
 namespace probe {
-namespace {
-
-absl::Status Describe(const StoreReader& reader, const Presence& presence, const stored::Run& run,
-                      v1::Run& out) {
-  ABSL_ASSIGN_OR_RETURN(const auto summary, Summarise(reader, presence, run.id(), {}));
-  std::set<uint32_t> ranks;
-  for (const v1::Attempt& attempt : summary.attempts()) ranks.insert(attempt.rank());
-  out.set_name(run.name());
-  out.set_created_unix_seconds(run.created_unix_seconds());
-  out.set_ranks(ranks.size());
-  out.set_size_bytes(reader.RunBytes(run.id()));
-  *out.mutable_counts() = summary.counts();
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 grpc::Status QueryService::WithRun(const std::string& name,
                                    absl::FunctionRef<absl::Status(stored::Run&)> answer) const {
@@ -39,18 +24,27 @@ grpc::Status QueryService::WithRun(const std::string& name,
 
 grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request,
                                     v1::ListRunsResponse* response) {
-  const size_t size = PageSize(request->page_size());
-  absl::StatusOr<std::vector<stored::Run>> runs = reader_.Runs(request->page_token(), size + 1);
-  if (!runs.ok()) return ToGrpc(runs.status());
-  if (runs->size() > size) {
-    response->set_next_page_token(runs->back().name());
-    runs->pop_back();
+  absl::StatusOr<v1::ListRunsResponse> page = ListStoredJobs(reader_, presence_, *request);
+  if (page.ok()) *response = *std::move(page);
+  return ToGrpc(page.status());
+}
+
+grpc::Status QueryService::FindJob(Context*, const v1::FindJobRequest* request,
+                                   v1::FindJobResponse* response) {
+  absl::StatusOr<v1::FindJobResponse> found = FindStoredJob(reader_, request->run());
+  if (found.ok()) *response = *std::move(found);
+  return ToGrpc(found.status());
+}
+
+absl::Status QueryService::AddUnmatchedLists(uint32_t run, v1::GetSummaryResponse& summary) const {
+  // A job that goes on may yet make such calls.
+  if (std::ranges::any_of(summary.attempts(), &v1::Attempt::connected) ||
+      summary.counts().pending() > 0) {
+    return absl::OkStatus();
   }
-  absl::Status status;
-  for (const stored::Run& run : *runs) {
-    status.Update(Describe(reader_, presence_, run, *response->add_runs()));
-  }
-  return ToGrpc(status);
+  ABSL_ASSIGN_OR_RETURN(*summary.mutable_unmatched_lists(),
+                        UnmatchedLists(reader_, run, scheduler_.settings()));
+  return absl::OkStatus();
 }
 
 grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* request,
@@ -67,6 +61,8 @@ grpc::Status QueryService::GetSummary(Context*, const v1::GetSummaryRequest* req
     response->set_newest_ticket(tickets.newest);
     response->set_oldest_pending_ticket(tickets.oldest_pending);
     response->set_worker_problem(options_.worker_problem());
+    ABSL_RETURN_IF_ERROR(AddUnmatchedLists(run.id(), *response));
+    *response->mutable_completeness() = CompletenessOf(*response, request->filter());
     return absl::OkStatus();
   });
 }
@@ -111,7 +107,7 @@ grpc::Status QueryService::ReadCalls(Context*, const v1::ReadCallsRequest* reque
 grpc::Status QueryService::ListSteps(Context*, const v1::ListStepsRequest* request,
                                      grpc::ServerWriter<v1::ListStepsResponse>* stream) {
   return WithRun(request->run(), [&](const stored::Run& run) {
-    return ListStoredSteps(reader_, run.id(), request->filter(),
+    return ListStoredSteps(reader_, presence_, run.id(), request->filter(),
                            [&](const v1::ListStepsResponse& page) { return stream->Write(page); });
   });
 }
@@ -125,7 +121,7 @@ grpc::Status QueryService::Compare(Context* context, const v1::CompareRequest* r
   const auto open = [&](const std::string& name,
                         const v1::Filter& filter) -> absl::StatusOr<std::unique_ptr<RunSource>> {
     ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader_.FindRun(name));
-    return OpenStoreSource(reader_, run, filter);
+    return OpenStoreSource(reader_, presence_, run, filter);
   };
   return ToGrpc(comparisons_.Run(*request, open, [&](const v1::CompareResponse& response) {
     return !context->IsCancelled() && stream->Write(response);
@@ -199,7 +195,7 @@ grpc::Status QueryService::FindFirstNan(Context* context, const v1::FindFirstNan
                                         v1::FindFirstNanResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) {
     return DiagnoseRun(
-        reader_, run, request->extent(), probe::FindFirstNan,
+        reader_, presence_, run, request->extent(), probe::FindFirstNan,
         [&] { return context->IsCancelled(); }, *response);
   });
 }
@@ -208,8 +204,8 @@ grpc::Status QueryService::CheckRanks(Context* context, const v1::CheckRanksRequ
                                       v1::CheckRanksResponse* response) {
   return WithRun(request->run(), [&](const stored::Run& run) {
     return DiagnoseRun(
-        reader_, run, request->extent(), probe::CheckRanks, [&] { return context->IsCancelled(); },
-        *response);
+        reader_, presence_, run, request->extent(), probe::CheckRanks,
+        [&] { return context->IsCancelled(); }, *response);
   });
 }
 

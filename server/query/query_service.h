@@ -30,12 +30,13 @@ class QueryService final : public v1::QueryService::Service {
         presence_(presence),
         scheduler_(scheduler),
         options_(std::move(options)),
-        due_(reader, writer, presence, [&scheduler] { return scheduler.policy(); }) {
+        due_(reader, writer, presence, [&scheduler] { return scheduler.settings().policy; }) {
     if (options_.compares_ranks) comparer_.emplace(due_);
   }
 
   using Context = grpc::ServerContext;
   grpc::Status ListRuns(Context*, const v1::ListRunsRequest*, v1::ListRunsResponse*) override;
+  grpc::Status FindJob(Context*, const v1::FindJobRequest*, v1::FindJobResponse*) override;
   grpc::Status GetSummary(Context*, const v1::GetSummaryRequest*, v1::GetSummaryResponse*) override;
   grpc::Status ListResults(Context*, const v1::ListResultsRequest*,
                            v1::ListResultsResponse*) override;
@@ -57,6 +58,9 @@ class QueryService final : public v1::QueryService::Service {
   grpc::Status FindFirstNan(Context*, const v1::FindFirstNanRequest*,
                             v1::FindFirstNanResponse*) override;
   grpc::Status CheckRanks(Context*, const v1::CheckRanksRequest*, v1::CheckRanksResponse*) override;
+
+  // Fills in `unmatched_lists`.
+  absl::Status AddUnmatchedLists(uint32_t run, v1::GetSummaryResponse& summary) const;
 
   StoreDueSteps& due() { return due_; }
   // Finds the run, and turns what `answer` makes of it into gRPC's status.

@@ -47,6 +47,7 @@ class Exporter {
     ABSL_RETURN_IF_ERROR(AddCalls(keys::Monitoring(key_)));
     for (const v1::Gap& gap : attempt.gaps()) *NewEntry().mutable_gap() = gap;
     if (attempt.has_coverage()) *NewEntry().mutable_coverage() = attempt.coverage();
+    if (attempt.has_shortfall()) *NewEntry().mutable_shortfall() = attempt.shortfall();
     if (attempt.finished()) NewEntry().set_goodbye(true);
     return request_.has_batch() ? Send() : absl::OkStatus();
   }

@@ -6,6 +6,7 @@
 #include "comparator/sources/paged_source.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "server/query/calls.h"
+#include "server/query/summary.h"
 
 namespace probe {
 namespace {
@@ -30,11 +31,12 @@ std::optional<uint64_t> StepOf(std::string_view call) {
 
 class StorePages final : public RunPages {
  public:
-  StorePages(const StoreReader& reader, uint32_t run) : reader_(reader), run_(run) {}
+  StorePages(const StoreReader& reader, const Presence& presence, uint32_t run)
+      : reader_(reader), presence_(presence), run_(run) {}
 
   absl::Status ListSteps(const v1::Filter& filter,
                          absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) override {
-    return ListStoredSteps(reader_, run_, filter, visit);
+    return ListStoredSteps(reader_, presence_, run_, filter, visit);
   }
 
   absl::Status ReadCalls(const v1::ReadCallsRequest& request,
@@ -56,12 +58,14 @@ class StorePages final : public RunPages {
 
  private:
   const StoreReader& reader_;
+  const Presence& presence_;
   const uint32_t run_;
 };
 
 }  // namespace
 
-absl::Status ListStoredSteps(const StoreReader& reader, uint32_t run, const v1::Filter& filter,
+absl::Status ListStoredSteps(const StoreReader& reader, const Presence& presence, uint32_t run,
+                             const v1::Filter& filter,
                              absl::FunctionRef<bool(const v1::ListStepsResponse&)> take) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Attempt> attempts, reader.Attempts(run));
   for (const stored::Attempt& record : attempts) {
@@ -81,7 +85,7 @@ absl::Status ListStoredSteps(const StoreReader& reader, uint32_t run, const v1::
     auto next = steps.begin();
     do {
       v1::ListStepsResponse page;
-      *page.mutable_attempt() = record.attempt();
+      *page.mutable_attempt() = DescribeAttempt(record, run, presence);
       for (; next != steps.end() && page.steps_size() < kStepsInPage; ++next) {
         next->second.set_step(next->first);
         if (Chosen(filter.steps(), next->first)) *page.add_steps() = next->second;
@@ -92,14 +96,19 @@ absl::Status ListStoredSteps(const StoreReader& reader, uint32_t run, const v1::
   return absl::OkStatus();
 }
 
-std::unique_ptr<RunPages> StorePagesOf(const StoreReader& reader, uint32_t run) {
-  return std::make_unique<StorePages>(reader, run);
+absl::StatusOr<std::string> ReadStoredContent(const StoreReader& reader, uint32_t run,
+                                              const v1::Tensor& tensor) {
+  const Presence nobody;
+  StorePages pages(reader, nobody, run);
+  return ReadContent(pages, tensor);
 }
 
 absl::StatusOr<std::unique_ptr<RunSource>> OpenStoreSource(const StoreReader& reader,
+                                                           const Presence& presence,
                                                            const stored::Run& run,
                                                            const v1::Filter& filter) {
-  return OpenPagedSource(run.name(), StorePagesOf(reader, run.id()), filter);
+  return OpenPagedSource(run.name(), std::make_unique<StorePages>(reader, presence, run.id()),
+                         filter);
 }
 
 }  // namespace probe

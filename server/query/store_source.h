@@ -6,19 +6,23 @@
 #include "absl/functional/function_ref.h"
 #include "comparator/sources/paged_source.h"
 #include "probe/v1/query.pb.h"
+#include "server/ingest/presence.h"
 #include "server/store/reader.h"
 
 namespace probe {
 
 // Answers ListSteps, until `take` returns false.
-absl::Status ListStoredSteps(const StoreReader& reader, uint32_t run, const v1::Filter& filter,
+absl::Status ListStoredSteps(const StoreReader& reader, const Presence& presence, uint32_t run,
+                             const v1::Filter& filter,
                              absl::FunctionRef<bool(const v1::ListStepsResponse&)> take);
 
-// Borrows `reader`.
-std::unique_ptr<RunPages> StorePagesOf(const StoreReader& reader, uint32_t run);
+// As CallCursor::Bytes.
+absl::StatusOr<std::string> ReadStoredContent(const StoreReader& reader, uint32_t run,
+                                              const v1::Tensor& tensor);
 
-// Borrows `reader`. Only the ranks, attempts and steps of `filter` count.
+// Borrows `reader` and `presence`. Only the ranks, attempts and steps of `filter` count.
 absl::StatusOr<std::unique_ptr<RunSource>> OpenStoreSource(const StoreReader& reader,
+                                                           const Presence& presence,
                                                            const stored::Run& run,
                                                            const v1::Filter& filter);
 

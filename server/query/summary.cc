@@ -4,8 +4,10 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
+#include "common/completeness/verdict_gaps.h"
 #include "common/verdict.h"
 #include "server/query/filter.h"
+#include "server/query/unmatched.h"
 #include "server/store/tally.h"
 
 namespace probe {
@@ -23,15 +25,16 @@ void Count(const stored::Tally& tally, v1::Counts& counts) {
 
 class Totals {
  public:
-  void Add(const stored::Tally& tally) {
+  // `attempt` made the calls.
+  void Add(const stored::Tally& tally, const v1::Attempt& attempt) {
     const v1::Result& first = tally.first();
     const v1::Verdict& verdict = first.verdict();
     const Place place(first.id().rank(), first.id().attempt());
     Count(tally, all_);
     Count(tally, by_place_[place]);
-    if (verdict.outcome() == v1::OUTCOME_SKIP) skipped_[verdict.skip()] += tally.calls();
+    if (verdict.outcome() == v1::OUTCOME_SKIP) skipped_.Add(first, attempt, tally.calls());
     if (verdict.outcome() == v1::OUTCOME_SKIP || verdict.outcome() == v1::OUTCOME_PENDING) return;
-    CheckedCalls& checked = checked_[first.op()];
+    CheckedOperator& checked = checked_[first.op()];
     checked.calls += tally.calls();
     checked.ranks.insert(place.first);
     if (!IsFinding(verdict.outcome())) return;
@@ -44,11 +47,7 @@ class Totals {
 
   void Export(const v1::Filter& filter, v1::GetSummaryResponse& out) {
     *out.mutable_counts() = all_;
-    for (const auto& [skip, calls] : skipped_) {
-      auto& entry = *out.add_skipped();
-      entry.set_skip(skip);
-      entry.set_calls(calls);
-    }
+    skipped_.CopyTo(out);
     for (const auto& [key, group] : groups_) {
       const v1::Result& first = group.tally.first();
       if (!AdmitsOutcome(filter, first.verdict().outcome())) continue;
@@ -68,7 +67,7 @@ class Totals {
     SortFindings(out);
   }
 
-  const std::map<std::string, CheckedCalls>& checked() const { return checked_; }
+  const std::map<std::string, CheckedOperator>& checked() const { return checked_; }
 
  private:
   struct Group {
@@ -78,8 +77,8 @@ class Totals {
 
   v1::Counts all_;
   std::map<Place, v1::Counts> by_place_;
-  std::map<v1::Skip, uint64_t> skipped_;
-  std::map<std::string, CheckedCalls> checked_;
+  SkipTally skipped_;
+  std::map<std::string, CheckedOperator> checked_;
   std::map<std::tuple<Severity, std::string, v1::Cause>, Group> groups_;
 };
 
@@ -100,6 +99,14 @@ void CountCalls(v1::Outcome outcome, uint64_t calls, v1::Counts& counts) {
   }
 }
 
+v1::Attempt DescribeAttempt(const stored::Attempt& record, uint32_t run, const Presence& presence) {
+  v1::Attempt attempt = record.attempt();
+  attempt.set_last_step(record.last_step());
+  attempt.set_connected(!attempt.finished() &&
+                        presence.Has({run, attempt.rank(), attempt.attempt()}));
+  return attempt;
+}
+
 void SortFindings(v1::GetSummaryResponse& summary) {
   std::sort(summary.mutable_findings()->begin(), summary.mutable_findings()->end(),
             [](const auto& a, const auto& b) {
@@ -115,7 +122,12 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
   v1::Filter any_outcome = filter;
   any_outcome.clear_outcomes();
   const bool from_tallies = FitsTallies(filter);
+  std::map<Place, const v1::Attempt*> by_place;
+  for (const stored::Attempt& record : attempts) {
+    by_place[{record.attempt().rank(), record.attempt().attempt()}] = &record.attempt();
+  }
   Totals totals;
+  FilterMatches matches(filter);
   ABSL_RETURN_IF_ERROR(reader.database().Scan(
       keys::Prefix(from_tallies ? keys::Table::kTally : keys::Table::kResult, run), "",
       [&](auto, std::string_view value) -> absl::StatusOr<bool> {
@@ -126,11 +138,14 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
           ABSL_ASSIGN_OR_RETURN(const auto result, ParseStored<v1::Result>(value));
           tally = TallyOf(result);
         }
-        if (part != nullptr) {
-          v1::CallId& id = *tally.mutable_first()->mutable_id();
-          id.set_attempt(part->number(id.rank(), id.attempt()));
+        v1::CallId& id = *tally.mutable_first()->mutable_id();
+        const auto maker = by_place.find({id.rank(), id.attempt()});
+        if (part != nullptr) id.set_attempt(part->number(id.rank(), id.attempt()));
+        matches.See(tally.first());
+        if (Matches(any_outcome, tally.first())) {
+          totals.Add(tally,
+                     maker == by_place.end() ? v1::Attempt::default_instance() : *maker->second);
         }
-        if (Matches(any_outcome, tally.first())) totals.Add(tally);
         return true;
       }));
 
@@ -141,13 +156,11 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
     const AttemptKey key{run, record.attempt().rank(), record.attempt().attempt()};
     const uint32_t number = part == nullptr ? key.attempt : part->number(key.rank, key.attempt);
     if (!AdmitsAttempt(filter, key.rank, number)) continue;
-    v1::Attempt& attempt = *summary.add_attempts() = record.attempt();
+    v1::Attempt& attempt = *summary.add_attempts() = DescribeAttempt(record, run, presence);
     attempt.set_attempt(number);
-    attempt.set_connected(presence.Has(key) && !attempt.finished());
     v1::Counts& counts = *attempt.mutable_counts() = totals.CountsOf({key.rank, number});
     attempt.clear_gaps();
-    for (const v1::Gap& gap : record.attempt().gaps()) {
-      if (!AdmitsStep(filter, gap.step())) continue;
+    for (const v1::Gap& gap : GapsInSteps(record.attempt(), filter)) {
       *attempt.add_gaps() = gap;
       // A compiled kernel was never within reach.
       if (gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) continue;
@@ -155,6 +168,11 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
     }
     summary.mutable_counts()->set_lost(summary.counts().lost() + counts.lost());
   }
+  for (std::string& entry : matches.Unmatched(summary.attempts())) {
+    summary.add_unmatched_filters(std::move(entry));
+  }
+  summary.set_replicas_compared(
+      reader.database().Get(keys::Prefix(keys::Table::kReplicasCompared, run)).ok());
   return summary;
 }
 

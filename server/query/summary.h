@@ -13,7 +13,7 @@
 namespace probe {
 
 // The calls of one operator that passed, warned or failed.
-struct CheckedCalls {
+struct CheckedOperator {
   uint64_t calls = 0;
   std::set<uint32_t> ranks;
 };
@@ -23,14 +23,17 @@ struct SummaryPart {
   // The number by which the filter and the summary know an attempt.
   std::function<uint32_t(uint32_t rank, uint32_t attempt)> number;
   // Is given what was checked of every operator, since other parts may have findings of it.
-  std::map<std::string, CheckedCalls> checked;
+  std::map<std::string, CheckedOperator> checked;
 };
+
+// The attempt as readers are given it, without its counts.
+v1::Attempt DescribeAttempt(const stored::Attempt& record, uint32_t run, const Presence& presence);
 
 // Worst and earliest first.
 void SortFindings(v1::GetSummaryResponse& summary);
 
-// Fills everything but `worker_problem` and the tickets. The filter's outcomes narrow the findings
-// only, so that the counts still say how much was checked.
+// Fills in what the store alone can tell, and so not `completeness`. The filter's outcomes narrow
+// the findings only, so that the counts still say how much was checked.
 absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
                                                  const Presence& presence, uint32_t run,
                                                  const v1::Filter& filter,

@@ -93,6 +93,7 @@ absl::StatusOr<bool> StoreDueSteps::CompareStep(uint32_t run, uint64_t step, Ran
         if (stop.HasBeenNotified()) return absl::CancelledError();
         return Revise({run, attempt.rank, attempt.attempt}, call, policy, std::move(verdict));
       }));
+  if (check.compared_weights() > 0) ABSL_RETURN_IF_ERROR(writer_.NoteReplicasCompared(run));
   ABSL_RETURN_IF_ERROR(writer_.ClearDue(run, step, *mark));
   return true;
 }

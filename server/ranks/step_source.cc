@@ -26,7 +26,7 @@ class IndexCursor final : public CallCursor {
   }
 
   absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
-    return ReadContent(*StorePagesOf(reader_, key_.run), call.tensors(static_cast<int>(tensor)));
+    return ReadStoredContent(reader_, key_.run, call.tensors(static_cast<int>(tensor)));
   }
 
  private:
@@ -48,6 +48,8 @@ class StepSource final : public RunSource {
 
   const std::string& name() const override { return name_; }
   const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+  // It serves only to revise verdicts, whose summary says what is missing.
+  v1::Completeness completeness() const override { return {}; }
 
   absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
                                                    uint64_t) override {

@@ -71,10 +71,10 @@ class Scheduler {
   absl::StatusOr<uint64_t> Recheck(const stored::Run& run, ReplaySettings settings,
                                    uint64_t* kept = nullptr);
 
-  // The server's own, without any run's.
-  v1::Policy policy() {
+  // The server's own, without any run's policy.
+  ReplaySettings settings() {
     absl::MutexLock lock(mu_);
-    return settings_.policy;
+    return settings_;
   }
 
   // Why the last task taken could not be handed out; empty if it could.

@@ -23,4 +23,7 @@ struct ReplaySettings {
   std::optional<std::string> Excludes(uint32_t rank, const v1::Call& call) const;
 };
 
+// Whether an entry of white_list or black_list names a call of this API and operator.
+bool ListEntryNames(const std::string& entry, std::string_view bare_api, const std::string& op);
+
 }  // namespace probe

@@ -10,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/backup_folder.h"
@@ -100,6 +101,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& fold
 absl::StatusOr<std::unique_ptr<const Database>> Database::Inspect(const std::string& folder) {
   if (!Exists(Engine::Folder(folder))) return absl::NotFoundError("there is no store in " + folder);
   std::unique_ptr<Database> database(new Database(folder));
+  database->inspecting_ = true;
   ABSL_RETURN_IF_ERROR(database->Lock(LOCK_SH));
   ABSL_ASSIGN_OR_RETURN(auto engine, Engine::Open(folder, Engine::Mode::kInspect));
   database->Adopt(std::move(engine));
@@ -134,17 +136,17 @@ std::shared_ptr<Engine> Database::Adopt(std::shared_ptr<Engine> engine) {
 
 absl::Status Database::CheckFormat() {
   const absl::StatusOr<std::string> stored = Get(keys::kFormat);
-  constexpr std::string_view kWithoutReadings = "2";
-  // Format 2 only adds to format 1, whose chunks are read where they lie.
-  if (absl::IsNotFound(stored.status()) || (stored.ok() && *stored == "1")) {
+  if (!absl::IsNotFound(stored.status())) ABSL_RETURN_IF_ERROR(stored.status());
+  int format = 0;
+  if (!stored.ok() || (absl::SimpleAtoi(*stored, &format) && format < kStoreFormat)) {
+    if (inspecting_) return absl::OkStatus();
     Batch batch(*this);
-    batch.Put(keys::kFormat, kWithoutReadings);
+    batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
     absl::Status marked = Write(batch);
     if (marked.ok()) marked = Sync();
     return full() ? absl::OkStatus() : marked;  // Then Recover comes here again.
   }
-  ABSL_RETURN_IF_ERROR(stored.status());
-  if (*stored == kWithoutReadings || *stored == absl::StrCat(kStoreFormat)) return absl::OkStatus();
+  if (format == kStoreFormat) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("the store ", folder_, " has format ", *stored,
                                                     " and this probe reads ", kStoreFormat,
                                                     "; use a newer probe"));

@@ -23,9 +23,8 @@ namespace probe {
 
 class Engine;
 
-// The newest. A store takes it with its first reading of the monitor's, and until then has the one
-// before, so that an earlier server can still open it.
-inline constexpr int kStoreFormat = 3;
+// Each format only adds to the one before, so a store is brought up to date by marking it.
+inline constexpr int kStoreFormat = 4;
 
 // Thread-safe. Holds two maps: records, and entries that lead to chunks. Once it has met a full
 // disk, writes give ResourceExhausted until Recover succeeds; reads go on.
@@ -117,6 +116,7 @@ class Database {
                       Visitor visit) const;
 
   const std::string folder_;
+  bool inspecting_ = false;
   int lock_ = -1;  // RocksDB's own is not held while the disk is full.
   const rocksdb::Snapshot* snapshot_ = nullptr;
   absl::Mutex recovery_mu_ ABSL_ACQUIRED_BEFORE(mu_);

@@ -82,7 +82,12 @@ std::string After(std::string prefix) {
 
 uint32_t ParseRun(std::string_view key) { return NumberAt<uint32_t>(key, 1); }
 
-std::string Run(std::string_view name) { return Join(Table::kRun, name); }
+std::string Run(std::string_view name, std::string_view job) {
+  // No run's name holds a zero byte, so a run's jobs lie together.
+  std::string key = Join(Table::kRun, name);
+  if (!job.empty()) key.append(1, '\0').append(job);
+  return key;
+}
 
 std::string Rank(uint32_t run, uint32_t rank) { return Join(Table::kAttempt, run, rank); }
 
@@ -121,6 +126,8 @@ std::string ResultsOfStep(uint32_t run, Severity severity, uint64_t step) {
 }
 
 std::string Judged(uint32_t run, uint64_t number) { return Join(Table::kJudged, run, number); }
+
+std::string Tallies(const AttemptKey& key) { return Join(Table::kTally, key); }
 
 std::string Tally(uint32_t run, const v1::Result& result) {
   const v1::Verdict& verdict = result.verdict();

@@ -48,6 +48,7 @@ enum class Table : char {
   kRaised = 'g',
   kRunName = 'i',
   kJudged = 'j',
+  kReplicasCompared = 'k',
   kSeries = 'l',
   kMonitoring = 'm',
   kName = 'n',
@@ -65,10 +66,11 @@ enum class Table : char {
 
 // Those whose keys go on with a run's id.
 inline constexpr std::array kTablesOfRuns = {
-    Table::kAttempt,  Table::kCall,       Table::kRemovals, Table::kFrame,   Table::kRunName,
-    Table::kJudged,   Table::kName,       Table::kResult,   Table::kTally,   Table::kVerdict,
-    Table::kProgress, Table::kShared,     Table::kDue,      Table::kAlert,   Table::kRaised,
-    Table::kSeries,   Table::kMonitoring, Table::kPoint,    Table::kPeersDue};
+    Table::kAttempt,    Table::kCall,    Table::kRemovals, Table::kFrame,
+    Table::kRunName,    Table::kJudged,  Table::kName,     Table::kResult,
+    Table::kTally,      Table::kVerdict, Table::kProgress, Table::kShared,
+    Table::kDue,        Table::kAlert,   Table::kRaised,   Table::kSeries,
+    Table::kMonitoring, Table::kPoint,   Table::kPeersDue, Table::kReplicasCompared};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kCounters = "#counters";
@@ -81,7 +83,8 @@ std::string After(std::string prefix);
 // Of a key in one of kTablesOfRuns.
 uint32_t ParseRun(std::string_view key);
 
-std::string Run(std::string_view name);
+// The key of a job. Without `job` it is also the least key of any job of that run.
+std::string Run(std::string_view name, std::string_view job = "");
 std::string Rank(uint32_t run, uint32_t rank);
 std::string Attempt(const AttemptKey& key);
 // `table` is kName or kFrame.
@@ -95,6 +98,7 @@ uint64_t ParseQueue(std::string_view key);
 std::string Results(uint32_t run, Severity severity);
 std::string Result(uint32_t run, const v1::Result& result);
 std::string Judged(uint32_t run, uint64_t number);
+std::string Tallies(const AttemptKey& key);
 std::string Tally(uint32_t run, const v1::Result& result);
 std::string Progress(const AttemptKey& key);
 std::string Progress(const AttemptKey& key, uint64_t unix_seconds);

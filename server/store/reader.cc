@@ -3,10 +3,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/digest.h"
+#include "common/jobs.h"
 #include "common/limits.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "server/store/chunk_file.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -38,24 +40,59 @@ absl::Status Undefined(const absl::Status& status, std::string_view what, uint32
 
 }  // namespace
 
-absl::StatusOr<stored::Run> StoreReader::FindRun(std::string_view name) const {
-  stored::Run run;
-  absl::Status status = database_.Get(keys::Run(name), run);
-  if (status.ok()) return run;
-  if (!absl::IsNotFound(status)) return status;
+absl::StatusOr<std::vector<stored::Run>> StoreReader::JobsOfRun(std::string_view run) const {
+  std::vector<stored::Run> jobs;
+  ABSL_RETURN_IF_ERROR(
+      database_.Scan(keys::Run(run), "", [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+        ABSL_ASSIGN_OR_RETURN(stored::Run job, ParseStored<stored::Run>(value));
+        if (job.name() != run) return false;  // Another run, whose name begins alike.
+        jobs.push_back(std::move(job));
+        return true;
+      }));
+  std::ranges::sort(jobs, std::greater(),
+                    [](const stored::Run& job) { return std::pair(StartOf(job), job.id()); });
+  return jobs;
+}
+
+absl::StatusOr<std::vector<stored::Run>> StoreReader::FindJobs(std::string_view name) const {
+  // A job comes first, so that nobody can hide it behind a run that is named like it.
+  const std::optional<JobNameParts> parts = SplitJobName(name);
+  if (parts) {
+    stored::Run job;
+    const absl::Status found = database_.Get(keys::Run(ListingKey(parts->run, parts->id)), job);
+    if (found.ok()) return std::vector{std::move(job)};
+    if (!absl::IsNotFound(found)) return found;
+  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<stored::Run> jobs, JobsOfRun(name));
+  if (!jobs.empty()) return jobs;
+  const std::string_view run = (parts ? parts->run : name).substr(0, 256);
+  if (parts) {
+    ABSL_ASSIGN_OR_RETURN(jobs, JobsOfRun(run));
+    if (!jobs.empty()) {
+      return absl::NotFoundError(absl::StrCat("the run \"", run, "\" has no job ", parts->id,
+                                              "; `probe runs --all` lists its jobs"));
+    }
+  }
   ABSL_ASSIGN_OR_RETURN(const auto runs, Runs("", 1000));
   std::vector<std::string> names;
   names.reserve(runs.size());
   for (const stored::Run& other : runs) names.push_back(other.name());
-  const auto nearest = Nearest(name.substr(0, 256), names);
+  const auto nearest = Nearest(run, names);
   return absl::NotFoundError(
-      absl::StrCat("there is no run \"", Printable(name.substr(0, 256)), "\"; ",
+      absl::StrCat("there is no run \"", Printable(run), "\"; ",
                    nearest ? "did you mean \"" + *nearest + "\"?" : "`probe runs` lists them"));
 }
 
+absl::StatusOr<stored::Run> StoreReader::FindRun(std::string_view name) const {
+  ABSL_ASSIGN_OR_RETURN(std::vector<stored::Run> jobs, FindJobs(name));
+  return std::move(jobs.front());
+}
+
 absl::StatusOr<stored::Run> StoreReader::RunWithId(uint32_t id) const {
-  ABSL_ASSIGN_OR_RETURN(const std::string name, database_.Get(keys::Prefix(Table::kRunName, id)));
-  return FindRun(name);
+  ABSL_ASSIGN_OR_RETURN(const std::string key, database_.Get(keys::Prefix(Table::kRunName, id)));
+  stored::Run job;
+  ABSL_RETURN_IF_ERROR(database_.Get(keys::Run(key), job));
+  return job;
 }
 
 absl::StatusOr<std::vector<stored::Run>> StoreReader::Runs(std::string_view first,

@@ -23,9 +23,14 @@ class StoreReader {
  public:
   explicit StoreReader(const Database& database) : database_(database) {}
 
+  // The job that a name means: the run's latest, or for "NAME@JOB" that job.
   absl::StatusOr<stored::Run> FindRun(std::string_view name) const;
+  // All the jobs of the run, the latest first, or for "NAME@JOB" that job alone. Never empty.
+  absl::StatusOr<std::vector<stored::Run>> FindJobs(std::string_view name) const;
+  // The same for a run's own name, and empty if there is no such run.
+  absl::StatusOr<std::vector<stored::Run>> JobsOfRun(std::string_view run) const;
   absl::StatusOr<stored::Run> RunWithId(uint32_t id) const;
-  // Up to `limit` runs, from the name `first` on.
+  // Up to `limit` jobs of all runs, from the ListingKey `first` on.
   absl::StatusOr<std::vector<stored::Run>> Runs(std::string_view first, size_t limit) const;
   absl::StatusOr<stored::Attempt> Attempt(const AttemptKey& key) const;
   absl::StatusOr<std::vector<stored::Attempt>> Attempts(uint32_t run) const;

@@ -4,9 +4,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/completeness/capture_gaps.h"
 #include "common/monitoring.h"
 #include "common/record.h"
 #include "comparator/diagnosis/rank_check.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -15,14 +17,12 @@ using keys::Table;
 
 constexpr uint32_t kFirstVersionWithOrders = 2;
 constexpr size_t kRequeuePage = 2000;
-// Beyond this many, an attempt's latest gap of each reason takes in the later ones.
-constexpr int kMaxGaps = 1000;
 
 void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
   auto& gaps = *attempt.mutable_gaps();
   const auto same = std::find_if(gaps.rbegin(), gaps.rend(), [&](const v1::Gap& other) {
     return other.reason() == gap.reason() &&
-           (other.step() == gap.step() || gaps.size() >= kMaxGaps);
+           (other.step() == gap.step() || gaps.size() >= kMostGapsOfAnAttempt);
   });
   if (same == gaps.rend()) {
     *gaps.Add() = gap;
@@ -119,16 +119,12 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
   absl::MutexLock lock(mu_);
   Change change(database_);
   const int64_t now = absl::ToUnixSeconds(absl::Now());
-  stored::Run run;
-  if (absl::Status found = database_.Get(keys::Run(hello.run()), run); !found.ok()) {
-    if (!absl::IsNotFound(found)) return found;
+  ABSL_ASSIGN_OR_RETURN(stored::Run run, JobForUpload(reader_, hello, absl::Now()));
+  if (run.id() == 0) {
     counters_.set_run(counters_.run() + 1);
     run.set_id(counters_.run());
-    run.set_name(hello.run());
-    run.set_created_unix_seconds(now);
-    if (hello.has_policy()) *run.mutable_policy() = hello.policy();
-    change.batch.Put(keys::Run(run.name()), run);
-    change.batch.Put(keys::Prefix(Table::kRunName, run.id()), run.name());
+    change.batch.Put(keys::Run(run.name(), run.job()), run);
+    change.batch.Put(keys::Prefix(Table::kRunName, run.id()), ListingKey(run.name(), run.job()));
   }
 
   if (deleted_.Has(run.id())) return absl::AbortedError("a run of that name is being deleted");
@@ -159,6 +155,7 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
   attempt.set_rank(key.rank);
   attempt.set_attempt(key.attempt);
   *attempt.mutable_environment() = hello.environment();
+  record.set_spool_folder(hello.spool_folder());
   attempt.set_started_unix_seconds(hello.started_unix_seconds() > 0 ? hello.started_unix_seconds()
                                                                     : now);
   change.batch.Put(keys::Attempt(key), record);
@@ -234,6 +231,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     record.set_position(entry.position());
     if (entry.gap().calls() > 0 || entry.gap().records() > 0) AddGap(entry.gap(), attempt);
     if (entry.has_coverage()) *attempt.mutable_coverage() = entry.coverage();
+    if (entry.has_shortfall()) *attempt.mutable_shortfall() = entry.shortfall();
     if (entry.goodbye()) attempt.set_finished(true);
     if (entry.goodbye() && HasPeers(record) && !(first_call && record.has_monitored()))
       MarkDue(key.run, record.last_step(), change);
@@ -337,7 +335,7 @@ absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
 
 absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* kept) {
   Database::Batch start(database_);
-  start.Put(keys::Run(run.name()), run);
+  start.Put(keys::Run(run.name(), run.job()), run);
   start.DeletePrefix(keys::Prefix(Table::kJudged, run.id()));
   ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run.id(), [&] { return database_.Write(start); }));
 

@@ -33,7 +33,7 @@ class StoreWriter {
                                                              uint64_t cached_bytes = 0,
                                                              DiskLimits limits = {});
 
-  // Finds the attempt that has the hello's token, or starts one, and the run too if it is new.
+  // Finds the attempt that has the hello's token, or starts one, and its job too if that is new.
   absl::StatusOr<AttemptKey> OpenAttempt(const v1::Hello& hello);
 
   // Stores the entries of a valid batch that are beyond the attempt's position, and queues the
@@ -77,6 +77,8 @@ class StoreWriter {
   uint64_t steps_marked() const { return steps_marked_; }
   // Says that they have been, unless the step's mark is no longer `mark`.
   absl::Status ClearDue(uint32_t run, uint64_t step, std::string_view mark);
+  // Records that a weight of the run has been compared with its replicas.
+  absl::Status NoteReplicasCompared(uint32_t run);
 
   // Changes whenever a step becomes due to have its readings compared among peers. The step's mark
   // is this number, which is the time in nanoseconds.

@@ -28,8 +28,6 @@ absl::Status StoreWriter::AddMonitoring(const AttemptKey& key, const v1::Call& c
         absl::StrCat("two records have the sequence ", call.sequence()));
   }
   v1::MonitoredAttempt& totals = *record.mutable_monitored();
-  // An earlier server would neither export these tables nor delete them with their run.
-  if (totals.records() == 0) change.batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
   change.batch.Put(record_key, bytes);
 
   const v1::Monitoring& monitoring = call.monitoring();

@@ -56,4 +56,10 @@ absl::Status StoreWriter::ClearDue(uint32_t run, uint64_t step, std::string_view
   return database_.Write(batch);
 }
 
+absl::Status StoreWriter::NoteReplicasCompared(uint32_t run) {
+  Database::Batch batch(database_);
+  batch.Put(keys::Prefix(Table::kReplicasCompared, run), "");
+  return deleted_.UnlessDeleted(run, [&] { return database_.Write(batch); });
+}
+
 }  // namespace probe

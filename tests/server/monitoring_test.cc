@@ -299,18 +299,13 @@ TEST_F(Monitoring, ReadersOfCallsMeetNoneEvenWhereAnEarlierServerPutThem) {
   batch.Put(keys::Call(Table::kCall, {{1, 0, 0}, 2}),
             FromText<v1::Call>("kind: KIND_MONITORING sequence: 2 step: 8"));
   ASSERT_THAT(store.database->Write(batch), IsOk());
-  const auto source = OpenStoreSource(store.reader, store.reader.FindRun("r").value(), {}).value();
+  const Presence nobody;
+  const auto source =
+      OpenStoreSource(store.reader, nobody, store.reader.FindRun("r").value(), {}).value();
   EXPECT_THAT(source->attempts().at(0).steps, IsEmpty());
   EXPECT_THAT(ReadCallPages(store.reader, 1, {}, [](const auto&) { return false; }), IsOk());
   const stored::Attempt record = store.reader.Attempt({1, 0, 0}).value();
   EXPECT_EQ(record.attempt().records() + record.last_step() + record.last_sequence(), 0);
-}
-
-TEST_F(Monitoring, TheStoreChangesFormatWithItsFirstReading) {
-  MonitoredRank rank(store, 0);
-  EXPECT_EQ(store.database->Get(keys::kFormat).value(), "2");
-  rank.Send(0, Gradient(1));
-  EXPECT_EQ(store.database->Get(keys::kFormat).value(), "3");
 }
 
 TEST_F(Monitoring, DeletingTheRunLeavesNothing) {

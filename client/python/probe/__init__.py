@@ -1,7 +1,7 @@
 """Find the operator that computes wrong numbers, on your real tensors, while training runs."""
 
-from probe._answers import Alert, Call, Reading, Result, Run, TensorSummary
-from probe._client import Client, ClientError, NotFoundError
+from probe._answers import Alert, Call, Gap, Reading, Result, Run, Summary, TensorSummary
+from probe._client import Client, ClientError, IncompleteError, NotFoundError
 from probe._comparing import (
     CompareError,
     GradComparator,
@@ -23,13 +23,16 @@ __all__ = [
     "ClientError",
     "CompareError",
     "ConfigError",
+    "Gap",
     "GradComparator",
+    "IncompleteError",
     "NotFoundError",
     "PrecisionDebugger",
     "PtdbgDispatch",
     "Reading",
     "Result",
     "Run",
+    "Summary",
     "TensorSummary",
     "TrainerMon",
     "check_operators",

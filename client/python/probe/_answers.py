@@ -10,7 +10,7 @@ Verdict = Literal["fail", "warn", "pass", "skip", "pending"]
 
 @dataclass(frozen=True)
 class Run:
-    """`calls` counts those that are stored, and `lost` those that are not."""
+    """One job of a run. `calls` counts those that are stored, and `lost` those that are not."""
 
     name: str
     created_unix_seconds: int
@@ -25,6 +25,37 @@ class Run:
     size_bytes: int
     readings: int = 0
     alerts: int = 0
+    job: str = ""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that should have been checked and was not."""
+
+    kind: str
+    missing: str
+    remedy: str
+    detail: str | None
+    accepted: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `probe results` concludes. `status` is its exit status, and only 0 is a pass."""
+
+    run: str
+    job: str
+    status: int
+    conclusion: str
+    failed: int
+    warned: int
+    passed: int
+    views: int
+    skipped: int
+    pending: int
+    lost: int
+    gaps: tuple[Gap, ...]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -59,6 +90,7 @@ class Result(_Place):
     accepted: bool
     host: str
     device: str
+    known_inaccuracy: str | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +153,7 @@ class Alert(_Monitored):
     message: str
 
 
-_Answer = TypeVar("_Answer", Run, Result, TensorSummary, Call, Reading, Alert)
+_Answer = TypeVar("_Answer", Run, Gap, Summary, Result, TensorSummary, Call, Reading, Alert)
 
 
 def _fill(kind: type[_Answer], row: Mapping[str, Any], **own: Any) -> _Answer:
@@ -137,6 +169,11 @@ def _floats(row: Mapping[str, Any], *keys: str) -> dict[str, float]:
 
 def run_from(row: Mapping[str, Any]) -> Run:
     return _fill(Run, row)
+
+
+def summary_from(row: Mapping[str, Any]) -> Summary:
+    gaps = tuple(_fill(Gap, gap) for gap in row["gaps"])
+    return _fill(Summary, row, gaps=gaps, notes=tuple(row["notes"]))
 
 
 def result_from(run: str, row: Mapping[str, Any]) -> Result:

@@ -12,7 +12,7 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
@@ -22,14 +22,16 @@ from probe._answers import (
     Reading,
     Result,
     Run,
+    Summary,
     Verdict,
     alert_from,
     call_from,
     reading_from,
     result_from,
     run_from,
+    summary_from,
 )
-from probe._program import program
+from probe._program import accepting, program
 
 if TYPE_CHECKING:
     import pandas
@@ -45,6 +47,10 @@ class ClientError(RuntimeError):
 
 class NotFoundError(ClientError, LookupError):
     """There is no such run, call, tensor or reading, or the tensor's values are not stored."""
+
+
+class IncompleteError(ClientError):
+    """Nothing was found, but not everything was checked. The message lists the gaps."""
 
 
 def _spans(numbers: Iterable[int]) -> list[str]:
@@ -104,9 +110,27 @@ class Client:
             w for flag, value in given.items() if value is not None for w in (flag, str(value))
         ]
 
-    def runs(self) -> list[Run]:
-        """Oldest first."""
-        return [run_from(row) for row in self._ask("runs", [])]
+    def runs(self, *, all_jobs: bool = False) -> list[Run]:
+        """The latest job of each run, or with `all_jobs` every job. Oldest first."""
+        return [run_from(row) for row in self._ask("runs", ["--all"] * all_jobs)]
+
+    def summary(
+        self,
+        run: StrPath,
+        *,
+        op: Words = None,
+        module: Words = None,
+        rank: Numbers = None,
+        step: Numbers = None,
+        attempt: Numbers = None,
+        wait: bool = False,
+        accept_gaps: Words = None,
+    ) -> Summary:
+        """Whether the run passed, failed or was not checked in full. The filters are of `results`."""
+        flags = _filters(op=op, module=module, rank=rank, step=step, attempt=attempt)
+        flags += ["--summary", *["--wait"] * wait, *accepting(accept_gaps)]
+        (row,) = self._ask("results", flags, run)
+        return summary_from(row)
 
     def results(
         self,
@@ -119,17 +143,22 @@ class Client:
         step: Numbers = None,
         attempt: Numbers = None,
         wait: bool = False,
+        accept_gaps: Words = None,
     ) -> Iterator[Result]:
         """The verdicts, worst and earliest first. Pages are fetched as they are needed.
 
         `run` may also be the folder that a check has kept. `op` is like "sum", "aten::sum" or
         "*norm*", and `module` is part of a module's name. With `wait`, all that has arrived is
         judged first.
+
+        If no call failed and the run has a gap that `accept_gaps` does not name, a list of all its
+        calls ends with a warning, and an empty list of some `verdict` raises IncompleteError.
         """
         flags = _filters(
             verdict=verdict, op=op, module=module, rank=rank, step=step, attempt=attempt
         )
-        rows = self._ask("results", flags + ["--wait"] * wait, run)
+        flags += ["--wait"] * wait + accepting(accept_gaps)
+        rows = self._ask("results", flags, run, doubt="warn" if verdict is None else "raise")
         return (result_from(os.fspath(run), row) for row in rows)
 
     def frame(
@@ -143,6 +172,7 @@ class Client:
         step: Numbers = None,
         attempt: Numbers = None,
         wait: bool = False,
+        accept_gaps: Words = None,
     ) -> pandas.DataFrame:
         """The same as a pandas frame, with a row for each call and a column for each field."""
         try:
@@ -159,6 +189,7 @@ class Client:
             step=step,
             attempt=attempt,
             wait=wait,
+            accept_gaps=accept_gaps,
         )
         frame = pandas.DataFrame(map(operator.attrgetter(*columns), results), columns=columns)
         return frame.astype(
@@ -178,7 +209,9 @@ class Client:
 
         Modules, APIs and saved values are among them. `run` may also be a dump folder.
         """
-        rows = self._ask("find", _filters(rank=rank, step=step, attempt=attempt), run, prefix)
+        rows = self._ask(
+            "find", _filters(rank=rank, step=step, attempt=attempt), run, prefix, doubt="warn"
+        )
         return (call_from(os.fspath(run), row) for row in rows)
 
     def call(self, run: str, id: str) -> Call:
@@ -252,16 +285,30 @@ class Client:
         rank: Numbers = None,
         step: Numbers = None,
         attempt: Numbers = None,
+        accept_gaps: Words = None,
     ) -> Iterator[Alert]:
         """The monitor's alerts, earliest first.
 
-        Where there is none but that says nothing, as with a NaN that no rule looked at, it raises.
+        Where there is none but that says nothing, as with a NaN that no rule looked at or a rank that
+        was cut off, it raises.
         """
         flags = _filters(rule=rule, stream=stream, name=name, rank=rank, step=step, attempt=attempt)
-        return (alert_from(run, row) for row in self._ask("alerts", flags, run))
+        rows = self._ask("alerts", flags + accepting(accept_gaps), run, doubt="raise")
+        return (alert_from(run, row) for row in rows)
 
-    def _ask(self, command: str, flags: list[str], *names: StrPath) -> Iterator[dict[str, Any]]:
-        """The program waits while its lines go unread, and is ended with the iterator."""
+    def _ask(
+        self,
+        command: str,
+        flags: list[str],
+        *names: StrPath,
+        doubt: Literal["warn", "raise"] | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """The program waits while its lines go unread, and is ended with the iterator.
+
+        `doubt` says what to do if the program could not tell. It raises only for an empty answer,
+        which would read as a pass, and warns for any other.
+        """
+        empty = True
         with tempfile.TemporaryDirectory(prefix="probe-") as folder:
             error, notes = Path(folder, "error"), Path(folder, "notes")
             words = [program(ClientError), f"--error-file={error}", *self._flags, command, "--json"]
@@ -275,7 +322,9 @@ class Client:
                 ) as process,
             ):
                 try:
-                    yield from map(json.loads, process.stdout or ())
+                    for line in process.stdout or ():
+                        empty = False
+                        yield json.loads(line)
                 except BaseException:
                     process.terminate()
                     raise
@@ -285,6 +334,7 @@ class Client:
                 raise (NotFoundError if code == "NOT_FOUND" else ClientError)(message)
             if process.returncode not in (0, 1, 2):
                 raise ClientError(f"probe ended with status {process.returncode}. {said}".strip())
-            # Such as the files of a dump that could not be read.
-            if command == "find" and process.returncode == 2:
+            if process.returncode == 2 and doubt == "raise" and empty:
+                raise IncompleteError(said)
+            if process.returncode == 2 and doubt is not None:
                 warnings.warn(said, stacklevel=3)

@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from probe._program import program
+from probe._program import accepting, program
 
 StrPath = str | os.PathLike[str]
 
@@ -79,6 +79,7 @@ def compare(
     data_mapping: StrPath | Mapping[str, str] | None = None,
     layer_mapping: StrPath | Mapping[str, Mapping[str, str]] | None = None,
     suffix: str = "",
+    accept_gaps: Sequence[str] = (),
 ) -> None:
     """Compares two dump.json or debug.json files, and writes the workbook to `output_path`.
 
@@ -93,6 +94,7 @@ def compare(
         {"stack_mode": stack_mode, "auto_analyze": auto_analyze, "fuzzy_match": fuzzy_match},
         {"data_mapping": data_mapping, "layer_mapping": layer_mapping},
         *([f"--suffix={suffix}"] if suffix else []),
+        *accepting(accept_gaps),
     )
 
 
@@ -107,6 +109,7 @@ def compare_distributed(
     data_mapping: StrPath | Mapping[str, str] | None = None,
     layer_mapping: StrPath | Mapping[str, Mapping[str, str]] | None = None,
     is_print_compare_log: bool = True,
+    accept_gaps: Sequence[str] = (),
 ) -> None:
     """Compares two steps' folders, or two whole dumps, and writes a workbook for each rank."""
     paths = {"npu_path": npu_dump_dir, "bench_path": bench_dump_dir}
@@ -115,6 +118,7 @@ def compare_distributed(
         output_path,
         {"stack_mode": stack_mode, "auto_analyze": auto_analyze, "fuzzy_match": fuzzy_match},
         {"data_mapping": data_mapping, "layer_mapping": layer_mapping},
+        *accepting(accept_gaps),
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from probe import _capture, _hooks, _identity, _references
+from probe._answers import Gap
 from probe._session import ConfigError, Session, warn
 
 _DUMP_MODES = {"OFF": "NONE", "all": "ALL", "list": "LISTED", "auto": "FAILED"}
@@ -50,6 +51,8 @@ class Result:
     findings: tuple[Finding, ...] = ()  # Failures first, and the earliest first.
     report: str = "no value was checked"
     folder: Path | None = None
+    status: int = 2  # As the exit status of `probe results`.
+    gaps: tuple[Gap, ...] = ()
 
 
 def _call_reference(name: str, names: list[str], values: list[Any]) -> Any:
@@ -79,6 +82,7 @@ class OperatorCheck:
         dump_path: str | os.PathLike[str] | None,
         tag: str | None,
         verdicts: Sequence[Mapping[str, Any]] | None,
+        accept_gaps: str | Sequence[str],
     ) -> None:
         # It brings protobuf and the whole judge into the process, which capture alone does not.
         from probe import _judge  # noqa: PLC0415
@@ -116,6 +120,11 @@ class OperatorCheck:
                 warn(warning)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"verdicts is invalid: {error}") from None
+        try:
+            for kind in [accept_gaps] if isinstance(accept_gaps, str) else accept_gaps:
+                self._checker.accept_gap(str(kind))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"accept_gaps is invalid: {error}") from None
         self._root = None if dump_path is None else os.fsencode(os.path.abspath(dump_path))
         self._tag = tag or ""
         self._opened = False
@@ -168,6 +177,8 @@ class OperatorCheck:
             tuple(Finding(**fields) for fields in found["findings"]),
             found["report"] + (f"\nFiles: {str(folder)!r}" if folder else ""),
             folder,
+            found["status"],
+            tuple(Gap(**fields) for fields in found["gaps"]),
         )
         if found["problem"]:
             warn(f"the check's files are incomplete: {found['problem']}")
@@ -191,13 +202,14 @@ class PtdbgDispatch(OperatorCheck):
         process_num: int = 0,
         *,
         verdicts: Sequence[Mapping[str, Any]] | None = None,
+        accept_gaps: str | Sequence[str] = (),
     ) -> None:
         """`process_num` has no effect. `verdicts` is the config's list of that name."""
         if dump_path is None:
             raise ConfigError("dump_path is needed; check_operators() writes no files")
         if isinstance(process_num, bool) or not isinstance(process_num, int) or process_num < 0:
             raise ConfigError(f"process_num must be an integer, 0 or more, not {process_num!r}")
-        super().__init__(dump_mode, api_list, debug, dump_path, tag, verdicts)
+        super().__init__(dump_mode, api_list, debug, dump_path, tag, verdicts, accept_gaps)
 
     def __enter__(self) -> PtdbgDispatch:
         self._begin()
@@ -221,14 +233,16 @@ def check_operators(
     dump_path: str | os.PathLike[str] | None = None,
     tag: str | None = None,
     verdicts: Sequence[Mapping[str, Any]] | None = None,
+    accept_gaps: str | Sequence[str] = (),
 ) -> Iterator[OperatorCheck]:
     """`PtdbgDispatch` for unit tests, as a context manager or a decorator.
 
-    Raises AssertionError with the report if a call failed, or if no value was checked. It writes
+    Raises AssertionError with the report if a call failed, or if something went unchecked, such as
+    an operator with no reference. `accept_gaps` names the kinds of gap that may pass. It writes
     files only with a `dump_path`.
     """
     __tracebackhide__ = True
-    check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts)
+    check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts, accept_gaps)
     try:
         with check.block():
             yield check
@@ -238,7 +252,7 @@ def check_operators(
             print(f"probe: {check.result.report}", file=sys.stderr)
         raise
     result = check.result
-    if result.failed > 0 or result.checked == 0:
+    if result.status != 0:
         raise AssertionError(result.report)
     if result.warned + result.skipped + result.unseen > 0:
         print(f"probe: {result.report}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """Works out who this process is: its run, its rank and what it runs on."""
 
 import contextlib
-import multiprocessing
 import os
 import platform
 import re
@@ -9,13 +8,14 @@ import socket
 import sys
 import time
 import uuid
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 import torch.distributed
 import torch.utils.data
+
+from probe import _launch
 
 
 def has_process_group() -> bool:
@@ -58,23 +58,21 @@ def _first_match(path: str, pattern: str) -> str:
     return ""
 
 
+def _own_launch() -> dict[str, str | int]:
+    return _launch.describe(alone=knows_world_size() and world_size() == 1)
+
+
 def default_run() -> str:
-    """A name that every rank of a job derives alike, with no communication."""
+    """A name that every rank of a job derives alike. No rank waits for another."""
     if name := os.environ.get("PROBE_RUN"):
         return name
     script = re.sub(r"[^\w.-]", "", Path(sys.argv[0]).stem).strip("-.")[:40] or "python"
     if world_size() == 1:
         return f"{script}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    job = [os.environ.get(key, "") for key in ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")]
-    job.append(os.environ.get("SLURM_JOB_ID", ""))
-    spawned_here = multiprocessing.parent_process() and job[1] in ("", "localhost", "127.0.0.1")
-    if spawned_here or _from_launcher("LOCAL_WORLD_SIZE", 0) == world_size():
-        # One launcher started every rank, and its start time tells this job from the last.
-        job.append(_first_match(f"/proc/{os.getppid()}/stat", r"\) (?:\S+ ){19}(\d+)"))
-    return f"{script}-{zlib.crc32(os.fsencode(' '.join(job))):08x}"
+    return f"{script}-{str(_own_launch()['key'])[:8]}"
 
 
-def _job() -> str:
+def _group_token() -> str:
     """The first rank to ask leaves a token in the group's store. No rank waits for another."""
     if not has_process_group():
         return ""
@@ -121,15 +119,16 @@ def _describe_device(device: torch.device) -> dict[str, str]:
     }
 
 
-def environment(models: Sequence[torch.nn.Module]) -> dict[str, str | int]:
+def environment(models: Sequence[torch.nn.Module]) -> dict[str, object]:
     """The fields of probe.v1.Environment."""
-    fields: dict[str, str | int] = {
+    fields: dict[str, object] = {
         "host": socket.gethostname(),
         "torch_version": str(torch.__version__),
         "python_version": platform.python_version(),
         "world_size": world_size(),
         "pid": os.getpid(),
-        "job": _job(),
+        "job": _group_token(),
+        "launch": _own_launch(),
         "unranked": is_unranked(),
     }
     # A backend that will not describe itself must not stop training.

@@ -16,6 +16,8 @@ class _Summary(TypedDict):
     unseen: int
     findings: list[dict[str, Any]]
     report: str
+    status: int
+    gaps: list[dict[str, Any]]
     folder: bytes
     problem: str
 
@@ -25,6 +27,7 @@ class Checker:
     def use_references(
         self, has: Callable[[str], bool], call: Callable[[str, list[str], list[Any]], Any], /
     ) -> None: ...
+    def accept_gap(self, kind: str, /) -> None: ...
     def open(self, root: bytes | None, tag: str, rank: int, /) -> None: ...
     def receiver(self) -> object: ...
     def summary(self) -> _Summary: ...

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import probe_install
@@ -15,3 +16,10 @@ def program(missing: type[Exception], name: str = "probe") -> str:
     if found is None:
         raise missing(f"the program `{name}` is not on PATH")
     return found
+
+
+def accepting(kinds: str | Iterable[str] | None) -> list[str]:
+    """The flags that accept these kinds of gap."""
+    return [
+        f"--accept-gaps={kind}" for kind in ([kinds] if isinstance(kinds, str) else kinds or ())
+    ]
