@@ -9,8 +9,8 @@ probe_library(probe_transport_core
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.
-add_library(probe_transport SHARED transport/client_state.cc transport/probe_local.cc
-  transport/probe_monitor.cc transport/probe_tools.cc transport/probe_transport.cc)
+add_library(probe_transport SHARED transport/client_state.cc transport/probe_ending.cc
+  transport/probe_local.cc transport/probe_monitor.cc transport/probe_tools.cc transport/probe_transport.cc)
 probe_include_own_folder(probe_transport PUBLIC)
 target_link_libraries(probe_transport PRIVATE probe_transport_core absl::crc32c)
 target_link_options(probe_transport PRIVATE
@@ -34,6 +34,8 @@ probe_python_module(_capture
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
 target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
+target_sources(_capture PRIVATE capture/device_reading.cc capture/pinned_ring.cc)
+target_sources(_capture PRIVATE capture/signals.cc capture/termination.cc)
 target_sources(_capture PRIVATE capture/python_host.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 # The path of each operator crosses many small files.

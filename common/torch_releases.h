@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 
-#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -98,13 +97,14 @@ auto ShareNode(Node* node) {
   }
 }
 
-// The global ranks of a c10d::Backend's group; nothing if this torch keeps them only in Python.
+// The global ranks of a c10d::Backend's group; empty if this torch keeps them only in Python.
 template <typename Backend>
-std::optional<std::vector<uint64_t>> RanksOfBackend([[maybe_unused]] Backend& backend) {
+std::vector<uint64_t> RanksOfBackend([[maybe_unused]] Backend& backend) {
   if constexpr (requires { backend.getBackendOptions()->global_ranks_in_group; }) {
-    return backend.getBackendOptions()->global_ranks_in_group;
+    const auto options = backend.getBackendOptions();
+    return options ? options->global_ranks_in_group : std::vector<uint64_t>();
   } else {
-    return std::nullopt;
+    return {};
   }
 }
 

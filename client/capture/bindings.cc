@@ -18,7 +18,9 @@
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
+#include "client/capture/signals.h"
 #include "client/capture/substitution.h"
+#include "client/capture/termination.h"
 #include "common/reference_wire.h"
 
 namespace probe::capture {
@@ -70,6 +72,7 @@ void Connect(const std::string& default_run, uint32_t rank, const std::string& e
     throw py::value_error(error.data());
   }
   SetRank(rank);
+  GuardClient(Client());
 }
 
 int Drain(double seconds, bool goodbye) {
@@ -127,6 +130,23 @@ void BindFreeBenchmark(py::module_& module) {
   module.def("unobserved", [](const py::function& work) { work(); }, py::call_guard<Unobserved>());
 }
 
+void BindSignals(py::module_& module) {
+  module.def("renew_signal_handlers", RenewSignalHandlers);
+  module.def("forbid_pause", ForbidPause);
+  module.def("await_sigterm", AwaitSigterm, py::call_guard<py::gil_scoped_release>());
+  module.def("set_sigterm_hand_over", [](py::function hand_over) {
+    // It is never freed, since the thread that would free it may not have the GIL.
+    SetHostHandOver([function = hand_over.release()](bool fatal) {
+      const py::gil_scoped_acquire gil;
+      try {
+        return function(fatal).cast<bool>();
+      } catch (const py::error_already_set&) {
+        return false;
+      }
+    });
+  });
+}
+
 void BindModules(py::module_& module) {
   module.def("name_modules",
              [](py::handle root, const std::string& prefix) { NameModules(root.ptr(), prefix); });
@@ -141,6 +161,7 @@ void BindModules(py::module_& module) {
 PYBIND11_MODULE(_capture, module) {
   BindHooks(module);
   BindModules(module);
+  BindSignals(module);
   BindMonitor(module);
   BindFreeBenchmark(module);
   BindMonitorLink(module, Client());
@@ -175,7 +196,7 @@ PYBIND11_MODULE(_capture, module) {
       "raise_alarm", [](const std::string& why) { Sampler::Get().RaiseAlarm(why); }, Aside());
   module.def("write_files", WriteFiles, Aside());
   module.def("drain", Drain, Aside());
-  module.def("close", [] { probe_client_close(Client()); }, Aside());
+  module.def("close", [] { CloseClient(Client()); }, Aside());
 }
 
 }  // namespace probe::capture

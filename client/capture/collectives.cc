@@ -44,7 +44,7 @@ class Transfer {
 
 namespace {
 
-// A job that never waits for its sends must not fill the memory.
+// A job that never waits for what it receives must not fill the memory.
 constexpr size_t kMaxWatched = 4096;
 
 struct Waiting {
@@ -76,33 +76,28 @@ c10::intrusive_ptr<Class> As(const c10::IValue& value) {
   return is_one ? value.toCustomClass<Class>() : c10::intrusive_ptr<Class>();
 }
 
-// The host is asked once for each group, since that takes the GIL.
-std::vector<uint64_t> RanksFromHost(c10d::ProcessGroup& group) {
+// Empty if the backend does not say. HCCL has no options, and the group of all ranks lists none.
+std::vector<uint64_t> RanksFromBackend(c10d::ProcessGroup& group) try {
+  const std::vector<c10::Device> devices = group.getDeviceTypes();
+  return devices.empty() ? std::vector<uint64_t>()
+                         : RanksOfBackend(*group.getBackend(devices.front().type()));
+} catch (const c10::Error&) {
+  return {};
+}
+
+// The answer is kept, since asking the host takes the GIL.
+std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
   using Group = c10::intrusive_ptr<c10d::ProcessGroup>;
   // A weak pointer keeps a later group from having the same address.
   thread_local std::map<c10::weak_intrusive_ptr<c10d::ProcessGroup>, std::vector<uint64_t>> known;
-  const auto [entry, added] =
-      known.try_emplace(c10::weak_intrusive_ptr<c10d::ProcessGroup>(Group::reclaim_copy(&group)));
-  if (added) entry->second = RanksOfGroup(group.getGroupName());
-  return entry->second;
-}
-
-std::vector<uint64_t> GlobalRanks(c10d::ProcessGroup& group) {
-  std::vector<uint64_t> ranks;
-  try {
-    const std::vector<c10::Device> devices = group.getDeviceTypes();
-    if (!devices.empty()) {
-      auto kept = RanksOfBackend(*group.getBackend(devices.front().type()));
-      ranks = kept ? *std::move(kept) : RanksFromHost(group);
-    }
-  } catch (const c10::Error&) {
-    ranks.clear();  // A backend that keeps no options is taken to span the world.
-  }
-  if (ranks.empty()) {
-    ranks.resize(group.getSize());
-    std::iota(ranks.begin(), ranks.end(), 0);
-  }
-  return ranks;
+  std::vector<uint64_t>& ranks =
+      known[c10::weak_intrusive_ptr<c10d::ProcessGroup>(Group::reclaim_copy(&group))];
+  if (ranks.empty()) ranks = RanksFromBackend(group);
+  if (ranks.empty()) ranks = RanksOfGroup(group.getGroupName());
+  if (!ranks.empty()) return ranks;
+  std::vector<uint64_t> world(group.getSize());
+  std::iota(world.begin(), world.end(), 0);
+  return world;
 }
 
 // See v1::Collective.ranks.
@@ -241,18 +236,22 @@ std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
 
 void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
                     c10::ArrayRef<c10::IValue> results) noexcept {
+  if (Transfers* collected = CollectedTransfers()) collected->push_back(transfer);
+  // There is nothing to read later, and watching a send would keep its tensor in device memory. In
+  // a batch, NCCL and HCCL give a send no work that could say when it is done.
+  transfer->complete = transfer->received.empty();
+  if (transfer->complete) return;
   if (results.empty()) transfer->asynchronous = false;
   try {
     if (!results.empty()) transfer->work = As<c10d::Work>(results.back());
     // A device's future is complete from the start, and only orders streams.
-    if (transfer->work != nullptr && transfer->device.is_cpu() && !transfer->received.empty()) {
+    if (transfer->work != nullptr && transfer->device.is_cpu()) {
       transfer->future = transfer->work->getFuture();
     }
   } catch (const std::exception&) {
     transfer->future.reset();  // Not every kind of work has one.
   }
   if (transfer->work == nullptr || transfer->future != nullptr) transfer->silent.reset();
-  if (Transfers* collected = CollectedTransfers()) collected->push_back(transfer);
   Watch& watch = TheWatch();
   const std::lock_guard lock(watch.mutex);
   watch.transfers.push_back(transfer);

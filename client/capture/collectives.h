@@ -22,7 +22,8 @@ using Transfers = std::vector<std::shared_ptr<Transfer>>;
 // into a device graph.
 std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
                                         c10::ArrayRef<const c10::IValue> arguments) noexcept;
-// For a call that has returned. From now on it is watched until it completes.
+// For a call that has returned. From now on it is watched until it completes. One that receives
+// nothing, such as a send, is complete at once.
 void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
                     c10::ArrayRef<c10::IValue> results) noexcept;
 

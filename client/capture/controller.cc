@@ -12,6 +12,7 @@
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
+#include "client/capture/signals.h"
 
 namespace probe::capture {
 namespace {
@@ -75,6 +76,13 @@ void FinishOpenRecords(bool stopping) {
   });
 }
 
+// A Ctrl-C ends the waits of the step that it falls in, and of no later one. A library that is
+// written in C may have installed a signal handler since the last step.
+void ResetSignals() {
+  probe_resume_waiting();
+  RenewSignalHandlers();
+}
+
 void Switch(bool on) {
   Session& session = Session::Get();
   on = on && session.settings().level != PROBE_DEBUG;
@@ -104,6 +112,7 @@ bool StepIsCaptured() {
 }
 
 void StartCapture(const std::optional<TokenRange>& tokens) {
+  ResetSignals();
   state.started = true;
   Sampler::Get().SetRunning(true);
   state.tokens = tokens;
@@ -127,6 +136,7 @@ void EndStep() {
 void SetStep(uint64_t step) {
   Session::Get().SetStep(step);
   if (!state.started) return;
+  ResetSignals();
   const bool following = state.hooked || state.steered;
   Switch(StepIsCaptured() && (following || state.steered));
 }

@@ -16,6 +16,12 @@ void WatchHostCalls(bool on);
 // Runs work that may block, and lets the job's other threads go on meanwhile.
 void RunAside(c10::function_ref<void()> work);
 
+// Has the job's main thread call AwaitSigterm as soon as it can. A signal handler may call this.
+void PauseHostSoon();
+
+// Stops the job's other threads for good, as far as the language allows. It may never return.
+void FreezeHost();
+
 // The tensor that a subclass only wraps; undefined if there is none. Takes the GIL.
 at::Tensor WrappedBy(const at::Tensor& subclass);
 

@@ -10,6 +10,7 @@
 #include <torch/csrc/Dtype.h>
 
 #include "client/capture/session.h"
+#include "client/capture/termination.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
@@ -150,6 +151,7 @@ class Link {
                              error.size()) == 0) {
       throw py::value_error(error.data());
     }
+    GuardClient(client_);
   }
 
   void BecomeSession(probe_client*& job_client) {
@@ -206,7 +208,7 @@ void BindMonitorLink(py::module_& module, probe_client*& job_client) {
             return probe_client_drain(link.client(), seconds, goodbye);
           },
           Blocking())
-      .def("close", [](const Link& link) { probe_client_close(link.client()); }, Blocking());
+      .def("close", [](const Link& link) { CloseClient(link.client()); }, Blocking());
 }
 
 }  // namespace probe::capture

@@ -113,7 +113,10 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
                   .op = {info.name, base.index},
                   .depth = call.substitution != nullptr ? Depth::kBytes : DepthOf(marks, direction),
                   .communicates = info.communicates};
-  if (!call.heading.depth || !Sample(call.heading, arguments)) return;
+  if (!call.heading.depth) return;
+  // A view or an allocation has nothing to check, so it must not take the place of a call that has.
+  if (plan.sampled && !info.has_values) return Sampler::Get().PassOver();
+  if (!Sample(call.heading, arguments)) return;
   if (!info.has_values && !nests) call.heading.depth = Depth::kGeometry;
 
   const Charged charged(call.heading);

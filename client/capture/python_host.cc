@@ -1,8 +1,11 @@
+#include <unistd.h>
+
 #include <pybind11/pybind11.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "client/capture/host.h"
 #include "client/capture/python_hooks.h"
+#include "client/capture/signals.h"
 
 namespace probe::capture {
 namespace {
@@ -16,7 +19,26 @@ py::object Attribute(py::handle object, const char* name) {
   return py::reinterpret_steal<py::object>(value);
 }
 
+// The interpreter runs this on the main thread, between two bytecodes.
+int Pause(void*) {
+  RunAside([] { AwaitSigterm(); });
+  // The job's handler runs here, which is where it would have run without the pause.
+  return PyErr_CheckSignals();
+}
+
 }  // namespace
+
+// Py_AddPendingCall takes a lock, but only the pending calls themselves contend for it. CPython
+// calls it from its own signal handler too.
+void PauseHostSoon() {
+  if (Py_IsInitialized() != 0) Py_AddPendingCall(Pause, nullptr);
+}
+
+void FreezeHost() {
+  if (Py_IsInitialized() == 0) return;
+  PyGILState_Ensure();
+  while (true) pause();
+}
 
 void WatchHostCalls(bool on) { on ? InstallHooks() : RemoveHooks(); }
 

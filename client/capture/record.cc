@@ -18,14 +18,11 @@
 namespace probe::capture {
 namespace {
 
-// Host memory that copies from devices may hold before training waits for the oldest.
-constexpr int64_t kMaxBytesInFlight = int64_t{512} << 20;
 constexpr size_t kMaxSpares = 32;
 
 struct InFlight {
   std::mutex mutex;
   std::deque<Record::Pointer> records;  // Guarded by mutex.
-  int64_t bytes = 0;                    // Likewise.
   std::atomic<bool> any = false;        // Spares training on a CPU the lock.
 };
 
@@ -176,36 +173,47 @@ void Record::Finish(Pointer record, End end) noexcept {
       call.precision = PrecisionOn(self.tensors_.device_type());
       call.precision.autocast = self.scope_.autocast;
     }
-    self.tensors_.bytes_in_flight() == 0 ? self.Submit() : self.tensors_.MarkStreams();
+    self.tensors_.in_flight() ? TensorTable::MarkStreams() : self.Submit();
   });
   if (self.abandoned_) return;
-  if (self.tensors_.bytes_in_flight() > 0) {
+  if (self.tensors_.in_flight()) {
     self.operands_.clear();
     InFlight& in_flight = TheInFlight();
     const std::lock_guard lock(in_flight.mutex);
-    in_flight.bytes += self.tensors_.bytes_in_flight();
     in_flight.records.push_back(std::move(record));
     in_flight.any = true;
   }
   SubmitFinished(false);
 }
 
-void Record::SubmitFinished(bool wait) noexcept {
+// Needs the lock of the records in flight.
+bool Record::SubmitFront(bool wait) noexcept {
   InFlight& in_flight = TheInFlight();
-  if (!in_flight.any) return;
+  if (in_flight.records.empty()) return false;
+  Record& oldest = *in_flight.records.front();
+  bool later = false;
+  oldest.Guarded([&] {
+    later = !oldest.tensors_.Land(wait);
+    if (!later) oldest.Submit();
+  });
+  if (later) return false;
+  in_flight.records.pop_front();
+  in_flight.any = !in_flight.records.empty();
+  return true;
+}
+
+bool Record::SubmitFinished(bool wait) noexcept {
+  InFlight& in_flight = TheInFlight();
+  if (!in_flight.any) return true;
   const std::lock_guard lock(in_flight.mutex);
-  for (; !in_flight.records.empty(); in_flight.records.pop_front()) {
-    Record& oldest = *in_flight.records.front();
-    const int64_t bytes = oldest.tensors_.bytes_in_flight();
-    bool later = false;
-    oldest.Guarded([&] {
-      later = !oldest.tensors_.Land(wait || in_flight.bytes > kMaxBytesInFlight);
-      if (!later) oldest.Submit();
-    });
-    if (later) return;
-    in_flight.bytes -= bytes;
+  while (SubmitFront(wait)) {
   }
-  in_flight.any = false;
+  return in_flight.records.empty();
+}
+
+bool Record::SubmitOldest() noexcept {
+  const std::lock_guard lock(TheInFlight().mutex);
+  return SubmitFront(/*wait=*/true);
 }
 
 void Record::Submit() {

@@ -72,8 +72,12 @@ class Record {
   // Submits the record: at once, or, if a device has yet to deliver its tensors, from a later
   // SubmitFinished.
   static void Finish(Pointer record, End end = End::kReturned) noexcept;
-  // Submits the records whose tensors have arrived; with `wait`, all of them. Thread-safe.
-  static void SubmitFinished(bool wait) noexcept;
+  // Submits the records whose tensors have arrived; with `wait`, all of them. Returns whether
+  // none is left. Thread-safe, as the next.
+  static bool SubmitFinished(bool wait) noexcept;
+  // Waits for the oldest such record, and submits it. Returns false if there is none, or if a
+  // device graph is being recorded.
+  static bool SubmitOldest() noexcept;
 
   // Returns the value's place, for SetItemCount.
   size_t Add(const probe_value& value);
@@ -104,6 +108,7 @@ class Record {
   void NoteProduced(const at::Tensor& tensor, uint32_t position);
   void AddWrites();
   void Submit();
+  static bool SubmitFront(bool wait) noexcept;
 
   const void* session_ = nullptr;  // That it was begun in.
   Heading heading_;

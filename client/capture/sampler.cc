@@ -21,6 +21,8 @@ constexpr double kLookCost = 2.5e-6;
 constexpr double kShareToSpend = 0.8;
 constexpr double kMaxQueueFill = 0.25;
 constexpr size_t kMaxCombinations = 200'000;
+// More steps than the flight recorder is likely to hold.
+constexpr size_t kRememberedSteps = 1 << 16;
 constexpr int kSuspectCalls = 16;
 
 double Seconds(Sampler::Clock::duration time) {
@@ -82,6 +84,7 @@ bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank
   for (uint32_t i = 0; i < orders.failed_count; ++i)
     suspects_[orders.failed_ops[i]] = kSuspectCalls;
 
+  if (const uint64_t looks = position_ + std::exchange(passed_over_, 0)) looks_a_step_ = looks;
   if (position_ > 0) {
     if (calls_a_step_ == 0) {
       // Multiples of the golden ratio lie far apart, however many ranks there are.
@@ -93,7 +96,7 @@ bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank
     calls_a_step_ = std::exchange(position_, 0);
     window_closed_ = false;
   }
-  const double looking = kLookCost * static_cast<double>(calls_a_step_);
+  const double looking = kLookCost * static_cast<double>(looks_a_step_);
   const double step_seconds = elapsed_ - std::exchange(step_began_, elapsed_);
   // Where looking would take most of the budget, it is saved up for whole steps.
   const bool watch = Session::Get().settings().recorder_bytes > 0 ||
@@ -152,9 +155,28 @@ Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> ar
   if (!Wants(op, unsent, position_++) && !(recorder && alarm_turn_ == session.turn())) {
     return recorder ? Choice::kHold : Choice::kSkip;
   }
-  ++coverage_.sent_calls;
+  CountSent(session.step());
   if (unsent) known->second = true, ++coverage_.sent_combinations;
   return Choice::kSend;
+}
+
+void Sampler::PassOver() {
+  const std::lock_guard lock(mutex_);
+  ++passed_over_;
+  if (coverage_.budget > 0) Spend(kLookCost);
+}
+
+void Sampler::CountSent(uint64_t step) {
+  ++coverage_.sent_calls;
+  if (!sent_steps_.insert(step).second) return;
+  ++coverage_.sent_steps;
+  if (sent_steps_.size() > kRememberedSteps) sent_steps_.erase(sent_steps_.begin());
+}
+
+void Sampler::CountRecorded(uint64_t step) {
+  Sampler& sampler = Get();
+  const std::lock_guard lock(sampler.mutex_);
+  sampler.CountSent(step);
 }
 
 void Sampler::Charge(Clock::duration time) {
@@ -165,17 +187,14 @@ void Sampler::Charge(Clock::duration time) {
 void Sampler::RaiseAlarm(const std::string& reason) {
   if (Session::Get().settings().overflow_limit != 0) return;  // Its recorder holds no calls.
   alarm_sequence_ = Session::Get().last_sequence();
-  const uint64_t sent = probe_send_recorder(Session::Get().client(), reason.c_str());
+  probe_send_recorder(Session::Get().client(), reason.c_str(), CountRecorded);
   const std::lock_guard lock(mutex_);
-  coverage_.sent_calls += sent;
   alarm_turn_ = Session::Get().turn();
 }
 
 void Sampler::NoteHeld(uint64_t sequence) {
   if (sequence > alarm_sequence_) return;
-  const uint64_t sent = probe_send_recorder(Session::Get().client(), nullptr);
-  const std::lock_guard lock(mutex_);
-  coverage_.sent_calls += sent;
+  probe_send_recorder(Session::Get().client(), nullptr, CountRecorded);
 }
 
 }  // namespace probe::capture

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include <ATen/core/ivalue.h>
@@ -32,6 +33,8 @@ class Sampler {
   void Report(bool now);
 
   Choice Choose(uint32_t op, c10::ArrayRef<const c10::IValue> arguments);
+  // For a call that computes nothing. It is not counted, though looking at it has taken time.
+  void PassOver();
   // For the time that recording a call of kSend took.
   void Charge(Clock::duration time);
 
@@ -42,7 +45,11 @@ class Sampler {
   void NoteHeld(uint64_t sequence);
 
  private:
+  // For the flight recorder, which reports each call that it sends.
+  static void CountRecorded(uint64_t step);
+
   // These need mutex_.
+  void CountSent(uint64_t step);
   void Earn();
   void Spend(double seconds);
   bool Wants(uint32_t op, bool new_combination, uint64_t position);
@@ -63,6 +70,9 @@ class Sampler {
   uint64_t calls_a_step_ = 0;
   uint64_t cursor_ = 0;
   bool window_closed_ = false;
+  uint64_t passed_over_ = 0;       // In this step.
+  uint64_t looks_a_step_ = 0;      // At calls of any kind, in the last step that was watched.
+  std::set<uint64_t> sent_steps_;  // The latest of those that the coverage has counted.
 
   uint64_t alarm_turn_ = 0;
   std::atomic<uint64_t> alarm_sequence_ = 0;

@@ -29,6 +29,7 @@ class Session {
  public:
   // The job's. It may take the place of an earlier one, while capture is off.
   static void Create(probe_client* client);
+  static bool Exists() { return instance_ != nullptr; }
   static Session& Get() { return *instance_.load(std::memory_order_acquire); }
 
   // Puts the session of checks in the process in the place of the job's, or the job's back if there

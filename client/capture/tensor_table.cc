@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include <ATen/ops/_neg_view.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
-
-#include "client/capture/device_statistics.h"
+#include "client/capture/device_reading.h"
 #include "client/capture/own_work.h"
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/torch_releases.h"
 #include "common/torch_types.h"
 
 namespace probe::capture {
@@ -33,8 +29,14 @@ bool Has(const probe_tensor& entry, uint32_t flag) { return (entry.flags & flag)
 
 void AddChecksum(const TensorTable::Manner& manner, probe_tensor& entry, const probe_view& view) {
   if (!manner.checksums) return;
-  entry.checksum = probe_checksum(&view);
+  entry.checksum = probe_checksum(&view, 0);
   entry.flags |= PROBE_TENSOR_HAS_CHECKSUM;
+}
+
+void SetStatistics(probe_tensor& entry, const probe_statistics& statistics) {
+  entry.statistics = statistics;
+  if (statistics.min > statistics.max) entry.statistics.min = entry.statistics.max = 0;
+  entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
 }
 
 }  // namespace
@@ -58,9 +60,6 @@ void TensorTable::Reset(const Manner& manner) {
   bytes_.clear();
   storages_.clear();
   copies_.clear();
-  streams_.clear();
-  events_.clear();
-  bytes_in_flight_ = 0;
 }
 
 uint32_t TensorTable::StorageNumber(const c10::StorageImpl* storage) {
@@ -190,62 +189,35 @@ char* TensorTable::MakeRoom(probe_tensor& entry, const void* first) {
 }
 
 void TensorTable::Read(probe_tensor& entry, const probe_view& view) {
-  if (probe_snapshot(Session::Get().client(), &view, manner_.held, &entry.statistics,
+  probe_statistics statistics = kNoElements;
+  if (probe_snapshot(Session::Get().client(), &view, manner_.held, &statistics,
                      MakeRoom(entry, view.data)) == 0) {
     throw CannotRead{PROBE_GAP_QUEUE_FULL};
   }
-  entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
+  SetStatistics(entry, statistics);
   AddChecksum(manner_, entry, view);
 }
 
 void TensorTable::StartCopy(uint32_t position, const at::Tensor& tensor) {
-  const c10::Stream stream =
-      c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
-  if (IsCapturing(stream)) throw CannotRead{PROBE_GAP_GRAPH_RECORDING};
-  if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
-
-  const OwnWork own;
-  at::Tensor raw = tensor.is_conj() ? tensor._conj() : tensor;
-  if (raw.is_neg()) raw = at::_neg_view(raw);
-  const probe_tensor& entry = entries_[position];
-  const int64_t size = tensor.element_size();
-  const int64_t bytes = entry.margin_below_size + entry.content_size + entry.margin_above_size;
-  const at::Tensor reduced = !Has(entry, PROBE_TENSOR_HAS_CONTENT) && !manner_.checksums
-                                 ? ReduceOnDevice(raw)
-                                 : at::Tensor();
-  raw = reduced.defined() ? reduced
-        : Has(entry, PROBE_TENSOR_PACKED)
-            ? raw.contiguous()
-            : raw.as_strided({bytes / size}, {1},
-                             entry.storage_offset - entry.margin_below_size / size);
-  // The stream's order makes this copy see the tensor as it is now.
-  copies_.push_back({position, raw.to(raw.options().device(c10::kCPU), /*non_blocking=*/true),
-                     reduced.defined()});
-  bytes_in_flight_ += static_cast<int64_t>(raw.nbytes());
+  auto reading = std::make_shared<DeviceReading>(entries_[position], manner_);
+  last_ticket_ = reading->Start(tensor);
+  copies_.push_back({position, std::move(reading)});
 }
 
-void TensorTable::MarkStreams() {
-  for (const c10::Stream& stream : streams_)
-    events_.emplace_back(stream.device_type()).record(stream);
-}
+void TensorTable::MarkStreams() { PinnedRing::Get().Mark(); }
 
 bool TensorTable::Land(bool wait) {
-  for (size_t i = 0; i < events_.size(); ++i) {
-    if (IsRecordingGraph(streams_[i].device())) return false;
-    if (events_[i].query()) continue;
-    if (!wait) return false;
-    events_[i].synchronize();
-  }
+  if (!PinnedRing::Get().ReadThrough(last_ticket_, wait)) return false;
   for (const Copy& copy : copies_) {
+    const DeviceReading::Result& result = copy.reading->result();
     probe_tensor& entry = entries_[copy.position];
-    if (copy.reduced) {
-      entry.statistics = StatisticsFrom(copy.host);
-      entry.flags |= PROBE_TENSOR_HAS_STATISTICS;
-      continue;
-    }
-    probe_view view = ViewOf(entry, FirstElement(copy.host) + entry.margin_below_size);
-    if (view.packed != 0) view.strides = copy.host.strides().data();
-    Read(entry, view);
+    SetStatistics(entry, result.statistics);
+    entry.checksum = result.checksum;
+    if (manner_.checksums) entry.flags |= PROBE_TENSOR_HAS_CHECKSUM;
+    if (!Has(entry, PROBE_TENSOR_HAS_CONTENT)) continue;
+    entry.margins = bytes_.size();
+    entry.reference = bytes_.size() + result.margins.size();
+    bytes_.append(result.margins).append(result.reference);
   }
   return true;
 }

@@ -1,13 +1,13 @@
 // The tensors of one call: their geometry, aliasing and values.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
-#include <c10/core/Stream.h>
 
 #include "client/capture/filter.h"
 #include "client/transport/probe_transport.h"
@@ -19,11 +19,16 @@ struct CannotRead {
   int32_t reason;
 };
 
+// What probe_snapshot adds a tensor's first elements to.
+inline constexpr probe_statistics kNoElements{.min = INFINITY, .max = -INFINITY};
+
+class DeviceReading;
+
 // The interned "cpu" or "cuda:1".
 uint32_t DeviceName(c10::Device device);
 
-// Host tensors are read at once. A device's are copied to the host on their own stream, with no
-// synchronisation, and read by Land. Methods may throw CannotRead, or what torch throws.
+// Host tensors are read at once. A device's are copied to the host on their own stream, through
+// the pinned ring, and are complete after Land. Methods may throw CannotRead, or what torch throws.
 class TensorTable {
  public:
   struct Manner {
@@ -49,10 +54,11 @@ class TensorTable {
 
   // An accelerator if any tensor is on one.
   c10::DeviceType device_type() const { return device_type_; }
-  int64_t bytes_in_flight() const { return bytes_in_flight_; }
+  // Whether Land is needed.
+  bool in_flight() const { return !copies_.empty(); }
 
-  // Call after the last Add, if bytes are in flight.
-  void MarkStreams();
+  // Call after the last Add, if copies are in flight.
+  static void MarkStreams();
   // Reads the copies from devices. Returns false if they have not all arrived and `wait` is false,
   // or if a graph is being recorded.
   bool Land(bool wait);
@@ -63,8 +69,7 @@ class TensorTable {
  private:
   struct Copy {
     uint32_t position;
-    at::Tensor host;
-    bool reduced;  // It holds statistics, and not the tensor.
+    std::shared_ptr<DeviceReading> reading;
   };
 
   uint32_t StorageNumber(const c10::StorageImpl* storage);
@@ -84,9 +89,7 @@ class TensorTable {
   std::string bytes_;
   std::vector<const c10::StorageImpl*> storages_;
   std::vector<Copy> copies_;
-  std::vector<c10::Stream> streams_;
-  std::vector<c10::Event> events_;
-  int64_t bytes_in_flight_ = 0;
+  uint64_t last_ticket_ = 0;  // The ring's, of the last copy.
 };
 
 }  // namespace probe::capture

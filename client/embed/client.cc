@@ -13,6 +13,8 @@
 #include "client/capture/sampler.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
+#include "client/capture/signals.h"
+#include "client/capture/termination.h"
 
 namespace probe {
 namespace {
@@ -50,7 +52,10 @@ bool Drain(bool goodbye) {
   capture::Record::SubmitFinished(true);
   capture::Sampler::Get().Report(true);
   int state = PROBE_DRAINING;
-  while (state == PROBE_DRAINING) state = probe_client_drain(Session::Get().client(), 1, goodbye);
+  const uint64_t interrupts = probe_interrupts();
+  while (state == PROBE_DRAINING && probe_interrupts() == interrupts) {
+    state = probe_client_drain(Session::Get().client(), 0.2, goodbye);
+  }
   return state == PROBE_DRAINED;
 }
 
@@ -80,23 +85,27 @@ Debugger::Debugger(const Options& options) {
   made = true;
   Session::Create(client);
   capture::SetRank(options.rank);
+  if (selected_) capture::GuardClient(client);
 }
 
 Debugger::~Debugger() {
   Stop();
   if (selected_) Drain(/*goodbye=*/true);
-  probe_client_close(Session::Get().client());
+  capture::CloseClient(Session::Get().client());
 }
 
 void Debugger::Start() {
+  capture::AwaitSigterm();
   if (selected_) capture::StartCapture(std::nullopt);
 }
 
 void Debugger::Stop() {
+  capture::AwaitSigterm();
   if (selected_) capture::StopCapture();
 }
 
 void Debugger::Step() {
+  capture::AwaitSigterm();
   if (!selected_) return;
   capture::EndStep();
   capture::SetStep(Session::Get().step() + 1);

@@ -12,6 +12,10 @@
 namespace probe {
 
 // A process can make one, once. Call it from one thread at a time, and not in a forked child.
+//
+// While it lives, a SIGTERM is held back until the captured calls are sent or spooled, and Start,
+// Stop and Step wait for that. A handler that the job installs later is noticed at the next Start
+// or Step. See docs/delivery.md.
 class Debugger {
  public:
   struct Options {
@@ -40,7 +44,7 @@ class Debugger {
   void Step();
 
   // Waits until all that was captured is stored. False if the server has been silent for the
-  // config's exit_wait_seconds.
+  // config's exit_wait_seconds, or if a SIGINT comes.
   bool Flush();
 
  private:

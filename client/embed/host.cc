@@ -8,6 +8,11 @@ void WatchHostCalls(bool) {}
 
 void RunAside(c10::function_ref<void()> work) { work(); }
 
+// The Debugger's methods wait for a SIGTERM that is being held back.
+void PauseHostSoon() {}
+
+void FreezeHost() {}
+
 at::Tensor WrappedBy(const at::Tensor&) { return {}; }
 
 bool IsDTensor(const at::Tensor&) { return false; }

@@ -26,18 +26,18 @@ std::array<uint32_t, 256> WideningTable(v1::DType dtype) {
 
 }  // namespace
 
-uint32_t ChecksumOf(v1::DType dtype, const void* base, const Layout& layout) {
+uint32_t ChecksumOf(v1::DType dtype, const void* base, const Layout& layout, uint32_t earlier) {
   const DTypeInfo& type = Info(dtype);
   const int64_t count = layout.ElementCount();
   const bool float8 = type.floating() && type.size == 1;
   const bool widened = float8 || dtype == v1::DTYPE_BFLOAT16;
-  if (count == 0) return 0;
-  if (!widened && layout.IsRowMajor()) return libdeflate_crc32(0, base, count * type.size);
+  if (count == 0) return earlier;
+  if (!widened && layout.IsRowMajor()) return libdeflate_crc32(earlier, base, count * type.size);
 
   const auto table = float8 ? WideningTable(dtype) : std::array<uint32_t, 256>();
   std::array<uint16_t, kBlock * 8> block;
   std::array<uint32_t, kBlock> wide;
-  uint32_t crc = 0;
+  uint32_t crc = earlier;
   for (int64_t first = 0; first < count; first += kBlock) {
     const int64_t length = std::min(kBlock, count - first);
     Gather(base, type.size, layout, first, length, block.data());

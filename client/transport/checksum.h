@@ -8,7 +8,7 @@
 
 namespace probe {
 
-// See v1::Tensor.checksum.
-uint32_t ChecksumOf(v1::DType dtype, const void* base, const Layout& layout);
+// See v1::Tensor.checksum. `earlier` is the checksum of the elements before these, or 0.
+uint32_t ChecksumOf(v1::DType dtype, const void* base, const Layout& layout, uint32_t earlier);
 
 }  // namespace probe

@@ -4,15 +4,45 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/channel.h"
 #include "common/files.h"
 #include "common/tls.h"
+
+void probe_client::NoteWaitForRoom(absl::Duration waited) {
+  probe::OrZero([&] {
+    const std::optional<absl::Duration> total = queue_notices.Add(waited, absl::Now());
+    if (!total) return;
+    absl::MutexLock lock(mu);
+    if (sink == nullptr) return;
+    const std::string spool = sink->spool_problem();
+    probe::Report(*this,
+                  absl::StrCat("training is being held (", absl::ToInt64Seconds(*total),
+                               " s so far) until there is room in probe's queue, because ",
+                               probe::CauseOfDelay(*this), spool.empty() ? "" : ", and ", spool,
+                               "; it goes on without these calls if no room comes for ",
+                               absl::ToDoubleSeconds(config.block_limit), " s (block_seconds)"));
+  });
+}
 
 namespace probe {
 
 void Report(const probe_client& client, std::string_view line) {
   const std::string rank = client.rank < 0 ? "" : absl::StrCat("rank ", client.rank.load(), ": ");
   std::fputs(absl::StrCat("probe: ", rank, Printable(line), "\n").c_str(), stderr);
+}
+
+std::string CauseOfDelay(const probe_client& client) {
+  const ClientConfig& config = client.config;
+  const std::string destination = config.to_dump_folder()    ? "the dump folder's disk"
+                                  : !config.nfs_path.empty() ? "the shared folder"
+                                                             : "the server";
+  if (const std::string problem = client.sink->problem(); !problem.empty()) {
+    return absl::StrCat(destination, " is not taking calls (", problem, ")");
+  }
+  const int64_t silence = absl::ToInt64Seconds(client.queue.Silence());
+  return silence > 0 ? absl::StrCat(destination, " has not answered for ", silence, " s")
+                     : destination + " takes calls more slowly than training makes them";
 }
 
 absl::StatusOr<ClientConfig> CheckPaths(ConfigObject file, ClientConfig config) {

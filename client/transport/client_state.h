@@ -14,6 +14,7 @@
 #include "client/transport/dictionary.h"
 #include "client/transport/flat_settings.h"
 #include "client/transport/flight_recorder.h"
+#include "client/transport/hold_notices.h"
 #include "client/transport/local_sink.h"
 #include "client/transport/orders.h"
 #include "client/transport/probe_transport.h"
@@ -31,7 +32,8 @@ struct probe_client {
         queue({.max_bytes = config.queue_bytes,
                .block_limit = config.block_limit,
                .reclaim = [this] { return recorder.Reclaim(); },
-               .pressure_bytes = (config.queue_bytes - config.recorder_bytes) / 4 * 3}),
+               .pressure_bytes = (config.queue_bytes - config.recorder_bytes) / 4 * 3,
+               .on_wait = std::bind_front(&probe_client::NoteWaitForRoom, this)}),
         snapshotter(queue,
                     {.push = is_local ? std::bind_front(&probe::LocalSink::AddChunk, local.get())
                                       : decltype(probe::Snapshotter::Options::push)(),
@@ -39,6 +41,9 @@ struct probe_client {
                          config.to_dump_folder() ? std::optional<int64_t>(0) : std::nullopt}),
         recorder(queue, config.recorder_bytes),
         settings(config, dictionary) {}
+
+  // Tells the user, now and then, that training is being held at the full queue.
+  void NoteWaitForRoom(absl::Duration waited) ABSL_LOCKS_EXCLUDED(mu);
 
   // One for the process, since capture keeps its ids as it goes from one client to another.
   static inline probe::Dictionary& dictionary = *new probe::Dictionary;
@@ -58,9 +63,11 @@ struct probe_client {
   std::atomic<uint32_t> protocol_version = probe::kProtocolVersion;
   // Of the monitor's latest record. Capture numbers its calls from 1, and never gets this far.
   std::atomic<uint64_t> monitoring_sequence = uint64_t{1} << 46;
+  probe::HoldNotices queue_notices, drain_notices;
   absl::Mutex mu;
   bool connected ABSL_GUARDED_BY(mu) = false;
   bool wait_reported ABSL_GUARDED_BY(mu) = false;
+  absl::Duration drained_for ABSL_GUARDED_BY(mu);  // How long the present drain has lasted.
   std::unique_ptr<probe::Sink> sink ABSL_GUARDED_BY(mu);
   // A thread is stuck on the disk, and may yet use all of this.
   std::atomic<bool> abandoned = false;
@@ -70,6 +77,9 @@ namespace probe {
 
 // One line on standard error, with the client's rank.
 void Report(const probe_client& client, std::string_view line);
+
+// Why the queue does not empty, as a clause that can follow "because". The client needs a sink.
+std::string CauseOfDelay(const probe_client& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(client.mu);
 
 // Checks the folders and the certificates that the config, as read from `file`, names.
 absl::StatusOr<ClientConfig> CheckPaths(ConfigObject file, ClientConfig config);

@@ -1,5 +1,8 @@
 #include "client/transport/dictionary.h"
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/digest.h"
 #include "common/record.h"
 #include "common/text.h"
 
@@ -9,10 +12,19 @@ namespace {
 constexpr size_t kMaxNameBytes = 4096;
 constexpr int kMaxDefinitions = 4096;
 
+// Puts a digest in the place of the middle. Records are told apart by their names, so two modules
+// whose paths differ only past the limit would otherwise become one.
+std::string Shortened(std::string_view text) {
+  constexpr size_t kKeptAtEachEnd = 2000;
+  return absl::StrCat(text.substr(0, kKeptAtEachEnd), "~",
+                      absl::BytesToHexString(View(DigestOf(text))), "~",
+                      text.substr(text.size() - kKeptAtEachEnd));
+}
+
 }  // namespace
 
 uint32_t Dictionary::Intern(std::string_view text) {
-  text = text.substr(0, kMaxNameBytes);
+  if (text.size() > kMaxNameBytes) return Intern(Shortened(text));
   absl::MutexLock lock(mu_);
   if (const auto found = ids_.find(text); found != ids_.end()) return found->second;
   const std::string& kept = names_.emplace_back(text);

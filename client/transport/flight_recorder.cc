@@ -35,7 +35,7 @@ bool FlightRecorder::Reclaim() {
   return true;
 }
 
-uint64_t FlightRecorder::Send() {
+uint64_t FlightRecorder::Send(void (*on_call)(uint64_t step)) {
   std::deque<SendQueue::Entry> held;
   int64_t bytes_to_end = 0;
   {
@@ -61,6 +61,7 @@ uint64_t FlightRecorder::Send() {
       if (auto* chunk = std::exchange(chunks[digest], nullptr)) queue_.Push(std::move(*chunk));
       return true;
     });
+    if (on_call != nullptr) on_call(entry.step);
     queue_.Push(std::move(entry));
     ++calls;
   }

@@ -23,8 +23,8 @@ class FlightRecorder {
   // Drops the oldest entry, for SendQueue::Options::reclaim. False if there is none.
   bool Reclaim();
   // Moves to the queue each call that still has all of its tensors, and returns how many. A recent
-  // one that was too large for the ring is counted as a gap.
-  uint64_t Send();
+  // one that was too large for the ring is counted as a gap. `on_call` is told each one's step.
+  uint64_t Send(void (*on_call)(uint64_t step) = nullptr);
   // See probe_release_tensors. The ring keeps them too.
   bool Release(const probe_call& call);
 

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <future>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/transport/checksum.h"
@@ -21,6 +19,8 @@
 
 namespace probe {
 namespace {
+
+static_assert(PROBE_CHUNK_BYTES == kChunkBytes);
 
 absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
   ABSL_ASSIGN_OR_RETURN(
@@ -77,37 +77,34 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
       client.queue, client.dictionary);
 }
 
-// False if the disk hangs; the sink is then still in use.
-bool CloseInTime(Sink& sink, const SendQueue& queue) {
-  constexpr absl::Duration kPatience = absl::Seconds(20);
-  std::packaged_task<void()> closing([&sink] { sink.Close(); });
-  const std::future<void> closed = closing.get_future();
-  std::thread closer(std::move(closing));
-  const absl::Time began = absl::Now();
-  while (closed.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
-    if (absl::Now() - std::max(began, queue.last_freed()) > kPatience)
-      return closer.detach(), false;
-  }
-  closer.join();
-  return true;
-}
-
 SendQueue::Entry::Kind EntryKind(int32_t call_kind) {
   return call_kind <= v1::Call::KIND_API ? SendQueue::Entry::Kind::kCall
                                          : SendQueue::Entry::Kind::kRecord;
 }
 
-std::string DescribeGap(const probe_client& client, v1::Gap::Reason reason) {
+std::string WhyDropped(const probe_client& client, v1::Gap::Reason reason) {
   switch (reason) {
     case v1::Gap::REASON_QUEUE_FULL:
-      return absl::StrCat("the queue of ", WithCommas(client.config.queue_bytes), " bytes is full");
+      return absl::StrCat("the queue of ", WithCommas(client.config.queue_bytes), " bytes is full",
+                          Patience::OfProcess().interrupted() ? " and Ctrl-C ended the wait" : "");
     case v1::Gap::REASON_GRAPH_RECORDING:
       return "a device graph is being recorded";
-    case v1::Gap::REASON_COMPILED_KERNEL:
-      return "compiled kernels cannot be seen";
     default:
       return "a call could not be described";
   }
+}
+
+// The line for the first gap that has this reason. `detail` may be null.
+std::string DescribeGap(const probe_client& client, v1::Gap::Reason reason, bool readings,
+                        const char* detail) {
+  if (reason == v1::Gap::REASON_COMPILED_KERNEL) {
+    return "this job runs compiled kernels (from torch.compile, Triton, TorchScript or a device "
+           "graph), which probe cannot check; it counts them, and captures the other calls as "
+           "usual";
+  }
+  return absl::StrCat("dropping ", readings ? "the monitor's readings" : "calls", ", because ",
+                      WhyDropped(client, reason), " (the results will say how many were lost)",
+                      detail == nullptr ? "" : ": ", detail == nullptr ? "" : detail);
 }
 
 }  // namespace
@@ -155,27 +152,6 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
   });
 }
 
-int probe_client_drain(probe_client* client, double seconds, int goodbye) {
-  return probe::OrZero([&]() -> int {
-    absl::MutexLock lock(client->mu);
-    if (client->sink == nullptr) return client->connected ? PROBE_GAVE_UP : PROBE_DRAINED;
-    if (goodbye != 0) client->queue.Goodbye();
-    if (client->queue.WaitUntilEmpty(absl::Seconds(seconds))) return PROBE_DRAINED;
-    const absl::Duration left = client->config.exit_limit - client->queue.Silence();
-    const probe::SendQueue::Totals totals = client->queue.totals();
-    // A job that captured nothing has no reason to wait for a server that is away.
-    const bool nothing = totals.made().both() == 0 && !client->config.to_dump_folder() &&
-                         !client->sink->problem().empty();
-    if (left <= absl::ZeroDuration() || nothing) return PROBE_GAVE_UP;
-    if (!client->config.to_dump_folder() && !client->sink->problem().empty() &&
-        !std::exchange(client->wait_reported, true)) {
-      probe::Report(*client, absl::StrCat("waiting up to ", absl::ToInt64Seconds(left) + 1,
-                                          " s for the server (exit_wait_seconds)"));
-    }
-    return PROBE_DRAINING;
-  });
-}
-
 void probe_client_write_files(probe_client* client, uint64_t step, int even_if_empty) {
   if (!client->config.to_dump_folder()) return;
   probe::OrZero([&] {
@@ -205,34 +181,12 @@ void probe_report_coverage(probe_client* client, const probe_coverage* coverage)
   });
 }
 
-uint64_t probe_send_recorder(probe_client* client, const char* reason) {
-  return probe::OrZero([&] {
-    const uint64_t calls = client->recorder.Send();
+void probe_send_recorder(probe_client* client, const char* reason, void (*on_call)(uint64_t step)) {
+  probe::OrZero([&] {
+    client->recorder.Send(on_call);
     if (reason != nullptr && client->config.recorder_bytes > 0) {
       probe::Report(*client, absl::StrCat("sending the flight recorder: ", reason));
     }
-    return calls;
-  });
-}
-
-void probe_client_close(probe_client* client) {
-  probe::OrZero([&] {
-    absl::MutexLock lock(client->mu);
-    client->queue.Goodbye();
-    if (client->sink == nullptr) return;
-    client->abandoned = !probe::CloseInTime(*client->sink, client->queue);
-    const probe::SendQueue::Totals totals = client->queue.totals();
-    std::string line = client->sink->Describe(totals);
-    if (client->abandoned) {
-      absl::StrAppend(&line, "; its disk does not answer");
-      std::ignore = client->sink.release();
-    }
-    client->sink.reset();
-    if (totals.compiled > 0) {
-      absl::StrAppend(&line, "; ", probe::Counted(totals.compiled, "compiled call"), " not seen");
-    }
-
-    probe::Report(*client, line);
   });
 }
 
@@ -257,13 +211,18 @@ size_t probe_reference_size(int64_t content_size) { return probe::ReferenceBytes
 int probe_snapshot(probe_client* client, const probe_view* view, int held,
                    probe_statistics* statistics, char* reference) {
   return probe::OrZero([&] {
-    probe::Statistics taken;
+    probe::Statistics taken{statistics->min,
+                            statistics->max,
+                            statistics->sum,
+                            statistics->sum_of_squares,
+                            statistics->nan_count,
+                            statistics->positive_infinity_count,
+                            statistics->negative_infinity_count};
     probe::Snapshotter& snapshotter =
         held != 0 ? client->recorder.snapshotter() : client->snapshotter;
     if (!snapshotter.Take(*view, taken, reference)) return false;
-    const bool any_finite = taken.min <= taken.max;
-    *statistics = {any_finite ? taken.min : 0,
-                   any_finite ? taken.max : 0,
+    *statistics = {taken.min,
+                   taken.max,
                    taken.sum,
                    taken.sum_of_squares,
                    taken.nan_count,
@@ -273,9 +232,9 @@ int probe_snapshot(probe_client* client, const probe_view* view, int held,
   });
 }
 
-uint32_t probe_checksum(const probe_view* view) {
+uint32_t probe_checksum(const probe_view* view, uint32_t earlier) {
   return probe::ChecksumOf(static_cast<probe::v1::DType>(view->dtype), view->data,
-                           {{view->shape, view->dims}, {view->strides, view->dims}});
+                           {{view->shape, view->dims}, {view->strides, view->dims}}, earlier);
 }
 
 int probe_unchanged(const probe_view* view, const char* reference) {
@@ -321,9 +280,6 @@ void probe_gap_of_kind(probe_client* client, int32_t reason, int32_t kind, uint6
     const bool readings = kind == probe::v1::Call::KIND_MONITORING;
     auto& reported = readings ? client->lost_readings_reported : client->gap_reported;
     if (reported.at(reason).exchange(true)) return;
-    probe::Report(*client,
-                  absl::StrCat("dropping ", readings ? "the monitor's readings" : "calls",
-                               ", and counting them, because ", probe::DescribeGap(*client, known),
-                               detail == nullptr ? "" : ": ", detail == nullptr ? "" : detail));
+    probe::Report(*client, probe::DescribeGap(*client, known, readings, detail));
   });
 }

@@ -75,8 +75,8 @@ PROBE_API int probe_client_connect(probe_client* client, const char* default_run
 enum { PROBE_DRAINED = 1, PROBE_DRAINING = 0, PROBE_GAVE_UP = -1 };
 
 /* Waits up to `seconds` for the server to acknowledge all that was submitted. PROBE_GAVE_UP: it has
- * been silent for the config's exit_wait_seconds. With `goodbye`, ends the stream first: whatever
- * is submitted afterwards is ignored. */
+ * been silent for the config's exit_wait_seconds (see also probe_note_signal). With `goodbye`, ends
+ * the stream first: whatever is submitted afterwards is ignored. */
 PROBE_API int probe_client_drain(probe_client* client, double seconds, int goodbye);
 
 /* Has the folder's files written once all that was submitted is in them; with `even_if_empty`,
@@ -101,22 +101,41 @@ PROBE_API void probe_client_orders(probe_client* client, probe_orders* orders);
 
 typedef struct probe_coverage {
   double budget, overhead;
-  uint64_t steps, watched_steps, calls, sent_calls, combinations, sent_combinations;
+  uint64_t steps, watched_steps, calls, sent_calls, combinations, sent_combinations, sent_steps;
 } probe_coverage;
 
 /* Never blocks. */
 PROBE_API void probe_report_coverage(probe_client* client, const probe_coverage* coverage);
 
-/* Queues what the flight recorder holds, gives the reason (or NULL) on standard error, and returns
- * how many calls that was. Never waits for the server. */
-PROBE_API uint64_t probe_send_recorder(probe_client* client, const char* reason);
+/* Queues what the flight recorder holds, gives the reason (or NULL) on standard error, and calls
+ * `on_call` with the step of each call that it queued. Never waits for the server. */
+PROBE_API void probe_send_recorder(probe_client* client, const char* reason,
+                                   void (*on_call)(uint64_t step));
+
+/* Ends the stream: whatever is submitted afterwards is ignored. The goodbye tells the server that
+ * the process has submitted or counted all of its calls. Only the first ending counts. */
+PROBE_API void probe_client_end_stream(probe_client* client, int goodbye);
+
+/* For a process that may be about to die: waits up to `seconds` until all that was submitted is
+ * either acknowledged or in the spool. The spool is used once the server is away, or has had
+ * `server_seconds`. The client goes on working afterwards. */
+PROBE_API void probe_client_save(probe_client* client, double server_seconds, double seconds);
+
+/* Says that the process has had a SIGTERM or, with `interrupt`, a SIGINT. For the next minute, its
+ * clients wait no more than 5 s for a silent server or disk. After a SIGINT they do not wait at a
+ * full queue at all, until probe_resume_waiting. A signal handler may call this. */
+PROBE_API void probe_note_signal(int interrupt);
+PROBE_API void probe_resume_waiting(void);
+/* How many SIGINTs have been noted. */
+PROBE_API uint64_t probe_interrupts(void);
 
 /* Stops the threads and reports what was lost. The client stays safe to call. */
 PROBE_API void probe_client_close(probe_client* client);
 
 PROBE_API void probe_client_destroy(probe_client* client);
 
-/* The id of a Name or a Frame. Equal text gives the same id; frames are not compared. */
+/* The id of a Name or a Frame. Equal text gives the same id; frames are not compared. Text of over
+ * 4,096 bytes is shortened, in a way that keeps different texts different. */
 PROBE_API uint32_t probe_intern(probe_client* client, const char* text, size_t size);
 
 /* The text behind an id, which stays valid as long as the client does. */
@@ -143,18 +162,23 @@ typedef struct probe_statistics {
   uint64_t nan_count, positive_infinity_count, negative_infinity_count;
 } probe_statistics;
 
+/* Content is cut into chunks of this size. A tensor can be taken in pieces that begin at multiples
+ * of it, if no piece is shorter than one chunk; its reference is then theirs, one after another. */
+enum { PROBE_CHUNK_BYTES = 256 << 10 };
+
 /* The size of the reference that stands for `content_size` bytes in a call. */
 PROBE_API size_t probe_reference_size(int64_t content_size);
 
-/* Computes `statistics`. Unless `reference` is NULL, also queues a copy of those bytes that the
- * server has not had yet, and writes their reference. While the queue is full this blocks, until
- * the server has been silent for the config's block_seconds; it then returns 0. With `held`, the
- * copy goes to the flight recorder, and so must its call; that never blocks. */
+/* Adds the view's elements to `statistics`, whose min is above its max until one is finite.
+ * Unless `reference` is NULL, also queues a copy of those bytes that the server has not had yet,
+ * and writes their reference. While the queue is full this blocks, until the server has been silent
+ * for the config's block_seconds; it then returns 0. With `held`, the copy goes to the flight
+ * recorder, and so must its call; that never blocks. */
 PROBE_API int probe_snapshot(probe_client* client, const probe_view* view, int held,
                              probe_statistics* statistics, char* reference);
 
-/* See v1::Tensor.checksum. */
-PROBE_API uint32_t probe_checksum(const probe_view* view);
+/* See v1::Tensor.checksum. `earlier` is the checksum of the elements before these, or 0. */
+PROBE_API uint32_t probe_checksum(const probe_view* view, uint32_t earlier);
 
 /* Whether `view` still holds the bytes that `reference` stands for. */
 PROBE_API int probe_unchanged(const probe_view* view, const char* reference);

@@ -1,5 +1,6 @@
 #include "client/transport/send_queue.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 
 namespace probe {
@@ -18,6 +19,8 @@ SendQueue::SendQueue(const Options& options)
     : block_limit_(options.block_limit),
       reclaim_(options.reclaim),
       pressure_bytes_(options.pressure_bytes),
+      patience_(*options.patience),
+      on_wait_(options.on_wait),
       pool_(options.max_bytes) {}
 
 BlockPool::Slice SendQueue::TryAllocate(int64_t size) {
@@ -41,10 +44,13 @@ BlockPool::Slice SendQueue::Allocate(int64_t size) {
       pressure_.Signal();
       // With no entry waiting, only gRPC can still hold the memory, and not for long.
       deadline = (Empty() ? std::max(began, last_freed_) : last_freed_) +
-                 (spoolable_ ? std::max(block_limit_, kSlowestSpool) : block_limit_);
+                 patience_.Limit(spoolable_ ? std::max(block_limit_, kSlowestSpool) : block_limit_);
     }
     const absl::Time now = absl::Now();
-    if (now > deadline) return nullptr;
+    if (now > deadline || patience_.interrupted()) return nullptr;
+    const absl::Cleanup tell = [&] {
+      if (on_wait_) on_wait_(absl::Now() - now);
+    };
     const absl::Time again = std::min(deadline, now + kLookAgain);
     if (BlockPool::Slice slice = pool_.Allocate(size, again)) return slice;
     if (absl::Now() >= again) continue;
@@ -106,6 +112,12 @@ void SendQueue::Goodbye() {
   if (std::exchange(closed_, true)) return;
   AppendGaps();
   Append({.kind = Entry::Kind::kGoodbye});
+  goodbye_position_ = entries_.back().position;
+}
+
+void SendQueue::CutOff() {
+  absl::MutexLock lock(mu_);
+  if (!std::exchange(closed_, true)) AppendGaps();
 }
 
 int64_t SendQueue::Gather(uint64_t& position, int64_t max_bytes, Batch& batch) {
@@ -182,6 +194,11 @@ void SendQueue::SetSpoolable(bool able) {
   spoolable_ = able;
 }
 
+bool SendQueue::spoolable() const {
+  absl::MutexLock lock(mu_);
+  return spoolable_;
+}
+
 bool SendQueue::WaitForPressure(absl::Duration timeout) {
   absl::MutexLock lock(mu_);
   if (!pressed_ && memory_bytes_ <= pressure_bytes_) pressure_.WaitWithTimeout(&mu_, timeout);
@@ -217,11 +234,16 @@ bool SendQueue::has_spooled() const {
   return !spills_.empty();
 }
 
+uint64_t SendQueue::left_memory() const {
+  absl::MutexLock lock(mu_);
+  return before_entries_;
+}
+
 SendQueue::Batch SendQueue::StandIn(uint64_t position) const {
   absl::MutexLock lock(mu_);
   const auto spill = std::ranges::lower_bound(spills_, position, {}, &Spill::last_position);
   if (spill == spills_.end() || spill->last_position != position) return {};
-  const bool last = closed_ && position == before_entries_ + entries_.size();
+  const bool last = position == goodbye_position_;
   return {.entries = {{.kind = last ? Entry::Kind::kGoodbye : Entry::Kind::kGap,
                        .reason = v1::Gap::REASON_UNDELIVERED,
                        .position = position,
@@ -252,6 +274,11 @@ absl::Time SendQueue::last_freed() const {
 uint64_t SendQueue::last_position() const {
   absl::MutexLock lock(mu_);
   return before_entries_ + entries_.size();
+}
+
+std::optional<uint64_t> SendQueue::goodbye_position() const {
+  absl::MutexLock lock(mu_);
+  return goodbye_position_;
 }
 
 SendQueue::Totals SendQueue::totals() const {

@@ -6,12 +6,14 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "client/transport/block_pool.h"
+#include "client/transport/patience.h"
 #include "common/digest.h"
 #include "probe/v1/record.pb.h"
 
@@ -29,6 +31,10 @@ class SendQueue {
     std::function<bool()> reclaim;
     // With more than this many bytes waiting in memory, a spooler should begin.
     int64_t pressure_bytes = INT64_MAX;
+    // Shortens or ends Allocate's waits. It must outlive the queue.
+    const Patience* patience = &Patience::OfProcess();
+    // Told every few milliseconds how much longer Allocate has waited, on the thread that waits.
+    std::function<void(absl::Duration)> on_wait;
   };
 
   struct Count {
@@ -90,10 +96,12 @@ class SendQueue {
   BlockPool::Slice Allocate(int64_t size);
   // The same, but null at once if the queue is full.
   BlockPool::Slice TryAllocate(int64_t size);
-  // These three never block, and do nothing after Goodbye.
+  // These four never block, and do nothing after Goodbye or CutOff.
   void Push(Entry entry);
   void CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of = Entry::Kind::kCall);
   void Goodbye();
+  // Ends the stream with no goodbye, for a process that may hold calls which it cannot count.
+  void CutOff();
 
   struct Batch {
     std::vector<Entry> entries;
@@ -112,6 +120,7 @@ class SendQueue {
 
   // For the spooler. While it is able, Allocate waits for it whatever the `block_limit`.
   void SetSpoolable(bool able);
+  bool spoolable() const;
   // Whether memory is short, or has become so within `timeout`. Press makes it return.
   bool WaitForPressure(absl::Duration timeout);
   void Press();
@@ -120,6 +129,8 @@ class SendQueue {
   // Frees the memory of every entry up to `position`.
   void Spooled(uint64_t position);
   bool has_spooled() const;
+  // Every entry up to this position is acknowledged or in the spool.
+  uint64_t left_memory() const;
   // One entry in place of those that were spooled together, up to `position`, and cannot be read.
   // It lets the server count them and acknowledge them. None if it has already.
   Batch StandIn(uint64_t position) const;
@@ -131,6 +142,8 @@ class SendQueue {
   // When memory was last freed, by an acknowledgement or by the spooler.
   absl::Time last_freed() const;
   uint64_t last_position() const;
+  // Nothing unless Goodbye has ended the stream.
+  std::optional<uint64_t> goodbye_position() const;
   Totals totals() const;
   int64_t max_bytes() const { return pool_.max_bytes(); }
 
@@ -157,6 +170,8 @@ class SendQueue {
   const absl::Duration block_limit_;
   const std::function<bool()> reclaim_;
   const int64_t pressure_bytes_;
+  const Patience& patience_;
+  const std::function<void(absl::Duration)> on_wait_;
   BlockPool pool_;
   mutable absl::Mutex mu_;
   absl::CondVar readable_;
@@ -175,6 +190,7 @@ class SendQueue {
   int64_t awaited_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool urgent_ ABSL_GUARDED_BY(mu_) = false;
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
+  std::optional<uint64_t> goodbye_position_ ABSL_GUARDED_BY(mu_);
   absl::Time last_progress_ ABSL_GUARDED_BY(mu_);
   std::map<std::pair<uint64_t, v1::Gap::Reason>, Entry> gaps_ ABSL_GUARDED_BY(mu_);
   Totals totals_ ABSL_GUARDED_BY(mu_);

@@ -44,6 +44,18 @@ absl::Status ExplainRefusal(const v1::Hello& hello, const absl::Status& status) 
       absl::StrCat(status.message(), "; the monitor's readings need a newer probe-server"));
 }
 
+// Says what a job has left in its spool. The command that uploads it follows.
+std::string SpoolText(const SendQueue::Totals& totals) {
+  if (totals.spooled.calls > 0) return CallsText(totals.spooled, "left in the spool") + ", for:";
+  if (totals.spooled.records > 0) {
+    return Counted(totals.spooled.records, "record") + " left in the spool, for:";
+  }
+  return absl::StrCat("the server has not heard ",
+                      (totals.lost + totals.waiting).both() > 0 ? "how many calls were lost"
+                                                                : "that this rank has ended",
+                      "; to tell it, run:");
+}
+
 }  // namespace
 
 Sender::Sender(Options options, SendQueue& queue, const Dictionary& dictionary)
@@ -79,17 +91,19 @@ double Sender::cpu_seconds() const {
   return cpu_seconds_ + (spooler_ == nullptr ? 0 : spooler_->cpu_seconds());
 }
 
+std::string Sender::spool_problem() const { return spooler_ == nullptr ? "" : spooler_->problem(); }
+
 std::string Sender::Describe(const SendQueue::Totals& totals) const {
   absl::MutexLock lock(mu_);
   std::string line = CallsText(totals.acknowledged - undelivered_,
                                absl::StrCat("stored as run \"", options_.hello.run(), "\""));
   std::string why = problem();
   if (spooler_ != nullptr && spooler_->left_files()) {
-    absl::StrAppend(&line, "; ", CallsText(totals.spooled, "left in the spool"),
-                    ", for: probe upload ", ShellWord(options_.spool_folder.string()));
+    absl::StrAppend(&line, "; ", SpoolText(totals), " probe upload ",
+                    ShellWord(options_.spool_folder.string()));
   }
-  if (spooler_ != nullptr && !spooler_->problem().empty()) {
-    absl::StrAppend(&why, why.empty() ? "" : ", and ", spooler_->problem());
+  if (const std::string full = spool_problem(); !full.empty()) {
+    absl::StrAppend(&why, why.empty() ? "" : ", and ", full);
   }
   return line + LossText(totals.lost + undelivered_ + totals.waiting - totals.spooled, why);
 }

@@ -44,6 +44,7 @@ class Sender final : public Sink {
 
   void Close() override;
   std::string problem() const override { return problem_.get(); }
+  std::string spool_problem() const override;
   std::string Describe(const SendQueue::Totals& totals) const override;
   double cpu_seconds() const override;
 

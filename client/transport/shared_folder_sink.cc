@@ -70,9 +70,9 @@ void SharedFolderSink::Close() {
   thread_.request_stop();
   if (thread_.joinable()) thread_.join();
   if (queue_.WaitUntilEmpty(absl::ZeroDuration())) return spool_.RemoveTally();
-  const uint64_t goodbye = queue_.last_position();
-  if (spool_.WriteTally(queue_.totals().made(), goodbye).ok()) {
-    spool_.PublishTally(goodbye).IgnoreError();  // `probe upload` can still take it.
+  const std::optional<uint64_t> goodbye = queue_.goodbye_position();
+  if (spool_.WriteTally(queue_.totals().made(), goodbye).ok() && goodbye) {
+    spool_.PublishTally(*goodbye).IgnoreError();  // `probe upload` can still take it.
   }
 }
 

@@ -30,6 +30,7 @@ void Encode(const probe_coverage& from, v1::Coverage& out) {
   out.set_sent_calls(from.sent_calls);
   out.set_combinations(from.combinations);
   out.set_sent_combinations(from.sent_combinations);
+  out.set_sent_steps(from.sent_steps);
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ class Sink {
 
   // Why it is not taking entries now, or has lost some; empty if all is well.
   virtual std::string problem() const = 0;
+  // Why its spool takes no more; empty if it does, or if there is none.
+  virtual std::string spool_problem() const { return ""; }
   // Says where what was acknowledged has gone, and how much never will.
   virtual std::string Describe(const SendQueue::Totals& totals) const = 0;
   // The processor time that it has used, if that is to be charged to a budget.

@@ -88,7 +88,7 @@ void Spooler::Close() {
   while (Spill()) {
   }
   spool_.ClosePart();
-  spool_.WriteTally(made, queue_.last_position()).IgnoreError();  // Spill has told of the disk.
+  spool_.WriteTally(made, queue_.goodbye_position()).IgnoreError();  // Spill has told of the disk.
   left_files_ = spool_.has_tally();
 }
 

@@ -5,6 +5,7 @@
 
 #include "client/transport/flat_call.h"
 #include "client/transport/flight_recorder.h"
+#include "client/transport/hold_notices.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/snapshotter.h"
 #include "common/content.h"
@@ -50,6 +51,41 @@ TEST(SendQueueTest, GapsAreMergedAndComeBeforeTheGoodbyeAfterWhichNothingDoes) {
   ASSERT_EQ(entries.size(), 3);
   EXPECT_EQ(std::tie(entries[0].step, entries[0].calls, entries[1].calls), std::tuple(4, 2, 1));
   EXPECT_EQ(entries[2].kind, Entry::Kind::kGoodbye);
+}
+
+TEST(SendQueueTest, CuttingOffKeepsTheGapsAndSaysNoGoodbye) {
+  SendQueue queue({});
+  queue.CountGap(v1::Gap::REASON_QUEUE_FULL, 4);
+  queue.CutOff();
+  queue.Goodbye();
+  ASSERT_EQ(Waiting(queue).size(), 1);
+  EXPECT_EQ(Waiting(queue)[0].kind, Entry::Kind::kGap);
+  EXPECT_EQ(queue.goodbye_position(), std::nullopt);
+}
+
+TEST(SendQueueTest, AnInterruptEndsTheWaitForRoomUntilWaitingResumes) {
+  Patience patience;
+  int waits = 0;
+  SendQueue queue({.max_bytes = 2 * kMiB,
+                   .block_limit = absl::InfiniteDuration(),
+                   .patience = &patience,
+                   .on_wait = [&](absl::Duration) { ++waits, patience.NoteInterrupt(); }});
+  while (PushCall(queue, 100'000)) {
+  }
+  EXPECT_FALSE(PushCall(queue, 100'000));
+  EXPECT_EQ(waits, 1);
+  patience.Resume();
+  EXPECT_FALSE(PushCall(queue, 100'000));
+  EXPECT_EQ(waits, 2);
+}
+
+TEST(HoldNoticesTest, ShortWaitsAddUpAndNoticesGetRarer) {
+  HoldNotices notices;
+  std::vector<int> due;
+  for (int second = 1; second <= 500; ++second) {
+    if (notices.Add(absl::Milliseconds(250), absl::FromUnixSeconds(second))) due.push_back(second);
+  }
+  EXPECT_THAT(due, testing::ElementsAre(4, 64, 184, 424));
 }
 
 TEST(SendQueueTest, ManyWritersBlockAndLoseNothingWhileAcknowledgementsCome) {

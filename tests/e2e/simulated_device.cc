@@ -1,8 +1,10 @@
 // An accelerator called "sim", made of host memory and CPU kernels. A copy that need not block is
-// delivered late, as a real one is, and every synchronisation is counted.
+// delivered late, as a real one is, and every synchronisation is counted. So is pinned memory.
 
 #include <atomic>
+#include <bit>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -12,8 +14,8 @@
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/view_native.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/library.h>
 
 namespace {
@@ -48,6 +50,36 @@ struct Allocator : c10::Allocator {
   }
 } allocator;
 
+// As torch's own, it rounds each block up to a power of two, and never gives one back to the
+// system.
+struct PinnedAllocator : c10::Allocator {
+  struct Block {
+    void* data;
+    size_t size;
+  };
+  static inline std::mutex mutex;
+  static inline auto& unused = *new std::multimap<size_t, Block*>;
+  static inline std::atomic<int64_t> pinned_bytes = 0;
+
+  static void Return(void* context) {
+    auto* block = static_cast<Block*>(context);
+    const std::lock_guard lock(mutex);
+    unused.emplace(block->size, block);
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    size = std::bit_ceil(std::max<size_t>(size, 64));
+    const std::lock_guard lock(mutex);
+    auto found = unused.extract(size);
+    if (found.empty()) pinned_bytes += static_cast<int64_t>(size);
+    Block* block = found.empty() ? new Block{std::aligned_alloc(64, size), size} : found.mapped();
+    return {block->data, block, Return, c10::Device(c10::kCPU)};
+  }
+  void copy_data(void* to, const void* from, size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+} pinned_allocator;
+
 struct Guard : c10::impl::NoOpDeviceGuardImpl<kSim> {
   c10::Device getDevice() const override { return {kSim, 0}; }
   c10::Device exchangeDevice(c10::Device) const override { return getDevice(); }
@@ -75,7 +107,7 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<kSim> {
 
 struct Hooks : at::PrivateUse1HooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
-  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator; }
 };
 
 at::Tensor EmptyStrided(c10::IntArrayRef shape, c10::IntArrayRef strides,
@@ -128,6 +160,32 @@ void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   at::native::cpu_fallback(op, stack);
 }
 
+// Moves no data. As HCCL, it has no options, and gives no work for a send or a receive in a batch.
+struct Backend : c10d::Backend {
+  using c10d::Backend::Backend;
+  using Work = c10::intrusive_ptr<c10d::Work>;
+  using Tensors = std::vector<at::Tensor>;
+
+  const std::string getBackendName() const override { return "sim"; }  // NOLINT
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override {}
+  Work endCoalescing() override { return c10::make_intrusive<c10d::Work>(); }
+  Work send(Tensors&, int, int) override { return {}; }
+  Work recv(Tensors&, int, int) override { return {}; }
+  Work broadcast(Tensors&, const c10d::BroadcastOptions&) override { return {}; }
+};
+
+void TakeOverGroup(const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
+  const auto backend = c10::make_intrusive<Backend>(group->getRank(), group->getSize());
+  backend->setGroupUid(group->getGroupName());
+  std::vector<c10::Device> devices = group->getDeviceTypes();
+  devices.emplace_back(kSim);
+  for (const c10::Device device : devices) {
+    // The group keeps one backend of each type, and the one that it has is of the type CUSTOM.
+    group->setBackend(device.type(), c10d::ProcessGroup::UCC, backend);
+  }
+}
+
 const bool registered = [] {
   c10::register_privateuse1_backend("sim");
   c10::SetAllocator(kSim, &allocator);
@@ -154,4 +212,7 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 
 TORCH_LIBRARY(sim, library) {
   library.def("synchronisations", [] { return registered ? synchronisations.load() : -1; });
+  library.def("pinned_bytes", [] { return PinnedAllocator::pinned_bytes.load(); });
+  library.def("take_over_group(__torch__.torch.classes.c10d.ProcessGroup group) -> ()",
+              TakeOverGroup);
 }

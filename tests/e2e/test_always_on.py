@@ -29,6 +29,27 @@ def test_a_small_budget_still_checks_every_combination_and_finds_a_fault(judge, 
     assert "Coverage: " in server.probe("results", run).stdout
 
 
+def views_and_one_call_in_some_steps():
+    x = torch.ones(5, 5)
+    for step in range(6):
+        with captured():
+            time.sleep(0.02)  # This earns the time to look at the next step.
+            for _ in range(20):
+                x.view(25).detach(), torch.empty(3)
+            if step % 2 == 0:
+                x[: step + 1, : step + 1].exp()
+    PrecisionDebugger.alert()
+
+
+@pytest.mark.parametrize("keys", [{"budget": 1.0}, {"flight_recorder": True}], ids=str)
+def test_coverage_counts_only_calls_that_compute(judge, server, run, keys):
+    rows = judge(views_and_one_call_in_some_steps, **keys)
+    assert [(row["op"], row["step"]) for row in rows] == [("aten::exp", s) for s in (0, 2, 4)]
+    coverage = server.attempts(run)[0]["coverage"]
+    figures = ("steps", "calls", "sentCalls", "combinations", "sentSteps")
+    assert [int(coverage[name]) for name in figures] == [6, 3, 3, 3, 3]
+
+
 @pytest.mark.parametrize("keys", [{"budget": 0.2}, {"flight_recorder": True}], ids=str)
 def test_training_stays_bit_identical(server, run, keys):
     plain = jobs.run(None, training.train, "cnn", 5, False, False).value

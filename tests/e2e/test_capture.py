@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import socket
+import sys
 import threading
 
 import pytest
@@ -16,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from probe import PrecisionDebugger
-from tests.e2e.dumps import Dump
+from tests.e2e.dumps import Dump, dumped
 from tests.e2e.helpers import findings, in_one_step, of, only, shown
 from trials import jobs, training, workloads
 from trials.jobs import captured
@@ -348,3 +349,49 @@ def test_a_write_that_no_operator_makes_is_in_the_apis_record(server, run, tmp_p
     jobs.run(server.config(run), in_one_step, write_through_a_callback)
     server.probe("export", run, "-o", tmp_path)
     assert Dump(tmp_path).records()["Tensor.map_.0.forward"]["output"][0]["Max"] == 7
+
+
+# As accelerate 1.16 clips: with the halves of torch's function, and operators of its own between.
+ACCELERATE = """
+import torch
+class Accelerator:
+    def clip_grad_norm_(self, parameters, max_norm):
+        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])
+        total = torch.linalg.vector_norm(torch.stack([norm]))
+        torch.nn.utils.clip_grads_with_norm_(parameters, max_norm, total)
+"""
+
+
+def clip(folder, way):
+    (folder / "accelerate").mkdir()
+    (folder / "accelerate/__init__.py").touch()
+    (folder / "accelerate/accelerator.py").write_text(ACCELERATE)
+    sys.path.insert(0, str(folder))
+    weight = torch.ones(3, requires_grad=True)
+    weight.sum().backward()
+    with captured():
+        if way == "halves":
+            nn.utils.clip_grads_with_norm_([weight], 1, nn.utils.get_total_norm([weight.grad]))
+        else:
+            from accelerate.accelerator import Accelerator  # noqa: PLC0415
+
+            Accelerator().clip_grad_norm_([weight], 1)
+
+
+@pytest.mark.parametrize("way", ["halves", "accelerate"])
+def test_clipping_belongs_to_the_optimizer_however_it_is_done(judge, tmp_path, way):
+    assert {row["phase"] for row in judge(clip, tmp_path, way)} == {"optimizer"}
+
+
+def modules_whose_names_differ_late():
+    twins = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    model = nn.ModuleDict({"long" * 1100: twins})
+    with captured(model):
+        twins(torch.ones(2)).sum().backward()
+
+
+def test_modules_with_very_long_paths_keep_their_own_records(tmp_path):
+    names = dumped(tmp_path, modules_whose_names_differ_late, level="L0").names()
+    assert sorted(name[-29:] for name in names if name.endswith("parameters_grad")) == [
+        f"long.{number}.Linear.parameters_grad" for number in (0, 1)
+    ]

@@ -88,6 +88,7 @@ def test_compiled_kernels_are_a_gap_and_nobodys_fault(way, plain_inductor, serve
     assert done.value == plain_inductor
     # Forward and backward, in each of two steps.
     assert ("4 compiled calls not seen" in done.stderr) == (way != "debug"), done.stderr
+    assert "dropping" not in done.stderr
     if way == "server":
         assert findings(server.results(run)) == []
         assert "compiled" in server.probe("results", run).stdout

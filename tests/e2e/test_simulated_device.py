@@ -1,19 +1,24 @@
 """The path for tensors that are not on the CPU, and a bench that is not the CPU."""
 
+import contextlib
+import resource
 import types
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from probe import PrecisionDebugger
 from tests.e2e.dumps import dumped, leaves
-from tests.e2e.helpers import failed_ops, of, only, shown
+from tests.e2e.helpers import failed_ops, of, only, shown, with_section
 from tests.e2e.test_extensions import LIBRARY
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.local_server import LocalServer
 
 DEVICE = LIBRARY.with_name("libprobe_test_simulated_device.so")
+RING_BYTES = 128 << 20
 
 
 def tf32_matmul(a, b):
@@ -145,3 +150,124 @@ def chain_on_device(value):
 @pytest.mark.parametrize("value", [1.0, -1.0], ids=["nan", "alert"])
 def test_the_recorder_sends_the_calls_that_were_still_on_their_way(judge, value):
     assert len(judge(chain_on_device, value, flight_recorder=True)) == 8
+
+
+def layouts_of_several_pieces(device):
+    """A piece is 8 MiB, which is 2 ** 20 of these elements."""
+    load_device()
+    count = (1 << 20) + (1 << 17)
+    base = torch.rand(6 * count, dtype=torch.float64).add(1).to(device)
+    views = [
+        base[3 : (1 << 20) + 5],  # A remainder that is too short to be a chunk.
+        base[:count].view(-1, 8).t(),  # Dense, and not row-major.
+        base[: 2 * count].view(-1, 2)[:, 1],  # It has gaps.
+        base[:count].expand(2, -1),  # Its elements overlap, and its rows are longer than a piece.
+        base.view(-1, 3, 6)[:, :, 0],  # It is packed, and a piece ends within a row.
+    ]
+    with captured():
+        for view in views:
+            view.amax()
+        base[5 : count + 5].neg_()  # It has margins.
+
+
+def test_large_tensors_of_any_layout_are_read_in_pieces_as_they_are_on_the_host(server, run):
+    def tensors(device):
+        config = with_section(server.config(run + device), {"summary_mode": "md5"})
+        jobs.run(config, layouts_of_several_pieces, device)
+        return [
+            [
+                tensor | {"device": None}
+                for tensor in shown(server, run + device, row)["call"]["tensors"]
+            ]
+            for row in server.results(run + device)
+            if row["op"] in ("aten::amax", "aten::neg_") and row["verdict"] == "pass"
+        ]
+
+    host, device = tensors("cpu"), tensors("sim")
+    assert len(host) == len(device) == 6
+    for ours, expected in zip(device, host, strict=True):
+        # The device's input is read a second time, which gives it an entry that the host's lacks.
+        for tensor in expected:
+            statistics = pytest.approx(tensor["statistics"], rel=1e-12)
+            assert tensor | {"statistics": statistics} in ours
+
+
+def test_checksums_of_large_tensors_are_those_of_the_host(tmp_path):
+    host, device = (
+        dumped(tmp_path, layouts_of_several_pieces, where, summary_mode="md5").records().values()
+        for where in ("cpu", "sim")
+    )
+    checksums = [record["input_args"][0]["md5"] for record in host]
+    assert len(set(checksums)) == 6
+    assert [record["input_args"][0]["md5"] for record in device] == checksums
+
+
+def one_large_call(count, elements, optimizer, capture=True):
+    """Returns the pinned bytes, and the peak of the process's memory."""
+    load_device()
+    weights = [torch.full((elements,), 1.0 + i).to("sim").requires_grad_() for i in range(count)]
+    if optimizer:
+        for weight in weights:
+            weight.grad = torch.full((elements,), 0.5).to("sim")
+        with captured() if capture else contextlib.nullcontext():
+            torch.optim.AdamW(weights, foreach=True).step()
+    else:
+        with torch.no_grad(), captured():
+            torch._foreach_neg_(weights)
+    return torch.ops.sim.pinned_bytes(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
+def test_a_call_that_is_larger_than_the_ring_pins_no_more(server, run):
+    done = jobs.run(server.config(run), one_large_call, 5, 5 << 20, False)
+    assert done.value[0] == RING_BYTES
+    assert only(server.results(run), "aten::_foreach_neg_")["verdict"] == "pass"
+
+
+@pytest.mark.slow
+def test_adamw_over_2_gib_pins_only_the_ring_and_takes_little_other_memory(tmp_path):
+    _, plain = jobs.run(None, one_large_call, 64, 8 << 20, True, False).value
+    with LocalServer(tmp_path, ["--workers", "0"]) as server:
+        done = jobs.run(server.config("adamw"), one_large_call, 64, 8 << 20, True)
+    pinned, peak = done.value
+    assert "calls stored" in done.stderr and "LOST" not in done.stderr
+    assert pinned == RING_BYTES
+    assert peak - plain < 4 * RING_BYTES
+
+
+def join_simulated_group():
+    """This process is rank 2 of 4, and the others do not exist."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore  # noqa: PLC0415
+
+    load_device()
+    dist.init_process_group("fake", rank=2, world_size=4, store=FakeStore())
+    group = dist.new_group([0, 2])
+    torch.ops.sim.take_over_group(group.boxed())
+    return group
+
+
+def send_in_a_batch():
+    group = join_simulated_group()
+    with captured():
+        sent = torch.ones(64).to("sim")
+        storage = StorageWeakRef(sent.untyped_storage())
+        dist.batch_isend_irecv([dist.P2POp(dist.isend, sent, 0, group)])
+        del sent
+        return storage.expired()
+
+
+def test_a_batched_send_is_recorded_and_holds_no_device_memory(server, run):
+    assert jobs.run(server.config(run), send_in_a_batch).value
+    call = shown(server, run, only(server.results(run), "c10d::send"))["call"]
+    assert call["tensors"][0]["statistics"]["max"] == 1
+
+
+def broadcast_in_a_subgroup():
+    group = join_simulated_group()
+    with captured():
+        dist.broadcast(torch.ones(4).to("sim"), src=2, group=group)
+
+
+def test_a_backend_with_no_options_has_its_true_ranks(tmp_path):
+    records = dumped(tmp_path, broadcast_in_a_subgroup).records(rank=2)
+    collective = records["Distributed.broadcast.0.forward"]["collective"]
+    assert (collective["group_ranks"], collective["peer"]) == ([0, 2], 2)

@@ -136,6 +136,13 @@ def test_a_killed_trainer_leaves_its_calls_and_a_restart_is_a_new_attempt(
     assert "Cut off without a goodbye" in server.probe("results", run).stdout
 
 
+def test_a_spool_with_no_room_for_a_call_says_what_it_is_for(server, run, away, spool):
+    stderr = jobs.run(away(spool_bytes=1 << 20), numbered_calls, 1, 1_000_000).stderr
+    assert "the server has not heard how many calls were lost; to tell it, run: probe up" in stderr
+    assert server.probe("upload", spool).returncode == 0
+    assert sum(lost(server, run).values()) == 2
+
+
 def test_past_its_cap_calls_are_dropped_and_every_one_is_counted(server, run, away, spool):
     done = jobs.run(away(spool_bytes=4 << 20), numbered_calls, 50, 100_000)
     assert done.value == "trained"

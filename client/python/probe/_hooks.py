@@ -20,7 +20,8 @@ _CONVERSIONS = {"as_tensor", "cpu", "cuda", "new_tensor", "tensor", "type", "xpu
 _QUERIES = ("is_", "size", "dim", "numel", "storage_offset", "element_size", "get_", "result_type")
 _NPU_OTHERS = {"copy_memory_", "empty_with_format", "fast_gelu", "one_", "scatter_update"}
 _NPU_COLLECTIVES = ("all_gather_into_tensor_uneven", "reduce_scatter_tensor_uneven")
-
+# Frameworks that shard gradients call the last two, which are the halves of the first, themselves.
+_CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "get_total_norm", "clip_grads_with_norm_")
 
 # Functions of modules that a job may import late, or never.
 _LATER = {
@@ -33,6 +34,17 @@ _LATER = {
     "torch.cuda.graphs": {"CUDAGraph.replay": HookKind.UNSEEN},
     "triton.runtime.jit": {"JITFunction.run": HookKind.UNSEEN},
     "megatron.core.optimizer.optimizer": {"MegatronOptimizer.clip_grad_norm": HookKind.CLIPPING},
+    "accelerate.accelerator": {
+        "Accelerator.clip_grad_norm_": HookKind.CLIPPING,
+        "Accelerator.clip_grad_value_": HookKind.CLIPPING,
+    },
+    "torch.distributed.fsdp.fully_sharded_data_parallel": {
+        "FullyShardedDataParallel.clip_grad_norm_": HookKind.CLIPPING
+    },
+    "torch.distributed.fsdp.sharded_grad_scaler": {
+        "ShardedGradScaler.unscale_": HookKind.OPTIMIZER,
+        "ShardedGradScaler.update": HookKind.OPTIMIZER,
+    },
 }
 
 _prepared = False
@@ -119,8 +131,7 @@ def prepare() -> None:
     scaler = torch.amp.GradScaler
     for function in (scaler.unscale_, scaler.step, scaler.update):
         _capture.add_hook(function, HookKind.OPTIMIZER, "")
-    for clip in (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_):
-        _capture.add_hook(clip, HookKind.CLIPPING, "")
+    _hook_others(dict.fromkeys(_CLIPPING, HookKind.CLIPPING), torch.nn.utils)
     for entry in (torch.autograd.backward, torch.autograd.grad):
         _capture.add_hook(entry, HookKind.PLACE, "")
     for module, kinds in _LATER.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -29,6 +30,15 @@ def drain(wait: Callable[[float, bool], int], goodbye: bool) -> bool:
     while (state := wait(_SLICE, goodbye)) == 0:
         pass
     return state > 0
+
+
+def finish(wait: Callable[[float, bool], int], close: Callable[[], None]) -> None:
+    """Ends a client at exit. Ctrl-C ends the wait, and what was not sent goes to the spool."""
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            drain(wait, goodbye=True)
+        finally:
+            close()
 
 
 class Session:
@@ -126,8 +136,8 @@ class Session:
         if self.started and _capture.step_is_captured():
             self._name_modules()
 
-    def drain(self, goodbye: bool = False) -> bool:
-        return drain(_capture.drain, goodbye)
+    def drain(self) -> bool:
+        return drain(_capture.drain, goodbye=False)
 
     def connect_for_monitor(self) -> bool:
         """Also on a rank that the config leaves out, which then captures only what is ordered."""
@@ -176,6 +186,7 @@ class Session:
             link.expect_readings()
             run = Session.monitor[1] or run
         self.run = link.run or run
+        _ending.follow_signal_handlers()
         _capture.connect(os.fsencode(self.run), rank, json.dumps(environment))
 
     def _close(self) -> None:
@@ -191,6 +202,5 @@ class Session:
         self._closed = True
         try:
             _capture.write_files(self._step_has_files)
-            self.drain(goodbye=True)
         finally:
-            _capture.close()
+            finish(_capture.drain, _capture.close)

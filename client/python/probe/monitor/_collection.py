@@ -9,7 +9,7 @@ from typing import Protocol
 
 import torch
 
-from probe import _capture
+from probe import _capture, _ending
 from probe._session import warn
 from probe.monitor import _activations
 from probe.monitor._activations import Activations
@@ -149,15 +149,21 @@ class Collection:
         """Of a step that has not reached the optimizer, only what the job asked for is written."""
         self._hook([])
         self._guest.run(self._activations.end_step)
-        samples = self._sampler.samples
-        self._sampler.samples = {key: samples[key] for key in samples if key.stream is Stream.ADHOC}
-        if len(samples) > len(self._sampler.samples) and not (self._collected or self._aborts):
+        unwritten = any(key.stream is not Stream.ADHOC for key in self._sampler.samples)
+        if unwritten and not (self._collected or self._aborts):
             warn("the monitor has collected no step: the model ran, but not its optimizer's step")
-        if self._sampler.samples:
-            self._end_step(self._unsharded)
-        self._deliver(0)
+        self.hand_over(last=True)
         while self._outputs:
             self._guest.run(self._outputs.pop().close)
+
+    def hand_over(self, last: bool) -> None:
+        """Writes the steps that have ended. If it is the `last` time, ad hoc checks follow them."""
+        if last:
+            samples = self._sampler.samples
+            self._sampler.samples = {k: v for k, v in samples.items() if k.stream is Stream.ADHOC}
+            if self._sampler.samples:
+                self._end_step(self._unsharded)
+        self._deliver(0)
 
     def check(self, name: str, tensor: torch.Tensor, ops: tuple[str, ...]) -> None:
         key = Key(Stream.ADHOC, name, "adhoc", 0, self._adhoc_calls[name])
@@ -222,10 +228,13 @@ class Collection:
             self._pending.append((step, pending))
 
     def _deliver(self, most_left: int) -> None:
-        while self._pending and (
-            len(self._pending) > most_left or self._guest.run(self._pending[0][1].arrived)
-        ):
-            self._guest.run(self._write, *self._pending.popleft())
+        if not self._pending:
+            return
+        with _ending.undisturbed():
+            while self._pending and (
+                len(self._pending) > most_left or self._guest.run(self._pending[0][1].arrived)
+            ):
+                self._guest.run(self._write, *self._pending.popleft())
 
     def _write(self, step: Monitoring, pending: Pending) -> None:
         step.readings = self._last_readings = pending.readings()

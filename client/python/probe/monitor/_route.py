@@ -19,7 +19,7 @@ from collections.abc import Sequence
 import torch
 
 from probe import _capture, _dispatch, _ending, _identity
-from probe._session import ConfigError, Session, drain, warn
+from probe._session import ConfigError, Session, finish, warn
 
 _routes: list[Route] = []
 
@@ -101,6 +101,7 @@ class Route:
             return
         run = self._own.run or (session.run if session else "") or _identity.default_run()
         environment = json.dumps(_identity.environment(models))
+        _ending.follow_signal_handlers()
         try:
             self._own.connect(os.fsencode(run), _identity.rank(), environment)
         except ValueError:
@@ -130,7 +131,4 @@ class Route:
             return
         Session.stop_monitors()
         self._closed = True
-        try:
-            drain(self._own.drain, goodbye=True)
-        finally:
-            self._own.close()
+        finish(self._own.drain, self._own.close)

@@ -33,9 +33,17 @@ def _stop_all() -> None:
             monitor.stop()
 
 
+def _hand_over_all(fatal: bool) -> None:
+    """For a SIGTERM. Unless the signal is fatal, monitoring goes on afterwards."""
+    for monitor, pid in list(_running.items()):
+        if pid == os.getpid() and (collection := monitor._collection) is not None:
+            monitor._guest.run(collection.hand_over, fatal)
+
+
 @functools.cache
 def _stop_at_exit(_pid: int) -> None:
     _ending.at_exit(_stop_all)
+    _ending.at_sigterm(_hand_over_all)
     Session.stop_monitors = _stop_all
 
 
