@@ -86,7 +86,8 @@ def report(result: Sweep) -> None:
             kinds[row["op"], row["sample"].split()[-1] if verdict != "skip" else ""].append(row)
         for (op, _), rows in sorted(kinds.items()):
             row = max(rows, key=lambda row: row["score"] or 0)
-            print(f"{verdict} {len(rows):4} {op} [{row['sample']}] {row['id']}: {row['reason']}")
+            kind = "known" if all(row["known_inaccuracy"] for row in rows) else verdict
+            print(f"{kind} {len(rows):4} {op} [{row['sample']}] {row['id']}: {row['reason']}")
     reached, judged = result.operators()
     calls = result.deterministic()
     count = collections.Counter(row["verdict"] for row in calls)

@@ -44,13 +44,14 @@ endif()
 
 # A record in, a verdict out.
 probe_library(probe_judge
-  SOURCES formulas/arguments.cc formulas/attention.cc formulas/attention_math.cc formulas/formulas.cc
+  SOURCES formulas/activations.cc formulas/arguments.cc formulas/attention.cc
+          formulas/attention_math.cc formulas/formulas.cc formulas/fsdp.cc
           formulas/normalisation.cc formulas/npu.cc formulas/npu_attention.cc formulas/optimizers.cc
           formulas/products.cc
           judge/call_parts.cc judge/error_data.cc judge/error_patterns.cc judge/error_variants.cc
           judge/evidence.cc judge/examination.cc judge/expectation.cc judge/invocation.cc
           judge/judge.cc judge/memory_checks.cc judge/random_checks.cc judge/recording.cc
           judge/reference.cc judge/sensitivity.cc judge/ties.cc judge/tolerance.cc judge/traits.cc
-          judge/guest.cc
+          judge/guest.cc judge/intermediate_noise.cc judge/known_inaccuracies.cc
   DEPS probe_comparator probe::torch
   PCH ${PROBE_PCH_BASE} <ATen/ATen.h> <ATen/core/dispatch/Dispatcher.h>)

@@ -12,6 +12,26 @@ def long_norm() -> None:
     torch._foreach_norm([torch.randn(8_000_000)])
 
 
+def convolution_of_flat_pictures() -> None:
+    """Each picture is of one colour, and a batch norm has made the gradients add up to 0."""
+    pictures = torch.rand(8, 3, 1, 1).expand(8, 3, 200, 200).contiguous()
+    grad = torch.randn(8, 16, 1, 1)
+    layer = torch.nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False)
+    layer(pictures).backward((grad - grad.mean(0)).expand(8, 16, 100, 100).contiguous())
+
+
+def frequent_token() -> None:
+    table = torch.zeros(50, 8, dtype=BF16, requires_grad=True)
+    tokens = torch.randint(50, (4000,)) * (torch.rand(4000) < 0.1)
+    F.embedding(tokens, table).backward(torch.randn(4000, 8, dtype=BF16))
+
+
+def gradient_at_nan() -> None:
+    x = torch.randn(128)
+    x[0] = torch.nan
+    F.hardtanh(x.requires_grad_()).backward(torch.ones(128))
+
+
 def grid_sample(dims: int) -> None:
     image = torch.randn(1, 1, *[40] * dims, dtype=BF16, requires_grad=True)
     grid = torch.empty(1, *[8] * dims, dims, dtype=BF16).uniform_(-1, 1)
@@ -50,12 +70,15 @@ def fractional_pooling() -> None:
 
 INACCURACIES: dict[str, Callable[[], None]] = {
     "aten::_foreach_norm.Scalar": long_norm,
+    "aten::convolution_backward": convolution_of_flat_pictures,
+    "aten::embedding_dense_backward": frequent_token,
     "aten::fractional_max_pool3d": fractional_pooling,
     "aten::glu_backward": gate_near_one,
     "aten::grid_sampler_2d": lambda: grid_sample(2),
     "aten::grid_sampler_2d_backward": lambda: grid_sample(2),
     "aten::grid_sampler_3d": lambda: grid_sample(3),
     "aten::grid_sampler_3d_backward": lambda: grid_sample(3),
+    "aten::hardtanh_backward": gradient_at_nan,
     "aten::histc": histogram,
     "aten::linalg_matrix_exp": matrix_exponential,
     "aten::native_batch_norm": batch_norm_with_high_momentum,

@@ -14,10 +14,17 @@ namespace probe {
 // For an operator ("aten::native_layer_norm", "npu::npu_swiglu") or an API ("NPU.npu_swiglu").
 std::optional<Kernel> FindFormula(std::string_view name);
 
-// By name, with neither namespace nor overload.
+// By name, with neither namespace nor overload, except that "gelu.out" stands for each overload of
+// gelu that writes its result to its last argument.
 using FormulaTable = absl::flat_hash_map<std::string, Kernel>;
 
+// Adds the formula of an operator that has one result, and that of its ".out" form.
+void AddWithOutForm(FormulaTable& aten, const std::string& name,
+                    at::Tensor (*formula)(const Arguments&));
+
+void AddActivationFormulas(FormulaTable& aten);
 void AddAttentionFormulas(FormulaTable& aten);
+void AddFsdpFormulas(FormulaTable& fsdp);
 void AddNormalisationFormulas(FormulaTable& aten);
 void AddOptimizerFormulas(FormulaTable& aten, FormulaTable& npu);
 void AddProductFormulas(FormulaTable& aten, FormulaTable& npu);

@@ -117,22 +117,22 @@ at::Tensor Shifted(const at::Tensor& x, int64_t dim) {
 }
 
 void AddSoftmaxFormulas(FormulaTable& aten) {
-  aten["_softmax"] = [](const Arguments& a) -> Results {
-    return {Softmax(a["self"].tensor(), a["dim"].integer())};
-  };
-  aten["_log_softmax"] = [](const Arguments& a) -> Results {
+  AddWithOutForm(aten, "_softmax", [](const Arguments& a) {
+    return Softmax(a["self"].tensor(), a["dim"].integer());
+  });
+  AddWithOutForm(aten, "_log_softmax", [](const Arguments& a) {
     const int64_t dim = a["dim"].integer();
     const at::Tensor shifted = Shifted(a["self"].tensor(), dim);
-    return {shifted - shifted.exp().sum(dim, true).log()};
-  };
-  aten["_softmax_backward_data"] = [](const Arguments& a) -> Results {
+    return shifted - shifted.exp().sum(dim, true).log();
+  });
+  AddWithOutForm(aten, "_softmax_backward_data", [](const Arguments& a) {
     const at::Tensor grad = a["grad_output"].tensor(), y = a["output"].tensor();
-    return {y * (grad - (grad * y).sum(a["dim"].integer(), true))};
-  };
-  aten["_log_softmax_backward_data"] = [](const Arguments& a) -> Results {
+    return y * (grad - (grad * y).sum(a["dim"].integer(), true));
+  });
+  AddWithOutForm(aten, "_log_softmax_backward_data", [](const Arguments& a) {
     const at::Tensor grad = a["grad_output"].tensor();
-    return {grad - a["output"].tensor().exp() * grad.sum(a["dim"].integer(), true)};
-  };
+    return grad - a["output"].tensor().exp() * grad.sum(a["dim"].integer(), true);
+  });
 }
 
 }  // namespace

@@ -36,11 +36,37 @@ Results ScaledProduct(const Arguments& a) {
   return {a["bias"].present() ? product + a["bias"].tensor() : product};
 }
 
+// An operand with two dimensions is cut into groups at `offs`, and one with three has a matrix for
+// each group. What lies past the last offset is left 0 here, and unwritten by the kernels.
+Results GroupedProduct(const Arguments& a) {
+  const at::Tensor left = a["self"].tensor(), right = a["mat2"].tensor();
+  TORCH_CHECK(!a["bias"].present(), "a grouped product with a bias has no reference");
+  if (left.dim() == 3 && right.dim() == 3) return {left.bmm(right)};
+  const at::Tensor ends = a["offs"].tensor();
+  const bool cut_rows = right.dim() == 3, cut_columns = left.dim() == 3;
+  const at::Tensor product = cut_rows || cut_columns
+                                 ? left.new_zeros({left.size(-2), right.size(-1)})
+                                 : left.new_zeros({ends.size(0), left.size(0), right.size(1)});
+  for (int64_t group = 0, first = 0; group < ends.size(0); ++group) {
+    const auto end = ends[group].item<int64_t>();
+    if (cut_rows) {
+      product.slice(0, first, end).copy_(left.slice(0, first, end).mm(right[group]));
+    } else if (cut_columns) {
+      product.slice(1, first, end).copy_(left[group].mm(right.slice(1, first, end)));
+    } else {
+      product[group].copy_(left.slice(1, first, end).mm(right.slice(0, first, end)));
+    }
+    first = end;
+  }
+  return {product};
+}
+
 }  // namespace
 
 void AddProductFormulas(FormulaTable& aten, FormulaTable& npu) {
   aten["matmul_backward"] = npu["matmul_backward"] = MatmulBackward;
   aten["_scaled_mm"] = ScaledProduct;
+  aten["_grouped_mm"] = GroupedProduct;
   npu["npu_linear"] = [](const Arguments& a) -> Results {
     const at::Tensor product = a.At(0).tensor().matmul(a.At(1).tensor().t());
     return {a.At(2).present() ? product + a.At(2).tensor() : product};

@@ -132,6 +132,22 @@ MaybeDiagnosis FindFlushToZero(const Evidence& e) {
                    absl::StrCat("every value up to ", Brief(largest), " in size became 0")};
 }
 
+MaybeDiagnosis FindStalledSum(const Evidence& e) {
+  const Traits& traits = e.examination.traits();
+  const DTypeInfo& type = Info(e.output.check.dtype());
+  if (!traits.accumulates || !type.floating() || type.size != 2) return std::nullopt;
+  const at::Tensor got = e.actual.index({e.wrong}), wanted = e.expected.index({e.wrong});
+  if (got.numel() == 0) return std::nullopt;
+  // It stops at the first power of two at which a term is no more than half a last place, and it
+  // takes at least 1 / roundoff terms to get there.
+  const at::Tensor fraction = std::get<0>(got.abs().frexp()), reached = got / wanted;
+  const double least = 0.5 / type.unit_roundoff() / static_cast<double>(traits.reduction_length);
+  if (!All((fraction == 0.5) & (reached >= least) & (reached < 1))) return std::nullopt;
+  return Diagnosis{v1::CAUSE_NARROW_ACCUMULATOR,
+                   absl::StrCat("a sum that is held in ", type.name, " stopped growing at ",
+                                Brief(e.errors.worst().value()))};
+}
+
 MaybeDiagnosis FindUntouchedRegion(const Evidence& e) {
   const at::Tensor values = e.actual.index({e.wrong});
   if (values.numel() == 0) return std::nullopt;

@@ -8,6 +8,8 @@ namespace probe {
 MaybeDiagnosis FindLostWrite(const Evidence& evidence);
 MaybeDiagnosis FindNonFinite(const Evidence& evidence);
 MaybeDiagnosis FindFlushToZero(const Evidence& evidence);
+// A 16-bit sum that stopped growing, because each further term was rounded away.
+MaybeDiagnosis FindStalledSum(const Evidence& evidence);
 // A tail or a block that holds zeros, one constant or its old values.
 MaybeDiagnosis FindUntouchedRegion(const Evidence& evidence);
 MaybeDiagnosis FindIsolatedElements(const Evidence& evidence);

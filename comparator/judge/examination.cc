@@ -39,12 +39,27 @@ std::string Coordinates(int64_t index, c10::IntArrayRef shape) {
   return absl::StrCat("[", absl::StrJoin(coordinates, ", "), "]");
 }
 
+// Both numbers, with as many digits as it takes to tell them apart.
+std::pair<std::string, std::string> Distinctly(double a, double b) {
+  std::pair texts(Brief(a), Brief(b));
+  for (int digits = 4; texts.first == texts.second && a != b && digits <= 17; ++digits) {
+    texts = {absl::StrFormat("%.*g", digits, a), absl::StrFormat("%.*g", digits, b)};
+  }
+  return texts;
+}
+
+at::Tensor WithZeros(const at::Tensor& values, const UnwrittenPart& part) {
+  at::Tensor copy = values.clone();
+  part.Of(copy).zero_();
+  return copy;
+}
+
 std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) {
   const double averaged = std::max(errors.bias_score(), errors.overall_score());
   if (errors.wrong_count() == 0 && averaged > errors.element_score()) {
     return absl::StrCat(errors.bias_score() > errors.overall_score() ? "its errors lean one way, "
                                                                      : "its errors are on average ",
-                        Brief(averaged), " times as much as allowed");
+                        Distinctly(averaged, 1).first, " times as much as allowed");
   }
   const v1::Errors::Element& worst = errors.worst();
   std::string text =
@@ -56,8 +71,9 @@ std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) 
   absl::StrAppendFormat(&text, "; %s is %.9g, not %.9g", Coordinates(worst.index(), actual.sizes()),
                         worst.value(), worst.expected());
   if (std::isfinite(errors.element_score())) {
-    absl::StrAppend(&text, ", off by ", Brief(std::abs(worst.value() - worst.expected())),
-                    " where ", Brief(worst.allowed()), " is allowed");
+    const auto [error, allowed] =
+        Distinctly(std::abs(worst.value() - worst.expected()), worst.allowed());
+    absl::StrAppend(&text, ", off by ", error, " where ", allowed, " is allowed");
   }
   return text;
 }
@@ -145,11 +161,13 @@ Examination::Examination(const Recording& recording, const Traits& traits,
 // What the reference writes is an output, whether or not a schema says so or the device wrote it.
 void Examination::AddSlotsForHiddenWrites(int first_item) {
   const v1::Call& call = recording_.call();
+  std::vector<bool> is_slot(call.tensors_size());
+  for (const Slot& slot : slots_) {
+    if (slot.operand >= 0) is_slot[slot.operand] = true;
+  }
   for (const uint32_t position : recording_.operands()) {
-    if (!reference_.Wrote(position) ||
-        std::ranges::count(slots_, static_cast<int>(position), &Slot::operand) > 0) {
-      continue;
-    }
+    if (is_slot[position] || !reference_.Wrote(position)) continue;
+    is_slot[position] = true;
     const auto write = std::ranges::find(call.writes(), position, &v1::Write::before);
     Slot& slot = slots_.emplace_back();
     slot.name = OperandName(call, position, first_item);
@@ -206,6 +224,12 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
           check);
     }
   }
+  output.unwritten = FindUnwrittenPart(recording_, traits_);
+  if (output.unwritten) {
+    output.actual = WithZeros(actual, *output.unwritten);
+    if (output.bench.defined()) output.bench = WithZeros(output.bench, *output.unwritten);
+  }
+  output.as_bench = output.bench.defined() && SameBits(actual, output.bench);
   if (IsFloating(actual)) {
     output.expected = ExcuseNonFinite(recording_, traits_, actual, Numbers(expected));
     ExamineFloating(output);
@@ -219,7 +243,7 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
 
 void Examination::ExamineFloating(Examined& output) {
   const at::Tensor& expected = output.expected;
-  const bool as_bench = output.bench.defined() && SameBits(output.actual, output.bench);
+  const bool as_bench = output.as_bench;
   const auto bench_errors = [&](const ToleranceModel::Fit& fit) {
     return as_bench ? fit.errors : fit.tolerance.Measure(output.bench, expected);
   };
@@ -279,17 +303,24 @@ void Examination::ExamineFloating(Examined& output) {
   output.tolerance = std::move(fit.tolerance);
 }
 
+// Nothing unless the call has floating operands. The reference runs once, for all outputs.
+const std::optional<Outputs>& Examination::InOtherWidth() {
+  const auto floating = [this](uint32_t position) { return IsFloating(recording_.at(position)); };
+  if (!std::exchange(tried_other_width_, true) &&
+      std::ranges::any_of(recording_.operands(), floating)) {
+    other_width_ = reference_.RunInOtherWidth();
+  }
+  return other_width_;
+}
+
 void Examination::ExamineDiscrete(Examined& output) {
   const auto measure = [&](const at::Tensor& values) {
     return MeasureDiscrete(ElementsOf(values), output.expected.const_data_ptr());
   };
   v1::Errors errors = measure(output.actual);
   // Whether a float is compared before or after rounding is the backend's choice.
-  const bool from_floats = std::ranges::any_of(recording_.operands(), [this](uint32_t position) {
-    return IsFloating(recording_.at(position));
-  });
-  if (errors.wrong_count() > 0 && from_floats) {
-    const std::optional<Outputs> other = reference_.RunInOtherWidth();
+  if (errors.wrong_count() > 0) {
+    const std::optional<Outputs>& other = InOtherWidth();
     const at::Tensor second = other ? slots_[output.slot].In(*other) : at::Tensor();
     if (Alike(output.actual, second)) {
       output.expected = at::where(output.actual == second, second, output.expected);
@@ -323,7 +354,7 @@ void Examination::ApplyStandard(Examined& output) const {
   const v1::StandardMetrics device = metrics(output.actual, check.device());
   std::optional<v1::StandardMetrics> peer;
   if (output.bench.defined()) {
-    peer = SameBits(output.actual, output.bench) ? device : metrics(output.bench, check.bench());
+    peer = output.as_bench ? device : metrics(output.bench, check.bench());
   }
   const v1::Standard chosen = rule_.standard();
   const bool specific = chosen > v1::STANDARD_THREE_WAY;

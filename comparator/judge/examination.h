@@ -19,6 +19,9 @@ struct Examined {
   at::Tensor expected;
   Tolerance tolerance;
   bool exact = false;  // No error at all was allowed.
+  bool as_bench = false;  // `actual` and `bench` have the same bits.
+  // It is not compared: `actual`, `bench` and `expected` all hold zeros there.
+  std::optional<UnwrittenPart> unwritten;
   v1::OutputCheck check;
 };
 
@@ -44,6 +47,7 @@ class Examination {
   void Examine(Examined& output, const at::Tensor& expected);
   void ExamineFloating(Examined& output);
   void ExamineDiscrete(Examined& output);
+  const std::optional<Outputs>& InOtherWidth();
   void ApplyStandard(Examined& output) const;
 
   const Recording& recording_;
@@ -54,6 +58,8 @@ class Examination {
   Reference reference_;
   std::optional<ToleranceModel> model_;
   std::optional<Outputs> bench_;
+  bool tried_other_width_ = false;
+  std::optional<Outputs> other_width_;
   std::vector<Examined> outputs_;
 };
 

@@ -28,6 +28,10 @@ void AddBounds(const Examined& output, const ChunkSink& emit, v1::Expectation::O
     columns[1][i] = bounds.forgiven;
     columns[2][i] = bounds.typical;
   }
+  if (output.unwritten) {
+    output.unwritten->Of(allowed).fill_(INFINITY);
+    output.unwritten->Of(forgiven).fill_(INFINITY);
+  }
   *out.mutable_allowed() = ContentOf(allowed, emit);
   *out.mutable_forgiven() = ContentOf(forgiven, emit);
   *out.mutable_typical() = ContentOf(typical, emit);

@@ -227,20 +227,22 @@ std::vector<Slot> SlotsOf(const v1::Call& call, int first_item) {
   std::vector<const v1::Value*> results;
   for (const v1::Value& result : call.results()) Flatten(result, results);
   std::vector<Slot> writes;
+  const std::vector<std::string> names =
+      call.writes().empty() ? std::vector<std::string>() : OperandNames(call, first_item);
+  std::vector<int> write_of(call.tensors_size(), -1);  // By the position of the tensor afterwards.
   for (const v1::Write& write : call.writes()) {
     if (!write.declared()) continue;
+    if (write_of[write.after()] < 0) write_of[write.after()] = static_cast<int>(writes.size());
     Slot& slot = writes.emplace_back();
-    slot.name = OperandName(call, write.before(), first_item);
+    slot.name = names[write.before()];
     slot.operand = static_cast<int>(write.before());
     slot.recorded.set_tensor(write.after());
   }
   std::vector<Slot> slots;
   for (int i = 0; i < std::ssize(results); ++i) {
-    const auto written = std::ranges::find_if(writes, [&](const Slot& slot) {
-      return results[i]->has_tensor() && slot.recorded.tensor() == results[i]->tensor();
-    });
-    if (written != writes.end()) {
-      written->returned_as = i;
+    if (const int written = results[i]->has_tensor() ? write_of[results[i]->tensor()] : -1;
+        written >= 0) {
+      writes[written].returned_as = i;
     } else {
       slots.push_back(
           {.name = absl::StrCat("output ", first_item + i), .result = i, .recorded = *results[i]});
@@ -261,19 +263,25 @@ void DropOperands(const std::vector<Slot>& slots, Outputs& outputs) {
 }
 
 std::string OperandName(const v1::Call& call, uint32_t position, int first_item) {
-  for (int i = 0; i < call.arguments_size(); ++i) {
+  return OperandNames(call, first_item)[position];
+}
+
+std::vector<std::string> OperandNames(const v1::Call& call, int first_item) {
+  std::vector<std::string> names(call.tensors_size(), "an argument");
+  // From the end, so that a tensor that is passed twice has the name of its first place.
+  for (int i = call.arguments_size(); i-- > 0;) {
     const v1::Argument& argument = call.arguments(i);
+    const std::string name =
+        argument.has_name() ? argument.name().text() : absl::StrCat("argument ", i);
     std::vector<const v1::Value*> items;
     Flatten(argument.value(), items);
-    const auto found = std::ranges::find_if(items, [position](const v1::Value* item) {
-      return item->has_tensor() && item->tensor() == position;
-    });
-    if (found == items.end()) continue;
-    std::string name = argument.has_name() ? argument.name().text() : absl::StrCat("argument ", i);
-    if (!argument.value().has_list()) return name;
-    return absl::StrCat(name, "[", first_item + (found - items.begin()), "]");
+    for (int64_t item = std::ssize(items); item-- > 0;) {
+      if (!items[item]->has_tensor()) continue;
+      names[items[item]->tensor()] =
+          argument.value().has_list() ? absl::StrCat(name, "[", first_item + item, "]") : name;
+    }
   }
-  return "an argument";
+  return names;
 }
 
 }  // namespace probe

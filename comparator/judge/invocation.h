@@ -68,7 +68,9 @@ std::vector<Slot> SlotsOf(const v1::Call& call, int first_item);
 // Frees the operands that are none of `slots`, which is most of what a run leaves behind.
 void DropOperands(const std::vector<Slot>& slots, Outputs& outputs);
 
-// "weight", or "self[3]".
+// "weight", or "self[3]". Each takes a time that grows with the number of operands, so a loop
+// should use the second, which names them all by position.
 std::string OperandName(const v1::Call& call, uint32_t position, int first_item);
+std::vector<std::string> OperandNames(const v1::Call& call, int first_item);
 
 }  // namespace probe

@@ -8,6 +8,7 @@
 #include "comparator/judge/error_data.h"
 #include "comparator/judge/error_patterns.h"
 #include "comparator/judge/error_variants.h"
+#include "comparator/judge/known_inaccuracies.h"
 #include "comparator/judge/memory_checks.h"
 #include "comparator/judge/random_checks.h"
 #include "comparator/policy.h"
@@ -24,7 +25,7 @@ Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautio
   const Evidence evidence(examination, output);
   // The most specific first: an explanation that reproduces the output beats one that resembles it.
   for (const auto find :
-       {FindLostWrite, FindNonFinite, FindFlushToZero, FindUntouchedRegion, FindIgnoredStrides,
+       {FindLostWrite, FindNonFinite, FindFlushToZero, FindStalledSum, FindUntouchedRegion, FindIgnoredStrides,
         FindIsolatedElements, FindNarrowOperands, FindScaleOrOffset, FindWrongArgument,
         FindMisplacement, FindGarbageRegion, FindNarrowArithmetic}) {
     if (cautious && (find == FindIgnoredStrides || find == FindWrongArgument)) continue;
@@ -35,39 +36,81 @@ Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautio
   return {};  // The verdict stands, whatever became of the search for its cause.
 }
 
-// Of equally bad outputs the first, which is the one that matters to the model.
-const Examined& Worst(const std::vector<Examined>& outputs) {
-  return *std::ranges::min_element(outputs, [](const Examined& a, const Examined& b) {
-    const v1::Outcome outcome = a.check.outcome();
-    if (outcome != b.check.outcome()) return IsWorse(outcome, b.check.outcome());
-    return !IsFinding(outcome) && a.check.device().score() > b.check.device().score();
+bool BenchIsWrongToo(const v1::OutputCheck& check, const v1::Policy::Rule& rule) {
+  return check.bench().score() > std::min(rule.fail_above(), check.device().score() / 2);
+}
+
+// One output, once it is known whether its error is a known one.
+struct Assessed {
+  const Examined* output;
+  v1::Outcome outcome;
+  std::optional<KnownInaccuracy> known;
+};
+
+Assessed Assess(Examination& examination, const Examined& output, const v1::Policy::Rule& rule) {
+  const v1::OutputCheck& check = output.check;
+  Assessed assessed{&output, check.outcome()};
+  if (!IsFinding(check.outcome()) || !BenchIsWrongToo(check, rule) ||
+      check.device().score() <= rule.warn_above()) {
+    return assessed;
+  }
+  assessed.known = FindKnownInaccuracy(examination, output);
+  // A warning asks for a look at an error that is still allowed. This one has been explained.
+  if (assessed.known && check.outcome() == v1::OUTCOME_WARN &&
+      rule.standard() == v1::STANDARD_UNSPECIFIED) {
+    assessed.outcome = v1::OUTCOME_PASS;
+  }
+  return assessed;
+}
+
+// Of equally bad outputs the first, which is the one that matters to the model. A known inaccuracy
+// never hides another error.
+const Assessed& Worst(const std::vector<Assessed>& outputs) {
+  return *std::ranges::min_element(outputs, [](const Assessed& a, const Assessed& b) {
+    if (a.outcome != b.outcome) return IsWorse(a.outcome, b.outcome);
+    return IsFinding(a.outcome)
+               ? !a.known && b.known
+               : a.output->check.device().score() > b.output->check.device().score();
   });
 }
 
 v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, bool cautious) {
+  const Reference& reference = examination.reference();
+  const bool by_user = reference.source() == Reference::Source::kUser;
   if (examination.outputs().empty()) {
-    throw CannotJudge{v1::SKIP_NO_VALUES, "none of its results has a defined value"};
+    if (!by_user) throw CannotJudge{v1::SKIP_NO_VALUES, "none of its results has a defined value"};
+    throw CannotJudge{v1::SKIP_REPLAY_ERROR,
+                      "the reference neither returned nor wrote a value that can be compared"};
   }
   v1::Verdict verdict;
-  verdict.set_reference(examination.reference().description());
+  verdict.set_reference(reference.description());
+  std::vector<Assessed> outputs;
   for (const Examined& output : examination.outputs()) {
-    *verdict.add_outputs() = output.check;
+    outputs.push_back(Assess(examination, output, rule));
+    (*verdict.add_outputs() = output.check).set_outcome(outputs.back().outcome);
     verdict.set_score(std::max(verdict.score(), output.check.device().score()));
   }
-  const Examined& worst = Worst(examination.outputs());
-  const v1::OutputCheck& check = worst.check;
-  verdict.set_outcome(check.outcome());
-  if (IsFinding(check.outcome())) {
+  const auto& [worst, outcome, known] = Worst(outputs);
+  const v1::OutputCheck& check = worst->check;
+  verdict.set_outcome(outcome);
+  if (known) verdict.set_known_inaccuracy(known->description);
+  if (IsFinding(outcome)) {
     verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
-    const Diagnosis diagnosis = check.device().score() > rule.warn_above()
-                                    ? Diagnose(examination, worst, cautious)
+    if (by_user && !reference.last_error().empty()) {
+      absl::StrAppend(verdict.mutable_reason(),
+                      "; the allowance may be too tight, because on slightly different inputs the "
+                      "reference raised: ",
+                      reference.last_error());
+    }
+    const Diagnosis diagnosis = known ? known->diagnosis
+                                : check.device().score() > rule.warn_above()
+                                    ? Diagnose(examination, *worst, cautious)
                                     : Diagnosis();
     verdict.set_cause(diagnosis.cause);
     verdict.set_cause_detail(diagnosis.detail);
     if (check.has_bench()) {
-      const bool bench_too =
-          check.bench().score() > std::min(rule.fail_above(), check.device().score() / 2);
-      verdict.set_blame(bench_too ? v1::BLAME_DEVICE_AND_BENCH : v1::BLAME_DEVICE_ONLY);
+      verdict.set_blame(BenchIsWrongToo(check, rule) ? v1::BLAME_DEVICE_AND_BENCH
+                                                     : v1::BLAME_DEVICE_ONLY);
     }
   } else if (check.outcome() == v1::OUTCOME_SKIP) {
     const bool any_passed =
@@ -76,25 +119,31 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, boo
     verdict.set_skip(any_passed ? v1::SKIP_UNSPECIFIED : v1::SKIP_UNSUPPORTED);
     verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
   } else {
-    verdict.set_reason(worst.exact ? "exact" : "within the tolerance of " + check.tolerance());
+    verdict.set_reason(worst->exact ? "exact" : "within the tolerance of " + check.tolerance());
   }
 
   return verdict;
 }
 
-void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots, int first_item,
-                   v1::Verdict& verdict) {
-  for (const Trespass& trespass : FindTrespasses(recording, slots)) {
+void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots,
+                   const WrittenMemory& written, int first_item, v1::Verdict& verdict) {
+  const std::vector<Trespass> trespasses = FindTrespasses(recording, slots, written);
+  if (trespasses.empty()) return;
+  const std::vector<std::string> names = OperandNames(recording.call(), first_item);
+  for (const Trespass& trespass : trespasses) {
     v1::OutputCheck& memory = *verdict.add_outputs();
-    memory.set_name(OperandName(recording.call(), trespass.operand, first_item));
+    memory.set_name(names[trespass.operand]);
     memory.set_outcome(v1::OUTCOME_FAIL);
     memory.set_problem(trespass.problem);
     // Values in the wrong places are a sign of ignored strides, and the gaps get written with them.
-    if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN) continue;
+    if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN && verdict.known_inaccuracy().empty()) {
+ continue;
+}
     verdict.set_outcome(v1::OUTCOME_FAIL);
     verdict.clear_skip();
     verdict.clear_cause_detail();
     verdict.clear_blame();
+    verdict.clear_known_inaccuracy();
     verdict.set_score(INFINITY);
     verdict.set_cause(trespass.cause);
     verdict.set_reason(absl::StrCat(memory.name(), ": ", trespass.problem));
@@ -115,8 +164,10 @@ std::optional<v1::Verdict> SkipOnError(const std::function<void()>& body) try {
                  absl::StrCat("the reference raised: ", FirstLine(error.what())));
 }
 
-Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& read,
-                    const JudgeOptions& options, const v1::Policy::Rule& rule) {
+// `of_whole` is null unless `call` was cut from a larger one.
+Judgement JudgePart(const v1::Call& call, int first_item, const WrittenMemory* of_whole,
+                    const ContentReader& read, const JudgeOptions& options,
+                    const v1::Policy::Rule& rule) {
   const Recording recording(call, read);
   const Traits traits(call);
   std::optional<Examination> examination;
@@ -128,6 +179,10 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
     } else {
       examination.emplace(recording, traits, rule, options.extensions, options.bench, first_item);
       verdict = Conclude(*examination, rule, options.cautious);
+      judgement.finite_where_written =
+          std::ranges::all_of(examination->outputs(), [](const Examined& output) {
+            return output.unwritten && output.actual.isfinite().all().item<bool>();
+          });
     }
   });
   if (skip) verdict = *skip;
@@ -135,7 +190,9 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
   const std::optional<v1::Verdict> unchecked = SkipOnError([&] {
     // A schema says what an operator may write, even if its values cannot be checked.
     if (!examination && call.kind() == v1::Call::KIND_API) return;
-    AddTrespasses(recording, examination ? examination->slots() : SlotsOf(call, first_item),
+    const std::vector<Slot> slots = examination ? examination->slots() : SlotsOf(call, first_item);
+    std::optional<WrittenMemory> own;
+    AddTrespasses(recording, slots, of_whole != nullptr ? *of_whole : own.emplace(call, slots),
                   first_item, verdict);
   });
   if (unchecked && verdict.outcome() != v1::OUTCOME_SKIP) {
@@ -163,8 +220,16 @@ Judgement JudgePart(const v1::Call& call, int first_item, const ContentReader& r
   return judgement;
 }
 
-Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& read,
-                     const JudgeOptions& options, const v1::Policy::Rule& rule) {
+// As Worst does for outputs.
+bool Outweighs(const v1::Verdict& a, const v1::Verdict& b) {
+  if (a.outcome() != b.outcome()) return IsWorse(a.outcome(), b.outcome());
+  return IsFinding(a.outcome()) && a.known_inaccuracy().empty() && !b.known_inaccuracy().empty();
+}
+
+Judgement JudgeParts(const v1::Call& call, const std::vector<CallPart>& parts,
+                     const ContentReader& read, const JudgeOptions& options,
+                     const v1::Policy::Rule& rule) {
+  const WrittenMemory written(call, SlotsOf(call, 0));
   JudgeOptions unexplained = options;
   unexplained.explain = nullptr;
   Judgement whole;
@@ -172,12 +237,11 @@ Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& re
   absl::Status error_data;
   const CallPart* worst = nullptr;
   for (const CallPart& part : parts) {
-    Judgement judgement = JudgePart(part.call, part.first_item, read, unexplained, rule);
+    Judgement judgement = JudgePart(part.call, part.first_item, &written, read, unexplained, rule);
     all.mutable_outputs()->MergeFrom(judgement.verdict.outputs());
     all.set_score(std::max(all.score(), judgement.verdict.score()));
     error_data.Update(judgement.error_data);
-    if (worst != nullptr && !IsWorse(judgement.verdict.outcome(), whole.verdict.outcome()))
-      continue;
+    if (worst != nullptr && !Outweighs(judgement.verdict, whole.verdict)) continue;
     worst = &part;
     whole = std::move(judgement);
   }
@@ -188,7 +252,7 @@ Judgement JudgeParts(const std::vector<CallPart>& parts, const ContentReader& re
     // Which part to explain is known only now, and keeping them all would undo the cutting.
     JudgeOptions unsaved = options;
     unsaved.error_data_prefix.clear();
-    whole.expectation = JudgePart(worst->call, worst->first_item, read, unsaved, rule).expectation;
+    whole.expectation = JudgePart(worst->call, worst->first_item, &written, read, unsaved, rule).expectation;
   }
   return whole;
 }
@@ -205,13 +269,13 @@ Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOpti
       judgement.verdict = JudgeView(call);
       ApplyAcceptance(rule, judgement.verdict);
     } else if (const std::vector<CallPart> parts = SplitLargeCall(call); !parts.empty()) {
-      judgement = JudgeParts(parts, read, options, rule);
+      judgement = JudgeParts(call, parts, read, options, rule);
     } else {
-      judgement = JudgePart(call, 0, read, options, rule);
+      judgement = JudgePart(call, 0, nullptr, read, options, rule);
     }
   });
   if (skip) judgement = {*skip};
-  AttributeOverflow(call, judgement.verdict);
+  if (!judgement.finite_where_written) AttributeOverflow(call, judgement.verdict);
   if (!options.explain) ReportAlteration(call, options.policy, judgement.verdict);
   return judgement;
 }

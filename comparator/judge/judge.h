@@ -31,6 +31,8 @@ struct Judgement {
   v1::Verdict verdict;
   std::optional<v1::Expectation> expectation;
   absl::Status error_data;
+  // Any NaN or infinity in the results lies in memory that the kernel does not write.
+  bool finite_where_written = false;
 };
 
 // `call` is valid and resolved. Never throws: a call that cannot be checked gets `skip`. Unless the

@@ -22,14 +22,15 @@ bool SamePlace(const v1::Tensor& a, const v1::Tensor& b) {
 // call owns.
 class Surroundings {
  public:
-  Surroundings(const Recording& recording, const std::vector<Slot>& slots, const Slot& own)
+  Surroundings(const Recording& recording, const WrittenMemory& written, const Slot& own)
       : recording_(recording), own_(own) {
-    const v1::Call& call = recording.call();
-    for (const Slot& other : slots) {
-      if (&other == &own || other.operand < 0) continue;
-      const v1::Tensor& tensor = call.tensors(other.recorded.tensor());
-      if (tensor.storage() == before().storage()) neighbours_.emplace_back(tensor);
-    }
+    const ByteRange range(after());
+    neighbours_ = written.Within(before().storage(), range.begin - std::ssize(before().margin_below()),
+                                 range.end + std::ssize(before().margin_above()));
+    const auto itself = std::ranges::find_if(neighbours_, [&](const ByteRange& other) {
+      return other.begin == range.begin && other.end == range.end;
+    });
+    if (itself != neighbours_.end()) neighbours_.erase(itself);
   }
 
   const v1::Tensor& before() const { return recording_.call().tensors(own_.operand); }
@@ -110,12 +111,39 @@ bool SameGeometry(const v1::Tensor& actual, const at::Tensor& expected, bool ali
 
 }  // namespace
 
-std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vector<Slot>& slots) {
-  const v1::Call& call = recording.call();
-  std::vector<Trespass> found;
+WrittenMemory::WrittenMemory(const v1::Call& call, const std::vector<Slot>& slots) {
   for (const Slot& slot : slots) {
     if (slot.operand < 0) continue;
-    const Surroundings around(recording, slots, slot);
+    const v1::Tensor& tensor = call.tensors(slot.recorded.tensor());
+    entries_.push_back({tensor.storage(), ByteRange(tensor), ByteRange(tensor).end});
+  }
+  std::ranges::sort(entries_, {}, [](const Entry& e) { return std::pair(e.storage, e.range.begin); });
+  for (size_t i = 1; i < entries_.size(); ++i) {
+    if (entries_[i].storage != entries_[i - 1].storage) continue;
+    entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
+  }
+}
+
+std::vector<ByteRange> WrittenMemory::Within(uint32_t storage, int64_t begin, int64_t end) const {
+  auto entry = std::ranges::partition_point(entries_, [&](const Entry& e) {
+    return std::pair(e.storage, e.reach) <= std::pair(storage, begin);
+  });
+  std::vector<ByteRange> found;
+  for (; entry != entries_.end() && entry->storage == storage && entry->range.begin < end; ++entry) {
+    if (entry->range.end > begin) found.push_back(entry->range);
+  }
+  return found;
+}
+
+std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vector<Slot>& slots,
+                                     const WrittenMemory& written) {
+  const v1::Call& call = recording.call();
+  std::vector<Trespass> found;
+  std::vector<bool> is_slot(call.tensors_size());
+  for (const Slot& slot : slots) {
+    if (slot.operand < 0) continue;
+    is_slot[slot.operand] = true;
+    const Surroundings around(recording, written, slot);
     if (!around.before().has_content() || !SamePlace(around.before(), around.after())) continue;
     for (const auto& [bytes, where] : {std::pair(around.Below(), "before its first element"),
                                        std::pair(around.Between(), "between its elements"),
@@ -126,12 +154,12 @@ std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vect
     }
   }
   for (const v1::Write& write : call.writes()) {
-    const bool expected = std::ranges::any_of(slots, [&](const Slot& slot) {
-      return slot.operand >= 0 &&
-             (Overlap(call.tensors(slot.operand), call.tensors(write.before())) ||
-              slot.operand == static_cast<int>(write.before()));
-    });
-    if (write.declared() || expected || IsScratchArgument(call, write.before())) continue;
+    if (write.declared() || is_slot[write.before()]) continue;
+    const v1::Tensor& input = call.tensors(write.before());
+    const ByteRange range(input);
+    const bool shares_an_output =
+        input.storage() != 0 && !written.Within(input.storage(), range.begin, range.end).empty();
+    if (shares_an_output || IsScratchArgument(call, write.before())) continue;
     if (const int64_t changed = ChangedElements(recording, write); changed > 0) {
       found.push_back({v1::CAUSE_INPUT_CHANGED, write.before(),
                        absl::StrCat("the call changed ", Counted(changed, "element"),

@@ -39,7 +39,11 @@ auto InPython(Body body) {
   } catch (const pybind11::error_already_set& error) {
     // Ctrl-C is for the program, and must not end as the reason of a skip.
     if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-    throw std::runtime_error(error.what());
+    // A reason is one line, and the message may have several. The traceback follows it.
+    const std::string_view whole = error.what();
+    std::string message(whole.substr(0, whole.rfind("\n\nAt:\n")));
+    std::ranges::replace(message, '\n', ' ');
+    throw std::runtime_error(message);
   }
 }
 

@@ -77,12 +77,6 @@ ByteRange::ByteRange(const v1::Tensor& tensor)
     : begin(tensor.storage_offset() * Info(tensor.dtype()).size),
       end(begin + Layout::Of(tensor).Extent() * Info(tensor.dtype()).size) {}
 
-bool Overlap(const v1::Tensor& a, const v1::Tensor& b) {
-  const ByteRange first(a), second(b);
-  return a.storage() != 0 && a.storage() == b.storage() && first.begin < second.end &&
-         second.begin < first.end;
-}
-
 Recording::Recording(const v1::Call& call, const ContentReader& read)
     : call_(call), read_(read), bytes_(call.tensors_size()), values_(call.tensors_size()) {
   for (const v1::Argument& argument : call.arguments()) {

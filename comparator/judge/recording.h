@@ -85,7 +85,4 @@ struct ByteRange {
   int64_t end;
 };
 
-// Whether two tensors of one call may have an element in common.
-bool Overlap(const v1::Tensor& a, const v1::Tensor& b);
-
 }  // namespace probe

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "common/operator_classes.h"
+#include "common/text.h"
 #include "comparator/formulas/formulas.h"
 
 namespace probe {
@@ -28,7 +30,7 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
   for (const v1::Tensor& tensor : call.tensors()) {
     if (Info(tensor.dtype()).floating()) types.insert(tensor.dtype());
   }
-  return types.size() > 1 && (traits.stem == "_to_copy" || traits.stem == "copy");
+  return types.size() > 1 && IsOneOf(traits.stem, {"_to_copy", "copy", "chunk_cat"});
 }
 
 }  // namespace
@@ -51,11 +53,16 @@ Reference::Reference(const Recording& recording, const Traits& traits,
   if (!kernel) {
     kernel = FindFormula(op);
     source = "probe's own formula";
+    source_ = Source::kFormula;
   }
   const bool own_kernel = !kernel;
   if (own_kernel) {
+    source_ = Source::kKernel;
     kernel = FindBenchKernel(call, extensions);
     source = "the CPU kernel";
+  }
+  // A formula that only copies takes any dtype.
+  if (own_kernel || (source_ == Source::kFormula && traits.exact)) {
     wide_ = NeedsWidening(call, traits, slots);
   }
   if (!kernel) {
@@ -88,7 +95,8 @@ bool Reference::Wrote(uint32_t position) const {
 
 std::optional<Outputs> Reference::Run(const v1::Call& variant, Tensors inputs) const try {
   return Invoke(kernel_, variant, std::move(inputs), {.wide = wide_});
-} catch (const std::exception&) {
+} catch (const std::exception& error) {
+  last_error_ = ValidUtf8(FirstLine(error.what()));
   return std::nullopt;
 }
 

@@ -26,6 +26,8 @@ std::optional<Kernel> FindBenchKernel(const v1::Call& call, const Extensions& ex
 // reference, then probe's own formula, then the operator's kernel.
 class Reference {
  public:
+  enum class Source { kUser, kFormula, kKernel };
+
   // Throws CannotJudge if there is no kernel, or what the kernel throws. `recording` must outlive
   // it.
   Reference(const Recording& recording, const Traits& traits, const std::vector<Slot>& slots,
@@ -33,6 +35,7 @@ class Reference {
 
   const Recording& recording() const { return recording_; }
   const Outputs& outputs() const { return outputs_; }
+  Source source() const { return source_; }
   bool wide() const { return wide_; }
   const std::string& description() const { return description_; }
   // Whether the kernel changed this operand.
@@ -44,6 +47,8 @@ class Reference {
   Tensors Inputs() const { return recording_.Dense(wide_); }
   // Runs `variant`, a call that differs from the recorded one in values only. Nothing if it throws.
   std::optional<Outputs> Run(const v1::Call& variant, Tensors inputs) const;
+  // The first line of what the latest such run threw; empty if none has.
+  const std::string& last_error() const { return last_error_; }
   // The recorded call in the other of float64 and its own dtypes.
   std::optional<Outputs> RunInOtherWidth() const;
 
@@ -52,8 +57,10 @@ class Reference {
 
   const Recording& recording_;
   Kernel kernel_;
+  Source source_ = Source::kUser;
   bool wide_ = true;
   std::string description_;
+  mutable std::string last_error_;
   Outputs outputs_;
   std::vector<int64_t> versions_;
 };

@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include "common/record.h"
+#include "comparator/judge/uniform_noise.h"
 
 namespace probe {
 namespace {
@@ -22,29 +23,18 @@ double StepFor(double roundoff, bool wide_reference) {
   return std::max(roundoff, roundoff < 0x1p-24 ? kLeastStep : kLeastFloat32Step);
 }
 
-// Drawing numbers would cost more than the reference does, so stretches of one table are reused.
-constexpr int64_t kStretch = 1021;
-const std::vector<double>& UniformTable() {
-  static const auto* const table = [] {
-    auto* numbers = new std::vector<double>(32 * kStretch);
-    std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
-    for (double& x : *numbers) x = static_cast<double>(random() >> 11) * 0x1p-52 - 1;
-    return numbers;
-  }();
-  return *table;
+// A sum of products cancels only between its inputs, and one operation has nothing in between.
+bool HasIntermediateResults(const Reference& reference, const Traits& traits) {
+  return reference.wide() && !traits.sum_of_products && !traits.arithmetic &&
+         !(reference.source() == Reference::Source::kKernel && IntermediateNoise::Moves(traits.stem));
 }
 
 // Multiplies each number by 1 + step * (shift + U), with U uniform between -1 and 1.
 void Perturb(at::Tensor& tensor, double step, double shift, std::mt19937_64& random) {
-  const std::vector<double>& table = UniformTable();
   const at::Tensor numbers = Numbers(tensor);
   auto* values = numbers.data_ptr<double>();
-  for (int64_t first = 0, count = numbers.numel(); first < count; first += kStretch) {
-    const double* uniform = table.data() + random() % (table.size() - kStretch);
-    for (int64_t i = 0, end = std::min(kStretch, count - first); i < end; ++i) {
-      values[first + i] *= 1 + step * (shift + uniform[i]);
-    }
-  }
+  ForEachUniform(numbers.numel(), random,
+                 [=](int64_t i, double uniform) { values[i] *= 1 + step * (shift + uniform); });
   if (values != tensor.data_ptr())
     tensor.copy_(tensor.is_complex() ? at::view_as_complex(numbers) : numbers);
 }
@@ -52,7 +42,7 @@ void Perturb(at::Tensor& tensor, double step, double shift, std::mt19937_64& ran
 // Whole numbers are left alone: they are exact, and often select a branch.
 void Perturb(v1::Value& value, double step, std::mt19937_64& random) {
   if (value.has_real() && value.real() != std::round(value.real())) {
-    value.set_real(value.real() * (1 + step * UniformTable()[random() % UniformTable().size()]));
+    value.set_real(value.real() * (1 + step * Uniform(random)));
   }
   if (!value.has_list()) return;
   for (v1::Value& item : *value.mutable_list()->mutable_items()) Perturb(item, step, random);
@@ -73,13 +63,18 @@ void KeepGreaterChange(const at::Tensor& moved, const at::Tensor& still, double 
 }  // namespace
 
 Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
-                         const std::vector<Slot>& slots, double roundoff)
+                         const std::vector<Slot>& slots, double roundoff, const IntermediateNoise::Options& intermediate)
     : reference_(reference),
       traits_(traits),
       slots_(slots),
       step_(StepFor(roundoff, reference.wide())),
       random_(2),  // NOLINT(bugprone-random-generator-seed): verdicts must repeat.
-      estimates_(slots.size()) {}
+      estimates_(slots.size()) {
+  if (!HasIntermediateResults(reference, traits)) return;
+  intermediate_ = {.step = step_ * intermediate.step,
+                   .drift_step = step_ * intermediate.drift_step,
+                   .roundoff = intermediate.roundoff};
+}
 
 bool Sensitivity::complete() const { return samples_ == kMaxSamples; }
 
@@ -156,6 +151,8 @@ std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
   for (v1::Argument& argument : *call.mutable_arguments()) {
     Perturb(*argument.mutable_value(), scalar_step, random_);
   }
+  std::optional<IntermediateNoise> noise;
+  if (intermediate_) noise.emplace(*intermediate_, random_);
   return reference_.Run(call, std::move(inputs));
 }
 

@@ -4,6 +4,7 @@
 #include <random>
 #include <vector>
 
+#include "comparator/judge/intermediate_noise.h"
 #include "comparator/judge/reference.h"
 
 namespace probe {
@@ -12,13 +13,18 @@ namespace probe {
 // relative amount, per unit of that amount. For a sum this is the norm of its terms, so it is large
 // against the result exactly where there is cancellation.
 //
+// The reference's intermediate results are moved too, by less. Moving the inputs alone misses one
+// that cancels against a constant or against the same input, as p does in g - p * g when p is
+// nearly 1: the result then hardly depends on the inputs, and yet has the rounding error of p.
+//
 // The estimate starts at zero and only grows. It is refined on demand, since most calls pass
 // without it. The same call always gets the same estimates.
 class Sensitivity {
  public:
-  // `roundoff` is the size of the rounding errors in question. The arguments must outlive this.
+  // `roundoff` is the size of the rounding errors in question. The steps of `intermediate` are
+  // multiples of how far the inputs move. The references must outlive this.
   Sensitivity(const Reference& reference, const Traits& traits, const std::vector<Slot>& slots,
-              double roundoff);
+              double roundoff, const IntermediateNoise::Options& intermediate);
 
   // Runs the reference some more, unless the estimate is complete.
   void Refine();
@@ -42,6 +48,7 @@ class Sensitivity {
   const Traits& traits_;
   const std::vector<Slot>& slots_;
   const double step_;
+  std::optional<IntermediateNoise::Options> intermediate_;
   bool tried_one_run_ = false;
   int samples_ = 0;
   std::mt19937_64 random_;

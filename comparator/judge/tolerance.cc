@@ -22,14 +22,20 @@ constexpr double kSameSignRun = 1024;
 constexpr double kStagedNoise = 4;
 // For a sum of which a few dozen partial results are rounded.
 constexpr double kStagedSumNoise = 8;
+// For one intermediate result, which may come from a library function, however long the sums are.
+constexpr double kIntermediateNoise = 12;
+// For one that is rounded to a narrow type.
+constexpr double kNarrowIntermediateNoise = 2;
+// Times the most that such a result may drift by, if it is a sum. A score of a half still passes.
+constexpr double kDriftMargin = 2;
 
 // Half the distance between float16's subnormal numbers.
 constexpr double kHalfUnderflow = 0x1p-25;
 
-double SummationNoise(int64_t length) {
+double SummationNoise(int64_t length, bool in_sequence = false) {
   if (length <= 1) return 0;
   const auto n = static_cast<double>(length);
-  return kWalkNoise * std::sqrt(std::min(n, kBlockLength) + n / kBlockLength);
+  return kWalkNoise * std::sqrt(in_sequence ? n : std::min(n, kBlockLength) + n / kBlockLength);
 }
 
 // Enough of a tensor's numbers to tell their typical size.
@@ -106,26 +112,52 @@ std::pair<double, std::string> ToleranceModel::Declared() const {
   return {0, ""};
 }
 
+bool ToleranceModel::Narrow(Level level) const {
+  return level == Level::kStaged && staged_roundoff_ > compute_roundoff_;
+}
+
+ToleranceModel::Noise ToleranceModel::NoiseAt(Level level, bool in_sequence) const {
+  // A reference in the call's own precision errs as much as the device.
+  const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
+  const double computed =
+      both * compute_roundoff_ * (kFormulaNoise + SummationNoise(traits_.reduction_length, in_sequence));
+  const double roundings = both * (traits_.accumulates ? kStagedSumNoise : kStagedNoise);
+  return {computed, roundings,
+          computed + Declared().first + (Narrow(level) ? roundings * staged_roundoff_ : 0)};
+}
+
 Sensitivity& ToleranceModel::SensitivityAt(Level level) {
-  const bool coarse = level == Level::kStaged && staged_roundoff_ > compute_roundoff_;
-  std::optional<Sensitivity>& sensitivity = coarse ? coarse_ : fine_;
-  if (!sensitivity) {
-    sensitivity.emplace(reference_, traits_, slots_, coarse ? staged_roundoff_ : compute_roundoff_);
-  }
-  return *sensitivity;
+  std::optional<Sensitivity>& sensitivity = Narrow(level) ? coarse_ : fine_;
+  if (sensitivity) return *sensitivity;
+  // A kernel that is built from other operators holds their results in its tensors' type. Of the
+  // fused kernels that probe has formulas for, only those of activations commonly do.
+  const bool in_own_type =
+      Narrow(level) && (reference_.source() != Reference::Source::kFormula || traits_.activation);
+  const double rounding = in_own_type ? kNarrowIntermediateNoise * staged_roundoff_
+                                      : kIntermediateNoise * compute_roundoff_;
+  // Attention sums in short blocks, and is judged against the whole tensor's size anyway.
+  const double drift = traits_.attention ? 0 : kDriftMargin * compute_roundoff_;
+  const double relative = NoiseAt(level).relative;
+  return sensitivity.emplace(
+      reference_, traits_, slots_, Narrow(level) ? staged_roundoff_ : compute_roundoff_,
+      IntermediateNoise::Options{
+          .step = rounding / relative, .drift_step = drift / relative, .roundoff = compute_roundoff_});
 }
 
 // The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is
 // greater: an activation far out on its flat side is computed as a difference of numbers that
 // large.
-double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale) const {
+double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale) {
   if (traits_.arithmetic) return 0;
   const Recording& recording = reference_.recording();
   const double own =
       TypicalSize(SampleOf(expected).nan_to_num(0, 0, 0).abs_().add_(SampleOf(scale)));
   if (!traits_.pointwise || recording.operands().empty()) return own;
-  const at::Tensor& first = recording.at(recording.operands().front());
-  return std::max(own, IsFloating(first) ? TypicalSize(SampleOf(Numbers(first))) : 0);
+  if (!first_operand_size_) {
+    const at::Tensor& first = recording.at(recording.operands().front());
+    first_operand_size_ = IsFloating(first) ? TypicalSize(SampleOf(Numbers(first))) : 0;
+  }
+  return std::max(own, *first_operand_size_);
 }
 
 Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor& expected,
@@ -142,13 +174,12 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   }
   const int64_t length = traits_.reduction_length;
   const bool staged = level == Level::kStaged;
-  const bool narrow = staged && staged_roundoff_ > compute_roundoff_;
+  const bool narrow = Narrow(level);
   const auto [declared, flag] = Declared();
-  // A reference in the call's own precision errs as much as the device.
-  const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
-  const double computed = both * compute_roundoff_ * (kFormulaNoise + SummationNoise(length));
-  const double roundings = both * (traits_.accumulates ? kStagedSumNoise : kStagedNoise);
-  const double relative = computed + declared + (narrow ? roundings * staged_roundoff_ : 0);
+  // The gradients of a convolution's weight and bias take one position after another, through the
+  // whole batch.
+  const bool in_sequence = traits_.stem == "convolution_backward" && slots_[slot].result > 0;
+  const auto [computed, roundings, relative] = NoiseAt(level, in_sequence);
   tolerance.allowance.relative = relative;
   tolerance.description = absl::StrCat(
       compute_roundoff_ < 0x1p-30 ? "float64" : "float32", " arithmetic",

@@ -53,8 +53,18 @@ class ToleranceModel {
   Tolerance Current(size_t slot, v1::DType dtype, const at::Tensor& expected, Level level);
   // The relative error that the call's precision flags allow, and their name; 0 for none.
   std::pair<double, std::string> Declared() const;
+  // Whether intermediate results are taken to be rounded to a 16-bit type.
+  bool Narrow(Level level) const;
+  // The noise, per unit of |reference| + sensitivity.
+  struct Noise {
+    double computed;   // Of the arithmetic.
+    double roundings;  // How many roundings to a 16-bit type a staged kernel may make.
+    double relative;   // In all.
+  };
+  // With `in_sequence`, sums are not taken to be made in blocks.
+  Noise NoiseAt(Level level, bool in_sequence = false) const;
   Sensitivity& SensitivityAt(Level level);
-  double OverallScale(const at::Tensor& expected, const at::Tensor& scale) const;
+  double OverallScale(const at::Tensor& expected, const at::Tensor& scale);
 
   const Reference& reference_;
   const Traits& traits_;
@@ -64,6 +74,7 @@ class ToleranceModel {
   v1::DType coarsest_ = v1::DTYPE_FLOAT64;
   double compute_roundoff_ = 0;
   double staged_roundoff_ = 0;
+  std::optional<double> first_operand_size_;
   std::optional<Sensitivity> fine_;
   std::optional<Sensitivity> coarse_;
 };

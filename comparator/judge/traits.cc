@@ -6,6 +6,7 @@
 #include "common/layout.h"
 #include "common/operator_classes.h"
 #include "common/record.h"
+#include "comparator/formulas/formulas.h"
 #include "comparator/scratch_results.h"
 
 namespace probe {
@@ -102,6 +103,10 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
 
 Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
   const std::string& op = call.op().name().text();
+  if (op.starts_with("fsdp::") && FindFormula(op)) {
+    exact = true;
+    return;
+  }
   if (!op.starts_with("aten::")) {
     staged = true;  // A fused kernel, of whose inside nothing is known.
     attention = StrContains(stem, "attention");
@@ -120,13 +125,13 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
       absl::StripSuffix(stem, "_backward"),
       {"gelu", "silu", "mish", "elu", "softplus", "hardswish", "hardsigmoid", "_log_softmax"});
   const bool product =
-      IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot"});
+      IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot", "_grouped_mm"});
   attention = StrContains(stem, "attention");
   const bool linear_algebra = stem.starts_with("linalg_") || stem.starts_with("_linalg_") ||
                               StrContains(stem, "cholesky") ||
                               IsOneOf(stem, {"triangular_solve", "ormqr", "geqrf"});
   matmul = product || attention || (linear_algebra && stem != "linalg_vector_norm") ||
-           IsOneOf(stem, {"_addmm_activation", "_scaled_mm", "_grouped_mm", "_trilinear",
+           IsOneOf(stem, {"_addmm_activation", "_scaled_mm", "_trilinear",
                           "_euclidean_dist", "matmul_backward"});
   convolution = StrContains(stem, "conv") && !StrContains(stem, "convert");
   recurrent = StrContains(stem, "rnn") || StrContains(stem, "lstm") || StrContains(stem, "gru");
@@ -144,6 +149,20 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
 bool IsUnspecified(const v1::Call& call, const Slot& slot) {
   const int result = slot.operand < 0 ? slot.result : slot.returned_as;
   return result >= 0 && IsScratchResult(call, result);
+}
+
+std::optional<UnwrittenPart> FindUnwrittenPart(const Recording& recording, const Traits& traits) {
+  if (traits.stem != "_grouped_mm") return std::nullopt;
+  const v1::Tensor* left = TensorArgument(recording.call(), "self");
+  const v1::Tensor* right = TensorArgument(recording.call(), "mat2");
+  const v1::Value* offsets = FindArgument(recording.call(), "offs");
+  if (left == nullptr || right == nullptr || left->shape_size() == right->shape_size() ||
+      offsets == nullptr || !offsets->has_tensor()) {
+    return std::nullopt;
+  }
+  const at::Tensor& ends = recording.at(offsets->tensor());
+  return UnwrittenPart{.dim = left->shape_size() == 2 ? 0 : 1,
+                       .first = ends.numel() == 0 ? 0 : ends[-1].item<int64_t>()};
 }
 
 bool IsRandom(const v1::Call& call) {
@@ -188,15 +207,30 @@ void RequireReplayable(const v1::Call& call) {
   if (call.results().empty() && call.writes().empty()) {
     throw CannotJudge{v1::SKIP_NO_VALUES, "it neither returns nor writes a value"};
   }
+  if (name.space == "aten" &&
+      (IsOneOf(name.base, {"is_set_to", "is_pinned", "_has_same_storage_numel",
+                           "_has_compatible_shallow_copy_type", "_fused_sdp_choice"}))) {
+    throw CannotJudge{v1::SKIP_NO_VALUES,
+                      "it answers a question about memory or the backend, and computes no values"};
+  }
+  if (name.space == "aten" && name.base == "set_" && name.overload.starts_with("source_Storage")) {
+    throw CannotJudge{v1::SKIP_NO_VALUES, "it points a tensor at a storage, and computes no values"};
+  }
+  const auto meta = [](const v1::Tensor& tensor) { return tensor.unreadable().text() == "meta"; };
+  const std::vector<Slot> slots =
+      std::ranges::any_of(call.tensors(), meta) ? SlotsOf(call, 0) : std::vector<Slot>();
+  if (!slots.empty() && std::ranges::all_of(slots, [&](const Slot& slot) {
+        return slot.recorded.has_tensor() && meta(call.tensors(slot.recorded.tensor()));
+      })) {
+    throw CannotJudge{v1::SKIP_NO_VALUES, "its results are meta tensors, which have no values"};
+  }
   for (const v1::Tensor& tensor : call.tensors()) {
     if (!tensor.has_unreadable()) continue;
     throw CannotJudge{v1::SKIP_UNSUPPORTED,
                       absl::StrCat("probe cannot read ", tensor.unreadable().text(), " tensors")};
   }
   if (name.space == "aten" &&
-      IsOneOf(name.base,
-              {"as_strided_copy", "as_strided_scatter", "_reshape_alias_copy", "is_set_to",
-               "is_pinned", "_has_same_storage_numel", "_fused_sdp_choice"})) {
+      IsOneOf(name.base, {"as_strided_copy", "as_strided_scatter", "_reshape_alias_copy"})) {
     throw CannotJudge{v1::SKIP_UNSUPPORTED, "it depends on more than its tensors' values"};
   }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "comparator/judge/invocation.h"
@@ -40,6 +41,17 @@ struct Traits {
 
 // Whether the slot is scratch space, was not asked for, or is not unique, and so goes unchecked.
 bool IsUnspecified(const v1::Call& call, const Slot& slot);
+
+// The end of a result that the kernel leaves as it found it: from `first` on, along `dim`.
+struct UnwrittenPart {
+  int64_t dim = 0;
+  int64_t first = 0;
+
+  at::Tensor Of(const at::Tensor& result) const { return result.slice(dim, first); }
+};
+
+// Only `_grouped_mm` has one: the rows or columns past its last offset.
+std::optional<UnwrittenPart> FindUnwrittenPart(const Recording& recording, const Traits& traits);
 
 // Whether the result depends on a random draw.
 bool IsRandom(const v1::Call& call);

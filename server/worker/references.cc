@@ -69,11 +69,13 @@ std::vector<std::string> Answer(const std::vector<std::string>& request,
       reference ? reference->outputs() : Draw(recording, extensions, answer[1] = request[1]);
 
   const std::vector<uint32_t>& operands = recording.operands();
+  std::vector<const v1::Write*> writes(call.tensors_size());
+  for (const v1::Write& write : call.writes()) writes[write.before()] = &write;
   std::vector<uint32_t> written;
   for (uint32_t index = 0; index < operands.size(); ++index) {
     const uint32_t position = operands[index];
-    const auto write = std::ranges::find(call.writes(), position, &v1::Write::before);
-    const bool recorded = write != call.writes().end();
+    const v1::Write* write = writes[position];
+    const bool recorded = write != nullptr;
     // A registered API has no schema to say what it writes.
     if ((recorded && write->declared()) ||
         (call.kind() == v1::Call::KIND_API && reference && reference->Wrote(position))) {
@@ -85,9 +87,9 @@ std::vector<std::string> Answer(const std::vector<std::string>& request,
   }
   for (const uint32_t index : written) {
     const uint32_t position = operands[index];
-    const auto write = std::ranges::find(call.writes(), position, &v1::Write::before);
+    const v1::Write* write = writes[position];
     AddPatch({1, index}, outputs.tensors[position],
-             call.tensors(write == call.writes().end() ? position : write->after()), answer);
+             call.tensors(write == nullptr ? position : write->after()), answer);
   }
   for (const Slot& slot : slots) {
     if (slot.operand >= 0 || IsUnspecified(call, slot)) continue;

@@ -34,6 +34,7 @@ def test_planted_fault_is_named_with_its_cause(judge, name):
     if cause is not None:
         assert failures[0]["cause"] == cause, failures[0]
     assert {row["blame"] for row in failures} <= {"device_only", None}
+    assert not any(row["known_inaccuracy"] for row in rows)
 
 
 @pytest.mark.parametrize("name", faults.STOCK)

@@ -3,10 +3,8 @@
 import pytest
 
 from benchmarks import false_alarms, opinfo_sweep
-from tests.e2e.helpers import is_long_norm
 from trials import real_models, workloads
 from trials.local_server import LocalServer
-from trials.torch_inaccuracies import INACCURACIES
 
 DTYPES = ["float32", "bfloat16"]
 
@@ -30,23 +28,19 @@ def test_torchs_samples_are_judged_and_fail_only_where_it_is_wrong(
         assert "starting another" not in server.log.read_text()
     reached, judged = result.operators()
     assert len(judged) >= 0.97 * len(reached) > least
-    unexplained = [
-        row
-        for row in result.with_verdict("fail")
-        if row["op"] not in INACCURACIES or "bfloat16" not in row["sample"]
-    ]
-    assert unexplained == []
+    assert false_alarms.false_alarms(result.rows, "fail") == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "bf16"),
-    [(name, bf16) for name in workloads.NAMES for bf16 in (False, True)]
-    + [(name, False) for name in real_models.NAMES],
+    ("name", "precision"),
+    [run for name in (*workloads.NAMES, *real_models.NAMES) for run in false_alarms.runs(name)],
 )
-def test_healthy_training_raises_no_alarm(tmp_path, name, bf16):
+def test_healthy_training_raises_no_alarm(tmp_path, name, precision):
+    if name == "whisper-tiny" and not real_models.SPEECH.exists():
+        pytest.skip("it needs the speech in Debian's package pocketsphinx-testdata")
     with LocalServer(tmp_path) as server:
-        rows = false_alarms.report(server, name, bf16)
-    real = is_long_norm if name in real_models.NAMES else lambda _: False
-    assert [row for row in rows if row["verdict"] == "fail" and not real(row)] == []
-    assert sum(row["verdict"] == "warn" for row in rows) < 0.005 * len(rows)
+        rows = false_alarms.report(server, name, precision)
+    assert false_alarms.false_alarms(rows, "fail") == []
+    assert len(false_alarms.false_alarms(rows, "warn")) < 0.001 * len(rows)
+    assert {row["skip"] for row in rows} <= {None, "uninitialised"}

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from tests.e2e.helpers import failed_ops, findings, in_one_step, of, only, with_fault
-from trials import faults
+from trials import faults, jobs
+from trials.local_server import LocalServer
 from trials.more_faults import ATTENTION, spoiling
 
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
@@ -476,3 +477,47 @@ def test_what_cannot_be_checked_is_skipped_with_the_reason_and_never_run(judge, 
         assert {row["skip"] for row in of(rows, op)} == {skip}
     assert not (tmp_path / "file").exists()
     assert "printed by the job" not in server.log.read_text()
+
+
+def just_beyond_the_limit():
+    with_fault("aten::sqrt", spoiling(lambda out: out.add_(1.00001)), torch.zeros(1).sqrt)
+
+
+BROKEN_REFERENCES = """
+import probe
+
+@probe.reference("aten::sin")
+def _(x):
+    raise ValueError("\\nthe width must be even")
+
+@probe.reference("aten::cos")
+def _(x):
+    x.cos()
+
+@probe.reference("aten::tan")
+def _(x):
+    assert (x == 1).all(), "only ones will do"
+    return x
+"""
+
+
+def trigonometry():
+    x = torch.ones(3)
+    x.sin(), x.cos(), x.tan()
+
+
+def test_a_reason_gives_the_references_exception_and_tells_error_from_allowance(tmp_path):
+    library, rules = tmp_path / "references.py", tmp_path / "rules.json"
+    library.write_text(BROKEN_REFERENCES)
+    rules.write_text('{"verdicts": [{"op": "aten::sqrt", "atol": 1}]}')
+    flags = ["--workers", "1", "--load-library", str(library), "--config", str(rules)]
+    with LocalServer(tmp_path, flags) as server:
+        jobs.run(server.config("broken"), in_one_step, trigonometry)
+        jobs.run(server.config("close"), just_beyond_the_limit)
+        rows = server.results("broken") + server.results("close")
+    raising, silent, fussy = (only(rows, f"aten::{name}") for name in ("sin", "cos", "tan"))
+    assert raising["skip"] == silent["skip"] == "replay_error"
+    assert "the width must be even" in raising["reason"]
+    assert "neither returned nor wrote" in silent["reason"]
+    assert "only ones will do" in fussy["reason"]
+    assert "off by 1.00001 where 1 is allowed" in only(rows, "aten::sqrt")["reason"]
