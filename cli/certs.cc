@@ -57,11 +57,31 @@ bool IsUselessWildcard(std::string_view host) {
                                   });
 }
 
-// `stem` is "server", "client" or "admin".
+// Where a certificate of the set and its key are, without their extensions. That for training hosts
+// has a folder of its own, which can be copied whole.
+fs::path PathOf(const fs::path& folder, const std::string& stem) {
+  return stem == kTrainingHost ? folder / stem / "client" : folder / stem;
+}
+
+// Makes a folder that a client can use as its tls_path.
+absl::Status SaveClientFolder(const Identity& client, const fs::path& set, const fs::path& out) {
+  ABSL_ASSIGN_OR_RETURN(const std::string authorities, ReadFile(set / "ca.crt"));
+  ABSL_RETURN_IF_ERROR(MakeFolder(out));
+  ABSL_RETURN_IF_ERROR(WriteFile(out / "ca.crt", authorities, kEveryone));
+  return client.Save(out / "client");
+}
+
+absl::Status Save(const Identity& leaf, const fs::path& folder, const std::string& stem) {
+  return stem == kTrainingHost ? SaveClientFolder(leaf, folder, folder / stem)
+                               : leaf.Save(folder / stem);
+}
+
+// `stem` is one of kCertificatesOfSet.
 Profile ProfileOf(const std::string& stem, const CertsOptions& options) {
   Profile profile{.name = "probe " + stem, .days = options.days};
   if (stem == "admin") profile.roles = {std::string(kAdminRole)};
   if (stem == "client") profile.roles = {std::string(kTrainerRole), std::string(kOperatorRole)};
+  if (stem == kTrainingHost) profile.roles = {std::string(kTrainerRole)};
   if (stem == "server") {
     profile.side = TlsSide::kServer;
     profile.roles = {std::string(kPeerRole)};
@@ -85,10 +105,7 @@ absl::Status Add(const Authority& authority, const CertsOptions& options) {
   ABSL_ASSIGN_OR_RETURN(
       const Identity client,
       authority.Issue({.name = name, .roles = options.roles, .days = options.days}));
-  ABSL_ASSIGN_OR_RETURN(const std::string authorities, ReadFile(folder / "ca.crt"));
-  ABSL_RETURN_IF_ERROR(MakeFolder(out));
-  ABSL_RETURN_IF_ERROR(WriteFile(out / "ca.crt", authorities, kEveryone));
-  ABSL_RETURN_IF_ERROR(client.Save(out / "client"));
+  ABSL_RETURN_IF_ERROR(SaveClientFolder(client, folder, out));
   Print("Issued ", Holder::Of(client.certificate.get()).Text(), " as ",
         absl::StrJoin(options.roles, " and "), ", valid for ", options.days, " days.");
   Print("Its holder needs the folder ", out.string(), " as tls_path.");
@@ -97,7 +114,7 @@ absl::Status Add(const Authority& authority, const CertsOptions& options) {
 
 absl::Status Renew(const Authority& authority, const std::string& stem,
                    const CertsOptions& options) {
-  const std::string path = fs::path(options.folder) / stem;
+  const std::string path = PathOf(options.folder, stem);
   Profile profile = ProfileOf(stem, options);
   std::optional<Holder> old;
   if (const auto certificate = ReadCertificate(path + ".crt"); certificate.ok()) {
@@ -107,9 +124,10 @@ absl::Status Renew(const Authority& authority, const std::string& stem,
     if (profile.side == TlsSide::kServer) AddHosts(old->hosts, profile);
   }
   ABSL_ASSIGN_OR_RETURN(const Identity renewed, authority.Issue(profile));
-  ABSL_RETURN_IF_ERROR(renewed.Save(path));
-  Print("Issued ", path, ".crt and ", stem, ".key", profile.hosts.empty() ? "" : " for ",
-        absl::StrJoin(profile.hosts, ", "), ", valid for ", options.days, " days.");
+  ABSL_RETURN_IF_ERROR(Save(renewed, options.folder, stem));
+  Print("Issued ", path, ".crt and ", fs::path(path).filename().string(), ".key",
+        profile.hosts.empty() ? "" : " for ", absl::StrJoin(profile.hosts, ", "), ", valid for ",
+        options.days, " days.");
   if (old) {
     Print("Copies of the old one work until ", UtcText(old->expires), ", or until `probe certs ",
           ShellWord(options.folder), " --revoke ", old->serial, "`.");
@@ -187,11 +205,11 @@ absl::Status IssueCertificates(const CertsOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Authority authority,
                         Authority::Create(std::max(options.days, kAuthorityDays)));
   std::map<std::string, Identity> leaves;
-  for (const char* stem : {"server", "client", "admin"}) {
+  for (const char* stem : kCertificatesOfSet) {
     ABSL_ASSIGN_OR_RETURN(leaves[stem], authority.Issue(ProfileOf(stem, options)));
   }
   for (const char* file : {"ca.crt", "ca.key", "server.crt", "server.key", "client.crt",
-                           "client.key", "admin.crt", "admin.key", "crl.pem"}) {
+                           "client.key", "admin.crt", "admin.key", "crl.pem", kTrainingHost}) {
     if (!Exists(folder / file)) continue;
     return absl::AlreadyExistsError(absl::StrCat(
         (folder / file).string(), " exists already, and replacing it would lock out whoever has",
@@ -199,7 +217,7 @@ absl::Status IssueCertificates(const CertsOptions& options) {
   }
   ABSL_RETURN_IF_ERROR(MakeFolder(folder));
   ABSL_RETURN_IF_ERROR(authority.identity().Save(folder / "ca"));
-  for (const auto& [stem, leaf] : leaves) ABSL_RETURN_IF_ERROR(leaf.Save(folder / stem));
+  for (const auto& [stem, leaf] : leaves) ABSL_RETURN_IF_ERROR(Save(leaf, folder, stem));
   return absl::OkStatus();
 }
 
@@ -217,10 +235,12 @@ absl::StatusOr<Exit> RunCerts(const CertsOptions& options) {
   Print("Issued certificates in ", options.folder, " for ",
         absl::StrJoin(ProfileOf("server", options).hosts, ", "), ", valid for ", options.days,
         " days.");
-  Print(
-      "The server needs ca.crt, server.crt and server.key; clients need ca.crt, client.crt and "
-      "client.key.");
-  Print("Keep ca.key and admin.key to yourself: one can issue more, and the other delete runs.");
+  Print("With this folder as tls_path you can train, read and recheck on this host.");
+  Print("A server on another host needs ca.crt, server.crt and server.key.");
+  Print("Give training hosts only the folder ", (fs::path(options.folder) / kTrainingHost).string(),
+        ", whose certificate can do nothing but upload.");
+  Print("Keep the other keys to yourself: client.key can read every stored tensor, admin.key can ",
+        "delete runs, and ca.key can issue more.");
   return Exit::kNothingFound;
 }
 

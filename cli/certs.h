@@ -1,6 +1,7 @@
 // `probe certs`. certs/README.md is its manual.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,11 @@
 
 namespace probe {
 
+// The certificate for training hosts, which may only upload, and the name of its folder.
+inline constexpr const char* kTrainingHost = "training-host";
+// What a new set has, beside its authority.
+inline constexpr std::array kCertificatesOfSet = {"server", "client", "admin", kTrainingHost};
+
 // With none of `add`, `renew` and `revoke`, a whole new set is issued.
 struct CertsOptions {
   std::string folder;
@@ -16,7 +22,7 @@ struct CertsOptions {
   int days = 825;
   std::string add;  // A new client's name.
   std::vector<std::string> roles;
-  std::vector<std::string> renew;   // Of "server", "client" and "admin".
+  std::vector<std::string> renew;   // Of kCertificatesOfSet.
   std::vector<std::string> revoke;  // Names, certificate files or serial numbers.
   std::string passphrase_file;      // For ca.key.
 };

@@ -13,6 +13,7 @@ import base64
 import copy
 import ctypes
 import functools
+import hashlib
 import importlib
 import json
 import math
@@ -30,6 +31,9 @@ Json = dict[str, Any]
 # The data file has this line, a line of JSON (a probe.v1.Expectation), and then for each chunk of
 # bytes a line with its digest and size, followed by the bytes.
 FIRST_LINE = b"probe-repro 1\n"
+CHUNK_BYTES = 256 << 10
+# A tensor of up to this many bytes is written into the JSON.
+INLINE_BYTES = 128
 # Each tensor lies between two bands of this many bytes, which the call must leave alone.
 GUARD = 64
 BOUNDS = ("expected", "allowed", "forgiven", "typical")
@@ -69,9 +73,15 @@ def from_bytes(data: bytes, dtype: torch.dtype) -> torch.Tensor:
     return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
 
 
-def inline(tensor: torch.Tensor) -> Json:
+def bytes_of(tensor: torch.Tensor) -> bytes:
     raw = memory(tensor)
-    return {"data": base64.b64encode(ctypes.string_at(raw.data_ptr(), len(raw))).decode()}
+    return ctypes.string_at(raw.data_ptr(), len(raw))
+
+
+def without_gaps(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy in as little memory as possible: a dimension that is expanded stays so."""
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return distinct.clone().expand(tensor.shape)
 
 
 def tensors_in(value: Json) -> Iterator[int]:
@@ -142,7 +152,7 @@ class Case:
         for position, tensor in self.inputs.items():
             if (dim := axis["tensor_dims"][position]) >= 0:
                 part = tensor.narrow(dim, start, length)
-                case.inputs[position] = part.clone() if compact else part
+                case.inputs[position] = without_gaps(part) if compact else part
         case.bounds = []
         for output, bounds, dim in zip(
             case.record["outputs"], self.bounds, axis["output_dims"], strict=True
@@ -159,17 +169,34 @@ class Case:
                 other["length"] = length
         return case
 
-    def save(self, path: Path) -> None:
+    def encode(self) -> bytes:
+        """The contents of a data file for this case."""
+        chunks: dict[bytes, bytes] = {}
+
+        def content(tensor: torch.Tensor) -> Json:
+            data, digests = bytes_of(tensor), b""
+            if len(data) <= INLINE_BYTES:
+                return {"data": base64.b64encode(data).decode()}
+            for at in range(0, len(data), CHUNK_BYTES):
+                chunk = data[at : at + CHUNK_BYTES]
+                digest = hashlib.blake2b(chunk, digest_size=16).digest()
+                chunks[digest] = chunk
+                digests += digest
+            return {"digests": base64.b64encode(digests).decode()}
+
         record = copy.deepcopy(self.record)
         for position, tensor in self.inputs.items():
-            record["call"]["tensors"][position].update(
-                shape=tensor.shape, strides=tensor.stride(), packed=False, content=inline(tensor)
-            )
+            about = record["call"]["tensors"][position]
+            kept = tensor.contiguous() if about["packed"] else tensor
+            about.update(shape=tensor.shape, strides=tensor.stride(), content=content(kept))
         for output, bounds in zip(record["outputs"], self.bounds, strict=True):
             for key in BOUNDS:
                 output.pop(key, None)
-            output.update({key: inline(tensor.contiguous()) for key, tensor in bounds.items()})
-        write_private(path, FIRST_LINE + json.dumps(record).encode() + b"\n")
+            output.update({key: content(tensor.contiguous()) for key, tensor in bounds.items()})
+        parts = [FIRST_LINE, json.dumps(record, separators=(",", ":")).encode(), b"\n"]
+        for digest, chunk in chunks.items():
+            parts += [f"{digest.hex()} {len(chunk)}\n".encode(), chunk]
+        return b"".join(parts)
 
 
 class Trial:
@@ -325,7 +352,7 @@ def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None
         )
         allowed = float(bounds["allowed"][worst]) if "allowed" in bounds else 0
         return (
-            f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst)} is"
+            f"{int(wrong.sum())} of {wrong.numel()} values wrong; {list(worst) or 'it'} is"
             f" {actual[worst].item()!r}, not {expected[worst].item()!r} (allowed: {allowed:.3g})"
         )
     if "allowed" not in bounds or not expected.numel():
@@ -360,6 +387,26 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     return case
 
 
+def write_smaller(script: Path, case: Case, small: Case) -> bool:
+    """Writes a repro of `small` beside the script, unless its files would be no smaller."""
+    shapes = [list(tensor.shape) for tensor in small.inputs.values()]
+    note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
+    text = script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1).encode()
+    data = small.encode()
+    before = script.stat().st_size + script.with_suffix(".data").stat().st_size
+    if small is case:
+        print("not shrunk: no part of this call was found that shows the fault by itself")
+        return False
+    if len(text) + len(data) >= before:
+        print(f"not shrunk: inputs of the shapes {shapes} fail too, but take no less room")
+        return False
+    target = script.with_name(f"{script.stem}_small.py")
+    write_private(target.with_suffix(".data"), data)
+    write_private(target, text)
+    print(f"shrunk from {case.elements()} to {small.elements()} input elements: {target}")
+    return True
+
+
 def repeat(run: Callable[[], Trial], times: int) -> bool:
     wrong, answers = 0, set()
     for _ in range(times):
@@ -371,7 +418,7 @@ def repeat(run: Callable[[], Trial], times: int) -> bool:
                 for x in trial.outputs
                 if x is not None
             ]
-            answers.add(hash(tuple(inline(tensor)["data"] for tensor in tensors)))
+            answers.add(hash(tuple(bytes_of(tensor) for tensor in tensors)))
     print(f"wrong in {wrong} of {times} runs")
     if 0 < wrong < times:
         print("FLAKY: the same call is sometimes right. Suspect the hardware, or a race.")
@@ -494,14 +541,8 @@ def main() -> int:
     problems = Trial(case, function, device).problems
     if problems and options.shrink:
         small = shrink(case, fails)
-        target = script.with_name(f"{script.stem}_small.py")
-        small.save(target.with_suffix(".data"))
-        shapes = [list(tensor.shape) for tensor in small.inputs.values()]
-        note = f"\n# Shrunk from the call below to inputs of the shapes {shapes}.\n#"
-        text = script.read_text("utf-8").replace('"""\n\n#', f'"""\n{note}', 1)
-        write_private(target, text.encode())
-        print(f"shrunk from {case.elements()} to {small.elements()} input elements: {target}")
-        problems = Trial(small, function, device).problems or problems
+        if write_smaller(script, case, small):
+            problems = Trial(small, function, device).problems or problems
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
     return int(bool(problems))
 

@@ -180,6 +180,18 @@ void ReadOverflowCheck(ConfigObject section, ClientConfig& config) {
   config.recorder_bytes = config.queue_bytes / 4 * 3;
 }
 
+// For a file that names no task, and so gets task statistics. If it has only another task's
+// section, that task was probably meant.
+void NoteUnreadSection(ConfigObject file, bool has_dump_path) {
+  if (file.Has("statistics")) return;
+  for (const std::string& task : TaskNames()) {
+    if (task == "run_ut" || !file.Has(task)) continue;
+    const std::string problem = absl::StrCat("is missing, so the section \"", task,
+                                             "\" is not read. Add \"task\": \"", task, "\"");
+    return has_dump_path ? file.Warn("task", problem) : file.Reject("task", problem);
+  }
+}
+
 }  // namespace
 
 std::optional<ScopeEnd> ParseScopeEnd(std::string_view text) {
@@ -224,6 +236,7 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   if (config.task == "run_ut") {
     source("task").Reject("task", "is run_ut, which is for probe-server and probe check");
   }
+  if (!source("task").Has("task")) NoteUnreadSection(file, source("dump_path").Has("dump_path"));
   config.level = source("level").Choice("level", {"L1", "L0", "L2", "mix", "debug"});
   if (config.task == "structure" && config.level != "L0" && config.level != "mix") {
     if (source("level").Has("level")) source("level").Warn("level", "is mix for task structure");
@@ -259,8 +272,11 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   if (!config.tool_section.empty()) {
     if (config.dump_path.empty() && !config.writes_nothing) file.Reject("dump_path", "is needed");
   } else if (config.to_dump_folder() && config.dump_path.empty()) {
-    file.Reject("dump_path",
-                absl::StrCat("is needed, or else a server's \"host\" under \"", config.task, "\""));
+    file.Reject(
+        "dump_path",
+        absl::StrCat("is missing, so the calls have nowhere to go. Set it to a folder, or name a "
+                     "server with \"host\" under \"",
+                     config.task, "\""));
   }
 
   absl::Status status = overrides.Finish(config.warnings);

@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "common/files.h"
+#include "common/config_limit.h"
 #include "common/text.h"
 
 namespace probe {
@@ -22,7 +22,11 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kMaxDepth = 64;
+constexpr size_t kMaxDepth = 64;
+// Each warning costs a pass over the file, and nobody reads more.
+constexpr size_t kMaxWarnings = 50;
+// No key of probe's is nearly as long, and a message shows no more of a key.
+constexpr size_t kLongKey = 200;
 
 std::string FromUtf16(std::string_view bytes, bool little_endian) {
   const auto unit = [&](size_t at) -> uint32_t {
@@ -55,7 +59,7 @@ int64_t LineAt(std::string_view text, size_t position) {
   return 1 + std::ranges::count(text.substr(0, position), '\n');
 }
 
-// Lets the parser's callback know how far the parser has read.
+// Lets an error say how far the parser has read.
 struct CountingIterator {
   using iterator_category = std::input_iterator_tag;
   using value_type = char;
@@ -70,6 +74,51 @@ struct CountingIterator {
   bool operator==(const CountingIterator& other) const { return at == other.at; }
   const char* at;
   const char** furthest;
+};
+
+// Finds what the parser itself would let through: repeated keys, and nesting without limit. The
+// parser's callback could do so too, but with one it takes quadratic time over many objects.
+class SyntaxCheck final : public Json::json_sax_t {
+ public:
+  const std::string& problem() const { return problem_; }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(int64_t) override { return true; }
+  bool number_unsigned(uint64_t) override { return true; }
+  bool number_float(double, const std::string&) override { return true; }
+  bool binary(binary_t&) override { return true; }
+  bool string(std::string&) override { return true; }
+  bool start_object(size_t) override { return Open(); }
+  bool start_array(size_t) override { return Open(); }
+  bool end_object() override { return Close(); }
+  bool end_array() override { return Close(); }
+  bool key(std::string& key) override {
+    if (keys_.back().insert(key).second) return true;
+    problem_ = absl::StrCat("\"", key.substr(0, kLongKey), "\" appears twice; keep one");
+    return false;
+  }
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
+    const std::string_view what = error.what();
+    const size_t dash = what.find(" - ");
+    problem_ =
+        absl::StrCat("not valid JSON: ", FirstLine(what.substr(dash == what.npos ? 0 : dash + 3)));
+    return false;
+  }
+
+ private:
+  bool Open() {
+    keys_.emplace_back();
+    if (keys_.size() > kMaxDepth) problem_ = "values are nested too deeply";
+    return problem_.empty();
+  }
+  bool Close() {
+    keys_.pop_back();
+    return true;
+  }
+
+  std::vector<std::set<std::string>> keys_;  // Of each value that is open.
+  std::string problem_;
 };
 
 std::optional<int64_t> WholeNumber(const Json& value) {
@@ -100,10 +149,12 @@ bool Selection::Contains(int64_t number) const {
 struct ConfigObject::Node {
   const Json* json;
   std::string path;  // "tensor.", or empty at the top.
-  std::vector<std::string> known;
+  // It is an entry of a list of rules, or part of one.
+  bool in_rule = false;
+  std::set<std::string> known;
 
   const Json* Find(const std::string& key) {
-    known.push_back(key);
+    known.insert(key);
     const auto found = json->find(key);
     return found == json->end() || found->is_null() ? nullptr : &*found;
   }
@@ -115,16 +166,33 @@ struct ConfigObject::File {
   Json root;
   const Json empty = Json::object();
   std::deque<Node> nodes;
+  std::set<std::string> rule_lists;  // The keys that Objects was asked for.
   absl::Status error;
   std::vector<std::string> warnings;
+  uint64_t further_warnings = 0;
+
+  // For a key that `node` does not know, says which key was probably meant, if any.
+  std::string Hint(const Node& node, const std::string& key) const {
+    for (const Node& other : nodes) {
+      if (!other.known.contains(key)) continue;
+      return other.path.empty() ? "; it belongs at the top level"
+                                : absl::StrCat("; did you mean \"", other.path, key, "\"?");
+    }
+    const std::vector<std::string> known(node.known.begin(), node.known.end());
+    if (const auto nearest = key.size() < kLongKey ? Nearest(key, known) : std::nullopt) {
+      return absl::StrCat("; did you mean \"", *nearest, "\"?");
+    }
+    return node.in_rule ? "; the keys here are " + absl::StrJoin(known, ", ") : "";
+  }
 };
 
 absl::StatusOr<ConfigObject> ConfigObject::Load(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadConfigBytes(path));
   return Parse(bytes, path);
 }
 
 absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const std::string& origin) {
+  if (text.size() > kMaxConfigBytes) return ConfigTooLarge(origin);
   auto file = std::make_shared<File>();
   file->origin = origin;
   file->text = ToUtf8(text);
@@ -136,27 +204,14 @@ absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const st
         absl::StrCat(origin, ":", LineAt(file->text, position), ": ", Printable(problem)));
   };
   if (absl::StripAsciiWhitespace(file->text).empty()) return invalid("the file is empty");
-  std::vector<std::set<std::string>> open_objects;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kMaxDepth) throw std::invalid_argument("values are nested too deeply");
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed).second) {
-      throw std::invalid_argument(parsed.dump() + " appears twice; keep one");
-    }
-    return true;
-  };
-  try {
-    file->root = Json::parse(CountingIterator{begin, &furthest},
-                             CountingIterator{begin + file->text.size(), &furthest}, watch,
-                             /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    const size_t dash = what.find(" - ");
-    return invalid(absl::StrCat("not valid JSON: ", what.substr(dash == what.npos ? 0 : dash + 3)));
-  } catch (const std::invalid_argument& error) {
-    return invalid(error.what());
+  if (SyntaxCheck check;
+      !Json::sax_parse(CountingIterator{begin, &furthest},
+                       CountingIterator{begin + file->text.size(), &furthest}, &check,
+                       Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true)) {
+    return invalid(check.problem());
   }
+  file->root =
+      Json::parse(file->text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
   if (!file->root.is_object()) return invalid("the file must hold one JSON object");
   Node* top = &file->nodes.emplace_back(Node{&file->root});
   return ConfigObject(std::move(file), top);
@@ -167,11 +222,12 @@ std::string ConfigObject::Describe(const std::string& key, std::string_view prob
   const size_t position = (found == node_->json->end() ? *node_->json : *found).start_pos();
   const std::string line =
       position == std::string::npos ? "" : absl::StrCat(":", LineAt(file_->text, position));
-  return Printable(absl::StrCat(file_->origin, line, ": \"", node_->path, key, "\" ", problem));
+  return Printable(absl::StrCat(file_->origin, line, ": \"", node_->path.substr(0, kLongKey),
+                                key.substr(0, kLongKey), "\" ", problem));
 }
 
 void ConfigObject::Reject(const std::string& key, std::string_view problem) {
-  file_->error.Update(absl::InvalidArgumentError(Describe(key, problem)));
+  if (file_->error.ok()) file_->error = absl::InvalidArgumentError(Describe(key, problem));
 }
 
 void ConfigObject::RejectValue(const std::string& key, std::string_view expected) {
@@ -179,17 +235,25 @@ void ConfigObject::RejectValue(const std::string& key, std::string_view expected
 }
 
 void ConfigObject::Warn(const std::string& key, std::string_view problem) {
-  file_->warnings.push_back(Describe(key, problem));
+  if (file_->warnings.size() < kMaxWarnings) {
+    file_->warnings.push_back(Describe(key, problem));
+  } else {
+    ++file_->further_warnings;
+  }
 }
 
 void ConfigObject::Allow(const std::vector<std::string>& keys) {
-  node_->known.insert(node_->known.end(), keys.begin(), keys.end());
+  node_->known.insert(keys.begin(), keys.end());
 }
 
 bool ConfigObject::Has(const std::string& key) { return node_->Find(key) != nullptr; }
 
 std::string ConfigObject::String(const std::string& key, const std::string& fallback) {
   const Json* value = node_->Find(key);
+  if (node_->in_rule && node_->json->contains(key) && (value == nullptr || *value == "")) {
+    Reject(key, "is empty; give it a value, or leave the key out");
+    return fallback;
+  }
   if (value != nullptr && value->is_string()) return value->get<std::string>();
   if (value != nullptr) RejectValue(key, "a string");
   return fallback;
@@ -263,10 +327,12 @@ ConfigObject ConfigObject::Object(const std::string& key) {
   const Json* value = node_->Find(key);
   if (value != nullptr && !value->is_object()) RejectValue(key, "an object");
   if (value == nullptr || !value->is_object()) value = &file_->empty;
-  return {file_, &file_->nodes.emplace_back(Node{value, absl::StrCat(node_->path, key, ".")})};
+  return {file_, &file_->nodes.emplace_back(
+                     Node{value, absl::StrCat(node_->path, key, "."), node_->in_rule})};
 }
 
 std::vector<ConfigObject> ConfigObject::Objects(const std::string& key) {
+  file_->rule_lists.insert(key);
   const Json* value = node_->Find(key);
   if (value == nullptr) return {};
   if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_object)) {
@@ -276,28 +342,32 @@ std::vector<ConfigObject> ConfigObject::Objects(const std::string& key) {
   std::vector<ConfigObject> objects;
   for (const Json& item : *value) {
     const std::string path = absl::StrCat(node_->path, key, "[", objects.size(), "].");
-    objects.push_back({file_, &file_->nodes.emplace_back(Node{&item, path})});
+    objects.push_back({file_, &file_->nodes.emplace_back(Node{&item, path, /*in_rule=*/true})});
   }
   return objects;
 }
 
 absl::Status ConfigObject::Finish(std::vector<std::string>& warnings) {
+  const std::vector<std::string> lists(file_->rule_lists.begin(), file_->rule_lists.end());
   for (Node& node : file_->nodes) {
+    ConfigObject object(file_, &node);
     for (const auto& [key, value] : node.json->items()) {
-      if (std::ranges::count(node.known, key) > 0) continue;
-      std::string hint;
-      if (const auto nearest = Nearest(key, node.known)) {
-        hint = absl::StrCat("; did you mean \"", *nearest, "\"?");
-      }
-      for (const Node& other : file_->nodes) {
-        if (std::ranges::count(other.known, key) == 0) continue;
-        hint = other.path.empty() ? "; it belongs at the top level"
-                                  : absl::StrCat("; did you mean \"", other.path, key, "\"?");
-      }
-      ConfigObject(file_, &node).Warn(key, "is not a known key and is ignored" + hint);
+      if (node.known.contains(key)) continue;
+      // Without one of its keys a rule applies to more than was meant, and without its list not at
+      // all. Either way a fault might pass.
+      const bool fatal = node.in_rule || (value.is_structured() && key.size() < kLongKey &&
+                                          Nearest(key, lists).has_value());
+      const bool shown = fatal ? file_->error.ok() : file_->warnings.size() < kMaxWarnings;
+      const std::string hint = shown ? file_->Hint(node, key) : "";
+      fatal ? object.Reject(key, "is not a known key" + hint)
+            : object.Warn(key, "is not a known key and is ignored" + hint);
     }
   }
   warnings.insert(warnings.end(), file_->warnings.begin(), file_->warnings.end());
+  if (file_->further_warnings > 0) {
+    warnings.push_back(absl::StrCat(Printable(file_->origin), ": and ",
+                                    Counted(file_->further_warnings, "more warning")));
+  }
   return file_->error;
 }
 

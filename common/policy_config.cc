@@ -10,8 +10,8 @@ namespace {
 v1::Policy::Rule ReadRule(ConfigObject& config) {
   v1::Policy::Rule rule;
   rule.set_op(config.String("op"));
-  if (config.Has("dtype")) {
-    const auto dtype = DTypeNamed(absl::StripPrefix(config.String("dtype"), "torch."));
+  if (const std::string name = config.String("dtype"); !name.empty()) {
+    const auto dtype = DTypeNamed(absl::StripPrefix(name, "torch."));
     if (!dtype) config.Reject("dtype", "must name a dtype, such as \"bfloat16\"");
     rule.set_dtype(dtype.value_or(v1::DTYPE_UNSPECIFIED));
   }
@@ -20,15 +20,14 @@ v1::Policy::Rule ReadRule(ConfigObject& config) {
   if (const auto value = config.Number("atol")) rule.set_atol(*value);
   if (const auto value = config.Number("rtol")) rule.set_rtol(*value);
   rule.set_accept(config.String("accept"));
-  if (config.Has("accept") && rule.accept().empty()) config.Reject("accept", "must give a reason");
-  if (config.Has("accept_cause")) {
-    const auto cause = FromWord<v1::Cause>(config.String("accept_cause"));
+  if (const std::string word = config.String("accept_cause"); !word.empty()) {
+    const auto cause = FromWord<v1::Cause>(word);
     if (!cause) config.Reject("accept_cause", "must be one of " + AllWords<v1::Cause>());
     if (rule.accept().empty()) config.Reject("accept_cause", "needs \"accept\", with a reason");
     rule.set_accept_cause(cause.value_or(v1::CAUSE_UNSPECIFIED));
   }
-  if (config.Has("standard")) {
-    const auto standard = StandardNamed(config.String("standard"));
+  if (const std::string word = config.String("standard"); !word.empty()) {
+    const auto standard = StandardNamed(word);
     if (!standard) config.Reject("standard", "must be one of " + StandardWords());
     rule.set_standard(standard.value_or(v1::STANDARD_UNSPECIFIED));
   }

@@ -90,6 +90,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: train, configMap: {name: train}}
+        # This certificate can only upload. Do not give a training job probe-operator-tls.
         - {name: tls, secret: {secretName: probe-client-tls, defaultMode: 0440}}
         # It goes with the pod. With a claim here, `probe upload` can send what a dead job left.
         - {name: spool, emptyDir: {}}

@@ -40,6 +40,7 @@ probe_library(probe_server
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
   prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
+target_sources(probe_server PRIVATE access/audit_log.cc)
 
 add_executable(probe-server main.cc)
 target_link_libraries(probe-server PRIVATE probe_server probe_cli11)

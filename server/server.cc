@@ -14,6 +14,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
+#include "server/access/audit_log.h"
 #include "server/access/gate.h"
 #include "server/admin/admin_service.h"
 #include "server/browse/browse_service.h"
@@ -149,7 +150,11 @@ struct Server::Parts {
         grpc::ResourceQuota().Resize(2 * (config.uploads.mib << 20)).SetMaxThreads(kMostQueries));
     int port = 0;
     address = JoinHostPort(config.host, config.port);
-    calls.Follow(builder);
+    std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>>
+        interceptors;
+    interceptors.push_back(calls.NewInterceptors());
+    interceptors.push_back(NewAuditInterceptors());
+    builder.experimental().SetInterceptorCreators(std::move(interceptors));
     const auto credentials = gate ? gate->credentials() : grpc::InsecureServerCredentials();
     builder.AddListeningPort(address, credentials, &port)
         .AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds)

@@ -1,10 +1,22 @@
 #include "server/server_config.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "common/policy_config.h"
 #include "server/log.h"
 
 namespace probe {
+namespace {
+
+// An empty name would stand for every call that is outside any API.
+std::vector<std::string> ReadNames(ConfigObject& section, const std::string& key) {
+  std::vector<std::string> names = section.Strings(key);
+  if (std::ranges::count(names, "") > 0) section.Reject(key, "has an empty name; remove it");
+  return names;
+}
+
+}  // namespace
 
 absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   ServerConfig config;
@@ -22,8 +34,8 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   config.tls_passphrase_file = section.String("tls_passphrase_file");
   config.bench_device = section.String("bench_device", config.bench_device);
   config.libraries = section.Strings("load_library");
-  config.replay.white_list = section.Strings("white_list");
-  config.replay.black_list = section.Strings("black_list");
+  config.replay.white_list = ReadNames(section, "white_list");
+  config.replay.black_list = ReadNames(section, "black_list");
   config.replay.rank_list = section.Ranges("rank_list");
   config.replay.error_data_path = section.String("error_data_path");
   section.Boolean("is_online", true);

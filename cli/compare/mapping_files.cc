@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -10,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "common/files.h"
+#include "common/config_limit.h"
 #include "common/text.h"
 
 namespace probe {
@@ -31,7 +32,7 @@ class YamlFile {
 
   // Visits the pairs at the top of the file. `form` shows what one should look like.
   absl::Status Read(std::string_view form, Visitor visit) const {
-    ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path_));
+    ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadConfigBytes(path_));
     // The parser decodes UTF-16, which has zero bytes, by itself.
     const bool wide = absl::StrContains(bytes, '\0');
     const std::string text =
@@ -56,9 +57,18 @@ class YamlFile {
       if (!pair.first.IsScalar() || (needs_values_ && pair.second.IsNull())) {
         return Fault(pair.first.Mark(), absl::StrCat("this is no pair; write ", form));
       }
+      ABSL_RETURN_IF_ERROR(Count(pair.first));
+      ABSL_RETURN_IF_ERROR(Count(pair.second));
       ABSL_RETURN_IF_ERROR(visit(pair.first, pair.second));
     }
     return absl::OkStatus();
+  }
+
+  // An alias repeats what it stands for, so the limit on size is applied again to what is read.
+  absl::Status Count(const YAML::Node& node) const {
+    bytes_read_ += 1 + (node.IsScalar() ? node.Scalar().size() : 0);
+    return bytes_read_ > kMaxConfigBytes ? ConfigTooLarge(path_ + ", with its aliases written out,")
+                                         : absl::OkStatus();
   }
 
   // `trim` takes off what does not belong to a name.
@@ -95,6 +105,7 @@ class YamlFile {
 
   const std::string path_;
   const bool needs_values_;
+  mutable size_t bytes_read_ = 0;
 };
 
 // People copy names from the dump's files.
@@ -132,7 +143,8 @@ absl::StatusOr<MergeConfig> ReadMergeConfig(const std::string& path,
                                             const std::vector<std::string>& metrics) {
   const YamlFile file(path, /*needs_values=*/false);
   MergeConfig config;
-  const auto read = [&](const YAML::Node& key, const YAML::Node& value) {
+  absl::flat_hash_set<std::pair<bool, std::string>> listed;
+  const auto read = [&](const YAML::Node& key, const YAML::Node& value) -> absl::Status {
     const bool apis = key.Scalar() == "api";
     if (!apis && key.Scalar() != "compare_index") {
       return file.Fault(key.Mark(), key.Scalar() + " is no key; they are api and compare_index");
@@ -141,6 +153,7 @@ absl::StatusOr<MergeConfig> ReadMergeConfig(const std::string& path,
     for (size_t i = 0; value.IsSequence() && i < value.size(); ++i) items.push_back(value[i]);
     if (value.IsMap()) return file.Fault(key.Mark(), key.Scalar() + " must be a list of names");
     for (const YAML::Node& item : items) {
+      ABSL_RETURN_IF_ERROR(file.Count(item));
       if (item.IsNull()) continue;
       if (!item.IsScalar())
         return file.Fault(item.Mark(), key.Scalar() + " must be a list of names");
@@ -149,7 +162,7 @@ absl::StatusOr<MergeConfig> ReadMergeConfig(const std::string& path,
             item.Mark(), absl::StrCat(item.Scalar(), " is none of ", absl::StrJoin(metrics, ", ")));
       }
       std::vector<std::string>& names = apis ? config.apis : config.metrics;
-      if (std::ranges::find(names, item.Scalar()) == names.end()) names.push_back(item.Scalar());
+      if (listed.emplace(apis, item.Scalar()).second) names.push_back(item.Scalar());
     }
     return absl::OkStatus();
   };

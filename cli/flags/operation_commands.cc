@@ -30,10 +30,11 @@ void AddCerts(CommandLine& line) {
             return std::ranges::count(kRoles, role) > 0;
           });
   add->needs(certs.get_option("--role")->needs(add));
-  AddList(certs, "--renew", "Issue these anew, in place: server, client, admin",
+  AddList(certs, "--renew",
+          "Issue these anew, in place: " + absl::StrJoin(kCertificatesOfSet, ", "),
           [&](const std::string& stem) {
             options.renew.push_back(stem);
-            return stem == "server" || stem == "client" || stem == "admin";
+            return std::ranges::count(kCertificatesOfSet, stem) > 0;
           });
   certs
       .add_option("--revoke", options.revoke,

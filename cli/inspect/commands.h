@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "cli/commands.h"
@@ -25,8 +26,9 @@ absl::StatusOr<Exit> RunTensor(const Endpoint& endpoint, const TensorOptions& op
 
 struct DiffOptions {
   TensorChoice left, right;  // With no names, they may be folders of files.
-  double atol = 1e-3;
-  double rtol = 1e-3;
+  // Unset: chosen for each pair of tensors, as difference.h describes.
+  std::optional<double> atol;
+  std::optional<double> rtol;
   int64_t shown = 20;
   bool save_text = false;
   std::string csv_folder;  // Empty: none.

@@ -24,10 +24,11 @@ std::string Outcome(const LoadedTensor& left, const LoadedTensor& right,
     return DescribeTensor(t.tensor.dtype(), t.tensor.shape());
   };
   return absl::StrFormat(
-      "%s%s of %s wrong; largest error %.7g, relative %.7g; cosine %.7g",
+      "%s%s of %s wrong; largest error %.7g, relative %.7g; cosine %.7g; judged with atol %.3g and "
+      "rtol %.3g",
       type(left) == type(right) ? "" : type(left) + " against " + type(right) + "; ",
       WithCommas(difference.wrong), Counted(difference.count, "value"), difference.max_absolute,
-      difference.max_relative, difference.cosine);
+      difference.max_relative, difference.cosine, difference.atol, difference.rtol);
 }
 
 Json ToJson(const LoadedTensor& left, const LoadedTensor& right,
@@ -38,6 +39,8 @@ Json ToJson(const LoadedTensor& left, const LoadedTensor& right,
                  {"identical", difference.identical},
                  {"count", difference.count},
                  {"wrong", difference.wrong},
+                 {"atol", NumberJson(difference.atol)},
+                 {"rtol", NumberJson(difference.rtol)},
                  {"max_absolute", NumberJson(difference.max_absolute)},
                  {"max_relative", NumberJson(difference.max_relative)},
                  {"cosine", NumberJson(difference.cosine)},

@@ -2,12 +2,14 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "common/dtype.h"
 
 namespace probe {
 namespace {
 
+constexpr double kDefaultTolerance = 1e-3;
 constexpr int64_t kBlock = 4096;
 using Block = std::array<double, kBlock>;
 
@@ -16,6 +18,38 @@ void ReadBlock(const LoadedTensor& loaded, int64_t first, Block& block) {
   const DTypeInfo& type = Info(loaded.tensor.dtype());
   Decode(loaded.tensor.dtype(), loaded.elements.data() + first / type.parts() * type.size,
          std::min(kBlock, loaded.numbers() - first) / type.parts(), block.data());
+}
+
+// The median magnitude of the finite numbers other than 0, rounded down to a power of two; 0 if
+// there are none. The most negative numbers are left out if there are others, since they may be a
+// mask's, such as -1e9, and may be the majority.
+double TypicalMagnitude(const LoadedTensor& loaded) {
+  using Limits = std::numeric_limits<double>;
+  constexpr int kLeast = Limits::min_exponent - Limits::digits;
+  // How many numbers have each binary exponent, from kLeast up.
+  std::array<int64_t, Limits::max_exponent - kLeast> all = {}, negative = {};
+  int64_t count = 0;
+  int most_negative = 0;
+  Block block;
+  for (int64_t i = 0; i < loaded.numbers(); ++i) {
+    if (i % kBlock == 0) ReadBlock(loaded, i, block);
+    const double value = block[i % kBlock];
+    if (value == 0 || !std::isfinite(value)) continue;
+    const int bin = std::ilogb(value) - kLeast;
+    ++count;
+    ++all[bin];
+    if (value > 0) continue;
+    ++negative[bin];
+    most_negative = std::max(most_negative, bin);
+  }
+  if (count == 0) return 0;
+  if (negative[most_negative] < count) {
+    all[most_negative] -= negative[most_negative];
+    count -= negative[most_negative];
+  }
+  int bin = 0;
+  for (int64_t below = all[0]; 2 * below < count; below += all[bin]) ++bin;
+  return std::ldexp(1.0, bin + kLeast);
 }
 
 }  // namespace
@@ -30,6 +64,10 @@ TensorDifference Compare(const LoadedTensor& left, const LoadedTensor& right,
   difference.count = std::max(left.numbers(), right.numbers());
   const DTypeInfo& type = Info(right.tensor.dtype());
   const double epsilon = 2 * (type.floating() ? type : Info(v1::DTYPE_FLOAT32)).unit_roundoff();
+  const bool integers = !type.floating() && !Info(left.tensor.dtype()).floating();
+  const double tolerance = integers ? 0 : kDefaultTolerance;
+  difference.rtol = options.rtol.value_or(tolerance);
+  difference.atol = options.atol ? *options.atol : tolerance * TypicalMagnitude(right);
   // Long doubles, so that the squares of huge numbers fit.
   long double product = 0, left_squares = 0, right_squares = 0;
   Block a, b;
@@ -39,7 +77,7 @@ TensorDifference Compare(const LoadedTensor& left, const LoadedTensor& right,
     bool wrong = x != y && !(std::isnan(x) && std::isnan(y));
     if (std::isfinite(x) && std::isfinite(y)) {
       const double error = std::abs(x - y);
-      wrong = error > options.atol + options.rtol * std::abs(y);
+      wrong = error > difference.atol + difference.rtol * std::abs(y);
       difference.max_absolute = std::max(difference.max_absolute, error);
       difference.max_relative =
           std::max(difference.max_relative, error / (y == 0 ? epsilon : std::abs(y)));

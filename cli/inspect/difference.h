@@ -1,4 +1,4 @@
-// How two tensors differ, by the rule of msprobe's `cn`.
+// How two tensors differ, element by element.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,9 @@ struct TensorDifference {
   bool identical = false;  // In dtype, shape and every bit.
   int64_t count = 0;       // Of the longer one's numbers.
   int64_t wrong = 0;       // Those that the shorter lacks are among them.
+  // The tolerances that were applied.
+  double atol = 0;
+  double rtol = 0;
   // Over the numbers that are finite on both sides.
   double max_absolute = 0;
   double max_relative = 0;
@@ -24,6 +27,9 @@ struct TensorDifference {
 
 // The numbers are paired in row-major order. One is wrong if it is further from the right one than
 // `atol + rtol * |right|`, or if either is not finite and the other is not the same.
+//
+// Unless the options set them, `rtol` is 0.001, and `atol` is 0.001 of the right tensor's typical
+// magnitude, so that scaling both tensors changes nothing. Between integers both are 0.
 TensorDifference Compare(const LoadedTensor& left, const LoadedTensor& right,
                          const DiffOptions& options);
 

@@ -11,6 +11,8 @@ namespace probe {
 namespace {
 
 constexpr size_t kRecentStacks = 2000;
+// A deeper stack loses its outermost frames, as it does when a server reads it.
+constexpr size_t kMaxFrames = 256;
 
 // Visits each member of the file's object, with the stream before its value.
 absl::Status ForEachMember(const std::filesystem::path& path,
@@ -92,10 +94,12 @@ StackIndex::Stack StackIndex::Find(std::string_view name) {
   const uint64_t offset = entry->offset;
   if (const auto known = recent_.find(offset); known != recent_.end()) return known->second;
   values_.Seek(offset);
-  Json lines;
-  if (!values_.Read(lines) || !lines.is_array()) return nullptr;
+  if (!values_.Enter('[')) return nullptr;
   const auto frames = std::make_shared<std::vector<v1::Frame>>();
-  for (const Json& line : lines) frames->push_back(ReadFrame(TextOf(line)));
+  for (Json line; frames->size() < kMaxFrames && values_.Next() && values_.Read(line);) {
+    frames->push_back(ReadFrame(TextOf(line)));
+  }
+  if (!values_.status().ok()) return nullptr;
   if (recent_.size() == kRecentStacks) recent_.clear();
   return recent_[offset] = frames;
 }

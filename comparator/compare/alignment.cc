@@ -1,7 +1,9 @@
 #include "comparator/compare/alignment.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 
 namespace probe::compare {
@@ -11,6 +13,8 @@ namespace {
 constexpr size_t kNarrowBand = 8;
 // This many calls in a row are taken to show where a run goes on.
 constexpr size_t kAnchor = 24;
+// Fewer calls may well be in the order of their names by chance.
+constexpr size_t kLeastSorted = 4;
 
 // What pairing two calls with one key is worth. The constant is the greater part, so that no
 // likeness buys a shift that leaves more calls unpaired.
@@ -63,6 +67,36 @@ RecordPair Aligner::Side::Take() {
   RecordPair first = std::move(waiting.front());
   waiting.pop_front();
   return first;
+}
+
+absl::StatusOr<bool> Aligner::Side::IsSortedByName() {
+  for (size_t i = 1;; ++i) {
+    ABSL_RETURN_IF_ERROR(Fill(i + 1));
+    if (i >= waiting.size()) return waiting.size() >= kLeastSorted;
+    const Record &before = *waiting[i - 1].tested, &next = *waiting[i].tested;
+    // Saved values have a file of their own, which comes last.
+    const auto key = [](const Record& record) {
+      return std::pair<bool, std::string_view>(record.call->kind() == v1::Call::KIND_SAVED,
+                                               record.name);
+    };
+    if (key(next) <= key(before)) return false;
+  }
+}
+
+absl::Status Aligner::RestoreOrder() {
+  ABSL_ASSIGN_OR_RETURN(const bool tested_sorted, tested_.IsSortedByName());
+  ABSL_ASSIGN_OR_RETURN(const bool reference_sorted, reference_.IsSortedByName());
+  if (tested_sorted == reference_sorted) return absl::OkStatus();
+  Side &sorted = tested_sorted ? tested_ : reference_,
+       &other = tested_sorted ? reference_ : tested_;
+  ABSL_RETURN_IF_ERROR(other.Fill(SIZE_MAX));
+  absl::flat_hash_map<std::string_view, size_t> places;
+  for (const RecordPair& call : other.waiting) places.try_emplace(call.tested->name, places.size());
+  std::ranges::stable_sort(sorted.waiting, {}, [&](const RecordPair& call) {
+    const auto place = places.find(call.tested->name);
+    return place == places.end() ? SIZE_MAX : place->second;
+  });
+  return absl::OkStatus();
 }
 
 std::vector<Aligner::Move> Aligner::BestPath(size_t tested, size_t reference, size_t band) {
@@ -190,6 +224,7 @@ absl::Status Aligner::AlignWindow() {
 }
 
 absl::StatusOr<bool> Aligner::Next(RecordPair& pair) {
+  if (!std::exchange(started_, true)) ABSL_RETURN_IF_ERROR(RestoreOrder());
   while (aligned_.empty()) {
     if (tested_.end != nullptr && reference_.end != nullptr && tested_.waiting.empty() &&
         reference_.waiting.empty()) {

@@ -16,7 +16,7 @@ struct RecordPair {
 };
 
 // Finds, a window at a time, the common subsequence whose calls are most alike. Time is linear, and
-// it holds at most kFarthest calls of each run. Not thread-safe.
+// it holds at most kFarthest calls of each run, unless one is sorted by name. Not thread-safe.
 class Aligner {
  public:
   static constexpr size_t kWindow = 512;
@@ -34,6 +34,8 @@ class Aligner {
   struct Side {
     absl::Status Fill(size_t count);
     RecordPair Take();
+    // Reads for as long as the calls are in the order of their names, and says whether all are.
+    absl::StatusOr<bool> IsSortedByName();
 
     RecordStream& stream;
     // The reference's calls too are held as `tested`. A call's `reference` is its partner, if that
@@ -43,6 +45,9 @@ class Aligner {
   };
   enum class Move : char { kBoth, kTested, kReference };
 
+  // A dump.json that was saved again with sorted keys has lost the order of its calls. If just one
+  // run is like that, this gives it the other's order, for which both are read whole.
+  absl::Status RestoreOrder();
   absl::Status AlignWindow();
   std::vector<Move> BestPath(size_t tested, size_t reference, size_t band);
   // Finds the end of a long stretch that one run lacks, after `common` calls. Empty if there is
@@ -55,6 +60,7 @@ class Aligner {
   Side reference_;
   std::deque<RecordPair> aligned_;
   std::vector<float> scores_;
+  bool started_ = false;
 };
 
 }  // namespace probe::compare

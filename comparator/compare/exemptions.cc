@@ -1,6 +1,7 @@
 #include "comparator/compare/exemptions.h"
 
 #include "absl/strings/match.h"
+#include "common/dump/leaf_writer.h"
 #include "common/record.h"
 #include "common/value_roles.h"
 #include "comparator/compare/records.h"
@@ -29,6 +30,43 @@ bool IsUnread(const Leaf& input) {
   const bool imitated = input.position == 1 &&
                         IsOneOf(BareName(OpOf(input)), {"type_as", "view_as", "expand_as", "to"});
   return imitated || !ReadsArgument(ValueRoleOf(OpOf(input)), input.position, input.name);
+}
+
+bool MayBeUnfilledBuffer(const Leaf& input) {
+  if (!IsTorchs(*input.call) || input.position != 0) return false;
+  const std::string_view bare = BareName(OpOf(input));
+  return bare.ends_with("split") || IsOneOf(bare, {"view",
+                                                   "view_as",
+                                                   "reshape",
+                                                   "reshape_as",
+                                                   "flatten",
+                                                   "unflatten",
+                                                   "ravel",
+                                                   "squeeze",
+                                                   "unsqueeze",
+                                                   "expand",
+                                                   "expand_as",
+                                                   "broadcast_to",
+                                                   "t",
+                                                   "transpose",
+                                                   "permute",
+                                                   "movedim",
+                                                   "moveaxis",
+                                                   "swapaxes",
+                                                   "swapdims",
+                                                   "getitem",
+                                                   "select",
+                                                   "narrow",
+                                                   "chunk",
+                                                   "split_with_sizes",
+                                                   "unbind",
+                                                   "diagonal",
+                                                   "as_strided",
+                                                   "view_as_real",
+                                                   "view_as_complex",
+                                                   "detach"}) ||
+         IsOneOf(bare, {"setitem", "index_put", "index_put_impl", "index_copy", "index_fill",
+                        "scatter", "masked_scatter", "masked_fill", "fill_diagonal", "put"});
 }
 
 bool MayBeReceiveBuffer(const Leaf& input) {
@@ -65,6 +103,16 @@ bool MayShowAnothersGradient(const v1::Call& call) {
   return call.gradient() && call.kind() == v1::Call::KIND_FUNCTION &&
          IsOneOf(BareName(call.op().name().text()), {"to", "type", "type_as", "double", "float",
                                                      "half", "bfloat16", "contiguous", "dropout"});
+}
+
+bool TakesDTensor(const v1::Call& call) {
+  bool found = false;
+  for (const v1::Argument& argument : call.arguments()) {
+    ForEachTensor(argument.value(), [&](uint32_t position) {
+      found |= call.tensors(static_cast<int>(position)).type().text() == kDTensor;
+    });
+  }
+  return found;
 }
 
 bool IsWeightArgument(const Leaf& input) {

@@ -29,11 +29,15 @@ std::string LayerNames::Map(std::string_view path) const {
     std::string_view taken = rest.substr(0, rest.find('.'));
     std::string_view given = taken;
     if (const auto layer = rules_.find(owner); layer != rules_.end()) {
-      for (const auto& [child, other] : layer->second.children()) {
-        const bool fits = child.size() >= taken.size() && rest.starts_with(child) &&
-                          (rest.size() == child.size() || rest[child.size()] == '.');
-        if (fits)
-          std::tie(taken, given) = std::pair<std::string_view, std::string_view>(child, other);
+      // A child's name may have dots. The longest that fits counts.
+      const auto& children = layer->second.children();
+      for (size_t end = rest.size(); end != std::string_view::npos && end > 0;
+           end = rest.rfind('.', end - 1)) {
+        const auto child = children.find(rest.substr(0, end));
+        if (child == children.end()) continue;
+        taken = rest.substr(0, end);
+        given = child->second;
+        break;
       }
       if (layer->second.children().contains(taken)) used_.emplace(owner, taken);
     }

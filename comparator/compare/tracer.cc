@@ -99,6 +99,11 @@ absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
           finding->mutable_reason(),
           "; the optimizer works it out from the learning rate and its other hyperparameters");
     }
+    if (suspicion.cause == Finding::CAUSE_INPUTS && finding->phase() == v1::PHASE_OPTIMIZER) {
+      absl::StrAppend(finding->mutable_reason(),
+                      ". In the optimizer, that is usually its state, such as a step count. Was "
+                      "the state restored from the checkpoint?");
+    }
     finding->set_error(suspicion.row->difference.discrete ? 0 : suspicion.judged.error);
     finding->set_allowed(std::max(suspicion.judged.allowed, 0.0));
     if (within_blamed) {
@@ -188,6 +193,8 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
                     call.kind() != v1::Call::KIND_PARAMETER_GRADIENTS && !call.omits_arguments() &&
                     !pair.reference->omits_arguments();
 
+  visit.dtensor = TakesDTensor(call);
+
   const auto alike = [](const LeafPair& row) {
     return row.tested && row.reference && !row.shapes_differ &&
            (row.tested->tensor >= 0) == (row.reference->tensor >= 0);
@@ -209,14 +216,15 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   }
   for (const LeafPair& row : pair.rows) {
     if (!row.tensors()) continue;
-    if (is_output(row) && !backward_seen_) origins_.SetMade(row.tested->AsTensor());
+    if (is_output(row) && !backward_seen_ && !visit.unfilled)
+      origins_.SetMade(row.tested->AsTensor());
     if (IsGradient(call) && row.difference.count > 1 && !row.difference.discrete) {
       largest_gradient_ = std::max(largest_gradient_, row.difference.norm);
     }
   }
   ABSL_RETURN_IF_ERROR(Report(pair, visit));
   history_.diverged |= visit.changes_values;
-  if (worst <= v1::AGREEMENT_ROUNDING) previous_ = pair.name;
+  if (worst <= v1::AGREEMENT_ROUNDING && !visit.unfilled) previous_ = pair.name;
   return worst;
 }
 

@@ -292,6 +292,10 @@ void Tracer::FollowInput(LeafPair& row, Visit& visit) {
       !clean) {
     row.agreement = v1::AGREEMENT_INHERITED;
     if (lone != nullptr) lone->set_changes_values(true);
+  } else if (MayBeUnfilledBuffer(*row.tested)) {
+    visit.unfilled = true;
+    row.remark = "Nothing may have written this memory yet, so it is judged where a call reads it.";
+    return;
   } else if (weight) {
     Blame(row, Finding::CAUSE_WEIGHTS,
           absl::StrCat("the weight ", Differs(row, judged),
@@ -301,8 +305,10 @@ void Tracer::FollowInput(LeafPair& row, Visit& visit) {
           visit, judged);
   } else {
     Blame(row, Finding::CAUSE_INPUTS,
-          absl::StrCat(Differs(row, judged), "; no recorded call made it",
-                       previous_.empty() ? "" : ", and all agreed up to " + previous_),
+          absl::StrCat(Differs(row, judged),
+                       previous_.empty() ? "" : "; the runs agree up to " + previous_,
+                       ". No recorded call produced this tensor, so it was loaded, or was computed "
+                       "by code that was not captured"),
           visit, judged);
   }
   origins_.Set(own, other, Origin::kDiverged);
@@ -360,6 +366,7 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
     row.agreement = v1::AGREEMENT_IDENTICAL;
     return;
   }
+  if (visit.unfilled && !visit.diverged) return;
   const bool untouched =
       row.tensors() &&
       origins_.Of(row.tested->AsTensor(), row.reference->AsTensor()) == Origin::kUninitialised;
@@ -372,7 +379,8 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
   if (setting_.exact) judged.allowed = -1;
   // Only then is all that the call works on among its rows.
   const bool in_sight = visit.any_input && !visit.unseen && !IsGradient(call) &&
-                        call.kind() != v1::Call::KIND_MODULE && !Communicates(call);
+                        call.kind() != v1::Call::KIND_MODULE && !Communicates(call) &&
+                        !visit.dtensor;
   // Another argument may have made no difference beside the inputs' own.
   const bool affected = visit.diverged ? visit.error == 0 || visit.changes_values
                                        : visit.after_divergence && !in_sight;
@@ -404,6 +412,12 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
   } else if (!visit.any_input || visit.unseen) {
     Blame(row, Finding::CAUSE_RESULTS, differs + "; what it came from is not recorded", visit,
           judged);
+  } else if (visit.dtensor) {
+    Blame(row, Finding::CAUSE_RESULTS,
+          differs +
+              ". This rank's shards of the inputs agree, but they are DTensors, so their "
+              "placements or another rank's values may differ",
+          visit, judged);
   } else {
     const bool as_tf32 = visit.roundoff <= kSingle && judged.error > 0x1p-14 &&
                          judged.error < 0x1p-9 && ConditioningOf(call) == Conditioning::kProduct;

@@ -31,6 +31,9 @@ struct Tracer::Visit {
   bool unseen = false;  // Some are not recorded, or have no counterpart.
   bool diverged = false;
   bool uninitialised = false;
+  // One differs, but may be a buffer that is not filled yet. The call that reads it will tell.
+  bool unfilled = false;
+  bool dtensor = false;
   bool vague = false;  // Equal statistics say little of a mask or of indices.
   double error = 0;
 

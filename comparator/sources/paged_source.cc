@@ -12,6 +12,8 @@ namespace probe {
 namespace {
 
 constexpr uint32_t kPageBytes = 256 << 10;
+// A deeper stack loses its outermost frames, as it does in every other answer of a server.
+constexpr size_t kMaxFrames = 256;
 using Step = v1::ListStepsResponse::Step;
 
 class PagedCursor final : public CallCursor {
@@ -31,7 +33,7 @@ class PagedCursor final : public CallCursor {
   absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override {
     std::vector<v1::Frame> stack;
     for (auto frame = frames_.find(call.frame());
-         frame != frames_.end() && stack.size() < frames_.size();
+         frame != frames_.end() && stack.size() < kMaxFrames;
          frame = frames_.find(frame->second.caller())) {
       stack.push_back(frame->second);
     }

@@ -16,9 +16,11 @@ tls:
     server: ""
     worker: ""
     admin: ""  # Only for backups.
-    client: ""  # For training and `probe`; the chart itself does not mount it.
+    # The chart itself mounts neither of these two.
+    client: ""  # For training jobs. It may only upload.
+    operator: ""  # For whoever runs `probe`. It may also read every run, recheck and give orders.
   certManager:
-    enabled: false  # Has cert-manager issue those four.
+    enabled: false  # Has cert-manager issue those five.
     # A CA issuer. Without a name, the chart makes an authority of its own.
     issuer: {name: "", kind: Issuer}
 

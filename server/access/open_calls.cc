@@ -75,10 +75,9 @@ class OpenCalls::Factory final : public grpc::experimental::ServerInterceptorFac
   OpenCalls& calls_;
 };
 
-void OpenCalls::Follow(grpc::ServerBuilder& builder) {
-  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> factories;
-  factories.push_back(std::make_unique<Factory>(*this));
-  builder.experimental().SetInterceptorCreators(std::move(factories));
+std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>
+OpenCalls::NewInterceptors() {
+  return std::make_unique<Factory>(*this);
 }
 
 std::map<std::string, int> OpenCalls::ByChain() const {

@@ -21,8 +21,8 @@ std::string ChainOf(const grpc::AuthContext& context);
 // Thread-safe.
 class OpenCalls {
  public:
-  // Follows the server that `builder` builds, which this must outlive.
-  void Follow(grpc::ServerBuilder& builder);
+  // Follows the server that is given these interceptors, which this must outlive.
+  std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> NewInterceptors();
 
   // How many calls are open for each chain.
   std::map<std::string, int> ByChain() const;

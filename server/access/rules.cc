@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/text.h"
+#include "google/protobuf/descriptor.h"
 
 namespace probe {
 namespace {
@@ -10,6 +12,7 @@ namespace {
 struct Rule {
   std::string_view name;  // Of a method, or of a service if it ends in a slash.
   std::string_view role;
+  std::string_view action;  // If not empty, each call is logged under this word: see audit_log.h.
 };
 
 constexpr std::string_view kAnyone;
@@ -18,14 +21,16 @@ constexpr std::string_view kAnyone;
 // line of its own. ReplayService has none: it is served only on the workers' private sockets.
 constexpr Rule kRules[] = {
     {"/probe.v1.IngestService/Upload", kTrainerRole},
-    {"/probe.v1.IngestService/Import", kAdminRole},  // It brings verdicts.
-    {"/probe.v1.QueryService/Recheck", kOperatorRole},
-    {"/probe.v1.QueryService/ControlRun", kOperatorRole},
+    {"/probe.v1.IngestService/Import", kAdminRole, "import"},  // It brings verdicts.
+    {"/probe.v1.QueryService/Recheck", kOperatorRole, "recheck"},
+    {"/probe.v1.QueryService/ControlRun", kOperatorRole, "order"},
     {"/probe.v1.QueryService/", kReaderRole},
     {"/probe.v1.BrowseService/", kReaderRole},
     {"/probe.v1.MonitorService/", kReaderRole},
     {"/probe.v1.OperationsService/Greet", kAnyone},
     {"/probe.v1.OperationsService/GetStatus", kReaderRole},
+    {"/probe.v1.AdminService/DeleteRun", kAdminRole, "deletion"},
+    {"/probe.v1.AdminService/BackUp", kAdminRole, "backup"},
     {"/probe.v1.AdminService/", kAdminRole},
     {"/probe.v1.PeerService/", kPeerRole},
     {"/probe.v1.PlacementService/Place", kTrainerRole},
@@ -45,15 +50,34 @@ bool Has(const Holder& holder, std::string_view needed) {
          });
 }
 
+const Rule* RuleOf(std::string_view method) {
+  for (const Rule& rule : kRules) {
+    if (rule.name.ends_with('/') ? method.starts_with(rule.name) : method == rule.name)
+      return &rule;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::optional<std::string_view> RoleFor(std::string_view method) {
+  const Rule* rule = RuleOf(method);
+  return rule == nullptr ? std::nullopt : std::optional(rule->role);
+}
+
+std::string_view ActionOf(std::string_view method) {
+  const Rule* rule = RuleOf(method);
+  return rule == nullptr ? std::string_view() : rule->action;
+}
+
+std::string_view ActionOfRequest(std::string_view type) {
   for (const Rule& rule : kRules) {
-    if (rule.name.ends_with('/') ? method.starts_with(rule.name) : method == rule.name) {
-      return rule.role;
-    }
+    if (rule.action.empty()) continue;
+    const auto* method = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
+        absl::StrReplaceAll(rule.name.substr(1), {{"/", "."}}));
+    if (method != nullptr && method->input_type()->full_name() == type) return rule.action;
   }
-  return std::nullopt;
+  return {};
 }
 
 absl::Status Authorize(const Holder& holder, std::string_view method) {

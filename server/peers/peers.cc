@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "server/access/audit_log.h"
 
 namespace probe {
 namespace {
@@ -62,7 +63,10 @@ absl::Status Peers::Ask(size_t server, grpc::ServerContext* context,
   if (limit != absl::InfiniteDuration()) {
     call->set_deadline(absl::ToChronoTime(absl::Now() + limit));
   }
-  if (context != nullptr) return Call(server, *call, request, take);
+  if (context != nullptr) {
+    ForwardCaller(request.question(), *context, *call);
+    return Call(server, *call, request, take);
+  }
   {
     absl::MutexLock lock(mu_);
     if (stopped_) return CannotAsk(server, "this server is stopping");

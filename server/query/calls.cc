@@ -9,6 +9,7 @@ namespace probe {
 namespace {
 
 constexpr size_t kPageBytes = 1 << 20;
+constexpr size_t kMaxPageBytes = 8 << 20;
 
 // Adds the frames of a stack that are not among `sent`, callers first. Returns their bytes.
 absl::StatusOr<size_t> AddFrames(const StoreReader& reader, const AttemptKey& key, uint32_t frame,
@@ -43,7 +44,7 @@ absl::Status ReadCallPages(const StoreReader& reader, uint32_t run,
   std::string next = keys::Call(keys::Table::kCall, {key, request.first_sequence()});
   const uint64_t last = request.last_sequence() == 0 ? UINT64_MAX : request.last_sequence();
   const bool one_page = request.page_bytes() != 0;
-  const size_t limit = one_page ? std::min<size_t>(request.page_bytes(), kPageBytes) : kPageBytes;
+  size_t limit = one_page ? std::min<size_t>(request.page_bytes(), kPageBytes) : kPageBytes;
   // A scan for each page, so that a slow reader does not pin the store's files.
   for (size_t bytes = limit; bytes >= limit;) {
     bytes = 0;
@@ -56,7 +57,14 @@ absl::Status ReadCallPages(const StoreReader& reader, uint32_t run,
       if (!steps.empty() && !steps.contains(call.step())) return true;
       ABSL_RETURN_IF_ERROR(reader.Resolve(key, call));
       ABSL_ASSIGN_OR_RETURN(const size_t frames, AddFrames(reader, key, call.frame(), sent, page));
-      bytes += frames + call.ByteSizeLong();
+      // A reader that asks for one page at a time gets the first call's whole stack with each. So
+      // a deep stack makes the page longer, or else it would be sent again for every few calls.
+      if (one_page && page.calls().empty()) {
+        limit = std::max(limit, std::min(frames, kMaxPageBytes));
+      } else {
+        bytes += frames;
+      }
+      bytes += call.ByteSizeLong();
       page.add_calls()->Swap(&call);
       next = std::string(at) + '\0';
       return bytes < limit;

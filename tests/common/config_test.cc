@@ -1,5 +1,8 @@
 #include "common/client_config.h"
+#include "common/config_limit.h"
 #include "common/files.h"
+#include "common/monitor_config.h"
+#include "common/policy_config.h"
 #include "common/record.h"
 #include "common/text.h"
 #include "tests/support.h"
@@ -91,7 +94,10 @@ TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
            {R"({"run": "a\nb"})", "\"run\" is invalid"},
            {R"({"statistics": []})", "\"statistics\" must be an object"},
            {R"({"host": "h"})", "did you mean \"statistics.host\"?"},
-           {R"({"task": "tensor"})", R"("dump_path" is needed, or else a server's "host")"},
+           {R"({"task": "tensor"})", R"("dump_path" is missing, so the calls have nowhere to go)"},
+           {R"({"tensor": {"host": "h"}})",
+            R"(section "tensor" is not read. Add "task": "tensor")"},
+           {"{}" + std::string(kMaxConfigBytes, ' '), "config.json is larger than 8 MiB"},
            {"{\"statistics\": {\n\"scope\": [\"Torch.add.0.forward\"]}}",
             "config.json:2: \"statistics.scope\" must be empty, or the names"},
            {R"({"statistics": {"scope": ["Torch.add.forward", "x"]}})", "which is no full name"},
@@ -105,6 +111,81 @@ TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
            {"", "the file is empty"},
            {std::string(5000, '['), "nested too deeply"}}) {
     EXPECT_THAT(Read(text), StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(message)));
+  }
+}
+
+TEST(ConfigTest, ASectionThatIsNotReadForWantOfATaskGetsAWarning) {
+  const auto config = Read(R"({"dump_path": "d", "tensor": {}})");
+  ASSERT_THAT(config, IsOk());
+  EXPECT_THAT(config->warnings, testing::ElementsAre(HasSubstr(R"(Add "task": "tensor")")));
+}
+
+TEST(ConfigTest, AnEndlessFileIsRefusedAtTheLimit) {
+  EXPECT_THAT(ConfigObject::Load("/dev/zero").status().message(), HasSubstr("larger than 8 MiB"));
+}
+
+TEST(ConfigTest, ManyUnknownKeysGiveFewWarnings) {
+  std::string text = R"({"dump_path": "d")";
+  for (int i = 0; i < 100'000; ++i) absl::StrAppend(&text, ",\n\"key", i, "\": {}");
+  const auto config = Read(text + "}");
+  ASSERT_THAT(config, IsOk());
+  ASSERT_EQ(config->warnings.size(), 51);
+  EXPECT_EQ(config->warnings.back(), "config.json: and 99,950 more warnings");
+}
+
+absl::StatusOr<v1::Policy> PolicyOf(std::string_view text) {
+  absl::StatusOr<ConfigObject> file = ConfigObject::Parse(text, "config.json");
+  if (!file.ok()) return file.status();
+  const v1::Policy policy = ReadPolicy(*file);
+  file->Object("run_ut");
+  std::vector<std::string> warnings;
+  if (absl::Status status = file->Finish(warnings); !status.ok()) return status;
+  return policy;
+}
+
+TEST(PolicyConfigTest, NoKeyOfAnEntryIsDropped) {
+  for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("operator": "aten::gelu")",
+            R"("verdicts[0].operator" is not a known key; the keys)"},
+           {R"("ops": ["aten::gelu"])", R"(did you mean "op"?)"},
+           {R"("dtpye": "bfloat16")", R"(did you mean "dtype"?)"},
+           {R"("accept_cuase": "narrow_accumulator")", R"(did you mean "accept_cause"?)"},
+           {R"("fail_abve": 0.5)", R"(did you mean "fail_above"?)"},
+           {R"("op": "")", R"("verdicts[0].op" is empty)"},
+           {R"("op": null)", R"("verdicts[0].op" is empty)"},
+           {R"("op": [])", "must be a string"},
+           {R"("dtype": null)", R"(dtype" is empty)"},
+           {R"("dtype": "")", R"(dtype" is empty)"},
+           {R"("dtype": "torch.")", "must name a dtype"},
+           {R"("accept_cause": null)", R"(accept_cause" is empty)"},
+           {R"("accept_cause": "")", R"(accept_cause" is empty)"},
+           {R"("standard": null)", R"(standard" is empty)"}}) {
+    EXPECT_THAT(PolicyOf(R"({"verdicts": [{"accept": "known", )" + keys + "}]}").status().message(),
+                HasSubstr(message));
+  }
+}
+
+TEST(PolicyConfigTest, AMisspeltOrMisplacedListIsNotDropped) {
+  EXPECT_THAT(PolicyOf(R"({"verdict": [{"fail_above": 0.1}]})").status().message(),
+              HasSubstr(R"(did you mean "verdicts"?)"));
+  EXPECT_THAT(PolicyOf(R"({"run_ut": {"verdicts": [{"fail_above": 0.1}]}})").status().message(),
+              HasSubstr("it belongs at the top level"));
+}
+
+TEST(PolicyConfigTest, AnEntryWithoutAnOperatorIsForAllAndOtherUnknownKeysAreNoError) {
+  const auto policy = PolicyOf(R"({"note": [], "verdicts": [{"dtype": "bfloat16", "atol": 1}]})");
+  ASSERT_THAT(policy, IsOk());
+  EXPECT_EQ(std::tuple(policy->rules(0).op(), policy->rules(0).dtype(), policy->rules(0).atol()),
+            std::tuple("", v1::DTYPE_BFLOAT16, 1));
+}
+
+TEST(MonitorConfigTest, NoPartOfAnAlertRuleIsDropped) {
+  for (const auto& [alert, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("rules": [{"rule_name": "AnomalyNan", "args": {"treshold": 5}}])", "threshold"},
+           {R"("rules": [{"rule_name": "AnomalyNan", "arg": {"threshold": 5}}])", "args"},
+           {R"("rule": [{"rule_name": "AnomalyNan"}])", "rules"}}) {
+    EXPECT_THAT(ReadMonitorConfig(R"({"alert": {)" + alert + "}}", "m.json").status().message(),
+                HasSubstr("did you mean \"" + message));
   }
 }
 

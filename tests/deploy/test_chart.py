@@ -1,5 +1,6 @@
 """The Helm chart, against a real control plane, with its pods as local processes."""
 
+import base64
 import json
 import os
 import re
@@ -90,6 +91,7 @@ def test_that_standard_is_in_force(cluster):
         ("backup.enabled=true", "/backup/claim"),
         ("workers.autoscaling.kind=keda", "prometheusAddress"),
         ("workers.benchDevice=cuda", "workers.gpu.count is 0"),
+        ("networkPolicy.clients[0].podSelector.matchLabel.team=a", "matchLabel"),
     ],
 )
 def test_bad_values_are_named(cluster, setting, words):
@@ -109,6 +111,10 @@ def test_cert_manager_is_asked_for_every_secret_that_is_mounted(cluster):
         "probe-admin-tls": ["probe:admin"],
     }
     assert all("client auth" in issued[name]["usages"] for name in mounted)
+    job = (DEPLOY / "training-job.yaml").read_text()
+    (for_training,) = re.findall(r"secretName: ([\w-]+)", job)
+    assert issued[for_training]["subject"]["organizationalUnits"] == ["probe:trainer"]
+    assert "probe:operator" in issued["probe-operator-tls"]["subject"]["organizationalUnits"]
 
 
 def install(cluster):
@@ -125,6 +131,13 @@ def install(cluster):
     cluster.run("kubectl", "apply", "--warnings-as-errors", "--filename=-", text=text)
 
 
+def save_secret(cluster, name, folder):
+    secret = json.loads(cluster.run("kubectl", "get", "secret", name, "--output=json").stdout)
+    folder.mkdir()
+    for file, text in secret["data"].items():
+        (folder / file).write_bytes(base64.b64decode(text))
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="pods need namespaces and a user of their own")
 def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
     install(cluster)
@@ -137,11 +150,12 @@ def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
                 "batch.kubernetes.io/job-name=train",
             )
         )
+        save_secret(cluster, "probe-operator-tls", trainers[0].volumes["tmp"] / "operator")
         for pod in (*workers, *servers, *trainers):
             pod.start()
 
         def probe(*words, server="probe.probe.svc"):
-            return trainers[0].run("probe", "--server", server, "--tls-path=/etc/probe/tls", *words)
+            return trainers[0].run("probe", "--server", server, "--tls-path=/tmp/operator", *words)
 
         def rows(*flags, **where):
             listed = probe("results", "first-try", "--json", *flags, **where).stdout
@@ -172,6 +186,10 @@ def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
         for trainer in trainers:
             trainer.finish()
 
+        refused = trainers[0].run(
+            "probe", "runs", "--server=probe.probe.svc", "--tls-path=/etc/probe/tls"
+        )
+        assert "has only trainer" in refused.stderr
         found = rows("--wait")
         (run,) = map(json.loads, probe("runs", "--json").stdout.splitlines())
         assert (run["ranks"], run["lost"], run["pending"], run["calls"]) == (4, 0, 0, len(found))

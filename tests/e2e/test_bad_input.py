@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from probe import ConfigError, PrecisionDebugger
-from tests.e2e.dumps import Dump
+from tests.e2e.dumps import SAMPLES, Dump, probe
 from tests.e2e.helpers import one_line
 from tests.e2e.test_delivery import numbered_calls
 from tests.e2e.test_selection import five_steps
@@ -151,10 +151,13 @@ def test_cli_says_why_it_cannot_tell(server, run):
 
 
 def test_certs_are_private_and_never_replaced(foreign):
-    before = {path.name: path.read_bytes() for path in foreign.iterdir()}
+    def files():
+        return {path: path.read_bytes() for path in foreign.rglob("*") if path.is_file()}
+
+    before = files()
     one_line(call("probe", "certs", foreign), "exists already")
-    assert {path.name: path.read_bytes() for path in foreign.iterdir()} == before
-    assert {path.stat().st_mode & 0o777 for path in foreign.glob("*.key")} == {0o600}
+    assert files() == before
+    assert {path.stat().st_mode & 0o777 for path in foreign.rglob("*.key")} == {0o600}
     one_line(call("probe", "certs", foreign / "new", "--host", "a,DNS:b"), "neither a host name")
 
 
@@ -185,3 +188,25 @@ def test_a_dump_path_that_cannot_be_a_folder_raises_from_the_constructor(tmp_pat
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"dump_path": str(config / "dump")}))
     assert "Not a directory" in jobs.run(None, construct, config).value
+
+
+def test_an_empty_name_in_the_servers_black_list_is_refused(tmp_path):
+    (tmp_path / "server.json").write_text('{"run_ut": {"black_list": [""]}}')
+    one_line(serve(tmp_path, "--config", tmp_path / "server.json"), "black_list", "empty name")
+
+
+def test_a_huge_config_or_mapping_is_refused_without_being_read(tmp_path):
+    huge, repeating = tmp_path / "huge", tmp_path / "repeating.yaml"
+    with huge.open("wb") as file:
+        file.truncate(1 << 40)
+    aliases = "".join(f"Class{i}: *children\n" for i in range(100))
+    repeating.write_text(f"First: &children\n  child: {'x' * 100_000}\n{aliases}")
+    dump = SAMPLES / "8.1.1"
+    for command in (
+        ["exec", "--config", huge, "--", "true"],
+        ["compare", "-i", huge],
+        ["compare", dump, dump, "-dm", huge],
+        ["compare", dump, dump, "-lm", huge],
+        ["compare", dump, dump, "-lm", repeating],
+    ):
+        one_line(probe(*command), "larger than 8 MiB")

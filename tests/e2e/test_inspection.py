@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.e2e.comparisons import call, write_dump
 from tests.e2e.dumps import SAMPLES, probe
 from tests.e2e.helpers import in_one_step, one_line
 from trials import jobs
@@ -57,6 +58,15 @@ def test_a_dumps_records_are_found_by_prefix_and_their_tensors_printed():
     one_line(probe("tensor", dump, "Torch.cat.0.forward.input.9"), "no tensor", "probe find")
 
 
+def test_a_very_deep_stack_keeps_its_innermost_frames(tmp_path):
+    name = "Torch.neg.0.forward"
+    write_dump(tmp_path / "dump", {name: call([BASE], -BASE)})
+    frames = [f"File model.py, line {line}, in forward, \n f(x)" for line in range(1, 1000)]
+    (tmp_path / "dump/stack.json").write_text(json.dumps({name: frames}))
+    stack = json.loads(probe("find", tmp_path / "dump", "--json").stdout)["stack"]
+    assert len(stack) == 256 and "line 1," in stack[0]
+
+
 def double_twice():
     in_one_step(torch.mul, BASE, 2)
     in_one_step(torch.mul, BASE.index_fill(1, torch.tensor([2]), 9), 2)
@@ -88,6 +98,35 @@ def test_two_files_are_compared_by_msprobes_rule(tmp_path):
     assert row["cosine"] == pytest.approx(left @ right / np.sqrt((left @ left) * (right @ right)))
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "left.npy.txt"), left)
     assert probe("diff", *files, "--rtol", 0.03).returncode == 0
+
+
+def wrong_values(folder, left, right):
+    np.save(folder / "left.npy", left)
+    np.save(folder / "right.npy", right)
+    done = probe("diff", folder / "left.npy", folder / "right.npy", "--json")
+    wrong = json.loads(done.stdout)["wrong"]
+    assert done.returncode == (wrong > 0)
+    return wrong
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1, 1e12])
+def test_the_default_tolerance_tells_two_percent_from_rounding_at_any_scale(tmp_path, scale):
+    values, noise = np.random.default_rng(0).normal(size=(2, 10_000)) * scale
+    values[0] = 0
+    assert wrong_values(tmp_path, values * 1.02, values) > 9500
+    assert wrong_values(tmp_path, values + noise * 1e-6, values) == 0
+
+
+@pytest.mark.parametrize("filler", [0, -1e4, -1e9, np.finfo("f4").min, -np.inf])
+def test_a_mask_or_zeros_hide_no_error_in_the_other_values(tmp_path, filler):
+    values, filled = np.linspace(1e-5, 2e-5, 100), np.full(900, filler)
+    assert wrong_values(tmp_path, np.r_[values * 1.02, filled], np.r_[values, filled]) == 100
+
+
+def test_by_default_integers_and_all_zeros_must_be_equal(tmp_path):
+    tokens = np.arange(50_000, 50_010)
+    assert wrong_values(tmp_path, tokens + 1, tokens) == 10
+    assert wrong_values(tmp_path, np.full(3, 1e-6), np.zeros(3)) == 3
 
 
 def test_one_odd_pair_costs_a_folders_report_one_row(tmp_path):

@@ -39,6 +39,10 @@ def write_repro(server, run, rows, folder):
     return done.stdout.splitlines()[0]
 
 
+def bytes_of(script):
+    return os.path.getsize(script) + os.path.getsize(script.removesuffix(".py") + ".data")
+
+
 OTHERS = [
     "bias_of_50_ppm",
     "bias_of_1_percent_in_bf16",
@@ -57,9 +61,64 @@ def test_repro_fails_with_the_fault_and_passes_without_also_when_shrunk(
     status, output = outcome(script, fault, "--shrink")
     assert status == 1, output
     small = script.removesuffix(".py") + "_small.py"
+    assert bytes_of(small) < bytes_of(script)
     assert (outcome(small, fault)[0], outcome(small, None)[0]) == (1, 0)
     before, after = map(int, re.search(r"shrunk from (\d+) to (\d+)", output).groups())
     assert after < before / 3 or fault == "truncating_cast", output
+
+
+def negate(sound, x):
+    return -sound(x)
+
+
+def negate_if_whole(sound, x):
+    return sound(x) * (-1 if x.numel() == 64 * 64 else 1)
+
+
+def negate_if_large(sound, x):
+    return sound(x) * (-1 if x.numel() > 64 * 56 else 1)
+
+
+def tanh_of(layout):
+    memory = torch.randn(64, 64 * 8)
+    layouts = {
+        "dense": memory[:, :64].clone(),
+        "spread": memory[:, ::8],
+        "expanded": memory[:1, :64].expand(64, 64),
+    }
+    with jobs.captured():
+        layouts[layout].tanh()
+
+
+def planted_in_tanh(kernel, function, *args):
+    planted = faults.plant(faults.Fault("aten::tanh", "", kernel))
+    result = function(*args)
+    del planted
+    return result
+
+
+@pytest.mark.parametrize(
+    ("layout", "kernel", "shrinks"),
+    [
+        ("dense", negate_if_whole, False),
+        ("dense", negate_if_large, True),
+        ("spread", negate_if_large, True),
+        ("expanded", negate_if_large, True),
+        ("expanded", negate, True),
+    ],
+)
+def test_shrinking_writes_smaller_files_or_none(
+    server, judge, run, tmp_path, layout, kernel, shrinks
+):
+    script = write_repro(server, run, judge(planted_in_tanh, kernel, tanh_of, layout), tmp_path)
+    shrunk = jobs.run(None, planted_in_tanh, kernel, run_script, script, None, "--shrink")
+    status, output = shrunk.value
+    small = script.removesuffix(".py") + "_small.py"
+    assert (status, os.path.exists(small), "not shrunk" in output) == (1, shrinks, not shrinks)
+    if shrinks:
+        assert bytes_of(small) < bytes_of(script)
+        assert jobs.run(None, planted_in_tanh, kernel, run_script, small, None).value[0] == 1
+        assert outcome(small, None)[0] == 0
 
 
 @pytest.mark.parametrize("name", faults.STOCK)

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.slow
 GELU = "FAULT=approximate_gelu"
 
 
-def aimed(host_name, **keys):
-    return {"task": "tensor", "tensor": {"host": host_name, "tls_path": "certs"}, **keys}
+def aimed(host_name, tls_path="certs", **keys):
+    return {"task": "tensor", "tensor": {"host": host_name, "tls_path": tls_path}, **keys}
 
 
 @pytest.mark.doc("certs/README.md")
@@ -32,7 +32,9 @@ def test_deployment(host, new_host, doc, tmp_path_factory):
     host.start(doc.take("probe-server --data") + " --remote-workers --workers 0")
     host.type("--role worker")
     replayer.start(doc.take("--work-for"))
-    trainer.train(aimed("bench.example.com", run="far"), GELU)
+    (given,) = re.findall(r"Copy the folder `(.*?)`", doc.prose)
+    trainer.train(aimed("bench.example.com", given, run="far"), GELU)
+    trainer.run(f"probe runs --server bench.example.com --tls-path {given}", 2, "role reader")
     trainer.run("probe doctor config.json")
     host.run("probe results far --wait --tls-path certs", 1, "FAIL  aten::gelu")
 

@@ -33,7 +33,7 @@ metadata:
 spec:
   ca: {secretName: {{ $name }}-ca}
 {{- end }}
-{{- range $holder, $roles := dict "server" "peer" "worker" "worker" "admin" "admin" "client" "trainer operator" }}
+{{- range $holder, $roles := dict "server" "peer" "worker" "worker" "admin" "admin" "client" "trainer" "operator" "trainer operator" }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
