@@ -9,7 +9,6 @@ from typing import Any
 from trials import jobs, real_models, workloads
 from trials.local_server import LocalServer
 
-
 # In "bf16-weights" the model itself is in bfloat16, where "bf16" is autocast.
 PRECISIONS = ("float32", "bf16", "bf16-weights")
 Row = dict[str, Any]

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import os
 import tempfile
@@ -42,7 +43,8 @@ def train_into_spike(config: Path) -> None:
 def monitor_config(server: LocalServer, run: str) -> Path:
     keys = {
         "wg_distribution": True,
-        "format": "api",
+        "ur_distribution": True,
+        "format": "tensorboard",
         "host": server.host,
         "port": server.port,
         "tls_path": str(server.certs),
@@ -55,7 +57,7 @@ def monitor_config(server: LocalServer, run: str) -> Path:
     return path
 
 
-def take(server: LocalServer, model: str, folder: Path) -> None:
+def take(server: LocalServer, model: str, folder: Path, widths: list[int]) -> None:
     from playwright.sync_api import expect  # noqa: PLC0415
 
     with LocalPage(server.command("ui")) as ui, launch_chromium() as browser:
@@ -69,18 +71,20 @@ def take(server: LocalServer, model: str, folder: Path) -> None:
             "graph": ui.link("graph", run=model),
             "compare": ui.link("compare", run="diverged", reference="sound"),
             "monitor": ui.link("monitor", run="spiked"),
+            "curve": ui.link("monitor", run="spiked", tensor="tokens.weight"),
+            "histograms": ui.link("monitor", run="spiked", stream="adam_update"),
             "first-nan": ui.link("first-nan", run="diverged"),
         }
         page = browser.new_page()
-        for name, link in links.items():
-            page.set_viewport_size({"width": 1360, "height": 1090})
+        for (name, link), width in itertools.product(links.items(), widths):
+            page.set_viewport_size({"width": width, "height": 1090})
             page.goto("about:blank")
             page.goto(link)
             page.wait_for_selector(".view > *")
             expect(page.locator(".loading, [aria-busy]")).to_have_count(0, timeout=5 * PATIENCE_MS)
             for scheme in ("light", "dark"):
                 page.emulate_media(color_scheme=scheme)
-                page.screenshot(path=folder / f"{name}-{scheme}.png")
+                page.screenshot(path=folder / f"{name}-{width}-{scheme}.png")
 
 
 def main() -> None:
@@ -89,6 +93,7 @@ def main() -> None:
     parser.add_argument("--model", default="distilgpt2", help="or a workload, such as small")
     parser.add_argument("--fault", default="wrong_epsilon", choices=faults.FAULTS)
     parser.add_argument("--keep", type=Path, help="a folder that keeps the runs for next time")
+    parser.add_argument("--widths", type=int, nargs="+", default=[1360], help="of the window")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         home = options.keep or Path(scratch)
@@ -103,7 +108,7 @@ def main() -> None:
             if not server.attempts("spiked"):
                 jobs.run(None, train_into_spike, monitor_config(server, "spiked"))
             server.results(options.model, "--verdict", "fail")
-            take(server, options.model, options.folder)
+            take(server, options.model, options.folder, options.widths)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ class LocalPage:
         self.stop()
 
     def start(self) -> None:
-        """Takes a free port the first time, and the same one after a restart."""
+        """Takes a free port the first time, and the same one, with a new secret, after a restart."""
         with tempfile.TemporaryFile("w+") as log:
             command = [*self.command, "--port", str(self.port)]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
@@ -68,7 +68,10 @@ class LocalPage:
                 self.stop()
                 log.seek(0)
                 raise RuntimeError(f"probe ui did not start:\n{log.read()}")
-        self.port = urllib.parse.urlsplit(self.address).port or 0
+        parts = urllib.parse.urlsplit(self.address)
+        self.port = parts.port or 0
+        self.root = f"http://{parts.netloc}/"  # The address without its secret.
+        (self.token,) = urllib.parse.parse_qs(parts.query)["token"]
 
     def stop(self) -> int | None:
         """Returns its exit status, if it was running."""
@@ -80,10 +83,12 @@ class LocalPage:
         return process.returncode
 
     def link(self, view: str = "", **params: object) -> str:
+        """With the secret."""
         return f"{self.address}#/{view}?{urllib.parse.urlencode(params)}"
 
     def ask(self, route: str, **params: object) -> Any:
         """What the page would be told. A refusal raises urllib.error.HTTPError."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{self.address}api/{route}?{urllib.parse.urlencode(params)}") as answer:
+        direct.addheaders = [("Authorization", f"Bearer {self.token}")]
+        with direct.open(f"{self.root}api/{route}?{urllib.parse.urlencode(params)}") as answer:
             return json.load(answer)

@@ -113,7 +113,9 @@ def _cut_layers(model: nn.Module, stacks: list[nn.ModuleList], batches: list[Bat
     added = {}
     for batch in batches:
         model(**batch)
-        added[id(batch)] = [last - first for first, last in zip(entering[::2], entering[1::2], strict=True)]
+        added[id(batch)] = [
+            last - first for first, last in zip(entering[::2], entering[1::2], strict=True)
+        ]
         entering.clear()
     for hook in hooks:
         hook.remove()
@@ -168,7 +170,9 @@ def _load(name: str) -> tuple[nn.Module, list[Batch], Loss]:
     return model, batches, _cut_layers(model, stacks, batches)
 
 
-def build(name: str, bf16: bool = False, pure: bool = False) -> tuple[nn.Module, Callable[[], torch.Tensor]]:
+def build(
+    name: str, bf16: bool = False, pure: bool = False
+) -> tuple[nn.Module, Callable[[], torch.Tensor]]:
     """As workloads.build does. With `pure` the weights are in bfloat16 too, with no autocast."""
     torch.manual_seed(0)
     model, batches, compute_loss = _load(name)

@@ -47,8 +47,10 @@ def _binary(function: Callable[..., torch.Tensor], dtype: torch.dtype) -> None:
         labels = torch.randint(2, (ROWS, COLUMNS)).to(dtype)
         logits = (2 * labels - 1) * (margin + torch.randn(ROWS, COLUMNS))
         for reduction in ("none", "mean"):
-            _backward(functools.partial(function, target=labels, reduction=reduction),
-                      logits.to(dtype, copy=True))
+            _backward(
+                functools.partial(function, target=labels, reduction=reduction),
+                logits.to(dtype, copy=True),
+            )
 
 
 def _normalisation(function: Callable[..., torch.Tensor], dtype: torch.dtype) -> None:
@@ -110,7 +112,9 @@ CLASSIFIERS: dict[str, Callable[..., torch.Tensor]] = {
 LANGUAGE_MODELS: dict[str, Callable[..., torch.Tensor]] = {
     "vocabulary": F.cross_entropy,
     "vocabulary_smoothed": lambda z, t: F.cross_entropy(z, t, label_smoothing=0.1),
-    "vocabulary_in_columns": lambda z, t: F.cross_entropy(z.t()[None], t[None], label_smoothing=0.1),
+    "vocabulary_in_columns": lambda z, t: F.cross_entropy(
+        z.t()[None], t[None], label_smoothing=0.1
+    ),
     "vocabulary_softmax": lambda z, _: z.softmax(1),
     "vocabulary_distilled": CLASSIFIERS["distillation"],
 }

@@ -2,6 +2,7 @@
 
 #include "cli/flags/command_line.h"
 #include "cli/monitor/commands.h"
+#include "cli/name_filters.h"
 #include "common/at_least.h"
 
 namespace probe {
@@ -63,9 +64,11 @@ void AddMonitorOptions(CLI::App& command, MonitorOptions& options, const std::st
 
 void AddMonitorCommands(CommandLine& line) {
   auto& metrics = line.Keep<MetricsOptions>();
-  CLI::App& series =
-      line.Add("metrics", "Show the monitor's statistics, over steps and ranks",
-               [&](const Connection& server) { return RunMetrics(server, metrics); });
+  CLI::App& series = line.Add("metrics", "Show the monitor's statistics, over steps and ranks",
+                              [&](const Connection& server) {
+                                ResolveNamesAloud(server, metrics.run, metrics.filter);
+                                return RunMetrics(server, metrics);
+                              });
   AddMonitorOptions(series, metrics, "reading");
   AddList(series, "--statistic",
           "What the overview shows and --points keeps: " + AllWords<v1::Statistic>(),
@@ -81,7 +84,10 @@ void AddMonitorCommands(CommandLine& line) {
 
   auto& alerts = line.Keep<AlertsOptions>();
   CLI::App& raised = line.Add("alerts", "Name the earliest tensor that misbehaved, across ranks",
-                              [&](const Connection& server) { return RunAlerts(server, alerts); });
+                              [&](const Connection& server) {
+                                ResolveNamesAloud(server, alerts.run, alerts.filter);
+                                return RunAlerts(server, alerts);
+                              });
   AddMonitorOptions(raised, alerts, "alert");
   AddList(raised, "--rule", "Only these rules: AnomalyTurbulence, AnomalyNan, PeerDeparture",
           [&alerts](const std::string& rule) {

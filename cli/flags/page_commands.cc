@@ -6,7 +6,7 @@ namespace probe {
 void AddPageCommands(CommandLine& line) {
   auto& options = line.Keep<UiOptions>();
   CLI::App& ui =
-      line.AddWithEndpoint("ui", "Serve the web page on this host, and print its address",
+      line.AddWithEndpoint("ui", "Serve the web page on this host, and print its secret address",
                            [&](const Endpoint& endpoint) { return RunUi(endpoint, options); });
   ui.add_option("SOURCE", options.names,
                 "Dumps, folders that `probe check` has kept, folders of those, or a run; else the "

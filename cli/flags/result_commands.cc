@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/flags/command_line.h"
+#include "cli/name_filters.h"
 #include "cli/report/command.h"
 #include "common/at_least.h"
 #include "common/policy_config.h"
@@ -20,7 +21,11 @@ void AddReport(CommandLine& line) {
   auto& options = line.Keep<ReportOptions>();
   CLI::App& command = line.Add(
       "report", "Write a run's verdicts as one HTML file to send, or as JUnit XML",
-      [&](const Connection& server) { return RunReport(server, options); }, &options.run);
+      [&](const Connection& server) {
+        ResolveNamesAloud(server, options.run, options.filter);
+        return RunReport(server, options);
+      },
+      &options.run);
   command.add_option("RUN", options.run, "The run's name, or NAME@JOB for one of its earlier jobs")
       ->required();
   command.add_option("-o,--output", options.page, "The HTML file; JUnit XML if it ends in .xml");
@@ -96,7 +101,11 @@ void AddResultCommands(CommandLine& line) {
   auto& options = line.Keep<ResultsOptions>();
   CLI::App& results = line.Add(
       "results", "Report a run's verdicts, worst and earliest first",
-      [&](const Connection& server) { return RunResults(server, options); }, &options.run);
+      [&](const Connection& server) {
+        ResolveNamesAloud(server, options.run, options.filter);
+        return RunResults(server, options);
+      },
+      &options.run);
   AddResultsOptions(results, options);
   results.add_flag("--wait", options.wait, "First wait until all that has arrived is judged");
   results.add_flag("--follow", options.follow,
@@ -122,7 +131,11 @@ void AddResultCommands(CommandLine& line) {
   auto& policy = line.Keep<RecheckOptions>();
   CLI::App& recheck = line.Add(
       "recheck", "Judge a stored run again, and report on it",
-      [&](const Connection& server) { return RunRecheck(server, policy, options); }, &options.run);
+      [&](const Connection& server) {
+        ResolveNamesAloud(server, options.run, options.filter);
+        return RunRecheck(server, policy, options);
+      },
+      &options.run);
   AddResultsOptions(recheck, options);
   recheck.add_option("--config", policy.config, "A file whose \"verdicts\" apply to this run");
   recheck.add_option("--standard", policy.standard, "The rule to judge by: " + StandardWords());

@@ -14,6 +14,7 @@
 #include "cli/json_output.h"
 #include "cli/repro.h"
 #include "cli/scratch_folder.h"
+#include "cli/ui/browse.h"
 #include "cli/ui/error_picture.h"
 #include "cli/ui/routes.h"
 #include "common/record.h"
@@ -63,7 +64,12 @@ Json ErrorsJson(const v1::Errors& errors) {
 }
 
 // Worst first.
-Json ChecksJson(const v1::Verdict& verdict) {
+Json ChecksJson(const v1::Call& call, const v1::Verdict& verdict) {
+  // Such a result, as that of item(), has no shape and is no tensor, so it has no picture.
+  const bool gives_number = std::ranges::any_of(call.results(), [](const v1::Value& result) {
+    return result.has_real() || result.has_integer() || result.has_boolean() ||
+           result.has_complex();
+  });
   std::vector<const v1::OutputCheck*> checks(verdict.outputs().pointer_begin(),
                                              verdict.outputs().pointer_end());
   std::ranges::stable_sort(checks, {}, [](const v1::OutputCheck* check) {
@@ -75,6 +81,7 @@ Json ChecksJson(const v1::Verdict& verdict) {
     out.push_back({{"name", check->name()},
                    {"tensor", DescribeTensor(check->dtype(), check->shape())},
                    {"shape", std::vector(check->shape().begin(), check->shape().end())},
+                   {"plain_number", gives_number && check->shape().empty()},
                    {"verdict", Word(check->outcome())},
                    {"problem", check->problem()},
                    {"tolerance", check->tolerance()},
@@ -87,10 +94,8 @@ Json ChecksJson(const v1::Verdict& verdict) {
 absl::StatusOr<Json> StoredCall(const Subject& subject, const v1::CallId& id) {
   ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.server->Call(subject.run, id));
   const v1::Verdict& verdict = found.result().verdict();
-  v1::GetSummaryResponse summary;
-  if (verdict.outcome() == v1::OUTCOME_FAIL || verdict.outcome() == v1::OUTCOME_WARN) {
-    ABSL_ASSIGN_OR_RETURN(summary, subject.server->Summary(subject.run, {}));
-  }
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
+                        subject.server->Summary(subject.run, {}));
   const Finding* finding = FindingOf(summary, found.result());
   const v1::Environment& environment = found.environment();
   Json out = ToJson(found.result(), summary);
@@ -103,7 +108,8 @@ absl::StatusOr<Json> StoredCall(const Subject& subject, const v1::CallId& id) {
   out["torch"] = environment.torch_version();
   out["precision"] = GetsVerdict(found.call()) ? DescribePrecision(found.call().precision()) : "";
   out["tensors_removed"] = found.tensors_removed();
-  out["checks"] = ChecksJson(verdict);
+  out["worker_problem"] = summary.worker_problem();
+  out["checks"] = ChecksJson(found.call(), verdict);
   return out;
 }
 
@@ -194,15 +200,14 @@ absl::StatusOr<HttpReply> ReproRoute(const Request& request) {
                    .file_name = std::move(name)};
 }
 
-absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request) {
+absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
+                                                      const v1::Filter& filter) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_ASSIGN_OR_RETURN(const v1::Filter filter, request.Filter());
   if (subject.server) {
     v1::FindFirstNanRequest question;
-    question.set_run(subject.run);
     *question.mutable_extent()->mutable_ranks() = filter.ranks();
     *question.mutable_extent()->mutable_steps() = filter.steps();
-    return subject.server->FindFirstNan(question);
+    return Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question);
   }
   std::string damage;
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(filter, [&](const std::string& problem) {
@@ -216,8 +221,32 @@ absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request) {
   return found;
 }
 
+// The run's own first NaN if the filter leaves that out, and else null. `first` is the earliest
+// within the filter.
+absl::StatusOr<Json> FirstOutside(const Request& request, const v1::Filter& filter,
+                                  const v1::NanOrigin& first) {
+  if (filter.ranks().empty() && filter.steps().empty()) return Json();
+  ABSL_ASSIGN_OR_RETURN(const v1::FindFirstNanResponse whole, SearchForNan(request, {}));
+  if (whole.origins().empty()) return Json();
+  const v1::NanOrigin& origin = whole.origins(0);
+  const v1::CallPlace& place = origin.place();
+  if (Chosen(filter.ranks(), place.rank()) && Chosen(filter.steps(), place.step())) return Json();
+  Json outside = PlaceJson(place);
+  outside["value"] = origin.value();
+  const bool arrived =
+      first.kind() == v1::NanOrigin::KIND_RECEIVED || first.kind() == v1::NanOrigin::KIND_INPUT;
+  outside["is_source"] = arrived && !origin.vanished() &&
+                         std::ranges::count(origin.reached_ranks(), first.place().rank()) > 0;
+  return outside;
+}
+
 absl::StatusOr<Json> FirstNanRoute(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(const v1::FindFirstNanResponse found, SearchForNan(request));
+  ABSL_ASSIGN_OR_RETURN(const v1::Filter filter, request.Filter());
+  ABSL_ASSIGN_OR_RETURN(const v1::FindFirstNanResponse found, SearchForNan(request, filter));
+  Json outside;
+  if (!found.origins().empty()) {
+    ABSL_ASSIGN_OR_RETURN(outside, FirstOutside(request, filter, found.origins(0)));
+  }
   Json origins = Json::array();
   for (const v1::NanOrigin& origin : found.origins()) {
     Json& out = origins.emplace_back(PlaceJson(origin.place()));
@@ -235,6 +264,7 @@ absl::StatusOr<Json> FirstNanRoute(const Request& request) {
     }
   }
   return Json{{"origins", std::move(origins)},
+              {"outside", std::move(outside)},
               {"calls", found.calls()},
               {"steps", found.steps()},
               {"caveats", GapLines(found.completeness())},

@@ -28,6 +28,7 @@ Json MarksJson(const graph::Marks& marks) {
   return {{"verdict", WordOf(marks.verdict)},
           {"overflow", WordOf(marks.overflow)},
           {"difference", WordOf(marks.difference)},
+          {"nan", marks.nan},
           {"error", marks.error}};
 }
 

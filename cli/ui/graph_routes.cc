@@ -24,7 +24,6 @@ using graph::kNoNode;
 using Opened = absl::flat_hash_set<uint32_t>;
 using StepPointer = std::shared_ptr<const StepGraph>;
 
-constexpr uint64_t kMostRows = 1000;
 constexpr size_t kMostChoices = 1000;
 
 absl::StatusOr<std::optional<uint32_t>> SmallNumber(const Request& request,
@@ -104,8 +103,9 @@ Json Choices(const std::vector<Number>& numbers, uint64_t chosen) {
                      numbers.begin() + std::min(numbers.size(), first + kMostChoices));
 }
 
-std::array<std::string_view, 3> WordsOf(const graph::Marks& marks) {
-  return {WordOf(marks.verdict), WordOf(marks.overflow), WordOf(marks.difference)};
+std::array<std::string_view, 4> WordsOf(const graph::Marks& marks) {
+  return {WordOf(marks.verdict), WordOf(marks.overflow), WordOf(marks.difference),
+          marks.nan ? "nan" : ""};
 }
 
 absl::StatusOr<Json> GraphRoute(Graphs& graphs, const Request& request) {
@@ -150,7 +150,7 @@ absl::StatusOr<Json> RowsRoute(Graphs& graphs, const Request& request) {
   Json rows = Json::array();
   ForEachRow(step->outline->entries(), opened, [&](int64_t row, uint32_t id, int64_t parent) {
     if (std::cmp_less(row, offset)) return true;
-    if (rows.size() >= std::min(count, kMostRows)) return false;
+    if (rows.size() >= std::min(count, kMaxListRows)) return false;
     rows.emplace_back(RowJson(*step, id))["parent_row"] = parent;
     return true;
   });

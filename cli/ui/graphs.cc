@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/compare/named_runs.h"
 #include "cli/conclusion.h"
+#include "cli/ui/step_verdicts.h"
 #include "common/dump/dump_folders.h"
 #include "common/text.h"
 #include "comparator/compare/compare.h"
@@ -54,31 +55,15 @@ absl::Status CompareSubjects(const Request& request, v1::CompareOptions options,
   return wanted ? status : absl::OkStatus();
 }
 
-// The graph takes every call to have passed. Those that wait come first, so that one which is
-// judged meanwhile is not missed.
 absl::Status AddVerdicts(const Request& request, const Subject& subject, Graph& graph) {
-  absl::flat_hash_map<uint64_t, graph::Verdict> verdicts;
-  for (const std::vector<v1::Outcome>& outcomes :
-       {std::vector{v1::OUTCOME_PENDING}, {v1::OUTCOME_FAIL, v1::OUTCOME_WARN, v1::OUTCOME_SKIP}}) {
-    v1::ListResultsRequest listing;
-    listing.set_run(subject.run);
-    listing.set_page_size(1000);
-    v1::Filter& filter = *listing.mutable_filter();
-    filter.add_ranks(graph.rank);
-    filter.add_attempts(graph.attempt);
-    filter.add_steps(graph.step);
-    for (const v1::Outcome outcome : outcomes) filter.add_outcomes(outcome);
-    bool gone = false;
-    ABSL_RETURN_IF_ERROR(subject.server->ForEachResult(listing, [&](const v1::Result& result) {
-      verdicts[result.id().sequence()] = graph::VerdictOf(result.verdict().outcome());
-      gone = verdicts.size() % listing.page_size() == 0 && request.Gone();
-      return !gone;
-    }));
-    if (gone) return absl::CancelledError("nobody waits for the graph");
-  }
+  ABSL_ASSIGN_OR_RETURN(const StepVerdicts verdicts,
+                        VerdictsOfStep(request, subject, graph.rank, graph.attempt, graph.step));
   for (graph::NodeId id = 0; id < graph.size(); ++id) {
     const auto found = verdicts.find(graph[id].sequence);
-    if (found != verdicts.end()) graph[id].marks.verdict = found->second;
+    if (found == verdicts.end()) continue;
+    graph[id].marks.verdict = found->second;
+    // A view computes nothing, and may be of memory that nothing has written yet.
+    if (found->second == graph::Verdict::kView) graph[id].marks.nan = false;
   }
   return absl::OkStatus();
 }
@@ -262,7 +247,7 @@ absl::StatusOr<std::shared_ptr<const StepGraph>> Graphs::Open(const Request& req
     ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
     auto step = std::make_shared<StepGraph>();
     ABSL_ASSIGN_OR_RETURN(step->tested, Build(request, subject, place, *step));
-    if (subject.server) ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step->tested));
+    ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step->tested));
     if (!request.Text("reference").empty()) ABSL_RETURN_IF_ERROR(AddReference(request, *step));
     step->outline.emplace(*step->tested, step->reference.get());
     return step;

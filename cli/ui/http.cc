@@ -19,6 +19,13 @@ namespace {
 
 constexpr char kLoopback[] = "127.0.0.1";
 constexpr char kPlainText[] = "text/plain; charset=utf-8";
+constexpr char kNeedsSecret[] =
+    "This needs the secret in the address that `probe ui` printed when it started. Open that "
+    "address, or send its token as \"Authorization: Bearer TOKEN\" or as the parameter "
+    "\"token\". If another person started this `probe ui`, start your own.\n";
+// Questions to a frozen server each hold a thread, and the page must still be told that it is
+// frozen.
+constexpr size_t kThreads = 64;
 
 httplib::Headers GuardHeaders() {
   return {{"Content-Security-Policy",
@@ -61,6 +68,25 @@ std::string_view Refusal(const httplib::Request& request) {
   return "";
 }
 
+// Its time does not depend on where the two differ.
+bool IsSecret(std::string_view given, std::string_view secret) {
+  if (given.size() != secret.size()) return false;
+  volatile int differences = 0;
+  for (size_t i = 0; i < secret.size(); ++i) differences = differences | (given[i] ^ secret[i]);
+  return differences == 0;
+}
+
+bool HasSecret(const httplib::Request& request, const std::string& secret) {
+  return IsSecret(request.get_header_value("Authorization"), "Bearer " + secret) ||
+         IsSecret(request.get_param_value("token"), secret);
+}
+
+bool LoadsPageFile(const httplib::Request& request) {
+  const std::string use = request.get_header_value("Sec-Fetch-Dest");
+  return !request.path.starts_with(kApiPrefix) &&
+         (use == "document" || use == "script" || use == "style" || use == "image");
+}
+
 void SendFile(const HttpReply& reply, httplib::Response& response) {
   struct stat facts = {};
   fstat(fileno(reply.file.get()), &facts);
@@ -77,7 +103,9 @@ void SendFile(const HttpReply& reply, httplib::Response& response) {
 
 class Httplib final : public HttpServer {
  public:
-  explicit Httplib(Handler handler) {
+  Httplib(std::string secret, Handler handler)
+      : secret_(std::move(secret)), handler_(std::move(handler)) {
+    server_.new_task_queue = [] { return new httplib::ThreadPool(kThreads); };
     server_.set_default_headers(GuardHeaders());
     server_.set_tcp_nodelay(true);
     // The library's own choice, SO_REUSEPORT, would let a second program share the port.
@@ -85,11 +113,11 @@ class Httplib final : public HttpServer {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     });
-    server_.set_pre_routing_handler([handler = std::move(handler)](const httplib::Request& request,
-                                                                   httplib::Response& response) {
-      Answer(handler, request, response);
-      return httplib::Server::HandlerResponse::Handled;
-    });
+    server_.set_pre_routing_handler(
+        [this](const httplib::Request& request, httplib::Response& response) {
+          Answer(request, response);
+          return httplib::Server::HandlerResponse::Handled;
+        });
   }
 
   ~Httplib() override {
@@ -114,8 +142,7 @@ class Httplib final : public HttpServer {
   int port() const override { return port_; }
 
  private:
-  static void Answer(const Handler& handler, const httplib::Request& request,
-                     httplib::Response& response) {
+  void Answer(const httplib::Request& request, httplib::Response& response) const {
     if (const std::string_view refusal = Refusal(request); !refusal.empty()) {
       response.status = 403;
       return response.set_content(std::string(refusal), kPlainText);
@@ -125,14 +152,21 @@ class Httplib final : public HttpServer {
       response.set_header("Allow", "GET, HEAD");
       return response.set_content("probe ui only reads\n", kPlainText);
     }
-    HttpReply reply = handler({request.path,
-                               {request.params.begin(), request.params.end()},
-                               request.is_connection_closed});
+    if (!HasSecret(request, secret_) && !LoadsPageFile(request)) {
+      response.status = 401;
+      response.set_header("WWW-Authenticate", "Bearer");
+      return response.set_content(kNeedsSecret, kPlainText);
+    }
+    HttpReply reply = handler_({request.path,
+                                {request.params.begin(), request.params.end()},
+                                request.is_connection_closed});
     response.status = reply.status;
     if (reply.file != nullptr) return SendFile(reply, response);
     response.set_content(std::move(reply.body), reply.type);
   }
 
+  const std::string secret_;
+  const Handler handler_;
   httplib::Server server_;
   int port_ = 0;
   std::thread thread_;
@@ -140,8 +174,9 @@ class Httplib final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(int port, Handler handler) {
-  auto server = std::make_unique<Httplib>(std::move(handler));
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(int port, std::string secret,
+                                                              Handler handler) {
+  auto server = std::make_unique<Httplib>(std::move(secret), std::move(handler));
   if (absl::Status status = server->Listen(port); !status.ok()) return status;
   return server;
 }

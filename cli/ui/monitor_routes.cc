@@ -1,4 +1,4 @@
-// The monitor's curves and alerts.
+// The monitor's curves, histograms and alerts.
 
 #include <map>
 #include <set>
@@ -6,6 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "cli/monitor/monitor_client.h"
 #include "cli/monitor/wording.h"
+#include "cli/name_filters.h"
+#include "cli/ui/browse.h"
 #include "cli/ui/routes.h"
 #include "common/points.h"
 #include "common/text.h"
@@ -20,6 +22,7 @@ constexpr size_t kDrawnAlerts = 600;
 constexpr size_t kDrawnRanks = 16;
 constexpr uint32_t kPointsOfSmallChart = 400;
 constexpr uint32_t kPointsOfLargeChart = 2000;
+constexpr uint32_t kStepsOfHeatMap = 64;
 
 absl::StatusOr<Subject> RunOf(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(Subject subject, request.Run());
@@ -31,6 +34,7 @@ absl::StatusOr<Subject> RunOf(const Request& request) {
 Json AlertRow(const v1::RaisedAlert& alert) {
   Json row = AlertJson(alert);
   row["series"] = absl::StrCat(alert.series().id());
+  row["tensor"] = alert.series().name();
   row["title"] = SeriesText(alert.series());
   return row;
 }
@@ -51,11 +55,36 @@ absl::StatusOr<std::vector<v1::RaisedAlert>> EarliestAlerts(const Subject& subje
   return alerts;
 }
 
+absl::StatusOr<v1::ReadHistogramsResponse> Histograms(const Request& request,
+                                                      const Subject& subject,
+                                                      const v1::MonitorFilter& filter,
+                                                      uint32_t max_steps) {
+  v1::ReadHistogramsRequest question;
+  *question.mutable_filter() = filter;
+  question.set_max_steps(max_steps);
+  return Browse(request, subject, &v1::BrowseService::Stub::ReadHistograms, question);
+}
+
+// The series that have histograms, as the last step has them.
+absl::StatusOr<std::vector<v1::Series>> HistogramSeries(const Request& request,
+                                                        const Subject& subject,
+                                                        v1::MonitorFilter filter) {
+  filter.clear_steps();
+  std::vector<v1::Series> series;
+  const absl::StatusOr<v1::ReadHistogramsResponse> last = Histograms(request, subject, filter, 1);
+  if (absl::IsUnimplemented(last.status())) return series;  // The server is of an earlier release.
+  ABSL_RETURN_IF_ERROR(last.status());
+  for (const auto& history : last->histories()) series.push_back(history.series());
+  return series;
+}
+
 absl::StatusOr<Json> MonitorRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, RunOf(request));
   const MonitorClient monitor(*subject.server);
   ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(subject.run));
-  ABSL_ASSIGN_OR_RETURN(const auto series, monitor.Series(subject.run, {}));
+  ABSL_ASSIGN_OR_RETURN(auto series, monitor.Series(subject.run, {}));
+  ABSL_ASSIGN_OR_RETURN(const auto with_histograms, HistogramSeries(request, subject, {}));
+  series.insert(series.end(), with_histograms.begin(), with_histograms.end());
   ABSL_ASSIGN_OR_RETURN(const auto earliest, EarliestAlerts(subject, {}, kListedAlerts));
   const MonitorTotals totals(progress);
   Json streams = Json::array(), alerts = Json::array();
@@ -124,6 +153,40 @@ Json CurveJson(const v1::Curve& curve, v1::Statistic statistic) {
           {"values", std::move(values)}};
 }
 
+// Keeps the series of that tensor. Streams name a layer's tensors differently, as "2.weight" and
+// "2.output", so where there is no such tensor, it keeps those of the same layer.
+void KeepTensor(std::string_view name, std::vector<v1::Series>& series) {
+  const auto layer = [](std::string_view tensor) { return tensor.substr(0, tensor.rfind('.')); };
+  const bool there = std::ranges::count(series, name, &v1::Series::name) > 0;
+  std::erase_if(series, [&](const v1::Series& each) {
+    return there ? each.name() != name : layer(each.name()) != layer(name);
+  });
+}
+
+Json EmptyChart(const v1::Series& series) {
+  return {{"series", absl::StrCat(series.id())},
+          {"tensor", series.name()},
+          {"title", SeriesText(series)},
+          {"curves", Json::array()},
+          {"alerts", Json::array()}};
+}
+
+absl::StatusOr<Json> HeatMaps(const Request& request, const Subject& subject,
+                              const v1::MonitorFilter& filter) {
+  ABSL_ASSIGN_OR_RETURN(const auto read, Histograms(request, subject, filter, kStepsOfHeatMap));
+  Json charts = Json::array();
+  for (const auto& history : read.histories()) {
+    Json steps = Json::array(), counts = Json::array();
+    for (const auto& histogram : history.histograms()) {
+      steps.push_back(histogram.step());
+      counts.push_back(std::vector(histogram.counts().begin(), histogram.counts().end()));
+    }
+    charts.emplace_back(EmptyChart(history.series()))["histograms"] = {
+        {"rank", read.rank()}, {"steps", std::move(steps)}, {"counts", std::move(counts)}};
+  }
+  return charts;
+}
+
 // The charts of the series that `asked` names, in that order.
 absl::StatusOr<Json> Charts(const Subject& subject, v1::ReadCurvesRequest& asked,
                             std::span<const v1::Series> shown,
@@ -132,10 +195,7 @@ absl::StatusOr<Json> Charts(const Subject& subject, v1::ReadCurvesRequest& asked
   std::map<uint64_t, size_t> places;
   for (const v1::Series& series : shown) {
     places[series.id()] = charts.size();
-    charts.push_back({{"series", absl::StrCat(series.id())},
-                      {"title", SeriesText(series)},
-                      {"curves", Json::array()},
-                      {"alerts", Json::array()}});
+    charts.push_back(EmptyChart(series));
   }
   ABSL_RETURN_IF_ERROR(
       MonitorClient(*subject.server).ForEachCurve(asked, [&](const v1::Curve& curve) {
@@ -161,7 +221,17 @@ absl::StatusOr<Json> CurvesRoute(const Request& request) {
     return absl::InvalidArgumentError("statistic must be one of " + AllWords<v1::Statistic>());
   asked.set_statistic(*statistic);
 
-  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Series> series, monitor.Series(subject.run, filter));
+  const bool heat_maps = std::ranges::any_of(filter.streams(), [](int stream) {
+    return stream == v1::Reading::STREAM_ADAM_UPDATE || stream == v1::Reading::STREAM_ADAM_RATIO;
+  });
+  const auto list = [&](const v1::MonitorFilter& which) {
+    return heat_maps ? HistogramSeries(request, subject, which)
+                     : monitor.Series(subject.run, which);
+  };
+  ABSL_ASSIGN_OR_RETURN(const auto notes, ResolveNames(list, filter));
+  ABSL_ASSIGN_OR_RETURN(std::vector<v1::Series> series, list(filter));
+  if (const std::string tensor = request.Text("tensor"); !tensor.empty())
+    KeepTensor(tensor, series);
   if (series.empty()) return Json{{"total", 0}, {"charts", Json::array()}};
   ABSL_ASSIGN_OR_RETURN(uint64_t first, request.Number("first", 0));
   first = std::min<uint64_t>(first, series.size() - 1) / kChartsInPage * kChartsInPage;
@@ -169,6 +239,12 @@ absl::StatusOr<Json> CurvesRoute(const Request& request) {
       std::span(series).subspan(first, std::min(kChartsInPage, series.size() - first));
   filter.clear_series();
   for (const v1::Series& each : shown) filter.add_series(each.id());
+  Json answer = {
+      {"total", series.size()}, {"first", first}, {"page_size", kChartsInPage}, {"notes", notes}};
+  if (heat_maps) {
+    ABSL_ASSIGN_OR_RETURN(answer["charts"], HeatMaps(request, subject, filter));
+    return answer;
+  }
   asked.set_max_points(shown.size() == 1 ? kPointsOfLargeChart : kPointsOfSmallChart);
 
   ABSL_ASSIGN_OR_RETURN(const auto alerts, EarliestAlerts(subject, filter, kDrawnAlerts));
@@ -183,13 +259,10 @@ absl::StatusOr<Json> CurvesRoute(const Request& request) {
     const std::set<uint32_t> drawn = RanksToDraw({ranks.begin(), ranks.end()}, alerts);
     filter.mutable_ranks()->Assign(drawn.begin(), drawn.end());
   }
-  ABSL_ASSIGN_OR_RETURN(Json charts, Charts(subject, asked, shown, alerts));
-  return Json{{"total", series.size()},
-              {"first", first},
-              {"page_size", kChartsInPage},
-              {"ranks", ranks.size()},
-              {"more_alerts", alerts.size() == kDrawnAlerts},
-              {"charts", std::move(charts)}};
+  ABSL_ASSIGN_OR_RETURN(answer["charts"], Charts(subject, asked, shown, alerts));
+  answer["ranks"] = ranks.size();
+  answer["more_alerts"] = alerts.size() == kDrawnAlerts;
+  return answer;
 }
 
 }  // namespace

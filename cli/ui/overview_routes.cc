@@ -87,7 +87,9 @@ absl::StatusOr<Json> OverviewRoute(const Request& request) {
   ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
   ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
   ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*subject.server, subject.run));
-  return RunOverview(summary, monitor.readings > 0);
+  Json overview = RunOverview(summary, monitor.readings > 0);
+  overview["monitored"] = monitor.readings > 0;
+  return overview;
 }
 
 absl::StatusOr<Json> DumpRoute(const Request& request) {
@@ -176,8 +178,10 @@ absl::StatusOr<Json> MapRoute(const Request& request) {
   for (const v1::Span& span : map.rows()) rows.push_back({span.first(), span.last()});
   for (const v1::Span& span : map.columns()) columns.push_back({span.first(), span.last()});
   for (const auto& cell : map.cells()) {
-    cells.push_back(
-        {{"row", cell.row()}, {"column", cell.column()}, {"counts", CountsJson(cell.counts())}});
+    cells.push_back({{"row", cell.row()},
+                     {"column", cell.column()},
+                     {"counts", CountsJson(cell.counts())},
+                     {"views", cell.counts().views()}});
   }
   return Json{
       {"rows", std::move(rows)}, {"columns", std::move(columns)}, {"cells", std::move(cells)}};

@@ -55,7 +55,7 @@ void Routes::Add(const std::string& name, Route route) {
 }
 
 void Routes::AddRaw(const std::string& name, RawRoute route) {
-  by_path_["/api/" + name] = std::move(route);
+  by_path_[kApiPrefix + name] = std::move(route);
 }
 
 HttpReply Routes::Answer(const Catalog& catalog, const HttpRequest& http) const {

@@ -13,6 +13,9 @@ namespace probe::ui {
 
 using Json = nlohmann::ordered_json;
 
+// The most rows of a long list in one answer.
+inline constexpr uint64_t kMaxListRows = 1000;
+
 // Routes are called from several threads at once. The page shows an error's message; Unavailable
 // means that the server is out of reach, and has the page try again.
 class Routes {
@@ -33,7 +36,8 @@ class Routes {
 
 // Each is in the file of its name, and is called in ui.cc.
 void AddCallRoutes(Routes& routes);
-void AddListRoutes(Routes& routes);
+void AddCallsRoutes(Routes& routes);
+void AddRecordsRoutes(Routes& routes);
 void AddOverviewRoutes(Routes& routes);
 void AddMonitorRoutes(Routes& routes);
 void AddRunsRoutes(Routes& routes);

@@ -6,8 +6,10 @@
 #include <cstdlib>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "cli/ui/routes.h"
+#include "common/token.h"
 
 namespace probe {
 namespace {
@@ -20,7 +22,8 @@ std::atomic<bool> ui_stopping = false;
 ui::Routes AllRoutes() {
   ui::Routes routes;
   ui::AddCallRoutes(routes);
-  ui::AddListRoutes(routes);
+  ui::AddCallsRoutes(routes);
+  ui::AddRecordsRoutes(routes);
   ui::AddOverviewRoutes(routes);
   ui::AddRunsRoutes(routes);
   ui::AddGraphRoutes(routes);
@@ -34,8 +37,10 @@ absl::StatusOr<Exit> RunUi(const Endpoint& endpoint, const UiOptions& options) {
   ABSL_ASSIGN_OR_RETURN(ui::Catalog catalog, ui::Catalog::Open(endpoint, options.names));
   const ui::Routes routes = AllRoutes();
   const auto answer = [&](const ui::HttpRequest& http) { return routes.Answer(catalog, http); };
-  auto server = ui::HttpServer::Start(options.port.value_or(kUsualUiPort), answer);
-  if (!server.ok() && !options.port) server = ui::HttpServer::Start(0, answer);
+  ABSL_ASSIGN_OR_RETURN(const std::string random, NewToken());
+  const std::string secret = absl::BytesToHexString(random);
+  auto server = ui::HttpServer::Start(options.port.value_or(kUsualUiPort), secret, answer);
+  if (!server.ok() && !options.port) server = ui::HttpServer::Start(0, secret, answer);
   if (!server.ok()) {
     return absl::UnavailableError(
         absl::StrCat(server.status().message(), "; --port 0 takes any free port"));
@@ -45,9 +50,9 @@ absl::StatusOr<Exit> RunUi(const Endpoint& endpoint, const UiOptions& options) {
     const auto before = std::signal(signal, [](int) { ui_stopping = true; });
     if (signal == SIGHUP && before == SIG_IGN) std::signal(signal, SIG_IGN);
   }
-  Print("http://127.0.0.1:", (*server)->port(), "/");
+  Print("http://127.0.0.1:", (*server)->port(), "/?token=", secret);
   std::fflush(stdout);
-  Note("open that address in a browser; Ctrl-C stops");
+  Note("open that address in a browser, and keep its token to yourself; Ctrl-C stops");
   if (catalog.server()) {
     if (const absl::Status reached = catalog.server()->Runs().status(); !reached.ok()) {
       Note("warning: ", reached.message(), "; the page will keep trying");

@@ -1,18 +1,21 @@
 # `probe ui`: its routes, and the page, which is compiled and then embedded in the program.
 
 target_sources(probe_cli PRIVATE
+  name_filters.cc
   ui/call_routes.cc
+  ui/calls_routes.cc
   ui/catalog.cc
   ui/error_picture.cc
   ui/graph_json.cc
   ui/graph_routes.cc
   ui/graphs.cc
-  ui/list_routes.cc
   ui/overview_routes.cc
   ui/monitor_routes.cc
+  ui/records_routes.cc
   ui/request.cc
   ui/routes.cc
   ui/runs_routes.cc
+  ui/step_verdicts.cc
   ui/ui.cc)
 
 # Every file of ui/page/ is part of the page.

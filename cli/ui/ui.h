@@ -16,7 +16,8 @@ struct UiOptions {
   std::optional<int> port;         // Unset: the usual one, or else any. 0: any.
 };
 
-// Prints the page's address, and serves it until a signal ends the process. Returns only an error.
+// Prints the page's address, which holds a new secret, and serves it until a signal ends the
+// process. Returns only an error.
 absl::StatusOr<Exit> RunUi(const Endpoint& endpoint, const UiOptions& options);
 
 }  // namespace probe

@@ -251,8 +251,12 @@ class CollectiveJudge::Round {
       return Passed(absl::StrCat("its result has the checksum of ", what));
     }
     unproven_ = true;
-    return Skipped(v1::SKIP_NO_DATA, absl::StrCat("its statistics show nothing wrong, but ",
-                                                  outcome.status().message()));
+    return Skipped(
+        v1::SKIP_NO_DATA,
+        absl::StrCat(HoldsNonFinite(pieces) ? "it carries NaNs or infinities, so its statistics "
+                                              "cannot tell whether it is right, and "
+                                            : "its statistics show nothing wrong, but ",
+                     outcome.status().message()));
   }
 
   v1::Verdict Diagnose(const Member& member, const std::vector<Piece>& pieces, std::string reason) {

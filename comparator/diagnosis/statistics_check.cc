@@ -187,6 +187,13 @@ std::optional<std::string> Imbalance(const Meeting& meeting, Reduction reduction
                          got.sum, given.sum);
 }
 
+bool HoldsNonFinite(std::span<const Piece> pieces) {
+  const auto holds = [](const Stretch& stretch) { return NonFinite::Of(stretch.tensor()).any(); };
+  return std::ranges::any_of(pieces, [&](const Piece& piece) {
+    return holds(piece.output) || std::ranges::any_of(piece.terms, holds);
+  });
+}
+
 bool ChecksumsAgree(std::span<const Piece> pieces) {
   return std::ranges::all_of(pieces,
                              [](const Piece& piece) { return SameChecksum(piece) == true; });

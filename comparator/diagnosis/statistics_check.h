@@ -19,6 +19,9 @@ std::optional<std::string> Contradiction(std::span<const Piece> pieces, Reductio
 // up to what they all gave.
 std::optional<std::string> Imbalance(const Meeting& meeting, Reduction reduction);
 
+// Whether an input or an output holds a NaN or an infinity, beside which statistics prove little.
+bool HoldsNonFinite(std::span<const Piece> pieces);
+
 // Whether each piece is the copy of a whole tensor with the same checksum.
 bool ChecksumsAgree(std::span<const Piece> pieces);
 

@@ -1,8 +1,9 @@
-// Activations for which torch's float64 kernel is not enough of a reference, for one of two reasons.
+// Activations for which torch's float64 kernel is not enough of a reference, for one of two
+// reasons.
 //
 // In some an intermediate result cancels, as 1 + erf(x) does, and the judge must see that result to
-// allow for its rounding. The others are gradients that pick a branch by comparing. At a NaN, torch's
-// vector and scalar loops pick different ones. These follow torch's own definitions, in
+// allow for its rounding. The others are gradients that pick a branch by comparing. At a NaN,
+// torch's vector and scalar loops pick different ones. These follow torch's own definitions, in
 // torch/_decomp/decompositions.py, which its scalar loops agree with.
 
 #include <numbers>

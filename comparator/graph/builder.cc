@@ -10,6 +10,7 @@
 #include "comparator/graph/graph.h"
 #include "comparator/graph/micro_steps.h"
 #include "comparator/graph/nesting.h"
+#include "comparator/profile.h"
 
 namespace probe::graph {
 namespace {
@@ -61,13 +62,14 @@ class Builder {
     node.parent = parent;
     node.sequence = call.sequence();
     if (kind != Kind::kGradients) node.phase = call.phase();
-    if (GetsVerdict(call)) node.marks.verdict = Verdict::kPass;
     if (kind == Kind::kOperator && InDumpAt(level_, call)) graph_.Alias(RecordName(call), id);
     ABSL_ASSIGN_OR_RETURN(node.stack, StackOf(call));
     ABSL_ASSIGN_OR_RETURN(node.records.emplace_back(), graph_.shelf.Put(call));
 
     const NonFiniteFlow flow = FlowOf(call);
-    node.marks.Raise({.overflow = flow.level});
+    // What only moves values may be moving memory that nothing has written yet.
+    const bool computes = kind != Kind::kApi && ValueRoleOf(call) == ValueRole::kComputes;
+    node.marks.Raise({.overflow = flow.level, .nan = flow.gives_nan && computes});
     if (flow.enters && kind == Kind::kModule) given_non_finite_.insert(node.label);
     // The API is what people know the exchange by, and it holds a batch together.
     const bool in_api = kind == Kind::kOperator && parent != kNoNode &&

@@ -134,7 +134,7 @@ absl::StatusOr<const SourceAttempt*> AttemptWith(const RunSource& source, uint32
                                                  uint64_t step);
 
 // Reads the step once. The source should have all the ranks, or else links in a dump that names no
-// groups cannot be told. Calls that get a verdict are marked as passed. `go_on` is told now and
+// groups cannot be told. No node has a verdict yet. `go_on` is told now and
 // then how many records have been read; Cancelled if it returns false.
 absl::StatusOr<std::unique_ptr<Graph>> BuildGraph(RunSource& source, const SourceAttempt& attempt,
                                                   uint64_t step,

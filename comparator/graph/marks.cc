@@ -4,8 +4,12 @@
 #include <array>
 #include <cmath>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/dtype.h"
 #include "common/dump/reported.h"
+#include "comparator/compare/difference.h"
 #include "comparator/compare/exemptions.h"
 #include "comparator/profile.h"
 
@@ -19,13 +23,16 @@ constexpr double kMostGrowth = 100;
 // What one side of a call holds.
 struct Extent {
   void Add(const v1::Tensor& tensor) {
-    non_finite |= NonFinite::Of(tensor).any();
+    const NonFinite values = NonFinite::Of(tensor);
+    non_finite |= values.any();
+    nan |= values.nan;
     if (const v1::Reported reported = Report(tensor); reported.has_norm()) {
       norm = std::max(norm, reported.norm());
     }
   }
 
   bool non_finite = false;
+  bool nan = false;
   double norm = -1;  // The greatest; negative if none is known.
 };
 
@@ -42,17 +49,30 @@ bool IsDoubtful(const compare::Leaf& input) {
                   {"Tensor.masked_fill_", "aten::masked_fill_.Scalar"}));
 }
 
+// As much of the tensor as its row tells.
+v1::Tensor TensorOf(const Row::Side& side) {
+  v1::Tensor tensor;
+  tensor.set_dtype(
+      DTypeNamed(absl::StripPrefix(side.dtype(), "torch.")).value_or(v1::DTYPE_FLOAT64));
+  for (const std::string_view text : absl::StrSplit(side.shape(), absl::ByAnyChar("[,]"))) {
+    if (int64_t size = 0; absl::SimpleAtoi(text, &size)) tensor.add_shape(size);
+  }
+  *tensor.mutable_reported() = side.statistics();
+  return tensor;
+}
+
 }  // namespace
 
 void Marks::Raise(const Marks& other) {
   verdict = std::max(verdict, other.verdict);
   overflow = std::max(overflow, other.overflow);
   difference = std::max(difference, other.difference);
+  nan |= other.nan;
   error = std::max(error, other.error);
 }
 
 std::string_view WordOf(Verdict verdict) {
-  constexpr std::array kWords = {"", "skip", "pass", "pending", "warn", "fail"};
+  constexpr std::array kWords = {"", "view", "skip", "pass", "pending", "warn", "fail"};
   return kWords[static_cast<size_t>(verdict)];
 }
 
@@ -67,8 +87,8 @@ std::string_view WordOf(Difference difference) {
   return kWords[static_cast<size_t>(difference)];
 }
 
-Verdict VerdictOf(v1::Outcome outcome) {
-  switch (outcome) {
+Verdict VerdictOf(const v1::Verdict& verdict) {
+  switch (verdict.outcome()) {
     case v1::OUTCOME_FAIL:
       return Verdict::kFail;
     case v1::OUTCOME_WARN:
@@ -76,7 +96,7 @@ Verdict VerdictOf(v1::Outcome outcome) {
     case v1::OUTCOME_SKIP:
       return Verdict::kSkip;
     case v1::OUTCOME_PASS:
-      return Verdict::kPass;
+      return verdict.view() ? Verdict::kView : Verdict::kPass;
     default:
       return Verdict::kPending;
   }
@@ -104,7 +124,7 @@ NonFiniteFlow FlowOf(const v1::Call& call) {
       inputs.Add(leaf.AsTensor());
     }
   }
-  NonFiniteFlow flow{.enters = inputs.non_finite};
+  NonFiniteFlow flow{.enters = inputs.non_finite, .gives_nan = outputs.nan};
   if (outputs.non_finite) {
     flow.level = inputs.non_finite || explained ? Overflow::kHigh : Overflow::kCritical;
   } else if (inputs.non_finite) {
@@ -117,28 +137,17 @@ NonFiniteFlow FlowOf(const v1::Call& call) {
 
 double RelativeError(const Row& row) {
   if (!row.has_tested() || !row.has_reference()) return 0;
-  const v1::Reported &own = row.tested().statistics(), &other = row.reference().statistics();
   if (row.tested().shape() != row.reference().shape() || row.metrics().non_finite_differ() ||
       row.tested().text() != row.reference().text()) {
     return 1;
   }
-  const auto share = [](double a, double b, double scale) {
-    if (a == b || (std::isnan(a) && std::isnan(b))) return 0.0;
-    const double error = std::abs(a - b) / scale;
-    return error < 1 ? error : 1.0;
-  };
-  const auto largest = [](std::initializer_list<double> values) {
-    double most = 0;
-    for (const double value : values)
-      most = std::isfinite(value) ? std::max(most, std::abs(value)) : most;
-    return most;
-  };
-  const double norm = largest({own.norm(), other.norm()});
-  if (row.has_metrics() && norm > 0) return share(row.metrics().distance(), 0, norm);
-  // Against the size of the elements, since a statistic may itself be 0 or next to it.
-  const double size = largest({own.max(), own.min(), other.max(), other.min()});
-  return std::max({share(own.max(), other.max(), size), share(own.min(), other.min(), size),
-                   share(own.mean(), other.mean(), size), share(own.norm(), other.norm(), norm)});
+  compare::Difference difference =
+      compare::ByStatistics(TensorOf(row.tested()), TensorOf(row.reference()));
+  if (row.has_metrics()) {
+    difference.error = row.metrics().distance();
+    difference.peak_error = row.metrics().max_absolute();
+  }
+  return std::min(difference.Relative(), 1.0);
 }
 
 Marks MarksOf(const v1::ComparedCall& call) {

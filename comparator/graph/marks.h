@@ -9,7 +9,8 @@
 namespace probe::graph {
 
 // Each of these rises towards what matters most.
-enum class Verdict : uint8_t { kNone, kSkip, kPass, kPending, kWarn, kFail };
+// kView is a view that passed. Only its layout was checked, which says nothing of any value.
+enum class Verdict : uint8_t { kNone, kView, kSkip, kPass, kPending, kWarn, kFail };
 enum class Overflow : uint8_t { kNone, kMedium, kHigh, kCritical };
 enum class Difference : uint8_t {
   kNone,  // It was not compared.
@@ -31,6 +32,7 @@ struct Marks {
   Verdict verdict = Verdict::kNone;
   Overflow overflow = Overflow::kNone;
   Difference difference = Difference::kNone;
+  bool nan = false;  // A result that it computed holds a NaN.
   // The greatest relative error among the values that differ beyond rounding; at most 1.
   float error = 0;
 };
@@ -40,16 +42,17 @@ std::string_view WordOf(Verdict verdict);
 std::string_view WordOf(Overflow overflow);
 std::string_view WordOf(Difference difference);
 
-Verdict VerdictOf(v1::Outcome outcome);
+Verdict VerdictOf(const v1::Verdict& verdict);
 
 struct NonFiniteFlow {
   Overflow level = Overflow::kNone;
   bool enters = false;  // An input is not finite.
+  bool gives_nan = false;
 };
 NonFiniteFlow FlowOf(const v1::Call& call);
 
-// From 0 to 1, by elements if they were compared and else by statistics. 0 unless both runs have
-// it.
+// The relative error as a comparison measures it, by elements if they were compared and else by
+// statistics, and at most 1. It is 0 unless both runs have the value.
 double RelativeError(const v1::ComparedRow& row);
 
 // Only `difference` and `error` are set.

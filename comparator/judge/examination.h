@@ -18,7 +18,7 @@ struct Examined {
   // shapes disagree.
   at::Tensor expected;
   Tolerance tolerance;
-  bool exact = false;  // No error at all was allowed.
+  bool exact = false;     // No error at all was allowed.
   bool as_bench = false;  // `actual` and `bench` have the same bits.
   // It is not compared: `actual`, `bench` and `expected` all hold zeros there.
   std::optional<UnwrittenPart> unwritten;

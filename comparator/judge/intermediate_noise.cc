@@ -128,13 +128,15 @@ void IntermediateNoise::Drift(const at::Tensor& result, const at::Tensor& terms,
   const at::Tensor drift = sizes.div_(options_.roundoff).clamp_max_(greatest).sum(dims, true);
   const bool innermost = std::ranges::any_of(
       dims, [&](int64_t d) { return c10::maybe_wrap_dim(d, terms.dim()) == terms.dim() - 1; });
-  const double count = mean ? static_cast<double>(terms.numel()) / static_cast<double>(result.numel()) : 1;
+  const double count =
+      mean ? static_cast<double>(terms.numel()) / static_cast<double>(result.numel()) : 1;
   const double step = options_.drift_step / count / (innermost ? kLanes : 1);
   const at::Tensor moves = at::empty_like(result).copy_(
       drift.mul_(dominance).nan_to_num_(0, 0, 0).reshape(result.sizes()));
   auto* values = result.data_ptr<double>();
   const double* most = moves.const_data_ptr<double>();
-  ForEachUniform(result.numel(), random_, [=](int64_t i, double u) { values[i] += step * most[i] * u; });
+  ForEachUniform(result.numel(), random_,
+                 [=](int64_t i, double u) { values[i] += step * most[i] * u; });
 }
 
 }  // namespace probe

@@ -39,7 +39,8 @@ class IntermediateNoise {
   struct Hook;
 
   void Round(const at::Tensor& result);
-  void Drift(const at::Tensor& result, const at::Tensor& terms, std::vector<int64_t> dims, bool mean);
+  void Drift(const at::Tensor& result, const at::Tensor& terms, std::vector<int64_t> dims,
+             bool mean);
 
   const Options options_;
   std::mt19937_64& random_;

@@ -25,9 +25,9 @@ Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautio
   const Evidence evidence(examination, output);
   // The most specific first: an explanation that reproduces the output beats one that resembles it.
   for (const auto find :
-       {FindLostWrite, FindNonFinite, FindFlushToZero, FindStalledSum, FindUntouchedRegion, FindIgnoredStrides,
-        FindIsolatedElements, FindNarrowOperands, FindScaleOrOffset, FindWrongArgument,
-        FindMisplacement, FindGarbageRegion, FindNarrowArithmetic}) {
+       {FindLostWrite, FindNonFinite, FindFlushToZero, FindStalledSum, FindUntouchedRegion,
+        FindIgnoredStrides, FindIsolatedElements, FindNarrowOperands, FindScaleOrOffset,
+        FindWrongArgument, FindMisplacement, FindGarbageRegion, FindNarrowArithmetic}) {
     if (cautious && (find == FindIgnoredStrides || find == FindWrongArgument)) continue;
     if (MaybeDiagnosis found = find(evidence)) return *std::move(found);
   }
@@ -136,9 +136,10 @@ void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots,
     memory.set_outcome(v1::OUTCOME_FAIL);
     memory.set_problem(trespass.problem);
     // Values in the wrong places are a sign of ignored strides, and the gaps get written with them.
-    if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN && verdict.known_inaccuracy().empty()) {
- continue;
-}
+    if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN &&
+        verdict.known_inaccuracy().empty()) {
+      continue;
+    }
     verdict.set_outcome(v1::OUTCOME_FAIL);
     verdict.clear_skip();
     verdict.clear_cause_detail();
@@ -252,7 +253,8 @@ Judgement JudgeParts(const v1::Call& call, const std::vector<CallPart>& parts,
     // Which part to explain is known only now, and keeping them all would undo the cutting.
     JudgeOptions unsaved = options;
     unsaved.error_data_prefix.clear();
-    whole.expectation = JudgePart(worst->call, worst->first_item, &written, read, unsaved, rule).expectation;
+    whole.expectation =
+        JudgePart(worst->call, worst->first_item, &written, read, unsaved, rule).expectation;
   }
   return whole;
 }

@@ -81,9 +81,11 @@ double SumOf(const at::Tensor& terms, const Summation& how) {
                                    : SumAs<float>(numbers, how);
 }
 
-// Whether one of `ways` of adding up reproduces `values`, which are the device's or the bench's, where
-// they are furthest off. terms_of(i) gives the terms of element i, which is the `root`th root of their sum.
-bool Reproduces(const Examined& output, const at::Tensor& values, const std::function<at::Tensor(int64_t)>& terms_of,
+// Whether one of `ways` of adding up reproduces `values`, which are the device's or the bench's,
+// where they are furthest off. terms_of(i) gives the terms of element i, which is the `root`th root
+// of their sum.
+bool Reproduces(const Examined& output, const at::Tensor& values,
+                const std::function<at::Tensor(int64_t)>& terms_of,
                 const std::vector<Summation>& ways, double root = 1) {
   constexpr int64_t kElements = 16;
   constexpr double kUnexplained = 0.2;  // Of their errors.
@@ -159,10 +161,11 @@ MaybeKnown LayerNormGradients(const Suspect& s) {
     return s.result() == 2 ? of_bias : of_bias * (Numbers(x.select(1, column)) - mean) * rstd;
   };
   if (!Reproduces(s.output, s.output.actual, terms, OnThreads(x.scalar_type(), 256))) return {};
-  return NarrowSum(TypeName(x),
-                   absl::StrCat("PyTorch's CPU kernel adds up the gradients of a layer norm's weight "
-                                "and bias in ",
-                                TypeName(x), ", so they are inaccurate over many rows."));
+  return NarrowSum(
+      TypeName(x),
+      absl::StrCat("PyTorch's CPU kernel adds up the gradients of a layer norm's weight "
+                   "and bias in ",
+                   TypeName(x), ", so they are inaccurate over many rows."));
 }
 
 MaybeKnown ConvolutionGradients(const Suspect& s) {
@@ -182,10 +185,11 @@ MaybeKnown ConvolutionGradients(const Suspect& s) {
     at::Tensor met = input.select(1, group * inputs + place / taps % inputs);
     for (int64_t d = weight.dim() - 1, tap = place % taps; d >= 2; tap /= weight.size(d--)) {
       const int64_t padding = s.Setting("padding", d - 2), stride = s.Setting("stride", d - 2);
-      met = at::constant_pad_nd(met.transpose(d - 1, -1), {padding, padding})
-                .slice(-1, tap % weight.size(d) * s.Setting("dilation", d - 2), std::nullopt, stride)
-                .slice(-1, 0, grad.size(d))
-                .transpose(d - 1, -1);
+      met =
+          at::constant_pad_nd(met.transpose(d - 1, -1), {padding, padding})
+              .slice(-1, tap % weight.size(d) * s.Setting("dilation", d - 2), std::nullopt, stride)
+              .slice(-1, 0, grad.size(d))
+              .transpose(d - 1, -1);
     }
     return (Numbers(met) * Numbers(grad.select(1, out))).flatten();
   };
@@ -205,7 +209,8 @@ MaybeKnown ConvolutionGradients(const Suspect& s) {
 // Whether no wrong value is off by more than `bound`.
 bool WrongByAtMost(const Suspect& s, const at::Tensor& bound) {
   const Evidence e(s.examination, s.output);
-  return s.output.as_bench && (((e.actual - e.expected).abs() <= bound) | ~e.wrong).all().item<bool>();
+  return s.output.as_bench &&
+         (((e.actual - e.expected).abs() <= bound) | ~e.wrong).all().item<bool>();
 }
 
 MaybeKnown Rounded(std::string detail, std::string description) {
@@ -230,9 +235,10 @@ MaybeKnown GateGradient(const Suspect& s) {
   const at::Tensor values = Numbers(s.Operand("self")).tensor_split(2, dim->integer())[0];
   const at::Tensor sizes = at::cat({grad * 0, grad * values}, dim->integer()).abs();
   if (!WrongByAtMost(s, sizes * Info(s.output.check.dtype()).unit_roundoff())) return {};
-  return Rounded("the errors are within one rounding of the gate",
-                 "PyTorch's CPU kernel rounds the gate of glu to 16 bits before it takes it from 1, "
-                 "so the gradient of a gate near 1 is inaccurate.");
+  return Rounded(
+      "the errors are within one rounding of the gate",
+      "PyTorch's CPU kernel rounds the gate of glu to 16 bits before it takes it from 1, "
+      "so the gradient of a gate near 1 is inaccurate.");
 }
 
 MaybeKnown LayerNormOfOneElement(const Suspect& s) {
@@ -244,7 +250,8 @@ MaybeKnown LayerNormOfOneElement(const Suspect& s) {
     return {};
   }
   at::Tensor sizes = Numbers(s.Operand("input")).abs() / std::sqrt(eps->real());
-  if (const at::Tensor weight = s.Operand("weight"); weight.defined()) sizes *= Numbers(weight).abs();
+  if (const at::Tensor weight = s.Operand("weight"); weight.defined())
+    sizes *= Numbers(weight).abs();
   if (!WrongByAtMost(s, sizes * 0x1p-22)) return {};
   return Rounded("the errors are within the float32 rounding of the input over its deviation",
                  "In 16 bits, PyTorch's CPU kernel scales a layer norm's input and mean before it "
@@ -286,12 +293,13 @@ MaybeKnown GradientAtNan(const Suspect& s) {
     return {};
   }
   const bool made = e.errors.non_finite_made() > 0;
-  return KnownInaccuracy{
-      {made ? v1::CAUSE_NAN_MADE : v1::CAUSE_NAN_SWALLOWED,
-       absl::StrCat("the gradient became ", made ? "NaN" : "0", " at ",
-                    Counted(e.errors.wrong_count(), "NaN input"), ", where it should pass through")},
-      "At a NaN input, the vector loop of PyTorch's CPU kernel takes another branch than its scalar "
-      "loop does, so the gradient depends on where in the tensor the NaN lies."};
+  return KnownInaccuracy{{made ? v1::CAUSE_NAN_MADE : v1::CAUSE_NAN_SWALLOWED,
+                          absl::StrCat("the gradient became ", made ? "NaN" : "0", " at ",
+                                       Counted(e.errors.wrong_count(), "NaN input"),
+                                       ", where it should pass through")},
+                         "At a NaN input, the vector loop of PyTorch's CPU kernel takes another "
+                         "branch than its scalar "
+                         "loop does, so the gradient depends on where in the tensor the NaN lies."};
 }
 
 }  // namespace

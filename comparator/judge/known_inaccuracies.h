@@ -16,6 +16,7 @@ struct KnownInaccuracy {
 // `output` is beyond its allowance, and so is the bench's. The operator and the dtype are never
 // enough for a match, since a real fault may lie in the same kernel: the errors must also be those
 // that the inaccuracy makes. Runs no reference, and never throws.
-std::optional<KnownInaccuracy> FindKnownInaccuracy(Examination& examination, const Examined& output);
+std::optional<KnownInaccuracy> FindKnownInaccuracy(Examination& examination,
+                                                   const Examined& output);
 
 }  // namespace probe

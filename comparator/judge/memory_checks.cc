@@ -25,8 +25,9 @@ class Surroundings {
   Surroundings(const Recording& recording, const WrittenMemory& written, const Slot& own)
       : recording_(recording), own_(own) {
     const ByteRange range(after());
-    neighbours_ = written.Within(before().storage(), range.begin - std::ssize(before().margin_below()),
-                                 range.end + std::ssize(before().margin_above()));
+    neighbours_ =
+        written.Within(before().storage(), range.begin - std::ssize(before().margin_below()),
+                       range.end + std::ssize(before().margin_above()));
     const auto itself = std::ranges::find_if(neighbours_, [&](const ByteRange& other) {
       return other.begin == range.begin && other.end == range.end;
     });
@@ -117,7 +118,8 @@ WrittenMemory::WrittenMemory(const v1::Call& call, const std::vector<Slot>& slot
     const v1::Tensor& tensor = call.tensors(slot.recorded.tensor());
     entries_.push_back({tensor.storage(), ByteRange(tensor), ByteRange(tensor).end});
   }
-  std::ranges::sort(entries_, {}, [](const Entry& e) { return std::pair(e.storage, e.range.begin); });
+  std::ranges::sort(entries_, {},
+                    [](const Entry& e) { return std::pair(e.storage, e.range.begin); });
   for (size_t i = 1; i < entries_.size(); ++i) {
     if (entries_[i].storage != entries_[i - 1].storage) continue;
     entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
@@ -129,7 +131,8 @@ std::vector<ByteRange> WrittenMemory::Within(uint32_t storage, int64_t begin, in
     return std::pair(e.storage, e.reach) <= std::pair(storage, begin);
   });
   std::vector<ByteRange> found;
-  for (; entry != entries_.end() && entry->storage == storage && entry->range.begin < end; ++entry) {
+  for (; entry != entries_.end() && entry->storage == storage && entry->range.begin < end;
+       ++entry) {
     if (entry->range.end > begin) found.push_back(entry->range);
   }
   return found;

@@ -26,7 +26,8 @@ double StepFor(double roundoff, bool wide_reference) {
 // A sum of products cancels only between its inputs, and one operation has nothing in between.
 bool HasIntermediateResults(const Reference& reference, const Traits& traits) {
   return reference.wide() && !traits.sum_of_products && !traits.arithmetic &&
-         !(reference.source() == Reference::Source::kKernel && IntermediateNoise::Moves(traits.stem));
+         !(reference.source() == Reference::Source::kKernel &&
+           IntermediateNoise::Moves(traits.stem));
 }
 
 // Multiplies each number by 1 + step * (shift + U), with U uniform between -1 and 1.
@@ -63,7 +64,8 @@ void KeepGreaterChange(const at::Tensor& moved, const at::Tensor& still, double 
 }  // namespace
 
 Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
-                         const std::vector<Slot>& slots, double roundoff, const IntermediateNoise::Options& intermediate)
+                         const std::vector<Slot>& slots, double roundoff,
+                         const IntermediateNoise::Options& intermediate)
     : reference_(reference),
       traits_(traits),
       slots_(slots),

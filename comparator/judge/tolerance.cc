@@ -119,8 +119,8 @@ bool ToleranceModel::Narrow(Level level) const {
 ToleranceModel::Noise ToleranceModel::NoiseAt(Level level, bool in_sequence) const {
   // A reference in the call's own precision errs as much as the device.
   const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
-  const double computed =
-      both * compute_roundoff_ * (kFormulaNoise + SummationNoise(traits_.reduction_length, in_sequence));
+  const double computed = both * compute_roundoff_ *
+                          (kFormulaNoise + SummationNoise(traits_.reduction_length, in_sequence));
   const double roundings = both * (traits_.accumulates ? kStagedSumNoise : kStagedNoise);
   return {computed, roundings,
           computed + Declared().first + (Narrow(level) ? roundings * staged_roundoff_ : 0)};
@@ -138,10 +138,11 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
   // Attention sums in short blocks, and is judged against the whole tensor's size anyway.
   const double drift = traits_.attention ? 0 : kDriftMargin * compute_roundoff_;
   const double relative = NoiseAt(level).relative;
-  return sensitivity.emplace(
-      reference_, traits_, slots_, Narrow(level) ? staged_roundoff_ : compute_roundoff_,
-      IntermediateNoise::Options{
-          .step = rounding / relative, .drift_step = drift / relative, .roundoff = compute_roundoff_});
+  return sensitivity.emplace(reference_, traits_, slots_,
+                             Narrow(level) ? staged_roundoff_ : compute_roundoff_,
+                             IntermediateNoise::Options{.step = rounding / relative,
+                                                        .drift_step = drift / relative,
+                                                        .roundoff = compute_roundoff_});
 }
 
 // The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is

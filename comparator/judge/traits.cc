@@ -124,15 +124,15 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
   activation = IsOneOf(
       absl::StripSuffix(stem, "_backward"),
       {"gelu", "silu", "mish", "elu", "softplus", "hardswish", "hardsigmoid", "_log_softmax"});
-  const bool product =
-      IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot", "_grouped_mm"});
+  const bool product = IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv",
+                                      "dot", "vdot", "_grouped_mm"});
   attention = StrContains(stem, "attention");
   const bool linear_algebra = stem.starts_with("linalg_") || stem.starts_with("_linalg_") ||
                               StrContains(stem, "cholesky") ||
                               IsOneOf(stem, {"triangular_solve", "ormqr", "geqrf"});
   matmul = product || attention || (linear_algebra && stem != "linalg_vector_norm") ||
-           IsOneOf(stem, {"_addmm_activation", "_scaled_mm", "_trilinear",
-                          "_euclidean_dist", "matmul_backward"});
+           IsOneOf(stem, {"_addmm_activation", "_scaled_mm", "_trilinear", "_euclidean_dist",
+                          "matmul_backward"});
   convolution = StrContains(stem, "conv") && !StrContains(stem, "convert");
   recurrent = StrContains(stem, "rnn") || StrContains(stem, "lstm") || StrContains(stem, "gru");
   sum_of_products = product || IsOneOf(stem, {"convolution", "convolution_backward", "sum"});
@@ -214,7 +214,8 @@ void RequireReplayable(const v1::Call& call) {
                       "it answers a question about memory or the backend, and computes no values"};
   }
   if (name.space == "aten" && name.base == "set_" && name.overload.starts_with("source_Storage")) {
-    throw CannotJudge{v1::SKIP_NO_VALUES, "it points a tensor at a storage, and computes no values"};
+    throw CannotJudge{v1::SKIP_NO_VALUES,
+                      "it points a tensor at a storage, and computes no values"};
   }
   const auto meta = [](const v1::Tensor& tensor) { return tensor.unreadable().text() == "meta"; };
   const std::vector<Slot> slots =

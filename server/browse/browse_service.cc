@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "common/axis.h"
 #include "common/channel.h"
+#include "server/browse/histograms.h"
 #include "server/query/filter.h"
 #include "server/query/summary.h"
 #include "server/store/result_keys.h"
@@ -75,15 +76,24 @@ class ResultWalk {
     return absl::OkStatus();
   }
 
-  absl::Status InSteps(const v1::Span& span,
-                       absl::FunctionRef<void(v1::Outcome, const keys::ResultPlace&)> visit) {
+  // Adds each result of those steps to the counts that `counts_of` gives for its place.
+  absl::Status CountSteps(const v1::Span& span,
+                          absl::FunctionRef<v1::Counts&(const keys::ResultPlace&)> counts_of) {
+    v1::Result result;
     for (const Severity severity : kSeverities) {
       const std::string from = keys::ResultsOfStep(run_, severity, span.first());
-      ABSL_RETURN_IF_ERROR(Scan(severity, from, [&](std::string_view key, auto) {
-        const keys::ResultPlace place = keys::ParseResult(key);
-        if (place.step <= span.last()) visit(OutcomeOf(severity), place);
-        return place.step <= span.last();
-      }));
+      ABSL_RETURN_IF_ERROR(
+          Scan(severity, from,
+               [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
+                 const keys::ResultPlace place = keys::ParseResult(key);
+                 if (place.step > span.last()) return false;
+                 v1::Counts& counts = counts_of(place);
+                 CountCalls(OutcomeOf(severity), 1, counts);
+                 if (severity != Severity::kPasses) return true;
+                 ABSL_RETURN_IF_ERROR(ParseStored(value, result));
+                 if (result.verdict().view()) counts.set_views(counts.views() + 1);
+                 return true;
+               }));
     }
     return absl::OkStatus();
   }
@@ -226,10 +236,9 @@ absl::Status FillMap(const StoreReader& reader, grpc::ServerContext* caller,
     }
   }
   ResultWalk walk(reader.database(), run.id(), *caller);
-  ABSL_RETURN_IF_ERROR(
-      walk.InSteps(step_span, [&](v1::Outcome outcome, const keys::ResultPlace& place) {
-        CountCalls(outcome, 1, cell(place.rank, place.step));
-      }));
+  ABSL_RETURN_IF_ERROR(walk.CountSteps(
+      step_span,
+      [&](const keys::ResultPlace& place) -> v1::Counts& { return cell(place.rank, place.step); }));
 
   response.mutable_rows()->Add(rows.groups().begin(), rows.groups().end());
   response.mutable_columns()->Add(columns.groups().begin(), columns.groups().end());
@@ -256,6 +265,12 @@ grpc::Status BrowseService::MapRun(grpc::ServerContext* context, const v1::MapRu
   const absl::StatusOr<v1::MapFrame> frame =
       measured.ok() ? FrameMap(*request, {&extent, 1}) : measured;
   return ToGrpc(frame.ok() ? FillMap(reader_, context, *frame, *response) : frame.status());
+}
+
+grpc::Status BrowseService::ReadHistograms(grpc::ServerContext* context,
+                                           const v1::ReadHistogramsRequest* request,
+                                           v1::ReadHistogramsResponse* response) {
+  return ToGrpc(FillHistograms(reader_, context, *request, *response));
 }
 
 }  // namespace probe

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "server/browse/browse_service.h"
+#include "server/browse/histograms.h"
 #include "server/peers/spread_listing.h"
 #include "server/peers/spread_run.h"
 #include "server/peers/spread_summary.h"
@@ -65,12 +66,28 @@ absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
   return absl::OkStatus();
 }
 
+// Each server answers for its own lowest rank, and the lowest of those is kept.
+absl::Status GatherHistograms(Inquiry& inquiry, const v1::ReadHistogramsRequest& request,
+                              v1::ReadHistogramsResponse& response) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
+  ABSL_ASSIGN_OR_RETURN(auto parts,
+                        inquiry.AskEach<v1::ReadHistogramsResponse>(run.holders(), request));
+  for (v1::ReadHistogramsResponse& part : parts) {
+    if (part.has_rank() && (!response.has_rank() || part.rank() < response.rank())) {
+      response = std::move(part);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 SpreadBrowse::SpreadBrowse(Peers& peers, Answers& answers, const StoreReader& reader)
     : peers_(peers) {
   answers.Add<v1::MapRunRequest, v1::MapExtent>(std::bind_front(MeasureMap, std::cref(reader)));
   answers.Add<v1::MapFrame, v1::MapRunResponse>(std::bind_front(FillMap, std::cref(reader)));
+  answers.Add<v1::ReadHistogramsRequest, v1::ReadHistogramsResponse>(
+      std::bind_front(FillHistograms, std::cref(reader)));
 }
 
 grpc::Status SpreadBrowse::ReadWindow(grpc::ServerContext* context,
@@ -84,6 +101,13 @@ grpc::Status SpreadBrowse::MapRun(grpc::ServerContext* context, const v1::MapRun
                                   v1::MapRunResponse* response) {
   return Inquire(peers_, context,
                  [&](Inquiry& inquiry) { return GatherMap(inquiry, *request, *response); });
+}
+
+grpc::Status SpreadBrowse::ReadHistograms(grpc::ServerContext* context,
+                                          const v1::ReadHistogramsRequest* request,
+                                          v1::ReadHistogramsResponse* response) {
+  return Inquire(peers_, context,
+                 [&](Inquiry& inquiry) { return GatherHistograms(inquiry, *request, *response); });
 }
 
 }  // namespace probe

@@ -16,6 +16,8 @@ class SpreadBrowse final : public v1::BrowseService::Service {
   grpc::Status ReadWindow(grpc::ServerContext*, const v1::ReadWindowRequest*,
                           v1::ReadWindowResponse*) override;
   grpc::Status MapRun(grpc::ServerContext*, const v1::MapRunRequest*, v1::MapRunResponse*) override;
+  grpc::Status ReadHistograms(grpc::ServerContext*, const v1::ReadHistogramsRequest*,
+                              v1::ReadHistogramsResponse*) override;
 
  private:
   Peers& peers_;

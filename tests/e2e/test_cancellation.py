@@ -61,7 +61,11 @@ FAULTS = {
         cross_entropy,
     ),
     "the intermediate result is narrow": (LOG_SOFTMAX, probabilities_in_float16, cross_entropy),
-    "a flat side is off by 1%": ("aten::gelu_backward", spoiling(lambda x: x.mul_(1.01)), gelu_tail),
+    "a flat side is off by 1%": (
+        "aten::gelu_backward",
+        spoiling(lambda x: x.mul_(1.01)),
+        gelu_tail,
+    ),
 }
 
 

@@ -96,6 +96,7 @@ def test_a_comparison_opens_at_its_first_divergence(ui, page):
 
     page.get_by_label("Step", exact=True).select_option("0")
     expect(selected(page)).to_contain_text("identical")
+    expect_at(page, "pass/0")
     findings.get_by_role("link").first.click()
     expect(selected(page)).to_contain_text("begins here")
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from tests.e2e.helpers import findings, in_one_step, of, only, with_fault
 from trials import faults, jobs
 from trials.local_server import LocalServer
-from trials.more_faults import narrow_accumulator, spoiling
+from trials.more_faults import narrow_accumulator
 from trials.torch_inaccuracies import INACCURACIES
 
 CAUSES = dict.fromkeys(INACCURACIES, "reduced_precision") | {

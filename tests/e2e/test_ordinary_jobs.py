@@ -77,7 +77,9 @@ def faulty_packing():
         def faulty(keys, *args, sound=sound, kernel=kernel, **kwargs):
             return kernel(lambda *a, **k: sound.call_boxed(keys, *a, **k), *args, **kwargs)
 
-        library.impl(op.removeprefix("fsdp::"), faulty, "CPU", with_keyset=True, allow_override=True)
+        library.impl(
+            op.removeprefix("fsdp::"), faulty, "CPU", with_keyset=True, allow_override=True
+        )
     shards = [torch.randn(6), torch.randn(4)]
     with jobs.captured():
         _, buffer = torch.ops.fsdp.all_gather_copy_in(shards, torch.zeros(20), [6, 4], 10, 1)

@@ -15,7 +15,7 @@ GELU = "FAULT=approximate_gelu"
 def shown(host, line):
     """What the page that this line serves has to list."""
     address = re.search(r"http://\S+", host.start(line))[0]
-    listed = host.fetch(f"{address}api/runs")
+    listed = host.fetch(address.replace("/?", "/api/runs?"))
     host.stop()
     return listed
 

@@ -31,7 +31,7 @@ def test_readme(host, doc):
     host.type("probe report", 1)
     assert "aten::mm" in (host.folder / "report.html").read_text()
     address = re.search(r"http://\S+", host.start(doc.take("probe ui")))[0]
-    assert "first-try" in host.fetch(f"{address}api/runs")
+    assert "first-try" in host.fetch(address.replace("/?", "/api/runs?"))
 
     for run, before in (("old", ""), ("new", "NAN_STEP=0")):
         host.write("config.json", config.replace("first-try", run))

@@ -1,5 +1,9 @@
 // Asks `probe ui`.
 
+import {fetchWithSecret} from './secret.js';
+
+export const NO_ANSWER = 'probe ui does not answer; it may have stopped, or its tunnel closed';
+
 export type Params = Record<string, string|number|null|undefined>;
 
 export class ApiError extends Error {
@@ -8,9 +12,14 @@ export class ApiError extends Error {
     super(message);
   }
 
+  /** The browser lacks the secret, or has that of an earlier start. */
+  get locked(): boolean {
+    return this.status === 401;
+  }
+
   /** Whether asking again later may help. */
   get disconnected(): boolean {
-    return this.status === 0 || this.status === 503;
+    return this.status === 0 || this.status === 503 || this.locked;
   }
 }
 
@@ -31,12 +40,12 @@ export async function request<T>(
   let response: Response;
   let refusal: string;
   try {
-    response = await fetch(`api/${route}${query(params)}`, {signal});
+    response = await fetchWithSecret(`api/${route}${query(params)}`, signal);
     if (response.ok) return await read(response);
     refusal = await response.text();
   } catch {
     signal.throwIfAborted();
-    throw new ApiError('probe ui does not answer; it may have stopped, or its tunnel closed', 0);
+    throw new ApiError(NO_ANSWER, 0);
   }
   const json = response.headers.get('Content-Type') === 'application/json';
   const message = json ? (JSON.parse(refusal) as {error: string}).error : refusal;

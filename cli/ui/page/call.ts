@@ -3,11 +3,11 @@
 import {get, request} from './api.js';
 import {type Child, fill, h} from './dom.js';
 import {type Check, showCheck} from './errors.js';
-import {sentence, spaced} from './format.js';
-import {badge, card, choice, code, facts} from './parts.js';
+import {spaced} from './format.js';
+import {badge, card, choice, code, facts, offer} from './parts.js';
 import {causeText, type Result} from './result.js';
 import {type Context, link, remember, type View} from './router.js';
-import {load} from './states.js';
+import {load, message} from './states.js';
 import {sourceOf, valueList, type Values} from './values.js';
 
 // A dump's record has only its place and its values.
@@ -21,6 +21,8 @@ interface Call extends Result, Values {
   torch?: string;
   precision?: string;
   tensors_removed?: boolean;
+  /** Why no worker can replay it now. */
+  worker_problem?: string;
   checks: Check[];
 }
 
@@ -31,19 +33,24 @@ async function save(response: Response): Promise<void> {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function reproButton({run, signal}: Context, id: string): HTMLElement {
+// The server waits a short while for a worker to come, and then refuses.
+function replayText({worker_problem}: Call): string {
+  return worker_problem ? `Waiting for a worker (${worker_problem})` : 'Replaying the call';
+}
+
+function reproButton({run, signal}: Context, call: Call): HTMLElement {
   const note = h('span', {class: 'muted', role: 'status'});
   let busy = false;
   const download = async () => {
     if (busy) return;
     busy = true;
-    fill(note, 'Replaying the call…');
+    fill(note, `${replayText(call)}…`);
     try {
-      await request('repro', {run, id}, signal, save);
+      await request('repro', {run, id: call.id}, signal, save);
       fill(
           note, 'Unzip it, and run its script on the suspect device. It holds this call’s inputs.');
     } catch (error) {
-      fill(note, badge('fail', 'no repro'), ' ', sentence((error as Error).message));
+      fill(note, badge('fail', 'no repro'), ' ', message((error as Error).message));
     }
     busy = false;
   };
@@ -93,7 +100,7 @@ function checksCard(context: Context, call: Call): Child {
     showing = new AbortController();
     showCheck(
         body, {...context, signal: AbortSignal.any([context.signal, showing.signal])}, call.id,
-        check, replayable);
+        check, replayable && replayText(call));
   };
   const choose = (output: string) => {
     remember({output});
@@ -104,8 +111,8 @@ function checksCard(context: Context, call: Call): Child {
       'section', {class: 'card'},
       h('div', {class: 'card-head'}, h('h2', {}, 'Device against bench against reference'),
         checks.length > 1 &&
-            choice(
-                'Output', checks.map(({name, verdict}) => [name, `${name}: ${verdict}`]),
+            offer(
+                choice('Output'), checks.map(({name, verdict}) => [name, `${name}: ${verdict}`]),
                 first.name, choose)),
       body);
 }
@@ -123,7 +130,7 @@ function render(context: Context, call: Call): Child {
         h('div', {class: 'line'}, call.verdict && badge(call.verdict),
           h('h1', {class: 'mono'}, title)),
         h('code', {class: 'muted'}, call.verdict && `${call.name}, `, `id ${call.id}`)),
-      call.reference && !call.tensors_removed && reproButton(context, call.id)),
+      call.reference && !call.tensors_removed && reproButton(context, call)),
     h('div', {class: 'columns'}, call.verdict && verdictCard(call), placeCard(context, call)),
     checksCard(context, call),
     h('section', {class: 'card'},

@@ -1,15 +1,28 @@
 // The list of a run's calls with their verdicts, worst and earliest first.
 
 import {get, type Params} from './api.js';
-import {h} from './dom.js';
+import {arrange, type Child, h} from './dom.js';
 import {brief, counted, spaced} from './format.js';
-import {badge, choice, code, filterBox} from './parts.js';
+import {badge, code} from './parts.js';
 import {callLink, type Result} from './result.js';
-import {changed, go, link, remember, type View} from './router.js';
-import {empty, load} from './states.js';
-import {VirtualList} from './virtual_list.js';
+import {changed, type Context, current, link, remember, type View} from './router.js';
+import {empty, load, message} from './states.js';
+import {Toolbar} from './toolbar.js';
+import {type Column, VirtualList} from './virtual_list.js';
 
-const FILTERS = ['verdict', 'op', 'module', 'rank', 'step', 'attempt', 'name'];
+interface Totals {
+  total: number;
+  /** By the reason. */
+  lost: Record<string, number>;
+  notes: string[];
+  /** The filters as they were understood. */
+  op: string;
+  module: string;
+}
+
+const PLACES = ['rank', 'step', 'attempt'];
+const FILTERS = ['verdict', 'op', 'module', 'name', 'finding', ...PLACES];
+const UNCHOSEN = {call: null, at: null};
 const VERDICTS: [string, string][] = [
   ['', 'any'], ['fail,warn', 'fail or warn'], ['fail', 'fail'], ['warn', 'warn'],
   ['pending', 'pending'], ['skip', 'skip'], ['pass', 'pass']
@@ -18,11 +31,20 @@ const VERDICTS: [string, string][] = [
 // The server finds a row by counting, which it begins at the nearest place that is known.
 class Pager {
   private bookmarks = new Map<number, string>();
+  private question: Params = {};
 
-  constructor(private readonly question: Params, private readonly signal: AbortSignal) {}
+  constructor(private readonly signal: AbortSignal) {}
 
-  forget(): void {
+  /** The list has changed, so what was known of its places is forgotten. */
+  begin(question: Params): void {
+    this.question = question;
     this.bookmarks = new Map();
+  }
+
+  /** Null if the list does not have that call. */
+  async rowOf(id: string, guess: number): Promise<number|null> {
+    const question = {...this.question, find: id, skip: guess};
+    return (await get<{row: number | null}>('calls', question, this.signal)).row;
   }
 
   async fetch(offset: number, count: number): Promise<Result[]> {
@@ -39,67 +61,120 @@ class Pager {
 }
 
 function remark(call: Result): string {
-  if (call.view) return 'a view';
+  if (call.view && call.verdict === 'pass') return 'its layout is right';
   return call.cause && call.cause !== 'unknown' ? spaced(call.cause) :
       call.verdict === 'pass'                   ? '' :
                                                   call.reason;
+}
+
+const COLUMNS: Column[] = [
+  {heading: 'Verdict'},
+  {heading: 'Operator', least: 320},
+  {heading: 'Score'},
+  {heading: 'Rank'},
+  {heading: 'Step'},
+  {heading: 'Call', least: 170},
+  {heading: 'Module', least: 170},
+  {heading: 'Remark', least: 120, most: 240},
+];
+
+function cellsOf(call: Result): Child[] {
+  return [
+    call.view && call.verdict === 'pass' ? badge('skip', 'view') : badge(call.verdict || 'pending'),
+    code(call.op), brief(call.score), call.rank, call.step, code(call.name.replace(/\/[^/]*$/, '')),
+    h('code', {class: 'muted'}, call.module?.replace(/^Module\./, '')), remark(call)
+  ];
+}
+
+function showToolbar(bar: Toolbar, {run, params}: Context, filtered: boolean): void {
+  const box = (label: string, key: string, example: string) => bar.box(label, key, example, UNCHOSEN);
+  bar.show(
+      bar.choice('Verdict', VERDICTS, params['verdict'], verdict => bar.apply({verdict, ...UNCHOSEN})),
+      box('Operator', 'op', 'e.g. mm, *norm*'), box('Module', 'module', 'part of its name'),
+      box('Ranks', 'rank', 'e.g. 0, 4-6'), box('Steps', 'step', 'e.g. 0, 4-6'),
+      bar.keep('by attempt', () => 'attempt' in params) && box('Attempts', 'attempt', '0'),
+      bar.keep('by name', () => 'name' in params) && box('Name', 'name', ''),
+      filtered &&
+          bar.keep('clear', () => h('a', {class: 'toolbar-link', href: link('calls', {run})}, 'Clear')));
+}
+
+function summary({run, params}: Context, {total, lost, notes}: Totals, filtered: boolean): Child {
+  const losses = Object.entries(lost).map(([why, calls]) => `${counted(calls, 'call')} (${spaced(why)})`);
+  const loss = losses.length > 0 && `Lost, and so neither checked nor listed: ${losses.join(', ')}.`;
+  if (total > 0) {
+    return [
+      h('p', {class: 'muted'}, counted(total, 'call'), params['finding'] && ' of one finding',
+        ', worst and earliest first. A score above 1 fails. ', notes.map(message).join(' ')),
+      loss && h('p', {}, badge('lost'), ' ', loss),
+    ];
+  }
+  const byPlaceAlone = FILTERS.every(key => PLACES.includes(key) || !params[key]);
+  if (loss && byPlaceAlone) return empty('These calls were lost', loss);
+  if (!filtered) {
+    return empty(
+        'No call has a verdict', 'Only operators and registered APIs get one. The run may have ',
+        h('a', {href: link('records', {run})}, 'records'), '.');
+  }
+  const op = params['op'] ?? '';
+  const wider = /^\w+$/.test(op) && [
+    'An operator is found by whole words. ',
+    h('a', {href: changed({op: `*${op}*`})}, `Look for *${op}*`), ', or among the ',
+    h('a', {href: link('records', {run, find: op})}, 'records of APIs and modules'), '. '
+  ];
+  return empty('No call meets these filters', wider, loss);
 }
 
 export const callsView: View = {
   path: 'calls',
   title: 'Calls',
   needsServer: true,
-  show({root, run, params, signal}) {
+  show(context) {
+    const {root, run, params, signal} = context;
     const filters = Object.fromEntries(FILTERS.map(key => [key, params[key]]));
     const filtered = Object.values(filters).some(Boolean);
-    const question = {run, ...filters};
-    const pager = new Pager(question, signal);
+    const pager = new Pager(signal);
+    // The address has the chosen call, and the row where it was last seen, to find it the sooner.
+    let at = Number(params['at']) || 0;
     const list = new VirtualList<Result>({
       label: 'Calls',
       signal,
-      columns: '96px minmax(0, 2fr) minmax(0, 3fr) minmax(0, 3fr) 44px 56px 64px minmax(0, 2fr)',
-      headings: ['Verdict', 'Operator', 'Call', 'Module', 'Rank', 'Step', 'Score', 'Remark'],
+      columns: COLUMNS,
       fetch: (offset, count) => pager.fetch(offset, count),
-      cells: call =>
-          [badge(call.verdict || 'pending'), code(call.op), code(call.name.replace(/\/[^/]*$/, '')),
-           h('code', {class: 'muted'}, call.module?.replace(/^Module\./, '')), call.rank, call.step,
-           brief(call.score), remark(call)],
+      cells: cellsOf,
       href: call => callLink(run, call),
-      onSelect: at => remember({at}),
+      keyOf: call => call.id,
+      onChoose: (call, row) => remember({call: call.id, at: at = row}),
     });
-    const set = (key: string) => (value: string) => go(changed({[key]: value, at: null}));
-    const box = (label: string, key: string, example: string) =>
-        filterBox(label, params[key], example, set(key));
-    const status = h('div', {role: 'status'});
     list.element.hidden = true;
-    root.append(
-        h('div', {class: 'toolbar'}, choice('Verdict', VERDICTS, params['verdict'], set('verdict')),
-          box('Operator', 'op', 'e.g. mm, *norm*'), box('Module', 'module', 'part of its name'),
-          box('Ranks', 'rank', 'e.g. 0, 4-6'), box('Steps', 'step', 'e.g. 0, 4-6'),
-          params['attempt'] && box('Attempts', 'attempt', '0'),
-          params['name'] && box('Name', 'name', ''),
-          filtered && h('a', {class: 'toolbar-link', href: link('calls', {run})}, 'Clear')),
-        status, list.element);
+    const bar = Toolbar.of(context);
+    showToolbar(bar, context, filtered);
+    const status = h('div', {role: 'status'});
+    arrange(root, bar.element, status, list.element);
 
-    const count = async (what: Params) => (await get<{total: number}>('calls', what, signal)).total;
-    // A verdict moves a row and leaves the total as it was, but the number pending tells of it.
-    const ask = () => Promise.all([count(question), count({run, verdict: 'pending'})]);
+    // One search at a time. A call that no longer meets the filters is not looked for again.
+    let searching = false;
+    let missing: string|undefined;
+    const findChosen = async () => {
+      const {call} = current().params;
+      if (!call || call === missing || searching) return;
+      searching = true;
+      const row = await pager.rowOf(call, at).catch(() => undefined);
+      searching = false;
+      if (signal.aborted || call !== current().params['call'] || row === undefined) return;
+      if (row === null) missing = call;
+      list.follow(call, at = row ?? at);
+    };
     let first = true;
-    void load(status, signal, ask, ([total]) => {
-      list.element.hidden = total === 0;
-      pager.forget();
-      list.reset(total);
-      if (first) list.select(Number(params['at']) || 0);
+    const render = (totals: Totals) => {
+      list.element.hidden = totals.total === 0;
+      pager.begin({run, ...filters, op: totals.op, module: totals.module});
+      list.reset(totals.total);
+      if (first) params['call'] ? list.follow(params['call'], at) : list.select(at);
       first = false;
-      if (total > 0)
-        return h(
-            'span', {class: 'muted'},
-            `${counted(total, 'call')}, worst and earliest first. A score above 1 fails.`);
-      return filtered ? empty('No call meets these filters') :
-                        empty(
-                            'No call has a verdict',
-                            'Only operators and registered APIs get one. The run may have ',
-                            h('a', {href: link('records', {run})}, 'records'), '.');
-    }, {live: true, doing: 'Counting'});
+      void findChosen();
+      return summary(context, totals, filtered);
+    };
+    void load(status, signal, () => get<Totals>('calls', {run, ...filters}, signal), render,
+        {live: true, doing: 'Counting', onFailure: () => list.element.hidden = true});
   },
 };

@@ -17,13 +17,21 @@ export interface Mark {
   attempt: number;
 }
 
+/** In pixels. */
+export interface Size {
+  width: number;
+  height: number;
+}
+
 export interface Drawing {
-  /** Keeps the focus and the chosen step when the chart is drawn anew. */
+  /** Keeps the focus when the chart is drawn anew. */
   key: string;
+  /** The step that is read out, which the chart changes. Unset: its first alert's, or the last. */
+  cursor: {step?: number};
   label: string;
   curves: Curve[];
   alerts: Mark[];
-  large: boolean;
+  size: Size;
   logarithmic: boolean;
   /** A rank's style, from 0; undefined for one of the crowd. */
   styleOf: (rank: number) => number | undefined;
@@ -32,13 +40,12 @@ export interface Drawing {
 /** How many ranks can have a colour and a dash of their own. */
 export const STYLES = 6;
 
-const MARGIN = {
+export const MARGIN = {
   left: 54,
   right: 12,
   top: 16,
   bottom: 22
 };
-const chosenSteps = new Map<string, number>();
 
 export function rankText({rank, attempt}: {rank: number, attempt: number}): string {
   return attempt === 0 ? String(rank) : `${rank}:${attempt}`;
@@ -118,15 +125,14 @@ function readout({curves, alerts, styleOf}: Drawing, step: number): Child {
 }
 
 export function chart(drawing: Drawing): HTMLElement {
-  const {key, curves, alerts, large, styleOf} = drawing;
+  const {key, curves, alerts, size: {width, height}, styleOf} = drawing;
   const steps = [...new Set(curves.flatMap(curve => curve.steps))].sort((a, b) => a - b);
   if (steps.length === 0) return h('p', {class: 'state'}, 'No such readings');
-  const [width, height] = large ? [1200, 380] : [400, 170];
   const [left, right] = [MARGIN.left, width - MARGIN.right];
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
   const [first, last] = [steps[0]!, steps.at(-1)!];
   const finite = curves.flatMap(curve => curve.values).filter(value => typeof value === 'number');
-  const axis = valueAxis(finite, drawing.logarithmic, large ? 8 : 4);
+  const axis = valueAxis(finite, drawing.logarithmic, Math.round(height / 45));
   const x = (step: number) =>
       left + (right - left) * (first === last ? 0.5 : (step - first) / (last - first));
   const y = (value: number) => bottom - (bottom - top) * axis.share(value);
@@ -137,7 +143,7 @@ export function chart(drawing: Drawing): HTMLElement {
             [svg('path', {class: 'grid', d: `M${left} ${y(value)}H${right}`}),
              svg('text', {x: left - 6, y: y(value) + 4, 'text-anchor': 'end'},
                  brief(value, axis.digits))]),
-    ticks(first, last, large ? 12 : 5, 1)
+    ticks(first, last, Math.round(width / 90), 1)
         .map(
             step => svg(
                 'text',
@@ -181,7 +187,7 @@ export function chart(drawing: Drawing): HTMLElement {
   };
   const choose = (index: number) => {
     show(index);
-    chosenSteps.set(key, steps[at]!);
+    drawing.cursor.step = steps[at]!;
   };
   const keydown = (event: KeyboardEvent) => {
     const leap = Math.ceil(steps.length / 10);
@@ -215,6 +221,6 @@ export function chart(drawing: Drawing): HTMLElement {
         on: {keydown, pointermove},
       },
           grid, cursor, lines, marks);
-  show(nearest(steps, chosenSteps.get(key) ?? alerts[0]?.step ?? last));
+  show(nearest(steps, drawing.cursor.step ?? alerts[0]?.step ?? last));
   return h('figure', {class: 'chart'}, picture, caption);
 }

@@ -1,13 +1,14 @@
 // Two runs side by side, opened at their first divergence.
 
 import {get} from './api.js';
-import {type Child, h} from './dom.js';
+import {arrange, type Child, h} from './dom.js';
 import {commas, counted, sentence} from './format.js';
 import {type GraphPanel, loadGraph} from './graph.js';
-import {badge, choice, code} from './parts.js';
-import {changed, type Context, go, link, type View} from './router.js';
+import {badge, code} from './parts.js';
+import {changed, type Context, link, type View} from './router.js';
 import type {Runs} from './runs.js';
-import {empty, load} from './states.js';
+import {empty, load, message, persist} from './states.js';
+import {Toolbar} from './toolbar.js';
 
 interface Finding {
   headline: string;
@@ -33,27 +34,23 @@ interface Comparison {
   step: number;
 }
 
-function chooser({run, params}: Context, {runs, dumps}: Runs): Child {
-  const {reference, fuzzy} = params;
-  const others = [...runs, ...dumps].map(other => other.name).filter(name => name !== run);
-  if (others.length === 0 && !reference) {
-    return empty(
-        'There is nothing to compare it with', 'Start ', code('probe ui'),
-        ' on a server with another run, or on several dump folders.');
-  }
-  const options = others.map((name): [string, string] => [name, name]);
-  if (!others.includes(reference ?? '')) options.unshift([reference ?? '', reference ?? 'Choose…']);
-  const toggle = () => go(link('compare', {run, reference, fuzzy: fuzzy ? null : 1}));
-  return [
-    choice(
-        'Reference', options, reference,
-        name => go(link('compare', {run, reference: name, fuzzy}))),
-    reference &&
-        h('a', {href: link('compare', {run: reference, reference: run, fuzzy})}, 'Swap the runs'),
-    h('label', {},
-      h('input', {type: 'checkbox', checked: !!fuzzy, 'data-key': 'fuzzy', on: {change: toggle}}),
-      ' Pair modules whatever their classes'),
-  ];
+const NO_PLACE = {rank: null, step: null, attempt: null, node: null};
+
+// A run may be its own reference, which shows what the comparison makes of equal values.
+function showChooser(bar: Toolbar, {run, params}: Context, names: string[]): void {
+  const {reference = '', fuzzy} = params;
+  const options = [...new Set([reference, ...names, run])].sort().map(
+      (name): [string, string] => [name, name === run ? `${name} (itself)` : name || 'Choose…']);
+  const [toggle, label] = bar.keep('fuzzy', () => {
+    const input = h('input', {type: 'checkbox', checked: !!fuzzy, 'data-key': 'fuzzy'});
+    return [input, h('label', {}, input, ' Pair modules whatever their classes')] as const;
+  });
+  toggle.onchange = () => bar.apply({fuzzy: toggle.checked ? 1 : null, ...NO_PLACE});
+  const swap = bar.keep('swap', () => h('a', {}, 'Swap the runs'));
+  swap.href = link('compare', {run: reference, reference: run, fuzzy});
+  bar.show(
+      bar.choice('Reference', options, reference, name => bar.apply({reference: name, ...NO_PLACE})),
+      reference !== '' && reference !== run && swap, label);
 }
 
 function findingsCard(
@@ -70,7 +67,7 @@ function findingsCard(
     ];
   };
   const more = (title: string, items: Child[]) => items.length > 0 &&
-      h('details', {}, h('summary', {}, title), h('ul', {}, items.map(item => h('li', {}, item))));
+      h('details', {}, h('summary', {'data-key': title}, title), h('ul', {}, items.map(item => h('li', {}, item))));
   const extent =
       `${counted(comparison.steps, 'step')} of ${counted(comparison.ranks, 'rank')}, by ${
           {tensor: 'every element', md5: 'checksums'}[comparison.mode] ?? comparison.mode}`;
@@ -90,10 +87,11 @@ function findingsCard(
           settings.map(({name,
                          tested,
                          reference}) => [`${name}: `, code(tested), ' against ', code(reference)])),
-      notes.map(note => h('p', {class: 'muted'}, `${sentence(note)}.`)));
+      notes.map(note => h('p', {class: 'muted'}, message(note))));
 }
 
-function sideBySide(context: Context, comparison: Comparison): Child {
+// Loads the graph into `body`, and returns the findings.
+function sideBySide(context: Context, comparison: Comparison, bar: Toolbar, body: HTMLElement): Child {
   const {run, params} = context;
   const {rank, step, node} = comparison.findings[0] ?? {...comparison, node: ''};
   const start = params['rank'] ?
@@ -101,33 +99,44 @@ function sideBySide(context: Context, comparison: Comparison): Child {
       {rank: String(rank), step: params['step'] ?? String(step), node: params['node'] ?? node};
   const runs =
       {run, reference: params['reference'], fuzzy: params['fuzzy'], compared: comparison.compared};
-  const body = h('div', {class: 'stack grow'});
   let shown: GraphPanel|undefined;
   loadGraph(
-      {...context, params: {...params, ...start} as Context['params']}, body, runs,
+      {...context, params: {...params, ...start} as Context['params']}, bar, body, runs,
       panel => void (shown = panel));
   const visit = (event: Event, finding: Finding) => {
     if (shown?.graph.rank !== finding.rank || shown.graph.step !== finding.step) return;
     event.preventDefault();
     void shown.reveal({node: finding.node});
   };
-  return [findingsCard(comparison, visit), body];
+  return findingsCard(comparison, visit);
 }
 
 export const comparisonView: View = {
   path: 'compare',
   title: 'Compare',
   show(context) {
-    const {root, run, params: {reference, fuzzy}, signal} = context;
-    const [bar, body] = [h('div', {class: 'toolbar chooser'}), h('div', {class: 'stack grow'})];
-    root.append(bar, body);
-    void load(bar, signal, () => get<Runs>('runs', {}, signal), runs => chooser(context, runs));
+    const {root, run, params: {reference, fuzzy}, keep, server, folders, signal} = context;
+    const chooser = Toolbar.of(context, 'chooser');
+    chooser.element.classList.add('chooser');
+    // The folders can be chosen at once, and while the server is away.
+    const known = keep('names', () => ({names: folders}));
+    showChooser(chooser, context, known.names);
+    if (server) {
+      persist(() => get<Runs>('runs', {of: 'server'}, signal), signal).then(({runs}) => {
+        known.names = [...folders, ...runs.map(other => other.name)];
+        if (!signal.aborted) showChooser(chooser, context, known.names);
+      }, () => {});
+    }
     if (!reference) {
-      return body.append(
+      return arrange(root, chooser.element,
           empty('Choose a reference', 'It is taken to be right, and this run is set beside it.'));
     }
+    const pair = JSON.stringify([reference, fuzzy]);
+    const findings = keep(`findings ${pair}`, () => h('div'));
+    const [bar, body] = [Toolbar.of(context, `graph ${pair}`), h('div', {class: 'stack grow'})];
+    arrange(root, chooser.element, findings, bar.element, body);
     void load(
-        body, signal, () => get<Comparison>('comparison', {run, reference, fuzzy}, signal),
-        comparison => sideBySide(context, comparison), {doing: 'Comparing'});
+        findings, signal, () => get<Comparison>('comparison', {run, reference, fuzzy}, signal),
+        comparison => sideBySide(context, comparison, bar, body), {doing: 'Comparing'});
   },
 };

@@ -24,6 +24,31 @@ export function fill(parent: Element, ...children: Child[]): void {
   parent.replaceChildren(fragment);
 }
 
+/**
+ * Makes these the children of `parent`. One that is there already is not moved, and so keeps the
+ * focus, its caret and a click that has begun on it. Those must be in their present order.
+ */
+export function arrange(parent: Element, ...children: (Element|false|null|undefined|'')[]): void {
+  const wanted = children.filter(child => child instanceof Element);
+  for (const child of [...parent.childNodes]) {
+    if (!wanted.includes(child as Element)) child.remove();
+  }
+  wanted.forEach((child, i) => {
+    if (child.parentNode !== parent) parent.insertBefore(child, parent.childNodes[i] ?? null);
+  });
+}
+
+/** Gives what an earlier call made under that name, or else calls `make`. */
+export type Keep = <T>(name: string, make: () => T) => T;
+
+export function keeper(): Keep {
+  const kept = new Map<string, unknown>();
+  return <T>(name: string, make: () => T) => {
+    if (!kept.has(name)) kept.set(name, make());
+    return kept.get(name) as T;
+  };
+}
+
 function build<E extends HTMLElement|SVGElement>(
     element: E, {on = {}, style = {}, ...plain}: Attributes, children: Child[]): E {
   for (const [name, listener] of Object.entries(on)) {

@@ -33,6 +33,8 @@ export interface Check {
   name: string;
   tensor: string;
   shape: number[];
+  /** It is a number and no tensor, as item() gives. */
+  plain_number: boolean;
   verdict: Verdict;
   problem: string;
   tolerance: string;
@@ -120,9 +122,10 @@ function pictureOf(check: Check, picture: Picture): Child {
   ];
 }
 
+/** `replaying` is said while a worker replays the call. It is false if none can. */
 export function showCheck(
     root: HTMLElement, {run, signal}: Context, id: string, check: Check,
-    replayable: boolean): void {
+    replaying: string|false): void {
   const [figures, charts] = [h('div'), h('div', {class: 'stack'})];
   fill(
       root,
@@ -131,19 +134,23 @@ export function showCheck(
       check.tolerance && h('p', {class: 'muted'}, `Allowed: ${check.tolerance}`),
       check.device && [h('div', {class: 'columns'}, measuresTable(check), figures), charts]);
   const elements = check.shape.reduce((product, size) => product * size, 1);
-  if (!replayable || !check.device || elements === 0) return;
+  if (!replaying || !check.device || check.plain_number || elements === 0) return;
   const render = (picture: Picture) => {
     fill(figures, figuresTable(picture));
     return pictureOf(check, picture);
   };
-  const replay = () => void load(
-      charts, signal, () => get<Picture>('errors', {run, id, output: check.name}, signal), render,
-      {doing: 'Replaying the call'});
+  const button = (text: string) => h('button', {on: {click: replay}}, text);
+  const replay = () => {
+    fill(charts);
+    const onFailure = () => charts.lastElementChild?.append(h('p', {}, button('Try again')));
+    void load(
+        charts, signal, () => get<Picture>('errors', {run, id, output: check.name}, signal), render,
+        {doing: replaying, onFailure});
+  };
   if (check.verdict !== 'pass' && elements <= ELEMENTS_UNASKED) return replay();
   fill(
       charts,
-      h('div', {class: 'line'},
-        h('button', {on: {click: replay}}, 'Show the error of each element'),
+      h('div', {class: 'line'}, button('Show the error of each element'),
         h('span', {class: 'muted'},
           `A worker replays the call, for ${counted(elements, 'element')}.`)));
 }

@@ -1,12 +1,13 @@
 // The call that made the run's first NaN or infinity, and what became of it.
 
 import {get} from './api.js';
-import {type Child, h} from './dom.js';
+import {arrange, type Child, h} from './dom.js';
 import {counted, sentence} from './format.js';
-import {card, code, facts, filterBox} from './parts.js';
+import {card, code, facts} from './parts.js';
 import {callLink, type Place} from './result.js';
-import {changed, go, type View} from './router.js';
-import {empty, load} from './states.js';
+import {link, type View} from './router.js';
+import {empty, load, message} from './states.js';
+import {Toolbar} from './toolbar.js';
 import {sourceOf, valueList, type Values} from './values.js';
 
 interface Origin extends Place, Values {
@@ -17,15 +18,17 @@ interface Origin extends Place, Values {
   path: (Place&{event: string})[];
 }
 
-interface Search {
+export interface Search {
   origins: Origin[];
+  /** The run's own first, if the filters leave that out. It may be what those inside them got. */
+  outside: (Place&{value: string, is_source: boolean})|null;
   calls: number;
   steps: number;
   caveats: string[];
   incomplete: boolean;
 }
 
-function nameOf(value: string): string {
+export function nameOf(value: string): string {
   return value === 'nan' ? 'NaN' : 'infinity';
 }
 
@@ -37,12 +40,13 @@ function hop(run: string, event: string, place: Place): HTMLElement {
         place.module && [', ', code(place.module)]));
 }
 
-function originOf(run: string, origin: Origin): HTMLElement {
+function originOf(run: string, origin: Origin, arrived = false): HTMLElement {
   return h(
       'div', {class: 'columns'},
       card(
-          'Where it was born',
+          arrived ? 'Where it arrived' : 'Where it was born',
           facts(
+              ['Call', h('a', {class: 'mono', href: callLink(run, origin)}, origin.name)],
               ['Why', origin.reason], ['Module', origin.module && code(origin.module)],
               ['Reached', origin.spread],
               [
@@ -58,10 +62,22 @@ function originOf(run: string, origin: Origin): HTMLElement {
             origin.path.map(place => hop(run, place.event, place)))));
 }
 
-function render(
-    run: string, {origins: [first, ...others], calls, steps, caveats, incomplete}: Search): Child {
+function heading(run: string, first: Origin, {outside}: Search): Child {
+  const [value, place] = [nameOf(first.value), `on rank ${first.rank}, in step ${first.step}`];
+  if (!outside) return h('h1', {}, `The first ${value} is ${place}`);
+  return [
+    h('h1', {},
+      outside.is_source ? `The ${value} ${place}, came from outside the filter` :
+                          `Within the filter, the first ${value} is ${place}`),
+    h('p', {}, `The run’s first ${nameOf(outside.value)} is on rank ${outside.rank}, in step ${outside.step}, in `,
+      code(outside.name), '. ', h('a', {href: link('first-nan', {run})}, 'Search the whole run')),
+  ];
+}
+
+function render(run: string, search: Search): Child {
+  const {origins: [first, ...others], outside, calls, steps, caveats, incomplete} = search;
   const searched = `Searched ${counted(calls, 'call')} in ${counted(steps, 'step')}.`;
-  const notes = caveats.map(line => h('p', {class: 'muted'}, sentence(line)));
+  const notes = caveats.map(line => h('p', {class: 'muted'}, message(line)));
   if (!first) {
     const state = incomplete ? empty('None found, but not everything could be searched', searched) :
                                empty('No NaN or infinity, other than those of masks', searched);
@@ -69,8 +85,8 @@ function render(
     return state;
   }
   return [
-    h('h1', {}, `The first ${nameOf(first.value)} is on rank ${first.rank}, in step ${first.step}`),
-    originOf(run, first),
+    heading(run, first, search),
+    originOf(run, first, outside?.is_source),
     others.map(
         origin =>
             h('details', {class: 'stack'},
@@ -84,11 +100,11 @@ function render(
 export const firstNanView: View = {
   path: 'first-nan',
   title: 'First NaN',
-  show({root, run, params, signal}) {
-    const box = (label: string, key: string) =>
-        filterBox(label, params[key], 'all', value => go(changed({[key]: value})));
-    const body = h('div', {class: 'stack'});
-    root.append(h('div', {class: 'toolbar'}, box('Ranks', 'rank'), box('Steps', 'step')), body);
+  show(context) {
+    const {root, run, params, signal} = context;
+    const [bar, body] = [Toolbar.of(context), h('div', {class: 'stack'})];
+    bar.show(bar.box('Ranks', 'rank', 'all'), bar.box('Steps', 'step', 'all'));
+    arrange(root, bar.element, body);
     const question = {run, rank: params['rank'], step: params['step']};
     void load(
         body, signal, () => get<Search>('first-nan', question, signal),

@@ -35,6 +35,11 @@ export function sentence(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/** With a full stop, unless it has an end already. */
+export function ended(text: string): string {
+  return /[.?!]$/.test(text) ? text : `${text}.`;
+}
+
 /** "2026-03-01 14:05", in the browser's time zone. */
 export function when(unixSeconds: number): string {
   return new Date(unixSeconds * 1000).toLocaleString('sv-SE').slice(0, 16);

@@ -1,15 +1,17 @@
 // The model graph of one step of one rank: its controls, the tree and the selected node.
 
 import {get, type Params} from './api.js';
-import {type Child, fill, h} from './dom.js';
-import {commas, sentence} from './format.js';
+import {arrange, type Child, fill, h} from './dom.js';
+import {nameOf, type Search} from './first_nan.js';
+import {commas, ended, sentence} from './format.js';
 import {detailPanel} from './graph_detail.js';
-import {markBadge, SCALES} from './graph_marks.js';
+import {markBadge, NAN_MARK, SCALES} from './graph_marks.js';
 import {GraphTree} from './graph_tree.js';
 import type {Graph, Scale} from './graph_types.js';
-import {choice, field} from './parts.js';
-import {changed, type Context, go, remember, type View} from './router.js';
+import {field} from './parts.js';
+import {type Context, go, link, remember, type View} from './router.js';
 import {empty, failure, load, persist} from './states.js';
+import {Toolbar} from './toolbar.js';
 
 const NO_PEER = {
   peer: null,
@@ -18,7 +20,11 @@ const NO_PEER = {
 };
 
 // The marks that a graph opens at. Sound runs have the others.
-const FAULTS = ['fail', 'warn', 'introduced', 'lone', 'inherited', 'critical'];
+const FAULTS = ['fail', 'warn', 'introduced', 'lone', 'inherited', 'critical', 'nan'];
+
+function marksOf(scale: Scale) {
+  return scale === 'verdict' ? [...SCALES[scale], NAN_MARK] : SCALES[scale];
+}
 
 export class GraphPanel {
   readonly content: Child;
@@ -29,12 +35,14 @@ export class GraphPanel {
   private readonly legend =
       h('div', {class: 'legend', role: 'group', 'aria-label': 'Go to the next'});
   private readonly status = h('span', {class: 'muted found', role: 'status'});
+  private readonly search: HTMLInputElement;
   private selected = 0;     // An entry's id.
   private wanted?: number;  // The row whose detail is yet to be asked for.
   private asking = false;
+  private searched = '';
 
   /** `runs` names the run or the runs to `probe ui`. */
-  constructor(private readonly context: Context, readonly graph: Graph, runs: Params) {
+  constructor(private readonly context: Context, readonly graph: Graph, runs: Params, bar: Toolbar) {
     const {params, dump, signal} = context;
     const scales: Scale[] = ['overflow'];
     if (!dump) scales.unshift('verdict');
@@ -43,24 +51,34 @@ export class GraphPanel {
     this.tree =
         new GraphTree(graph, {...runs, ...graph.place}, scale, signal, row => void this.show(row));
     this.drawLegend(scale);
-    const numbers = (label: string, key: string, all: number[], chosen: number) => choice(
+    // A node of this step may be absent from another, or be of no interest there.
+    const here = {rank: graph.rank, step: graph.step, attempt: null, node: null, ...NO_PEER};
+    const numbers = (label: string, key: string, all: number[], chosen: number) => bar.choice(
         label, all.map(number => [String(number), String(number)]), String(chosen),
-        value => go(changed(
-            {rank: graph.rank, step: graph.step, attempt: null, ...NO_PEER, [key]: value})));
+        value => bar.apply({...here, [key]: value}));
     const colour = (value: string) => {
       remember({colour: value});
       this.tree.colourBy(value as Scale);
       this.drawLegend(value as Scale);
     };
-    this.content = [
-      h('div', {class: 'toolbar'}, numbers('Rank', 'rank', graph.ranks, graph.rank),
+    const button = (text: string, onclick: () => void) =>
+        Object.assign(bar.keep(text, () => h('button', {type: 'button'}, text)), {onclick});
+    this.search = bar.keep(
+        'text', () => h('input', {type: 'search', placeholder: 'Module, API or operator', size: 26}));
+    this.search.onkeydown = event => {
+      if (event.key === 'Enter' && !event.isComposing) void this.findText(event.shiftKey);
+    };
+    bar.show(
+        numbers('Rank', 'rank', graph.ranks, graph.rank),
         numbers('Step', 'step', graph.steps, graph.step),
-        choice('Colour by', scales.map(scale => [scale, sentence(scale)]), scale, colour),
-        this.searchForm(),
-        h('button', {type: 'button', on: {click: () => this.tree.closeAll()}}, 'Close all'),
-        this.status),
+        bar.choice('Colour by', scales.map(scale => [scale, sentence(scale)]), scale, colour),
+        bar.keep('Search', () => field('Search', this.search)),
+        button('Previous', () => void this.findText(true)),
+        button('Next', () => void this.findText(false)),
+        button('Close all', () => this.tree.closeAll()), this.status);
+    this.content = [
       this.legend,
-      graph.notes.map(note => h('p', {class: 'muted'}, `${note}.`)),
+      graph.notes.map(note => h('p', {class: 'muted'}, ended(note))),
       graph.rows === 0 ? empty('This step has no calls') :
                          h('div', {class: 'graph grow'}, this.tree.element, this.detail),
     ];
@@ -84,38 +102,29 @@ export class GraphPanel {
     }
   }
 
-  // At the node that the address names, else at the first with the worst mark.
+  // At the node that the address names, else at what is being searched for, else at the first with
+  // the worst mark.
   private async begin(scale: Scale): Promise<void> {
     const {node, peer, peer_node, link} = this.context.params;
-    const worst = SCALES[scale].find(({word}) => FAULTS.includes(word) && this.graph.marks[word]);
+    const worst = marksOf(scale).find(({word}) => FAULTS.includes(word) && this.graph.marks[word]);
     const found = node ?
         await this.reveal({node}) :
         peer_node ?
         await this.reveal({peer, peer_node, link}, 'This rank has no record of that exchange') :
-        worst && await this.reveal({mark: worst.word});
+        await this.findText(false) ?? (worst && await this.reveal({mark: worst.word}));
     if (!found) this.tree.select(0);
   }
 
-  private searchForm(): HTMLElement {
-    const input = h('input', {type: 'search', placeholder: 'Module, API or operator', size: 26});
-    let last = '';
-    const search = (back: boolean) => {
-      const text = input.value.trim();
-      const after = text === last ? this.selected : 0;
-      last = text;
-      if (text) void this.reveal({text, after, back: back ? 1 : null}, 'No match');
-    };
-    input.addEventListener('keydown', event => {
-      if (event.key === 'Enter' && !event.isComposing) search(event.shiftKey);
-    });
-    return h(
-        'div', {class: 'toolbar', role: 'search'}, field('Search', input),
-        h('button', {type: 'button', on: {click: () => search(true)}}, 'Previous'),
-        h('button', {type: 'button', on: {click: () => search(false)}}, 'Next'));
+  // Undefined if the box is empty.
+  private findText(back: boolean): Promise<boolean>|undefined {
+    const text = this.search.value.trim();
+    const after = text === this.searched ? this.selected : 0;
+    this.searched = text;
+    return text ? this.reveal({text, after, back: back ? 1 : null}, 'No match') : undefined;
   }
 
   private drawLegend(scale: Scale): void {
-    const buttons = SCALES[scale].filter(mark => this.graph.marks[mark.word]).map(mark => {
+    const buttons = marksOf(scale).filter(mark => this.graph.marks[mark.word]).map(mark => {
       const next = () => void this.reveal({mark: mark.word, after: this.selected});
       return h(
           'button', {type: 'button', title: 'Go to the next', on: {click: next}},
@@ -162,24 +171,49 @@ export class GraphPanel {
   }
 }
 
-/** Fills `body` with the graph at the address's rank and step. */
+/** Fills `body` with the graph at the address's rank and step, and `bar` with its controls. */
 export function loadGraph(
-    context: Context, body: HTMLElement, runs: Params, onShown = (_: GraphPanel) => {}): void {
+    context: Context, bar: Toolbar, body: HTMLElement, runs: Params,
+    onShown: (panel: GraphPanel) => void): void {
   const {params: {rank, step, attempt}, signal} = context;
   const ask = () => get<Graph>('graph', {...runs, rank, step, attempt}, signal);
   void load(body, signal, ask, graph => {
-    const panel = new GraphPanel(context, graph, runs);
+    const panel = new GraphPanel(context, graph, runs, bar);
     onShown(panel);
     return panel.content;
   }, {doing: 'Building the graph'});
+}
+
+// Searching a long run takes a while, so the first step is shown meanwhile. The graph then moves to
+// the NaN, unless the user has begun to look around.
+async function goToFirstNan({root, run, signal}: Context, note: HTMLElement): Promise<void> {
+  let untouched = true;
+  for (const name of ['pointerdown', 'keydown', 'wheel']) {
+    root.addEventListener(name, () => untouched = false, {signal, passive: true});
+  }
+  fill(note, h('span', {class: 'muted'}, 'Searching the run for a NaN…'));
+  const search = await get<Search>('first-nan', {run}, signal).catch(() => undefined);
+  const first = search?.origins[0];
+  if (!first || signal.aborted) return fill(note);
+  const {rank, attempt, step, name: node} = first;
+  const text = `The run’s first ${nameOf(first.value)} is on rank ${rank}, in step ${step}`;
+  fill(
+      note, markBadge(NAN_MARK, nameOf(first.value)), ' ',
+      h('a', {href: link('graph', {run, rank, attempt, step, node})}, text));
+  if (untouched) go({rank, attempt, step, node}, {replace: true});
 }
 
 export const graphView: View = {
   path: 'graph',
   title: 'Graph',
   show(context) {
-    const body = h('div', {class: 'stack grow'});
-    context.root.append(body);
-    loadGraph(context, body, {run: context.run});
+    const {root, run, params, keep} = context;
+    const [bar, body] = [Toolbar.of(context), h('div', {class: 'stack grow'})];
+    const note = keep('first NaN', () => h('p'));
+    arrange(root, bar.element, note, body);
+    const placed = ['rank', 'step', 'node'].some(key => key in params);
+    loadGraph(context, bar, body, {run}, ({graph: {marks}}) => {
+      if (!placed && !marks['fail']) void goToFirstNan(context, note);
+    });
   },
 };

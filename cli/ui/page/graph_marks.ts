@@ -25,7 +25,8 @@ export const SCALES: Record<Scale, Mark[]> = {
     verdict('warn', 'warn inside'),
     verdict('pending', 'pending inside'),
     verdict('pass'),
-    verdict('skip'),
+    {...verdict('skip'), text: 'not checked'},
+    {word: 'view', colour: 'skip', shape: '○', text: 'view'},
   ],
   difference: [
     {word: 'introduced', colour: 'fail', shape: '◆', text: 'begins here', inside: 'begins inside'},
@@ -48,6 +49,9 @@ export const SCALES: Record<Scale, Mark[]> = {
   ],
 };
 
+/** It stands beside a verdict, since a call that gives a NaN may have passed or not been checked. */
+export const NAN_MARK: Mark = {word: 'nan', colour: 'fail', shape: '!', text: 'NaN'};
+
 export function markOf(scale: Scale, word: string): Mark|undefined {
   return SCALES[scale].find(mark => mark.word === word);
 }
@@ -58,14 +62,22 @@ export function markBadge(mark: Mark, text: Child = mark.text, kind = ''): HTMLE
       h('span', {'aria-hidden': 'true'}, mark.shape), text);
 }
 
-/** With a relative error, where that is known and says something. */
+/**
+ * With a relative error, where that is known and says something. Where a difference begins, the
+ * finding gives the error, as it was held against what rounding allows.
+ */
 export function differenceBadge(word: string, error: number, tested = true): Child {
   const mark = markOf('difference', word);
   if (!mark) return null;
   if (mark.shape === '±') return markBadge(mark, tested ? 'only tested' : 'only reference');
-  const sized = error > 0 && word !== 'identical';
+  const sized = error > 0 && word !== 'identical' && word !== 'introduced';
   return markBadge(
       mark, sized ? `${mark.text} ${brief(error, 2)}` : mark.text, mark.inside ? '' : 'quiet');
+}
+
+export function nanBadge({own, inside}: Entry): Child {
+  if (own.nan) return markBadge(NAN_MARK);
+  return inside.nan && markBadge(NAN_MARK, 'NaN inside', 'inside');
 }
 
 /** The entry's own mark, unless something worse lies inside it. */

@@ -4,7 +4,7 @@
 import {get, type Params} from './api.js';
 import {type Child, h} from './dom.js';
 import {commas, counted, sentence} from './format.js';
-import {entryBadge} from './graph_marks.js';
+import {entryBadge, nanBadge} from './graph_marks.js';
 import type {Branch, Detail, Entry, Graph, GraphNode, Scale} from './graph_types.js';
 import {persist} from './states.js';
 import {VirtualList} from './virtual_list.js';
@@ -92,12 +92,13 @@ export class GraphTree {
       private readonly graph: Graph, private readonly place: Params, private scale: Scale,
       private readonly signal: AbortSignal, private readonly onSelect: (row: number) => void) {
     const paired = Boolean(place['reference']);
+    const headings = paired ? [`Tested: ${place['run']}`, '', `Reference: ${place['reference']}`] :
+ [counted(graph.nodes, 'node'), ''];
     this.list = new VirtualList<Row>({
       label: 'Model graph',
       signal,
-      columns: paired ? 'minmax(0, 1fr) 180px minmax(0, 1fr)' : '132px minmax(0, 1fr)',
-      headings: paired ? [`Tested: ${place['run']}`, '', `Reference: ${place['reference']}`] :
-                         [counted(graph.nodes, 'node'), ''],
+      columns: headings.map(heading => ({heading})),
+      widths: paired ? 'minmax(0, 1fr) 156px minmax(0, 1fr)' : '132px minmax(0, 1fr)',
       fetch: async (offset, count) => {
         const version = this.version;
         const rows = await get<Row[]>('graph-rows', this.params({offset, count}), signal);
@@ -217,6 +218,7 @@ export class GraphTree {
         h('span', {class: 'twisty', 'aria-hidden': 'true', on: {click: toggle}},
           row.children > 0 && (open ? '▾' : '▸')),
         h('span', {class: 'text', on: {dblclick: toggle}}, text,
-          row.children >= 100 && h('span', {class: 'muted'}, ` (${commas(row.children)})`)));
+          row.children >= 100 && h('span', {class: 'muted'}, ` (${commas(row.children)})`)),
+        this.scale === 'verdict' && node === row.tested && nanBadge(row));
   }
 }

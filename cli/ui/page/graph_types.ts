@@ -6,7 +6,7 @@ import type {Real} from './format.js';
 export type Scale = 'verdict'|'difference'|'overflow';
 
 /** A word on each scale, or "". */
-export type Marks = Record<Scale, string>&{error: number};
+export type Marks = Record<Scale, string>&{error: number, nan: boolean};
 
 export interface GraphNode {
   name: string;

@@ -1,20 +1,24 @@
 // The frame: the bar with a run's tabs, and the view that the address names.
 
-import {get} from './api.js';
-import {fill, h} from './dom.js';
-import {type Context, current, link, type View} from './router.js';
+import {type ApiError, get} from './api.js';
+import {fill, h, keeper} from './dom.js';
+import {lockedPage} from './locked.js';
+import {type Context, current, link, onNavigation, type View} from './router.js';
 import {runsView} from './runs.js';
+import {takeSecretFromAddress} from './secret.js';
 import {empty, failure, loading, persist} from './states.js';
 import {RUN_VIEWS} from './views.js';
 
 interface About {
   server: string|null;
+  folders: string[];
   dumps: string[];
 }
 
 const bar = document.getElementById('top')!;
 const main = document.getElementById('view')!;
 let leaving = new AbortController();
+let keep = keeper();
 let shownPath: string|undefined;
 
 function drawBar(context: Context, view: View|undefined): void {
@@ -38,21 +42,20 @@ function drawBar(context: Context, view: View|undefined): void {
       h('span', {class: 'origin muted'}, dump ? 'dump folder' : server));
 }
 
-// When a control changes the address, the view is drawn anew, and the control is to keep the focus.
+// A link or a list that had the focus is made anew with the view, and is to have it again.
 function keepFocus(root: HTMLElement, key: string, signal: AbortSignal): void {
   const restore = () => {
     if (document.activeElement !== main) return watcher.disconnect();
     const control = root.querySelector<HTMLElement>(`[data-key="${CSS.escape(key)}"]`);
     (control?.querySelector<HTMLElement>('[tabindex="0"]') ?? control)?.focus();
-    if (control instanceof HTMLInputElement && control.type === 'search')
-      control.setSelectionRange(control.value.length, control.value.length);
   };
   const watcher = new MutationObserver(restore);
   watcher.observe(root, {childList: true, subtree: true});
   signal.addEventListener('abort', () => watcher.disconnect());
+  restore();
 }
 
-function show({server, dumps}: About): void {
+function show({server, dumps, folders}: About, byControl: boolean): void {
   leaving.abort();
   leaving = new AbortController();
   const {path, params} = current();
@@ -60,25 +63,35 @@ function show({server, dumps}: About): void {
   const view = path === '' ? runsView :
       run                  ? RUN_VIEWS.find(view => view.path === path) :
                              undefined;
-  const root = h('div', {class: 'stack view'});
-  const context = {root, params, run, dump: dumps.includes(run), server, signal: leaving.signal};
   const key =
       path === shownPath && document.activeElement?.closest('[data-key]')?.getAttribute('data-key');
-  document.title = [view?.title, run, 'probe'].filter(Boolean).join(' · ');
-  drawBar(context, view);
-  fill(main, root);
-  main.scrollTop = 0;
-  if (shownPath !== undefined) main.focus();
-  if (key) keepFocus(root, key, leaving.signal);
+  if (!byControl) keep = keeper();
+  const root = keep('root', () => h('div', {class: 'stack view'}));
+  const context =
+      {root, keep, params, run, dump: dumps.includes(run), server, folders, signal: leaving.signal};
+  if (!byControl) {
+    document.title = [view?.title, run, 'probe'].filter(Boolean).join(' · ');
+    drawBar(context, view);
+    fill(main, root);
+    main.scrollTop = 0;
+    if (shownPath !== undefined) main.focus();
+  }
   shownPath = path;
-  if (view) return view.show(context);
-  fill(root, empty('There is no such view', h('a', {href: link('')}, 'See the runs')));
+  if (!view) return fill(root, empty('There is no such view', h('a', {href: link('')}, 'See the runs')));
+  view.show(context);
+  if (byControl && document.activeElement === document.body) main.focus();
+  if (key) keepFocus(root, key, leaving.signal);
 }
 
+function askForSecret(error: ApiError): void {
+  if (error.locked && !main.querySelector('.locked')) fill(main, lockedPage(leaving.signal));
+}
+
+takeSecretFromAddress();
 fill(main, loading());
-persist(() => get<About>('about', {}, leaving.signal), leaving.signal)
+persist(() => get<About>('about', {}, leaving.signal), leaving.signal, askForSecret)
     .then(about => {
-      addEventListener('hashchange', () => show(about));
-      show(about);
+      onNavigation(byControl => show(about, byControl));
+      show(about, false);
     })
     .catch(error => fill(main, failure(error)));

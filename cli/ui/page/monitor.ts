@@ -1,39 +1,21 @@
 // The monitor's curves, by layer and rank, with their alerts.
 
-import {get, type Params} from './api.js';
-import {chart, type Curve, rankText, STYLES, swatch} from './chart.js';
-import {type Child, fill, h} from './dom.js';
-import {brief, commas, counted, type Real, sentence, spaced} from './format.js';
-import {badge, card, choice, code, field, table} from './parts.js';
-import {changed, type Context, go, link, type View} from './router.js';
-import {empty, load} from './states.js';
-
-interface Alert {
-  step: number;
-  rank: number;
-  attempt: number;
-  stream: string;
-  series: string;
-  title: string;
-  rule: string;
-  statistic: string;
-  value: Real;
-  expected: Real|null;
-  message: string;
-}
-
-interface Monitoring {
-  text: string;
-  connected: boolean;
-  streams: string[];
-  alert_count: number;
-  non_finite: boolean;
-  alerts: Alert[];
-}
+import {get} from './api.js';
+import {chart, type Curve, STYLES, swatch} from './chart.js';
+import {arrange, type Child, h} from './dom.js';
+import {commas, counted, sentence, spaced} from './format.js';
+import {heatMap, type Histograms} from './heat_map.js';
+import {type Alert, alertCard, alertTable, type Monitoring, standing, STATISTICS} from './monitor_alerts.js';
+import {badge, card, code, liveBadge} from './parts.js';
+import {changed, type Context, link, remember, type View} from './router.js';
+import {empty, load, message, refill} from './states.js';
+import {Toolbar} from './toolbar.js';
 
 interface Chart {
   series: string;
+  tensor: string;
   title: string;
+  histograms?: Histograms;
   curves: Curve[];
   alerts: Alert[];
 }
@@ -44,77 +26,37 @@ interface Charts {
   page_size: number;
   ranks: number;
   more_alerts: boolean;
+  notes: string[];
   charts: Chart[];
 }
 
-const STATISTICS = ['norm', 'mean', 'min', 'max', 'zeros', 'nans'];
-const SHOWN_ALERTS = 3;
+const CARD_MARGINS_PX = 60;
+const HEAT_MAPS = ['adam_update', 'adam_ratio'];
+const ALL_TENSORS = {series: null, tensor: null, first: null, at: null};
 
-function alertTable(run: string, alerts: Alert[]): HTMLElement {
-  const rows = alerts.map(alert => {
-    const {stream, series} = alert;
-    const statistic = STATISTICS.includes(alert.statistic) ? alert.statistic : null;
-    const href = link('monitor', {run, stream, series, statistic});
-    return [
-      commas(alert.step),
-      rankText(alert),
-      h('a', {class: 'row-link', href, title: alert.message}, alert.title),
-      spaced(stream),
-      `${alert.statistic} ${brief(alert.value)}`,
-      brief(alert.expected),
-      alert.rule,
-    ];
-  });
-  return table(['#Step', '#Rank', 'Tensor', 'Stream', '#Value', '#Against', 'Rule'], rows);
+function isSingle({params}: Context): boolean {
+  return 'series' in params || 'tensor' in params;
 }
 
-function alertCard(run: string, {alerts, alert_count}: Monitoring): Child {
-  const [earliest] = alerts;
-  if (!earliest) return null;
-  const rest = alerts.slice(SHOWN_ALERTS);
-  return card(
-      `Earliest: step ${commas(earliest.step)}, rank ${rankText(earliest)}, ${
-          spaced(earliest.stream)} of ${earliest.title}`,
-      earliest.message && h('p', {class: 'muted alert-message'}, sentence(earliest.message)),
-      alertTable(run, alerts.slice(0, SHOWN_ALERTS)),
-      rest.length > 0 &&
-          h('details', {},
-            h('summary', {'data-key': 'more alerts'}, `The next ${counted(rest.length, 'alert')}`),
-            alertTable(run, rest),
-            alert_count > alerts.length &&
-                h('p', {class: 'muted'}, code('probe alerts --all'), ' lists them all.')));
-}
-
-function toolbar(params: Record<string, string>, streams: string[], stream: string): HTMLElement {
-  const box =
-      (label: string, key: string, placeholder: string, size: number, also: Params = {}) => {
-        const input: HTMLInputElement = h('input', {
-          value: params[key],
-          placeholder,
-          size,
-          'data-key': label,
-          on: {change: () => go(changed({[key]: input.value.trim(), ...also}))},
-        });
-        return field(label, input);
-      };
-  const anew = {series: null, first: null};
-  return h(
-      'div', {class: 'toolbar'},
-      choice(
-          'Stream', streams.map(each => [each, sentence(spaced(each))]), stream,
-          stream => go(changed({stream, ...anew}))),
-      choice(
+function showToolbar(bar: Toolbar, {params}: Context, streams: string[], stream: string): void {
+  const curves = !HEAT_MAPS.includes(stream);
+  bar.show(
+      // A series belongs to one stream, so the tensor is found again by its name.
+      bar.choice(
+          'Stream', [...new Set([...streams, stream])].map(each => [each, sentence(spaced(each))]), stream,
+          stream => bar.apply({stream, series: null, first: null})),
+      curves && bar.choice(
           'Statistic', STATISTICS.map(each => [each, each]), params['statistic'],
-          statistic => go(changed({statistic}))),
-      choice(
+          statistic => bar.apply({statistic})),
+      curves && bar.choice(
           'Scale', [['', 'Logarithmic if wide'], ['linear', 'Linear']], params['scale'],
-          scale => go(changed({scale}))),
-      box('Name has', 'name', 'mlp', 18, anew), box('Ranks', 'rank', '0,4-6', 8),
-      box('From step', 'from', 'first', 8), box('To step', 'to', 'last', 8));
+          scale => bar.apply({scale})),
+      bar.box('Name has', 'name', 'e.g. 3.mlp.weight', ALL_TENSORS), bar.box('Ranks', 'rank', '0,4-6'),
+      bar.box('From step', 'from', 'first'), bar.box('To step', 'to', 'last'));
 }
 
 function pager({total, first, page_size, charts}: Charts, single: boolean): Child {
-  if (single) return h('a', {href: changed({series: null})}, 'All tensors of this stream');
+  if (single) return h('a', {href: changed(ALL_TENSORS)}, 'All tensors of this stream');
   const page = (text: string, at: number) =>
       0 <= at && at < total && h('a', {href: changed({first: at}), 'data-key': text}, text);
   return h(
@@ -125,12 +67,13 @@ function pager({total, first, page_size, charts}: Charts, single: boolean): Chil
       page('Previous', first - page_size), page('Next', first + page_size));
 }
 
-function renderCharts({run, params}: Context, stream: string, answer: Charts): Child {
+function renderCharts(context: Context, stream: string, answer: Charts): Child {
+  const {root, run, params, keep} = context;
   const {charts} = answer;
   if (charts.length === 0) {
     return empty(
         'No tensor of this stream has such a name',
-        h('a', {href: link('monitor', {run, stream})}, 'Clear the filters'));
+        h('a', {href: link('monitor', {run, stream, scale: params['scale']})}, 'Clear the filters'));
   }
   const curves = charts.flatMap(each => each.curves);
   const ranks = [...new Set(curves.map(curve => curve.rank))].sort((a, b) => a - b);
@@ -151,6 +94,7 @@ function renderCharts({run, params}: Context, stream: string, answer: Charts): C
         curves.some(curve => curve.values.some(value => typeof value !== 'number')) &&
             h('span', {}, h('span', {class: 'alerted'}, '✕'), ' NaN or infinity'));
   const notes = [
+    ...answer.notes.map(message),
     answer.ranks > ranks.length && ranks.length > 0 &&
         `${ranks.length} of ${counted(answer.ranks, 'rank')} are drawn; Ranks chooses others.`,
     curves.some(curve => curve.thinned) &&
@@ -159,28 +103,41 @@ function renderCharts({run, params}: Context, stream: string, answer: Charts): C
   ].filter(Boolean);
 
   const large = answer.total === 1;
+  // Drawn at the size at which it is shown, so that its labels can be read.
+  const width = Math.min(large ? 1400 : 400, root.clientWidth - CARD_MARGINS_PX);
+  const size = {width, height: large ? Math.max(240, Math.min(380, width / 2)) : 170};
   const statistic = params['statistic'] ?? 'norm';
   const cards = charts.map(
-      ({series, title, curves, alerts}) => card(
+      ({series, tensor, title, histograms, curves, alerts}) => card(
           [
-            large ? title : h('a', {href: changed({stream, series})}, title), ' ',
+            large ? title : h('a', {href: changed({stream, series, tensor})}, title), ' ',
             alerts.length > 0 && badge('warn', counted(alerts.length, 'alert'))
           ],
-          chart({
-            key: `${run} ${series}`,
+          histograms ? heatMap(`${spaced(stream)} of ${title}`, histograms, size) : chart({
+            key: series,
+            cursor: keep(`cursor ${series}`, () => ({step: params['at'] ? Number(params['at']) : undefined})),
             label: `${statistic} of ${title} by step`,
             curves,
             alerts,
-            large,
+            size,
             logarithmic: params['scale'] !== 'linear',
             styleOf
           }),
-          large && alerts.length > 0 && alertTable(run, alerts.slice(0, 50))));
+          large && alerts.length > 0 && alertTable(context, alerts.slice(0, 50))));
   return [
-    h('div', {class: 'line chart-head'}, legend, pager(answer, 'series' in params)),
+    h('div', {class: 'line chart-head'}, legend, pager(answer, isSingle(context))),
     notes.length > 0 && h('p', {class: 'muted'}, notes.join(' ')),
     h('div', {class: large ? 'stack' : 'charts'}, cards),
   ];
+}
+
+function showCharts(context: Context, body: HTMLElement, stream: string): void {
+  const {params, signal} = context;
+  let shown: Charts|undefined;
+  const render = (answer: Charts) => renderCharts(context, stream, shown = answer);
+  addEventListener('resize', () => shown && refill(body, render(shown)), {signal});
+  void load(body, signal, () => get<Charts>('curves', {...params, stream}, signal), render,
+      {live: true, onFailure: () => shown = undefined});
 }
 
 export const monitorView: View = {
@@ -188,43 +145,34 @@ export const monitorView: View = {
   title: 'Monitor',
   needsServer: true,
   show(context) {
-    const {root, run, params, signal} = context;
-    const head = h('div', {class: 'stack'});
-    const controls = h('div');
-    const body = h('div', {class: 'stack'});
-    root.append(head, controls, body);
+    const {root, run, params, keep, signal} = context;
+    const head = keep('head', () => h('div', {class: 'stack'}));
+    const [bar, body] = [Toolbar.of(context), h('div', {class: 'stack'})];
+    arrange(root, head, bar.element, body);
 
-    // The controls are drawn only when the streams change, so that a live run does not undo typing.
-    let listed = '';
     let stream: string|undefined;
-    const begin = ({streams, alerts}: Monitoring) => {
-      if (listed === streams.join()) return;
-      listed = streams.join();
-      if (stream === undefined) {
-        const chosen = stream = params['stream'] ?? alerts[0]?.stream ?? streams[0]!;
-        const ask = () => get<Charts>('curves', {...params, stream: chosen}, signal);
-        void load(body, signal, ask, answer => renderCharts(context, chosen, answer), {live: true});
-      }
-      fill(controls, toolbar(params, streams, stream));
-    };
     const render = (answer: Monitoring): Child => {
-      if (answer.streams.length === 0) {
+      const {streams, alerts} = answer;
+      bar.element.hidden = body.hidden = streams.length === 0;
+      if (streams.length === 0) {
         return empty(
             'No readings', 'A ', code('TrainerMon'),
             ' sends them here if its config has this server’s ', code('host'), ' and ',
             code('port'), '.');
       }
-      begin(answer);
+      if (stream === undefined) {
+        stream = params['stream'] ?? alerts[0]?.stream ?? streams[0]!;
+        remember({stream});  // The default changes as alerts come, and a link must not.
+        showCharts(context, body, stream);
+      }
+      showToolbar(bar, context, streams, stream);
       return [
-        h('div', {class: 'line'}, h('h1', {}, 'Monitor'),
-          answer.alert_count > 0 ? badge('warn', counted(answer.alert_count, 'alert')) :
-                                   badge(answer.non_finite ? 'skip' : 'pass', 'no alert'),
-          answer.non_finite && badge('fail', 'NaN or infinity'),
-          answer.connected && badge('pending', 'training'),
-          h('span', {class: 'muted'}, answer.text)),
-        !('series' in params) && alertCard(run, answer),
+        h('div', {class: 'line'}, h('h1', {}, 'Monitor'), standing(answer),
+          answer.connected && liveBadge()),
+        !isSingle(context) && alertCard(context, answer),
       ];
     };
-    void load(head, signal, () => get<Monitoring>('monitor', {run}, signal), render, {live: true});
+    void load(head, signal, () => get<Monitoring>('monitor', {run}, signal), render,
+        {live: true, onFailure: () => bar.element.hidden = body.hidden = true});
   },
 };

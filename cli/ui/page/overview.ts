@@ -1,9 +1,10 @@
 // A run at a glance: what failed, where, and how much was checked.
 
 import {get} from './api.js';
-import {type Child, h} from './dom.js';
+import {type Child, fill, h} from './dom.js';
 import {commas, counted, sentence, shortPath, spaced} from './format.js';
-import {badge, card, code, facts, MARKS, table, tally, type Verdict} from './parts.js';
+import {monitorCard} from './monitor_alerts.js';
+import {badge, card, code, facts, liveBadge, MARKS, table, tally, type Verdict} from './parts.js';
 import {type Counts, RankMap, totalOf, WORST_FIRST} from './rank_map.js';
 import {callLink, causeText, type Result} from './result.js';
 import {type Context, link, type View} from './router.js';
@@ -21,6 +22,7 @@ interface Overview {
   conclusion: string;
   sound: boolean;
   live: boolean;
+  monitored: boolean;
   counts: Counts;
   views: number;
   accepted: number;
@@ -62,12 +64,12 @@ function headline({conclusion, counts, sound, live}: Overview): HTMLElement {
       'div', {class: `headline ${verdict}`},
       h('span', {class: 'mark', 'aria-hidden': 'true'}, MARKS[verdict]),
       h('h1', {}, sentence(conclusion)),
-      live && h('span', {class: 'badge pending'}, '● training now'));
+      live && liveBadge());
 }
 
 function allCallsOf(run: string, {first, calls}: Finding): Child {
   return calls > 1 &&
-      h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op})}, 'List them');
+      h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op, finding: first.id})}, 'List them');
 }
 
 function findingCard(run: string, finding: Finding): HTMLElement {
@@ -184,20 +186,27 @@ function ranksCard(run: string, {attempts, all_attempts}: Overview): HTMLElement
 
 function showRun(context: Context): void {
   const {root, run, signal} = context;
-  const [summary, map, details] =
-      [h('div', {class: 'stack'}), h('div'), h('div', {class: 'columns'})];
-  root.append(summary, map, details);
+  const [summary, monitor, map, details] =
+      [h('div', {class: 'stack'}), h('div'), h('div'), h('div', {class: 'columns'})];
+  root.append(summary, monitor, map, details);
+  monitor.hidden = true;
   const rankMap = new RankMap(map, context);
   const render = (overview: Overview) => {
     // The map costs the server far more than the totals do, so it is asked for only when they move.
-    const {counts, records, views} = overview;
-    rankMap.refresh(
-        totalOf(counts) === 0 && records > 0 ? 'records' : 'calls',
-        views > 0 && views === counts.pass);
-    refill(details, [coverageCard(run, overview), ranksCard(run, overview)]);
+    const {counts, records, monitored} = overview;
+    map.hidden = monitored && totalOf(counts) + records === 0;  // It has only the monitor's readings.
+    if (!map.hidden) rankMap.refresh(totalOf(counts) === 0 && records > 0 ? 'records' : 'calls');
+    monitor.hidden = !monitored;
+    if (monitored && !monitor.hasChildNodes()) monitor.append(monitorCard(context));
+    refill(details, [!map.hidden && coverageCard(run, overview), ranksCard(run, overview)]);
     return [headline(overview), findingsOf(run, overview)];
   };
-  void load(summary, signal, () => get<Overview>('overview', {run}, signal), render, {live: true});
+  const onFailure = () => {
+    map.hidden = monitor.hidden = true;
+    rankMap.clear();
+    fill(details);
+  };
+  void load(summary, signal, () => get<Overview>('overview', {run}, signal), render, {live: true, onFailure});
 }
 
 function showDump(context: Context): void {

@@ -1,6 +1,6 @@
 // Small pieces that the views share.
 
-import {type Child, h} from './dom.js';
+import {type Child, fill, h} from './dom.js';
 import {commas} from './format.js';
 
 export type Verdict = 'fail'|'warn'|'pending'|'skip'|'pass'|'lost';
@@ -19,6 +19,11 @@ export function badge(verdict: Verdict, text: string = verdict): HTMLElement {
   return h(
       'span', {class: `badge ${verdict}`}, h('span', {'aria-hidden': 'true'}, MARKS[verdict]),
       text);
+}
+
+/** It is hidden while the page is cut off, since it may then no longer be true. */
+export function liveBadge(): HTMLElement {
+  return h('span', {class: 'badge pending live'}, '● training now');
 }
 
 /** A count that stands out, with its verdict's mark, unless it is zero. */
@@ -58,32 +63,24 @@ export function field(label: string, control: HTMLElement): HTMLElement {
   return h('label', {class: 'field'}, h('span', {}, label), control);
 }
 
-/**
- * `options` are values with their labels. Its `data-key` keeps the focus when the view is redrawn.
- */
-export function choice(
-    label: string, options: [string, string][], chosen: string|undefined,
+export type Options = [value: string, label: string][];
+
+/** Changes a `choice` in place. Options that are the same are left alone, as its list may be open. */
+export function offer(
+    control: HTMLElement, options: Options, chosen: string|undefined,
     onChoose: (value: string) => void): HTMLElement {
-  const select: HTMLSelectElement =
-      h('select',
-        {'aria-label': label, 'data-key': label, on: {change: () => onChoose(select.value)}},
-        options.map(([value, text]) => h('option', {value, selected: value === chosen}, text)));
-  return field(label, select);
+  const select = control.querySelector('select')!;
+  const present = [...select.options].map(option => [option.value, option.textContent]);
+  if (JSON.stringify(present) !== JSON.stringify(options)) {
+    fill(select, options.map(([value, text]) => h('option', {value}, text)));
+  }
+  const index = Math.max(0, options.findIndex(([value]) => value === chosen));
+  if (select.selectedIndex !== index) select.selectedIndex = index;
+  select.onchange = () => onChoose(select.value);
+  return control;
 }
 
-/** A text box that applies on Enter, or when it is emptied. */
-export function filterBox(
-    label: string, value: string|undefined, example: string,
-    onApply: (value: string) => void): HTMLElement {
-  const apply = () => onApply(input.value.trim());
-  const input: HTMLInputElement = h('input', {
-    type: 'search',
-    value,
-    placeholder: example,
-    size: Math.max(8, example.length + 2),
-    spellcheck: 'false',
-    'data-key': label,
-    on: {change: apply, input: () => input.value === '' && apply()},
-  });
-  return field(label, input);
+/** A drop-down list, which `offer` fills. */
+export function choice(label: string): HTMLElement {
+  return field(label, h('select', {'aria-label': label, 'data-key': label}));
 }

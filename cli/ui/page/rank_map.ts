@@ -3,19 +3,27 @@
 
 import {get} from './api.js';
 import {type Child, fill, h} from './dom.js';
-import {commas} from './format.js';
+import {commas, counted} from './format.js';
 import {card, MARKS, type Verdict} from './parts.js';
 import {changed, type Context, link} from './router.js';
-import {empty, failure, loading, persist, refill, rest} from './states.js';
+import {empty, failure, loading, refill, rest, timed} from './states.js';
 
 export type Counts = Record<Verdict, number>;
 type Span = [first: number, last: number];
 type Subject = 'calls'|'records';
 
+interface Cell {
+  row: number;
+  column: number;
+  counts: Counts;
+  /** How many of those that passed are views. */
+  views: number;
+}
+
 interface Grid {
   rows: Span[];
   columns: Span[];
-  cells: {row: number, column: number, counts: Counts}[];
+  cells: Cell[];
 }
 
 export const WORST_FIRST: Verdict[] = ['fail', 'warn', 'lost', 'pending', 'pass', 'skip'];
@@ -32,9 +40,22 @@ const LEGEND: Record<Subject, Partial<Record<Verdict, string>>> = {
   records: {lost: 'records lost', pass: 'recorded'},
 };
 const LABELLED_COLUMNS = 10;
+// The map of a large run is the costliest question that the page repeats.
+const LONGEST_REST_MS = 60_000;
 
 export function totalOf(counts: Counts): number {
   return WORST_FIRST.reduce((sum, verdict) => sum + counts[verdict], 0);
+}
+
+// Only the layout of a view is checked, so views alone earn no tick.
+function worstOf({counts, views}: Cell): Verdict {
+  return WORST_FIRST.find(verdict => counts[verdict] > (verdict === 'pass' ? views : 0)) ?? 'skip';
+}
+
+function talliesOf({counts, views}: Cell): string[] {
+  const computing = {...counts, pass: counts.pass - views};
+  const tallies = WORST_FIRST.filter(one => computing[one] > 0).map(one => `${commas(computing[one])} ${one}`);
+  return views > 0 ? [...tallies, counted(views, 'view')] : tallies;
 }
 
 function spanText([first, last]: Span): string {
@@ -62,17 +83,19 @@ function moveFocus(event: KeyboardEvent, cells: (HTMLElement|undefined)[][]): vo
 
 export class RankMap {
   private subject: Subject = 'calls';
-  private onlyViews = false;
   private stale = false;
   private busy = false;
 
   constructor(private readonly root: HTMLElement, private readonly context: Context) {}
 
-  /**
-   * Asks for the map anew, once any earlier question has been answered. Views alone earn no tick.
-   */
-  refresh(subject: Subject, onlyViews = false): void {
-    this.onlyViews = onlyViews;
+  /** Forgets the map, which is of a run that is no longer there. */
+  clear(): void {
+    this.stale = false;
+    fill(this.root);
+  }
+
+  /** Asks for the map anew, once any earlier question has been answered. */
+  refresh(subject: Subject): void {
     this.subject = subject;
     this.stale = true;
     if (!this.busy) void this.catchUp();
@@ -88,16 +111,13 @@ export class RankMap {
       const of = this.subject;
       let took = 0;
       try {
-        let asked = 0;
-        const grid = await persist(
-            () => (asked = performance.now(), get<Grid>('map', {run, of, ...zoom}, signal)),
-            signal);
-        took = performance.now() - asked;
+        let grid: Grid;
+        [grid, took] = await timed(() => get<Grid>('map', {run, of, ...zoom}, signal), signal);
         refill(this.root, this.framed(this.render(grid, of)));
       } catch (error) {
         if (!signal.aborted) fill(this.root, this.framed(failure(error)));
       }
-      await rest(took, signal);
+      await rest(took, signal, LONGEST_REST_MS);
     }
     this.busy = false;
   }
@@ -132,16 +152,11 @@ export class RankMap {
       stop = cell;
       cell.tabIndex = 0;
     };
-    const worstOf = (counts: Counts) =>
-        WORST_FIRST.find(
-            verdict => counts[verdict] > 0 && !(verdict === 'pass' && this.onlyViews)) ??
-        'skip';
-    const severity = ({counts}: {counts: Counts}) => WORST_FIRST.indexOf(worstOf(counts));
-    for (const {row, column, counts} of cells.toSorted((a, b) => severity(a) - severity(b))) {
-      const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(counts)];
-      const tallies = of === 'records' ?
-          [LEGEND.records[verdict]] :
-          WORST_FIRST.filter(one => counts[one] > 0).map(one => `${commas(counts[one])} ${one}`);
+    const severity = (cell: Cell) => WORST_FIRST.indexOf(worstOf(cell));
+    for (const place of cells.toSorted((a, b) => severity(a) - severity(b))) {
+      const {row, column} = place;
+      const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(place)];
+      const tallies = of === 'records' ? [LEGEND.records[verdict]] : talliesOf(place);
       const label = `${named('Rank', ranks)}, ${named('step', steps)}: ${tallies.join(', ')}`;
       const cell: HTMLElement =
           h('a', {

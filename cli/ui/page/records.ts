@@ -1,13 +1,15 @@
 // Everything that one rank recorded in one step, in order, with the figures of what it gave.
 
-import {get} from './api.js';
-import {h} from './dom.js';
-import {brief, counted, type Real} from './format.js';
-import {badge, choice, code, filterBox} from './parts.js';
+import {get, type Params} from './api.js';
+import {arrange, type Child, h} from './dom.js';
+import {brief, counted, type Real, sentence} from './format.js';
+import {markBadge, markOf} from './graph_marks.js';
+import {badge, code} from './parts.js';
 import {callLink} from './result.js';
-import {changed, type Context, go, remember, type View} from './router.js';
+import {type Context, remember, type View} from './router.js';
 import {empty, load} from './states.js';
-import {VirtualList} from './virtual_list.js';
+import {Toolbar} from './toolbar.js';
+import {type Column, VirtualList} from './virtual_list.js';
 
 interface Steps {
   processes: [rank: number, attempt: number][];
@@ -21,6 +23,9 @@ interface Row {
   name: string;
   tensor: string;
   non_finite: boolean;
+  /** A word of the graph's scale, or empty. */
+  verdict: string;
+  checksum: string;
   min: Real|null;
   max: Real|null;
   mean: Real|null;
@@ -31,62 +36,83 @@ interface Stretch {
   total: number;
   rows: Row[];
   problems: string[];
+  lost: number;
+  checksums: boolean;
+  chosen_row: number|null;
 }
 
-function toolbar(
-    {params}: Context, {processes, rank, attempt, steps}: Steps, step: number): HTMLElement {
-  const set = (key: string) => (value: string) => go(changed({[key]: value, at: null}));
+function showToolbar(
+    bar: Toolbar, {params}: Context, {processes, rank, attempt, steps}: Steps, step: number): void {
+  const set = (changes: Params) => bar.apply({...changes, record: null});
   const ranks = processes.map(
       ([r, a]): [string, string] => [`${r}:${a}`, a > 0 ? `${r}, attempt ${a}` : String(r)]);
-  const setRank = (value: string) =>
-      go(changed({rank: value.split(':')[0], attempt: value.split(':')[1], at: null}));
+  const setRank = (value: string) => set({rank: value.split(':')[0], attempt: value.split(':')[1]});
   const offered = steps.includes(step) ? steps : [step, ...steps];
-  return h(
-      'div', {class: 'toolbar'}, choice('Rank', ranks, `${rank}:${attempt}`, setRank),
-      choice('Step', offered.map(one => [String(one), String(one)]), String(step), set('step')),
-      filterBox('Name or module', params['find'], 'part of it', set('find')),
-      choice(
+  bar.show(
+      bar.choice('Rank', ranks, `${rank}:${attempt}`, setRank),
+      bar.choice('Step', offered.map(one => [String(one), String(one)]), String(step), step => set({step})),
+      bar.box('Name or module', 'find', 'part of it', {record: null}),
+      bar.choice(
           'Show', [['', 'all'], ['non_finite', 'NaN or infinity only']], params['only'],
-          set('only')));
+          only => set({only})));
 }
 
-function stepOf(context: Context, place: Steps): HTMLElement[] {
-  const {run, params, signal} = context;
-  const {rank, attempt} = place;
-  const step = Number(params['step'] ?? place.steps[0] ?? 0);
+function columnsOf(verdicts: boolean, checksums: boolean): (Column&{cell(row: Row): Child})[] {
+  const figure = (key: 'min'|'max'|'mean'|'norm') =>
+      ({heading: sentence(key), cell: (row: Row) => brief(row[key])});
+  const verdict = (row: Row) => {
+    const mark = markOf('verdict', row.verdict);
+    return mark && markBadge(mark);
+  };
+  return [
+    {heading: 'No.', cell: row => h('span', {class: 'muted'}, row.sequence)},
+    {heading: 'Record', least: 300, cell: row => code(row.name)},
+    ...verdicts ? [{heading: 'Verdict', cell: verdict}] : [],
+    {heading: 'First output', least: 130, cell: row => code(row.tensor)},
+    figure('min'),
+    figure('max'),
+    figure('mean'),
+    figure('norm'),
+    ...checksums ? [{heading: 'Checksum', cell: (row: Row) => code(row.checksum)}] : [],
+    {heading: '', cell: row => row.non_finite && badge('warn', 'not finite')},
+  ];
+}
+
+function stepOf({run, dump, params, signal}: Context, {rank, attempt}: Steps, step: number): HTMLElement {
   const question = {run, rank, attempt, step, find: params['find'], only: params['only']};
-  const list = new VirtualList<Row>({
-    label: 'Records',
-    signal,
-    columns: '56px minmax(0, 3fr) minmax(0, 1.4fr) repeat(4, 84px) 96px',
-    headings: ['No.', 'Record', 'First output', 'Min', 'Max', 'Mean', 'Norm', ''],
-    fetch: async (skip, count) =>
-        (await get<Stretch>('records', {...question, skip, count}, signal)).rows,
-    cells: row =>
-        [h('span', {class: 'muted'}, row.sequence), code(row.name), code(row.tensor),
-         brief(row.min), brief(row.max), brief(row.mean), brief(row.norm),
-         row.non_finite && badge('warn', 'not finite')],
-    href: row => callLink(run, {id: `${rank}:${attempt}:${row.sequence}`, step}),
-    onSelect: at => remember({at}),
-  });
-  list.element.hidden = true;
-  const status = h('div', {role: 'status'});
-  void load(
-      status, signal, () => get<Stretch>('records', question, signal), ({total, problems}) => {
-        list.element.hidden = total === 0;
-        list.reset(total);
-        list.select(Number(params['at']) || 0);
-        return [
-          problems.map(problem => h('p', {}, badge('lost', 'unreadable'), ' ', problem)),
-          total > 0 ?
-              h('span', {class: 'muted'},
-                `${counted(total, 'record')}, in the order of their calls.`) :
-              empty(
-                  question.find || question.only ? 'No record meets these filters' :
-                                                   `Rank ${rank} has no records of step ${step}`),
-        ];
-      }, {doing: 'Reading the step'});
-  return [toolbar(context, place, step), status, list.element];
+  const render = ({total, problems, lost, checksums, chosen_row}: Stretch) => {
+    const gaps = [
+      problems.map(problem => h('p', {}, badge('lost', 'unreadable'), ' ', problem)),
+      lost > 0 && h('p', {}, badge('lost'), ` This step has lost ${counted(lost, 'record')}.`),
+    ];
+    if (total === 0) {
+      const filtered = question.find || question.only;
+      return [gaps, empty(filtered ? 'No record meets these filters' : `Rank ${rank} has no records of step ${step}`)];
+    }
+    const columns = columnsOf(!dump, checksums);
+    const list = new VirtualList<Row>({
+      label: 'Records',
+      signal,
+      columns,
+      fetch: async (skip, count) =>
+          (await get<Stretch>('records', {...question, skip, count}, signal)).rows,
+      cells: row => columns.map(column => column.cell(row)),
+      href: row => callLink(run, {id: `${rank}:${attempt}:${row.sequence}`, step}),
+      keyOf: row => String(row.sequence),
+      onChoose: row => remember({record: row.sequence}),
+    });
+    list.reset(total);
+    list.select(chosen_row ?? 0);
+    return [
+      gaps,
+      h('p', {class: 'muted', role: 'status'}, `${counted(total, 'record')}, in the order of their calls.`),
+      list.element
+    ];
+  };
+  const body = h('div', {class: 'stack grow'});
+  const ask = () => get<Stretch>('records', {...question, record: params['record']}, signal);
+  void load(body, signal, ask, render, {doing: 'Reading the step'});
+  return body;
 }
 
 export const recordsView: View = {
@@ -94,8 +120,13 @@ export const recordsView: View = {
   title: 'Records',
   show(context) {
     const {root, run, params, signal} = context;
+    const [bar, body] = [Toolbar.of(context), h('div', {class: 'stack grow'})];
+    arrange(root, bar.element, body);
     const question = {run, rank: params['rank'], attempt: params['attempt']};
-    void load(
-        root, signal, () => get<Steps>('steps', question, signal), place => stepOf(context, place));
+    void load(body, signal, () => get<Steps>('steps', question, signal), place => {
+      const step = Number(params['step'] ?? place.steps[0] ?? 0);
+      showToolbar(bar, context, place, step);
+      return stepOf(context, place, step);
+    });
   },
 };

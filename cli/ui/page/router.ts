@@ -1,12 +1,17 @@
 // Links. All that a view shows follows from the address: #/VIEW?run=NAME&...
 
 import {type Params, query} from './api.js';
+import type {Keep} from './dom.js';
 
 export interface Context {
   /**
-   * Empty, for the view to fill. It is a column, in which a child of class "grow" takes the rest.
+   * A column for the view to fill, in which a child of class "grow" takes the rest. It is empty,
+   * unless one of the view's own controls has changed the address. So a view that has controls
+   * fills it with `arrange`.
    */
   root: HTMLElement;
+  /** Keeps the view's controls and other parts while those controls change the address. */
+  keep: Keep;
   params: Record<string, string>;
   /** Empty in a view that is not of a run. */
   run: string;
@@ -14,6 +19,8 @@ export interface Context {
   dump: boolean;
   /** The server's address, if its runs are shown. */
   server: string|null;
+  /** The dumps and the folders of checks that `probe ui` was given. */
+  folders: string[];
   /** Aborted when the user leaves. */
   signal: AbortSignal;
 }
@@ -43,9 +50,17 @@ export function changed(changes: Params): string {
   return link(path, {...params, ...changes});
 }
 
-/** Shows that link's view, as a click on it would. */
-export function go(href: string): void {
-  location.hash = href;
+/** `byControl` is true after `go`, and false after a link, Back or Forward. */
+export function onNavigation(listener: (byControl: boolean) => void): void {
+  addEventListener('hashchange', () => listener(false));
+  addEventListener('probe-control', () => listener(true));
+}
+
+/** For a control: changes parameters of this view, and shows it anew around what it keeps. */
+export function go(changes: Params, {replace = false} = {}): void {
+  if (changed(changes) === changed({})) return;
+  history[replace ? 'replaceState' : 'pushState'](null, '', changed(changes));
+  dispatchEvent(new Event('probe-control'));
 }
 
 /** Keeps what the user has chosen in the address, without showing the view anew. */

@@ -3,7 +3,7 @@
 import {get} from './api.js';
 import {type Child, h} from './dom.js';
 import {commas, when} from './format.js';
-import {badge, code, table, tally} from './parts.js';
+import {badge, code, liveBadge, table, tally} from './parts.js';
 import {link, type View} from './router.js';
 import {empty, load} from './states.js';
 
@@ -21,6 +21,8 @@ export interface Run {
   size: string;
   /** Whether any value was; views have none. */
   checked: boolean;
+  /** A rank is connected. */
+  live?: boolean;
   /** The monitor's. */
   alerts?: number;
 }
@@ -47,15 +49,16 @@ function alertsOf({name, alerts}: Run): Child {
   return [' ', h('a', {href: link('monitor', {run: name})}, badge('warn', text))];
 }
 
-function render({runs, dumps}: Runs): Child {
+function render({runs, dumps}: Runs, alone: boolean): Child {
   if (runs.length + dumps.length === 0) {
-    return empty(
+    return alone && empty(
         'No runs yet', 'A job appears here as soon as it connects. Its config needs this ',
         'server’s ', code('host'), ' and ', code('port'), '.');
   }
   const runRows = runs.map(
       run =>
-          [nameOf(run.name), [standing(run), alertsOf(run)], when(run.created_unix_seconds),
+          [nameOf(run.name), [standing(run), alertsOf(run), run.live && [' ', liveBadge()]],
+ h('time', {}, when(run.created_unix_seconds)),
            commas(run.ranks), commas(run.calls), tally('fail', run.failed),
            tally('warn', run.warned), commas(run.skipped), commas(run.pending),
            tally('lost', run.lost), run.size]);
@@ -75,9 +78,15 @@ function render({runs, dumps}: Runs): Child {
 export const runsView: View = {
   path: '',
   title: 'Runs',
-  show({root, signal}) {
-    const body = h('div', {class: 'stack'});
-    root.append(h('h1', {}, 'Runs'), body);
-    void load(body, signal, () => get<Runs>('runs', {}, signal), render, {live: true});
+  show({root, server, folders, signal}) {
+    root.append(h('h1', {}, 'Runs'));
+    // Each is asked for alone, so that the folders are there while the server is away.
+    const list = (of: string) => {
+      const body = root.appendChild(h('div', {class: 'stack'}));
+      void load(body, signal, () => get<Runs>('runs', {of}, signal),
+          runs => render(runs, folders.length === 0), {live: true});
+    };
+    if (server) list('server');
+    if (folders.length > 0) list('folders');
   },
 };

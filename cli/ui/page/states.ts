@@ -1,13 +1,26 @@
 // What a view shows while it waits, when it has nothing, and when it cannot ask.
 
-import {ApiError} from './api.js';
+import {ApiError, get, NO_ANSWER} from './api.js';
 import {type Child, fill, h} from './dom.js';
-import {sentence} from './format.js';
+import {ended, sentence} from './format.js';
+import {current} from './router.js';
 
 const RETRY_MS = 2000;
 const LIVE_MS = 2000;
 // A live view waits this many times as long as its question took, to spare a busy server.
 const LIVE_PATIENCE = 5;
+const LONGEST_REST_MS = 10_000;
+// Longer than `probe ui` waits for the server's answer to a ping.
+const PING_MS = 10_000;
+
+/** A message of `probe ui` as a sentence. One that begins with a name keeps that name's spelling. */
+export function message(text: string): string {
+  const {run, reference} = current().params;
+  const first = text.split(/[ ,:;]/, 1)[0]!;
+  const named = !/^[a-z]+$/.test(first) || first === 'probe' ||
+      [run, reference].some(name => name?.split(' ', 1)[0] === first);
+  return ended(named ? text : sentence(text));
+}
 
 export function loading(text = 'Loading'): HTMLElement {
   return h(
@@ -21,10 +34,10 @@ export function empty(title: string, ...hint: Child[]): HTMLElement {
 
 export function failure(error: unknown): HTMLElement {
   if (!(error instanceof ApiError)) console.error(error);
-  const message = error instanceof Error ? error.message : String(error);
+  const text = error instanceof Error ? error.message : String(error);
   return h(
       'div', {class: 'state failure', role: 'alert'}, h('strong', {}, 'This cannot be shown'),
-      h('p', {}, sentence(message)));
+      h('p', {}, message(text)));
 }
 
 /** Ends early if the signal is aborted. */
@@ -41,40 +54,84 @@ export function sleep(milliseconds: number, signal: AbortSignal): Promise<void> 
 }
 
 /** The pause before a live view asks again, after an answer that `took` so many milliseconds. */
-export async function rest(took: number, signal: AbortSignal): Promise<void> {
-  do {
-    await sleep(Math.max(LIVE_MS, LIVE_PATIENCE * took), signal);
-  } while (document.hidden && !signal.aborted);
+export async function rest(took: number, signal: AbortSignal, longest = LONGEST_REST_MS):
+    Promise<void> {
+  await sleep(Math.min(longest, Math.max(LIVE_MS, LIVE_PATIENCE * took)), signal);
+  while (document.hidden && !signal.aborted) await sleep(LIVE_MS, signal);
 }
 
-let cutOff = 0;  // How many questions are waiting for the connection.
+// The questions that are waiting for the connection, each with its latest error.
+const cutOff = new Map<symbol, ApiError>();
 
-/** Asks until there is an answer or a refusal. Meanwhile a banner says that the page is cut off. */
-export async function persist<T>(
-    ask: () => Promise<T>, signal: AbortSignal, onCutOff = () => {}): Promise<T> {
+function drawBanner(): void {
   const banner = document.getElementById('banner')!;
-  let waiting = false;
+  const [error] = cutOff.values();
+  if (!error) return fill(banner);
+  const text = error.locked ?
+      ' probe ui has been started again, with a new secret. Open the address that it printed in ' +
+          'another tab, and this one carries on. What is shown may be out of date.' :
+      ` ${message(error.message)} Trying again; what is shown may be out of date.`;
+  if (!banner.textContent.endsWith(text)) fill(banner, h('strong', {}, 'Disconnected.'), text);
+}
+
+let pinging: Promise<ApiError|undefined>|undefined;
+
+// Gives the reason, if `probe ui` or the server is out of reach. Waiting questions share one ping.
+function ping(): Promise<ApiError|undefined> {
+  pinging ??= get('ping', {run: current().params['run']}, AbortSignal.timeout(PING_MS))
+      .then(() => undefined, error => error instanceof ApiError ? error : new ApiError(NO_ANSWER, 0))
+      .finally(() => pinging = undefined);
+  return pinging;
+}
+
+/**
+ * Asks until there is an answer or a refusal. A banner says so while the page is cut off. A frozen
+ * server neither answers nor refuses, so it is pinged while an answer is slow to come.
+ */
+export async function persist<T>(
+    ask: () => Promise<T>, signal: AbortSignal, onCutOff = (_: ApiError) => {}): Promise<T> {
+  const question = Symbol();
+  const report = (error: ApiError|undefined) => {
+    if (error?.disconnected) {
+      cutOff.set(question, error);
+      onCutOff(error);
+    } else {
+      cutOff.delete(question);
+    }
+    drawBanner();
+  };
+  const watch = async (waiting: AbortSignal) => {
+    for (await sleep(RETRY_MS, waiting); !waiting.aborted; await sleep(RETRY_MS, waiting)) {
+      const error = await ping();
+      if (!waiting.aborted) report(error);
+    }
+  };
   try {
     for (;; await sleep(RETRY_MS, signal)) {
       signal.throwIfAborted();
+      const answered = new AbortController();
+      void watch(answered.signal);
       try {
         return await ask();
       } catch (error) {
         if (!(error instanceof ApiError && error.disconnected)) throw error;
-        if (!waiting) ++cutOff;
-        waiting = true;
-        const text = ` ${
-            error.status === 0 ?
-                error.message :
-                sentence(error.message)}. Trying again; what is shown may be out of date.`;
-        if (!banner.textContent.endsWith(text))
-          fill(banner, h('strong', {}, 'Disconnected.'), text);
-        onCutOff();
+        report(error);
+      } finally {
+        answered.abort();
       }
     }
   } finally {
-    if (waiting && --cutOff === 0) fill(banner);
+    report(undefined);
   }
+}
+
+/** As `persist`, and also says how long the answer took. That is 0 after a lost connection. */
+export async function timed<T>(ask: () => Promise<T>, signal: AbortSignal, onCutOff = () => {}):
+    Promise<[answer: T, took: number]> {
+  const start = performance.now();
+  let wasCutOff = false;
+  const answer = await persist(ask, signal, () => (wasCutOff = true, onCutOff()));
+  return [answer, wasCutOff ? 0 : performance.now() - start];
 }
 
 export interface LoadOptions<T> {
@@ -82,6 +139,8 @@ export interface LoadOptions<T> {
   doing?: string;
   /** Goes on asking, always or while this holds, and renders again when the answer differs. */
   live?: boolean|((answer: T) => boolean);
+  /** Takes away whatever else was drawn from an earlier answer, as when the run has been deleted. */
+  onFailure?: () => void;
 }
 
 /** As `fill`, but the focus, and what is unfolded, stay with their `data-key` or link. */
@@ -100,22 +159,17 @@ export function refill(root: Element, content: Child): void {
   same.find(element => key(element) === kept)?.focus({preventScroll: true});
 }
 
-/** Fills `root` with the rendered answer, and until then with the state of the question. */
+/** Fills `root` with the rendered answer. Until then, an empty one shows the state of the question. */
 export async function load<T>(
     root: Element, signal: AbortSignal, ask: () => Promise<T>, render: (answer: T) => Child,
-    {doing, live = false}: LoadOptions<T> = {}): Promise<void> {
-  fill(root, loading(doing));
+    {doing, live = false, onFailure}: LoadOptions<T> = {}): Promise<void> {
+  if (!root.hasChildNodes()) fill(root, loading(doing));
   let shown: string|undefined;
   do {
     let took = 0;
-    const timed = async () => {
-      const start = performance.now();
-      const answer = await ask();
-      took = performance.now() - start;
-      return answer;
-    };
     try {
-      const answer = await persist(timed, signal, () => {
+      let answer: T;
+      [answer, took] = await timed(ask, signal, () => {
         if (shown === undefined) fill(root, empty('Waiting for the connection'));
       });
       if (signal.aborted) return;
@@ -127,8 +181,9 @@ export async function load<T>(
       if (signal.aborted) return;
       if (String(error) !== shown) fill(root, failure(error));
       shown = String(error);
-      // A run that is not there may be yet to begin.
-      if (!(error instanceof ApiError) || error.status !== 404) return;
+      onFailure?.();
+      // A run that is not there may be yet to begin, and a server's own trouble may pass.
+      if (!(error instanceof ApiError) || (error.status !== 404 && error.status !== 500)) return;
     }
     if (!live) return;
     await rest(took, signal);

@@ -9,12 +9,26 @@ const KEPT_PAGES = 20;
 // Browsers cap an element's height. Beyond this, the scroll bar stands for a longer list.
 const MAX_PX = 8_000_000;
 
+const GAP_PX = 12;  // As in .list-row.
+
+/** A column is as wide as the widest cell that it has shown, if there is room. */
+export interface Column {
+  heading: string;
+  /**
+   * Set if its text may be cut: it then takes a share of the room, and at least this many pixels.
+   * Where the columns need more than the window has, the list scrolls sideways.
+   */
+  least?: number;
+  /** It claims room for no more pixels than this, however long its text. */
+  most?: number;
+}
+
 export interface ListOptions<Item> {
   label: string;
   signal: AbortSignal;
-  /** The columns' widths, as for grid-template-columns. */
-  columns: string;
-  headings: Child[];
+  columns: Column[];
+  /** Widths that do not follow the cells, as for grid-template-columns. */
+  widths?: string;
   /** May give fewer at the end. */
   fetch(offset: number, count: number): Promise<Item[]>;
   /** One child for each column. */
@@ -24,12 +38,21 @@ export interface ListOptions<Item> {
   /** Makes it a tree to a screen reader, and gives each item its level and its state. */
   treeItem?(item: Item): Attributes;
   /** The user has moved to this row, by key or by click. */
-  onSelect?(index: number, item: Item|undefined): void;
+  onSelect?(index: number): void;
+  /** Names an item. The selection then stays with the item when the rows move. */
+  keyOf?(item: Item): string;
+  /** The user has moved to this item, which may have had to be fetched first. */
+  onChoose?(item: Item, index: number): void;
   /** Sees each key first, and returns whether it has dealt with it. */
   onKey?(event: KeyboardEvent, item: Item, index: number): boolean;
 }
 
 let lists = 0;
+
+function explainCutText({target}: MouseEvent): void {
+  const cell = (target as Element).closest<HTMLElement>('.list-row > span');
+  if (cell) cell.title = cell.scrollWidth > cell.clientWidth ? cell.textContent : '';
+}
 
 export class VirtualList<Item> {
   /** Takes the height that is left in its parent. */
@@ -46,13 +69,16 @@ export class VirtualList<Item> {
   private fetching = false;
   private total = 0;
   private selected = 0;
+  private chosen?: string;   // The key of the selected item.
+  private choosing = false;  // The user has selected a row whose item has yet to come.
+  private readonly needs: number[] = [];  // By column, in pixels.
   private top = 0;       // Of the window, in the pixels of the whole list.
   private barSetTo = 0;  // Tells our own moves of the scroll bar from the user's.
 
   constructor(private readonly options: ListOptions<Item>) {
     const head =
         h('div', {class: 'list-row list-head', role: 'row', 'aria-rowindex': 1},
-          options.headings.map(text => h('span', {role: 'columnheader'}, text)));
+          options.columns.map(({heading}) => h('span', {role: 'columnheader'}, heading)));
     this.element =
         h('div', {
           class: 'list grow',
@@ -60,8 +86,8 @@ export class VirtualList<Item> {
           tabindex: 0,
           'aria-label': options.label,
           'data-key': options.label,
-          style: {'--columns': options.columns},
-          on: {keydown: event => this.onKey(event)},
+          style: {'--columns': options.widths ?? `repeat(${options.columns.length}, 1fr)`},
+          on: {keydown: event => this.onKey(event), mouseover: event => explainCutText(event)},
         },
           head, this.scroller);
     if (options.treeItem) {
@@ -94,6 +120,16 @@ export class VirtualList<Item> {
     const far = rowTop < this.top - height || rowTop > this.top + 2 * height;
     const nearest = Math.min(rowTop, Math.max(this.top, rowTop + ROW_PX - height));
     this.moveTo(far ? rowTop - Math.floor(height / 2 / ROW_PX) * ROW_PX : nearest);
+  }
+
+  /** The item with that key is now in this row. If it was in sight, it stays where it was. */
+  follow(key: string, index: number): void {
+    const known = this.chosen === key;
+    this.chosen = key;
+    if (!known) return this.select(index);
+    const shift = this.drawn.has(this.selected) ? (index - this.selected) * ROW_PX : 0;
+    this.selected = index;
+    this.moveTo(this.top + shift);
   }
 
   private itemAt(index: number): Item|undefined {
@@ -135,7 +171,9 @@ export class VirtualList<Item> {
     if (item !== undefined && this.options.onKey?.(event, item, this.selected)) {
       return event.preventDefault();
     }
-    if (event.key === 'Enter') return this.drawn.get(this.selected)?.row.click();
+    if (event.key === 'Enter') {
+      return this.rows.querySelector<HTMLElement>('[aria-selected="true"]')?.click();
+    }
     const screen = Math.max(1, Math.floor(this.scroller.clientHeight / ROW_PX) - 1);
     const moves: Record<string, number> = {
       ArrowDown: 1,
@@ -154,8 +192,51 @@ export class VirtualList<Item> {
   }
 
   private choose(index: number): void {
+    this.chosen = undefined;
+    this.choosing = true;
     this.select(index);
-    this.options.onSelect?.(this.selected, this.itemAt(this.selected));
+    this.options.onSelect?.(this.selected);
+  }
+
+  // Ties the selection to its item, and finds that item again among the rows in sight.
+  private track(first: number, end: number): void {
+    const {keyOf, onChoose} = this.options;
+    const item = this.itemAt(this.selected);
+    if (!keyOf) return;
+    if (this.choosing && item !== undefined) {
+      this.choosing = false;
+      this.chosen = keyOf(item);
+      onChoose?.(item, this.selected);
+    }
+    for (let index = first; index < end; ++index) {
+      if (this.chosen !== undefined && this.isSelected(index)) this.selected = index;
+    }
+  }
+
+  private isSelected(index: number): boolean {
+    if (this.chosen === undefined) return index === this.selected;
+    const item = this.itemAt(index);
+    return item !== undefined && this.options.keyOf?.(item) === this.chosen;
+  }
+
+  // Columns only ever widen, so that they stand still while the list is scrolled.
+  private fitColumns(rows: Element[]): void {
+    const {columns, widths} = this.options;
+    if (widths || rows.length === 0) return;
+    const range = document.createRange();
+    for (const row of [this.element.firstElementChild!, ...rows]) {
+      [...row.children].forEach((cell, i) => {
+        range.selectNodeContents(cell);
+        const need = Math.ceil(range.getBoundingClientRect().width) + 1;
+        this.needs[i] = Math.min(Math.max(this.needs[i] ?? 0, need), columns[i]!.most ?? Infinity);
+      });
+    }
+    const leasts = this.needs.map((need, i) => Math.min(need, columns[i]!.least ?? need));
+    const tracks = leasts.map(
+        (least, i) => columns[i]!.least ? `minmax(${least}px, ${this.needs[i]}fr)` : `${least}px`);
+    this.element.style.setProperty('--columns', tracks.join(' '));
+    this.element.style.setProperty(
+        '--least', `${leasts.reduce((sum, least) => sum + least + GAP_PX, GAP_PX)}px`);
   }
 
   private rowOf(item: Item|undefined, index: number): HTMLElement {
@@ -185,21 +266,25 @@ export class VirtualList<Item> {
 
   private draw(): void {
     const [first, end] = this.inSight();
+    this.track(first, end);
     for (const [index, {item, row}] of this.drawn) {
       if (index >= first && index < end && item === this.itemAt(index)) continue;
       if (row.contains(document.activeElement)) this.element.focus({preventScroll: true});
       row.remove();
       this.drawn.delete(index);
     }
+    const added: Element[] = [];
     // Rows that stay are left in place, since moving one would lose a click on it.
     for (let index = end - 1, next: HTMLElement|null = null; index >= first; --index) {
       const item = this.itemAt(index);
       const row: HTMLElement =
           this.drawn.get(index)?.row ?? this.rows.insertBefore(this.rowOf(item, index), next);
+      if (!this.drawn.has(index)) added.push(row);
       this.drawn.set(index, {item, row});
-      row.setAttribute('aria-selected', String(index === this.selected));
+      row.setAttribute('aria-selected', String(this.isSelected(index)));
       next = row;
     }
+    this.fitColumns(added);
     this.element.style.setProperty(
         '--bar', `${this.scroller.offsetWidth - this.scroller.clientWidth}px`);
     this.rows.style.transform = `translateY(${first * ROW_PX - this.top}px)`;

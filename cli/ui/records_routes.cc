@@ -1,48 +1,19 @@
-// Stretches of the two long lists: a run's verdicts, and the records of one step.
+// The list of the records of one step, and the ranks and steps to choose it among.
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "cli/json_output.h"
-#include "cli/ui/browse.h"
 #include "cli/ui/recent.h"
 #include "cli/ui/routes.h"
+#include "cli/ui/step_verdicts.h"
 #include "common/dump/dump_folders.h"
 #include "common/dump/reported.h"
+#include "common/record.h"
 
 namespace probe::ui {
 namespace {
 
-constexpr uint64_t kMaxListRows = 1000;
 constexpr size_t kKeptSteps = 3;
-
-absl::StatusOr<Json> CallsRoute(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  v1::ReadWindowRequest question;
-  ABSL_ASSIGN_OR_RETURN(*question.mutable_filter(), request.Filter());
-  ABSL_ASSIGN_OR_RETURN(const uint64_t skip, request.Number("skip", 0));
-  ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count", 0));
-  if (!absl::WebSafeBase64Unescape(request.Text("bookmark"), question.mutable_bookmark())) {
-    return absl::InvalidArgumentError("bookmark must come from an earlier answer");
-  }
-  question.set_skip(skip);
-  question.set_size(std::min(count, kMaxListRows));
-  question.set_with_total(count == 0);
-  ABSL_ASSIGN_OR_RETURN(const v1::ReadWindowResponse window,
-                        Browse(request, subject, &v1::BrowseService::Stub::ReadWindow, question));
-  if (count == 0) return Json{{"total", window.total()}};
-  Json rows = Json::array();
-  for (const v1::Result& result : window.results()) {
-    const Json whole = ToJson(result, v1::GetSummaryResponse::default_instance());
-    Json& row = rows.emplace_back();
-    for (const char* key : {"id", "name", "op", "rank", "step", "verdict", "score", "module",
-                            "cause", "skip", "view", "reason"}) {
-      row[key] = whole[key];
-    }
-  }
-  return Json{{"rows", std::move(rows)},
-              {"bookmark", absl::WebSafeBase64Escape(window.bookmark())}};
-}
 
 // Ranks with their attempts, found without reading any record.
 absl::StatusOr<std::vector<std::pair<uint32_t, uint32_t>>> ProcessesOf(const Subject& subject) {
@@ -85,11 +56,13 @@ struct RecordRow {
   std::string tensor;  // The first that it gave.
   v1::Reported figures;
   bool non_finite = false;  // Anything that it gave.
+  graph::Verdict verdict = graph::Verdict::kNone;
 };
 
 struct StepRows {
   std::vector<RecordRow> rows;
   std::vector<std::string> problems;
+  uint64_t lost = 0;  // Calls and records.
 };
 
 RecordRow RowOfRecord(const v1::Call& call) {
@@ -116,15 +89,29 @@ absl::StatusOr<StepRows> ReadStepRows(const Request& request, const Subject& sub
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(place, [&](const std::string& problem) {
     if (step.problems.size() < kListedProblems) step.problems.push_back(problem);
   }));
-  if (source->attempts().empty() || source->attempts()[0].steps.empty()) return step;
+  if (source->attempts().empty()) return step;
+  for (const v1::Gap& gap : source->attempts()[0].gaps) {
+    if (gap.step() != place.steps(0) || gap.reason() == v1::Gap::REASON_COMPILED_KERNEL) continue;
+    step.lost += gap.calls() + gap.records();
+  }
+  if (source->attempts()[0].steps.empty()) return step;
   ABSL_ASSIGN_OR_RETURN(const auto cursor, source->Open(source->attempts()[0], place.steps(0)));
   for (v1::Call call;;) {
     ABSL_ASSIGN_OR_RETURN(const bool more, cursor->Next(call));
-    if (!more) return step;
+    if (!more) break;
     if (call.left_out() || call.kind() == v1::Call::KIND_MONITORING) continue;
     step.rows.push_back(RowOfRecord(call));
     if (step.rows.size() % 1000 == 0 && request.Gone()) return absl::CancelledError();
   }
+  ABSL_ASSIGN_OR_RETURN(
+      const StepVerdicts verdicts,
+      VerdictsOfStep(request, subject, place.ranks(0), place.attempts(0), place.steps(0)));
+  for (RecordRow& row : step.rows) {
+    if (const auto found = verdicts.find(row.sequence); found != verdicts.end()) {
+      row.verdict = found->second;
+    }
+  }
+  return step;
 }
 
 // A step can only be read from its start, so the last few are kept while they are scrolled.
@@ -152,6 +139,8 @@ Json RecordJson(const RecordRow& row) {
           {"module", row.module},
           {"tensor", row.tensor},
           {"non_finite", row.non_finite},
+          {"verdict", graph::WordOf(row.verdict)},
+          {"checksum", figures.checksum()},
           {"min", figure(figures.has_min(), figures.min())},
           {"max", figure(figures.has_max(), figures.max())},
           {"mean", figure(figures.has_mean(), figures.mean())},
@@ -164,23 +153,28 @@ absl::StatusOr<Json> RecordsRoute(const Request& request, Recent<StepRows>& rece
   ABSL_ASSIGN_OR_RETURN(const auto step, StepRowsOf(request, /*fresh=*/count == 0, recent));
   const std::string find = request.Text("find");
   const bool only_non_finite = request.Text("only") == "non_finite";
-  Json rows = Json::array();
+  ABSL_ASSIGN_OR_RETURN(const uint64_t chosen, request.Number("record", 0));
+  Json rows = Json::array(), chosen_row;
   uint64_t total = 0;
+  bool checksums = false;
   for (const RecordRow& row : step->rows) {
     if ((only_non_finite && !row.non_finite) || !(absl::StrContainsIgnoreCase(row.name, find) ||
                                                   absl::StrContainsIgnoreCase(row.module, find))) {
       continue;
     }
+    if (row.sequence == chosen) chosen_row = total;
+    checksums |= !row.figures.checksum().empty();
     if (total++ >= skip && rows.size() < std::min(count, kMaxListRows))
       rows.push_back(RecordJson(row));
   }
-  return Json{{"total", total}, {"rows", std::move(rows)}, {"problems", step->problems}};
+  return Json{
+      {"total", total},         {"rows", std::move(rows)}, {"chosen_row", std::move(chosen_row)},
+      {"checksums", checksums}, {"lost", step->lost},      {"problems", step->problems}};
 }
 
 }  // namespace
 
-void AddListRoutes(Routes& routes) {
-  routes.Add("calls", CallsRoute);
+void AddRecordsRoutes(Routes& routes) {
   routes.Add("steps", StepsRoute);
   routes.Add("records", [recent = std::make_shared<Recent<StepRows>>(kKeptSteps)](
                             const Request& request) { return RecordsRoute(request, *recent); });

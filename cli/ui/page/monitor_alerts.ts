@@ -1,0 +1,93 @@
+// The monitor's alerts and totals, as its own view and the overview show them.
+
+import {get} from './api.js';
+import {rankText} from './chart.js';
+import {type Child, h} from './dom.js';
+import {brief, commas, counted, type Real, spaced} from './format.js';
+import {badge, card, code, table} from './parts.js';
+import {type Context, link} from './router.js';
+import {load, message} from './states.js';
+
+export interface Alert {
+  step: number;
+  rank: number;
+  attempt: number;
+  stream: string;
+  series: string;
+  tensor: string;
+  title: string;
+  rule: string;
+  statistic: string;
+  value: Real;
+  expected: Real|null;
+  message: string;
+}
+
+export interface Monitoring {
+  text: string;
+  connected: boolean;
+  streams: string[];
+  alert_count: number;
+  non_finite: boolean;
+  alerts: Alert[];
+}
+
+export const STATISTICS = ['norm', 'mean', 'min', 'max', 'zeros', 'nans'];
+const SHOWN_ALERTS = 3;
+
+export function alertTable({run, params}: Context, alerts: Alert[]): HTMLElement {
+  const rows = alerts.map(alert => {
+    const {stream, series, tensor, step: at} = alert;
+    const statistic = STATISTICS.includes(alert.statistic) ? alert.statistic : null;
+    const href = link('monitor', {run, stream, series, tensor, statistic, scale: params['scale'], at});
+    return [
+      commas(alert.step),
+      rankText(alert),
+      h('a', {class: 'row-link', href, title: alert.message}, alert.title),
+      spaced(stream),
+      `${alert.statistic} ${brief(alert.value)}`,
+      brief(alert.expected),
+      alert.rule,
+    ];
+  });
+  return table(['#Step', '#Rank', 'Tensor', 'Stream', '#Value', '#Against', 'Rule'], rows);
+}
+
+export function alertCard(context: Context, {alerts, alert_count}: Monitoring): Child {
+  const [earliest] = alerts;
+  if (!earliest) return null;
+  const rest = alerts.slice(SHOWN_ALERTS);
+  return card(
+      `Earliest: step ${commas(earliest.step)}, rank ${rankText(earliest)}, ${
+          spaced(earliest.stream)} of ${earliest.title}`,
+      earliest.message && h('p', {class: 'muted alert-message'}, message(earliest.message)),
+      alertTable(context, alerts.slice(0, SHOWN_ALERTS)),
+      rest.length > 0 &&
+          h('details', {},
+            h('summary', {'data-key': 'more alerts'}, `The next ${counted(rest.length, 'alert')}`),
+            alertTable(context, rest),
+            alert_count > alerts.length &&
+                h('p', {class: 'muted'}, code('probe alerts --all'), ' lists them all.')));
+}
+
+export function standing({alert_count, non_finite, text}: Monitoring): Child {
+  return [
+    alert_count > 0 ? badge('warn', counted(alert_count, 'alert')) :
+                      badge(non_finite ? 'skip' : 'pass', 'no alert'),
+    non_finite && badge('fail', 'NaN or infinity'),
+    h('span', {class: 'muted'}, text),
+  ];
+}
+
+/** For the overview. It follows the run by itself. */
+export function monitorCard(context: Context): HTMLElement {
+  const {run, signal} = context;
+  const root = h('div', {class: 'stack'});
+  const render = (answer: Monitoring) => [
+    h('div', {class: 'line'}, h('h2', {}, 'Monitor'), standing(answer),
+      h('a', {href: link('monitor', {run})}, 'See the curves')),
+    alertCard(context, answer),
+  ];
+  void load(root, signal, () => get<Monitoring>('monitor', {run}, signal), render, {live: true});
+  return root;
+}

@@ -1,0 +1,28 @@
+#include "cli/ui/step_verdicts.h"
+
+#include "cli/ui/browse.h"
+
+namespace probe::ui {
+
+absl::StatusOr<StepVerdicts> VerdictsOfStep(const Request& request, const Subject& subject,
+                                            uint32_t rank, uint32_t attempt, uint64_t step) {
+  StepVerdicts verdicts;
+  if (!subject.server) return verdicts;
+  // The pending calls are read first, so that one which is judged meanwhile is not missed.
+  for (const std::vector<v1::Outcome>& outcomes :
+       {std::vector{v1::OUTCOME_PENDING},
+        {v1::OUTCOME_FAIL, v1::OUTCOME_WARN, v1::OUTCOME_SKIP, v1::OUTCOME_PASS}}) {
+    v1::Filter filter;
+    filter.add_ranks(rank);
+    filter.add_attempts(attempt);
+    filter.add_steps(step);
+    for (const v1::Outcome outcome : outcomes) filter.add_outcomes(outcome);
+    ABSL_RETURN_IF_ERROR(ForEachResult(request, subject, filter, [&](const v1::Result& result) {
+      verdicts[result.id().sequence()] = graph::VerdictOf(result.verdict());
+      return true;
+    }));
+  }
+  return verdicts;
+}
+
+}  // namespace probe::ui
