@@ -17,6 +17,7 @@
 #include "cli/ui/browse.h"
 #include "cli/ui/error_picture.h"
 #include "cli/ui/routes.h"
+#include "common/completeness/completeness.h"
 #include "common/record.h"
 #include "comparator/diagnosis/first_nan.h"
 #include "comparator/diagnosis/jobs.h"
@@ -215,8 +216,9 @@ absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
   }));
   ABSL_ASSIGN_OR_RETURN(auto found, FindFirstNan(*source, [&] { return request.Gone(); }));
   if (!damage.empty()) {
-    found.add_caveats(ValidUtf8(damage));
-    found.set_incomplete(true);
+    AddGap(*found.mutable_completeness(), v1::Completeness::KIND_DAMAGED_DATA,
+           "part of the dump cannot be read", "Restore those files, or capture the run again.",
+           damage);
   }
   return found;
 }

@@ -49,7 +49,7 @@ void KeepShared(const google::protobuf::RepeatedPtrField<std::string>& part,
                 google::protobuf::RepeatedPtrField<std::string>& whole) {
   const std::set<std::string_view> shared(part.begin(), part.end());
   google::protobuf::erase_if(whole,
-                             [&](const std::string& entry) { return !shared.contains(entry); });
+                             [&](std::string_view entry) { return !shared.contains(entry); });
 }
 
 void AddOmissions(const std::vector<v1::SummaryAnswer>& answers, v1::GetSummaryResponse& whole) {
