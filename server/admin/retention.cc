@@ -185,8 +185,9 @@ absl::StatusOr<bool> Retention::Delete(const Run& run, std::string_view why, abs
   ABSL_RETURN_IF_ERROR(delete_run_(id));
   std::erase_if(exhausted_, [&](const auto& entry) { return entry.first.first == id; });
   LogEvent(Level::kInfo, "run_deleted",
-           absl::StrCat("retention deleted the run \"", run.record.name(), "\", ", why),
-           {{"run", run.record.name()}});
+           absl::StrCat("retention deleted the run \"", run.record.name(), "\" (job ",
+                        JobIdOf(run.record), "), ", why),
+           {{"run", run.record.name()}, {"job", std::string(JobIdOf(run.record))}});
   return true;
 }
 

@@ -1,5 +1,6 @@
 #include "server/peers/errands.h"
 
+#include "common/jobs.h"
 #include "server/log.h"
 #include "server/peers/spread_admin.h"
 #include "server/store/jobs.h"
@@ -47,9 +48,11 @@ absl::StatusOr<bool> Errands::Delete(const std::string& run, absl::Time unwritte
         Level::kError, "store_trouble",
         absl::StrCat("retention cannot delete the run \"", run, "\": ", gone.status().message()));
   } else if (*gone) {
+    const JobNameParts job = SplitJobName(run).value_or(JobNameParts{run, ""});
     LogEvent(Level::kInfo, "run_deleted",
-             absl::StrCat("retention deleted from every server the run \"", run, "\", ", why),
-             {{"run", run}});
+             absl::StrCat("retention deleted from every server the run \"", job.run, "\" (job ",
+                          job.id, "), ", why),
+             {{"run", std::string(job.run)}, {"job", std::string(job.id)}});
   }
   // What a sweep has found meanwhile still counts this run's bytes.
   if (gone.value_or(false)) expired_.ExchangeSurplus({});

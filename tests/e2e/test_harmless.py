@@ -14,6 +14,7 @@ from torch import nn
 
 from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs
+from tests.e2e.answers import could_not_tell
 from tests.e2e.dumps import dumped, leaves, new_dump
 from tests.e2e.helpers import findings
 from tests.e2e.ranks import on_ranks
@@ -91,7 +92,7 @@ def test_compiled_kernels_are_a_gap_and_nobodys_fault(way, plain_inductor, serve
     assert "dropping" not in done.stderr
     if way == "server":
         assert findings(server.results(run)) == []
-        assert "compiled" in server.probe("results", run).stdout
+        could_not_tell(server, run, ["unseen_kernel"], "4 calls ran compiled code")
 
 
 class Keeps(nn.Module):

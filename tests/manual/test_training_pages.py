@@ -41,13 +41,23 @@ def test_readme(host, doc):
 
     host.write("config.json", config.replace('"step": [0]', '"budget": 0.03'))
     host.run(own, says="calls stored")
-    host.run("probe results first-try --attempt 1 --wait", says="Coverage:")
+    host.run("probe results first-try --wait", says="Coverage:")
     host.write("config.json", re.sub(r'"tensor": \{.*?\}', '"dump_path": "dump"', config))
     host.write("train.py", MODEL + LOOP)
     host.type("probe exec")
     host.type("probe check", says="0 fail")
     (fix,) = re.findall(r"`(probe exec --fix .*?)`", doc.prose)
     host.run(fix, says="fixed .* of aten::mm")
+
+
+@pytest.mark.doc("docs/completeness.md")
+def test_completeness(host, doc):
+    host.serve()
+    host.upload("first-try", GELU)
+    host.upload("first-try")
+    host.type("--accept-gaps", says="no call failed")
+    earlier = re.search(r"first-try +(\w{8})", host.type("probe runs"))[1]
+    host.run(doc.take("@3fa2c1d0").replace("3fa2c1d0", earlier), 1, "FAIL  aten::gelu")
 
 
 @pytest.mark.doc("docs/capture.md")

@@ -22,8 +22,10 @@ class FakePeer {
  public:
   FakePeer() {
     answers.Add<v1::HoldingQuestion, v1::Holding>([this](auto*, const auto& asked, auto& answer) {
-      if (!holding || !runs.contains(asked.run())) return absl::NotFoundError("no such run");
+      const std::string run = asked.run().substr(0, asked.run().find('@'));
+      if (!holding || !runs.contains(run)) return absl::NotFoundError("no such run");
       answer = holding();
+      answer.set_job_name(run + "@0");
       return absl::OkStatus();
     });
     answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>(
@@ -181,7 +183,7 @@ TEST_F(GroupTest, TheTensorsOfAnExpiredRunAgeWhileAnotherServerHoldsOnToIt) {
       {*store_->database, store_->reader, *store_->writer, store_->presence, &expired},
       {.keep_tensors = absl::Hours(1), .keep_runs = absl::Hours(2)}, nullptr, stop);
   ASSERT_THAT(retention.Sweep(absl::Now() + absl::Hours(3)), IsOk());
-  EXPECT_THAT(expired.Take(), ElementsAre(testing::Key("r")));
+  EXPECT_THAT(expired.Take(), ElementsAre(testing::Key("r@0")));
   EXPECT_THAT(store_->Tensor(calls[0]), Removed());
 }
 
