@@ -4,6 +4,7 @@ probe_library(probe_transport_core
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
           transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
+          transport/launch.cc transport/shortfall.cc
   DEPS probe_dump probe_network probe_stream
   PCH ${PROBE_PCH_GRPC})
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
@@ -35,7 +36,7 @@ probe_python_module(_capture
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
 target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
 target_sources(_capture PRIVATE capture/device_reading.cc capture/pinned_ring.cc)
-target_sources(_capture PRIVATE capture/signals.cc capture/termination.cc)
+target_sources(_capture PRIVATE capture/signals.cc capture/step_count.cc capture/termination.cc)
 target_sources(_capture PRIVATE capture/python_host.cc)
 target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
 # The path of each operator crosses many small files.

@@ -218,7 +218,7 @@ const std::vector<std::string>& TaskNames() {
 const std::vector<std::string>& ClientKeys() {
   static const auto* const keys = new std::vector<std::string>(absl::StrSplit(
       "task dump_path level rank step async_dump enable_dataloader run queue_bytes block_seconds "
-      "exit_wait_seconds budget flight_recorder spool_path spool_bytes",
+      "exit_wait_seconds budget flight_recorder spool_path spool_bytes first_step",
       ' '));
   return *keys;
 }
@@ -243,6 +243,7 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
     config.level = "mix";
   }
   config.steps = source("step").Ranges("step");
+  config.first_step = file.Integer("first_step", 0, 0, (int64_t{1} << 62) - 1);
   config.ranks = file.Ranges("rank");
   ReadRun(file, config);
   // Tensors always leave a device without a wait, which is all that this asks for.

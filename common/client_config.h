@@ -39,10 +39,12 @@ struct ClientConfig {
   std::string run;    // Empty: the caller derives one.
   Selection ranks;
   Selection steps;
+  int64_t first_step = 0;
   bool follows_dataloader = false;
 
   std::vector<ScopeEnd> scope;  // None, or two.
   std::vector<std::string> list;
+  std::string list_key = "list";  // Under task free_benchmark, `list` may come from "scope".
   std::vector<std::string> tensor_list;
   bool forward = true, backward = true, inputs = true, outputs = true;
   bool checksums = false;

@@ -32,6 +32,7 @@ void ReadApis(ConfigObject section, ClientConfig& config) {
     }
   }
   config.list = scope;
+  config.list_key = "scope";
 }
 
 void ReadOperators(ConfigObject section, const ClientConfig& config, Json& read) {

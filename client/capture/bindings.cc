@@ -19,6 +19,7 @@
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
 #include "client/capture/signals.h"
+#include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/termination.h"
 #include "common/reference_wire.h"
@@ -57,12 +58,18 @@ py::dict Settings() {
                   "follows_dataloader"_a = settings.follows_dataloader != 0,
                   "samples"_a = settings.budget > 0 ||
                                 (settings.recorder_bytes > 0 && settings.overflow_limit == 0),
-                  "saves"_a = settings.level == PROBE_DEBUG,
+                  "first_step"_a = settings.first_step, "saves"_a = settings.level == PROBE_DEBUG,
                   "tool"_a = settings.task == PROBE_FREE_BENCHMARK ? "free_benchmark"
                              : settings.task == PROBE_GRAD_PROBE   ? "grad_probe"
                                                                    : "",
                   "tool_section"_a = py::bytes(settings.tool_section),
                   "dump_path"_a = py::bytes(settings.dump_path));
+}
+
+std::string DescribeLaunch(const std::string& unique) {
+  std::array<char, 256> json{};
+  probe_describe_launch(unique.c_str(), json.data(), json.size());
+  return json.data();
 }
 
 void Connect(const std::string& default_run, uint32_t rank, const std::string& environment) {
@@ -147,6 +154,13 @@ void BindSignals(py::module_& module) {
   });
 }
 
+void BindShortfall(py::module_& module) {
+  module.def("open_step", OpenStep);
+  module.def("note_optimizer_step", NoteOptimizerStep);
+  module.def("note_step", [](uint64_t step) { probe_note_step(Client(), step); });
+  module.def("report_shortfall", [] { probe_report_shortfall(Client()); });
+}
+
 void BindModules(py::module_& module) {
   module.def("name_modules",
              [](py::handle root, const std::string& prefix) { NameModules(root.ptr(), prefix); });
@@ -162,13 +176,16 @@ PYBIND11_MODULE(_capture, module) {
   BindHooks(module);
   BindModules(module);
   BindSignals(module);
+  BindShortfall(module);
   BindMonitor(module);
   BindFreeBenchmark(module);
   BindMonitorLink(module, Client());
   module.def("create", Create);
   module.def("settings", Settings);
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
+  module.def("lowest_rank", [] { return probe_client_lowest_rank(Client()); });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });
+  module.def("describe_launch", DescribeLaunch);
   module.def("connect", Connect);
   module.def("set_rank", SetRank);
   module.def("end_of_step", EndStep);

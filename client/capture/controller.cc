@@ -13,6 +13,7 @@
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
 #include "client/capture/signals.h"
+#include "client/capture/step_count.h"
 
 namespace probe::capture {
 namespace {
@@ -129,6 +130,7 @@ void StopCapture() {
 }
 
 void EndStep() {
+  ConfirmStep();
   if (state.hooked) FinishOpenRecords(false);
   Sampler::Get().Report(false);
 }
@@ -138,7 +140,10 @@ void SetStep(uint64_t step) {
   if (!state.started) return;
   ResetSignals();
   const bool following = state.hooked || state.steered;
-  Switch(StepIsCaptured() && (following || state.steered));
+  const bool captured = StepIsCaptured();
+  // After the last hit of overflow_check, capture is off because its work is done.
+  if (following || state.steered || OverflowLimitReached()) OpenStep(/*certain=*/false);
+  Switch(captured && (following || state.steered));
 }
 
 void BeginCheck(const probe_receiver& receiver, const std::function<void()>& prepare) {

@@ -30,24 +30,26 @@ std::string ApiName(probe_label api, Direction direction) {
   return Text(api.name) + Number(api) + Word(direction);
 }
 
-bool Mentions(const char* const* entries, const std::string& name) {
-  for (; *entries != nullptr; ++entries) {
-    if (name.find(*entries) != std::string::npos) return true;
-  }
-  return false;
-}
-
-void Mark(const std::string& name, Direction direction, Marks& marks) {
-  if (Mentions(Settings().list, name)) marks.listed |= Bit(direction);
-  if (Mentions(Settings().tensor_list, name)) marks.with_bytes |= Bit(direction);
+void Mark(const std::string& name, Direction direction, Marks& marks, bool recordable = true) {
+  const auto mark = [&](probe_filter filter, const char* const* entries, uint8_t& bits) {
+    for (size_t i = 0; entries[i] != nullptr; ++i) {
+      if (name.find(entries[i]) == std::string::npos) continue;
+      bits |= Bit(direction);
+      if (recordable) {
+        probe_note_match(Session::Get().client(), filter, i, direction == Direction::kBackward);
+      }
+    }
+  };
+  mark(PROBE_LIST_FILTER, Settings().list, marks.listed);
+  mark(PROBE_TENSOR_LIST_FILTER, Settings().tensor_list, marks.with_bytes);
 }
 
 template <typename NameOf>
-Marks MarkBoth(Marks outer, NameOf name_of) {
+Marks MarkBoth(Marks outer, bool recordable, NameOf name_of) {
   // Only at this level is everything inside a listed module kept.
   Marks marks{.listed = Settings().level == PROBE_MIX ? outer.listed : uint8_t{0}};
   for (const Direction direction : {Direction::kForward, Direction::kBackward}) {
-    Mark(name_of(direction), direction, marks);
+    Mark(name_of(direction), direction, marks, recordable);
   }
   return marks;
 }
@@ -60,15 +62,15 @@ bool IsEnd(const probe_scope_end& end, Unit unit, probe_label label, Direction d
 
 }  // namespace
 
-Marks MarksOfApi(probe_label api, Marks outer) {
+Marks MarksOfApi(probe_label api, Marks outer, bool recordable) {
   // Where APIs have no records, their operators go with the module.
   if (!AnyList() || Settings().level == PROBE_L0) return outer;
-  return MarkBoth(outer, [&](Direction direction) { return ApiName(api, direction); });
+  return MarkBoth(outer, recordable, [&](Direction direction) { return ApiName(api, direction); });
 }
 
-Marks MarksOfModule(probe_label module, Marks outer) {
+Marks MarksOfModule(probe_label module, Marks outer, bool recordable) {
   if (!AnyList()) return outer;
-  return MarkBoth(outer, [&](Direction direction) {
+  return MarkBoth(outer, recordable, [&](Direction direction) {
     return "Module." + Text(module.name) + Word(direction) + Number(module);
   });
 }
@@ -88,6 +90,11 @@ Marks MarksOfOperator(probe_label base, probe_label api, Direction direction, Ma
 }
 
 void EnterStretch(Unit unit, probe_label label, Direction direction) {
+  for (const size_t end : {0, 1}) {
+    if (IsEnd(Settings().scope[end], unit, label, direction)) {
+      probe_note_match(Session::Get().client(), PROBE_SCOPE_FILTER, end, /*backward=*/0);
+    }
+  }
   if (IsEnd(Settings().scope[0], unit, label, direction) &&
       turn_of_closing != Session::Get().turn()) {
     stretch_open = true;
@@ -107,6 +114,7 @@ std::optional<Depth> DepthOf(Marks marks, Direction direction) {
 
 std::optional<Depth> DepthAnywhere(Marks marks, Direction direction) {
   const probe_settings& settings = Settings();
+  if (direction == Direction::kBackward && AnyList()) probe_note_backward(Session::Get().client());
   if ((direction == Direction::kForward ? settings.forward : settings.backward) == 0 ||
       (*settings.list != nullptr && (marks.listed & Bit(direction)) == 0)) {
     return std::nullopt;

@@ -1,4 +1,5 @@
-// Applies `scope`, `list`, `tensor_list` and `data_mode`. Thread-safe.
+// Applies `scope`, `list`, `tensor_list` and `data_mode`, and tells the client which entries have
+// matched. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -19,9 +20,10 @@ struct Marks {
   uint8_t with_bytes = 0;
 };
 
-// `outer` are the marks of the surrounding call.
-Marks MarksOfApi(probe_label api, Marks outer);
-Marks MarksOfModule(probe_label module, Marks outer);
+// `outer` are the marks of the surrounding call. An entry counts as matched only by a call that is
+// `recordable`: one that can have a record at this level, or operators that can.
+Marks MarksOfApi(probe_label api, Marks outer, bool recordable);
+Marks MarksOfModule(probe_label module, Marks outer, bool recordable);
 Marks MarksOfParameterGradients(uint32_t module, Marks of_module);
 // `base` is a name such as "addmm". Without an API, `api` is empty.
 Marks MarksOfOperator(probe_label base, probe_label api, Direction direction, Marks outer);

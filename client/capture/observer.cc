@@ -15,6 +15,7 @@
 #include "client/capture/record.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
+#include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_local.h"
@@ -77,6 +78,7 @@ std::unique_ptr<Context> EnterNode(std::string_view name) {
 std::unique_ptr<Context> EnterEvent(std::string_view name) {
   if (name.starts_with(kNodeEvent)) return EnterNode(name.substr(kNodeEvent.size()));
   if (name.starts_with("Optimizer.")) {
+    if (name.starts_with("Optimizer.step")) NoteOptimizerStep();
     Scope scope = CurrentScope();
     scope.in_optimizer = true;
     scope.in_module = false;
@@ -183,6 +185,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
     return Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
   }
 
+  NoteCallInStep();
   InsideKernel() = true;
   open.function = &function;
   open.delivers_late = info->DeliversLate(arguments);

@@ -77,15 +77,16 @@ Hook HookOfOperatorObject(PyObject* object) {
           session.Intern((space == "aten" ? "Aten" : space) + "." + base)};
 }
 
+bool HasRecord(HookKind api) {
+  return api != HookKind::kUnlistedApi && api != HookKind::kOperatorObject;
+}
+
 // Nothing if the API has no record.
 std::optional<Record::Heading> HeadingOfApi(HookKind kind, const Site& site,
                                             const PythonArguments& arguments) {
   const Plan plan = Session::Get().plan();
   const bool judged = kind == HookKind::kRegisteredApi;
-  if (kind == HookKind::kUnlistedApi || kind == HookKind::kOperatorObject ||
-      !(plan.apis || (judged && plan.operators))) {
-    return std::nullopt;
-  }
+  if (!HasRecord(kind) || !(plan.apis || (judged && plan.operators))) return std::nullopt;
   Record::Heading heading{.kind = judged ? Record::Kind::kApi : Record::Kind::kFunction,
                           .op = site.api,
                           .depth = DepthOf(site.marks, Direction::kForward),
@@ -186,7 +187,8 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   Site& site = scope.site;
   Quietly(Record::Kind::kFunction, [&] {
     site.api = Session::Get().NextLabel(hook.name);
-    site.marks = MarksOfApi(site.api, site.marks);
+    site.marks =
+        MarksOfApi(site.api, site.marks, HasRecord(hook.kind) || Session::Get().plan().operators);
     site.builtin = hook.kind <= HookKind::kUnlistedApi && IsPlain(arguments);
     EnterStretch(Unit::kApi, site.api, Direction::kForward);
     heading = HeadingOfApi(hook.kind, site, arguments);
@@ -276,11 +278,13 @@ PyObject* RunModule(PyObject* module, const PythonArguments& arguments, Original
   if (std::exchange(scope.node, 0) != 0) scope.site.api = {};
   if (named.name == 0) return RunIn(scope, original);
   Scope as_called = scope;
-  Quietly(Record::Kind::kModule,
-          [&] { as_called.site.marks = MarksOfModule(label, scope.site.marks); });
-  scope.site.module = label;
   const probe_level level = session.settings().level;
-  if (level == PROBE_L0 || level == PROBE_MIX) scope.site.marks = as_called.site.marks;
+  const bool by_module = level == PROBE_L0 || level == PROBE_MIX;
+  Quietly(Record::Kind::kModule, [&] {
+    as_called.site.marks = MarksOfModule(label, scope.site.marks, by_module || named.dumped);
+  });
+  scope.site.module = label;
+  if (by_module) scope.site.marks = as_called.site.marks;
 
   const ScopeGuard guard(scope);
   EnterStretch(Unit::kModule, label, Direction::kForward);

@@ -5,6 +5,7 @@
 #include <c10/util/hash.h>
 
 #include "client/capture/session.h"
+#include "client/capture/step_count.h"
 #include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
@@ -103,6 +104,8 @@ bool Sampler::BeginStep(double budget, const probe_orders& orders, uint32_t rank
                      looking <= budget * step_seconds / 2 ||
                      credit_ >= std::min(2 * looking, kMaxCredit);
   coverage_.watched_steps += watch;
+  begun_turn_ = Session::Get().turn();
+  watched_ = watch;
   return watch;
 }
 
@@ -114,7 +117,14 @@ void Sampler::Report(bool now) {
   Earn();
   const double training = elapsed_ - spent_;
   coverage_.overhead = coverage_.budget > 0 && training > 0 ? spent_ / training : 0;
-  probe_report_coverage(Session::Get().client(), &coverage_);
+  const Session& session = Session::Get();
+  probe_coverage coverage = coverage_;
+  if (begun_turn_ == session.turn() && StepIsInDoubt()) {
+    --coverage.steps;
+    coverage.watched_steps -= watched_;
+    coverage.sent_steps -= sent_steps_.count(session.step());
+  }
+  probe_report_coverage(session.client(), &coverage);
 }
 
 bool Sampler::Wants(uint32_t op, bool new_combination, uint64_t position) {

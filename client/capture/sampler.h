@@ -74,6 +74,9 @@ class Sampler {
   uint64_t looks_a_step_ = 0;      // At calls of any kind, in the last step that was watched.
   std::set<uint64_t> sent_steps_;  // The latest of those that the coverage has counted.
 
+  uint64_t begun_turn_ = 0;  // Of the latest step, and whether that is watched.
+  bool watched_ = false;
+
   uint64_t alarm_turn_ = 0;
   std::atomic<uint64_t> alarm_sequence_ = 0;
   ska::flat_hash_map<uint64_t, bool> combinations_;  // Whether a call of it was sent.

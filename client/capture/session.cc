@@ -19,6 +19,7 @@ Session* job_session = nullptr;
 
 Session::Session(probe_client* client, bool local)
     : local_(local), client_(client), settings_(*probe_client_settings(client)) {
+  step_ = settings_.first_step;
   if (local) turn_ = epoch_ = kFirstLocalTurn;
   if (instance_ != nullptr) return;
   instance_ = this;

@@ -14,6 +14,7 @@
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
 #include "client/capture/signals.h"
+#include "client/capture/step_count.h"
 #include "client/capture/termination.h"
 
 namespace probe {
@@ -47,6 +48,12 @@ const char* NeedsPython(const probe_settings& settings) {
   return nullptr;
 }
 
+// If the config chooses none of the job's ranks, rank 0 connects to say so, and captures nothing.
+bool Connects(const probe_client* client, const Debugger::Options& options) {
+  return probe_client_selects_rank(client, options.rank) != 0 ||
+         (options.rank == 0 && probe_client_lowest_rank(client) >= options.world_size);
+}
+
 bool Drain(bool goodbye) {
   const capture::Unobserved unobserved;
   capture::Record::SubmitFinished(true);
@@ -71,7 +78,7 @@ Debugger::Debugger(const Options& options) {
   probe_client* client =
       probe_client_create(options.config_path.c_str(), "{}", error.data(), error.size());
   if (client == nullptr) throw std::invalid_argument(std::string("probe: ") + error.data());
-  selected_ = probe_client_selects_rank(client, options.rank) != 0;
+  selected_ = Connects(client, options);
   const char* problem = NeedsPython(*probe_client_settings(client));
   if (problem == nullptr && selected_ &&
       probe_client_connect(client, options.run.c_str(), options.rank,
@@ -96,7 +103,9 @@ Debugger::~Debugger() {
 
 void Debugger::Start() {
   capture::AwaitSigterm();
-  if (selected_) capture::StartCapture(std::nullopt);
+  if (!selected_) return;
+  capture::OpenStep(/*certain=*/true);
+  capture::StartCapture(std::nullopt);
 }
 
 void Debugger::Stop() {

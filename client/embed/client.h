@@ -40,7 +40,7 @@ class Debugger {
   // Capture is on between these two, in the steps and ranks that the config selects.
   void Start();
   void Stop();
-  // Ends the step. The first is step 0.
+  // Ends the step. The first is step 0, or the config's first_step.
   void Step();
 
   // Waits until all that was captured is stored. False if the server has been silent for the

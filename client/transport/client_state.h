@@ -19,6 +19,7 @@
 #include "client/transport/orders.h"
 #include "client/transport/probe_transport.h"
 #include "client/transport/send_queue.h"
+#include "client/transport/shortfall.h"
 #include "client/transport/sink.h"
 #include "client/transport/snapshotter.h"
 #include "common/client_config.h"
@@ -40,7 +41,8 @@ struct probe_client {
                      .forget_after_bytes =
                          config.to_dump_folder() ? std::optional<int64_t>(0) : std::nullopt}),
         recorder(queue, config.recorder_bytes),
-        settings(config, dictionary) {}
+        settings(config, dictionary),
+        shortfall(config) {}
 
   // Tells the user, now and then, that training is being held at the full queue.
   void NoteWaitForRoom(absl::Duration waited) ABSL_LOCKS_EXCLUDED(mu);
@@ -55,6 +57,8 @@ struct probe_client {
   probe::FlightRecorder recorder;
 
   const probe::FlatSettings settings;
+  probe::ShortfallTracker shortfall;
+  std::atomic<bool> shortfall_reported = false;
   probe::Orders orders;
   // By reason: of calls, and of the monitor's readings.
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{},

@@ -35,6 +35,7 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                 .budget = config.budget,
                 .recorder_bytes = config.recorder_bytes,
                 .overflow_limit = config.overflow_limit,
+                .first_step = static_cast<uint64_t>(config.first_step),
                 .list = list_.data(),
                 .tensor_list = tensor_list_.data(),
                 .tool_section = config.tool_section.c_str(),

@@ -28,7 +28,11 @@ FolderSink::FolderSink(Options options, SendQueue& queue, const Dictionary& dict
       writer_({.root = options_.root,
                .rank = options_.hello.rank(),
                .environment = options_.hello.environment(),
-               .read_stack = [&dictionary](uint32_t frame) { return dictionary.Stack(frame); }}),
+               .read_stack = [&dictionary](uint32_t frame) { return dictionary.Stack(frame); },
+               .on_set_aside =
+                   [this](const std::filesystem::path& folder) {
+                     options_.report("moved an earlier job's dump to " + folder.string());
+                   }}),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 std::string FolderSink::Describe(const SendQueue::Totals& totals) const {
@@ -47,6 +51,7 @@ void FolderSink::Note(const absl::Status& status) {
 }
 
 void FolderSink::Run(const std::stop_token& stop) {
+  if (options_.claims_at_once) Note(Catching([this] { return writer_.Claim(); }));
   absl::Time next_flush = absl::Now() + kLeastFlushInterval;
   for (uint64_t position = 0; !stop.stop_requested();) {
     try {
@@ -85,7 +90,8 @@ absl::Status FolderSink::Take(const SendQueue::Entry& entry) {
   Encode(entry, encoded);
   if (encoded.has_gap()) return writer_.Add(encoded.gap());
   if (encoded.has_call()) return Write(entry, *encoded.mutable_call());
-  return encoded.goodbye() ? writer_.Finish({}) : absl::OkStatus();
+  if (encoded.has_shortfall()) shortfall_ = encoded.shortfall();
+  return encoded.goodbye() ? writer_.Finish(shortfall_) : absl::OkStatus();
 }
 
 absl::Status FolderSink::Write(const SendQueue::Entry& entry, v1::Call& call) {

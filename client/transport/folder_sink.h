@@ -20,7 +20,9 @@ class FolderSink final : public Sink {
   struct Options {
     std::filesystem::path root;
     v1::Hello hello;
-    Report report;  // Told of the first failure.
+    Report report;  // Told of the first failure, and of an earlier job's dump.
+    // Sets an earlier job's dump aside without waiting for a first step, which may never come.
+    bool claims_at_once = false;
   };
 
   // `queue` and `dictionary` must outlive the sink.
@@ -49,6 +51,7 @@ class FolderSink final : public Sink {
   DumpWriter writer_;
   absl::flat_hash_map<std::string, Chunk> chunks_;
   uint64_t flushes_ = 0;
+  v1::Shortfall shortfall_;
 
   std::atomic<uint64_t> failed_calls_ = 0;
   SharedText problem_;

@@ -34,6 +34,12 @@ std::string_view CloseInTime(Sink& sink, const SendQueue& queue) {
   return "";
 }
 
+void SayGoodbye(probe_client& client) {
+  // The tools keep files of their own, in which a shortfall has no place.
+  client.queue.Goodbye(client.config.tool_section.empty() ? client.shortfall.Get()
+                                                          : v1::Shortfall());
+}
+
 bool ServerIsAway(const probe_client& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(client.mu) {
   return !client.config.to_dump_folder() && !client.sink->problem().empty();
 }
@@ -61,13 +67,13 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
   return probe::OrZero([&]() -> int {
     absl::MutexLock lock(client->mu);
     if (client->sink == nullptr) return client->connected ? PROBE_GAVE_UP : PROBE_DRAINED;
-    if (goodbye != 0) client->queue.Goodbye();
+    if (goodbye != 0) probe::SayGoodbye(*client);
     const absl::Duration before = std::exchange(client->drained_for, absl::ZeroDuration());
     if (client->queue.WaitUntilEmpty(absl::Seconds(seconds))) return PROBE_DRAINED;
     const absl::Duration left =
         probe::Patience::OfProcess().Limit(client->config.exit_limit) - client->queue.Silence();
-    // A job that captured nothing has no reason to wait for a server that is away.
-    const bool nothing = client->queue.totals().made().both() == 0 && probe::ServerIsAway(*client);
+    // A job that has nothing to tell has no reason to wait for a server that is away.
+    const bool nothing = client->queue.totals().nothing_to_tell() && probe::ServerIsAway(*client);
     if (left <= absl::ZeroDuration() || nothing) return PROBE_GAVE_UP;
     client->drained_for = before + absl::Seconds(seconds);
     probe::ReportDrain(*client, left);
@@ -76,7 +82,7 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
 }
 
 void probe_client_end_stream(probe_client* client, int goodbye) {
-  probe::OrZero([&] { goodbye != 0 ? client->queue.Goodbye() : client->queue.CutOff(); });
+  probe::OrZero([&] { goodbye != 0 ? probe::SayGoodbye(*client) : client->queue.CutOff(); });
 }
 
 void probe_client_save(probe_client* client, double server_seconds, double seconds) {
@@ -96,7 +102,7 @@ void probe_client_save(probe_client* client, double server_seconds, double secon
       }
       const absl::Duration silence = queue.Silence();
       const bool late = std::max(absl::Now() - began, silence) > absl::Seconds(server_seconds);
-      if ((away || late) && queue.totals().made().both() == 0) return;
+      if ((away || late) && queue.totals().nothing_to_tell()) return;
       if ((away || late) && queue.spoolable()) {
         if (queue.left_memory() >= held) return;
         queue.Press();
@@ -108,11 +114,21 @@ void probe_client_save(probe_client* client, double server_seconds, double secon
   });
 }
 
+void probe_report_shortfall(probe_client* client) {
+  if (client->shortfall_reported.exchange(true)) return;
+  probe::OrZero([&] {
+    for (const std::string& line : client->shortfall.Lines()) {
+      probe::Report(*client, "warning: " + line);
+    }
+  });
+}
+
 void probe_client_close(probe_client* client) {
   probe::OrZero([&] {
     absl::MutexLock lock(client->mu);
-    client->queue.Goodbye();
+    probe::SayGoodbye(*client);
     if (client->sink == nullptr) return;
+    probe_report_shortfall(client);
     const std::string_view unfinished = probe::CloseInTime(*client->sink, client->queue);
     const probe::SendQueue::Totals totals = client->queue.totals();
     std::string line = client->sink->Describe(totals);

@@ -8,6 +8,7 @@
 #include "client/transport/client_state.h"
 #include "client/transport/flat_call.h"
 #include "client/transport/folder_sink.h"
+#include "client/transport/launch.h"
 #include "client/transport/sender.h"
 #include "client/transport/shared_folder_sink.h"
 #include "common/client_config.h"
@@ -43,9 +44,17 @@ absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* defa
   ABSL_ASSIGN_OR_RETURN(*hello.mutable_token(), NewToken());
   ABSL_RETURN_IF_ERROR(
       google::protobuf::util::JsonStringToMessage(environment, hello.mutable_environment()));
-  hello.mutable_environment()->set_probe_version(PROBE_VERSION);
-  hello.mutable_environment()->set_task(config.task);
-  hello.mutable_environment()->set_level(config.level);
+  v1::Environment& own = *hello.mutable_environment();
+  own.set_probe_version(PROBE_VERSION);
+  own.set_task(config.task);
+  own.set_level(config.level);
+  if (!own.has_launch()) *own.mutable_launch() = DescribeLaunch("");
+  // The monitor gives its own choice of ranks in `environment`.
+  CopyFirstSpans(own.chosen_ranks().empty() ? SpansOf(config.ranks) : Spans(own.chosen_ranks()),
+                 *own.mutable_chosen_ranks());
+  if (!config.host.empty() && config.spool_bytes > 0) {
+    hello.set_spool_folder(ValidUtf8(config.spool_path));
+  }
   return hello;
 }
 
@@ -60,8 +69,9 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
   }
   if (config.to_dump_folder()) {
     return std::make_unique<FolderSink>(
-        FolderSink::Options{config.dump_path, std::move(hello), report}, client.queue,
-        client.dictionary);
+        FolderSink::Options{config.dump_path, std::move(hello), report,
+                            /*claims_at_once=*/config.tool_section.empty()},
+        client.queue, client.dictionary);
   }
   Endpoint endpoint = Endpoint::Of(config, hello.rank());
   endpoint.warn = [report](const std::string& line) { report("warning: " + line); };
@@ -133,8 +143,22 @@ int probe_client_selects_step(const probe_client* client, int64_t step) {
   return client->config.steps.Contains(step);
 }
 
+int64_t probe_client_lowest_rank(const probe_client* client) {
+  const auto& ranges = client->config.ranks.ranges;
+  return ranges.empty() ? 0 : ranges.front().first;
+}
+
 const probe_settings* probe_client_settings(const probe_client* client) {
   return &client->settings.get();
+}
+
+void probe_describe_launch(const char* unique, char* json, size_t json_size) {
+  const std::string text = probe::OrZero([&] {
+    std::string out;
+    google::protobuf::util::MessageToJsonString(probe::DescribeLaunch(unique), &out).IgnoreError();
+    return out;
+  });
+  std::snprintf(json, json_size, "%s", text.c_str());
 }
 
 int probe_client_connect(probe_client* client, const char* default_run, uint32_t rank,
@@ -147,6 +171,7 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
     hello.set_protocol_version(client->protocol_version);
     client->connected = true;
     client->rank = rank;
+    client->shortfall.SetRank(rank, hello.environment().world_size());
     client->sink = probe::MakeSink(*client, std::move(hello));
     return absl::OkStatus();
   });
@@ -180,6 +205,14 @@ void probe_report_coverage(probe_client* client, const probe_coverage* coverage)
                         .bytes = {copy, reinterpret_cast<char*>(copy.get())}});
   });
 }
+
+void probe_note_step(probe_client* client, uint64_t step) { client->shortfall.NoteStep(step); }
+
+void probe_note_match(probe_client* client, probe_filter filter, size_t entry, int backward) {
+  client->shortfall.NoteMatch(filter, entry, backward != 0);
+}
+
+void probe_note_backward(probe_client* client) { client->shortfall.NoteBackward(); }
 
 void probe_send_recorder(probe_client* client, const char* reason, void (*on_call)(uint64_t step)) {
   probe::OrZero([&] {

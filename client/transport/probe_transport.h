@@ -27,6 +27,8 @@ PROBE_API probe_client* probe_client_create(const char* config_path, const char*
 /* Whether the config asks for this rank; for this step. */
 PROBE_API int probe_client_selects_rank(const probe_client* client, int64_t rank);
 PROBE_API int probe_client_selects_step(const probe_client* client, int64_t step);
+/* The lowest rank that it asks for. */
+PROBE_API int64_t probe_client_lowest_rank(const probe_client* client);
 
 typedef struct probe_label {
   uint32_t name, index;
@@ -55,6 +57,7 @@ typedef struct probe_settings {
   double budget;
   int64_t recorder_bytes;
   int64_t overflow_limit;
+  uint64_t first_step;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
   const char* const* tensor_list; /* Likewise. */
@@ -65,10 +68,14 @@ typedef struct probe_settings {
 /* Valid as long as the client is. */
 PROBE_API const probe_settings* probe_client_settings(const probe_client* client);
 
+/* Writes a Launch in protobuf's JSON form, for which 256 bytes are enough. See launch.h. */
+PROBE_API void probe_describe_launch(const char* unique, char* json, size_t json_size);
+
 /* Starts writing the folder, or sending, and then keeps trying however long the server is away.
  * Does not wait. `default_run`
  * is used if the config names no run; `environment` is an Environment in protobuf's JSON form.
- * Returns 0, with one line in `error`, if they are invalid. Later calls do nothing. */
+ * If that has no launch, it gets probe_describe_launch's. Returns 0, with one line in `error`, if
+ * they are invalid. Later calls do nothing. */
 PROBE_API int probe_client_connect(probe_client* client, const char* default_run, uint32_t rank,
                                    const char* environment, char* error, size_t error_size);
 
@@ -111,6 +118,23 @@ PROBE_API void probe_report_coverage(probe_client* client, const probe_coverage*
  * `on_call` with the step of each call that it queued. Never waits for the server. */
 PROBE_API void probe_send_recorder(probe_client* client, const char* reason,
                                    void (*on_call)(uint64_t step));
+
+/* These three say what the process has met of its config. The rest is its Shortfall, which is sent
+ * before the goodbye. They never block. */
+PROBE_API void probe_note_step(probe_client* client, uint64_t step);
+typedef enum probe_filter {
+  PROBE_LIST_FILTER,
+  PROBE_TENSOR_LIST_FILTER,
+  PROBE_SCOPE_FILTER
+} probe_filter;
+/* `entry` is a position in that filter. A backward record is named during its forward call, so a
+ * match with `backward` counts only after probe_note_backward. */
+PROBE_API void probe_note_match(probe_client* client, probe_filter filter, size_t entry,
+                                int backward);
+PROBE_API void probe_note_backward(probe_client* client);
+
+/* Gives the shortfall on standard error, once. probe_client_close does this if it is connected. */
+PROBE_API void probe_report_shortfall(probe_client* client);
 
 /* Ends the stream: whatever is submitted afterwards is ignored. The goodbye tells the server that
  * the process has submitted or counted all of its calls. Only the first ending counts. */

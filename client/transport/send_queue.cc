@@ -107,10 +107,15 @@ void SendQueue::CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of) 
   }
 }
 
-void SendQueue::Goodbye() {
+void SendQueue::Goodbye(const v1::Shortfall& shortfall) {
   absl::MutexLock lock(mu_);
   if (std::exchange(closed_, true)) return;
   AppendGaps();
+  if (shortfall.ByteSizeLong() > 0) {
+    const auto copy = std::make_shared<v1::Shortfall>(shortfall);
+    Append({.kind = Entry::Kind::kShortfall, .bytes = {copy, reinterpret_cast<char*>(copy.get())}});
+    totals_.shortfall = true;
+  }
   Append({.kind = Entry::Kind::kGoodbye});
   goodbye_position_ = entries_.back().position;
 }

@@ -59,6 +59,7 @@ class SendQueue {
       kRecord,
       kGap,
       kCoverage,
+      kShortfall,
       kOpenStep,
       kWriteFiles,
       kGoodbye
@@ -66,7 +67,7 @@ class SendQueue {
     Kind kind = Kind::kGoodbye;
     v1::Gap::Reason reason = v1::Gap::REASON_UNSPECIFIED;  // Of a gap.
     uint64_t position = 0;                                 // Set by Push.
-    BlockPool::Slice bytes;
+    BlockPool::Slice bytes;  // Of a coverage or a shortfall: the object itself, and `size` is 0.
     int64_t size = 0;
     Digest digest{};    // Of a chunk.
     uint64_t step = 0;  // Of a call or a gap, or the one to open.
@@ -86,8 +87,10 @@ class SendQueue {
     Count spooled;              // Of `waiting`.
     uint64_t compiled = 0;      // Calls that were not seen; they are not among the lost.
     int64_t waiting_bytes = 0;  // In memory and in the spool.
+    bool shortfall = false;     // One came before the goodbye.
 
     Count made() const { return acknowledged + waiting + lost; }
+    bool nothing_to_tell() const { return made().both() == 0 && !shortfall; }
   };
 
   explicit SendQueue(const Options& options);
@@ -99,7 +102,7 @@ class SendQueue {
   // These four never block, and do nothing after Goodbye or CutOff.
   void Push(Entry entry);
   void CountGap(v1::Gap::Reason reason, uint64_t step, Entry::Kind of = Entry::Kind::kCall);
-  void Goodbye();
+  void Goodbye(const v1::Shortfall& shortfall = {});  // That goes first, unless it is empty.
   // Ends the stream with no goodbye, for a process that may hold calls which it cannot count.
   void CutOff();
 

@@ -64,6 +64,9 @@ void Encode(const SendQueue::Entry& entry, v1::Entry& out) {
     case Kind::kCoverage:
       return Encode(*reinterpret_cast<const probe_coverage*>(entry.bytes.get()),
                     *out.mutable_coverage());
+    case Kind::kShortfall:
+      *out.mutable_shortfall() = *reinterpret_cast<const v1::Shortfall*>(entry.bytes.get());
+      return;
     case Kind::kOpenStep:
     case Kind::kWriteFiles:
       return;

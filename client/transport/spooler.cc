@@ -52,8 +52,7 @@ void Spooler::Run(const std::stop_token& stop) {
 
 bool Spooler::Spill() {
   const SendQueue::Batch oldest = queue_.Oldest(spool_.batch_bytes());
-  // A job that has captured nothing has nothing to leave.
-  if (oldest.entries.empty() || (oldest.bytes == 0 && queue_.totals().made().both() == 0)) {
+  if (oldest.entries.empty() || (oldest.bytes == 0 && queue_.totals().nothing_to_tell())) {
     return false;
   }
   absl::Status status = Catching([&]() -> absl::Status {
@@ -81,7 +80,7 @@ void Spooler::Close() {
   Stop();
   spool_.RemoveUpTo(queue_.acknowledged());
   const SendQueue::Count made = queue_.totals().made();
-  if (queue_.WaitUntilEmpty(absl::ZeroDuration()) || made.both() == 0) {
+  if (queue_.WaitUntilEmpty(absl::ZeroDuration()) || queue_.totals().nothing_to_tell()) {
     spool_.RemoveUpTo(UINT64_MAX);
     return spool_.RemoveTally();
   }

@@ -80,6 +80,8 @@ bool DumpWriter::Wants(const v1::Call& call) const {
   return InDumpAt(state_->options.environment.level(), call);
 }
 
+absl::Status DumpWriter::Claim() { return state_->Claim(); }
+
 absl::Status DumpWriter::Open(uint64_t step) {
   state_->let_go.erase(step);
   ABSL_RETURN_IF_ERROR(state_->Find(step).status());
@@ -114,7 +116,10 @@ absl::Status DumpWriter::Flush() {
 }
 
 absl::Status DumpWriter::Finish(const v1::Shortfall& shortfall) {
-  ABSL_RETURN_IF_ERROR(state_->Claim());
+  ABSL_RETURN_IF_ERROR(Claim());
+  if (state_->held.empty() && shortfall.ByteSizeLong() > 0) {
+    ABSL_RETURN_IF_ERROR(Open(shortfall.steps().empty() ? 0 : shortfall.steps(0).first()));
+  }
   ABSL_RETURN_IF_ERROR(Flush());
   if (state_->held.empty()) return absl::OkStatus();
   return state_->Mark(state_->held.back().step(), /*finished=*/true, shortfall);

@@ -35,6 +35,9 @@ class DumpWriter {
   // Whether Add would write anything of the call.
   bool Wants(const v1::Call& call) const;
 
+  // Moves aside what other jobs have left, without waiting for the first write.
+  absl::Status Claim();
+
   // Makes the step's files exist from the next Flush, even if it gets no call. A step that has
   // been let go begins afresh.
   absl::Status Open(uint64_t step);
@@ -48,7 +51,8 @@ class DumpWriter {
   // Rewrites the JSON files of the steps that have changed.
   absl::Status Flush();
 
-  // Flushes, and marks the dump as written to its end. Without this it reads as cut off.
+  // Flushes, and marks the dump as written to its end. Without this it reads as cut off. A dump
+  // that has a shortfall and no step gets an empty one to hold it: the first that is missing.
   absl::Status Finish(const v1::Shortfall& shortfall);
 
  private:

@@ -191,4 +191,4 @@ def five_steps():
 
 def test_only_selected_steps_and_ranks_get_folders(tmp_path):
     assert dumped(tmp_path, five_steps, step=[4, "1-2"], rank=[0]).steps() == [1, 2, 4]
-    assert not dumped(tmp_path, five_steps, rank=["1-7"]).root.exists()
+    assert dumped(tmp_path, five_steps, rank=["1-7"]).records() == {}

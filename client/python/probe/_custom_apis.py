@@ -10,6 +10,8 @@ from probe import _capture
 
 # None stands for an attribute that is inherited, and so is restored by deleting ours.
 _originals: dict[tuple[int, str], Any] = {}
+# Each API that has ever been registered, by name, and whether it has been called.
+CALLED: dict[str, bool] = {}
 
 
 def register(module: object, api: str | None, api_prefix: str | None) -> None:
@@ -21,16 +23,29 @@ def register(module: object, api: str | None, api_prefix: str | None) -> None:
         raise TypeError(f"api_prefix must be a string, not {type(prefix).__name__}")
     if (id(module), api) in _originals:
         return
+    name = f"{prefix}.{api}"
+    CALLED.setdefault(name, False)
 
     @functools.wraps(function)
     def recorded(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
-        return _capture.call_api(f"{prefix}.{api}", function, args, kwargs)
+        CALLED[name] = True
+        return _capture.call_api(name, function, args, kwargs)
 
     _originals[id(module), api] = vars(module).get(api)
     bound = isinstance(inspect.getattr_static(module, api, None), staticmethod | classmethod)
     setattr(module, api, staticmethod(recorded) if bound and inspect.isclass(module) else recorded)
+
+
+def doubts() -> list[str]:
+    """One sentence for each registered API that has not been called."""
+    return [
+        f"the registered API {name!r} was never called outside compiled code, so it was not "
+        "recorded; code that imported the function before it was registered bypasses probe"
+        for name, called in CALLED.items()
+        if not called
+    ]
 
 
 def restore(module: object, api: str | None) -> None:

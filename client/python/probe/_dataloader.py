@@ -36,7 +36,7 @@ def follow(session: Session) -> None:
         try:
             session.stop()
             if step_has_batch:
-                session.move_to(session.step + 1)
+                session.next_step()
             step_has_batch = False
             batch = original(iterator)
             step_has_batch = True

@@ -77,7 +77,7 @@ class PrecisionDebugger:
         self._session.roots = roots
         if (settings := self._session.settings)["tool"] == "grad_probe":
             PrecisionDebugger._grad_probe = GradProbe(
-                settings["tool_section"], settings["dump_path"]
+                settings["tool_section"], settings["dump_path"], settings["first_step"]
             )
         if self._session.settings["follows_dataloader"]:
             _dataloader.follow(self._session)
@@ -114,7 +114,7 @@ class PrecisionDebugger:
     def step(cls) -> None:
         """Moves to the next step. Capture stays as it is, unless that step is not selected."""
         if not _dataloader.is_in_charge(session := _session()):
-            session.move_to(session.step + 1)
+            session.next_step()
 
     @classmethod
     def set_init_step(cls, step: int) -> None:

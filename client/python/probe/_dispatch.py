@@ -166,6 +166,8 @@ class OperatorCheck:
             _capture.end_check()
         finally:
             _Block.pid = None
+        for doubt in _references.doubts():
+            warn(doubt)
         found = self._checker.summary()
         folder = Path(os.fsdecode(found["folder"])) if found["folder"] else None
         self.result = Result(

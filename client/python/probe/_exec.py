@@ -68,6 +68,7 @@ class _Driver:
         self._begun = False
         # The debugger's own start, stop and step, for as long as this drives them.
         self._controls: dict[str, Callable[[], None]] = {}
+        self._session: Any = None
         self._next_forward = _NextForward()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -104,6 +105,8 @@ class _Driver:
             self._controls[name] = getattr(debugger, name)
             setattr(debugger, name, staticmethod(_wrapped(self._controls[name], self._stand_back)))
         self._control("start")
+        self._session = debugger._instance._session
+        self._session.steps_by_optimizer = not self._session.settings["follows_dataloader"]
 
     def _control(self, name: str) -> None:
         if self._controls:
@@ -114,6 +117,7 @@ class _Driver:
             _say("the script calls PrecisionDebugger itself, so from here on it counts the steps")
             self._control("stop")
             self._controls = {}
+            self._session.steps_by_optimizer = False
         return original(*args, **kwargs)
 
     def _parameter_made(self, *_: object) -> None:
@@ -143,6 +147,8 @@ class _Driver:
         if optimizer in self._stepped:
             self._end_step()
         self._stepped.add(optimizer)
+        if self._controls:
+            self._session.note_optimizer_step()
         self._thread.stepping = True
         try:
             result = step()

@@ -62,7 +62,7 @@ class GradProbe:
     A step takes in any number of optimizers, and ends when a parameter is stepped again.
     """
 
-    def __init__(self, section: bytes, dump_path: bytes) -> None:
+    def __init__(self, section: bytes, dump_path: bytes, first_step: int) -> None:
         self._config = json.loads(section)
         self._dump_path = dump_path
         self._roots: Mapping[str, torch.nn.Module] = {}
@@ -70,7 +70,7 @@ class GradProbe:
         self._guest = Guest("grad_probe: ")
         self._masters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._served = False  # Whether any optimizer has stepped the model.
-        self.move_to(0)
+        self.move_to(first_step)
 
     def move_to(self, step: int) -> None:
         self._step = step
@@ -134,6 +134,7 @@ class GradProbe:
         self._begun[optimizer] = set(parameters)
         if not _capture.selects_step(self._step):
             return None
+        _capture.note_step(self._step)
         record = functools.partial(self._guest.attempt, "a step", self._record, parameters)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
@@ -202,6 +203,10 @@ class GradProbe:
         return ",".join([csv_text(name), *map(str, cells), shape]) + "\r\n"
 
     def _at_exit(self) -> None:
-        if not self._served and os.getpid() == self._pid:
+        if os.getpid() != self._pid:
+            return
+        if self._served:
+            _capture.report_shortfall()
+        else:
             text = "nothing was written, as no torch optimizer stepped the model"
             self._guest.warn_once(text, text)

@@ -7,18 +7,18 @@ No rank waits for another.
 import contextlib
 import datetime
 import functools
+import json
 import os
 import socket
-import time
 import uuid
 from pathlib import PurePath
 
 import torch.distributed
 
+from probe import _capture
+
 _STORE_KEY = "probe/launch"
 _STORE_PATIENCE = datetime.timedelta(seconds=10)
-# What the ranks of one launch have in common where nothing unique is known.
-_SHARED = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
 def _torchrun_agent() -> str | None:
@@ -40,8 +40,6 @@ def _shared_store() -> torch.distributed.Store | None:
 
 
 def _unique_key(alone: bool) -> str | None:
-    if given := os.environ.get("PROBE_JOB"):
-        return f"given {given}"
     agent = _torchrun_agent()
     if agent and os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE"):
         return agent
@@ -57,16 +55,13 @@ def _unique_key(alone: bool) -> str | None:
 
 @functools.cache
 def _of_process(_pid: int, alone: bool) -> dict[str, str | int]:
-    key = _unique_key(alone)
-    text = key or " ".join(os.environ.get(name, "") for name in _SHARED)
-    return {
-        # The key is stored with the run, and so must not show paths or addresses.
-        "key": uuid.uuid5(uuid.NAMESPACE_OID, ascii(text)).hex,
-        "key_may_repeat": key is None,
-        "started_unix_micros": time.time_ns() // 1000,
-    }
+    launch: dict[str, str | int] = json.loads(_capture.describe_launch(b""))
+    # The key is unique already if PROBE_JOB gives it.
+    if launch.get("keyMayRepeat") and (unique := _unique_key(alone)):
+        launch = json.loads(_capture.describe_launch(os.fsencode(unique)))
+    return launch
 
 
 def describe(alone: bool) -> dict[str, str | int]:
-    """The fields of probe.v1.Launch. `alone` says that the job has no other rank."""
+    """A probe.v1.Launch in protobuf's JSON form. `alone` says that the job has no other rank."""
     return _of_process(os.getpid(), alone)

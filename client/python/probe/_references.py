@@ -1,10 +1,16 @@
 """References that users write for their own operators and registered APIs."""
 
+import difflib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
+
+from probe import _custom_apis
+
 REGISTRY: dict[str, Callable[..., Any]] = {}
+_doubted: set[str] = set()
 
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +30,33 @@ def reference(name: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def doubts(prefix: str = "") -> list[str]:
+    """One sentence for each reference whose name has `prefix` and looks misspelt, given only once.
+
+    A file of references may serve several programs, so a name that this process does not know is
+    doubted only if it knows a similar name, or other operators of that namespace.
+    """
+    names = sorted(name for name in REGISTRY.keys() - _doubted if name.startswith(prefix))
+    if not names:
+        return []
+    operators = set(torch._C._dispatch_get_all_op_names())
+    known = operators | {name.partition(".")[0] for name in operators} | set(_custom_apis.CALLED)
+    namespaces = {name.partition("::")[0] for name in operators}
+    sentences = []
+    for name in names:
+        if name in known:
+            continue
+        candidates = known if "::" in name else _custom_apis.CALLED
+        near = difflib.get_close_matches(name, candidates, 1, cutoff=0.8)
+        if near or name.partition("::")[0] in namespaces:
+            _doubted.add(name)
+            sentences.append(
+                f"the reference {name!r} is never used, since no operator or registered API has "
+                "that name" + (f"; did you mean {near[0]!r}?" if near else "")
+            )
+    return sentences
 
 
 def _find(name: str) -> Callable[..., Any] | None:

@@ -6,12 +6,14 @@ import contextlib
 import json
 import os
 import sys
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
-from probe import _capture, _ending, _free_benchmark, _hooks, _identity
+from probe import _capture, _custom_apis, _ending, _free_benchmark, _hooks, _identity, _references
 
 # Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
 _SLICE = 0.2
@@ -39,6 +41,15 @@ def finish(wait: Callable[[float, bool], int], close: Callable[[], None]) -> Non
             drain(wait, goodbye=True)
         finally:
             close()
+
+
+def _speaks_for_no_rank() -> bool:
+    """If the config chooses none of the job's ranks, rank 0 connects to say so."""
+    return (
+        _identity.rank() == 0
+        and _identity.knows_world_size()
+        and _capture.lowest_rank() >= _identity.world_size()
+    )
 
 
 class Session:
@@ -81,10 +92,14 @@ class Session:
         self.is_monitors = link is not None
         self.run = ""  # Once it has connected.
         self.roots: dict[str, torch.nn.Module] = {}  # By the prefix of their modules' names.
-        self.step = 0
+        self.step = self.settings["first_step"]
+        # Under `probe exec` a start is no sign that the job will run the step.
+        self.steps_by_optimizer = False
         self.at_end_of_step: list[Callable[[], object]] = []
         self._token_model: torch.nn.Module | None = None
         self._connected_pid: int | None = None
+        self._closing_pid: int | None = None  # The process that will call _close at its exit.
+        self._began = time.time()
         self._closed: bool = False
         self.started = False
         self._step_has_files = False
@@ -97,6 +112,8 @@ class Session:
         """Whether this process captures the present step. It connects, if it has not yet."""
         if not (self.usable() and self._connected()):
             return False
+        if self.settings["tool"] != "grad_probe":  # That task counts steps in its own way.
+            _capture.open_step(not self.steps_by_optimizer)
         captured = _capture.step_is_captured()
         self._step_has_files |= captured and not self.settings["tool"]
         return captured
@@ -120,6 +137,17 @@ class Session:
             _capture.stop()
             _capture.forget_modules()
             self._write_files()
+
+    def note_optimizer_step(self) -> None:
+        if self.usable():
+            _capture.note_optimizer_step()
+
+    def next_step(self) -> None:
+        # A process that ends a step is a trainer, and knows its rank. Even if its chosen steps never
+        # come, it must take the place of the earlier job of that name.
+        if self.usable() and not self.settings["tool"]:
+            self._connected(settled=True)
+        self.move_to(self.step + 1)
 
     def move_to(self, step: int) -> None:
         self.step = step
@@ -156,14 +184,19 @@ class Session:
             _capture.write_files(self._step_has_files)
             self.drain()
 
-    def _connected(self, any_rank: bool = False) -> bool:
+    def _connected(self, any_rank: bool = False, settled: bool = False) -> bool:
+        """With `settled`, a process that has no process group is not going to get one."""
         if self._connected_pid is not None:
             return True
-        # A server may order any step to be captured, so it hears of the rank at the first.
-        waits = self.settings["to_folder"] and not _capture.selects_step(self.step)
+        if _identity.is_dataloader_worker():
+            return False
         rank = _identity.rank()
-        chosen = any_rank or _capture.selects_rank(rank)
-        if waits or not chosen or _identity.is_dataloader_worker():
+        settled = not self.settings["tool"] and (settled or _identity.has_process_group())
+        if not (any_rank or _capture.selects_rank(rank) or (settled and _speaks_for_no_rank())):
+            return False
+        # A server may order any step to be captured, so it hears of the rank at the first.
+        if self.settings["to_folder"] and not settled and not _capture.selects_step(self.step):
+            self._close_at_exit()
             return False
         try:
             if self._benchmark is not None:
@@ -176,8 +209,20 @@ class Session:
             self._closed = True
             return False
         self._connected_pid = os.getpid()
-        _ending.at_exit(self._close)
+        self._close_at_exit()
         return True
+
+    def _close_at_exit(self) -> None:
+        if self._closing_pid != os.getpid():
+            self._closing_pid = os.getpid()
+            _ending.at_exit(self._close)
+
+    def _left_dump_to_children(self) -> bool:
+        """Whether this is a launcher, whose children have written the dump since it began."""
+        steps = Path(os.fsdecode(self.settings["dump_path"])).glob("step*")
+        with contextlib.suppress(OSError):
+            return _identity.is_unranked() and any(s.stat().st_mtime > self._began for s in steps)
+        return False
 
     def _connect(self, rank: int) -> None:
         environment = _identity.environment(list(self.roots.values()))
@@ -190,12 +235,22 @@ class Session:
         _capture.connect(os.fsencode(self.run), rank, json.dumps(environment))
 
     def _close(self) -> None:
-        if not self.usable():
+        if not self.usable() or self._closing_pid != os.getpid():
             return
         Session.stop_monitors()
+        if self._connected_pid is None and (
+            self._left_dump_to_children() or not self._connected(settled=True)
+        ):
+            self._closed = True
+            if self._benchmark is not None:
+                _capture.report_shortfall()
+            return
         _capture.stop()
+        for doubt in (*_custom_apis.doubts(), *_references.doubts()):
+            warn(doubt)
         if self._benchmark is not None:
             self._closed = True
+            _capture.report_shortfall()
             return self._benchmark.close()
         if (failure := _ending.failure()) is not None:
             self.raise_alarm(f"the job is ending with {failure}")

@@ -13,6 +13,9 @@ def _run_file(path: bytes) -> None:
     sys.path.append(os.path.dirname(file))
     # The file's globals must live on: they may hold the libraries that define its operators.
     _loaded.append(runpy.run_path(file, run_name="probe_library"))
+    # Another file may yet define other operators, but none of ATen's.
+    for doubt in _references.doubts(prefix="aten::"):
+        print(f"probe: warning: {file}: {doubt}", file=sys.stderr)
 
 
 _loaded: list[dict[str, Any]] = []

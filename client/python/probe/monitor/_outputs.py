@@ -46,5 +46,6 @@ class Destination:
             self._anomalies = self._anomalies or AnomalyFile(self.base, self._job, self._continues)
             outputs.append(self._anomalies)
         if config.server is not None:
+            config.server.route.chosen_ranks = config.module_ranks
             outputs.append(ServerOutput(config.server, self._job.chunks))
         return outputs

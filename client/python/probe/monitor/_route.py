@@ -42,6 +42,8 @@ class Route:
 
     def __init__(self, own: _capture.Link) -> None:
         self._own = own
+        # The first and the last of each range of ranks that the server is to expect. Empty: all.
+        self.chosen_ranks: list[list[int]] = []
         self._shared: _capture.Link | None = None
         self._session: Session | None = None  # The one that was made of `_own`.
         self._pid: int | None = None
@@ -100,7 +102,8 @@ class Route:
             self._shared = _capture.Link.of_session()
             return
         run = self._own.run or (session.run if session else "") or _identity.default_run()
-        environment = json.dumps(_identity.environment(models))
+        spans = [{"first": first, "last": last} for first, last in self.chosen_ranks]
+        environment = json.dumps(_identity.environment(models) | {"chosen_ranks": spans})
         _ending.follow_signal_handlers()
         try:
             self._own.connect(os.fsencode(run), _identity.rank(), environment)

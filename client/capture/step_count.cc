@@ -1,0 +1,43 @@
+#include "client/capture/step_count.h"
+
+#include <atomic>
+
+#include "client/capture/session.h"
+
+namespace probe::capture {
+namespace {
+
+// See Session::turn.
+std::atomic<uint64_t> opened_turn = 0, counted_turn = 0;
+std::atomic<bool> has_optimizer = false;
+
+}  // namespace
+
+void OpenStep(bool certain) {
+  opened_turn = Session::Get().turn();
+  if (certain) ConfirmStep();
+}
+
+void ConfirmStep() {
+  if (!StepIsInDoubt()) return;
+  const Session& session = Session::Get();
+  counted_turn = session.turn();
+  probe_note_step(session.client(), session.step());
+}
+
+void NoteOptimizerStep() {
+  if (Session::Get().local()) return;
+  has_optimizer = true;
+  ConfirmStep();
+}
+
+void NoteCallInStep() {
+  if (!has_optimizer) ConfirmStep();
+}
+
+bool StepIsInDoubt() {
+  const uint64_t turn = Session::Get().turn();
+  return counted_turn != turn && opened_turn == turn;
+}
+
+}  // namespace probe::capture
