@@ -1,7 +1,7 @@
 """Tells this launch of a training program from every other, so that a server keeps jobs apart.
 
-All the ranks of a launch must come to the same key, and so must the restarts that its launcher makes.
-No rank waits for another.
+All the ranks of a launch must come to the same key, and so must the restarts that its launcher
+makes. No rank waits for another.
 """
 
 import contextlib

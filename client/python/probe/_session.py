@@ -143,8 +143,8 @@ class Session:
             _capture.note_optimizer_step()
 
     def next_step(self) -> None:
-        # A process that ends a step is a trainer, and knows its rank. Even if its chosen steps never
-        # come, it must take the place of the earlier job of that name.
+        # A process that ends a step is a trainer, and knows its rank. Even if its chosen steps
+        # never come, it must take the place of the earlier job of that name.
         if self.usable() and not self.settings["tool"]:
             self._connected(settled=True)
         self.move_to(self.step + 1)
