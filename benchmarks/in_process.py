@@ -12,7 +12,7 @@ PLANTED = faults.FAULTS | {name: fault for name, (fault, _) in MORE_FAULTS.items
 
 
 def _checked(step: Callable[[], object], times: int = 1) -> _dispatch.Result:
-    check = _dispatch.OperatorCheck("OFF", None, False, None, None, None)
+    check = _dispatch.OperatorCheck("OFF", None, False, None, None, None, ())
     with check.block():
         for _ in range(times):
             step()

@@ -167,7 +167,8 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
   ABSL_ASSIGN_OR_RETURN(v1::Completeness completeness,
                         CompletenessOfReadings(server, options.run, options.filter, progress));
   AcceptGaps(options.accepted, completeness);
-  if (!options.all && !options.json && options.csv_file.empty() && options.limit == 0) {
+  const bool lists = options.all || options.json || !options.csv_file.empty() || options.limit > 0;
+  if (!lists) {
     if (found) Print();
     ABSL_ASSIGN_OR_RETURN(found, PrintReport(server, options, totals, completeness));
   } else if (!options.follow) {
@@ -175,7 +176,7 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
     found = count > 0;
     Note(Counted(totals.alerts, "alert"), " in ", totals.Text());
   }
-  const Exit exit = Conclude(found, completeness, /*aside=*/true);
+  const Exit exit = Conclude(found, completeness, /*aside=*/lists);
   if (found) return exit;
   ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
   if (!totals.all_finite) ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));

@@ -180,11 +180,11 @@ absl::StatusOr<Exit> RunMetrics(const Connection& server, const MetricsOptions& 
     ABSL_ASSIGN_OR_RETURN(
         shown, lists ? ListReadings(monitor, options) : PrintLatest(monitor, options, totals));
   }
+  if (shown == 0) return NothingChosen(monitor, options, totals);
   // It lists figures and gives no verdict, so its gaps do not decide its exit status.
   ABSL_ASSIGN_OR_RETURN(const auto completeness,
                         CompletenessOfReadings(server, options.run, options.filter, progress));
   for (const std::string& line : GapLines(completeness)) Note(line);
-  if (shown == 0) return NothingChosen(monitor, options, totals);
   if (totals.alerts > 0) {
     Note("the run has ", Counted(totals.alerts, "alert"), "; `probe alerts` lists them");
   }

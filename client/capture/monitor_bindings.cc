@@ -103,6 +103,18 @@ void BindMonitor(py::module_& module) {
       return probe_write_file(path.c_str(), bytes.data(), bytes.size(), append, text);
     });
   });
+  module.def("set_aside_earlier_jobs", [](const std::string& root, const std::string& folder_name,
+                                          bool by_step, const std::string& environment) {
+    return Ask(PyExc_OSError, [&](auto text) {
+      return probe_set_aside_earlier_jobs(root.c_str(), folder_name.c_str(), by_step,
+                                          environment.c_str(), text);
+    });
+  });
+  module.def("mark_job_folder", [](const std::string& folder, const std::string& environment) {
+    Ask(PyExc_OSError, [&](auto text) {
+      return probe_mark_job_folder(folder.c_str(), environment.c_str(), text);
+    });
+  });
   module.def(
       "write_signs", [](const std::string& folder, std::string_view name, const at::Tensor& x) {
         TORCH_CHECK(x.is_cpu() && x.is_contiguous() && x.element_size() == 1, "these are no signs");

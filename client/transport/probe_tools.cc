@@ -7,11 +7,13 @@
 #include "absl/status/status_macros.h"
 #include "client/transport/sink.h"
 #include "common/counts.h"
+#include "common/dump/job_files.h"
 #include "common/dump/sign_files.h"
 #include "common/files.h"
 #include "common/monitor_config.h"
 #include "common/statistics.h"
 #include "common/text.h"
+#include "google/protobuf/util/json_util.h"
 
 namespace probe {
 namespace {
@@ -71,6 +73,31 @@ int probe_write_file(const char* path, const char* bytes, size_t size, int appen
     ABSL_RETURN_IF_ERROR(probe::MakeFolder(std::filesystem::path(path).parent_path()));
     return append != 0 ? probe::AppendToFile(path, {bytes, size})
                        : probe::WriteFile(path, {bytes, size});
+  });
+}
+
+int probe_set_aside_earlier_jobs(const char* root, const char* folder_name, int by_step,
+                                 const char* environment, const char** text) {
+  using probe::FolderLayout;
+  return probe::Answer(text, [&](std::string& moved_to) -> absl::Status {
+    probe::v1::Environment own;
+    ABSL_RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(environment, &own));
+    ABSL_ASSIGN_OR_RETURN(
+        const std::filesystem::path place,
+        probe::SetAsideEarlierJobs(root, folder_name, own,
+                                   by_step != 0 ? FolderLayout::kByStep : FolderLayout::kByRank));
+    moved_to = probe::Printable(place.string());
+    return absl::OkStatus();
+  });
+}
+
+int probe_mark_job_folder(const char* folder, const char* environment, const char** text) {
+  return probe::Answer(text, [&](std::string&) -> absl::Status {
+    probe::v1::Attempt attempt;
+    attempt.set_finished(true);
+    ABSL_RETURN_IF_ERROR(
+        google::protobuf::util::JsonStringToMessage(environment, attempt.mutable_environment()));
+    return probe::WriteJobFile(folder, attempt);
   });
 }
 

@@ -27,6 +27,12 @@ PROBE_API int probe_make_folder(const char* path, const char** text);
 PROBE_API int probe_write_file(const char* path, const char* bytes, size_t size, int append,
                                const char** text);
 
+/* See common/dump/job_files.h. `environment` is a probe.v1.Environment in JSON. The first gives
+ * the folder that it moved earlier jobs to, which is empty if it moved nothing. */
+PROBE_API int probe_set_aside_earlier_jobs(const char* root, const char* folder_name, int by_step,
+                                           const char* environment, const char** text);
+PROBE_API int probe_mark_job_folder(const char* folder, const char* environment, const char** text);
+
 /* See common/dump/sign_files.h. `signs` is row-major. */
 PROBE_API int probe_write_signs(const char* folder, const char* parameter, size_t parameter_size,
                                 const probe_view* signs, const char** text);

@@ -20,7 +20,7 @@ void AddLoss(const v1::Gap& lost, Completeness& out) {
   const std::string calls = Counted(lost.calls(), "call");
   const std::string what =
       lost.records() == 0 ? calls
-      : lost.calls() == 0 ? Counted(lost.records(), "record")
+      : lost.calls() == 0 ? Counted(lost.records(), "record") + " of readings, modules or APIs"
                           : absl::StrCat(calls, " and ", Counted(lost.records(), "other record"));
   const std::string were = lost.calls() + lost.records() == 1 ? " was " : " were ";
   switch (lost.reason()) {
@@ -85,7 +85,15 @@ void AddMissingRanks(const Attempts& attempts, const v1::Filter& filter, Complet
                     .Without(ungrouped));
     world_size = std::max(world_size, group.environment->world_size());
   }
-  if (missing.empty()) return;
+  if (missing.empty()) {
+    Spans others;
+    if (world_size > 0) others.Add(0, world_size - 1);
+    if (!others.Without(all).empty()) {
+      out.add_notes(
+          absl::StrCat("This covers only ", all.Text("rank"), " of the job's ", world_size, "."));
+    }
+    return;
+  }
   AddGap(out, Completeness::KIND_MISSING_RANK,
          absl::StrCat(missing.Text("rank"), " of the job's ", world_size,
                       missing.Within(all).empty() ? " never arrived"

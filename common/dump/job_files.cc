@@ -49,14 +49,27 @@ bool IsOwnJob(const v1::Environment& other, bool same_folder_name, const v1::Env
          (SameRanks(other, own) && (!same_folder_name || SameProcess(other, own)));
 }
 
+// Whether the folder has a file that probe or msprobe writes. Any other folder is the user's own.
+bool HasOutput(const DumpFolder& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (std::ranges::count(folder.data_files, entry->path()) > 0 || name == "free_benchmark.csv" ||
+        name == "preheat.csv" || (name.starts_with("grad_summary_") && name.ends_with(".csv"))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Whether the folder holds the work of a job other than `own`.
 bool IsForeign(const DumpFolder& folder, bool same_folder_name, const v1::Environment& own) {
-  // A job's file is written before its data, so a folder that had data and has no file is not ours.
   const std::optional<v1::Attempt> file = ReadJobFile(folder.path);
   if (file) return !IsOwnJob(file->environment(), same_folder_name, own);
-  std::error_code ignored;
-  return !folder.data_files.empty() && fs::exists(folder.data_files.front(), ignored) &&
-         !ReadJobFile(folder.path);
+  // A job's file is written before its output, so a folder that has output and still no file is not
+  // ours.
+  return HasOutput(folder) && !ReadJobFile(folder.path);
 }
 
 fs::path Numbered(const fs::path& base, int number) {
@@ -125,7 +138,8 @@ size_t CountJobs(const Dump& dump) {
 }
 
 absl::StatusOr<fs::path> SetAsideEarlierJobs(const fs::path& root, const std::string& folder_name,
-                                             const v1::Environment& own) {
+                                             const v1::Environment& own, FolderLayout layout) {
+  const bool by_step = layout == FolderLayout::kByStep;
   const absl::StatusOr<Dump> dump = FindDump(root);
   if (absl::IsNotFound(dump.status())) return fs::path();
   ABSL_RETURN_IF_ERROR(dump.status());
@@ -134,7 +148,9 @@ absl::StatusOr<fs::path> SetAsideEarlierJobs(const fs::path& root, const std::st
     const bool same_name = process.name == folder_name;
     std::optional<int> own_number;
     for (const DumpFolder& folder : process.folders) {
-      if (!folder.in_step || !IsForeign(folder, same_name, own)) continue;
+      const bool in_layout =
+          by_step ? folder.in_step : !folder.in_step && folder.data_files.empty();
+      if (!in_layout || !IsForeign(folder, same_name, own)) continue;
       const std::optional<v1::Attempt> file = ReadJobFile(folder.path);
       const fs::path base =
           root / "earlier" /
@@ -142,7 +158,7 @@ absl::StatusOr<fs::path> SetAsideEarlierJobs(const fs::path& root, const std::st
       // No other rank moves these folders, so they can all go to one place of their own.
       const bool alone = file && IsOwnJob(file->environment(), /*same_folder_name=*/false, own);
       if (alone && !own_number) own_number = FirstFreeNumber(base, process.name);
-      const fs::path rest = folder.path.parent_path().filename() / process.name;
+      const fs::path rest = (by_step ? folder.path.parent_path().filename() : "") / process.name;
       for (int number = alone ? *own_number : 1; IsForeign(folder, same_name, own); ++number) {
         ABSL_ASSIGN_OR_RETURN(const bool moved, Move(folder.path, Numbered(base, number) / rest));
         if (moved) moved_to = Numbered(base, number);

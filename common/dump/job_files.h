@@ -24,12 +24,15 @@ std::optional<v1::Attempt> ReadJobFiles(const DumpProcess& process);
 // How many different jobs have folders in the dump, not counting those that name none.
 size_t CountJobs(const Dump& dump);
 
+// Where a task keeps each rank's files: in "step3/rank0", or like the task grad_probe in "rank0".
+enum class FolderLayout : uint8_t { kByStep, kByRank };
+
 // Moves what other jobs have left under `root` to `root`/earlier/NAME, where each is a dump of its
 // own, and returns the last such folder that it moved anything to, or an empty path. `folder_name`
 // is that of this process's own folders, such as "rank3". All the ranks of a job may call it at
 // once.
-absl::StatusOr<std::filesystem::path> SetAsideEarlierJobs(const std::filesystem::path& root,
-                                                          const std::string& folder_name,
-                                                          const v1::Environment& own);
+absl::StatusOr<std::filesystem::path> SetAsideEarlierJobs(
+    const std::filesystem::path& root, const std::string& folder_name, const v1::Environment& own,
+    FolderLayout layout = FolderLayout::kByStep);
 
 }  // namespace probe

@@ -107,7 +107,8 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   } else if (!settings_.error_data_path.empty()) {
     job.set_error_data_prefix(
         absl::StrCat(settings_.error_data_path, "/ut_error_data_", SafeFileName(run_.name()),
-                     "/step", job.call().step(), "/rank", key.attempt.rank,
+                     run_.job().empty() ? "" : "_", run_.job(), "/step", job.call().step(), "/rank",
+                     key.attempt.rank,
                      key.attempt.attempt == 0 ? "" : absl::StrCat("_attempt", key.attempt.attempt),
                      "/", SafeFileName(lease.pending.name())));
   }

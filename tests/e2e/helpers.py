@@ -1,4 +1,5 @@
 import json
+import os
 import time
 
 import torch
@@ -23,6 +24,12 @@ def numbered_calls(count, size, marks=None):
             PrecisionDebugger.flush()
             (marks / str(number)).touch()
     return "trained"
+
+
+def in_job(name, function, *args):
+    """Processes that give the same name are ranks and attempts of one job."""
+    os.environ["PROBE_JOB"] = name
+    return function(*args)
 
 
 def in_one_step(function, *args):

@@ -61,7 +61,7 @@ def test_a_filter_that_meets_no_call_says_so(server, spiked, tmp_path):
     ):
         done = server.probe(*words)
         assert done.returncode == 2
-        assert "no call meets the filters; the run has" in done.stdout + done.stderr
+        assert "could not tell" in done.stdout + done.stderr
         assert "get no verdict" not in done.stdout + done.stderr
 
 
@@ -123,7 +123,8 @@ def test_the_server_finds_a_departure_that_no_rule_does_and_orders_the_capture(s
     captured = captured_steps(server, run)
     assert sorted(rank for rank, _ in captured) == [0, 1, 2]
     assert all(step > 5 for _, step in captured)
-    assert server.probe("results", run).returncode == 0
+    # The order may reach the ranks in different steps.
+    assert server.probe("results", run, "--accept-gaps=unproved_collective").returncode == 0
 
 
 def test_healthy_ranks_raise_nothing_and_the_run_reads_sensibly(server, run):

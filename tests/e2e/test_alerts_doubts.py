@@ -173,13 +173,11 @@ def test_lost_readings_are_called_readings(tmp_path):
             own.process.send_signal(signal.SIGCONT)
         assert "dropping the monitor's readings" in job.finish().stderr
         lost = 100 - len(lines(own, "metrics", "lossy", "--name=0"))
-        wanted = f"Lost: {lost} record{'s' * (lost > 1)} of the monitor's readings\n"
-        for command in ("results", "alerts", "metrics"):
+        wanted = f"Gap (lost_calls): {lost} record{'s' * (lost > 1)} of readings"
+        for command in ("results", "alerts", "metrics", "first-nan"):
             done = own.probe(command, "lossy")
             assert wanted in done.stdout + done.stderr
-        assert f"not searched: {lost} record" in own.probe("first-nan", "lossy").stdout
-        own.probe("report", "lossy", "-o", tmp_path / "report.html")
-        assert "of modules" not in (tmp_path / "report.html").read_text()
+        assert own.probe("alerts", "lossy").returncode == 2
 
 
 def test_the_client_gives_readings_with_numbers_as_numbers(diverged):

@@ -225,7 +225,7 @@ def test_ranks_pair_by_number(tmp_path):
         write_ranks(tmp_path / "a", (8, 9, 10)), write_ranks(tmp_path / "b", (0, 1, 2))
     )
     assert result.status == 0
-    assert "the tested ranks 8, 9, 10 met the reference's ranks 0, 1, 2" in result.notes
+    assert "ranks 8-10 and the reference's ranks 0-2 were paired in order" in result.notes
     fewer = compared(write_ranks(tmp_path / "c", (0, 1)), tmp_path / "b")
     assert fewer.status == 2
     assert "only the reference has rank 2" in fewer.notes

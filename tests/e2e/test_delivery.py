@@ -13,7 +13,15 @@ import pytest
 import torch
 
 from probe import PrecisionDebugger
-from tests.e2e.helpers import findings, in_one_step, is_long_norm, numbered_calls, of, wait_for
+from tests.e2e.helpers import (
+    findings,
+    in_job,
+    in_one_step,
+    is_long_norm,
+    numbered_calls,
+    of,
+    wait_for,
+)
 from trials import jobs, training
 from trials.local_server import LocalServer
 
@@ -109,7 +117,7 @@ def test_dropped_calls_are_counted_as_a_gap(tmp_path, run):
         report = server.probe("results", run).stdout
     assert {row["verdict"] for row in rows} == {"pass"}
     assert counts["lost"] == 100 - len(rows) > 0
-    assert f"Lost, and so not checked: {counts['lost']} calls (queue full)" in report
+    assert f"Gap (lost_calls): {counts['lost']} calls and " in report
 
 
 def test_tensors_larger_than_the_queue_stream_through_it(judge):
@@ -126,9 +134,9 @@ def same_bytes_again():
 def test_equal_tensors_are_stored_once_across_calls_and_attempts(tmp_path, run):
     with LocalServer(tmp_path) as server:
         for _ in range(2):
-            jobs.run(server.config(run), in_one_step, same_bytes_again)
+            jobs.run(server.config(run), in_job, "one", in_one_step, same_bytes_again)
         rows = of(server.results(run), "aten::clone")
-        assert "Started more than once" in server.probe("results", run).stdout
+        assert "more than one attempt of rank 0" in server.probe("results", run).stdout
     assert [(row["attempt"], row["verdict"]) for row in rows] == [(0, "pass"), (1, "pass")] * 10
     assert 8 << 20 < store_bytes(server) < 10 << 20
 

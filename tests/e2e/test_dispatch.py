@@ -261,7 +261,10 @@ def custom_operator():
         return x * 2.01
 
     x = torch.rand(8)
-    with pytest.raises(AssertionError, match=r"operator \(mylib::twice"), check_operators():
+    with (
+        pytest.raises(AssertionError, match="no reference for 1 call of mylib::twice"),
+        check_operators(),
+    ):
         twice(x)
     probe.reference("mylib::twice")(lambda x: x * 2 + torch.rand(1) * 0)
     state = torch.get_rng_state()

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import types
 from pathlib import Path
 
@@ -89,7 +88,8 @@ def test_a_file_that_cannot_be_loaded_stops_the_server_with_the_cause(tmp_path):
 def test_nothing_that_a_client_sends_is_loaded(server, judge, run, tmp_path):
     judge(own_kernels, True)
     (tmp_path / "policy.json").write_text(f'{{"run_ut": {{"load_library": ["{REFERENCES}"]}}}}')
-    subprocess.run(server.command("recheck", run, "--config", tmp_path / "policy.json"), check=True)
+    done = server.probe("recheck", run, "--config", tmp_path / "policy.json")
+    assert (done.returncode, "there is no reference for" in done.stdout) == (2, True)
     assert only(server.results(run), "mylib::swiglu")["skip"] == "unknown_operator"
 
 

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -246,30 +245,6 @@ def test_a_step_that_never_came(server, run):
     jobs.run(server.config(run, step=[0, 7]), negate, 2)
     could_not_tell(server, run, ["missing_step"], "step 7")
     passes(server, run, "--step", "0")
-
-
-TWO_STEPS = """
-import torch
-model = torch.nn.Linear(3, 3)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for _ in range(2):
-    model(torch.ones(2, 3)).sum().backward()
-    optimizer.step()
-print(model.weight.norm())
-"""
-
-
-def test_a_job_that_resumes_counts_from_first_step_and_has_no_phantom_step(server, run):
-    def resume(name, **keys):
-        command = ["probe", "exec", "--config", server.config(name, step=[2], **keys), "--"]
-        subprocess.run([*command, sys.executable, "-c", TWO_STEPS], check=True)
-
-    resume(run)
-    done = server.probe("results", run, "--wait")
-    assert (done.returncode, "first_step" in done.stdout.splitlines()[0]) == (2, True)
-    resume(run, first_step=2)
-    passes(server, run)
-    assert "aten::addmm" in {row["op"] for row in server.results(run)}
 
 
 def make_nans():

@@ -10,9 +10,10 @@ import sys
 import pytest
 import torch
 
+from probe import PrecisionDebugger
 from tests.e2e import dumps
 from tests.e2e.answers import client_of, could_not_tell, passes, summary
-from tests.e2e.helpers import with_section
+from tests.e2e.helpers import in_job, with_section
 from tests.e2e.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
@@ -114,14 +115,9 @@ def test_a_group_takes_the_latest_job_even_if_one_server_has_only_an_earlier_one
         assert job_ids(group[0], run) == []
 
 
-def train_as(job, steps):
-    os.environ["PROBE_JOB"] = job
-    train(steps)
-
-
 def test_probe_job_joins_launches_into_one_job(server, run):
     for _ in range(2):
-        jobs.run(server.config(run), train_as, "resumed", 1)
+        jobs.run(server.config(run), in_job, "resumed", train, 1)
     assert len(job_ids(server, run)) == 1
     assert {row["attempt"] for row in server.results(run)} == {0, 1}
 
@@ -143,6 +139,33 @@ def test_a_job_with_fewer_ranks_leaves_none_of_the_earlier_ones(tmp_path):
     (earlier,) = (dump / "earlier").iterdir()
     assert (len(list(dump.glob("step*/*"))), len(list(earlier.glob("step*/*")))) == (2, 6)
     assert dumps.probe("first-nan", dump).returncode == 0
+
+
+def train_with_gradients(steps):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    PrecisionDebugger.monitor(model)
+    for _ in range(steps):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+
+
+def test_grad_probe_sets_an_earlier_job_aside_and_leaves_the_users_folders(tmp_path):
+    dump = tmp_path / "dump"
+    (dump / "rank7").mkdir(parents=True)
+    (dump / "rank7/checkpoint.pt").touch()
+    for steps in (3, 2):
+        jobs.run(dumps.folder_config(dump, "grad_probe"), train_with_gradients, steps)
+    counts = [len(list(dump.glob(f"{place}rank0/*.csv"))) for place in ("", "earlier/*/")]
+    assert (counts, (dump / "rank7/checkpoint.pt").exists()) == ([2, 3], True)
+
+
+def test_free_benchmark_sets_aside_findings_that_this_job_does_not_have(tmp_path):
+    old = tmp_path / "dump/step5/rank/free_benchmark.csv"
+    old.parent.mkdir(parents=True)
+    old.touch()
+    jobs.run(dumps.folder_config(tmp_path / "dump", "free_benchmark"), train, 1)
+    assert [path.parts[-5] for path in tmp_path.rglob(old.name)] == ["earlier"]
 
 
 RESTARTS_ONCE = """

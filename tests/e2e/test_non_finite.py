@@ -185,7 +185,7 @@ def test_an_overflow_that_a_gradient_scaler_catches_is_passed_over(server, run):
 def test_first_nan_cannot_tell_without_statistics(tmp_path):
     dump = dumped(tmp_path, births, task="structure", level="mix")
     done = probe("first-nan", dump.root)
-    assert (done.returncode, "No record has statistics" in done.stdout) == (2, True)
+    assert (done.returncode, "no record has statistics" in done.stdout) == (2, True)
 
 
 def lend(tensor):

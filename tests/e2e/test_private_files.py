@@ -11,7 +11,7 @@ import torch
 
 from probe import PrecisionDebugger
 from tests.e2e.dumps import dump, probe
-from tests.e2e.helpers import only
+from tests.e2e.helpers import in_job, only
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.local_server import LocalServer
@@ -84,11 +84,11 @@ def test_whatever_the_umask_and_whatever_the_names(tmp_path, umask):
 def test_a_link_in_a_files_place_is_replaced_and_not_followed(tmp_path):
     outside = tmp_path / "outside"
     outside.write_text("untouched")
-    folder = dump(tmp_path / "dump", climbing_names, 0o022, level="mix")
-    files = [path for path in folder.rglob("*") if path.is_file()]
+    folder = dump(tmp_path / "dump", in_job, "one", climbing_names, 0o022, level="mix")
+    files = [path for path in folder.rglob("[!.]*") if path.is_file()]
     for path in files:
         path.unlink()
         path.symlink_to(outside)
-    dump(folder, climbing_names, 0o022, level="mix")
+    dump(folder, in_job, "one", climbing_names, 0o022, level="mix")
     assert outside.read_text() == "untouched"
     assert_private(folder)

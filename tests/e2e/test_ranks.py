@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from tests.e2e import rank_scenarios as s
 from tests.e2e.dumps import folder_config
-from tests.e2e.helpers import findings
+from tests.e2e.helpers import findings, in_job
 from tests.e2e.ranks import on_ranks
 from trials.jobs import captured
 from trials.local_server import LocalServer
@@ -136,10 +136,10 @@ def verdicts(server, run):
     return sorted((row["rank"], row["attempt"], row["verdict"]) for row in rows)
 
 
-def test_two_jobs_of_one_name_are_kept_apart(server, run):
+def test_the_process_groups_of_one_job_are_kept_apart(server, run):
     """Rank 1's first attempt belongs with rank 0's second."""
-    on_ranks(server.config(run, rank=[0]), 2, reduce_once, 1.0)
-    on_ranks(server.config(run), 2, reduce_once, 2.0)
+    on_ranks(server.config(run, rank=[0]), 2, in_job, "one", reduce_once, 1.0)
+    on_ranks(server.config(run), 2, in_job, "one", reduce_once, 2.0)
     assert verdicts(server, run) == [(0, 0, "skip"), (0, 1, "pass"), (1, 0, "pass")]
     assert server.probe("recheck", run).returncode == 0
     assert verdicts(server, run) == [(0, 0, "skip"), (0, 1, "pass"), (1, 0, "pass")]

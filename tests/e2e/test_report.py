@@ -1,9 +1,11 @@
 """`probe report`: the page for a vendor, and JUnit XML."""
 
+import os
 import re
 import stat
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -48,6 +50,36 @@ def report(server, tmp_path_factory):
         return folder / name
 
     return write
+
+
+SECRETIVE = """
+import sys, torch, probe
+from trials import faults
+planted = faults.plant(faults.Fault("aten::neg", "", lambda _, x: x.clone()))
+def main(token, key):
+    torch.ones(3).neg()  # Ask hunter3 about this.
+with probe.PrecisionDebugger(sys.argv[1]).capture():
+    main(token="hunter1 \\" hunter4", key=f'''hunter2''')
+"""
+
+
+def test_a_report_has_no_absolute_path_and_no_string_of_the_source(server, run, tmp_path):
+    (tmp_path / "train.py").write_text(SECRETIVE)
+    script = [sys.executable, tmp_path / "train.py", server.config(run)]
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        script, env=os.environ | {"PYTHONPATH": os.pathsep.join([str(root), *sys.path])}, check=True
+    )
+
+    def written(*flags):
+        files = [tmp_path / "report.html", tmp_path / "report.xml"]
+        server.probe("report", run, "--wait", "-o", files[0], "--junit", files[1], *flags)
+        return "".join(file.read_text() for file in files)
+
+    plain = written()
+    assert ("train.py:6" in plain, "main(token=" in plain) == (True, True)
+    assert re.findall(rf"hunter\d|{tmp_path}|{root}|{sys.prefix}", plain) == []
+    assert all(word in written("--verbatim") for word in ("hunter1", str(tmp_path)))
 
 
 def test_names_are_text_in_a_real_browser(report, page):
@@ -117,7 +149,7 @@ def test_junit_is_green_only_if_something_was_checked(server, run, tmp_path):
     jobs.run(server.config(run + "-none"), in_one_step, torch.empty, 3)
     assert server.probe("report", run + "-none", *files).returncode == 2
     assert cases_of(tmp_path / "junit")["coverage"] == ["error", "system-out"]
-    assert "No value was checked." in (tmp_path / "page.html").read_text()
+    assert "because no value was checked." in (tmp_path / "page.html").read_text()
 
 
 def test_bad_input_leaves_an_earlier_report_alone(report, server, tmp_path):

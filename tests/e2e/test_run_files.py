@@ -1,10 +1,11 @@
 """A run leaves one server as a file, and comes to another whole."""
 
+import re
 import stat
 
 import pytest
 
-from tests.e2e.helpers import numbered_calls, one_line, shown
+from tests.e2e.helpers import in_job, numbered_calls, one_line, shown
 from trials import faults, jobs, training
 from trials.local_server import LocalServer
 
@@ -13,8 +14,14 @@ from trials.local_server import LocalServer
 def exported(server, tmp_path_factory):
     """A run of two attempts, with failures, records and a gap."""
     run, file = "exported-run", tmp_path_factory.mktemp("export") / "new" / "run.probe"
-    jobs.run(server.config(run, level="mix"), training.train_with, faults.FAULTS["wrong_epsilon"])
-    jobs.run(server.config(run), numbered_calls, 2, 100_000)
+    jobs.run(
+        server.config(run, level="mix"),
+        in_job,
+        "one",
+        training.train_with,
+        faults.FAULTS["wrong_epsilon"],
+    )
+    jobs.run(server.config(run), in_job, "one", numbered_calls, 2, 100_000)
     rows = server.results(run)
     done = server.probe("export", run, "--file", file)
     assert f"{len(rows):,} calls" in done.stdout
@@ -29,7 +36,9 @@ def test_a_server_with_no_worker_shows_an_imported_run_as_the_first_did(server, 
             assert other.probe("import", file).returncode == 0
         assert other.results(run) == rows
         assert other.attempts(run) == server.attempts(run)
-        assert other.probe("results", run).stdout == server.probe("results", run).stdout
+        # The first server took the job's start from its own clock.
+        first, second = (s.probe("results", run).stdout for s in (server, other))
+        assert re.sub("started at .*", "", first) == re.sub("started at .*", "", second)
         assert rows[0]["verdict"] == "fail"
         assert shown(other, run, rows[0]) == shown(server, run, rows[0])
 

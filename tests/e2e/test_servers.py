@@ -13,7 +13,7 @@ import torch
 from probe import PrecisionDebugger
 from tests.e2e import pki
 from tests.e2e import rank_scenarios as s
-from tests.e2e.helpers import numbered_calls, one_line, wait_for, with_fault, with_section
+from tests.e2e.helpers import in_job, numbered_calls, one_line, wait_for, with_fault, with_section
 from tests.e2e.questions import pages, rpc
 from tests.e2e.ranks import on_ranks
 from tests.e2e.test_ranks import Played, places, reduce_once, verdicts
@@ -256,7 +256,7 @@ def test_a_server_that_is_only_busy_or_pauses_is_waited_for(tmp_path):
 
 def test_runs_read_the_same_when_the_group_grows_and_it_does_not_shrink_unasked(tmp_path):
     with LocalGroup(tmp_path, 1, ("--workers", "1")) as growing:
-        on_ranks(growing.config("run"), 2, reduce_once, 1.0)
+        on_ranks(growing.config("run"), 2, in_job, "one", reduce_once, 1.0)
         first = growing[0].results("run")
         growing.resize(2)
         assert growing[1].results("run") == first
@@ -264,7 +264,7 @@ def test_runs_read_the_same_when_the_group_grows_and_it_does_not_shrink_unasked(
         # Rank 1 now starts again, on server 1, where it is attempt 0 too.
         started = int(growing[0].attempts("run")[1]["started_unix_seconds"])
         wait_for(lambda: time.time() > started + 1)
-        on_ranks(growing.config("run"), 2, reduce_once, 2.0)
+        on_ranks(growing.config("run"), 2, in_job, "one", reduce_once, 2.0)
         assert verdicts(growing[1], "run") == [(r, a, "pass") for r in (0, 1) for a in (0, 1)]
         assert growing[0].results("run", "--attempt", "0") == first
         second = growing[0].results("run", "--attempt", "1", "--rank", "1")

@@ -4,14 +4,14 @@ import json
 import os
 import signal
 
-from tests.e2e.helpers import numbered_calls, wait_for, with_section
+from tests.e2e.helpers import in_job, numbered_calls, wait_for, with_section
 from trials import jobs
 from trials.local_server import LocalServer
 
 
 def as_rank(rank, function, *args):
     os.environ["RANK"] = str(rank)
-    return function(*args)
+    return in_job("one", function, *args)
 
 
 def through(folder, server, run, **keys):
@@ -25,13 +25,13 @@ def finished(server, run):
     return sum(attempt.get("finished", False) for attempt in server.attempts(run))
 
 
-def test_many_ranks_and_two_jobs_share_a_folder_that_the_server_empties(tmp_path):
+def test_many_ranks_and_a_restart_share_a_folder_that_the_server_empties(tmp_path):
     shared, run = tmp_path / "shared", "../实验 1"
     settings = tmp_path / "run_ut.json"
     settings.write_text(json.dumps({"task": "run_ut", "run_ut": {"nfs_path": str(shared)}}))
     server = LocalServer(tmp_path, ["--config", str(settings)])
     config = through(shared, server, run, queue_bytes=2 << 20)
-    # One job ends before there is a server, and another runs while it is killed.
+    # One attempt ends before there is a server, and others run while it is killed.
     early = jobs.run(config, as_rank, 0, numbered_calls, 3, 100_000)
     assert f'6 calls handed over in {shared} as run "{run}"' in early.stderr
     assert {path.suffix for path in shared.iterdir()} == {".ready"}
@@ -59,7 +59,7 @@ def test_a_folder_that_nobody_empties_stops_at_its_cap_and_counts_the_rest(serve
     assert done.value == "trained"
     assert "is a server watching the folder?" in done.stderr
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 4 << 20
-    assert server.probe("upload", tmp_path).returncode == 0
+    assert server.probe("upload", tmp_path).returncode == 2
     (attempt,) = server.attempts(run)
     missing = sum(int(gap["calls"]) for gap in attempt["gaps"])
     assert f"{missing} LOST" in done.stderr

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from probe import ConfigError, PrecisionDebugger
-from tests.e2e.helpers import numbered_calls, of, one_line, wait_for, with_section
+from tests.e2e.helpers import in_job, numbered_calls, of, one_line, wait_for, with_section
 from trials import jobs
 from trials.flaky_link import FlakyLink
 
@@ -120,26 +120,26 @@ def train_for_ever(folder):
 def test_a_killed_trainer_leaves_its_calls_and_a_restart_is_a_new_attempt(
     server, run, away, spool, tmp_path
 ):
-    job = jobs.Job(away(queue_bytes=1 << 30), train_for_ever, tmp_path)
+    job = jobs.Job(away(queue_bytes=1 << 30), in_job, "one", train_for_ever, tmp_path)
     wait_for((tmp_path / "trained").exists)
     # The last call's result is the last thing written.
     wait_for(lambda: sum(path.stat().st_size for path in spool.glob("*.spool")) > 19 * 400_000)
     job.process.kill()
     with pytest.raises(RuntimeError, match="status -9"):
         job.finish()
-    jobs.run(server.config(run), numbered_calls, 2, 10)
+    jobs.run(server.config(run), in_job, "one", numbered_calls, 2, 10)
     server.probe("upload", spool)
     rows = server.results(run)
     assert len([row for row in rows if row["attempt"] == 0]) == 4
     assert len([row for row in rows if row["attempt"] == 1]) >= 19
     assert {row["verdict"] for row in rows} == {"pass"}
-    assert "Cut off without a goodbye" in server.probe("results", run).stdout
+    assert "Gap (no_goodbye)" in server.probe("results", run).stdout
 
 
 def test_a_spool_with_no_room_for_a_call_says_what_it_is_for(server, run, away, spool):
     stderr = jobs.run(away(spool_bytes=1 << 20), numbered_calls, 1, 1_000_000).stderr
     assert "the server has not heard how many calls were lost; to tell it, run: probe up" in stderr
-    assert server.probe("upload", spool).returncode == 0
+    assert server.probe("upload", spool).returncode == 2
     assert sum(lost(server, run).values()) == 2
 
 
@@ -150,10 +150,10 @@ def test_past_its_cap_calls_are_dropped_and_every_one_is_counted(server, run, aw
     assert 3 << 20 < sum(path.stat().st_size for path in spool.iterdir()) <= 4 << 20
     kept, missing = number_before("calls left", done.stderr), number_before("LOST", done.stderr)
     assert kept + missing == 100
-    assert server.probe("upload", spool).returncode == 0
+    assert server.probe("upload", spool).returncode == 2
     assert [row["verdict"] for row in server.results(run)] == ["pass"] * kept
     assert sum(lost(server, run).values()) == missing
-    assert "Lost, and so not checked" in server.probe("results", run).stdout
+    assert "Gap (lost_calls)" in server.probe("results", run).stdout
 
 
 @pytest.mark.parametrize(("harm", "which"), [("cut", -1), ("cut", 1), ("flip", 1), ("empty", 0)])
@@ -219,7 +219,7 @@ def test_a_disk_that_fills_costs_calls_that_are_counted(server, run, away, spool
     )
     assert done.stdout == "trained\n"
     assert "is nearly full" in done.stderr
-    assert server.probe("upload", tmp_path / "copy").returncode == 0
+    assert server.probe("upload", tmp_path / "copy").returncode == 2
     rows = server.results(run)
     assert of(rows, "aten::full")
     assert sum(lost(server, run).values()) == 64 - len(rows) == number_before("LOST", done.stderr)

@@ -61,12 +61,12 @@ def negate_as_then():
     in_one_step(torch.neg, (torch.arange(70_000) % 7).float())
 
 
-def test_its_run_takes_a_new_attempt_and_survives_a_restart(old):
+def test_its_run_takes_a_new_job_keeps_the_old_one_and_survives_a_restart(old):
     jobs.run(old.config("unjudged"), negate_as_then)
     old.stop()
     old.start()
-    rows = old.results("unjudged")
-    assert {(row["attempt"], row["verdict"]) for row in rows} == {(0, "pass"), (1, "pass")}
+    assert [row["verdict"] for row in old.results("unjudged")] == ["pass"]
+    assert [row["verdict"] for row in old.results("unjudged@0")] == ["pass", "pass"]
 
 
 def test_it_passes_the_check_and_a_run_of_it_can_be_deleted(old):

@@ -7,6 +7,7 @@ import os
 import sys
 import weakref
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from torch.optim.optimizer import (
 
 from probe import _capture, _ending, _identity
 from probe import _gradient_figures as figures
+from probe._job_folders import JobFolders
 from probe._session import warn
 from probe._text import csv_text, printable
 from probe.monitor._guest import Guest
@@ -67,6 +69,7 @@ class GradProbe:
         self._dump_path = dump_path
         self._roots: Mapping[str, torch.nn.Module] = {}
         self._pid: int | None = None
+        self._folders: JobFolders | None = None
         self._guest = Guest("grad_probe: ")
         self._masters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._served = False  # Whether any optimizer has stepped the model.
@@ -161,6 +164,10 @@ class GradProbe:
         rank = _identity.rank()
         writes = _capture.selects_rank(rank) or not _identity.has_process_group()
         folder = os.path.join(self._dump_path, b"rank%d" % rank)
+        if writes and self._folders is None:
+            place = Path(os.fsdecode(folder))
+            self._folders = JobFolders(place.parent, place.name, by_step=False)
+            self._folders.mark(place)
         for name in names:
             self._rows[name] = None
             gradient = _whole_gradient(parameters[name])

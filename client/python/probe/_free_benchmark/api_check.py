@@ -20,6 +20,7 @@ from probe._free_benchmark.notes import append_rows, counted, say
 from probe._free_benchmark.preheat import Preheat
 from probe._free_benchmark.rerun import Call, NoVerdict, flatten, is_floating, is_plain
 from probe._free_benchmark.trial import Output, Trial
+from probe._job_folders import JobFolders
 
 _FINDINGS, _LIMITS = "free_benchmark.csv", "preheat.csv"
 _HEADERS = {
@@ -46,10 +47,15 @@ class ApiCheck(ApiHandler):
         self._preheat = Preheat(keys["preheat_step"], keys["max_sample"]) if preheats else None
         # For what follows. An accelerator's backward pass has threads of its own.
         self._lock = threading.Lock()
-        self._begun: set[Path] = set()
         self._checked = 0
         self._unstable: Counter[str] = Counter()
         self._cannot_write = False
+
+    def begin(self) -> None:
+        # An earlier job's findings must not pass for this one's, even if this one has none.
+        with contextlib.suppress(OSError):
+            _ = self._folders
+        super().begin()
 
     def move_to(self, step: int) -> None:
         self._end_step()
@@ -115,7 +121,6 @@ class ApiCheck(ApiHandler):
             _capture.unobserved(examine)
 
     def _examine(self, api: str, index: int, step: int, trial: Trial) -> None:
-        self._begin_folder(step)
         if self.mode == "to_cpu":
             if trial.ran_as_the_cpu_would:
                 raise NoVerdict("they ran on the CPU, with no 16-bit tensor to widen")
@@ -183,17 +188,13 @@ class ApiCheck(ApiHandler):
         rank = "" if _identity.is_unranked() else _identity.rank()
         return self._dump_path / f"step{step}" / f"rank{rank}"
 
-    def _begin_folder(self, step: int) -> None:
-        """An earlier job's findings must not pass for this one's."""
-        with self._lock:
-            if (folder := self._folder(step)) not in self._begun:
-                self._begun.add(folder)
-                for name in _HEADERS:
-                    with contextlib.suppress(OSError):
-                        (folder / name).unlink()
+    @functools.cached_property
+    def _folders(self) -> JobFolders:
+        return JobFolders(self._dump_path, self._folder(0).name, by_step=True)
 
     def _write(self, step: int, name: str, rows: list[list[object]]) -> None:
         try:
+            self._folders.mark(self._folder(step))
             append_rows(self._folder(step) / name, _HEADERS[name], rows)
         except OSError as error:
             if not self._cannot_write:
