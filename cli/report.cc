@@ -120,7 +120,8 @@ std::string Conclusion(const v1::GetSummaryResponse& summary) {
 
 std::string CoverageText(const v1::GetSummaryResponse& summary) {
   const v1::Counts& c = summary.counts();
-  if (const uint64_t records = OnlyRecords(summary); records > 0) {
+  if (const uint64_t records = OnlyRecords(summary);
+      records > 0 && summary.unmatched_filters().empty()) {
     return Counted(records, "record") +
            " of modules, APIs or saved values: 0 checked (these get no verdict)";
   }

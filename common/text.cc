@@ -110,7 +110,7 @@ std::optional<std::string> Nearest(std::string_view word, std::span<const std::s
 
 std::string ShellWord(std::string_view word) {
   const bool plain = !word.empty() && std::ranges::all_of(word, [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("_-.:/", c);
+    return absl::ascii_isalnum(c) || absl::StrContains("_-.:/@", c);
   });
   return plain ? std::string(word) : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
