@@ -10,6 +10,7 @@
 #include "cli/operation_commands.h"
 #include "common/client_config.h"
 #include "common/client_tls.h"
+#include "common/config_limit.h"
 #include "common/files.h"
 #include "common/monitor_config.h"
 #include "common/monitor_destination.h"
@@ -48,7 +49,7 @@ bool IsMonitorConfig(ConfigObject file) {
 
 // Checks the whole file, as TrainerMon would, and returns where its readings go.
 absl::StatusOr<ClientConfig> LoadMonitorConfig(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadConfigBytes(path));
   ABSL_ASSIGN_OR_RETURN(const ConfigObject file, ConfigObject::Parse(text, path));
   ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadMonitorDestination(file));
   // ReadMonitorConfig takes only UTF-8, in which JSON has no zero byte.
@@ -274,7 +275,7 @@ class Doctor {
 
 absl::StatusOr<Exit> RunDoctor(const Endpoint& endpoint, const DoctorOptions& options) {
   // With no file to examine, nothing is known of the job.
-  if (!options.config.empty()) ABSL_RETURN_IF_ERROR(ReadFile(options.config).status());
+  if (!options.config.empty()) ABSL_RETURN_IF_ERROR(ReadConfigBytes(options.config).status());
   return Doctor(endpoint, options).Run();
 }
 

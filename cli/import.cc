@@ -41,7 +41,8 @@ absl::Status DropImported(const Connection& server, const std::string& run,
           absl::StrCat("the run \"", run, "\" exists, with other records of rank ", attempt.rank(),
                        "; choose another name with --run"));
     }
-    if (attempt.finished()) std::erase_if(sources, same);
+    // Sending a rank again stores no record twice, and heals its damaged tensors.
+    if (attempt.finished() && summary->damaged_chunks() == 0) std::erase_if(sources, same);
   }
   return absl::OkStatus();
 }

@@ -56,11 +56,13 @@ absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& fold
   const auto stub = v1::AdminService::NewStub(server.channel());
   const auto stream = stub->BackUp(&context, {});
   absl::Status written;
-  Progress progress("waiting for the server's snapshot");
+  Progress progress("the server is checking its store");
   uint64_t copied = 0;
+  v1::CheckStoreResponse check;
   for (v1::BackUpResponse piece; written.ok() && stream->Read(&piece);) {
     written =
         piece.has_file() ? copy->Begin(piece.file()) : copy->Write(piece.offset(), piece.data());
+    if (piece.has_check()) check = piece.check();
     copied += piece.data().size();
     progress.Show("copied " + BytesText(copied));
   }
@@ -69,7 +71,10 @@ absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& fold
   ABSL_RETURN_IF_ERROR(written);
   ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, copy->Finish(StoreCopy::As::kBackup));
   Print("Wrote a backup of ", BytesText(bytes), " to ", folder);
-  return Exit::kNothingFound;
+  if (check.damage().empty()) return Exit::kNothingFound;
+  Print("The store is damaged, and so is this backup of it. Keep your earlier backups.");
+  PrintStoreReport(check, /*json=*/false);
+  return Exit::kSomethingFound;
 }
 
 absl::StatusOr<Exit> RunRestore(const std::string& backup, const std::string& folder) {

@@ -48,13 +48,15 @@ class Unheard : public google::protobuf::io::ErrorCollector {
 
 }  // namespace
 
-absl::Status ReadBlocks(const fs::path& path, uint64_t size, BlockVisitor visit) {
+absl::Status ReadBlocks(const fs::path& path, uint64_t size, BlockVisitor visit,
+                        Unreadable unreadable) {
+  const bool strict = unreadable == Unreadable::kIsAnError;
   const auto failed = [&] {
     const int error = errno;
     return absl::ErrnoToStatus(error, "cannot read " + path.string());
   };
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return failed();
+  if (file < 0) return strict ? failed() : absl::OkStatus();
   const absl::Cleanup closer = [file] { close(file); };
   std::string block;
   for (uint64_t offset = 0; offset < size; offset += kBlockBytes) {
@@ -64,8 +66,12 @@ absl::Status ReadBlocks(const fs::path& path, uint64_t size, BlockVisitor visit)
     }
     block.resize(std::min(kBlockBytes, size - offset));
     const ssize_t got = pread(file, block.data(), block.size(), static_cast<off_t>(offset));
-    if (got < 0) return failed();
-    if (got < std::ssize(block)) return absl::DataLossError(path.string() + " has been cut short");
+    if (got < std::ssize(block)) {
+      if (strict) {
+        return got < 0 ? failed() : absl::DataLossError(path.string() + " has been cut short");
+      }
+      std::fill(block.begin() + std::max<ssize_t>(got, 0), block.end(), '\0');
+    }
     if (!AllZeros(block)) ABSL_RETURN_IF_ERROR(visit(offset, block));
   }
   return absl::OkStatus();

@@ -16,9 +16,11 @@ namespace probe {
 inline constexpr std::string_view kBackupListName = "probe-backup";
 
 // Visits each MiB of the file's first `size` bytes that is not all zeros. DataLoss if it is
-// shorter.
+// shorter. If what is unreadable is passed over, whatever cannot be read counts as zeros instead.
+enum class Unreadable { kIsAnError, kIsPassedOver };
 using BlockVisitor = absl::FunctionRef<absl::Status(uint64_t offset, std::string_view bytes)>;
-absl::Status ReadBlocks(const std::filesystem::path& path, uint64_t size, BlockVisitor visit);
+absl::Status ReadBlocks(const std::filesystem::path& path, uint64_t size, BlockVisitor visit,
+                        Unreadable unreadable = Unreadable::kIsAnError);
 
 // Fills a folder with a store's files, leaving holes for zeros. Not thread-safe.
 class StoreCopy {

@@ -25,6 +25,8 @@ using Json = nlohmann::json;
 constexpr size_t kMaxDepth = 64;
 // Each warning costs a pass over the file, and nobody reads more.
 constexpr size_t kMaxWarnings = 50;
+// A rule takes far more memory than its text, and each call is held against every rule.
+constexpr size_t kMaxRules = 10'000;
 // No key of probe's is nearly as long, and a message shows no more of a key.
 constexpr size_t kLongKey = 200;
 
@@ -337,6 +339,11 @@ std::vector<ConfigObject> ConfigObject::Objects(const std::string& key) {
   if (value == nullptr) return {};
   if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_object)) {
     RejectValue(key, "a list of objects");
+    return {};
+  }
+  if (value->size() > kMaxRules) {
+    Reject(key,
+           absl::StrCat("has more than ", WithCommas(kMaxRules), " entries, which is the limit"));
     return {};
   }
   std::vector<ConfigObject> objects;

@@ -17,7 +17,7 @@ inline absl::Status AssembleFrom(const HeldChunks& chunks, const v1::Content& co
   const auto source = [&](std::string_view digests, auto take) -> absl::Status {
     for (; !digests.empty(); digests.remove_prefix(sizeof(Digest))) {
       const auto found = chunks.find(digests.substr(0, sizeof(Digest)));
-      if (found == chunks.end()) return absl::DataLossError("its bytes were not kept");
+      if (found == chunks.end()) return absl::NotFoundError("its bytes were not kept");
       ABSL_RETURN_IF_ERROR(take(found->second));
     }
     return absl::OkStatus();

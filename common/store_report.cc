@@ -10,6 +10,14 @@
 
 namespace probe {
 
+std::string DamageText(const v1::CheckStoreResponse::Damage& damage) {
+  std::string line = damage.run().empty() ? "" : absl::StrCat("run \"", damage.run(), "\": ");
+  line += damage.first();
+  if (damage.count() > 1)
+    absl::StrAppend(&line, " (and ", WithCommas(damage.count() - 1), " more)");
+  return line;
+}
+
 void PrintStoreReport(const v1::CheckStoreResponse& report, bool json) {
   for (const v1::CheckStoreResponse::Damage& damage : report.damage()) {
     if (json) {
@@ -21,11 +29,7 @@ void PrintStoreReport(const v1::CheckStoreResponse& report, bool json) {
       std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true).c_str());
       continue;
     }
-    std::string line = damage.run().empty() ? "" : absl::StrCat("run \"", damage.run(), "\": ");
-    line += damage.first();
-    if (damage.count() > 1)
-      absl::StrAppend(&line, " (and ", WithCommas(damage.count() - 1), " more)");
-    std::puts(Printable(line).c_str());
+    std::puts(Printable(DamageText(damage)).c_str());
   }
   std::string totals =
       absl::StrCat(report.damage().empty() ? "No damage" : "DAMAGED", "; read ",

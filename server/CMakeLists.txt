@@ -9,7 +9,8 @@ target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
 
 probe_library(probe_server
   SOURCES server.cc server_config.cc
-          access/gate.cc access/handshake_log.cc access/open_calls.cc access/rules.cc
+          access/audit_log.cc access/gate.cc access/handshake_log.cc access/open_calls.cc
+          access/rules.cc
           operations/metrics.cc operations/operations_service.cc
           ingest/checks.cc ingest/folder_watch.cc query/run_export.cc
           ingest/ingest_service.cc ingest/intake.cc ingest/upload.cc
@@ -22,7 +23,7 @@ probe_library(probe_server
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
           replay/lessor.cc replay/relay.cc replay/remote_service.cc replay/worker_pool.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
-          store/reader.cc store/tally.cc store/writer.cc
+          store/reader.cc store/tally.cc store/writer.cc store/damage.cc store/writer_damage.cc
           store/chunk_index.cc store/deleted_runs.cc store/disk_guard.cc store/engine.cc
           store/writer_removal.cc store/monitoring_index.cc store/writer_monitoring.cc
           monitor/alert_pages.cc monitor/curves.cc monitor/index_check.cc monitor/monitor_service.cc
@@ -40,7 +41,6 @@ probe_library(probe_server
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
   prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
-target_sources(probe_server PRIVATE access/audit_log.cc)
 
 add_executable(probe-server main.cc)
 target_link_libraries(probe-server PRIVATE probe_server probe_cli11)

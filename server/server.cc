@@ -83,7 +83,7 @@ struct Server::Parts {
     ABSL_ASSIGN_OR_RETURN(database, Database::Open(config.data));
     ABSL_RETURN_IF_ERROR(
         NoteGroupSize(*database, std::max<size_t>(peers.size(), 1), config.fewer_peers));
-    reader.emplace(*database);
+    reader.emplace(*database, [this](const DamagedChunk& chunk) { writer->NoteDamage(chunk); });
     // Passes over the queue's deleted keys now, which the first summary would otherwise have to.
     reader->QueueEnds().IgnoreError();
     ABSL_ASSIGN_OR_RETURN(
@@ -94,7 +94,7 @@ struct Server::Parts {
     housekeeper.emplace(Kept{*database, *reader, *writer, presence, alone() ? nullptr : &expired},
                         config.store);
     housekeeper->Start();
-    admin.emplace(*database, *housekeeper);
+    admin.emplace(*database, *writer, *housekeeper);
     browse.emplace(*reader, presence);
     scheduler.emplace(*reader, *writer, config.replay);
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};

@@ -225,7 +225,8 @@ Completeness CompletenessOf(const v1::GetSummaryResponse& summary, const v1::Fil
     AddGap(out, Completeness::KIND_DAMAGED_DATA,
            absl::StrCat("the store has ", Counted(summary.damaged_chunks(), "damaged chunk"),
                         " of this job's tensors"),
-           "Run `probe check-store`, and restore a backup or run the job again.");
+           "Calls that need those chunks keep their verdicts and cannot be rechecked. Run `probe "
+           "check-store`, and then restore a backup, or send the same tensors again.");
   }
   AddUnmatchedLists(summary.unmatched_lists(), out);
   if (!ChecksOverflow(summary.attempts())) {

@@ -252,7 +252,7 @@ class CollectiveJudge::Round {
     }
     unproven_ = true;
     return Skipped(
-        v1::SKIP_NO_DATA,
+        absl::IsDataLoss(outcome.status()) ? v1::SKIP_DAMAGED : v1::SKIP_NO_DATA,
         absl::StrCat(HoldsNonFinite(pieces) ? "it carries NaNs or infinities, so its statistics "
                                               "cannot tell whether it is right, and "
                                             : "its statistics show nothing wrong, but ",
@@ -317,10 +317,11 @@ class CollectiveJudge::Round {
     const auto receiver =
         std::ranges::find_if(verdicts_, [](const auto& v) { return v.has_value(); });
     const bool checked = receiver != verdicts_.end() && (*receiver)->outcome() == v1::OUTCOME_PASS;
+    const bool damaged = receiver != verdicts_.end() && (*receiver)->skip() == v1::SKIP_DAMAGED;
     const v1::Verdict verdict =
         checked ? Passed(absl::StrCat("what it gave reached rank ",
                                       RankAt(receiver - verdicts_.begin())))
-                : Skipped(v1::SKIP_NO_DATA,
+                : Skipped(damaged ? v1::SKIP_DAMAGED : v1::SKIP_NO_DATA,
                           "it has no result of its own, and none on another rank was found right");
     for (size_t i = 0; i < meeting_.size(); ++i) {
       if (meeting_[i] != nullptr && !verdicts_[i]) verdicts_[i] = verdict;

@@ -100,7 +100,10 @@ const at::Tensor& Recording::bytes(uint32_t position) const {
   }
   at::Tensor loaded = at::empty({static_cast<int64_t>(record.content().size_bytes())}, at::kByte);
   const absl::Status status = read_(record.content(), static_cast<char*>(loaded.data_ptr()));
-  if (!status.ok()) throw CannotJudge{v1::SKIP_NO_DATA, std::string(status.message())};
+  if (!status.ok()) {
+    throw CannotJudge{absl::IsDataLoss(status) ? v1::SKIP_DAMAGED : v1::SKIP_NO_DATA,
+                      std::string(status.message())};
+  }
   return bytes = std::move(loaded);
 }
 

@@ -8,9 +8,9 @@ namespace probe {
 
 class AdminService final : public v1::AdminService::Service {
  public:
-  // Both must outlive it.
-  AdminService(Database& database, Housekeeper& housekeeper)
-      : database_(database), housekeeper_(housekeeper) {}
+  // The arguments must outlive this object.
+  AdminService(Database& database, StoreWriter& writer, Housekeeper& housekeeper)
+      : database_(database), writer_(writer), housekeeper_(housekeeper) {}
 
   grpc::Status DeleteRun(grpc::ServerContext* context, const v1::DeleteRunRequest* request,
                          v1::DeleteRunResponse* response) override;
@@ -21,6 +21,7 @@ class AdminService final : public v1::AdminService::Service {
 
  private:
   Database& database_;
+  StoreWriter& writer_;
   Housekeeper& housekeeper_;
 };
 

@@ -43,9 +43,10 @@ std::string Text(const CallKey& key) {
 
 class Checker {
  public:
-  Checker(const Database& snapshot, absl::FunctionRef<bool()> cancelled)
+  Checker(const Database& snapshot, absl::FunctionRef<bool()> cancelled,
+          const DamageListener& on_damage)
       : database_(snapshot),
-        reader_(snapshot),
+        reader_(snapshot, on_damage),
         deleted_(snapshot.folder()),
         cancelled_(cancelled) {}
 
@@ -152,7 +153,7 @@ class Checker {
   }
 
   absl::Status CheckChunks() {
-    ChunkReader file(database_, run_.id());
+    ChunkReader file(database_, run_.id(), reader_.on_damage());
     const auto read = [&](std::string_view digest) {
       absl::StatusOr<absl::Cord> bytes = file.Read(digest);
       Expect("chunk", bytes.status());
@@ -167,14 +168,11 @@ class Checker {
         ++chunk;
     }
     // Those of format 1.
-    return database_.ScanChunkEntries(keys::Chunks(run_.id()),
-                                      [&](std::string_view key, std::string_view bytes) {
-                                        const std::string_view digest = keys::ParseChunk(key);
-                                        if (key != keys::ChunkBytes(run_.id(), digest)) return true;
-                                        if (View(DigestOf(bytes)) != digest)
-                                          Damage("chunk", "a chunk does not match its digest");
-                                        return read(digest);
-                                      });
+    return database_.ScanChunkEntries(keys::Chunks(run_.id()), [&](std::string_view key, auto) {
+      const std::string_view digest = keys::ParseChunk(key);
+      if (key != keys::ChunkBytes(run_.id(), digest)) return true;
+      return read(digest);
+    });
   }
 
   absl::Status CheckCall(const CallKey& key, std::string_view value, Sums& sums) {
@@ -184,10 +182,12 @@ class Checker {
     named.Update(described.status());
     if (!named.ok()) Damage("missing_name", Text(key), ": ", named.message());
 
-    bool whole = true;
+    std::vector<std::string_view> missing;
     ForEachDigest(call, [&](std::string_view digest) {
-      whole &= StateOfChunk(database_, run_.id(), digest).value_or(ChunkState::kUnknown) !=
-               ChunkState::kUnknown;
+      if (StateOfChunk(database_, run_.id(), digest).value_or(ChunkState::kUnknown) ==
+          ChunkState::kUnknown) {
+        missing.push_back(digest);
+      }
     });
     sums.records[key.attempt] += GetsVerdict(call) ? 0 : 1;
     v1::Verdict verdict;
@@ -197,11 +197,14 @@ class Checker {
       ++(verdict.outcome() == v1::OUTCOME_PENDING ? sums.pending : sums.judged);
       if (named.ok()) CheckResult(key, *described, verdict, sums);
     }
-    if (whole) return absl::OkStatus();
+    if (missing.empty()) return absl::OkStatus();
     if (verdict.outputs().empty()) {
       report_.set_incomplete_calls(report_.incomplete_calls() + 1);
     } else {
       Damage("missing_chunk", Text(key), " was judged on tensors that the store no longer has");
+      for (const std::string_view digest : missing) {
+        if (reader_.on_damage()) reader_.on_damage()({run_.id(), digest, {}, kChunkIsMissing});
+      }
     }
     return absl::OkStatus();
   }
@@ -303,8 +306,36 @@ absl::Status CheckBackupFiles(const std::string& folder, Report& report) {
 
 }  // namespace
 
-absl::StatusOr<Report> CheckStore(const Database& database, absl::FunctionRef<bool()> cancelled) {
-  return Checker(*database.Snapshot(), cancelled).Check();
+absl::StatusOr<Report> CheckStore(const Database& database, absl::FunctionRef<bool()> cancelled,
+                                  const DamageListener& on_damage) {
+  return Checker(*database.Snapshot(), cancelled, on_damage).Check();
+}
+
+absl::StatusOr<Report> CheckStoreAndRemember(Database& database, StoreWriter& writer,
+                                             absl::FunctionRef<bool()> cancelled) {
+  for (const uint32_t run : DamagedRuns(database).value_or(std::vector<uint32_t>())) {
+    writer.HealFrom(run, MarkedChunks(database, run).value_or(""));
+  }
+  ABSL_ASSIGN_OR_RETURN(Report report,
+                        CheckStore(database, cancelled,
+                                   [&](const DamagedChunk& chunk) { writer.NoteDamage(chunk); }));
+  std::string first;
+  for (const Report::Damage& damage : report.damage()) {
+    // Those have marks of their own.
+    if (damage.kind() == "chunk" || damage.kind() == "missing_chunk") continue;
+    const std::string text = DamageText(damage);
+    LogSparingly(Level::kError, "store_damaged", text,
+                 {{"run", damage.run()}, {"kind", damage.kind()}});
+    if (first.empty()) first = text;
+  }
+  // A store that is full or damaged may refuse this, and the report is wanted all the same.
+  if (first != database.Get(keys::kDamagedRecords).value_or("")) {
+    Database::Batch batch(database);
+    first.empty() ? batch.Delete(keys::kDamagedRecords) : batch.Put(keys::kDamagedRecords, first);
+    database.Write(batch).IgnoreError();
+  }
+  database.Sync().IgnoreError();
+  return report;
 }
 
 absl::StatusOr<Report> CheckStoppedStore(const std::string& folder) {

@@ -36,6 +36,7 @@ absl::Status FindClaims(const Database& snapshot, const Thinning& thinning, Clai
   const StoreReader reader(snapshot);
   std::map<AttemptKey, const Thinning::Calls*> by_attempt;
   for (const Thinning::Calls& calls : thinning.calls) by_attempt[calls.attempt] = &calls;
+  ABSL_ASSIGN_OR_RETURN(const auto held, HeldCalls(snapshot, thinning.run));
   v1::Call call;
   std::vector<Claim*> named;
   return snapshot.Scan(keys::Prefix(keys::Table::kCall, thinning.run), "",
@@ -49,10 +50,13 @@ absl::Status FindClaims(const Database& snapshot, const Thinning& thinning, Clai
                          });
                          if (named.empty()) return true;
                          const CallKey key = keys::ParseCall(at);
-                         ABSL_ASSIGN_OR_RETURN(const Claim claim,
-                                               ClaimOf(reader, key, call, by_attempt[key.attempt],
-                                                       thinning.uncompared_step));
-                         for (Claim* held : named) *held = std::max(*held, claim);
+                         // It will be judged again if its damaged chunk is healed.
+                         ABSL_ASSIGN_OR_RETURN(
+                             const Claim claim,
+                             held.contains(at) ? Claim::kFinding
+                                               : ClaimOf(reader, key, call, by_attempt[key.attempt],
+                                                         thinning.uncompared_step));
+                         for (Claim* known : named) *known = std::max(*known, claim);
                          return true;
                        });
 }

@@ -1,5 +1,5 @@
 // Removes the tensors that a run can best do without: those that no call names which failed,
-// warned or awaits its verdict.
+// warned, awaits its verdict or waits for a damaged chunk to be healed.
 #pragma once
 
 #include <atomic>

@@ -26,6 +26,7 @@ absl::Status Intake::Take(Received received, size_t streams) {
   }
   for (v1::Chunk* chunk : chunks) {
     chunk_bytes_ += chunk->data().size();
+    digests_ += chunk->digest();
     chunk->clear_data();
   }
   if (gathered_.empty()) oldest_ = absl::Now();
@@ -42,8 +43,10 @@ absl::Status Intake::Take(Received received, size_t streams) {
 
 absl::Status Intake::Store() {
   const std::vector<Received> batches = std::exchange(gathered_, {});
+  const std::string digests = std::exchange(digests_, {});
   record_bytes_ = 0;
   if (std::exchange(chunk_bytes_, 0) > 0) ABSL_RETURN_IF_ERROR(file_->Commit());
+  writer_.HealFrom(key_.run, digests, reach_);
   for (const Received& received : batches) {
     ABSL_RETURN_IF_ERROR(writer_.Append(key_, *received.request->mutable_batch()));
   }

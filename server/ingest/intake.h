@@ -22,8 +22,9 @@ struct Received {
 // several batches gather for one sync. Not thread-safe.
 class Intake {
  public:
-  // `writer` must outlive this.
-  Intake(StoreWriter& writer, const AttemptKey& key) : writer_(writer), key_(key) {}
+  // `writer` must outlive this. The stream's chunks heal damaged ones within `reach`.
+  Intake(StoreWriter& writer, const AttemptKey& key, StoreWriter::Reach reach)
+      : writer_(writer), key_(key), reach_(reach) {}
 
   // Takes a valid batch, and stores what has gathered if that is due. The more `streams` there are,
   // the less each may gather.
@@ -34,8 +35,10 @@ class Intake {
  private:
   StoreWriter& writer_;
   const AttemptKey key_;
+  const StoreWriter::Reach reach_;
   std::shared_ptr<ChunkFile> file_;  // Null until the first chunk.
   std::vector<Received> gathered_;
+  std::string digests_;  // Of the chunks that have gathered.
   size_t chunk_bytes_ = 0;
   size_t record_bytes_ = 0;
   absl::Time oldest_;

@@ -20,7 +20,12 @@ absl::StatusOr<std::unique_ptr<Upload>> Upload::Open(const Destination& destinat
 }
 
 Upload::Upload(const Destination& destination, const AttemptKey& key, Verdicts verdicts)
-    : destination_(destination), key_(key), verdicts_(verdicts), intake_(destination.writer, key) {
+    : destination_(destination),
+      key_(key),
+      verdicts_(verdicts),
+      intake_(destination.writer, key,
+              verdicts == Verdicts::kTaken ? StoreWriter::Reach::kAllRuns
+                                           : StoreWriter::Reach::kSameName) {
   destination_.presence.Join(key_);
 }
 
@@ -74,6 +79,13 @@ absl::StatusOr<v1::UploadResponse> Upload::Acknowledge() {
   }
   ABSL_ASSIGN_OR_RETURN(const stored::Removals removals, destination_.reader.Removals(key_.run));
   response.set_forget_chunks(std::exchange(told_removals_, removals.serial()) != removals.serial());
+  // A client that forgets sends a damaged chunk again with the next call that has it.
+  ABSL_ASSIGN_OR_RETURN(const stored::Damage damage,
+                        DamageOf(destination_.reader.database(), key_.run));
+  if (damage.chunks() > 0 && damage.marked_unix_nanos() != told_damage_) {
+    told_damage_ = damage.marked_unix_nanos();
+    response.set_forget_chunks(true);
+  }
   ABSL_ASSIGN_OR_RETURN(const std::set<std::string> failed,
                         destination_.writer.FailedOps(key_.run));
   for (const std::string& op : failed) {

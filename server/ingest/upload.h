@@ -54,6 +54,7 @@ class Upload {
   std::optional<uint64_t> durable_;  // Unset while there are entries that are not synced.
   uint64_t told_order_ = 0;
   uint64_t told_removals_ = 0;
+  int64_t told_damage_ = 0;
   std::set<std::string> told_failed_ops_;
 };
 

@@ -51,6 +51,8 @@ void AddStatus(const v1::GetStatusResponse& status, Families& out) {
       .With(counts.passed(), {{"verdict", "pass"}})
       .With(counts.skipped(), {{"verdict", "skip"}});
   out.Add("lost_calls", "Calls in the gaps of the stored runs.").With(counts.lost());
+  out.Add("damaged_chunks", "Stored chunks that are known to be damaged.")
+      .With(status.damaged_chunks());
   out.Add("store_bytes", "What the store takes on disk.").With(status.disk().used_bytes());
   out.Add("store_quota_bytes", "Its quota, or 0.").With(status.disk().quota_bytes());
   out.Add("disk_free_bytes", "What is free on its file system.").With(status.disk().free_bytes());

@@ -8,6 +8,7 @@
 #include "common/record.h"
 #include "common/text.h"
 #include "server/query/summary.h"
+#include "server/store/jobs.h"
 
 namespace probe {
 namespace {
@@ -32,6 +33,31 @@ void Warn(std::string_view warning, v1::GetStatusResponse& status) {
   if (!warning.empty()) status.add_warnings(ValidUtf8(warning));
 }
 
+absl::Status AddDamage(const StoreReader& reader, v1::GetStatusResponse& status) {
+  constexpr size_t kNamedJobs = 10;
+  if (const auto found = reader.database().Get(keys::kDamagedRecords); found.ok()) {
+    Warn("the last check of the store found damage, which `probe check-store` lists: " + *found,
+         status);
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<uint32_t> runs, DamagedRuns(reader.database()));
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const absl::StatusOr<stored::Run> job = reader.RunWithId(runs[i]);
+    if (absl::IsNotFound(job.status())) continue;  // It has just been deleted.
+    ABSL_RETURN_IF_ERROR(job.status());
+    ABSL_ASSIGN_OR_RETURN(const stored::Damage damage, DamageOf(reader.database(), runs[i]));
+    status.set_damaged_chunks(status.damaged_chunks() + damage.chunks());
+    if (i >= kNamedJobs) continue;
+    Warn(absl::StrCat("the job \"", JobNameOf(*job), "\" has ",
+                      Counted(damage.chunks(), "damaged chunk"),
+                      " of tensors; `probe check-store` looks for more"),
+         status);
+  }
+  if (runs.size() > kNamedJobs) {
+    Warn("there are damaged chunks in " + Counted(runs.size() - kNamedJobs, "more job"), status);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 grpc::Status OperationsService::Greet(grpc::ServerContext*, const v1::GreetRequest*,
@@ -54,6 +80,7 @@ grpc::Status OperationsService::GetStatus(grpc::ServerContext*, const v1::GetSta
 v1::GetStatusResponse OperationsService::Describe() {
   v1::GetStatusResponse status;
   Warn(AddCounts(status).message(), status);
+  Warn(AddDamage(sources_.reader, status).message(), status);
   status.set_version(PROBE_VERSION);
   status.set_started_unix_seconds(absl::ToUnixSeconds(started_));
   AddClients(status);

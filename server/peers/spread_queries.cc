@@ -170,8 +170,9 @@ grpc::Status SpreadQueries::ReadChunks(Context* context, const v1::ReadChunksReq
             lacking = 0;
             return stream->Write(response);
           });
-      if (!absl::IsNotFound(status)) return status;
-      if (lacking == 0) absence = status;
+      // Ranks share their weights, so another server may have a sound copy of a damaged chunk.
+      if (!absl::IsNotFound(status) && !absl::IsDataLoss(status)) return status;
+      if (lacking == 0 || absl::IsDataLoss(status)) absence = status;
     }
     return absence;
   });

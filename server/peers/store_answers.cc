@@ -122,7 +122,7 @@ class Store {
 
   absl::Status Answer(uint32_t run, const v1::ChunksQuestion& question,
                       Reply<v1::ReadChunksResponse> reply) {
-    ChunkReader file(reader_.database(), run);
+    ChunkReader file(reader_.database(), run, reader_.on_damage());
     for (size_t at = 0; at < question.digests().size(); at += sizeof(Digest)) {
       v1::ReadChunksResponse response;
       v1::Chunk& chunk = *response.add_chunks();

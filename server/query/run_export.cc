@@ -20,7 +20,10 @@ class Exporter {
  public:
   Exporter(const StoreReader& reader, const stored::Run& run,
            absl::FunctionRef<bool(const v1::UploadRequest&)> take)
-      : reader_(reader), run_(run), take_(take), file_(reader.database(), run.id()) {}
+      : reader_(reader),
+        run_(run),
+        take_(take),
+        file_(reader.database(), run.id(), reader.on_damage()) {}
 
   absl::Status Add(const stored::Attempt& record) {
     const v1::Attempt& attempt = record.attempt();

@@ -119,6 +119,8 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
                                                  const v1::Filter& filter, SummaryPart* part) {
   // Read first: an attempt that has finished by now has all its calls in the totals.
   ABSL_ASSIGN_OR_RETURN(const auto attempts, reader.Attempts(run));
+  // Read before the totals and after them, so that a verdict kept for damage never shows alone.
+  ABSL_ASSIGN_OR_RETURN(const stored::Damage damage, DamageOf(reader.database(), run));
   v1::Filter any_outcome = filter;
   any_outcome.clear_outcomes();
   const bool from_tallies = FitsTallies(filter);
@@ -171,8 +173,10 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
   for (std::string& entry : matches.Unmatched(summary.attempts())) {
     summary.add_unmatched_filters(std::move(entry));
   }
+  ABSL_ASSIGN_OR_RETURN(const stored::Damage damage_after, DamageOf(reader.database(), run));
   summary.set_replicas_compared(
       reader.database().Get(keys::Prefix(keys::Table::kReplicasCompared, run)).ok());
+  summary.set_damaged_chunks(std::max(damage.chunks(), damage_after.chunks()));
   return summary;
 }
 

@@ -50,9 +50,11 @@ bool Lessor::ReadAnswer(Scheduler::Lease& lease, WorkerLink& link) {
   // Opened for an expectation's first chunk.
   std::optional<absl::StatusOr<std::shared_ptr<ChunkFile>>> file;
   absl::Status kept;
+  std::string digests;
   while (link.Receive(lease.answer) && lease.answer.ticket() == lease.task.ticket) {
     if (lease.answer.has_verdict()) {
       if (file && kept.ok()) kept = (**file)->Commit();
+      writer_.HealFrom(lease.task.key.attempt.run, digests);
       if (!kept.ok()) {
         lease.answer.clear_expectation();
         lease.answer.mutable_verdict()->set_reason(
@@ -62,6 +64,7 @@ bool Lessor::ReadAnswer(Scheduler::Lease& lease, WorkerLink& link) {
     }
     if (!file) file = writer_.ChunkFileOf(lease.task.key.attempt.run);
     const v1::Chunk* chunk = &lease.answer.chunk();
+    digests += chunk->digest();
     kept.Update(file->ok() ? (**file)->Put({&chunk, 1}, ChunkFile::Source::kQuery)
                            : file->status());
   }

@@ -39,6 +39,13 @@ absl::Status Failed(std::string_view what, const std::string& path) {
   return OwnFault(absl::ErrnoToStatus(error, absl::StrCat("cannot ", what, " ", path)));
 }
 
+// A file that is gone or unreadable is damage, unless this process is short of something.
+absl::Status FailedToRead(std::string_view what, const std::string& path) {
+  const bool passing = errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EINTR;
+  const absl::Status failure = Failed(what, path);
+  return passing ? failure : absl::DataLossError(failure.message());
+}
+
 int PunchHole(int file, uint64_t offset, uint64_t size) {
   return fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                    static_cast<off_t>(size));
@@ -150,6 +157,17 @@ void ChunkFile::SyncAhead() {
 }
 
 absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks, Source source) {
+  std::vector<const v1::Chunk*> repeated;
+  ABSL_RETURN_IF_ERROR(Write(chunks, source, &repeated));
+  // Read with no lock, so that other ranks go on writing.
+  ChunkReader reader(database_, run_, on_damage_);
+  std::erase_if(repeated,
+                [&](const v1::Chunk* chunk) { return reader.Read(chunk->digest()).ok(); });
+  return repeated.empty() ? absl::OkStatus() : Write(repeated, source, nullptr);
+}
+
+absl::Status ChunkFile::Write(std::span<const v1::Chunk* const> chunks, Source source,
+                              std::vector<const v1::Chunk*>* repeated) {
   absl::MutexLock lock(mu_);
   ABSL_RETURN_IF_ERROR(failure_);
   absl::flat_hash_map<std::string, stored::Place> added;
@@ -157,7 +175,9 @@ absl::Status ChunkFile::Put(std::span<const v1::Chunk* const> chunks, Source sou
   uint64_t end = end_;
   for (const v1::Chunk* chunk : chunks) {
     std::string key = keys::ChunkPlace(run_, chunk->digest());
-    if (added.contains(key) || uncommitted_.contains(key) || database_.GetChunkEntry(key).ok()) {
+    if (added.contains(key) || uncommitted_.contains(key)) continue;
+    if (repeated != nullptr && database_.GetChunkEntry(key).ok()) {
+      repeated->push_back(chunk);
       continue;
     }
     stored::Place& place = added[std::move(key)];
@@ -229,8 +249,19 @@ absl::StatusOr<stored::Place> ChunkReader::Find(std::string_view digest) const {
 }
 
 absl::StatusOr<absl::Cord> ChunkReader::Read(std::string_view digest) {
+  std::optional<uint64_t> offset;
+  absl::StatusOr<absl::Cord> bytes = Fetch(digest, offset);
+  if (absl::IsDataLoss(bytes.status()) && on_damage_) {
+    on_damage_({run_, digest, offset, bytes.status().message()});
+  }
+  return bytes;
+}
+
+absl::StatusOr<absl::Cord> ChunkReader::Fetch(std::string_view digest,
+                                              std::optional<uint64_t>& offset) {
   const absl::StatusOr<stored::Place> found = Find(digest);
   if (found.ok()) {
+    offset = found->offset();
     absl::StatusOr<absl::Cord> bytes = ReadAt(*found, digest);
     // It may have been removed since it was found.
     if (bytes.ok() || !absl::IsNotFound(Find(digest).status())) return bytes;
@@ -238,21 +269,25 @@ absl::StatusOr<absl::Cord> ChunkReader::Read(std::string_view digest) {
     return found.status();
   }
   absl::StatusOr<std::string> bytes = database_.GetChunkEntry(keys::ChunkBytes(run_, digest));
+  if (bytes.ok() && View(DigestOf(*bytes)) != digest) {
+    return absl::DataLossError("the store: a chunk in the database does not match its digest");
+  }
   if (bytes.ok()) return absl::Cord(*std::move(bytes));
   if (!absl::IsNotFound(bytes.status())) return bytes.status();
   ABSL_ASSIGN_OR_RETURN(const ChunkState state, StateOfChunk(database_, run_, digest));
-  return absl::NotFoundError(state == ChunkState::kRemoved ? kTensorsRemoved
-                                                           : "the store lacks part of a tensor");
+  if (state == ChunkState::kRemoved) return absl::NotFoundError(kTensorsRemoved);
+  return IsMarkedDamaged(database_, run_, digest) ? absl::DataLossError(kChunkIsMissing)
+                                                  : absl::NotFoundError(kChunkIsMissing);
 }
 
 absl::StatusOr<absl::Cord> ChunkReader::ReadAt(const stored::Place& place,
                                                std::string_view digest) {
   if (file_ < 0) file_ = open(path().c_str(), O_RDONLY | O_CLOEXEC);
-  if (file_ < 0) return Failed("open", path());
+  if (file_ < 0) return FailedToRead("open", path());
   const size_t size = std::min<size_t>(place.size(), kChunkBytes);
   auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const ssize_t got = pread(file_, buffer.get(), size, place.offset());
-  if (got < 0) return Failed("read", path());
+  if (got < 0) return FailedToRead("read", path());
   const std::string_view bytes(buffer.get(), got);
   if (View(DigestOf(bytes)) != digest) {
     return absl::DataLossError(

@@ -4,10 +4,12 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
@@ -15,6 +17,7 @@
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "server/store/damage.h"
 #include "server/store/database.h"
 #include "server/store/deleted_runs.h"
 #include "server/store/disk_guard.h"
@@ -61,11 +64,13 @@ class ChunkFile {
     RecentWrites& recent;
     DiskGuard& disk;
     const DeletedRuns& deleted;
+    const DamageListener& on_damage;
   };
   static absl::StatusOr<std::shared_ptr<ChunkFile>> Open(const Shared& shared, uint32_t run);
   ~ChunkFile();
 
-  // Writes those chunks that the run does not have. They may not be readable until Commit.
+  // Writes those chunks that the run does not have, or has damaged: it reads each one that is
+  // stored already. They may not be readable until Commit.
   // ResourceExhausted if the store is full; only uploads are held to its limits.
   enum class Source { kUpload, kQuery };
   absl::Status Put(std::span<const v1::Chunk* const> chunks, Source source = Source::kUpload);
@@ -86,6 +91,7 @@ class ChunkFile {
         recent_(shared.recent),
         disk_(shared.disk),
         deleted_(shared.deleted),
+        on_damage_(shared.on_damage),
         run_(run),
         file_(file),
         cached_(size),
@@ -94,6 +100,10 @@ class ChunkFile {
         committed_(size),
         syncer_([this] { SyncAhead(); }) {}
 
+  // Appends the chunks to the file. If `repeated` is not null, those that the database has a place
+  // for are added to it instead.
+  absl::Status Write(std::span<const v1::Chunk* const> chunks, Source source,
+                     std::vector<const v1::Chunk*>* repeated);
   // Commits whenever enough has been put, so that nobody has to wait for much of it.
   void SyncAhead();
 
@@ -101,6 +111,7 @@ class ChunkFile {
   RecentWrites& recent_;
   DiskGuard& disk_;
   const DeletedRuns& deleted_;
+  const DamageListener& on_damage_;
   const uint32_t run_;
   const int file_;
   absl::Mutex commit_mu_ ABSL_ACQUIRED_BEFORE(mu_);
@@ -119,12 +130,14 @@ class ChunkFile {
 // Reads one run's chunks. Not thread-safe.
 class ChunkReader {
  public:
-  ChunkReader(const Database& database, uint32_t run) : database_(database), run_(run) {}
+  ChunkReader(const Database& database, uint32_t run, DamageListener on_damage = nullptr)
+      : database_(database), run_(run), on_damage_(std::move(on_damage)) {}
   ChunkReader(const ChunkReader&) = delete;
   ChunkReader& operator=(const ChunkReader&) = delete;
   ~ChunkReader();
 
-  // NotFound, saying why, if the run has no such chunk; DataLoss if the file no longer holds it.
+  // NotFound, saying why, if the run has no such chunk; DataLoss if the file no longer holds it,
+  // and then `on_damage` has been told.
   absl::StatusOr<absl::Cord> Read(std::string_view digest);
 
   // For those who read the file themselves. NotFound for a chunk that is not in it.
@@ -132,10 +145,13 @@ class ChunkReader {
   std::string path() const;
 
  private:
+  // Sets `offset` if the chunk has a place in the file.
+  absl::StatusOr<absl::Cord> Fetch(std::string_view digest, std::optional<uint64_t>& offset);
   absl::StatusOr<absl::Cord> ReadAt(const stored::Place& place, std::string_view digest);
 
   const Database& database_;
   const uint32_t run_;
+  const DamageListener on_damage_;
   int file_ = -1;
 };
 

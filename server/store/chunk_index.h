@@ -27,6 +27,8 @@ absl::StatusOr<bool> TensorsRemoved(const Database& database, uint32_t run, cons
 inline constexpr std::string_view kTensorsRemoved =
     "the server's retention has removed the call's tensors";
 
+inline constexpr std::string_view kChunkIsMissing = "the store lacks part of a tensor";
+
 struct PlacedChunk {
   Digest digest{};
   uint64_t offset = 0;

@@ -106,6 +106,12 @@ CallKey ParseCall(std::string_view key) {
           NumberAt<uint64_t>(key, 13)};
 }
 
+std::string Held(uint32_t run, std::string_view digest) { return Join(Table::kHeld, run, digest); }
+
+std::string Held(std::string_view digest, const CallKey& key) {
+  return Join(Held(key.attempt.run, digest), key.attempt.rank, key.attempt.attempt, key.sequence);
+}
+
 std::string Queue(uint64_t ticket) { return Join(Table::kQueue, ticket); }
 
 uint64_t ParseQueue(std::string_view key) { return NumberAt<uint64_t>(key, 1); }
@@ -204,6 +210,8 @@ std::optional<std::string> SameAlertOf(const AttemptKey& key, std::string_view a
 }
 
 std::string Raised(uint32_t run, uint64_t number) { return Join(Table::kRaised, run, number); }
+
+std::string ChunkDamaged(uint32_t run, std::string_view digest) { return Join(run, digest, "!"); }
 
 std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
 

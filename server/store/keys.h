@@ -41,11 +41,13 @@ namespace keys {
 // The first byte of a key.
 enum class Table : char {
   kAttempt = 'a',
+  kDamage = 'b',
   kCall = 'c',
   kRemovals = 'd',
   kAlert = 'e',
   kFrame = 'f',
   kRaised = 'g',
+  kHeld = 'h',
   kRunName = 'i',
   kJudged = 'j',
   kReplicasCompared = 'k',
@@ -57,6 +59,7 @@ enum class Table : char {
   kQueue = 'q',
   kRun = 'r',
   kTally = 't',
+  kEarlierVerdict = 'u',
   kVerdict = 'v',
   kProgress = 'w',
   kShared = 'x',
@@ -66,14 +69,16 @@ enum class Table : char {
 
 // Those whose keys go on with a run's id.
 inline constexpr std::array kTablesOfRuns = {
-    Table::kAttempt,    Table::kCall,    Table::kRemovals, Table::kFrame,
-    Table::kRunName,    Table::kJudged,  Table::kName,     Table::kResult,
-    Table::kTally,      Table::kVerdict, Table::kProgress, Table::kShared,
-    Table::kDue,        Table::kAlert,   Table::kRaised,   Table::kSeries,
-    Table::kMonitoring, Table::kPoint,   Table::kPeersDue, Table::kReplicasCompared};
+    Table::kAttempt,    Table::kCall,    Table::kRemovals,      Table::kFrame,
+    Table::kRunName,    Table::kJudged,  Table::kName,          Table::kResult,
+    Table::kTally,      Table::kVerdict, Table::kProgress,      Table::kShared,
+    Table::kDue,        Table::kAlert,   Table::kRaised,        Table::kSeries,
+    Table::kMonitoring, Table::kPoint,   Table::kPeersDue,      Table::kReplicasCompared,
+    Table::kDamage,     Table::kHeld,    Table::kEarlierVerdict};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kCounters = "#counters";
+inline constexpr std::string_view kDamagedRecords = "#damage";
 
 std::string Prefix(Table table);
 std::string Prefix(Table table, uint32_t run);
@@ -90,9 +95,12 @@ std::string Attempt(const AttemptKey& key);
 // `table` is kName or kFrame.
 std::string Definition(Table table, const AttemptKey& key, uint32_t id);
 std::string Calls(const AttemptKey& key);
-// `table` is kCall or kVerdict.
+// `table` is kCall, kVerdict or kEarlierVerdict.
 std::string Call(Table table, const CallKey& key);
 CallKey ParseCall(std::string_view key);
+// The calls that wait for a damaged chunk to be healed, and one of them.
+std::string Held(uint32_t run, std::string_view digest);
+std::string Held(std::string_view digest, const CallKey& key);
 std::string Queue(uint64_t ticket);
 uint64_t ParseQueue(std::string_view key);
 std::string Results(uint32_t run, Severity severity);
@@ -131,6 +139,7 @@ std::string Chunks(uint32_t run);
 // The digest.
 std::string_view ParseChunk(std::string_view key);
 std::string ChunkRemoved(uint32_t run, std::string_view digest);
+std::string ChunkDamaged(uint32_t run, std::string_view digest);
 std::string ChunkPlace(uint32_t run, std::string_view digest);
 std::string ChunkBytes(uint32_t run, std::string_view digest);
 

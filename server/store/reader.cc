@@ -254,7 +254,7 @@ absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
   if (digests.size() % sizeof(Digest) != 0) {
     return absl::InvalidArgumentError("each digest must have 16 bytes");
   }
-  ChunkReader file(database_, run);
+  ChunkReader file(database_, run, on_damage_);
   while (!digests.empty()) {
     Chunks group;
     for (size_t bytes = 0; bytes < kChunkGroupBytes && !digests.empty();) {

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "server/store/damage.h"
 #include "server/store/database.h"
 #include "server/store/keys.h"
 #include "stored.pb.h"
@@ -21,7 +22,8 @@ v1::Verdict PendingVerdict();
 // Thread-safe. A missing run, call or chunk is NotFound, in words fit for a user.
 class StoreReader {
  public:
-  explicit StoreReader(const Database& database) : database_(database) {}
+  explicit StoreReader(const Database& database, DamageListener on_damage = nullptr)
+      : database_(database), on_damage_(std::move(on_damage)) {}
 
   // The job that a name means: the run's latest, or for "NAME@JOB" that job.
   absl::StatusOr<stored::Run> FindRun(std::string_view name) const;
@@ -68,6 +70,8 @@ class StoreReader {
                           absl::FunctionRef<bool(Chunks&)> take) const;
 
   const Database& database() const { return database_; }
+  // For whoever reads this store's chunks by other means than ReadChunks.
+  const DamageListener& on_damage() const { return on_damage_; }
 
  private:
   template <typename Message, typename Wanted>
@@ -82,6 +86,7 @@ class StoreReader {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const Database& database_;
+  const DamageListener on_damage_;
   mutable absl::Mutex mu_;
   // Names, and the source lines of frames. Neither ever changes.
   mutable Cache names_ ABSL_GUARDED_BY(mu_);

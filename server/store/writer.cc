@@ -182,7 +182,7 @@ absl::StatusOr<std::shared_ptr<ChunkFile>> StoreWriter::ChunkFileOf(uint32_t run
   // Chunks must be committed in the order of the file, or a gap could be freed that is not one.
   if (*file == nullptr && known.closed != nullptr) known.closed->WaitForNotification();
   ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run, [&] {
-    file = ChunkFile::Open({database_, recent_writes_, disk_, deleted_}, run);
+    file = ChunkFile::Open({database_, recent_writes_, disk_, deleted_, reader_.on_damage()}, run);
     return file.status();
   }));
   known = {*file, (*file)->closed()};
@@ -328,7 +328,10 @@ absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
     if (deleted_.Has(run)) continue;
     change.batch.Delete(keys::Result(run, pending));
     change.tallies.Remove(run, pending);
-    AddVerdict(run, pending, verdict, change);
+    ABSL_ASSIGN_OR_RETURN(const Hold hold,
+                          HoldIfDamaged(CallKey::Of(run, pending.id()), verdict, change));
+    hold == Hold::kWorthRetrying ? Enqueue(run, pending, change)
+                                 : AddVerdict(run, pending, verdict, change);
   }
   return Commit(change);
 }
@@ -353,29 +356,14 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* 
     count = 0;
     const auto requeue = [&](std::string_view at, std::string_view value)
                              ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) -> absl::StatusOr<bool> {
-      const CallKey key = keys::ParseCall(at);
-      ABSL_ASSIGN_OR_RETURN(const v1::Call call, reader_.Call(key));
-      ABSL_ASSIGN_OR_RETURN(const v1::Result pending, reader_.Describe(key.attempt, call));
-      v1::Result row = pending;
-      ABSL_ASSIGN_OR_RETURN(*row.mutable_verdict(), ParseStored<v1::Verdict>(value));
       next = std::string(at) + '\0';
-      ABSL_ASSIGN_OR_RETURN(const bool removed, removals.serial() == 0
-                                                    ? false
-                                                    : TensorsRemoved(database_, run.id(), call));
-      if (removed) {
-        counters_.set_verdict(counters_.verdict() + 1);
-        change.batch.Put(keys::Judged(run.id(), counters_.verdict()), keys::Result(run.id(), row));
-        if (kept != nullptr) ++*kept;
-        return ++count < kRequeuePage;
-      }
-      change.batch.Delete(at);
-      change.batch.Delete(keys::Result(run.id(), row));
-      change.tallies.Remove(run.id(), row);
-      Enqueue(run.id(), pending, change);
-      ++queued;
-      if (ConcernsOtherRanks(call)) {
-        ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
-        if (HasPeers(record)) IndexShared(key, call.step(), change);
+      ABSL_ASSIGN_OR_RETURN(const auto verdict, ParseStored<v1::Verdict>(value));
+      ABSL_ASSIGN_OR_RETURN(const bool requeued, RequeueCall(keys::ParseCall(at), verdict,
+                                                             removals.serial() != 0, change));
+      if (requeued) {
+        ++queued;
+      } else if (kept != nullptr) {
+        ++*kept;
       }
       return ++count < kRequeuePage;
     };
@@ -385,6 +373,34 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* 
   }
   ABSL_RETURN_IF_ERROR(database_.Sync());
   return queued;
+}
+
+absl::StatusOr<bool> StoreWriter::RequeueCall(const CallKey& key, const v1::Verdict& verdict,
+                                              bool thinned, Change& change) {
+  const uint32_t run = key.attempt.run;
+  ABSL_ASSIGN_OR_RETURN(const v1::Call call, reader_.Call(key));
+  ABSL_ASSIGN_OR_RETURN(const v1::Result pending, reader_.Describe(key.attempt, call));
+  v1::Result row = pending;
+  *row.mutable_verdict() = verdict;
+  ABSL_ASSIGN_OR_RETURN(const bool removed, thinned ? TensorsRemoved(database_, run, call) : false);
+  if (removed) {
+    counters_.set_verdict(counters_.verdict() + 1);
+    change.batch.Put(keys::Judged(run, counters_.verdict()), keys::Result(run, row));
+    return false;
+  }
+  // Its tensors may turn out to be damaged.
+  if (verdict.outcome() != v1::OUTCOME_SKIP && HasTensorBytes(call)) {
+    change.batch.Put(keys::Call(Table::kEarlierVerdict, key), verdict);
+  }
+  change.batch.Delete(keys::Call(Table::kVerdict, key));
+  change.batch.Delete(keys::Result(run, row));
+  change.tallies.Remove(run, row);
+  Enqueue(run, pending, change);
+  if (ConcernsOtherRanks(call)) {
+    ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader_.Attempt(key.attempt));
+    if (HasPeers(record)) IndexShared(key, call.step(), change);
+  }
+  return true;
 }
 
 void StoreWriter::Enqueue(uint32_t run, const v1::Result& pending, Change& change) {

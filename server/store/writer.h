@@ -66,10 +66,13 @@ class StoreWriter {
     v1::Result pending;  // From StoreReader::Describe.
     v1::Verdict verdict;
   };
-  // Takes the calls off the queue. Each ticket may be given once. Uses up `verdicts`.
+  // Takes the calls off the queue. Each ticket may be given once. Uses up `verdicts`. A call that
+  // was skipped for damage gets back the verdict that a recheck took from it, if there is one, and
+  // is queued again when the damage is healed.
   absl::Status RecordVerdicts(std::span<Judged> verdicts);
 
   // Replaces the verdict of a resolved call, if it has one and `supersedes` says so of it.
+  // A skip for damage is treated as in RecordVerdicts.
   absl::Status ReviseVerdict(const AttemptKey& key, const v1::Call& call,
                              const v1::Verdict& verdict,
                              absl::FunctionRef<bool(const v1::Verdict&)> supersedes);
@@ -92,6 +95,17 @@ class StoreWriter {
   // the run may be recorded meanwhile. A call whose tensors were removed keeps its verdict, and is
   // counted in `kept`.
   absl::StatusOr<uint64_t> Requeue(const stored::Run& run, uint64_t* kept = nullptr);
+
+  // Logs a damaged chunk and marks it, unless it is marked already. This is the reader's listener.
+  void NoteDamage(const DamagedChunk& chunk) ABSL_LOCKS_EXCLUDED(mu_);
+  // Whom a job's chunks may heal. A digest is no defence against a forger, so only an admin's
+  // chunks reach the jobs of other names.
+  enum class Reach { kSameName, kAllRuns };
+  // Says that the job `source` may have sound copies of these chunks, of which `digests` has 16
+  // bytes each. Each job within `reach` that has one of them marked, `source` too, gets the copy
+  // and loses the mark, and its calls that waited are queued. A failure is only logged.
+  void HealFrom(uint32_t source, std::string_view digests, Reach reach = Reach::kSameName)
+      ABSL_LOCKS_EXCLUDED(mu_);
 
   DiskGuard& disk() { return disk_; }
 
@@ -130,6 +144,21 @@ class StoreWriter {
   absl::Status PutDictionary(const AttemptKey& key, const v1::Dictionary& dictionary);
   void Enqueue(uint32_t run, const v1::Result& pending, Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Drops the call's `verdict` and queues the call. Returns false instead if retention has removed
+  // its tensors, which is looked up only if the run may have been `thinned`.
+  absl::StatusOr<bool> RequeueCall(const CallKey& key, const v1::Verdict& verdict, bool thinned,
+                                   Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // kWorthRetrying: no chunk of the call is marked, so it may have been healed since it was read.
+  // That is said once for a call.
+  enum class Hold { kNone, kHeld, kWorthRetrying };
+  // If `verdict` is a skip for damage, notes that the call waits to be healed, and puts the call's
+  // earlier verdict, if it has one, in the place of `verdict`.
+  absl::StatusOr<Hold> HoldIfDamaged(const CallKey& key, v1::Verdict& verdict, Change& change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void NoteDamageLocked(const DamagedChunk& chunk) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status HealRun(uint32_t run, uint32_t source, std::string_view digests);
+  // Queues the calls that are held for the chunk, and removes its mark.
+  absl::Status ReleaseHeldCalls(uint32_t run, std::string_view digest);
   // Takes a pending row, and leaves it with the verdict.
   void AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& verdict, Change& change)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);

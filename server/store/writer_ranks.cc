@@ -33,11 +33,13 @@ absl::Status StoreWriter::ReviseVerdict(const AttemptKey& key, const v1::Call& c
   ABSL_ASSIGN_OR_RETURN(*row.mutable_verdict(), reader_.Verdict({key, call.sequence()}));
   if (row.verdict().outcome() == v1::OUTCOME_PENDING || !supersedes(row.verdict()))
     return absl::OkStatus();
-  if (IsFinding(verdict.outcome())) EndWatchOf(key.run);
   Change change(database_);
+  v1::Verdict revised = verdict;
+  ABSL_ASSIGN_OR_RETURN(const Hold hold, HoldIfDamaged({key, call.sequence()}, revised, change));
+  if (IsFinding(revised.outcome()) || hold != Hold::kNone) EndWatchOf(key.run);
   change.batch.Delete(keys::Result(key.run, row));
   change.tallies.Remove(key.run, row);
-  AddVerdict(key.run, row, verdict, change);
+  AddVerdict(key.run, row, revised, change);
   return Commit(change);
 }
 

@@ -63,6 +63,7 @@ absl::StatusOr<uint64_t> StoreWriter::RemoveChunks(uint32_t run,
   Database::Batch batch(database_);
   ABSL_ASSIGN_OR_RETURN(stored::Removals removals, reader_.Removals(run));
   uint64_t bytes = 0;
+  std::vector<std::string_view> removed;
   for (const PlacedChunk& chunk : chunks) {
     const std::string_view digest = View(chunk.digest);
     if (watched_.named.contains(digest)) continue;
@@ -70,8 +71,10 @@ absl::StatusOr<uint64_t> StoreWriter::RemoveChunks(uint32_t run,
     batch.PutChunkEntry(keys::ChunkRemoved(run, digest), stored::Place());
     removals.set_unfreed_end(std::max(removals.unfreed_end(), chunk.end()));
     bytes += chunk.size;
+    removed.push_back(digest);
   }
   if (bytes == 0) return 0;
+  ABSL_RETURN_IF_ERROR(UnmarkDamaged(database_, run, removed, batch));
   removals.set_serial(removals.serial() + 1);
   batch.Put(keys::Prefix(Table::kRemovals, run), removals);
   ABSL_RETURN_IF_ERROR(database_.Write(batch));

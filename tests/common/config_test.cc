@@ -165,6 +165,14 @@ TEST(PolicyConfigTest, NoKeyOfAnEntryIsDropped) {
   }
 }
 
+TEST(PolicyConfigTest, TheNumberOfEntriesIsLimited) {
+  std::string entries = "{}";
+  for (int i = 1; i < 10'000; ++i) entries += ",{}";
+  EXPECT_THAT(PolicyOf(R"({"verdicts": [)" + entries + "]}"), IsOk());
+  EXPECT_THAT(PolicyOf(R"({"verdicts": [{},)" + entries + "]}").status().message(),
+              HasSubstr("more than 10,000 entries"));
+}
+
 TEST(PolicyConfigTest, AMisspeltOrMisplacedListIsNotDropped) {
   EXPECT_THAT(PolicyOf(R"({"verdict": [{"fail_above": 0.1}]})").status().message(),
               HasSubstr(R"(did you mean "verdicts"?)"));

@@ -216,10 +216,14 @@ def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
             )
 
         backups = node.claim("backups") / "probe"
-        for name in ("first", "second"):
+
+        def start_backup(name):
             cluster.run("kubectl", "create", "job", name, "--from=cronjob/probe-backup")
             (described,) = cluster.pods(f"batch.kubernetes.io/job-name={name}", 1)
-            backup = node.admit(described).start()
+            return node.admit(described).start()
+
+        for name in ("first", "second"):
+            backup = start_backup(name)
             backup.finish()
         (kept,) = backups.iterdir()
         for server in servers:
@@ -227,5 +231,10 @@ def test_two_servers_two_workers_and_four_ranks_lose_nothing(cluster, tmp_path):
                 "probe", "check-store", f"/backups/probe/{kept.name}/{server.hostname}"
             )
             assert checked.returncode == 0, checked
+
+        os.truncate(servers[0].volumes["data"] / "store/chunks/1", 0)
+        assert start_backup("third").process.wait(600) == 1
+        assert set(backups.iterdir()) == {kept, backups / "damaged"}
+        assert len(list((backups / "damaged").glob("*/probe-backup"))) == len(servers)
 
         assert [pod.stop(signal.SIGTERM) for pod in (*servers, *workers)] == [0] * 4

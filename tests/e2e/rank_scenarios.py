@@ -149,7 +149,7 @@ def infinity_down_a_pipeline():
 
 
 @contextlib.contextmanager
-def _all_reduce_that(spoil):
+def all_reduce_that(spoil):
     def kernel(tensors, *_, **__):
         # The kernel that this replaces would be called with the GIL, for which Gloo's threads may
         # be waiting with the lock that it needs.
@@ -173,7 +173,7 @@ def stale_all_reduce():
         if dist.get_rank() == 2:
             tensor.copy_(results[0])
 
-    with _all_reduce_that(give_the_first_again), captured():
+    with all_reduce_that(give_the_first_again), captured():
         dist.all_reduce(own(64))
         dist.all_reduce(own(64))
 

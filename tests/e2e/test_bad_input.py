@@ -195,6 +195,11 @@ def test_an_empty_name_in_the_servers_black_list_is_refused(tmp_path):
     one_line(serve(tmp_path, "--config", tmp_path / "server.json"), "black_list", "empty name")
 
 
+def test_the_server_does_not_start_with_a_verdicts_entry_that_it_does_not_understand(tmp_path):
+    (tmp_path / "server.json").write_text('{"verdicts": [{"operator": "gelu", "accept": "known"}]}')
+    one_line(serve(tmp_path, "--config", tmp_path / "server.json"), "operator", "not a known key")
+
+
 def test_a_huge_config_or_mapping_is_refused_without_being_read(tmp_path):
     huge, repeating = tmp_path / "huge", tmp_path / "repeating.yaml"
     with huge.open("wb") as file:
@@ -204,6 +209,7 @@ def test_a_huge_config_or_mapping_is_refused_without_being_read(tmp_path):
     dump = SAMPLES / "8.1.1"
     for command in (
         ["exec", "--config", huge, "--", "true"],
+        ["doctor", huge],
         ["compare", "-i", huge],
         ["compare", dump, dump, "-dm", huge],
         ["compare", dump, dump, "-lm", huge],

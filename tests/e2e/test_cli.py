@@ -178,11 +178,13 @@ def test_recheck_applies_thresholds_without_retraining(server, judge, run, tmp_p
 
 
 def test_recheck_refuses_a_bad_file_and_keeps_the_verdicts(server, rows, tmp_path):
-    (tmp_path / "policy.json").write_text('{"verdicts": [{"op": "gelu", "rtol": "1%"}]}')
-    one_line(
-        server.probe("recheck", RUN, "--config", tmp_path / "policy.json"),
-        '"verdicts[0].rtol" must be a number',
-    )
+    for entry, words in (
+        ({"op": "gelu", "rtol": "1%"}, '"verdicts[0].rtol" must be a number'),
+        ({"operator": "gelu", "accept": "known"}, '"verdicts[0].operator" is not a known key'),
+        ({"op": None, "accept": "known"}, '"verdicts[0].op" is empty'),
+    ):
+        (tmp_path / "policy.json").write_text(json.dumps({"verdicts": [entry]}))
+        one_line(server.probe("recheck", RUN, "--config", tmp_path / "policy.json"), words)
     assert server.results(RUN) == rows
 
 

@@ -388,6 +388,8 @@ def test_a_devices_fault_is_found_in_its_own_backward_thread(tmp_path):
         ({"debug": 1}, "True or False"),
         ({"process_num": -1}, "process_num"),
         ({"verdicts": [{"dtype": "float33"}]}, "must name a dtype"),
+        ({"verdicts": [{"ops": "sin", "accept": "known"}]}, "is not a known key"),
+        ({"verdicts": [{"op": "", "accept": "known"}]}, "is empty"),
     ],
 )
 def test_a_bad_argument_is_named(tmp_path, arguments, words):

@@ -45,5 +45,21 @@ TEST_F(BackupTest, ACopyKeepsHolesAndTakesNoNameThatLeavesItsFolder) {
               StatusIs(StatusCode::kFailedPrecondition, HasSubstr("newer probe")));
 }
 
+TEST_F(BackupTest, WhatCannotBeReadIsAnErrorOrIsPassedOver) {
+  const fs::path file = folder_.path() + "/short";
+  ASSERT_THAT(WriteFile(file, "abc"), IsOk());
+  for (const auto& [path, readable] : std::map<fs::path, std::string>{
+           {file, std::string("abc\0\0", 5)}, {folder_.path() + "/gone", ""}, {path(), ""}}) {
+    std::string read;
+    const auto take = [&](uint64_t, std::string_view bytes) {
+      read += bytes;
+      return absl::OkStatus();
+    };
+    EXPECT_FALSE(ReadBlocks(path, 5, take).ok()) << path;
+    EXPECT_THAT(ReadBlocks(path, 5, take, Unreadable::kIsPassedOver), IsOk()) << path;
+    EXPECT_EQ(read, readable);
+  }
+}
+
 }  // namespace
 }  // namespace probe

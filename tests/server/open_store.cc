@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "common/content.h"
 #include "common/text.h"
+#include "common/verdict.h"
 #include "server/admin/store_check.h"
 #include "tests/support.h"
 
@@ -19,6 +20,10 @@ void OpenStore::Judge() {
     if (leases.empty()) return;
     for (Scheduler::Lease& lease : leases) {
       v1::Verdict& verdict = *lease.answer.mutable_verdict();
+      if (const absl::Status read = Tensor(lease.task.key).status(); !read.ok()) {
+        verdict = Skipped(absl::IsDataLoss(read) ? v1::SKIP_DAMAGED : v1::SKIP_NO_DATA, "unread");
+        continue;
+      }
       verdict.set_outcome(FromWord<v1::Outcome>(lease.pending.op()).value_or(v1::OUTCOME_SKIP));
       verdict.add_outputs();
     }

@@ -19,6 +19,7 @@ struct OpenStore {
       : OpenStore(Database::Open(folder).value(), limits) {}
 
   // Gives each queued call the verdict that its operator is named for: "fail", "warn" or "pass".
+  // As a worker does, it skips a call whose tensor cannot be read.
   void Judge();
   // The call's one tensor.
   absl::StatusOr<std::string> Tensor(const CallKey& key) const;
@@ -27,7 +28,7 @@ struct OpenStore {
   std::vector<std::string> Runs() const;
 
   const std::unique_ptr<Database> database;
-  StoreReader reader{*database};
+  StoreReader reader{*database, [this](const DamagedChunk& chunk) { writer->NoteDamage(chunk); }};
   const std::unique_ptr<StoreWriter> writer;
   Presence presence;
   Scheduler scheduler{reader, *writer, {}};

@@ -20,14 +20,20 @@ spec:
             - name: backup
               {{- include "probe.container" (list . "") | nindent 14 }}
               command: [bash, -euc]
-              # An old backup goes only once a new one is whole.
+              # An old backup goes only once a new one is whole and undamaged.
               args:
                 - |
                   mkdir -p "/backups/$RELEASE" && cd "/backups/$RELEASE"
                   rm -rf partial
+                  damaged=
                   for server in ${SERVERS//,/ }; do
-                    probe backup "partial/${server%%.*}" --server "$server" --tls-path /etc/probe/tls
+                    probe backup "partial/${server%%.*}" --server "$server" --tls-path /etc/probe/tls ||
+                      { [[ $? == 1 ]] && damaged=yes; } || exit 2
                   done
+                  if [[ $damaged ]]; then
+                    rm -rf damaged && mv -T partial damaged
+                    exit 1
+                  fi
                   mv -T partial "`date -u +%Y-%m-%dT%H%M%SZ`"
                   printf '%s\n' ????-??-??T??????Z | head -n "-$KEEP" | xargs -r rm -r
               env:

@@ -16,6 +16,7 @@ from probe.monitor._server_output import ServerKeys
 
 _NUMERIC_OPS = ("norm", "mean", "min", "max", "zeros", "nans", "id")
 _DESCRIPTIONS = ("shape", "dtype")
+_MAX_BYTES = 8 << 20  # As in common/config_limit.h.
 
 
 @dataclass
@@ -78,7 +79,10 @@ def numeric(ops: Iterable[str]) -> tuple[str, ...]:
 def read_text(path: Path) -> tuple[str, str]:
     """Returns the text and its encoding."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ConfigError(f"{path} is larger than 8 MiB, which is the limit for a config")
         encoding = json.detect_encoding(data)
         return data.decode(encoding, "surrogateescape"), encoding
     except (OSError, UnicodeError) as error:
