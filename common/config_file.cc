@@ -210,7 +210,14 @@ absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const st
       !Json::sax_parse(CountingIterator{begin, &furthest},
                        CountingIterator{begin + file->text.size(), &furthest}, &check,
                        Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true)) {
-    return invalid(check.problem());
+    // The commonest slip of all, of which the parser names only the bracket.
+    const std::string_view read(begin, furthest);
+    const bool comma =
+        (read.ends_with('}') || read.ends_with(']')) &&
+        absl::StripTrailingAsciiWhitespace(read.substr(0, read.size() - 1)).ends_with(',');
+    return invalid(comma ? absl::StrCat("not valid JSON: remove the comma before '",
+                                        read.substr(read.size() - 1), "'")
+                         : check.problem());
   }
   file->root =
       Json::parse(file->text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);

@@ -1,5 +1,6 @@
 #include "common/policy_config.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "common/dtype.h"
 #include "common/text.h"
@@ -10,6 +11,9 @@ namespace {
 v1::Policy::Rule ReadRule(ConfigObject& config) {
   v1::Policy::Rule rule;
   rule.set_op(config.String("op"));
+  if (absl::StripAsciiWhitespace(rule.op()) != rule.op()) {
+    config.Reject("op", "begins or ends with a space, so it would match no operator");
+  }
   if (const std::string name = config.String("dtype"); !name.empty()) {
     const auto dtype = DTypeNamed(absl::StripPrefix(name, "torch."));
     if (!dtype) config.Reject("dtype", "must name a dtype, such as \"bfloat16\"");

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "common/certificate.h"
+#include "common/jobs.h"
 #include "common/openssl_types.h"
 #include "google/protobuf/util/json_util.h"
 #include "grpcpp/impl/proto_utils.h"
@@ -139,12 +140,14 @@ class AuditInterceptor final : public grpc::experimental::Interceptor {
   void Write(Level level, std::string_view event, std::string_view ending) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     const std::string& run = request_->run;
+    const JobNameParts named = SplitJobName(run).value_or(JobNameParts{run});
     LogEvent(level, event,
              absl::StrCat(request_->action, run.empty() ? "" : " for the run \"" + run + "\"",
                           " requested by ", caller_.Text(),
                           on_behalf_of_.empty() ? "" : " on behalf of ", on_behalf_of_, ending),
              {{"action", request_->action},
-              {"run", run},
+              {"run", named.run},
+              {"job", named.id},
               {"tls", caller_.tls ? "yes" : "no"},
               {"certificate", caller_.holder.name},
               {"serial", caller_.holder.serial},

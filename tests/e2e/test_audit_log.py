@@ -73,6 +73,10 @@ def test_each_change_is_logged_with_the_certificate_that_asked(logging, run, tmp
         ("ann", serial_of(ann / "client.crt"), "yes")
     }
     assert json.loads(lines[0]["request"])["policy"]["rules"] == [{"op": "gelu", "accept": "known"}]
+    assert (
+        lines[0]["job"]
+        == json.loads(logging.probe("runs", "--json").stdout.splitlines()[-1])["job"]
+    )
     assert "token" not in lines[3]["request"]
     # The job had ended, so no rank could take the order.
     (failed,) = requests(logging, run, "request_failed")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -160,3 +161,24 @@ def test_ascends_raw_dumps_are_sent_to_its_toolkit(tmp_path):
         ["parse"],
     ):
         one_line(probe(*command), "Ascend", "toolkit")
+
+
+def make_a_nan_inside(depth):
+    sys.setrecursionlimit(20 * depth)
+    model = torch.nn.LayerNorm(4, eps=0)
+    for _ in range(depth):
+        model = torch.nn.Sequential(model)
+    with jobs.captured(model):
+        model(torch.ones(4))
+
+
+@pytest.mark.slow
+def test_no_record_of_800_nested_modules_is_lost_and_their_nan_is_found(server, run):
+    jobs.run(server.config(run, "statistics", level="mix"), make_a_nan_inside, 800)
+    listed = server.probe("find", run, "Module.", "--json").stdout.splitlines()
+    assert len({json.loads(line)["name"] for line in listed}) == 800  # All but the model.
+    done = server.probe("first-nan", run, "--json")
+    assert (done.returncode, json.loads(done.stdout)["api"]) == (
+        1,
+        "Functional.layer_norm.0.forward",
+    )
