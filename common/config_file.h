@@ -47,8 +47,8 @@ class ConfigObject {
   std::string Text(const std::string& key, const std::string& fallback);
   // A list of integers and "a-b" ranges.
   Selection Ranges(const std::string& key);
-  // Empty if absent.
-  ConfigObject Object(const std::string& key);
+  ConfigObject Object(const std::string& key);  // Empty if absent.
+  // A list of rules. In a rule an unknown key is an error, and so is a String that is null or "".
   std::vector<ConfigObject> Objects(const std::string& key);
 
   // Marks keys as known without reading them.
