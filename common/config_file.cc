@@ -259,7 +259,8 @@ bool ConfigObject::Has(const std::string& key) { return node_->Find(key) != null
 
 std::string ConfigObject::String(const std::string& key, const std::string& fallback) {
   const Json* value = node_->Find(key);
-  if (node_->in_rule && node_->json->contains(key) && (value == nullptr || *value == "")) {
+  const bool blank = value == nullptr || (value->is_string() && value->get<std::string>().empty());
+  if (blank && node_->in_rule && node_->json->contains(key)) {
     Reject(key, "is empty; give it a value, or leave the key out");
     return fallback;
   }
