@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <c10/util/StringUtil.h>
 #include <c10/util/hash.h>
 
 #include "client/capture/session.h"
@@ -147,6 +148,28 @@ bool Sampler::Wants(uint32_t op, bool new_combination, uint64_t position) {
   return !window_closed_;
 }
 
+// Training would wait for the server throughout a larger call, which no budget can pay for. One
+// fused optimizer call reads several times the model's weights.
+bool Sampler::FitsTheQueue(uint32_t op, c10::ArrayRef<const c10::IValue> arguments) {
+  int64_t bytes = 0;
+  for (const c10::IValue& argument : arguments) {
+    ForEachTensor(argument, [&](const at::Tensor& tensor) {
+      if (!tensor.defined() || UnreadableKind(tensor) != nullptr) return;
+      bytes += std::min(tensor.numel(), Extent(tensor)) * tensor.element_size();
+    });
+  }
+  const Session& session = Session::Get();
+  if (bytes <= session.settings().queue_bytes) return true;
+  if (too_large_.insert(op).second) {
+    probe_report(session.client(), c10::str("the budget leaves out calls of ", session.Text(op),
+                                            " whose inputs (", std::to_string(bytes >> 20),
+                                            " MiB) are larger than queue_bytes; `probe capture "
+                                            "RUN up` checks one step whole")
+                                       .c_str());
+  }
+  return false;
+}
+
 Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> arguments) {
   uint64_t combination = op;
   for (const c10::IValue& argument : arguments) combination = Mix(combination, argument);
@@ -161,8 +184,9 @@ Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> ar
     ++coverage_.combinations;
   }
   const bool unsent = known != combinations_.end() && !known->second;
+  const bool chosen = Wants(op, unsent, position_++) && FitsTheQueue(op, arguments);
   // What the recorder sent is the first part of the step, and this is the rest.
-  if (!Wants(op, unsent, position_++) && !(recorder && alarm_turn_ == session.turn())) {
+  if (!chosen && !(recorder && alarm_turn_ == session.turn())) {
     return recorder ? Choice::kHold : Choice::kSkip;
   }
   CountSent(session.step());

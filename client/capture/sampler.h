@@ -53,6 +53,7 @@ class Sampler {
   void Earn();
   void Spend(double seconds);
   bool Wants(uint32_t op, bool new_combination, uint64_t position);
+  bool FitsTheQueue(uint32_t op, c10::ArrayRef<const c10::IValue> arguments);
 
   std::mutex mutex_;
   probe_coverage coverage_{};
@@ -64,6 +65,7 @@ class Sampler {
   double spent_ = 0;
   double sender_seconds_ = 0;
   bool backlogged_ = false;
+  std::set<uint32_t> too_large_;  // Operators of which a call did not fit the queue.
 
   // The calls of a step are numbered, and a window moves over them from step to step.
   uint64_t position_ = 0;

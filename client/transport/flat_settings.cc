@@ -33,6 +33,7 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
                 .inputs = config.inputs,
                 .outputs = config.outputs,
                 .budget = config.budget,
+                .queue_bytes = config.queue_bytes,
                 .recorder_bytes = config.recorder_bytes,
                 .overflow_limit = config.overflow_limit,
                 .first_step = static_cast<uint64_t>(config.first_step),

@@ -55,7 +55,7 @@ typedef struct probe_settings {
   uint8_t to_folder, follows_dataloader, checksums;
   uint8_t forward, backward, inputs, outputs;
   double budget;
-  int64_t recorder_bytes;
+  int64_t queue_bytes, recorder_bytes;
   int64_t overflow_limit;
   uint64_t first_step;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */

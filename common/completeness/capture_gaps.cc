@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -102,12 +104,34 @@ void AddMissingRanks(const Attempts& attempts, const v1::Filter& filter, Complet
          "`probe upload`.");
 }
 
+// The attempts that speak for their process's config. A monitor that has a stream of its own beside
+// the debugger's does not, and its empty shortfall must not cancel the debugger's.
+std::vector<const v1::Attempt*> WithConfigs(const Attempts& attempts) {
+  const auto process = [](const v1::Attempt& attempt) {
+    const v1::Environment& own = attempt.environment();
+    return std::tuple(attempt.rank(), own.host(), own.pid(), own.launch().started_unix_micros());
+  };
+  std::set<decltype(process(v1::Attempt()))> short_processes;
+  for (const v1::Attempt& attempt : attempts) {
+    if (attempt.environment().pid() != 0 && attempt.shortfall().ByteSizeLong() > 0) {
+      short_processes.insert(process(attempt));
+    }
+  }
+  std::vector<const v1::Attempt*> kept;
+  for (const v1::Attempt& attempt : attempts) {
+    if (attempt.shortfall().ByteSizeLong() > 0 || !short_processes.contains(process(attempt))) {
+      kept.push_back(&attempt);
+    }
+  }
+  return kept;
+}
+
 void AddMissingSteps(const Attempts& attempts, Completeness& out) {
   // A restart may run the steps that an earlier attempt of its rank did not reach.
   std::map<uint32_t, Spans> by_rank;
-  for (const v1::Attempt& attempt : attempts) {
-    const Spans own(attempt.shortfall().steps());
-    const auto [known, first] = by_rank.try_emplace(attempt.rank(), own);
+  for (const v1::Attempt* attempt : WithConfigs(attempts)) {
+    const Spans own(attempt->shortfall().steps());
+    const auto [known, first] = by_rank.try_emplace(attempt->rank(), own);
     if (!first) known->second = known->second.Within(own);
   }
   Spans steps, ranks;
@@ -125,11 +149,12 @@ void AddMissingSteps(const Attempts& attempts, Completeness& out) {
 
 // An entry that matches on one rank only, as in a pipeline, has matched.
 void AddUnmatchedConfigFilters(const Attempts& attempts, Completeness& out) {
-  if (attempts.empty()) return;
-  std::vector<std::string> entries(attempts[0].shortfall().filters().begin(),
-                                   attempts[0].shortfall().filters().end());
-  for (const v1::Attempt& attempt : attempts) {
-    const auto& own = attempt.shortfall().filters();
+  const std::vector<const v1::Attempt*> configured = WithConfigs(attempts);
+  if (configured.empty()) return;
+  std::vector<std::string> entries(configured[0]->shortfall().filters().begin(),
+                                   configured[0]->shortfall().filters().end());
+  for (const v1::Attempt* attempt : configured) {
+    const auto& own = attempt->shortfall().filters();
     const std::set<std::string_view> unmatched(own.begin(), own.end());
     std::erase_if(entries, [&](const std::string& entry) { return !unmatched.contains(entry); });
   }

@@ -46,8 +46,21 @@ def test_coverage_counts_only_calls_that_compute(judge, server, run, keys):
     rows = judge(views_and_one_call_in_some_steps, **keys)
     assert [(row["op"], row["step"]) for row in rows] == [("aten::exp", s) for s in (0, 2, 4)]
     coverage = server.attempts(run)[0]["coverage"]
-    figures = ("steps", "calls", "sentCalls", "combinations", "sentSteps")
+    figures = ("steps", "calls", "sent_calls", "combinations", "sent_steps")
     assert [int(coverage[name]) for name in figures] == [6, 3, 3, 3, 3]
+
+
+def a_large_call_and_a_small_one():
+    large = torch.ones(1 << 19)
+    with captured():
+        large.sum(), large[:1].expand(1 << 19).amax()
+
+
+def test_a_budget_leaves_out_a_call_that_is_larger_than_the_queue_and_says_so(server, run):
+    config = server.config(run, budget=1.0, queue_bytes=1 << 20)
+    stderr = jobs.run(config, a_large_call_and_a_small_one).stderr
+    assert "the budget leaves out calls of aten::sum whose inputs (2 MiB)" in stderr
+    assert [row["op"] for row in server.results(run)] == ["aten::amax"]
 
 
 @pytest.mark.parametrize("keys", [{"budget": 0.2}, {"flight_recorder": True}], ids=str)

@@ -309,7 +309,7 @@ def four_steps():
 def test_only_the_selected_steps_and_ranks_are_captured(judge, server, run):
     assert {row["step"] for row in judge(four_steps, step=[0, "2-3"], rank=[0])} == {0, 2, 3}
     jobs.run(server.config(run + "-other", rank=[1]), four_steps)
-    assert "there is no run" in server.probe("results", run + "-other").stderr
+    assert server.results(run + "-other") == []
 
 
 def transpose():
@@ -381,6 +381,28 @@ def clip(folder, way):
 @pytest.mark.parametrize("way", ["halves", "accelerate"])
 def test_clipping_belongs_to_the_optimizer_however_it_is_done(judge, tmp_path, way):
     assert {row["phase"] for row in judge(clip, tmp_path, way)} == {"optimizer"}
+
+
+class Nested(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.wrapped = inner
+
+    def forward(self, x):
+        return self.wrapped(x)
+
+
+def deeply_nested(depth):
+    sys.setrecursionlimit(20 * depth)
+    model = nn.Tanh()
+    for _ in range(depth):
+        model = Nested(model)
+    with captured(model):
+        model(torch.ones(2))
+
+
+def test_each_of_800_nested_modules_has_a_record(tmp_path):
+    assert len(dumped(tmp_path, deeply_nested, 800, level="L0").names()) == 800
 
 
 def modules_whose_names_differ_late():

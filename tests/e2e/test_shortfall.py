@@ -12,6 +12,7 @@ from torch import nn
 
 import probe as package
 from probe import PrecisionDebugger
+from tests.e2e import monitored_jobs, monitoring
 from tests.e2e.dumps import Dump, folder_config, probe
 from tests.e2e.helpers import with_section
 from trials import jobs
@@ -172,6 +173,21 @@ def test_the_server_expects_only_the_chosen_ranks(server, run):
     assert done.returncode == 2 and "rank 2 of the job's 3 never arrived" in done.stdout
     jobs.run(None, train_as_rank, config, 2)
     assert server.probe("results", run, "--wait").returncode == 0
+
+
+def debug_after_monitoring(folder, monitor_keys, config):
+    model, optimizer, _ = monitoring.monitored(folder, monitor_keys)
+    monitoring.train(model, optimizer, 2)
+    PrecisionDebugger(config)
+    train()
+
+
+def test_a_monitors_own_stream_does_not_hide_the_debuggers_shortfall(server, run, tmp_path):
+    config = with_section(server.config(run, step=[0, 7]), {"list": ["gelu", "glu"]})
+    jobs.run(None, debug_after_monitoring, tmp_path, monitored_jobs.keys(server, run), config)
+    assert len(server.attempts(run)) == 2
+    stdout = server.probe("results", run, "--wait").stdout
+    assert "step 7" in stdout and 'list: "glu"' in stdout
 
 
 RESUMED = """

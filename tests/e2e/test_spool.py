@@ -10,9 +10,18 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from probe import ConfigError, PrecisionDebugger
-from tests.e2e.helpers import in_job, numbered_calls, of, one_line, wait_for, with_section
+from tests.e2e.helpers import (
+    in_job,
+    in_one_step,
+    numbered_calls,
+    of,
+    one_line,
+    wait_for,
+    with_section,
+)
 from trials import jobs
 from trials.flaky_link import FlakyLink
 
@@ -136,11 +145,15 @@ def test_a_killed_trainer_leaves_its_calls_and_a_restart_is_a_new_attempt(
     assert "Gap (no_goodbye)" in server.probe("results", run).stdout
 
 
+def one_call_of_4_mib():
+    in_one_step(torch.rand(1 << 19).neg)
+
+
 def test_a_spool_with_no_room_for_a_call_says_what_it_is_for(server, run, away, spool):
-    stderr = jobs.run(away(spool_bytes=1 << 20), numbered_calls, 1, 1_000_000).stderr
+    stderr = jobs.run(away(spool_bytes=1 << 20), one_call_of_4_mib).stderr
     assert "the server has not heard how many calls were lost; to tell it, run: probe up" in stderr
     assert server.probe("upload", spool).returncode == 2
-    assert sum(lost(server, run).values()) == 2
+    assert sum(lost(server, run).values()) == 1
 
 
 def test_past_its_cap_calls_are_dropped_and_every_one_is_counted(server, run, away, spool):
@@ -226,8 +239,8 @@ def test_a_disk_that_fills_costs_calls_that_are_counted(server, run, away, spool
     assert server.attempts(run)[0]["finished"]
 
 
-def test_a_job_that_captured_nothing_leaves_nothing(away, spool):
-    jobs.run(away(step=[5]), numbered_calls, 2, 10)
+def test_a_job_that_has_nothing_to_tell_leaves_nothing(away, spool):
+    jobs.run(away(), in_one_step, int)
     assert not spool.exists()
 
 
