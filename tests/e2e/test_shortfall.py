@@ -1,8 +1,10 @@
 """What a job says of the steps, ranks and names that its config asks for and it never meets."""
 
+import multiprocessing
 import os
 import signal
 import sys
+import time
 import types
 
 import pytest
@@ -173,6 +175,33 @@ def test_the_server_expects_only_the_chosen_ranks(server, run):
     assert done.returncode == 2 and "rank 2 of the job's 3 never arrived" in done.stdout
     jobs.run(None, train_as_rank, config, 2)
     assert server.probe("results", run, "--wait").returncode == 0
+
+
+def monitor_as_rank_0(folder, monitor_keys):
+    os.environ.update(RANK="0", WORLD_SIZE="3")
+    model, optimizer, _ = monitoring.monitored(folder, monitor_keys)
+    monitoring.train(model, optimizer, 2)
+
+
+def test_the_monitors_chosen_ranks_are_its_module_ranks(server, run, tmp_path):
+    monitor_keys = monitored_jobs.keys(server, run) | {"module_ranks": [0]}
+    jobs.run(None, monitor_as_rank_0, tmp_path, monitor_keys)
+    assert server.attempts(run)[0]["environment"]["chosen_ranks"] == [{}], "from 0 to 0"
+
+
+def launch_a_trainer():
+    PrecisionDebugger.start()
+    time.sleep(0.02)  # The times of files are coarse.
+    child = multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join()
+
+
+def test_a_launcher_leaves_its_childs_dump_in_place(tmp_path):
+    dump = tmp_path / "dump"
+    config = folder_config(dump, step=[1])
+    assert warnings_of(jobs.run(config, launch_a_trainer).stderr) == []
+    assert GELU in Dump(dump).names(step=1)
 
 
 def debug_after_monitoring(folder, monitor_keys, config):

@@ -1,6 +1,7 @@
 """The path for tensors that are not on the CPU, and a bench that is not the CPU."""
 
 import contextlib
+import ctypes
 import resource
 import types
 
@@ -19,6 +20,7 @@ from trials.local_server import LocalServer
 
 DEVICE = LIBRARY.with_name("libprobe_test_simulated_device.so")
 RING_BYTES = 128 << 20
+M_MMAP_THRESHOLD = -3  # Of glibc's mallopt.
 
 
 def tf32_matmul(a, b):
@@ -204,6 +206,8 @@ def test_checksums_of_large_tensors_are_those_of_the_host(tmp_path):
 
 def one_large_call(count, elements, optimizer, capture=True):
     """Returns the pinned bytes, and the peak of the process's memory."""
+    # The simulated device stages each copy in host memory, which would fragment the heap.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
     load_device()
     weights = [torch.full((elements,), 1.0 + i).to("sim").requires_grad_() for i in range(count)]
     if optimizer:
@@ -229,6 +233,7 @@ def test_adamw_over_2_gib_pins_only_the_ring_and_takes_little_other_memory(tmp_p
     with LocalServer(tmp_path, ["--workers", "0"]) as server:
         done = jobs.run(server.config("adamw"), one_large_call, 64, 8 << 20, True)
     pinned, peak = done.value
+    print(f"pinned {pinned >> 20} MiB; peak {peak >> 20} MiB, and {plain >> 20} MiB without probe")
     assert "calls stored" in done.stderr and "LOST" not in done.stderr
     assert pinned == RING_BYTES
     assert peak - plain < 4 * RING_BYTES
