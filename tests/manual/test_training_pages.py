@@ -76,7 +76,7 @@ def test_migration(host, doc):
 def test_always_on(host, doc):
     host.serve()
     host.train(doc.take("budget"), f"{GELU} PROBE_RUN=on STEPS=20")
-    host.run("probe results on --wait", 1, "Coverage: .* budget 3%")
+    host.run("probe results on --wait", 1, "Coverage: .* a budget of 3%")
 
 
 @pytest.mark.doc("docs/configuration.md")

@@ -100,12 +100,11 @@ class _Driver:
         if debugger._instance is not None:
             _say("the script has its own PrecisionDebugger, and that one's config applies")
             return
-        debugger(os.environ["PROBE_EXEC_CONFIG"])
+        self._session = debugger(os.environ["PROBE_EXEC_CONFIG"])._session
         for name in ("start", "stop", "step"):
             self._controls[name] = getattr(debugger, name)
             setattr(debugger, name, staticmethod(_wrapped(self._controls[name], self._stand_back)))
         self._control("start")
-        self._session = debugger._instance._session
         self._session.steps_by_optimizer = not self._session.settings["follows_dataloader"]
 
     def _control(self, name: str) -> None:

@@ -12,6 +12,7 @@ import os
 import socket
 import uuid
 from pathlib import PurePath
+from typing import Any
 
 import torch.distributed
 
@@ -27,13 +28,13 @@ def _torchrun_agent() -> str | None:
     return f"{socket.gethostname()}:{folders[2]}" if len(folders) > 3 else None
 
 
-def _shared_store() -> torch.distributed.Store | None:
+def _shared_store() -> Any:
     if not torch.distributed.is_available():
         return None
     # torchrun's own store outlasts restarts, and is there before any process group.
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return torch.distributed.TCPStore(address, port, timeout=_STORE_PATIENCE)
+        return torch._C._distributed_c10d.TCPStore(address, port, timeout=_STORE_PATIENCE)
     if torch.distributed.is_initialized():
         return torch.distributed.distributed_c10d._get_default_store()
     return None
