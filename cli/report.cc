@@ -144,9 +144,12 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
       PrintFinding(findings[i]);
     } else {
       const v1::Result& first = findings[i].first();
-      PrintColoured(first.verdict().outcome(),
-                    absl::StrCat(Headline(findings[i]), "; ", Spaced(Word(first.verdict().cause())),
-                                 "; id ", IdText(first.id())));
+      PrintColoured(
+          first.verdict().outcome(),
+          absl::StrCat(
+              Headline(findings[i]), "; ", Spaced(Word(first.verdict().cause())),
+              first.verdict().known_inaccuracy().empty() ? "" : "; a known inaccuracy of PyTorch",
+              "; id ", IdText(first.id())));
     }
   }
   if (const int more = findings.size() - kDetailedFindings - kBriefFindings; more > 0) {

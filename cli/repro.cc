@@ -41,6 +41,9 @@ std::string Description(const v1::GetCallResponse& found, const v1::Call& call) 
                                  verdict.cause_detail().empty() ? "" : ": ",
                                  verdict.cause_detail()));
   }
+  if (!verdict.known_inaccuracy().empty()) {
+    lines.push_back("Known inaccuracy: " + verdict.known_inaccuracy());
+  }
   lines.push_back("Expected values: " + verdict.reference());
   std::string text;
   for (const std::string& line : lines) absl::StrAppend(&text, "# ", Printable(line), "\n");

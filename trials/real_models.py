@@ -5,7 +5,9 @@ pictures are cut from the photograph that matplotlib ships, and the speech is th
 in Debian's package pocketsphinx-testdata.
 
 Those in CUT are made small enough for twenty steps of every call to be judged, in ways that leave
-their activations, and so their confidence, as they were.
+their activations, and so their confidence, as they were. They keep their whole vocabulary, since
+the length of a softmax decides its rounding. The table of tokens is then most of the model, so it
+is frozen in most steps.
 """
 
 import itertools
@@ -36,7 +38,7 @@ NAMES = {
 CUT = ("smollm2", "distilgpt2", "whisper-tiny", "resnet-18")
 SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")
 BATCHES = 4  # Training goes round them, so the model grows surer of them.
-COMMON_TOKENS = 1024
+TABLE_PERIOD = 20  # A cut model trains its table of tokens in the last of this many steps.
 
 Batch = dict[str, torch.Tensor]
 Loss = Callable[[Batch], torch.Tensor]
@@ -88,18 +90,6 @@ def _pictures(model: nn.Module) -> list[Batch]:
     return batches
 
 
-def _cut_vocabulary(model: Any, batches: list[Batch]) -> None:
-    """Keeps the tokens of the batches and the commonest ones, and numbers them afresh."""
-    ids = [(batch, key) for batch in batches for key in batch if not batch[key].is_floating_point()]
-    used = [batch[key].flatten() for batch, key in ids]
-    kept = torch.cat([torch.arange(COMMON_TOKENS), *used]).unique()
-    for batch, key in ids:
-        batch[key] = torch.searchsorted(kept, batch[key].contiguous())
-    table = model.get_input_embeddings()
-    table.weight = model.get_output_embeddings().weight = nn.Parameter(table.weight[kept])
-    table.padding_idx, model.config.vocab_size = None, len(kept)
-
-
 def _cut_layers(model: nn.Module, stacks: list[nn.ModuleList], batches: list[Batch]) -> Loss:
     """Keeps the last layer of each stack. What the others added to the hidden states of a batch
     is worked out once, and then added as a constant.
@@ -140,7 +130,7 @@ def _contrastive(encoder: nn.Module, batch: Batch) -> torch.Tensor:
 
 
 @torch.no_grad()
-def _load(name: str) -> tuple[nn.Module, list[Batch], Loss]:
+def _load(name: str) -> tuple[Any, list[Batch], Loss]:
     def pretrained(auto: Any) -> Any:
         model = auto.from_pretrained(NAMES[name], dtype=torch.float32)
         model.config.use_cache = False
@@ -166,7 +156,6 @@ def _load(name: str) -> tuple[nn.Module, list[Batch], Loss]:
     else:
         model, batches = pretrained(transformers.AutoModelForCausalLM), _text(name)
         stacks = [model.model.layers if name == "smollm2" else model.transformer.h]
-    _cut_vocabulary(model, batches)
     return model, batches, _cut_layers(model, stacks, batches)
 
 
@@ -186,9 +175,11 @@ def build(
         if name.startswith("resnet")
         else torch.optim.AdamW(weights, 1e-4)
     )
-    upcoming = itertools.cycle(batches)
+    upcoming, numbers = itertools.cycle(batches), itertools.count(1)
 
     def step() -> torch.Tensor:
+        if name in CUT and not name.startswith("resnet"):
+            model.get_input_embeddings().requires_grad_(next(numbers) % TABLE_PERIOD == 0)
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16 and not pure):
             loss = compute_loss(next(upcoming))
         loss.backward()

@@ -3,9 +3,11 @@
 //
 // In some an intermediate result cancels, as 1 + erf(x) does, and the judge must see that result to
 // allow for its rounding. The others are gradients that pick a branch by comparing. At a NaN,
-// torch's vector and scalar loops pick different ones. These follow torch's own definitions, in
-// torch/_decomp/decompositions.py, which its scalar loops agree with.
+// torch's vector and scalar loops pick different branches, and these formulas follow the scalar
+// one.
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include <ATen/ATen.h>
@@ -80,6 +82,13 @@ at::Tensor ShrinkBackward(const Arguments& a) {
   return at::where(a["self"].tensor().abs() <= a["lambd"].real(), 0, a.At(0).tensor());
 }
 
+at::Tensor LogitBackward(const Arguments& a) {
+  const at::Tensor x = a["self"].tensor();
+  const double eps = a["eps"].real(-1), margin = std::max(eps, 0.0);
+  return at::where((x < margin) | (x > 1 - margin), eps < 0 ? NAN : 0,
+                   a["grad_output"].tensor() / (x * (1 - x)));
+}
+
 }  // namespace
 
 void AddActivationFormulas(FormulaTable& aten) {
@@ -92,6 +101,7 @@ void AddActivationFormulas(FormulaTable& aten) {
   AddWithOutForm(aten, "hardswish_backward", HardswishBackward);
   AddWithOutForm(aten, "hardsigmoid_backward", HardsigmoidBackward);
   AddWithOutForm(aten, "leaky_relu_backward", LeakyReluBackward);
+  AddWithOutForm(aten, "logit_backward", LogitBackward);
   AddWithOutForm(aten, "hardshrink_backward", ShrinkBackward);
   AddWithOutForm(aten, "softshrink_backward", ShrinkBackward);
 }

@@ -143,9 +143,10 @@ MaybeDiagnosis FindStalledSum(const Evidence& e) {
   const at::Tensor fraction = std::get<0>(got.abs().frexp()), reached = got / wanted;
   const double least = 0.5 / type.unit_roundoff() / static_cast<double>(traits.reduction_length);
   if (!All((fraction == 0.5) & (reached >= least) & (reached < 1))) return std::nullopt;
-  return Diagnosis{v1::CAUSE_NARROW_ACCUMULATOR,
-                   absl::StrCat("a sum that is held in ", type.name, " stopped growing at ",
-                                Brief(e.errors.worst().value()))};
+  // A vendor's report shows the evidence for this cause, so it must not quote a value.
+  return Diagnosis{
+      v1::CAUSE_NARROW_ACCUMULATOR,
+      absl::StrCat("a sum that is held in ", type.name, " stopped growing at a power of two")};
 }
 
 MaybeDiagnosis FindUntouchedRegion(const Evidence& e) {

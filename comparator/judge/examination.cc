@@ -232,6 +232,7 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
   output.as_bench = output.bench.defined() && SameBits(actual, output.bench);
   if (IsFloating(actual)) {
     output.expected = ExcuseNonFinite(recording_, traits_, actual, Numbers(expected));
+    if (output.unwritten) output.expected = WithZeros(output.expected, *output.unwritten);
     ExamineFloating(output);
   } else {
     output.expected = expected;

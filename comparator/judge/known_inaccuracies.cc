@@ -295,11 +295,10 @@ MaybeKnown GradientAtNan(const Suspect& s) {
   const bool made = e.errors.non_finite_made() > 0;
   return KnownInaccuracy{{made ? v1::CAUSE_NAN_MADE : v1::CAUSE_NAN_SWALLOWED,
                           absl::StrCat("the gradient became ", made ? "NaN" : "0", " at ",
-                                       Counted(e.errors.wrong_count(), "NaN input"),
-                                       ", where it should pass through")},
+                                       Counted(e.errors.wrong_count(), "NaN input"))},
                          "At a NaN input, the vector loop of PyTorch's CPU kernel takes another "
-                         "branch than its scalar "
-                         "loop does, so the gradient depends on where in the tensor the NaN lies."};
+                         "branch than its scalar loop does, so the gradient depends on where in "
+                         "the tensor the NaN lies."};
 }
 
 }  // namespace
@@ -325,7 +324,7 @@ MaybeKnown FindKnownInaccuracy(Examination& examination, const Examined& output)
   if (stem == "fractional_max_pool3d") return CoarseCoordinates(s, "the windows' positions");
   if (stem == "linalg_matrix_exp") return MatrixExponential(s);
   if (IsOneOf(stem, {"elu_backward", "hardtanh_backward", "hardswish_backward",
-                     "hardshrink_backward", "softshrink_backward"})) {
+                     "hardshrink_backward", "softshrink_backward", "logit_backward"})) {
     return GradientAtNan(s);
   }
   return {};

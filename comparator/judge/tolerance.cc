@@ -177,9 +177,10 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   const bool staged = level == Level::kStaged;
   const bool narrow = Narrow(level);
   const auto [declared, flag] = Declared();
-  // The gradients of a convolution's weight and bias take one position after another, through the
-  // whole batch.
-  const bool in_sequence = traits_.stem == "convolution_backward" && slots_[slot].result > 0;
+  // On a CPU, the gradients of a convolution's weight and bias take one position after another,
+  // through the whole batch. To allow an accelerator that much would hide its undeclared TF32.
+  const bool in_sequence = traits_.stem == "convolution_backward" && slots_[slot].result > 0 &&
+                           reference_.recording().device_type() == "cpu";
   const auto [computed, roundings, relative] = NoiseAt(level, in_sequence);
   tolerance.allowance.relative = relative;
   tolerance.description = absl::StrCat(

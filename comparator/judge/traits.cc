@@ -209,7 +209,8 @@ void RequireReplayable(const v1::Call& call) {
   }
   if (name.space == "aten" &&
       (IsOneOf(name.base, {"is_set_to", "is_pinned", "_has_same_storage_numel",
-                           "_has_compatible_shallow_copy_type", "_fused_sdp_choice"}))) {
+                           "_has_compatible_shallow_copy_type", "_fused_sdp_choice",
+                           "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}))) {
     throw CannotJudge{v1::SKIP_NO_VALUES,
                       "it answers a question about memory or the backend, and computes no values"};
   }

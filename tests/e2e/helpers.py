@@ -68,11 +68,6 @@ def failed_ops(rows):
     return {row["op"] for row in rows if row["verdict"] == "fail"}
 
 
-def is_long_norm(row):
-    """torch's CPU norm really is inaccurate over millions of elements; see docs/accuracy.md."""
-    return (row["op"], row["blame"]) == ("aten::_foreach_norm.Scalar", "device_and_bench")
-
-
 def shown(server, run, row):
     return json.loads(server.probe("show", run, row["id"], "--json").stdout)
 

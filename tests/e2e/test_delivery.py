@@ -17,7 +17,6 @@ from tests.e2e.helpers import (
     findings,
     in_job,
     in_one_step,
-    is_long_norm,
     numbered_calls,
     of,
     wait_for,
@@ -235,7 +234,7 @@ def test_distilgpt2_on_two_ranks(tmp_path, run, fault):
     assert (len(rows), counts["lost"], counts["ranks"]) == (sent, 0, 2)
     computing = [row for row in rows if not row["view"] and row["skip"] != "uninitialised"]
     assert sum(row["verdict"] != "skip" for row in computing) >= 0.95 * len(computing)
-    failures = [row for row in rows if row["verdict"] == "fail" and not is_long_norm(row)]
+    failures = [row for row in rows if row["verdict"] == "fail" and not row["known_inaccuracy"]]
     assert {(row["op"], row["rank"]) for row in failures} == (
         {("aten::native_layer_norm", 1)} if fault else set()
     )

@@ -4,10 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import probe
 from tests.e2e.helpers import findings, in_one_step, of, only, with_fault
 from trials import faults, jobs
 from trials.local_server import LocalServer
-from trials.more_faults import narrow_accumulator
+from trials.more_faults import narrow_accumulator, spoiling
 from trials.torch_inaccuracies import INACCURACIES
 
 CAUSES = dict.fromkeys(INACCURACIES, "reduced_precision") | {
@@ -112,7 +113,57 @@ def test_a_sum_that_sticks_at_256_has_a_narrow_accumulator(judge):
     assert of_torch["cause"] == of_device["cause"] == "narrow_accumulator"
     assert "frequent token" in of_torch["known_inaccuracy"]
     assert of_device["known_inaccuracy"] is None
-    assert of_device["cause_detail"] == "a sum that is held in bfloat16 stopped growing at 256"
+    assert of_device["cause_detail"].endswith("in bfloat16 stopped growing at a power of two")
+
+
+def among_other_failures():
+    """Two worse findings come first, so `results` gives the known one a single line."""
+    for op in (torch.sin, torch.cos):
+        with_fault(f"aten::{op.__name__}", spoiling(torch.Tensor.neg_), op, torch.ones(3))
+    in_one_step(faults.frequent_token)
+
+
+def checked_in_the_process():
+    with pytest.raises(AssertionError) as raised, probe.check_operators():
+        faults.frequent_token()
+    return str(raised.value)
+
+
+def test_every_answer_says_that_an_inaccuracy_is_known(server, run, tmp_path):
+    op = "aten::embedding_dense_backward"
+    jobs.run(server.config(run), among_other_failures)
+    row = only(server.results(run), op)
+    page, junit, script = (tmp_path / name for name in ("report.html", "junit.xml", "repro.py"))
+    server.probe("report", run, "-o", page, "--junit", junit)
+    server.probe("repro", run, row["id"], "-o", script)
+    (result,) = probe.Client(server.address, server.certs).results(run, op=op)
+    answers = {
+        "--json": row["known_inaccuracy"],
+        "results": server.probe("results", run, "--op", op).stdout,
+        "show": server.probe("show", run, row["id"]).stdout,
+        "report": page.read_text(),
+        "JUnit": junit.read_text(),
+        "repro": script.read_text(),
+        "Client": result.known_inaccuracy,
+        "check_operators": jobs.run(None, checked_in_the_process).value,
+    }
+    assert [name for name, text in answers.items() if "frequent token is" not in text] == []
+    (line,) = (line for line in server.probe("results", run).stdout.splitlines() if op in line)
+    assert "narrow accumulator; a known inaccuracy of PyTorch" in line
+
+
+def one_of_many_calls():
+    for _ in range(4):
+        table = torch.zeros(3, 8, requires_grad=True)
+        in_one_step(F.embedding(torch.tensor([1]), table).sum().backward)
+    in_one_step(faults.frequent_token)
+
+
+def test_an_error_that_the_bench_repeats_is_not_put_down_to_hardware(server, run):
+    jobs.run(server.config(run), one_of_many_calls)
+    report = server.probe("results", run, "--wait").stdout
+    assert "one call only, of 5: the error depends on that call's shapes or values" in report
+    assert "hardware" not in report
 
 
 QUIRKS = {
@@ -121,6 +172,7 @@ QUIRKS = {
     "aten::hardswish_backward": F.hardswish,
     "aten::softshrink_backward": F.softshrink,
     "aten::hardshrink_backward": F.hardshrink,
+    "aten::logit_backward": lambda x: torch.logit(x, 1e-3),
 }
 
 
@@ -134,7 +186,7 @@ def gradients_at_nan(length, spots):
         (alone,) = torch.autograd.grad(function(x[spots[0]]), x)
         with jobs.captured():
             (grad,) = torch.autograd.grad(function(x), x, torch.ones(length))
-        if (grad[spots] != alone[spots[0]]).any():
+        if not grad[spots].allclose(alone[spots[0]], equal_nan=True):
             wrong.add(op)
     return wrong
 

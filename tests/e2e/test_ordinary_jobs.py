@@ -1,6 +1,7 @@
 """Every call of an ordinary job is judged, or is said to have nothing to check."""
 
 import copy
+import functools
 import io
 
 import pytest
@@ -20,8 +21,13 @@ NOTHING_TO_CHECK = {None, "no_values", "uninitialised", "side_effects", "random"
 FSDP_OPS = ("fsdp::all_gather_copy_in", "fsdp::split_with_sizes_copy", "fsdp::chunk_cat")
 
 
-def unchecked(rows):
-    return {(row["op"], row["reason"]) for row in rows if row["skip"] not in NOTHING_TO_CHECK}
+def assert_green(server, run):
+    rows = server.results(run)
+    unchecked = {(row["op"], row["reason"]) for row in rows if row["skip"] not in NOTHING_TO_CHECK}
+    assert (findings(rows), unchecked) == ([], set())
+    done = server.probe("results", run)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return rows
 
 
 def layers():
@@ -34,7 +40,10 @@ def train(model, steps=2):
     for _ in range(steps):
         with jobs.captured(model):
             checkpoint(model, torch.randn(8, 16), use_reentrant=False).square().mean().backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            if isinstance(model, fsdp.FullyShardedDataParallel):
+                model.clip_grad_norm_(1.0)
+            else:
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
 
@@ -49,14 +58,18 @@ def sharded(dtype=None):
 
 def distributed():
     train(nn.parallel.DistributedDataParallel(layers(), gradient_as_bucket_view=True), 3)
+    for keys in (
+        {},
+        {"use_orig_params": True, "mixed_precision": fsdp.MixedPrecision(torch.bfloat16)},
+    ):
+        train(fsdp.FullyShardedDataParallel(layers(), device_id=torch.device("cpu"), **keys))
     train(sharded())
     train(sharded(torch.bfloat16))
 
 
-def test_ddp_and_fsdp2_are_judged_whole(server, run):
+def test_ddp_and_both_fsdps_are_judged_whole(server, run):
     on_ranks(server.config(run), 2, distributed)
-    rows = server.results(run)
-    assert (findings(rows), unchecked(rows)) == ([], set())
+    rows = assert_green(server, run)
     for op in FSDP_OPS:
         assert {(row["verdict"], row["reason"]) for row in of(rows, op)} == {("pass", "exact")}
 
@@ -108,9 +121,67 @@ def housekeeping():
         empty.to_empty(device="cpu"), model.to("meta")
 
 
-def test_loading_copying_and_meta_tensors_leave_nothing_unchecked(judge):
-    rows = judge(housekeeping)
-    assert (findings(rows), unchecked(rows)) == ([], set())
+def optimizers_and_scalers():
+    optim = torch.optim
+    fusable = (optim.Adam, optim.AdamW, optim.Adagrad, functools.partial(optim.SGD, momentum=0.9))
+    ways = [(kind, way) for kind in fusable for way in ("fused", "foreach")]
+    ways += [(kind, "foreach") for kind in (optim.RMSprop, optim.Adafactor, optim.RAdam)]
+    for kind, way in ways:
+        model, scaler = (
+            nn.Linear(16, 8),
+            torch.amp.GradScaler("cpu", 2.0**23, backoff_factor=2**-16),
+        )
+        optimizer = kind(model.parameters(), lr=0.01, **{way: True})
+        for _ in range(3):  # The first step overflows.
+            with jobs.captured(model):
+                with torch.autocast("cpu", torch.float16):
+                    loss = F.mse_loss(model(torch.randn(4, 16)), torch.ones(4, 8))
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+
+
+def common_layers():
+    ids, x = torch.randint(9, (2, 6)), torch.randn(2, 6, 16)
+    padding = torch.arange(6) > torch.tensor([[3], [5]])
+    convolutions = nn.Sequential(
+        nn.utils.parametrizations.weight_norm(nn.Conv2d(2, 4, 3)),
+        nn.BatchNorm2d(4),
+        nn.PReLU(),
+        nn.MaxPool2d(2),
+        nn.Dropout2d(),
+        nn.utils.parametrizations.spectral_norm(nn.ConvTranspose2d(4, 4, 2)),
+        nn.InstanceNorm2d(4),
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+        nn.AdaptiveAvgPool2d(2),
+    )
+    attention, plain = (
+        nn.TransformerEncoderLayer(16, 2, 32, p, batch_first=True) for p in (0.1, 0)
+    )
+    recurrent = nn.LSTM(16, 8), nn.GRU(16, 8)
+    bag = nn.EmbeddingBag(9, 4)
+    for autocast in (False, True):
+        with jobs.captured():
+            with torch.autocast("cpu", enabled=autocast):
+                outputs = [convolutions(x.repeat(2, 1, 1, 1)), bag(ids)]
+                outputs += [layer(x, src_key_padding_mask=padding) for layer in (attention, plain)]
+                outputs += [checkpoint(plain, x.clone().requires_grad_(), use_reentrant=True)]
+                outputs += [layer(x)[0] for layer in recurrent]
+            sum((y * torch.randn_like(y)).sum() for y in outputs).backward()
+    with jobs.captured(), torch.inference_mode():
+        plain.eval()(x, src_key_padding_mask=padding), convolutions.eval()(x[None])
+
+
+def profiled():
+    with jobs.captured(), torch.profiler.profile():
+        layers()(torch.randn(4, 16)).sum().backward()
+
+
+@pytest.mark.parametrize("job", [housekeeping, optimizers_and_scalers, common_layers, profiled])
+def test_an_ordinary_job_is_judged_whole(server, run, job):
+    jobs.run(server.config(run), job)
+    assert_green(server, run)
 
 
 GROUPED = {
@@ -175,6 +246,6 @@ def hugging_face_models():
 
 
 @pytest.mark.slow
-def test_hugging_face_models_are_judged_whole(judge):
-    rows = judge(hugging_face_models)
-    assert (findings(rows), unchecked(rows)) == ([], set())
+def test_hugging_face_models_are_judged_whole(server, run):
+    jobs.run(server.config(run), hugging_face_models)
+    assert_green(server, run)

@@ -515,9 +515,11 @@ def test_a_reason_gives_the_references_exception_and_tells_error_from_allowance(
         jobs.run(server.config("broken"), in_one_step, trigonometry)
         jobs.run(server.config("close"), just_beyond_the_limit)
         rows = server.results("broken") + server.results("close")
+        report = server.probe("results", "close").stdout
     raising, silent, fussy = (only(rows, f"aten::{name}") for name in ("sin", "cos", "tan"))
     assert raising["skip"] == silent["skip"] == "replay_error"
     assert "the width must be even" in raising["reason"]
     assert "neither returned nor wrote" in silent["reason"]
     assert "only ones will do" in fussy["reason"]
     assert "off by 1.00001 where 1 is allowed" in only(rows, "aten::sqrt")["reason"]
+    assert "1 of 1 call on rank 0, just over the allowed error" in report
