@@ -82,9 +82,11 @@ ACTIVATIONS: dict[str, Function] = {
     "softplus_beta": lambda x: F.softplus(x, 3, 15),
     "log_ndtr": lambda x: torch.special.log_ndtr(x.float()),
     "logit": lambda x: torch.logit(x.sigmoid().clamp(0.01, 0.99)),
+    "logit_clamped": lambda x: torch.logit(x.float().sigmoid(), 1e-4),
     "logaddexp": lambda x: torch.logaddexp(x, x * 0),
     "logcumsumexp": lambda x: x.logcumsumexp(1),
     "glu": lambda x: F.glu(x.float()),  # In 16 bits its gradient is a known inaccuracy.
+    "lstm": lambda x: torch.nn.LSTM(COLUMNS, 8)(x.float().view(3, -1, COLUMNS))[0],
     "logsigmoid": F.logsigmoid,
     **{name: getattr(torch, name) for name in ("sigmoid", "tanh", "erf", "erfc", "expm1", "sinc")},
     **{
@@ -104,6 +106,9 @@ CLASSIFIERS: dict[str, Callable[..., torch.Tensor]] = {
     "softmax_picked": lambda z, t: z.softmax(1).gather(1, t[:, None]),
     "softmax_of_columns": lambda z, t: z.t().contiguous().softmax(0).gather(0, t[None]),
     "safe_softmax": lambda z, t: torch.ops.aten._safe_softmax(z, 1).gather(1, t[:, None]),
+    "masked_softmax": lambda z, t: torch._masked_softmax(z.float(), z < -2, 1, 2).gather(
+        1, t[:, None]
+    ),
     "logsumexp": lambda z, _: (z - z.detach().amax(1, keepdim=True)).logsumexp(1),
     "two_classes": lambda z, t: F.cross_entropy(torch.stack([z.amax(1), z[:, 0] * 0], 1), t * 0),
     "attention": _attention,

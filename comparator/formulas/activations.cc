@@ -82,6 +82,16 @@ at::Tensor ShrinkBackward(const Arguments& a) {
   return at::where(a["self"].tensor().abs() <= a["lambd"].real(), 0, a.At(0).tensor());
 }
 
+at::Tensor Logit(const Arguments& a) {
+  at::Tensor x = a["self"].tensor();
+  if (!x.is_floating_point()) x = x.to(at::kDouble);
+  if (const double eps = a["eps"].real(-1); eps >= 0) {
+    // A tensor, so that the rounding of 1 - eps is seen.
+    x = at::where(x < eps, eps, at::minimum(x, 1 - x.new_full({}, eps)));
+  }
+  return (x / (1 - x)).log_();
+}
+
 at::Tensor LogitBackward(const Arguments& a) {
   const at::Tensor x = a["self"].tensor();
   const double eps = a["eps"].real(-1), margin = std::max(eps, 0.0);
@@ -101,6 +111,10 @@ void AddActivationFormulas(FormulaTable& aten) {
   AddWithOutForm(aten, "hardswish_backward", HardswishBackward);
   AddWithOutForm(aten, "hardsigmoid_backward", HardsigmoidBackward);
   AddWithOutForm(aten, "leaky_relu_backward", LeakyReluBackward);
+  AddWithOutForm(aten, "logit", Logit);
+  aten["logit_"] = [](const Arguments& a) -> Results {
+    return {a["self"].tensor().copy_(Logit(a))};
+  };
   AddWithOutForm(aten, "logit_backward", LogitBackward);
   AddWithOutForm(aten, "hardshrink_backward", ShrinkBackward);
   AddWithOutForm(aten, "softshrink_backward", ShrinkBackward);

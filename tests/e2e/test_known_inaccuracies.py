@@ -1,5 +1,7 @@
 """An inaccuracy of torch's own is said to be a known one, with its cause. No fault is."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -63,7 +65,8 @@ def with_shared_faults():
 
 def test_another_error_of_the_same_kernel_is_not_known_although_the_bench_shares_it(tmp_path):
     library = tmp_path / "faulty.py"
-    library.write_text(SHARED_FAULTS)
+    root = str(Path(faults.__file__).parents[1])
+    library.write_text(f"import sys\nsys.path.append({root!r})\n{SHARED_FAULTS}")
     with LocalServer(tmp_path, ["--workers", "1", "--load-library", str(library)]) as server:
         jobs.run(server.config("shared"), with_shared_faults)
         rows = own_rows(server.results("shared"))
@@ -163,7 +166,7 @@ def test_an_error_that_the_bench_repeats_is_not_put_down_to_hardware(server, run
     jobs.run(server.config(run), one_of_many_calls)
     report = server.probe("results", run, "--wait").stdout
     assert "one call only, of 5: the error depends on that call's shapes or values" in report
-    assert "hardware" not in report
+    assert "flaky" not in report
 
 
 QUIRKS = {

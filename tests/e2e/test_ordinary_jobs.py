@@ -194,14 +194,15 @@ GROUPED = {
 def grouped_product(layout, dtype):
     left, right = (torch.randn(shape, dtype=dtype) for shape in GROUPED[layout])
     ends = torch.tensor([8, 8, 32], dtype=torch.int32)
+    cut = int(layout == "columns")
 
     def leave_garbage(out):
         if layout != "inner":
-            out.narrow(layout == "columns", 32, 8).fill_(torch.nan)
+            out.narrow(cut, 32, 8).fill_(torch.nan)
 
     def spoil_last_written(out):
         leave_garbage(out)
-        (out if layout == "inner" else out.narrow(layout == "columns", 31, 1)).mul_(1.05)
+        (out if layout == "inner" else out.narrow(cut, 31, 1)).mul_(1.05)
 
     for change in (leave_garbage, spoil_last_written):
         with_fault("aten::_grouped_mm", spoiling(change), torch._grouped_mm, left, right, ends)

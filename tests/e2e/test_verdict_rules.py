@@ -480,7 +480,8 @@ def test_what_cannot_be_checked_is_skipped_with_the_reason_and_never_run(judge, 
 
 
 def just_beyond_the_limit():
-    with_fault("aten::sqrt", spoiling(lambda out: out.add_(1.00001)), torch.zeros(1).sqrt)
+    """A zero may be off by twice the least normal number."""
+    with_fault("aten::sqrt", spoiling(lambda out: out.fill_(1.001 * 2**-125)), torch.zeros(1).sqrt)
 
 
 BROKEN_REFERENCES = """
@@ -507,11 +508,9 @@ def trigonometry():
 
 
 def test_a_reason_gives_the_references_exception_and_tells_error_from_allowance(tmp_path):
-    library, rules = tmp_path / "references.py", tmp_path / "rules.json"
+    library = tmp_path / "references.py"
     library.write_text(BROKEN_REFERENCES)
-    rules.write_text('{"verdicts": [{"op": "aten::sqrt", "atol": 1}]}')
-    flags = ["--workers", "1", "--load-library", str(library), "--config", str(rules)]
-    with LocalServer(tmp_path, flags) as server:
+    with LocalServer(tmp_path, ["--workers", "1", "--load-library", str(library)]) as server:
         jobs.run(server.config("broken"), in_one_step, trigonometry)
         jobs.run(server.config("close"), just_beyond_the_limit)
         rows = server.results("broken") + server.results("close")
@@ -521,5 +520,5 @@ def test_a_reason_gives_the_references_exception_and_tells_error_from_allowance(
     assert "the width must be even" in raising["reason"]
     assert "neither returned nor wrote" in silent["reason"]
     assert "only ones will do" in fussy["reason"]
-    assert "off by 1.00001 where 1 is allowed" in only(rows, "aten::sqrt")["reason"]
+    assert "off by 2.353e-38 where 2.351e-38 is allowed" in only(rows, "aten::sqrt")["reason"]
     assert "1 of 1 call on rank 0, just over the allowed error" in report
