@@ -62,14 +62,18 @@ std::string DescribeProblem(const v1::Errors& errors, const at::Tensor& actual) 
                         Distinctly(averaged, 1).first, " times as much as allowed");
   }
   const v1::Errors::Element& worst = errors.worst();
-  std::string text =
-      errors.wrong_count() == 0
-          ? "close to the limit"
-          : absl::StrCat(WithCommas(errors.wrong_count()), " of ",
-                         Counted(actual.numel() * (actual.is_complex() ? 2 : 1), "value"),
-                         " wrong");
-  absl::StrAppendFormat(&text, "; %s is %.9g, not %.9g", Coordinates(worst.index(), actual.sizes()),
-                        worst.value(), worst.expected());
+  const int64_t values = actual.numel() * (actual.is_complex() ? 2 : 1);
+  std::string text;
+  if (errors.wrong_count() == 0) {
+    text = "close to the limit; ";
+  } else if (values > 1) {
+    text = absl::StrCat(WithCommas(errors.wrong_count()), " of ", Counted(values, "value"),
+                        " wrong; ");
+  }
+  absl::StrAppendFormat(
+      &text, "%s is %.9g, not %.9g",
+      actual.dim() == 0 ? "the value" : Coordinates(worst.index(), actual.sizes()), worst.value(),
+      worst.expected());
   if (std::isfinite(errors.element_score())) {
     const auto [error, allowed] =
         Distinctly(std::abs(worst.value() - worst.expected()), worst.allowed());

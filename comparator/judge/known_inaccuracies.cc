@@ -259,7 +259,8 @@ MaybeKnown LayerNormOfOneElement(const Suspect& s) {
 }
 
 // A coordinate that is rounded picks another element, so these errors have no bound. They are taken
-// for known only if they have none of the patterns of a fault.
+// for known only if they have none of the patterns of a fault, and the result has not grown:
+// picking other elements of the same input cannot make much more of it.
 MaybeKnown CoarseCoordinates(const Suspect& s, std::string_view coordinates) {
   const auto& tensors = s.call().tensors();
   const auto narrow = std::ranges::find_if(tensors, [](const v1::Tensor& tensor) {
@@ -267,7 +268,12 @@ MaybeKnown CoarseCoordinates(const Suspect& s, std::string_view coordinates) {
   });
   if (narrow == tensors.end() || !s.output.as_bench) return {};
   const Evidence e(s.examination, s.output);
-  if (FindLostWrite(e) || FindNonFinite(e) || FindScaleOrOffset(e)) return {};
+  constexpr double kMostGrowth = 1.5;
+  const auto size = [](const at::Tensor& x) { return x.abs().nansum().item<double>(); };
+  if (size(e.actual) > kMostGrowth * size(e.expected) || FindLostWrite(e) || FindNonFinite(e) ||
+      FindScaleOrOffset(e)) {
+    return {};
+  }
   const std::string_view type = Info(narrow->dtype()).name;
   return Rounded(absl::StrCat(coordinates, " were worked out in ", type),
                  absl::StrCat("PyTorch's CPU kernel works out ", coordinates, " in ", type,

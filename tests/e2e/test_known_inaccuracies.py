@@ -88,7 +88,7 @@ def beside_a_long_norm():
 def test_a_known_inaccuracy_does_not_hide_a_fault_in_another_output(judge):
     row = only(judge(beside_a_long_norm), "aten::_foreach_norm.Scalar")
     assert (row["cause"], row["known_inaccuracy"]) == ("constant_scale", None)
-    assert row["reason"].startswith("output 1")
+    assert row["reason"].startswith("output 1: the value is ")
 
 
 def norms_of_growing_length():
