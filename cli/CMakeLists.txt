@@ -9,7 +9,7 @@ configure_file(check/references.py ${PROJECT_BINARY_DIR}/share/probe/check_refer
 
 probe_library(probe_cli
   SOURCES call_text.cc capture.cc certs.cc connection.cc csv_export.cc findings.cc json_output.cc
-          output.cc report.cc repro.cc results.cc runs.cc show.cc ${PROBE_GENERATED_DIR}/repro_script.cc
+          name_filters.cc output.cc report.cc repro.cc results.cc runs.cc show.cc ${PROBE_GENERATED_DIR}/repro_script.cc
           child_process.cc exec.cc export.cc import.cc private_server.cc uploader.cc placement.cc
           check/check.cc check/ledger.cc check/pool.cc check/relay.cc check/runner.cc
           check/state.cc check/tasks.cc

@@ -1,26 +1,15 @@
 #include "cli/name_filters.h"
 
+#include <set>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "cli/findings.h"
 #include "cli/monitor/monitor_client.h"
 #include "cli/output.h"
 
 namespace probe {
 namespace {
-
-using Chooses = absl::FunctionRef<absl::StatusOr<bool>(const std::string&)>;
-
-// Returns whether it has put "~" before the item.
-absl::StatusOr<bool> Loosen(std::string& item, Chooses chooses) {
-  if (item.starts_with('~')) return false;
-  ABSL_ASSIGN_OR_RETURN(const bool as_written, chooses(item));
-  if (as_written) return false;
-  ABSL_ASSIGN_OR_RETURN(const bool loosely, chooses("~" + item));
-  if (loosely) item.insert(0, "~");
-  return loosely;
-}
 
 // msprobe's rule, which the monitor applies in probe/monitor/_names.py. The first marker that the
 // name holds decides: the name then begins after one that ends in a dot, and with any other.
@@ -43,38 +32,32 @@ void Tell(const absl::StatusOr<std::vector<std::string>>& notes) {
 
 absl::StatusOr<std::vector<std::string>> ResolveNames(const Connection& server,
                                                       const std::string& run, v1::Filter& filter) {
-  const auto has_operator = [&](const std::string& item) -> absl::StatusOr<bool> {
-    v1::Filter one;
-    one.add_ops(item);
-    ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, one));
-    return StoredCalls(summary.counts()) > 0;
-  };
-  // A summary by module would read every call, and a listing stops at the first that it finds.
-  const auto has_module = [&](const std::string& item) -> absl::StatusOr<bool> {
-    v1::ListResultsRequest listing;
-    listing.set_run(run);
-    listing.set_page_size(1);
-    listing.mutable_filter()->add_modules(item);
-    bool found = false;
-    ABSL_RETURN_IF_ERROR(server.ForEachResult(listing, [&](const v1::Result&) {
-      found = true;
-      return false;
-    }));
-    return found;
-  };
   std::vector<std::string> notes;
+  if (filter.ops().empty() && filter.modules().empty()) return notes;
+  // The server tries each item by itself, so one question covers both readings of them all.
+  v1::Filter both;
+  for (const char* prefix : {"", "~"}) {
+    for (const std::string& item : filter.ops()) both.add_ops(prefix + item);
+    for (const std::string& item : filter.modules()) both.add_modules(prefix + item);
+  }
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, both));
+  const std::set<std::string> unmatched(summary.unmatched_filters().begin(),
+                                        summary.unmatched_filters().end());
+  const auto only_loosely = [&](std::string_view flag, const std::string& item) {
+    return !item.starts_with('~') && unmatched.contains(absl::StrCat(flag, " ", item)) &&
+           !unmatched.contains(absl::StrCat(flag, " ~", item));
+  };
   for (std::string& item : *filter.mutable_ops()) {
-    if (absl::StrContains(item, "::")) continue;
-    ABSL_ASSIGN_OR_RETURN(const bool changed, Loosen(item, has_operator));
-    if (!changed) continue;
-    notes.push_back(absl::StrCat("no operator of the run is named exactly \"", item.substr(1),
+    if (absl::StrContains(item, "::") || !only_loosely("--op", item)) continue;
+    notes.push_back(absl::StrCat("no operator of the run is named exactly \"", item,
                                  "\", so those whose names have those words are taken"));
+    item.insert(0, "~");
   }
   for (std::string& item : *filter.mutable_modules()) {
-    ABSL_ASSIGN_OR_RETURN(const bool changed, Loosen(item, has_module));
-    if (!changed) continue;
-    notes.push_back(absl::StrCat("no module's name has exactly \"", item.substr(1),
+    if (!only_loosely("--module", item)) continue;
+    notes.push_back(absl::StrCat("no module's name has exactly \"", item,
                                  "\", so case and underscores are ignored"));
+    item.insert(0, "~");
   }
   return notes;
 }

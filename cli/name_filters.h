@@ -2,6 +2,7 @@
 //
 // An item that chooses anything as it is written is never changed, so `--op gelu` does not take
 // gelu_backward from a run that has gelu. Nor is one changed whose other reading chooses nothing.
+// Nothing is said of such an item here, because the answer's own Completeness then names it.
 #pragma once
 
 #include <string>

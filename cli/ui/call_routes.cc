@@ -15,9 +15,9 @@
 #include "cli/repro.h"
 #include "cli/scratch_folder.h"
 #include "cli/ui/browse.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/error_picture.h"
 #include "cli/ui/routes.h"
-#include "common/completeness/completeness.h"
 #include "common/record.h"
 #include "comparator/diagnosis/first_nan.h"
 #include "comparator/diagnosis/jobs.h"
@@ -208,18 +208,16 @@ absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
     v1::FindFirstNanRequest question;
     *question.mutable_extent()->mutable_ranks() = filter.ranks();
     *question.mutable_extent()->mutable_steps() = filter.steps();
-    return Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question);
+    ABSL_ASSIGN_OR_RETURN(auto found, Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question));
+    ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *found.mutable_completeness()));
+    return found;
   }
-  std::string damage;
+  std::vector<std::string> problems;
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(filter, [&](const std::string& problem) {
-    if (damage.empty()) damage = problem;
+    problems.push_back(problem);
   }));
   ABSL_ASSIGN_OR_RETURN(auto found, FindFirstNan(*source, [&] { return request.Gone(); }));
-  if (!damage.empty()) {
-    AddGap(*found.mutable_completeness(), v1::Completeness::KIND_DAMAGED_DATA,
-           "part of the dump cannot be read", "Restore those files, or capture the run again.",
-           damage);
-  }
+  AddProblems(problems, *found.mutable_completeness());
   return found;
 }
 
@@ -269,8 +267,7 @@ absl::StatusOr<Json> FirstNanRoute(const Request& request) {
               {"outside", std::move(outside)},
               {"calls", found.calls()},
               {"steps", found.steps()},
-              {"caveats", GapLines(found.completeness())},
-              {"incomplete", !found.completeness().gaps().empty()}};
+{"completeness", CompletenessJson(!found.origins().empty(), found.completeness())}};
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 // The list of a run's verdicts: its length, any stretch of it, and where a call stands in it.
 
-#include <map>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
@@ -10,8 +8,8 @@
 #include "cli/name_filters.h"
 #include "cli/output.h"
 #include "cli/ui/browse.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
-#include "comparator/run_source.h"
 
 namespace probe::ui {
 namespace {
@@ -98,31 +96,24 @@ class CallList {
   const v1::Filter filter_;
 };
 
-// How many calls of the filter's ranks and steps were lost, by the reason.
-std::map<std::string, uint64_t> LostCalls(const v1::GetSummaryResponse& summary,
-                                          const v1::Filter& filter) {
-  std::map<std::string, uint64_t> lost;
-  for (const v1::Attempt& attempt : summary.attempts()) {
-    if (!Chosen(filter.ranks(), attempt.rank()) || !Chosen(filter.attempts(), attempt.attempt())) {
-      continue;
-    }
-    for (const v1::Gap& gap : attempt.gaps()) {
-      const bool loss = gap.calls() > 0 && gap.reason() != v1::Gap::REASON_COMPILED_KERNEL;
-      if (loss && Chosen(filter.steps(), gap.step())) lost[Word(gap.reason())] += gap.calls();
-    }
-  }
-  return lost;
-}
-
 // The page asks for rows with the "op" and "module" of this answer.
 absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::Filter filter) {
   ABSL_ASSIGN_OR_RETURN(const auto notes, ResolveNames(*subject.server, subject.run, filter));
-  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
+  ABSL_ASSIGN_OR_RETURN(const auto summary, VerdictSummary(subject, {}));
   ABSL_ASSIGN_OR_RETURN(const uint64_t total, CallList(request, subject, filter).Count());
+  // A summary of some steps reads the whole run, so it is asked for only if it may have a gap.
+  // Pending calls are rows of the list, and need no other word.
+  v1::GetSummaryResponse narrowed = summary;
+  if (!filter.ops().empty() || !filter.modules().empty() ||
+      (filter.ByteSizeLong() > 0 && std::ranges::any_of(summary.completeness().gaps(), [](const auto& gap) {
+        return gap.kind() != v1::Completeness::KIND_PENDING;
+      }))) {
+    ABSL_ASSIGN_OR_RETURN(narrowed, VerdictSummary(subject, filter));
+  }
   return Json{{"total", total},
               // A verdict moves a row and leaves the total as it was, but changes these.
               {"progress", {summary.counts().pending(), StoredCalls(summary.counts())}},
-              {"lost", LostCalls(summary, filter)},
+              {"gaps", ToJson(narrowed.completeness())["gaps"]},
               {"notes", notes},
               {"op", absl::StrJoin(filter.ops(), ",")},
               {"module", absl::StrJoin(filter.modules(), ",")}};

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "cli/compare/report.h"
 #include "cli/output.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/graph_json.h"
 #include "common/dump/dump_folders.h"
 #include "common/text.h"
@@ -139,6 +140,7 @@ absl::StatusOr<Json> GraphRoute(Graphs& graphs, const Request& request) {
               {"micro_steps", graph.micro_steps},
               {"inferred", graph.inferred},
               {"marks", std::move(marks)},
+{"completeness", CompletenessJson(counts.contains("fail"), step->completeness)},
               {"notes", step->notes}};
 }
 
@@ -260,13 +262,16 @@ absl::StatusOr<Json> FindRoute(Graphs& graphs, const Request& request) {
 
 absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
   std::string stamp;
-  for (const char* key : {"run", "reference"}) {
+  v1::Completeness completeness;
+  for (const auto& [key, whose] : {std::pair("run", "the tested run"), {"reference", "the reference"}}) {
     ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run(key));
+    ABSL_RETURN_IF_ERROR(AddJobGaps(subject, whose, completeness));
     ABSL_ASSIGN_OR_RETURN(const std::string part, StampOf(subject, /*verdicts=*/false));
     absl::StrAppend(&stamp, part, "-");
   }
   ABSL_ASSIGN_OR_RETURN(const auto comparison, graphs.Compare(request, stamp));
   const v1::CompareSummary& summary = comparison->summary;
+  AddGapsOf("", summary.completeness(), completeness);
   Json findings = Json::array(), settings = Json::array();
   for (const v1::Divergence& finding : summary.divergences()) {
     const bool missing = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL;
@@ -287,8 +292,7 @@ absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
   return Json{{"compared", stamp},
               {"findings", std::move(findings)},
               {"settings", std::move(settings)},
-              {"notes", GapLines(summary.completeness())},
-              {"incomplete", !summary.completeness().gaps().empty()},
+{"completeness", CompletenessJson(!summary.divergences().empty(), completeness)},
               {"mode", Word(summary.mode())},
               {"ranks", summary.ranks()},
               {"steps", summary.steps()},

@@ -5,7 +5,7 @@
 #include "absl/hash/hash.h"
 #include "absl/strings/str_join.h"
 #include "cli/compare/named_runs.h"
-#include "cli/conclusion.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/step_verdicts.h"
 #include "common/dump/dump_folders.h"
 #include "common/text.h"
@@ -43,9 +43,7 @@ absl::Status CompareSubjects(const Request& request, v1::CompareOptions options,
     *question.mutable_options() = options;
     return tested.server->Compare(question, take);
   }
-  const auto problem = [&](const std::string& line) {
-    if (problems.size() < kMostNotes) problems.push_back(line);
-  };
+  const auto problem = [&](const std::string& line) { problems.push_back(line); };
   ABSL_ASSIGN_OR_RETURN(const auto own, tested.Open(FilterOf(options), problem));
   ABSL_ASSIGN_OR_RETURN(const auto other, reference.Open(FilterOf(options), problem));
   bool wanted = true;
@@ -55,7 +53,15 @@ absl::Status CompareSubjects(const Request& request, v1::CompareOptions options,
   return wanted ? status : absl::OkStatus();
 }
 
-absl::Status AddVerdicts(const Request& request, const Subject& subject, Graph& graph) {
+absl::Status AddVerdicts(const Request& request, const Subject& subject, StepGraph& step) {
+  if (!subject.server) return absl::OkStatus();
+  Graph& graph = *step.tested;
+  v1::Filter place;
+  place.add_ranks(graph.rank);
+  place.add_attempts(graph.attempt);
+  place.add_steps(graph.step);
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, VerdictSummary(subject, place));
+  step.completeness = summary.completeness();
   ABSL_ASSIGN_OR_RETURN(const StepVerdicts verdicts,
                         VerdictsOfStep(request, subject, graph.rank, graph.attempt, graph.step));
   for (graph::NodeId id = 0; id < graph.size(); ++id) {
@@ -144,10 +150,12 @@ absl::StatusOr<std::string> StampOf(const Subject& subject, bool verdicts) {
   if (subject.server) {
     ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
                           subject.server->Summary(subject.run, {}));
+    ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.server->Job(subject.run));
+    stamp = absl::HashOf(found.job(), verdicts ? summary.completeness().gaps_size() : 0);
     for (const v1::Attempt& attempt : summary.attempts()) {
       const v1::Counts& n = attempt.counts();
       stamp =
-          absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(), attempt.records(),
+          absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(), attempt.connected(), attempt.gaps_size(), attempt.records(),
                        n.failed() + n.warned() + n.passed() + n.skipped() + n.pending());
       if (verdicts) stamp = absl::HashOf(stamp, n.failed(), n.warned(), n.skipped(), n.pending());
     }
@@ -181,9 +189,7 @@ absl::StatusOr<std::shared_ptr<const Comparison>> Graphs::Compare(const Request&
             }));
         if (!ended || comparison->places.empty())
           return absl::CancelledError("the comparison ended early");
-        v1::Completeness& completeness = *comparison->summary.mutable_completeness();
-        for (const std::string& line : problems) completeness.add_notes(ValidUtf8(line));
-        AddUnreadable(problems.size(), completeness);
+        AddProblems(problems, *comparison->summary.mutable_completeness());
         return comparison;
       });
 }
@@ -247,7 +253,7 @@ absl::StatusOr<std::shared_ptr<const StepGraph>> Graphs::Open(const Request& req
     ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
     auto step = std::make_shared<StepGraph>();
     ABSL_ASSIGN_OR_RETURN(step->tested, Build(request, subject, place, *step));
-    ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step->tested));
+    ABSL_RETURN_IF_ERROR(AddVerdicts(request, subject, *step));
     if (!request.Text("reference").empty()) ABSL_RETURN_IF_ERROR(AddReference(request, *step));
     step->outline.emplace(*step->tested, step->reference.get());
     return step;

@@ -25,10 +25,13 @@ struct StepGraph {
   // What to choose among: the run's ranks, and this rank's steps.
   std::vector<uint32_t> ranks;
   std::vector<uint64_t> steps;
-  std::vector<std::string> notes;  // What it lacks.
+  std::vector<std::string> notes;  // What its records may lack.
+  // Of the tested run's verdicts in this step of this rank. Empty for a dump.
+  v1::Completeness completeness;
 };
 
-// Text that changes when a run's records do, and with `verdicts` when those do.
+// Text that changes when a run's records do, or its job or its gaps, and with `verdicts` when
+// those do.
 absl::StatusOr<std::string> StampOf(const Subject& subject, bool verdicts);
 
 // Thread-safe. It keeps the last three graphs, and the last few comparisons without their rows.

@@ -8,6 +8,7 @@
 #include "cli/monitor/wording.h"
 #include "cli/name_filters.h"
 #include "cli/ui/browse.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
 #include "common/points.h"
 #include "common/text.h"
@@ -86,6 +87,7 @@ absl::StatusOr<Json> MonitorRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const auto with_histograms, HistogramSeries(request, subject, {}));
   series.insert(series.end(), with_histograms.begin(), with_histograms.end());
   ABSL_ASSIGN_OR_RETURN(const auto earliest, EarliestAlerts(subject, {}, kListedAlerts));
+  ABSL_ASSIGN_OR_RETURN(const auto completeness, AlertCompleteness(subject, progress));
   const MonitorTotals totals(progress);
   Json streams = Json::array(), alerts = Json::array();
   for (const v1::Series& each : series) {
@@ -97,6 +99,7 @@ absl::StatusOr<Json> MonitorRoute(const Request& request) {
               {"connected", totals.connected},
               {"streams", std::move(streams)},
               {"alert_count", totals.alerts},
+{"completeness", CompletenessJson(totals.alerts > 0, completeness)},
               {"non_finite", totals.some_non_finite},
               {"alerts", std::move(alerts)}};
 }

@@ -39,6 +39,7 @@ void AddCallRoutes(Routes& routes);
 void AddCallsRoutes(Routes& routes);
 void AddRecordsRoutes(Routes& routes);
 void AddOverviewRoutes(Routes& routes);
+void AddMapRoutes(Routes& routes);
 void AddMonitorRoutes(Routes& routes);
 void AddRunsRoutes(Routes& routes);
 void AddGraphRoutes(Routes& routes);

@@ -3,11 +3,13 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
+#include "cli/commands.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
-#include "cli/monitor/monitor_client.h"
+#include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
 #include "common/dump/dump_folders.h"
+#include "common/jobs.h"
 #include "common/quantities.h"
 #include "probe/v1/operations.grpc.pb.h"
 
@@ -49,12 +51,70 @@ absl::StatusOr<Json> PingRoute(const Request& request) {
   return Json::object();
 }
 
-Json RunRow(const std::string& name, const v1::Run& run) {
-  Json row = ToJson(run);
+// Which job a name means, and all the jobs of its run, the latest first.
+absl::StatusOr<Json> JobsRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
+  ABSL_RETURN_IF_ERROR(subject.NeedServer("jobs"));
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.server->Job(subject.run));
+  Json jobs = Json::array();
+  for (const v1::FindJobResponse::Job& job : found.jobs()) {
+    jobs.push_back({{"run", JobName(found.run(), job.id())},
+                    {"started_unix_micros", job.started_unix_micros()},
+                    {"failed_calls", job.failed_calls()},
+                    {"alerts", job.alerts()}});
+  }
+  return Json{{"name", found.run()},
+              {"run", JobName(found.run(), found.job())},
+              {"jobs", std::move(jobs)}};
+}
+
+// `name` is the one to show. The row's "run" is the one for links.
+absl::StatusOr<Json> JobRow(const std::string& name, const Subject& subject, v1::Run job) {
+  ABSL_ASSIGN_OR_RETURN(const JobStanding standing, JobStanding::Of(subject));
+  *job.mutable_counts() = standing.summary.counts();
+  Json row = ToJson(job);
   row["name"] = name;
-  row["checked"] = AnyValueChecked(run.counts());
-  row["size"] = BytesText(run.size_bytes());
+  row["run"] = subject.name;
+  row["started_unix_micros"] = job.started_unix_micros();
+  row["size"] = BytesText(job.size_bytes());
+  row["live"] = IsLive(standing.summary);
+  row["alerts"] = standing.monitor.alerts;
+  row["only_readings"] = standing.only_readings;
+  row["completeness"] = standing.completeness;
   return row;
+}
+
+// Says how many earlier jobs the run has, and how many of the last few had failed calls or alerts.
+absl::Status AddEarlierJobs(const Subject& latest, Json& row) {
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, latest.server->Job(latest.run));
+  row["earlier"] = found.jobs_size() - 1;
+  row["earlier_failed"] = std::ranges::count_if(
+      found.jobs(), [](const auto& job) { return job.failed_calls() + job.alerts() > 0; });
+  return absl::OkStatus();
+}
+
+// The latest job of each run, or with the parameter "jobs" every job of that run. Newest first.
+absl::Status AddServerRows(const Request& request, const Connection& server, Json& rows) {
+  const std::string only = request.Text("jobs");
+  ABSL_ASSIGN_OR_RETURN(std::vector<v1::Run> jobs, server.Runs());
+  if (only.empty()) {
+    jobs = LatestJobs(std::move(jobs));
+  } else {
+    std::erase_if(jobs, [&](const v1::Run& job) { return job.name() != only; });
+  }
+  std::ranges::stable_sort(jobs, std::greater(), &v1::Run::started_unix_micros);
+  for (const v1::Run& job : jobs) {
+    if (request.Gone()) return absl::CancelledError("nobody waits for the answer");
+    const std::string name = JobName(job.name(), job.job());
+    const Subject subject{.name = name, .server = server, .run = name};
+    absl::StatusOr<Json> row = JobRow(only.empty() ? job.name() : name, subject, job);
+    const absl::Status status =
+        row.ok() && only.empty() ? AddEarlierJobs(subject, *row) : row.status();
+    if (absl::IsNotFound(status)) continue;  // It has just been deleted.
+    ABSL_RETURN_IF_ERROR(status);
+    rows.push_back(*std::move(row));
+  }
+  return absl::OkStatus();
 }
 
 Json DumpRow(const Subject& subject) {
@@ -80,21 +140,12 @@ absl::StatusOr<Json> RunsRoute(const Request& request) {
       continue;
     }
     ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Run> kept, folder.server->Runs());
-    if (!kept.empty()) runs.push_back(RunRow(folder.name, kept[0]));
+    if (kept.empty()) continue;
+    ABSL_ASSIGN_OR_RETURN(runs.emplace_back(), JobRow(folder.name, folder, kept[0]));
   }
   if (const std::optional<Connection>& server = request.catalog().server();
       server && of != "folders") {
-    ABSL_ASSIGN_OR_RETURN(std::vector<v1::Run> stored, server->Runs());
-    std::ranges::stable_sort(stored, std::greater(), &v1::Run::created_unix_seconds);
-    for (const v1::Run& run : stored) {
-      ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*server, run.name()));
-      const absl::StatusOr<v1::GetSummaryResponse> summary = server->Summary(run.name(), {});
-      if (absl::IsNotFound(summary.status())) continue;  // It has just been deleted.
-      ABSL_RETURN_IF_ERROR(summary.status());
-      runs.push_back(RunRow(run.name(), run));
-      runs.back()["live"] = std::ranges::any_of(summary->attempts(), &v1::Attempt::connected);
-      runs.back()["alerts"] = monitor.alerts;
-    }
+    ABSL_RETURN_IF_ERROR(AddServerRows(request, *server, runs));
   }
   return Json{{"runs", std::move(runs)}, {"dumps", std::move(dumps)}};
 }
@@ -104,6 +155,7 @@ absl::StatusOr<Json> RunsRoute(const Request& request) {
 void AddRunsRoutes(Routes& routes) {
   routes.Add("about", AboutRoute);
   routes.Add("ping", PingRoute);
+  routes.Add("jobs", JobsRoute);
   routes.Add("runs", RunsRoute);
 }
 

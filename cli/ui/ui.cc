@@ -25,6 +25,7 @@ ui::Routes AllRoutes() {
   ui::AddCallsRoutes(routes);
   ui::AddRecordsRoutes(routes);
   ui::AddOverviewRoutes(routes);
+  ui::AddMapRoutes(routes);
   ui::AddRunsRoutes(routes);
   ui::AddGraphRoutes(routes);
   ui::AddMonitorRoutes(routes);

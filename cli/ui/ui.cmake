@@ -1,14 +1,15 @@
 # `probe ui`: its routes, and the page, which is compiled and then embedded in the program.
 
 target_sources(probe_cli PRIVATE
-  name_filters.cc
   ui/call_routes.cc
   ui/calls_routes.cc
   ui/catalog.cc
+  ui/completeness.cc
   ui/error_picture.cc
   ui/graph_json.cc
   ui/graph_routes.cc
   ui/graphs.cc
+  ui/map_routes.cc
   ui/overview_routes.cc
   ui/monitor_routes.cc
   ui/records_routes.cc

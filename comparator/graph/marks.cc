@@ -72,7 +72,7 @@ void Marks::Raise(const Marks& other) {
 }
 
 std::string_view WordOf(Verdict verdict) {
-  constexpr std::array kWords = {"", "view", "skip", "pass", "pending", "warn", "fail"};
+  constexpr std::array kWords = {"", "view", "skip", "pass", "pending", "gap", "warn", "fail"};
   return kWords[static_cast<size_t>(verdict)];
 }
 
@@ -87,14 +87,14 @@ std::string_view WordOf(Difference difference) {
   return kWords[static_cast<size_t>(difference)];
 }
 
-Verdict VerdictOf(const v1::Verdict& verdict) {
+Verdict VerdictOf(const v1::Verdict& verdict, bool gap) {
   switch (verdict.outcome()) {
     case v1::OUTCOME_FAIL:
       return Verdict::kFail;
     case v1::OUTCOME_WARN:
       return Verdict::kWarn;
     case v1::OUTCOME_SKIP:
-      return Verdict::kSkip;
+      return gap ? Verdict::kGap : Verdict::kSkip;
     case v1::OUTCOME_PASS:
       return verdict.view() ? Verdict::kView : Verdict::kPass;
     default:

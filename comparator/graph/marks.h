@@ -10,7 +10,8 @@ namespace probe::graph {
 
 // Each of these rises towards what matters most.
 // kView is a view that passed. Only its layout was checked, which says nothing of any value.
-enum class Verdict : uint8_t { kNone, kView, kSkip, kPass, kPending, kWarn, kFail };
+// kGap is a call that had values to check and could not be checked, such as an unknown operator.
+enum class Verdict : uint8_t { kNone, kView, kSkip, kPass, kPending, kGap, kWarn, kFail };
 enum class Overflow : uint8_t { kNone, kMedium, kHigh, kCritical };
 enum class Difference : uint8_t {
   kNone,  // It was not compared.
@@ -42,7 +43,8 @@ std::string_view WordOf(Verdict verdict);
 std::string_view WordOf(Overflow overflow);
 std::string_view WordOf(Difference difference);
 
-Verdict VerdictOf(const v1::Verdict& verdict);
+// `gap` says that the call, if it was skipped, leaves a gap in the answer.
+Verdict VerdictOf(const v1::Verdict& verdict, bool gap);
 
 struct NonFiniteFlow {
   Overflow level = Overflow::kNone;

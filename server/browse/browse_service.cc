@@ -6,9 +6,11 @@
 #include "absl/status/status_macros.h"
 #include "common/axis.h"
 #include "common/channel.h"
+#include "common/completeness/verdict_gaps.h"
 #include "server/browse/histograms.h"
 #include "server/query/filter.h"
 #include "server/query/summary.h"
+#include "server/store/jobs.h"
 #include "server/store/result_keys.h"
 
 namespace probe {
@@ -76,22 +78,22 @@ class ResultWalk {
     return absl::OkStatus();
   }
 
-  // Adds each result of those steps to the counts that `counts_of` gives for its place.
-  absl::Status CountSteps(const v1::Span& span,
-                          absl::FunctionRef<v1::Counts&(const keys::ResultPlace&)> counts_of) {
-    v1::Result result;
+  // Visits the results of those steps. Only one that has passed or been skipped is parsed, and the
+  // others are given empty.
+  absl::Status VisitSteps(
+      const v1::Span& span,
+      absl::FunctionRef<void(const keys::ResultPlace&, v1::Outcome, const v1::Result&)> visit) {
     for (const Severity severity : kSeverities) {
+      const bool parses = severity == Severity::kPasses || severity == Severity::kSkipped;
+      v1::Result result;
       const std::string from = keys::ResultsOfStep(run_, severity, span.first());
       ABSL_RETURN_IF_ERROR(
           Scan(severity, from,
                [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
                  const keys::ResultPlace place = keys::ParseResult(key);
                  if (place.step > span.last()) return false;
-                 v1::Counts& counts = counts_of(place);
-                 CountCalls(OutcomeOf(severity), 1, counts);
-                 if (severity != Severity::kPasses) return true;
-                 ABSL_RETURN_IF_ERROR(ParseStored(value, result));
-                 if (result.verdict().view()) counts.set_views(counts.views() + 1);
+                 if (parses) ABSL_RETURN_IF_ERROR(ParseStored(value, result));
+                 visit(place, OutcomeOf(severity), result);
                  return true;
                }));
     }
@@ -158,6 +160,30 @@ bool IsLoss(const v1::Gap& gap) {
   return gap.calls() > 0 && gap.reason() != v1::Gap::REASON_COMPILED_KERNEL;
 }
 
+// `attempt` made the call.
+void AddToCell(v1::Outcome outcome, const v1::Result& result, const v1::Attempt& attempt,
+               v1::MapRunResponse::Cell& cell) {
+  v1::Counts& counts = *cell.mutable_counts();
+  CountCalls(outcome, 1, counts);
+  if (outcome == v1::OUTCOME_PASS && result.verdict().view()) counts.set_views(counts.views() + 1);
+  if (outcome != v1::OUTCOME_SKIP) return;
+  const GapKind gap = GapOfSkip(result, attempt);
+  if (gap != v1::Completeness::KIND_UNSPECIFIED && std::ranges::count(cell.gaps(), gap) == 0) {
+    cell.add_gaps(gap);
+  }
+}
+
+absl::Status MapStoredRun(const StoreReader& reader, grpc::ServerContext* caller,
+                          v1::MapRunRequest request, v1::MapRunResponse& response) {
+  // A new job of the run may begin between the steps.
+  ABSL_ASSIGN_OR_RETURN(const stored::Run job, reader.FindRun(request.run()));
+  request.set_run(JobNameOf(job));
+  v1::MapExtent extent;
+  ABSL_RETURN_IF_ERROR(MeasureMap(reader, caller, request, extent));
+  ABSL_ASSIGN_OR_RETURN(const v1::MapFrame frame, FrameMap(request, {&extent, 1}));
+  return FillMap(reader, caller, frame, response);
+}
+
 }  // namespace
 
 uint64_t CallsWith(const v1::Filter& filter, const v1::Counts& counts) {
@@ -183,7 +209,7 @@ absl::Status MeasureMap(const StoreReader& reader, grpc::ServerContext* caller,
     if (!Within(rank_span, record.attempt().rank())) continue;
     extent.add_ranks(record.attempt().rank());
     for (const v1::Gap& gap : record.attempt().gaps()) {
-      if (IsLoss(gap) && Within(step_span, gap.step())) steps.insert(gap.step());
+      if (Within(step_span, gap.step())) steps.insert(gap.step());
     }
   }
   ABSL_RETURN_IF_ERROR(ResultWalk(reader.database(), run.id(), *caller).AddSteps(step_span, steps));
@@ -223,31 +249,36 @@ absl::Status FillMap(const StoreReader& reader, grpc::ServerContext* caller,
   v1::Span step_span = columns.groups().front();
   step_span.set_last(columns.groups().back().last());
   const size_t width = columns.groups().size();
-  std::vector<v1::Counts> cells(rows.groups().size() * width);
-  v1::Counts outside;  // Of other ranks, and of steps that have only just begun.
-  const auto cell = [&](uint32_t rank, uint64_t step) -> v1::Counts& {
+  using Cell = v1::MapRunResponse::Cell;
+  std::vector<Cell> cells(rows.groups().size() * width);
+  Cell outside;  // Of other ranks, and of steps that have only just begun.
+  const auto cell = [&](uint32_t rank, uint64_t step) -> Cell& {
     const std::optional<uint32_t> row = rows.GroupOf(rank), column = columns.GroupOf(step);
     return row && column ? cells[*row * width + *column] : outside;
   };
+  std::map<std::pair<uint32_t, uint32_t>, v1::Attempt> makers;
   for (const stored::Attempt& record : attempts) {
-    for (const v1::Gap& gap : record.attempt().gaps()) {
-      v1::Counts& counts = cell(record.attempt().rank(), gap.step());
-      if (IsLoss(gap)) counts.set_lost(counts.lost() + gap.calls());
+    const v1::Attempt& attempt = record.attempt();
+    makers[{attempt.rank(), attempt.attempt()}] = attempt;
+    for (const v1::Gap& gap : attempt.gaps()) {
+      if (!IsLoss(gap)) continue;
+      v1::Counts& counts = *cell(attempt.rank(), gap.step()).mutable_counts();
+      counts.set_lost(counts.lost() + gap.calls());
     }
   }
   ResultWalk walk(reader.database(), run.id(), *caller);
-  ABSL_RETURN_IF_ERROR(walk.CountSteps(
-      step_span,
-      [&](const keys::ResultPlace& place) -> v1::Counts& { return cell(place.rank, place.step); }));
+  ABSL_RETURN_IF_ERROR(walk.VisitSteps(
+      step_span, [&](const keys::ResultPlace& place, v1::Outcome outcome, const v1::Result& result) {
+        AddToCell(outcome, result, makers[{place.rank, place.attempt}], cell(place.rank, place.step));
+      }));
 
   response.mutable_rows()->Add(rows.groups().begin(), rows.groups().end());
   response.mutable_columns()->Add(columns.groups().begin(), columns.groups().end());
   for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i].ByteSizeLong() == 0) continue;
-    v1::MapRunResponse::Cell& out = *response.add_cells();
+    if (!cells[i].has_counts()) continue;
+    Cell& out = *response.add_cells() = std::move(cells[i]);
     out.set_row(i / width);
     out.set_column(i % width);
-    *out.mutable_counts() = cells[i];
   }
   return absl::OkStatus();
 }
@@ -260,11 +291,7 @@ grpc::Status BrowseService::ReadWindow(grpc::ServerContext* context,
 
 grpc::Status BrowseService::MapRun(grpc::ServerContext* context, const v1::MapRunRequest* request,
                                    v1::MapRunResponse* response) {
-  v1::MapExtent extent;
-  const absl::Status measured = MeasureMap(reader_, context, *request, extent);
-  const absl::StatusOr<v1::MapFrame> frame =
-      measured.ok() ? FrameMap(*request, {&extent, 1}) : measured;
-  return ToGrpc(frame.ok() ? FillMap(reader_, context, *frame, *response) : frame.status());
+  return ToGrpc(MapStoredRun(reader_, context, *request, *response));
 }
 
 grpc::Status BrowseService::ReadHistograms(grpc::ServerContext* context,

@@ -21,15 +21,17 @@ std::string BookmarkAtEnd(const Inquiry& inquiry, const std::string& run) {
 
 absl::Status GatherWindow(Inquiry& inquiry, const v1::ReadWindowRequest& request,
                           v1::ReadWindowResponse& response) {
+  ABSL_ASSIGN_OR_RETURN(const SpreadRun run,
+                        SpreadRun::Find(inquiry, request.run(), request.filter().ranks()));
   if (request.with_total()) {
     v1::GetSummaryRequest question;
-    question.set_run(request.run());
+    question.set_run(run.name());
     *question.mutable_filter() = request.filter();
     ABSL_ASSIGN_OR_RETURN(const auto summary, GatherSummary(inquiry, question));
     response.set_total(CallsWith(request.filter(), summary.counts()));
   }
   v1::ListResultsRequest listing;
-  listing.set_run(request.run());
+  listing.set_run(run.name());
   *listing.mutable_filter() = request.filter();
   listing.set_page_token(request.bookmark());
   uint64_t to_skip = request.skip(), to_give = std::min(request.size(), kMaxWindow);
@@ -43,15 +45,16 @@ absl::Status GatherWindow(Inquiry& inquiry, const v1::ReadWindowRequest& request
     if (page.last_page()) break;
   }
   const bool gave_last = listing.page_token().empty() && !response.results().empty();
-  response.set_bookmark(gave_last ? BookmarkAtEnd(inquiry, request.run()) : listing.page_token());
+  response.set_bookmark(gave_last ? BookmarkAtEnd(inquiry, run.name()) : listing.page_token());
   return absl::OkStatus();
 }
 
 absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
                        v1::MapRunResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
-  ABSL_ASSIGN_OR_RETURN(const auto extents, inquiry.AskEach<v1::MapExtent>(run.holders(), request));
-  ABSL_ASSIGN_OR_RETURN(const v1::MapFrame frame, FrameMap(request, extents));
+  const v1::MapRunRequest addressed = run.Addressed(request);
+  ABSL_ASSIGN_OR_RETURN(const auto extents, inquiry.AskEach<v1::MapExtent>(run.holders(), addressed));
+  ABSL_ASSIGN_OR_RETURN(const v1::MapFrame frame, FrameMap(addressed, extents));
   ABSL_ASSIGN_OR_RETURN(const auto maps, inquiry.AskEach<v1::MapRunResponse>(run.holders(), frame));
   *response.mutable_rows() = frame.rows();
   *response.mutable_columns() = frame.columns();
@@ -59,7 +62,9 @@ absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
   for (const v1::MapRunResponse& map : maps) {
     for (const v1::MapRunResponse::Cell& cell : map.cells()) {
       const auto [sum, first] = cells.try_emplace({cell.row(), cell.column()}, cell);
-      if (!first) AddCounts(cell.counts(), *sum->second.mutable_counts());
+      if (first) continue;
+      AddCounts(cell.counts(), *sum->second.mutable_counts());
+      sum->second.mutable_gaps()->MergeFrom(cell.gaps());
     }
   }
   for (auto& [place, cell] : cells) *response.add_cells() = std::move(cell);
@@ -71,7 +76,7 @@ absl::Status GatherHistograms(Inquiry& inquiry, const v1::ReadHistogramsRequest&
                               v1::ReadHistogramsResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
   ABSL_ASSIGN_OR_RETURN(auto parts,
-                        inquiry.AskEach<v1::ReadHistogramsResponse>(run.holders(), request));
+                        inquiry.AskEach<v1::ReadHistogramsResponse>(run.holders(), run.Addressed(request)));
   for (v1::ReadHistogramsResponse& part : parts) {
     if (part.has_rank() && (!response.has_rank() || part.rank() < response.rank())) {
       response = std::move(part);
