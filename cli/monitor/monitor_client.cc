@@ -217,6 +217,15 @@ absl::StatusOr<v1::Completeness> CompletenessOfReadings(const Connection& server
   ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, server.Summary(run, chosen));
   ABSL_ASSIGN_OR_RETURN(v1::Completeness completeness, JobFacts(server, run));
   AddGapsOf("", ReadingGaps(summary.attempts(), progress, filter), completeness);
+  // If no name matches at all, the command ends with an error that says so.
+  std::vector<std::string> unmatched;
+  for (const std::string& name : filter.names()) {
+    v1::MonitorFilter one;
+    one.add_names(name);
+    ABSL_ASSIGN_OR_RETURN(const auto series, MonitorClient(server).Series(run, one));
+    if (series.empty()) unmatched.push_back("--name " + name);
+  }
+  if (std::ssize(unmatched) < filter.names_size()) AddUnmatchedFilters(unmatched, completeness);
   return completeness;
 }
 

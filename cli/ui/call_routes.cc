@@ -208,7 +208,8 @@ absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
     v1::FindFirstNanRequest question;
     *question.mutable_extent()->mutable_ranks() = filter.ranks();
     *question.mutable_extent()->mutable_steps() = filter.steps();
-    ABSL_ASSIGN_OR_RETURN(auto found, Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question));
+    ABSL_ASSIGN_OR_RETURN(
+        auto found, Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question));
     ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *found.mutable_completeness()));
     return found;
   }
@@ -267,7 +268,7 @@ absl::StatusOr<Json> FirstNanRoute(const Request& request) {
               {"outside", std::move(outside)},
               {"calls", found.calls()},
               {"steps", found.steps()},
-{"completeness", CompletenessJson(!found.origins().empty(), found.completeness())}};
+              {"completeness", CompletenessJson(!found.origins().empty(), found.completeness())}};
 }
 
 }  // namespace

@@ -105,9 +105,10 @@ absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::
   // Pending calls are rows of the list, and need no other word.
   v1::GetSummaryResponse narrowed = summary;
   if (!filter.ops().empty() || !filter.modules().empty() ||
-      (filter.ByteSizeLong() > 0 && std::ranges::any_of(summary.completeness().gaps(), [](const auto& gap) {
-        return gap.kind() != v1::Completeness::KIND_PENDING;
-      }))) {
+      (filter.ByteSizeLong() > 0 &&
+       std::ranges::any_of(summary.completeness().gaps(), [](const auto& gap) {
+         return gap.kind() != v1::Completeness::KIND_PENDING;
+       }))) {
     ABSL_ASSIGN_OR_RETURN(narrowed, VerdictSummary(subject, filter));
   }
   return Json{{"total", total},

@@ -14,7 +14,17 @@
 namespace probe::ui {
 namespace {
 
-bool OnlyMonitors(const v1::Attempt& attempt) { return attempt.environment().task() == "monitor"; }
+// Whether the job has sent calls or records, or would have if nothing had gone wrong.
+bool Captures(const v1::GetSummaryResponse& summary) {
+  const auto is_of_calls = [](const v1::Completeness::Gap& gap) {
+    return gap.kind() == v1::Completeness::KIND_MISSING_STEP ||
+           gap.kind() == v1::Completeness::KIND_UNMATCHED_FILTER ||
+           gap.kind() == v1::Completeness::KIND_UNSEEN_KERNEL;
+  };
+  return StoredCalls(summary.counts()) + summary.counts().lost() > 0 ||
+         std::ranges::any_of(summary.attempts(), &v1::Attempt::records) ||
+         std::ranges::any_of(summary.completeness().gaps(), is_of_calls);
+}
 
 }  // namespace
 
@@ -88,8 +98,7 @@ absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
   ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, VerdictSummary(subject, {}));
   ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*subject.server, subject.run));
   JobStanding self{.summary = std::move(summary), .monitor = monitor};
-  self.only_readings =
-      monitor.readings > 0 && std::ranges::all_of(self.summary.attempts(), OnlyMonitors);
+  self.only_readings = monitor.readings > 0 && !Captures(self.summary);
   if (!self.only_readings) {
     self.conclusion = Conclusion(self.summary);
     self.completeness =

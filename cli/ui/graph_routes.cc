@@ -140,7 +140,7 @@ absl::StatusOr<Json> GraphRoute(Graphs& graphs, const Request& request) {
               {"micro_steps", graph.micro_steps},
               {"inferred", graph.inferred},
               {"marks", std::move(marks)},
-{"completeness", CompletenessJson(counts.contains("fail"), step->completeness)},
+              {"completeness", CompletenessJson(counts.contains("fail"), step->completeness)},
               {"notes", step->notes}};
 }
 
@@ -263,7 +263,8 @@ absl::StatusOr<Json> FindRoute(Graphs& graphs, const Request& request) {
 absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
   std::string stamp;
   v1::Completeness completeness;
-  for (const auto& [key, whose] : {std::pair("run", "the tested run"), {"reference", "the reference"}}) {
+  for (const auto& [key, whose] :
+       {std::pair("run", "the tested run"), {"reference", "the reference"}}) {
     ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run(key));
     ABSL_RETURN_IF_ERROR(AddJobGaps(subject, whose, completeness));
     ABSL_ASSIGN_OR_RETURN(const std::string part, StampOf(subject, /*verdicts=*/false));
@@ -292,7 +293,7 @@ absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
   return Json{{"compared", stamp},
               {"findings", std::move(findings)},
               {"settings", std::move(settings)},
-{"completeness", CompletenessJson(!summary.divergences().empty(), completeness)},
+              {"completeness", CompletenessJson(!summary.divergences().empty(), completeness)},
               {"mode", Word(summary.mode())},
               {"ranks", summary.ranks()},
               {"steps", summary.steps()},

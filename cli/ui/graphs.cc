@@ -154,9 +154,9 @@ absl::StatusOr<std::string> StampOf(const Subject& subject, bool verdicts) {
     stamp = absl::HashOf(found.job(), verdicts ? summary.completeness().gaps_size() : 0);
     for (const v1::Attempt& attempt : summary.attempts()) {
       const v1::Counts& n = attempt.counts();
-      stamp =
-          absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(), attempt.connected(), attempt.gaps_size(), attempt.records(),
-                       n.failed() + n.warned() + n.passed() + n.skipped() + n.pending());
+      stamp = absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(),
+                           attempt.connected(), attempt.gaps_size(), attempt.records(),
+                           n.failed() + n.warned() + n.passed() + n.skipped() + n.pending());
       if (verdicts) stamp = absl::HashOf(stamp, n.failed(), n.warned(), n.skipped(), n.pending());
     }
     return absl::StrCat(stamp);

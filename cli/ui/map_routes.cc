@@ -117,10 +117,9 @@ absl::StatusOr<Json> MapRoute(const Request& request) {
   question.set_max_columns(kMapColumns);
   ABSL_RETURN_IF_ERROR(ReadSpan(request, "rank", *question.mutable_ranks()));
   ABSL_RETURN_IF_ERROR(ReadSpan(request, "step", *question.mutable_steps()));
-  ABSL_ASSIGN_OR_RETURN(const v1::MapRunResponse map,
-                        request.Text("of") == "records"
-                            ? MapRecords(subject, question)
-                            : MapCalls(request, subject, question));
+  ABSL_ASSIGN_OR_RETURN(const v1::MapRunResponse map, request.Text("of") == "records"
+                                                          ? MapRecords(subject, question)
+                                                          : MapCalls(request, subject, question));
   Json rows = Json::array(), columns = Json::array(), cells = Json::array();
   for (const v1::Span& span : map.rows()) rows.push_back({span.first(), span.last()});
   for (const v1::Span& span : map.columns()) columns.push_back({span.first(), span.last()});
@@ -133,7 +132,7 @@ absl::StatusOr<Json> MapRoute(const Request& request) {
                      {"column", cell.column()},
                      {"counts", CountsJson(cell.counts())},
                      {"views", cell.counts().views()},
-{"gaps", std::move(gaps)}});
+                     {"gaps", std::move(gaps)}});
   }
   return Json{
       {"rows", std::move(rows)}, {"columns", std::move(columns)}, {"cells", std::move(cells)}};

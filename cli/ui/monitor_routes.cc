@@ -99,7 +99,7 @@ absl::StatusOr<Json> MonitorRoute(const Request& request) {
               {"connected", totals.connected},
               {"streams", std::move(streams)},
               {"alert_count", totals.alerts},
-{"completeness", CompletenessJson(totals.alerts > 0, completeness)},
+              {"completeness", CompletenessJson(totals.alerts > 0, completeness)},
               {"non_finite", totals.some_non_finite},
               {"alerts", std::move(alerts)}};
 }

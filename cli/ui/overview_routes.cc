@@ -57,26 +57,27 @@ absl::StatusOr<Json> OverviewRoute(const Request& request) {
   uint64_t records = 0;
   for (const v1::Attempt& attempt : summary.attempts()) records += attempt.records();
   return Json{{"conclusion", standing.conclusion},
-          {"completeness", standing.completeness},
-          {"live", IsLive(summary)},
-          {"monitored", standing.monitor.readings > 0},
-          {"only_readings", standing.only_readings},
-          {"counts", CountsJson(summary.counts())},
-          {"views", summary.counts().views()},
-          {"accepted", summary.counts().accepted()},
-          {"records", records},
-          {"skipped", SkipsText(summary)},
-          {"findings", std::move(findings)},
-          {"all_findings", summary.findings_size()},
-          {"attempts", AttemptsJson(summary)},
-          {"all_attempts", summary.attempts_size()}};
+              {"completeness", standing.completeness},
+              {"live", IsLive(summary)},
+              {"monitored", standing.monitor.readings > 0},
+              {"only_readings", standing.only_readings},
+              {"counts", CountsJson(summary.counts())},
+              {"views", summary.counts().views()},
+              {"accepted", summary.counts().accepted()},
+              {"records", records},
+              {"skipped", SkipsText(summary)},
+              {"findings", std::move(findings)},
+              {"all_findings", summary.findings_size()},
+              {"attempts", AttemptsJson(summary)},
+              {"all_attempts", summary.attempts_size()}};
 }
 
 absl::StatusOr<Json> DumpRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   std::vector<std::string> problems;
-  ABSL_ASSIGN_OR_RETURN(const auto source,
-                        subject.Open({}, [&](const std::string& line) { problems.push_back(line); }));
+  ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open({}, [&](const std::string& line) {
+    problems.push_back(line);
+  }));
   v1::Completeness completeness = source->completeness();
   AddProblems(problems, completeness);
   std::set<uint32_t> ranks;

@@ -63,9 +63,8 @@ absl::StatusOr<Json> JobsRoute(const Request& request) {
                     {"failed_calls", job.failed_calls()},
                     {"alerts", job.alerts()}});
   }
-  return Json{{"name", found.run()},
-              {"run", JobName(found.run(), found.job())},
-              {"jobs", std::move(jobs)}};
+  return Json{
+      {"name", found.run()}, {"run", JobName(found.run(), found.job())}, {"jobs", std::move(jobs)}};
 }
 
 // `name` is the one to show. The row's "run" is the one for links.

@@ -21,7 +21,8 @@ absl::StatusOr<StepVerdicts> VerdictsOfStep(const Request& request, const Subjec
     filter.add_steps(step);
     for (const v1::Outcome outcome : outcomes) filter.add_outcomes(outcome);
     ABSL_RETURN_IF_ERROR(ForEachResult(request, subject, filter, [&](const v1::Result& result) {
-      verdicts[result.id().sequence()] = graph::VerdictOf(result.verdict(), GapOfSkip(result, maker) != v1::Completeness::KIND_UNSPECIFIED);
+      verdicts[result.id().sequence()] = graph::VerdictOf(
+          result.verdict(), GapOfSkip(result, maker) != v1::Completeness::KIND_UNSPECIFIED);
       return true;
     }));
   }

@@ -72,7 +72,14 @@ void AddNothingChecked(const v1::GetSummaryResponse& summary, const v1::Filter& 
   v1::Filter narrowing = filter;
   narrowing.clear_outcomes();
   if (narrowing.ByteSizeLong() > 0 && StoredCalls(summary.counts()) == 0) {
-    return add("no call meets the filters", "Ask without them to see what the run has.");
+    Completeness unmatched;
+    AddUnmatchedFilters({summary.unmatched_filters().begin(), summary.unmatched_filters().end()},
+                        unmatched);
+    if (unmatched.gaps().empty()) {
+      return add("no call meets the filters", "Ask without them to see what the run has.");
+    }
+    return add("no call meets the filters: " + unmatched.gaps(0).missing(),
+               unmatched.gaps(0).remedy());
   }
   const auto other_task = std::ranges::find_if(summary.attempts(), [](const v1::Attempt& attempt) {
     return !attempt.environment().task().empty() && attempt.environment().task() != "tensor";
@@ -230,8 +237,11 @@ Completeness CompletenessOf(const v1::GetSummaryResponse& summary, const v1::Fil
   }
   AddUnmatchedLists(summary.unmatched_lists(), out);
   if (!ChecksOverflow(summary.attempts())) {
-    AddUnmatchedFilters({summary.unmatched_filters().begin(), summary.unmatched_filters().end()},
-                        out);
+    // If no call is left, one gap says so and names those entries.
+    if (StoredCalls(summary.counts()) > 0) {
+      AddUnmatchedFilters({summary.unmatched_filters().begin(), summary.unmatched_filters().end()},
+                          out);
+    }
     if (!AnyValueChecked(summary.counts())) AddNothingChecked(summary, filter, out);
   }
   if (HasSeveralRanks(summary) && !summary.replicas_compared() && summary.uncompared_steps() == 0) {

@@ -267,10 +267,11 @@ absl::Status FillMap(const StoreReader& reader, grpc::ServerContext* caller,
     }
   }
   ResultWalk walk(reader.database(), run.id(), *caller);
-  ABSL_RETURN_IF_ERROR(walk.VisitSteps(
-      step_span, [&](const keys::ResultPlace& place, v1::Outcome outcome, const v1::Result& result) {
-        AddToCell(outcome, result, makers[{place.rank, place.attempt}], cell(place.rank, place.step));
-      }));
+  ABSL_RETURN_IF_ERROR(walk.VisitSteps(step_span, [&](const keys::ResultPlace& place,
+                                                      v1::Outcome outcome,
+                                                      const v1::Result& result) {
+    AddToCell(outcome, result, makers[{place.rank, place.attempt}], cell(place.rank, place.step));
+  }));
 
   response.mutable_rows()->Add(rows.groups().begin(), rows.groups().end());
   response.mutable_columns()->Add(columns.groups().begin(), columns.groups().end());

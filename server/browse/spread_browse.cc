@@ -53,7 +53,8 @@ absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
                        v1::MapRunResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
   const v1::MapRunRequest addressed = run.Addressed(request);
-  ABSL_ASSIGN_OR_RETURN(const auto extents, inquiry.AskEach<v1::MapExtent>(run.holders(), addressed));
+  ABSL_ASSIGN_OR_RETURN(const auto extents,
+                        inquiry.AskEach<v1::MapExtent>(run.holders(), addressed));
   ABSL_ASSIGN_OR_RETURN(const v1::MapFrame frame, FrameMap(addressed, extents));
   ABSL_ASSIGN_OR_RETURN(const auto maps, inquiry.AskEach<v1::MapRunResponse>(run.holders(), frame));
   *response.mutable_rows() = frame.rows();
@@ -75,8 +76,8 @@ absl::Status GatherMap(Inquiry& inquiry, const v1::MapRunRequest& request,
 absl::Status GatherHistograms(Inquiry& inquiry, const v1::ReadHistogramsRequest& request,
                               v1::ReadHistogramsResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const SpreadRun run, SpreadRun::Find(inquiry, request.run()));
-  ABSL_ASSIGN_OR_RETURN(auto parts,
-                        inquiry.AskEach<v1::ReadHistogramsResponse>(run.holders(), run.Addressed(request)));
+  ABSL_ASSIGN_OR_RETURN(auto parts, inquiry.AskEach<v1::ReadHistogramsResponse>(
+                                        run.holders(), run.Addressed(request)));
   for (v1::ReadHistogramsResponse& part : parts) {
     if (part.has_rank() && (!response.has_rank() || part.rank() < response.rank())) {
       response = std::move(part);

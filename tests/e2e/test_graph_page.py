@@ -108,7 +108,7 @@ def test_a_graph_opens_at_the_failure_and_leads_to_its_call(ui, page, server):
     expect(selected(page)).to_contain_text("✕fail")
     (failed,) = server.results("graph-faulty", "--verdict", "fail")
     expect(detail(page).get_by_role("link", name="Open the call")).to_have_attribute(
-        "href", f"#/call?run=graph-faulty&id={failed['id']}"
+        "href", re.compile(rf"^#/call\?run=graph-faulty%40\w+&id={failed['id']}$")
     )
     expect(detail(page)).to_contain_text(failed["reason"])
     detail(page).get_by_role("link", name="Forward", exact=True).click()

@@ -138,7 +138,6 @@ def test_empty_loading_and_refused_states(page, ui, faulty):
         ("calls", {"rank": "x"}, 'must be numbers or ranges, such as 0,4-6, not "x"'),
         ("call", {"id": "0:0:99999"}, "This cannot be shown"),
         ("records", {"step": 9}, "Rank 0 has no records of step 9"),
-        ("first-nan", {}, "No NaN or infinity"),
         ("nowhere", {}, "There is no such view"),
     ]:
         page.goto(ui.link(view, run=faulty, **params))
@@ -322,3 +321,6 @@ def test_a_group_of_servers_lists_and_maps_every_rank(tmp_path):
         later = ui.ask("calls", run="spread", count=2, bookmark=first["bookmark"])
         ids = [row["id"] for row in first["rows"] + later["rows"]]
         assert sorted(ids[:2]) + ids[2:3] == ["0:0:1001", "0:1:1001", "1:0:1001"]
+        last = ui.ask("calls", run="spread", skip=6499, count=2)
+        beyond = ui.ask("calls", run="spread", count=2, bookmark=last["bookmark"])
+        assert (len(last["rows"]), beyond["rows"]) == (1, [])

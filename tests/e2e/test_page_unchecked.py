@@ -8,14 +8,12 @@ import torch.distributed as dist
 from playwright.sync_api import expect
 from torch import nn
 
-from probe import PrecisionDebugger
 from tests.e2e.comparisons import call, tensor, write_dump
 from tests.e2e.dumps import dump
-from tests.e2e.helpers import numbered_calls, wait_for, with_section
+from tests.e2e.helpers import with_section
 from tests.e2e.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
-from trials.local_server import LocalServer
 from trials.page import LocalPage
 
 RUN = "unchecked-nan"
@@ -99,28 +97,6 @@ def test_a_step_of_views_alone_gets_no_tick(page, ui, server, run):
     page.goto(ui.link("overview", run=run))
     expect(page.get_by_role("link", name="Rank 0, step 0: 1 pass, 1 view")).to_have_text("✓")
     expect(page.get_by_role("link", name="Rank 0, step 1: 1 view")).to_have_text("–")  # noqa: RUF001
-
-
-def overflow_the_queue(trained):
-    numbered_calls(30, 100_000)
-    trained.touch()
-    PrecisionDebugger.flush()
-
-
-@pytest.mark.slow
-def test_the_cell_of_a_lost_step_says_what_was_lost(page, tmp_path):
-    with LocalServer(tmp_path, ["--workers", "0"]) as server:
-        server.stop()
-        config = server.config("lossy", queue_bytes=4 << 20, block_seconds=0, spool_bytes=0)
-        job = jobs.Job(config, overflow_the_queue, tmp_path / "trained")
-        wait_for((tmp_path / "trained").exists)
-        server.start()
-        job.finish()
-        with LocalPage(server.command("ui")) as ui:
-            page.goto(ui.link("overview", run="lossy"))
-            page.get_by_role("link", name="step 29: 2 lost").click()
-            expect(page.locator(".empty")).to_contain_text("These calls were lost")
-            expect(page.locator(".empty")).to_contain_text("2 calls (queue full)")
 
 
 @pytest.mark.parametrize("mode", ["statistics", "tensor"])

@@ -4,8 +4,9 @@ import {get, request} from './api.js';
 import {type Child, fill, h} from './dom.js';
 import {type Check, showCheck} from './errors.js';
 import {spaced} from './format.js';
+import {runName} from './jobs.js';
 import {badge, card, choice, code, facts, offer} from './parts.js';
-import {causeText, type Result} from './result.js';
+import {causeText, type Result, verdictBadge} from './result.js';
 import {type Context, link, remember, type View} from './router.js';
 import {load, message} from './states.js';
 import {sourceOf, valueList, type Values} from './values.js';
@@ -119,7 +120,7 @@ function checksCard(context: Context, call: Call): Child {
 
 function render(context: Context, call: Call): Child {
   const title = call.verdict ? call.op : call.name;
-  document.title = `${title} · ${context.run} · probe`;
+  document.title = `${title} · ${runName(context.run)} · probe`;
   const values = [
     valueList('Arguments, before the call', call.arguments),
     valueList('Parameters', call.parameters), valueList('Results and writes', call.results)
@@ -127,7 +128,7 @@ function render(context: Context, call: Call): Child {
   return [
     h('div', {class: 'call-head'},
       h('div', {},
-        h('div', {class: 'line'}, call.verdict && badge(call.verdict),
+        h('div', {class: 'line'}, call.verdict && verdictBadge(call),
           h('h1', {class: 'mono'}, title)),
         h('code', {class: 'muted'}, call.verdict && `${call.name}, `, `id ${call.id}`)),
       call.reference && !call.tensors_removed && reproButton(context, call)),

@@ -1,10 +1,11 @@
 // The list of a run's calls with their verdicts, worst and earliest first.
 
 import {get, type Params} from './api.js';
+import {type Gap, gapList} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {brief, counted, spaced} from './format.js';
-import {badge, code} from './parts.js';
-import {callLink, type Result} from './result.js';
+import {code} from './parts.js';
+import {callLink, type Result, verdictBadge} from './result.js';
 import {changed, type Context, current, link, remember, type View} from './router.js';
 import {empty, load, message} from './states.js';
 import {Toolbar} from './toolbar.js';
@@ -12,8 +13,7 @@ import {type Column, VirtualList} from './virtual_list.js';
 
 interface Totals {
   total: number;
-  /** By the reason. */
-  lost: Record<string, number>;
+  gaps: Gap[];
   notes: string[];
   /** The filters as they were understood. */
   op: string;
@@ -22,7 +22,10 @@ interface Totals {
 
 const PLACES = ['rank', 'step', 'attempt'];
 const FILTERS = ['verdict', 'op', 'module', 'name', 'finding', ...PLACES];
-const UNCHOSEN = {call: null, at: null};
+const UNCHOSEN = {
+  call: null,
+  at: null
+};
 const VERDICTS: [string, string][] = [
   ['', 'any'], ['fail,warn', 'fail or warn'], ['fail', 'fail'], ['warn', 'warn'],
   ['pending', 'pending'], ['skip', 'skip'], ['pass', 'pass']
@@ -80,36 +83,40 @@ const COLUMNS: Column[] = [
 
 function cellsOf(call: Result): Child[] {
   return [
-    call.view && call.verdict === 'pass' ? badge('skip', 'view') : badge(call.verdict || 'pending'),
-    code(call.op), brief(call.score), call.rank, call.step, code(call.name.replace(/\/[^/]*$/, '')),
+    verdictBadge(call), code(call.op), brief(call.score), call.rank, call.step,
+    code(call.name.replace(/\/[^/]*$/, '')),
     h('code', {class: 'muted'}, call.module?.replace(/^Module\./, '')), remark(call)
   ];
 }
 
 function showToolbar(bar: Toolbar, {run, params}: Context, filtered: boolean): void {
-  const box = (label: string, key: string, example: string) => bar.box(label, key, example, UNCHOSEN);
+  const box = (label: string, key: string, example: string) =>
+      bar.box(label, key, example, UNCHOSEN);
   bar.show(
-      bar.choice('Verdict', VERDICTS, params['verdict'], verdict => bar.apply({verdict, ...UNCHOSEN})),
+      bar.choice(
+          'Verdict', VERDICTS, params['verdict'], verdict => bar.apply({verdict, ...UNCHOSEN})),
       box('Operator', 'op', 'e.g. mm, *norm*'), box('Module', 'module', 'part of its name'),
       box('Ranks', 'rank', 'e.g. 0, 4-6'), box('Steps', 'step', 'e.g. 0, 4-6'),
       bar.keep('by attempt', () => 'attempt' in params) && box('Attempts', 'attempt', '0'),
       bar.keep('by name', () => 'name' in params) && box('Name', 'name', ''),
       filtered &&
-          bar.keep('clear', () => h('a', {class: 'toolbar-link', href: link('calls', {run})}, 'Clear')));
+          bar.keep(
+              'clear', () => h('a', {class: 'toolbar-link', href: link('calls', {run})}, 'Clear')));
 }
 
-function summary({run, params}: Context, {total, lost, notes}: Totals, filtered: boolean): Child {
-  const losses = Object.entries(lost).map(([why, calls]) => `${counted(calls, 'call')} (${spaced(why)})`);
-  const loss = losses.length > 0 && `Lost, and so neither checked nor listed: ${losses.join(', ')}.`;
+function summary({run, params}: Context, {total, gaps, notes}: Totals, filtered: boolean): Child {
+  // The list itself shows what is pending, and that nothing was checked or meets the filters.
+  const lacking =
+      gapList(gaps.filter(({kind}) => kind !== 'pending' && kind !== 'nothing_checked'));
   if (total > 0) {
     return [
       h('p', {class: 'muted'}, counted(total, 'call'), params['finding'] && ' of one finding',
         ', worst and earliest first. A score above 1 fails. ', notes.map(message).join(' ')),
-      loss && h('p', {}, badge('lost'), ' ', loss),
+      lacking,
     ];
   }
   const byPlaceAlone = FILTERS.every(key => PLACES.includes(key) || !params[key]);
-  if (loss && byPlaceAlone) return empty('These calls were lost', loss);
+  if (lacking && byPlaceAlone) return [empty('No call has arrived here'), lacking];
   if (!filtered) {
     return empty(
         'No call has a verdict', 'Only operators and registered APIs get one. The run may have ',
@@ -121,7 +128,7 @@ function summary({run, params}: Context, {total, lost, notes}: Totals, filtered:
     h('a', {href: changed({op: `*${op}*`})}, `Look for *${op}*`), ', or among the ',
     h('a', {href: link('records', {run, find: op})}, 'records of APIs and modules'), '. '
   ];
-  return empty('No call meets these filters', wider, loss);
+  return [empty('No call meets these filters', wider), lacking];
 }
 
 export const callsView: View = {
@@ -148,7 +155,7 @@ export const callsView: View = {
     list.element.hidden = true;
     const bar = Toolbar.of(context);
     showToolbar(bar, context, filtered);
-    const status = h('div', {role: 'status'});
+    const status = h('div', {class: 'stack', role: 'status'});
     arrange(root, bar.element, status, list.element);
 
     // One search at a time. A call that no longer meets the filters is not looked for again.
@@ -174,7 +181,8 @@ export const callsView: View = {
       void findChosen();
       return summary(context, totals, filtered);
     };
-    void load(status, signal, () => get<Totals>('calls', {run, ...filters}, signal), render,
+    void load(
+        status, signal, () => get<Totals>('calls', {run, ...filters}, signal), render,
         {live: true, doing: 'Counting', onFailure: () => list.element.hidden = true});
   },
 };

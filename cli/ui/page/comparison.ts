@@ -1,13 +1,15 @@
 // Two runs side by side, opened at their first divergence.
 
 import {get} from './api.js';
+import {type Completeness, gapList, markOfAnswer, noteLines} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {commas, counted, sentence} from './format.js';
 import {type GraphPanel, loadGraph} from './graph.js';
+import {askJobs, jobText, knowJob, runName} from './jobs.js';
 import {badge, code} from './parts.js';
 import {changed, type Context, link, type View} from './router.js';
 import type {Runs} from './runs.js';
-import {empty, load, message, persist} from './states.js';
+import {empty, load, persist} from './states.js';
 import {Toolbar} from './toolbar.js';
 
 interface Finding {
@@ -24,8 +26,7 @@ interface Comparison {
   compared: string;
   findings: Finding[];
   settings: {name: string, tested: string, reference: string}[];
-  notes: string[];
-  incomplete: boolean;
+  completeness: Completeness;
   mode: string;
   ranks: number;
   steps: number;
@@ -34,13 +35,20 @@ interface Comparison {
   step: number;
 }
 
-const NO_PLACE = {rank: null, step: null, attempt: null, node: null};
+const NO_PLACE = {
+  rank: null,
+  step: null,
+  attempt: null,
+  node: null
+};
 
 // A run may be its own reference, which shows what the comparison makes of equal values.
-function showChooser(bar: Toolbar, {run, params}: Context, names: string[]): void {
+function showChooser(bar: Toolbar, {run, params}: Context, labels: Map<string, string>): void {
   const {reference = '', fuzzy} = params;
-  const options = [...new Set([reference, ...names, run])].sort().map(
-      (name): [string, string] => [name, name === run ? `${name} (itself)` : name || 'Choose…']);
+  const labelOf = (name: string) =>
+      name === run ? `${runName(run)} (itself)` : labels.get(name) ?? (name || 'Choose…');
+  const options = [...new Set([reference, ...labels.keys(), run])].sort().map(
+      (name): [string, string] => [name, labelOf(name)]);
   const [toggle, label] = bar.keep('fuzzy', () => {
     const input = h('input', {type: 'checkbox', checked: !!fuzzy, 'data-key': 'fuzzy'});
     return [input, h('label', {}, input, ' Pair modules whatever their classes')] as const;
@@ -49,13 +57,29 @@ function showChooser(bar: Toolbar, {run, params}: Context, names: string[]): voi
   const swap = bar.keep('swap', () => h('a', {}, 'Swap the runs'));
   swap.href = link('compare', {run: reference, reference: run, fuzzy});
   bar.show(
-      bar.choice('Reference', options, reference, name => bar.apply({reference: name, ...NO_PLACE})),
+      bar.choice(
+          'Reference', options, reference, name => bar.apply({reference: name, ...NO_PLACE})),
       reference !== '' && reference !== run && swap, label);
+}
+
+// Adds the latest job of each run under the run's name, and the earlier jobs of this run.
+async function learnJobs(
+    {run, folders, signal}: Context, labels: Map<string, string>): Promise<void> {
+  const {runs} = await get<Runs>('runs', {of: 'server'}, signal);
+  const own = folders.includes(run) ? undefined : await askJobs(run, signal);
+  for (const key of labels.keys()) {
+    if (!folders.includes(key)) labels.delete(key);
+  }
+  for (const job of own?.jobs ?? []) labels.set(job.run, `${own!.name}, ${jobText(job)}`);
+  for (const job of runs) {
+    knowJob(job.run, job.name);
+    if (!labels.has(job.run)) labels.set(job.run, job.name);
+  }
 }
 
 function findingsCard(
     comparison: Comparison, visit: (event: Event, finding: Finding) => void): Child {
-  const {findings: [first, ...later], settings, notes, incomplete} = comparison;
+  const {findings: [first, ...later], settings, completeness} = comparison;
   const line = (finding: Finding) => {
     const {rank, step, node, name, reason, calls} = finding;
     const href = changed({rank, step, node, attempt: null});
@@ -67,13 +91,17 @@ function findingsCard(
     ];
   };
   const more = (title: string, items: Child[]) => items.length > 0 &&
-      h('details', {}, h('summary', {'data-key': title}, title), h('ul', {}, items.map(item => h('li', {}, item))));
+      h('details', {}, h('summary', {'data-key': title}, title),
+        h('ul', {}, items.map(item => h('li', {}, item))));
   const extent =
       `${counted(comparison.steps, 'step')} of ${counted(comparison.ranks, 'rank')}, by ${
           {tensor: 'every element', md5: 'checksums'}[comparison.mode] ?? comparison.mode}`;
-  const verdict = first ? [badge('fail', 'First divergence'), ` ${sentence(first.headline)}`] :
-      incomplete ? [badge('warn', 'Could not tell'), ' No divergence in what could be compared'] :
-                   [badge('pass', 'No divergence'), ' The runs agree, within rounding'];
+  const mark = markOfAnswer(completeness);
+  const verdict = first ?
+      [badge(mark, 'First divergence'), ` ${sentence(first.headline)}`] :
+      mark === 'pass' ?
+      [badge(mark, 'No divergence'), ' The runs agree, within rounding'] :
+      [badge(mark, 'Could not tell'), ' The runs agree only as far as they could be compared'];
   return h(
       'section', {class: 'card findings', 'aria-label': 'Findings'},
       h('div', {class: 'line'}, h('h2', {}, verdict),
@@ -87,11 +115,12 @@ function findingsCard(
           settings.map(({name,
                          tested,
                          reference}) => [`${name}: `, code(tested), ' against ', code(reference)])),
-      notes.map(note => h('p', {class: 'muted'}, message(note))));
+      gapList(completeness.gaps), noteLines(completeness));
 }
 
 // Loads the graph into `body`, and returns the findings.
-function sideBySide(context: Context, comparison: Comparison, bar: Toolbar, body: HTMLElement): Child {
+function sideBySide(
+    context: Context, comparison: Comparison, bar: Toolbar, body: HTMLElement): Child {
   const {run, params} = context;
   const {rank, step, node} = comparison.findings[0] ?? {...comparison, node: ''};
   const start = params['rank'] ?
@@ -102,7 +131,7 @@ function sideBySide(context: Context, comparison: Comparison, bar: Toolbar, body
   let shown: GraphPanel|undefined;
   loadGraph(
       {...context, params: {...params, ...start} as Context['params']}, bar, body, runs,
-      panel => void (shown = panel));
+      panel => void (shown = panel), comparison.completeness);
   const visit = (event: Event, finding: Finding) => {
     if (shown?.graph.rank !== finding.rank || shown.graph.step !== finding.step) return;
     event.preventDefault();
@@ -119,16 +148,16 @@ export const comparisonView: View = {
     const chooser = Toolbar.of(context, 'chooser');
     chooser.element.classList.add('chooser');
     // The folders can be chosen at once, and while the server is away.
-    const known = keep('names', () => ({names: folders}));
-    showChooser(chooser, context, known.names);
+    const known = keep('labels', () => new Map(folders.map(name => [name, name])));
+    showChooser(chooser, context, known);
     if (server) {
-      persist(() => get<Runs>('runs', {of: 'server'}, signal), signal).then(({runs}) => {
-        known.names = [...folders, ...runs.map(other => other.name)];
-        if (!signal.aborted) showChooser(chooser, context, known.names);
+      persist(() => learnJobs(context, known), signal).then(() => {
+        if (!signal.aborted) showChooser(chooser, context, known);
       }, () => {});
     }
     if (!reference) {
-      return arrange(root, chooser.element,
+      return arrange(
+          root, chooser.element,
           empty('Choose a reference', 'It is taken to be right, and this run is set beside it.'));
     }
     const pair = JSON.stringify([reference, fuzzy]);

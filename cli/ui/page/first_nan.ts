@@ -1,12 +1,13 @@
 // The call that made the run's first NaN or infinity, and what became of it.
 
 import {get} from './api.js';
+import {type Completeness, headline, noteLines} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {counted, sentence} from './format.js';
 import {card, code, facts} from './parts.js';
 import {callLink, type Place} from './result.js';
 import {link, type View} from './router.js';
-import {empty, load, message} from './states.js';
+import {load} from './states.js';
 import {Toolbar} from './toolbar.js';
 import {sourceOf, valueList, type Values} from './values.js';
 
@@ -24,8 +25,7 @@ export interface Search {
   outside: (Place&{value: string, is_source: boolean})|null;
   calls: number;
   steps: number;
-  caveats: string[];
-  incomplete: boolean;
+  completeness: Completeness;
 }
 
 export function nameOf(value: string): string {
@@ -62,28 +62,27 @@ function originOf(run: string, origin: Origin, arrived = false): HTMLElement {
             origin.path.map(place => hop(run, place.event, place)))));
 }
 
-function heading(run: string, first: Origin, {outside}: Search): Child {
+function heading(run: string, first: Origin, {outside, completeness}: Search): Child {
   const [value, place] = [nameOf(first.value), `on rank ${first.rank}, in step ${first.step}`];
-  if (!outside) return h('h1', {}, `The first ${value} is ${place}`);
+  if (!outside) return headline(completeness, `The first ${value} is ${place}`);
   return [
-    h('h1', {},
-      outside.is_source ? `The ${value} ${place}, came from outside the filter` :
-                          `Within the filter, the first ${value} is ${place}`),
-    h('p', {}, `The run’s first ${nameOf(outside.value)} is on rank ${outside.rank}, in step ${outside.step}, in `,
+    headline(
+        completeness,
+        outside.is_source ? `The ${value} ${place}, came from outside the filter` :
+                            `Within the filter, the first ${value} is ${place}`),
+    h('p', {},
+      `The run’s first ${nameOf(outside.value)} is on rank ${outside.rank}, in step ${
+          outside.step}, in `,
       code(outside.name), '. ', h('a', {href: link('first-nan', {run})}, 'Search the whole run')),
   ];
 }
 
 function render(run: string, search: Search): Child {
-  const {origins: [first, ...others], outside, calls, steps, caveats, incomplete} = search;
+  const {origins: [first, ...others], outside, calls, steps, completeness} = search;
   const searched = `Searched ${counted(calls, 'call')} in ${counted(steps, 'step')}.`;
-  const notes = caveats.map(line => h('p', {class: 'muted'}, message(line)));
-  if (!first) {
-    const state = incomplete ? empty('None found, but not everything could be searched', searched) :
-                               empty('No NaN or infinity, other than those of masks', searched);
-    state.append(...notes);
-    return state;
-  }
+  const extent = [h('p', {class: 'muted'}, searched), noteLines(completeness)];
+  if (!first)
+    return [headline(completeness, 'No NaN or infinity, other than those of masks'), extent];
   return [
     heading(run, first, search),
     originOf(run, first, outside?.is_source),
@@ -92,8 +91,7 @@ function render(run: string, search: Search): Child {
             h('details', {class: 'stack'},
               h('summary', {}, `Also on rank ${origin.rank}, in `, code(origin.name)),
               originOf(run, origin))),
-    h('p', {class: 'muted'}, searched),
-    notes,
+    extent,
   ];
 }
 

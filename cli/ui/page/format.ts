@@ -40,9 +40,9 @@ export function ended(text: string): string {
   return /[.?!]$/.test(text) ? text : `${text}.`;
 }
 
-/** "2026-03-01 14:05", in the browser's time zone. */
-export function when(unixSeconds: number): string {
-  return new Date(unixSeconds * 1000).toLocaleString('sv-SE').slice(0, 16);
+/** "2026-03-01 14:05:09", in the browser's time zone. */
+export function when(unixMicros: number): string {
+  return new Date(unixMicros / 1000).toLocaleString('sv-SE');
 }
 
 /** A path from its package on, if it is in an installed one. */

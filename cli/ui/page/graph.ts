@@ -1,6 +1,7 @@
 // The model graph of one step of one rank: its controls, the tree and the selected node.
 
 import {get, type Params} from './api.js';
+import {type Completeness, gapList, withholdGreen} from './completeness.js';
 import {arrange, type Child, fill, h} from './dom.js';
 import {nameOf, type Search} from './first_nan.js';
 import {commas, ended, sentence} from './format.js';
@@ -20,7 +21,7 @@ const NO_PEER = {
 };
 
 // The marks that a graph opens at. Sound runs have the others.
-const FAULTS = ['fail', 'warn', 'introduced', 'lone', 'inherited', 'critical', 'nan'];
+const FAULTS = ['fail', 'warn', 'gap', 'introduced', 'lone', 'inherited', 'critical', 'nan'];
 
 function marksOf(scale: Scale) {
   return scale === 'verdict' ? [...SCALES[scale], NAN_MARK] : SCALES[scale];
@@ -34,6 +35,7 @@ export class GraphPanel {
       h('section', {class: 'card detail', 'aria-label': 'Selected node', tabindex: 0});
   private readonly legend =
       h('div', {class: 'legend', role: 'group', 'aria-label': 'Go to the next'});
+  private readonly lacking = h('div');
   private readonly status = h('span', {class: 'muted found', role: 'status'});
   private readonly search: HTMLInputElement;
   private selected = 0;     // An entry's id.
@@ -41,8 +43,13 @@ export class GraphPanel {
   private asking = false;
   private searched = '';
 
-  /** `runs` names the run or the runs to `probe ui`. */
-  constructor(private readonly context: Context, readonly graph: Graph, runs: Params, bar: Toolbar) {
+  /**
+   * `runs` names the run or the runs to `probe ui`. The panel is shown in `body`. With two runs,
+   * `compared` is their comparison's.
+   */
+  constructor(
+      private readonly context: Context, readonly graph: Graph, runs: Params, bar: Toolbar,
+      private readonly body: HTMLElement, private readonly compared?: Completeness) {
     const {params, dump, signal} = context;
     const scales: Scale[] = ['overflow'];
     if (!dump) scales.unshift('verdict');
@@ -64,7 +71,8 @@ export class GraphPanel {
     const button = (text: string, onclick: () => void) =>
         Object.assign(bar.keep(text, () => h('button', {type: 'button'}, text)), {onclick});
     this.search = bar.keep(
-        'text', () => h('input', {type: 'search', placeholder: 'Module, API or operator', size: 26}));
+        'text',
+        () => h('input', {type: 'search', placeholder: 'Module, API or operator', size: 26}));
     this.search.onkeydown = event => {
       if (event.key === 'Enter' && !event.isComposing) void this.findText(event.shiftKey);
     };
@@ -78,7 +86,7 @@ export class GraphPanel {
         button('Close all', () => this.tree.closeAll()), this.status);
     this.content = [
       this.legend,
-      graph.notes.map(note => h('p', {class: 'muted'}, ended(note))),
+      this.lacking,
       graph.rows === 0 ? empty('This step has no calls') :
                          h('div', {class: 'graph grow'}, this.tree.element, this.detail),
     ];
@@ -123,7 +131,17 @@ export class GraphPanel {
     return text ? this.reveal({text, after, back: back ? 1 : null}, 'No match') : undefined;
   }
 
+  // A comparison lists its own gaps, above the graph.
+  private drawGaps(scale: Scale): void {
+    const {completeness, notes} = this.graph;
+    withholdGreen(this.body, scale === 'difference' ? this.compared! : completeness);
+    const gaps = scale === 'verdict' && gapList(completeness.gaps);
+    fill(this.lacking, gaps || notes.map(note => h('p', {class: 'muted'}, ended(note))));
+    this.lacking.hidden = !this.lacking.hasChildNodes();
+  }
+
   private drawLegend(scale: Scale): void {
+    this.drawGaps(scale);
     const buttons = marksOf(scale).filter(mark => this.graph.marks[mark.word]).map(mark => {
       const next = () => void this.reveal({mark: mark.word, after: this.selected});
       return h(
@@ -174,11 +192,11 @@ export class GraphPanel {
 /** Fills `body` with the graph at the address's rank and step, and `bar` with its controls. */
 export function loadGraph(
     context: Context, bar: Toolbar, body: HTMLElement, runs: Params,
-    onShown: (panel: GraphPanel) => void): void {
+    onShown: (panel: GraphPanel) => void, compared?: Completeness): void {
   const {params: {rank, step, attempt}, signal} = context;
   const ask = () => get<Graph>('graph', {...runs, rank, step, attempt}, signal);
   void load(body, signal, ask, graph => {
-    const panel = new GraphPanel(context, graph, runs, bar);
+    const panel = new GraphPanel(context, graph, runs, bar, body, compared);
     onShown(panel);
     return panel.content;
   }, {doing: 'Building the graph'});

@@ -119,7 +119,13 @@ export function detailPanel(
                 h('a', {href: link('call', {run, id: call.id})}, 'Open the call')
               ]
         ],
-        ['Why', own.verdict === 'view' ? 'Its layout is right. A view has no values of its own to check.' : call.reason], ['Difference', differenceBadge(own.difference, own.error, !!tested)],
+        [
+          'Why',
+          own.verdict === 'view' ?
+              'Its layout is right. A view has no values of its own to check.' :
+              call.reason
+        ],
+        ['Difference', differenceBadge(own.difference, own.error, !!tested)],
         ['Overflow', overflow && [markBadge(overflow), ' ', OVERFLOWS[own.overflow]]],
         [
           'Source',

@@ -23,6 +23,7 @@ export const SCALES: Record<Scale, Mark[]> = {
   verdict: [
     verdict('fail', 'fail inside'),
     verdict('warn', 'warn inside'),
+    {...verdict('lost', 'gap inside'), word: 'gap', text: 'could not check'},
     verdict('pending', 'pending inside'),
     verdict('pass'),
     {...verdict('skip'), text: 'not checked'},
@@ -49,8 +50,15 @@ export const SCALES: Record<Scale, Mark[]> = {
   ],
 };
 
-/** It stands beside a verdict, since a call that gives a NaN may have passed or not been checked. */
-export const NAN_MARK: Mark = {word: 'nan', colour: 'fail', shape: '!', text: 'NaN'};
+/**
+ * It stands beside a verdict, since a call that gives a NaN may have passed or not been checked.
+ */
+export const NAN_MARK: Mark = {
+  word: 'nan',
+  colour: 'fail',
+  shape: '!',
+  text: 'NaN'
+};
 
 export function markOf(scale: Scale, word: string): Mark|undefined {
   return SCALES[scale].find(mark => mark.word === word);

@@ -93,7 +93,7 @@ export class GraphTree {
       private readonly signal: AbortSignal, private readonly onSelect: (row: number) => void) {
     const paired = Boolean(place['reference']);
     const headings = paired ? [`Tested: ${place['run']}`, '', `Reference: ${place['reference']}`] :
- [counted(graph.nodes, 'node'), ''];
+                              [counted(graph.nodes, 'node'), ''];
     this.list = new VirtualList<Row>({
       label: 'Model graph',
       signal,

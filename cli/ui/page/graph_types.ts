@@ -1,6 +1,7 @@
 // What `probe ui` says of a graph, as in graph_json.cc and graph_routes.cc.
 
 import type {Params} from './api.js';
+import type {Completeness} from './completeness.js';
 import type {Real} from './format.js';
 
 export type Scale = 'verdict'|'difference'|'overflow';
@@ -99,5 +100,7 @@ export interface Graph {
   inferred: boolean;
   /** How many nodes have each word. */
   marks: Record<string, number>;
+  /** Of the tested run's verdicts in this step of this rank. */
+  completeness: Completeness;
   notes: string[];
 }

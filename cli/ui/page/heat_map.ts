@@ -13,8 +13,8 @@ export interface Histograms {
 
 const SHADES = 8;
 
-export function heatMap(label: string, {rank, steps, counts}: Histograms, {width, height}: Size):
-    HTMLElement {
+export function heatMap(
+    label: string, {rank, steps, counts}: Histograms, {width, height}: Size): HTMLElement {
   const [left, right] = [MARGIN.left, width - MARGIN.right];
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
   const across = (right - left) / steps.length;
@@ -32,11 +32,20 @@ export function heatMap(label: string, {rank, steps, counts}: Histograms, {width
       svg('text', {x, y, 'text-anchor': anchor}, words);
   return h(
       'figure', {class: 'chart'},
-      svg('svg', {viewBox: `0 0 ${width} ${height}`, role: 'img', 'aria-label': `Histograms of ${label} by step`},
-          shapes.map((d, shade) => d && svg('path', {class: 'heat', d, 'fill-opacity': (shade + 1) / SHADES})),
-          [1, 0, -1].map(value => text(left - 6, top + (bottom - top) * (1 - value) / 2 + 4, 'end', value)),
+      svg('svg', {
+        viewBox: `0 0 ${width} ${height}`,
+        role: 'img',
+        'aria-label': `Histograms of ${label} by step`
+      },
+          shapes.map(
+              (d, shade) =>
+                  d && svg('path', {class: 'heat', d, 'fill-opacity': (shade + 1) / SHADES})),
+          [1, 0, -1].map(
+              value => text(left - 6, top + (bottom - top) * (1 - value) / 2 + 4, 'end', value)),
           text(left, height - 6, 'start', commas(steps[0]!)),
           steps.length > 1 && text(right, height - 6, 'end', commas(steps.at(-1)!)),
           svg('path', {class: 'axis', d: `M${left} ${bottom}H${right}`})),
-      h('figcaption', {}, `Rank ${rank}, ${counted(steps.length, 'step')}. The fullest bin of a step has the deepest colour.`));
+      h('figcaption', {},
+        `Rank ${rank}, ${
+            counted(steps.length, 'step')}. The fullest bin of a step has the deepest colour.`));
 }

@@ -19,7 +19,8 @@ export function lockedPage(signal: AbortSignal): HTMLElement {
       h('p', {}, code('probe ui'), ' prints an address that ends in ', code('?token=…'),
         ' when it starts. Open that address in another tab, or paste it below. This tab then ',
         'shows the view that its link names.'),
-      h('form', {on: {submit: event => void submit(event)}}, input, h('button', {}, 'Open')), status,
+      h('form', {on: {submit: event => void submit(event)}}, input, h('button', {}, 'Open')),
+      status,
       h('p', {}, 'If someone sent you this link, start your own ', code('probe ui'),
         ' on the same server or folders, and put its port in the link.'));
 }

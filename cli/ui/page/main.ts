@@ -1,12 +1,13 @@
 // The frame: the bar with a run's tabs, and the view that the address names.
 
-import {type ApiError, get} from './api.js';
+import {type ApiError, get, type Params} from './api.js';
 import {fill, h, keeper} from './dom.js';
+import {JobBar, pinned, runName, unpinned} from './jobs.js';
 import {lockedPage} from './locked.js';
-import {type Context, current, link, onNavigation, type View} from './router.js';
+import {type Context, current, link, onNavigation, remember, type View} from './router.js';
 import {runsView} from './runs.js';
 import {takeSecretFromAddress} from './secret.js';
-import {empty, failure, loading, persist} from './states.js';
+import {empty, failure, load, loading, persist} from './states.js';
 import {RUN_VIEWS} from './views.js';
 
 interface About {
@@ -17,12 +18,15 @@ interface About {
 
 const bar = document.getElementById('top')!;
 const main = document.getElementById('view')!;
+const jobBar = new JobBar();
 let leaving = new AbortController();
 let keep = keeper();
 let shownPath: string|undefined;
 
 function drawBar(context: Context, view: View|undefined): void {
   const {run, dump, server} = context;
+  const name = runName(run);
+  document.title = [view?.title, name, 'probe'].filter(Boolean).join(' · ');
   const open = view?.under?.(context) ?? view?.path;
   const tabs =
       RUN_VIEWS.filter(tab => !tab.under && !(dump && tab.needsServer))
@@ -36,10 +40,11 @@ function drawBar(context: Context, view: View|undefined): void {
         h('img', {src: 'icon.svg', alt: ''}), 'probe'),
       run &&
           [
-            h('span', {class: 'run-name', title: run}, run),
+            h('span', {class: 'run-name', title: run}, name),
             h('nav', {'aria-label': 'Views of the run'}, tabs)
           ],
-      h('span', {class: 'origin muted'}, dump ? 'dump folder' : server));
+      jobBar.chooser, h('span', {class: 'origin muted'}, dump ? 'dump folder' : server));
+  jobBar.follow(run, open ?? 'overview');
 }
 
 // A link or a list that had the focus is made anew with the view, and is to have it again.
@@ -55,7 +60,9 @@ function keepFocus(root: HTMLElement, key: string, signal: AbortSignal): void {
   restore();
 }
 
-function show({server, dumps, folders}: About, byControl: boolean): void {
+// `mayPin` is false once the address's names have been turned into jobs, as far as they can be.
+function show(about: About, byControl: boolean, mayPin = true): void {
+  const {server, dumps, folders} = about;
   leaving.abort();
   leaving = new AbortController();
   const {path, params} = current();
@@ -63,6 +70,8 @@ function show({server, dumps, folders}: About, byControl: boolean): void {
   const view = path === '' ? runsView :
       run                  ? RUN_VIEWS.find(view => view.path === path) :
                              undefined;
+  const loose = mayPin && server && run && view ? unpinned(folders) : [];
+  if (loose.length > 0) byControl = false;
   const key =
       path === shownPath && document.activeElement?.closest('[data-key]')?.getAttribute('data-key');
   if (!byControl) keep = keeper();
@@ -70,14 +79,24 @@ function show({server, dumps, folders}: About, byControl: boolean): void {
   const context =
       {root, keep, params, run, dump: dumps.includes(run), server, folders, signal: leaving.signal};
   if (!byControl) {
-    document.title = [view?.title, run, 'probe'].filter(Boolean).join(' · ');
     drawBar(context, view);
     fill(main, root);
     main.scrollTop = 0;
     if (shownPath !== undefined) main.focus();
   }
+  if (loose.length > 0) {
+    const proceed = (jobs: Params) => {
+      remember(jobs);
+      show(about, false, false);
+      return null;
+    };
+    // It asks again only while the run has yet to begin.
+    const {signal} = context;
+    return void load(root, signal, () => pinned(loose, signal), proceed, {live: () => false});
+  }
   shownPath = path;
-  if (!view) return fill(root, empty('There is no such view', h('a', {href: link('')}, 'See the runs')));
+  if (!view)
+    return fill(root, empty('There is no such view', h('a', {href: link('')}, 'See the runs')));
   view.show(context);
   if (byControl && document.activeElement === document.body) main.focus();
   if (key) keepFocus(root, key, leaving.signal);

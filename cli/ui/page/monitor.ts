@@ -2,6 +2,7 @@
 
 import {get} from './api.js';
 import {chart, type Curve, STYLES, swatch} from './chart.js';
+import {gapList} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {commas, counted, sentence, spaced} from './format.js';
 import {heatMap, type Histograms} from './heat_map.js';
@@ -32,7 +33,12 @@ interface Charts {
 
 const CARD_MARGINS_PX = 60;
 const HEAT_MAPS = ['adam_update', 'adam_ratio'];
-const ALL_TENSORS = {series: null, tensor: null, first: null, at: null};
+const ALL_TENSORS = {
+  series: null,
+  tensor: null,
+  first: null,
+  at: null
+};
 
 function isSingle({params}: Context): boolean {
   return 'series' in params || 'tensor' in params;
@@ -43,16 +49,19 @@ function showToolbar(bar: Toolbar, {params}: Context, streams: string[], stream:
   bar.show(
       // A series belongs to one stream, so the tensor is found again by its name.
       bar.choice(
-          'Stream', [...new Set([...streams, stream])].map(each => [each, sentence(spaced(each))]), stream,
-          stream => bar.apply({stream, series: null, first: null})),
-      curves && bar.choice(
-          'Statistic', STATISTICS.map(each => [each, each]), params['statistic'],
-          statistic => bar.apply({statistic})),
-      curves && bar.choice(
-          'Scale', [['', 'Logarithmic if wide'], ['linear', 'Linear']], params['scale'],
-          scale => bar.apply({scale})),
-      bar.box('Name has', 'name', 'e.g. 3.mlp.weight', ALL_TENSORS), bar.box('Ranks', 'rank', '0,4-6'),
-      bar.box('From step', 'from', 'first'), bar.box('To step', 'to', 'last'));
+          'Stream', [...new Set([...streams, stream])].map(each => [each, sentence(spaced(each))]),
+          stream, stream => bar.apply({stream, series: null, first: null})),
+      curves &&
+          bar.choice(
+              'Statistic', STATISTICS.map(each => [each, each]), params['statistic'],
+              statistic => bar.apply({statistic})),
+      curves &&
+          bar.choice(
+              'Scale', [['', 'Logarithmic if wide'], ['linear', 'Linear']], params['scale'],
+              scale => bar.apply({scale})),
+      bar.box('Name has', 'name', 'e.g. 3.mlp.weight', ALL_TENSORS),
+      bar.box('Ranks', 'rank', '0,4-6'), bar.box('From step', 'from', 'first'),
+      bar.box('To step', 'to', 'last'));
 }
 
 function pager({total, first, page_size, charts}: Charts, single: boolean): Child {
@@ -73,7 +82,8 @@ function renderCharts(context: Context, stream: string, answer: Charts): Child {
   if (charts.length === 0) {
     return empty(
         'No tensor of this stream has such a name',
-        h('a', {href: link('monitor', {run, stream, scale: params['scale']})}, 'Clear the filters'));
+        h('a', {href: link('monitor', {run, stream, scale: params['scale']})},
+          'Clear the filters'));
   }
   const curves = charts.flatMap(each => each.curves);
   const ranks = [...new Set(curves.map(curve => curve.rank))].sort((a, b) => a - b);
@@ -115,7 +125,9 @@ function renderCharts(context: Context, stream: string, answer: Charts): Child {
           ],
           histograms ? heatMap(`${spaced(stream)} of ${title}`, histograms, size) : chart({
             key: series,
-            cursor: keep(`cursor ${series}`, () => ({step: params['at'] ? Number(params['at']) : undefined})),
+            cursor: keep(
+                `cursor ${series}`,
+                () => ({step: params['at'] ? Number(params['at']) : undefined})),
             label: `${statistic} of ${title} by step`,
             curves,
             alerts,
@@ -136,7 +148,8 @@ function showCharts(context: Context, body: HTMLElement, stream: string): void {
   let shown: Charts|undefined;
   const render = (answer: Charts) => renderCharts(context, stream, shown = answer);
   addEventListener('resize', () => shown && refill(body, render(shown)), {signal});
-  void load(body, signal, () => get<Charts>('curves', {...params, stream}, signal), render,
+  void load(
+      body, signal, () => get<Charts>('curves', {...params, stream}, signal), render,
       {live: true, onFailure: () => shown = undefined});
 }
 
@@ -169,10 +182,12 @@ export const monitorView: View = {
       return [
         h('div', {class: 'line'}, h('h1', {}, 'Monitor'), standing(answer),
           answer.connected && liveBadge()),
+        gapList(answer.completeness.gaps),
         !isSingle(context) && alertCard(context, answer),
       ];
     };
-    void load(head, signal, () => get<Monitoring>('monitor', {run}, signal), render,
+    void load(
+        head, signal, () => get<Monitoring>('monitor', {run}, signal), render,
         {live: true, onFailure: () => bar.element.hidden = body.hidden = true});
   },
 };

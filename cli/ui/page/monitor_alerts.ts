@@ -2,6 +2,7 @@
 
 import {get} from './api.js';
 import {rankText} from './chart.js';
+import {type Completeness, gapList, markOfAnswer} from './completeness.js';
 import {type Child, h} from './dom.js';
 import {brief, commas, counted, type Real, spaced} from './format.js';
 import {badge, card, code, table} from './parts.js';
@@ -29,6 +30,7 @@ export interface Monitoring {
   streams: string[];
   alert_count: number;
   non_finite: boolean;
+  completeness: Completeness;
   alerts: Alert[];
 }
 
@@ -39,7 +41,8 @@ export function alertTable({run, params}: Context, alerts: Alert[]): HTMLElement
   const rows = alerts.map(alert => {
     const {stream, series, tensor, step: at} = alert;
     const statistic = STATISTICS.includes(alert.statistic) ? alert.statistic : null;
-    const href = link('monitor', {run, stream, series, tensor, statistic, scale: params['scale'], at});
+    const href =
+        link('monitor', {run, stream, series, tensor, statistic, scale: params['scale'], at});
     return [
       commas(alert.step),
       rankText(alert),
@@ -70,10 +73,10 @@ export function alertCard(context: Context, {alerts, alert_count}: Monitoring): 
                 h('p', {class: 'muted'}, code('probe alerts --all'), ' lists them all.')));
 }
 
-export function standing({alert_count, non_finite, text}: Monitoring): Child {
+export function standing({alert_count, non_finite, text, completeness}: Monitoring): Child {
+  const words = ['no alert', counted(alert_count, 'alert'), 'could not tell'][completeness.status];
   return [
-    alert_count > 0 ? badge('warn', counted(alert_count, 'alert')) :
-                      badge(non_finite ? 'skip' : 'pass', 'no alert'),
+    badge(markOfAnswer(completeness, 'warn'), words),
     non_finite && badge('fail', 'NaN or infinity'),
     h('span', {class: 'muted'}, text),
   ];
@@ -83,10 +86,11 @@ export function standing({alert_count, non_finite, text}: Monitoring): Child {
 export function monitorCard(context: Context): HTMLElement {
   const {run, signal} = context;
   const root = h('div', {class: 'stack'});
-  const render = (answer: Monitoring) => [
-    h('div', {class: 'line'}, h('h2', {}, 'Monitor'), standing(answer),
-      h('a', {href: link('monitor', {run})}, 'See the curves')),
-    alertCard(context, answer),
+  const render = (answer: Monitoring) =>
+      [h('div', {class: 'line'}, h('h2', {}, 'Monitor'), standing(answer),
+         h('a', {href: link('monitor', {run})}, 'See the curves')),
+       gapList(answer.completeness.gaps),
+       alertCard(context, answer),
   ];
   void load(root, signal, () => get<Monitoring>('monitor', {run}, signal), render, {live: true});
   return root;

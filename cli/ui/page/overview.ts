@@ -1,10 +1,11 @@
 // A run at a glance: what failed, where, and how much was checked.
 
 import {get} from './api.js';
+import {type Completeness, gapList, headline, noteLines, withholdGreen} from './completeness.js';
 import {type Child, fill, h} from './dom.js';
-import {commas, counted, sentence, shortPath, spaced} from './format.js';
+import {commas, counted, shortPath, spaced} from './format.js';
 import {monitorCard} from './monitor_alerts.js';
-import {badge, card, code, facts, liveBadge, MARKS, table, tally, type Verdict} from './parts.js';
+import {badge, card, code, facts, liveBadge, table, tally, type Verdict} from './parts.js';
 import {type Counts, RankMap, totalOf, WORST_FIRST} from './rank_map.js';
 import {callLink, causeText, type Result} from './result.js';
 import {type Context, link, type View} from './router.js';
@@ -20,15 +21,16 @@ interface Finding {
 
 interface Overview {
   conclusion: string;
-  sound: boolean;
+  completeness: Completeness;
   live: boolean;
   monitored: boolean;
+  /** The job has nothing but the monitor's readings, so the conclusion is about its alerts. */
+  only_readings: boolean;
   counts: Counts;
   views: number;
   accepted: number;
   records: number;
-  skipped: {why: string, calls: number}[];
-  caveats: string[];
+  skipped: string;
   findings: Finding[];
   all_findings: number;
   attempts: {rank: number, attempt: number, device: string, state: string, counts: Counts}[];
@@ -40,7 +42,7 @@ interface Dump {
   steps: number;
   kinds: string[];
   records: number;
-  lost: number;
+  completeness: Completeness;
   check: string;
 }
 
@@ -55,21 +57,10 @@ const PAST: Record<Verdict, string> = {
   skip: 'skipped'
 };
 
-function headline({conclusion, counts, sound, live}: Overview): HTMLElement {
-  const verdict = counts.fail > 0 ? 'fail' :
-      sound                       ? 'pass' :
-      counts.pending > 0          ? 'pending' :
-                                    'skip';
-  return h(
-      'div', {class: `headline ${verdict}`},
-      h('span', {class: 'mark', 'aria-hidden': 'true'}, MARKS[verdict]),
-      h('h1', {}, sentence(conclusion)),
-      live && liveBadge());
-}
-
 function allCallsOf(run: string, {first, calls}: Finding): Child {
   return calls > 1 &&
-      h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op, finding: first.id})}, 'List them');
+      h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op, finding: first.id})},
+        'List them');
 }
 
 function findingCard(run: string, finding: Finding): HTMLElement {
@@ -123,7 +114,8 @@ function findingsOf(run: string, {findings, all_findings}: Overview): Child {
 }
 
 function coverageCard(run: string, overview: Overview): HTMLElement {
-  const {counts, records} = overview;
+  const {records, views} = overview;
+  const counts = {...overview.counts, pass: overview.counts.pass - views};
   const present = WORST_FIRST.filter(verdict => counts[verdict] > 0);
   const key = present.map(verdict => {
     const label = badge(verdict, `${commas(counts[verdict])} ${PAST[verdict]}`);
@@ -132,15 +124,12 @@ function coverageCard(run: string, overview: Overview): HTMLElement {
         h('a', {class: 'plain', href: link('calls', {run, verdict})}, label);
   });
   const checked = counts.fail + counts.warn + counts.pass;
-  const passed = [
-    overview.views > 0 && `${counted(overview.views, 'view')}, whose layout alone is checked`,
-    overview.accepted > 0 && `${commas(overview.accepted)} accepted by the policy`
-  ];
   return card(
       [
         'Coverage ',
         h('span', {class: 'aside'},
-          `${commas(checked)} of ${counted(totalOf(counts), 'call')} checked`)
+          `${commas(checked)} of ${counted(totalOf(counts), 'call')} checked${
+              views > 0 ? ', views aside' : ''}`)
       ],
       present.length > 0 &&
           [
@@ -150,11 +139,12 @@ function coverageCard(run: string, overview: Overview): HTMLElement {
             h('div', {class: 'line'}, key)
           ],
       facts(
-          ['Of the passes', passed.filter(Boolean).join('; ')],
           [
-            'Skipped',
-            overview.skipped.map(({why, calls}) => `${commas(calls)} ${spaced(why)}`).join(', ')
+            'Of the passes',
+            overview.accepted > 0 && `${commas(overview.accepted)} accepted by the policy`
           ],
+          ['Skipped', overview.skipped],
+          ['Views', views > 0 && `${commas(views)}, whose layout alone is checked`],
           [
             'Records',
             records > 0 &&
@@ -162,10 +152,8 @@ function coverageCard(run: string, overview: Overview): HTMLElement {
                   h('a', {href: link('records', {run})}, commas(records)),
                   ' of modules, APIs or saved values, which get no verdict'
                 ]
-          ],
-          [
-            'Caveats', overview.caveats.length > 0 && overview.caveats.map(line => h('p', {}, line))
-          ]));
+          ]),
+      noteLines(overview.completeness));
 }
 
 function ranksCard(run: string, {attempts, all_attempts}: Overview): HTMLElement {
@@ -193,20 +181,27 @@ function showRun(context: Context): void {
   const rankMap = new RankMap(map, context);
   const render = (overview: Overview) => {
     // The map costs the server far more than the totals do, so it is asked for only when they move.
-    const {counts, records, monitored} = overview;
-    map.hidden = monitored && totalOf(counts) + records === 0;  // It has only the monitor's readings.
+    const {counts, records, monitored, only_readings, completeness, conclusion, live} = overview;
+    withholdGreen(root, completeness);
+    map.hidden = only_readings;
     if (!map.hidden) rankMap.refresh(totalOf(counts) === 0 && records > 0 ? 'records' : 'calls');
     monitor.hidden = !monitored;
     if (monitored && !monitor.hasChildNodes()) monitor.append(monitorCard(context));
+    monitor.classList.toggle('under-headline', only_readings);
     refill(details, [!map.hidden && coverageCard(run, overview), ranksCard(run, overview)]);
-    return [headline(overview), findingsOf(run, overview)];
+    return [
+      headline(completeness, conclusion, only_readings ? 'warn' : 'fail', live && liveBadge()),
+      findingsOf(run, overview)
+    ];
   };
   const onFailure = () => {
     map.hidden = monitor.hidden = true;
     rankMap.clear();
     fill(details);
   };
-  void load(summary, signal, () => get<Overview>('overview', {run}, signal), render, {live: true, onFailure});
+  void load(
+      summary, signal, () => get<Overview>('overview', {run}, signal), render,
+      {live: true, onFailure});
 }
 
 function showDump(context: Context): void {
@@ -221,17 +216,16 @@ function showDump(context: Context): void {
         facts(
             ['Holds', `${counted(dump.steps, 'step')} of ${dump.ranks}`],
             ['Written with', dump.kinds.join('; ')],
-            [
-              'Gaps',
-              dump.lost > 0 ? badge('lost', `${commas(dump.lost)} lost or unreadable`) : 'none'
-            ],
+            ['Gaps', gapList(dump.completeness.gaps) || 'none'],
             [
               'Verdicts',
               [
                 'A dump has none. ', code(dump.check),
-                ' replays its calls, and this page opens the folder that it keeps.'
+                ' replays its calls. If any fails or warns, it keeps a folder that ',
+                code('probe ui'), ' can open.'
               ]
-            ])),
+            ]),
+        noteLines(dump.completeness)),
     ];
   };
   void load(

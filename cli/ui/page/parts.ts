@@ -65,7 +65,9 @@ export function field(label: string, control: HTMLElement): HTMLElement {
 
 export type Options = [value: string, label: string][];
 
-/** Changes a `choice` in place. Options that are the same are left alone, as its list may be open. */
+/**
+ * Changes a `choice` in place. Options that are the same are left alone, as its list may be open.
+ */
 export function offer(
     control: HTMLElement, options: Options, chosen: string|undefined,
     onChoose: (value: string) => void): HTMLElement {

@@ -3,7 +3,7 @@
 
 import {get} from './api.js';
 import {type Child, fill, h} from './dom.js';
-import {commas, counted} from './format.js';
+import {commas, counted, spaced} from './format.js';
 import {card, MARKS, type Verdict} from './parts.js';
 import {changed, type Context, link} from './router.js';
 import {empty, failure, loading, refill, rest, timed} from './states.js';
@@ -18,6 +18,8 @@ interface Cell {
   counts: Counts;
   /** How many of those that passed are views. */
   views: number;
+  /** The kinds of gap that lie in its ranks and steps. */
+  gaps: string[];
 }
 
 interface Grid {
@@ -32,12 +34,12 @@ const LEGEND: Record<Subject, Partial<Record<Verdict, string>>> = {
   calls: {
     fail: 'a call failed',
     warn: 'warned',
-    lost: 'calls lost',
+    lost: 'something could not be checked',
     pending: 'being judged',
     pass: 'none failed',
     skip: 'none checked'
   },
-  records: {lost: 'records lost', pass: 'recorded'},
+  records: {lost: 'records lost', skip: 'recorded, with no verdicts'},
 };
 const LABELLED_COLUMNS = 10;
 // The map of a large run is the costliest question that the page repeats.
@@ -47,15 +49,23 @@ export function totalOf(counts: Counts): number {
   return WORST_FIRST.reduce((sum, verdict) => sum + counts[verdict], 0);
 }
 
-// Only the layout of a view is checked, so views alone earn no tick.
-function worstOf({counts, views}: Cell): Verdict {
-  return WORST_FIRST.find(verdict => counts[verdict] > (verdict === 'pass' ? views : 0)) ?? 'skip';
+// Only the layout of a view is checked, so views alone earn no tick. Nor do records.
+function worstOf({counts, views, gaps}: Cell, of: Subject): Verdict {
+  const weights = {
+    ...counts,
+    lost: counts.lost + gaps.length,
+    pass: of === 'calls' ? counts.pass - views : 0
+  };
+  return WORST_FIRST.find(verdict => weights[verdict] > 0) ?? 'skip';
 }
 
-function talliesOf({counts, views}: Cell): string[] {
+function talliesOf({counts, views, gaps}: Cell): string[] {
   const computing = {...counts, pass: counts.pass - views};
-  const tallies = WORST_FIRST.filter(one => computing[one] > 0).map(one => `${commas(computing[one])} ${one}`);
-  return views > 0 ? [...tallies, counted(views, 'view')] : tallies;
+  return [
+    ...WORST_FIRST.filter(one => computing[one] > 0).map(one => `${commas(computing[one])} ${one}`),
+    ...views > 0 ? [counted(views, 'view')] : [],
+    ...gaps.map(kind => `gap: ${spaced(kind)}`),
+  ];
 }
 
 function spanText([first, last]: Span): string {
@@ -152,10 +162,10 @@ export class RankMap {
       stop = cell;
       cell.tabIndex = 0;
     };
-    const severity = (cell: Cell) => WORST_FIRST.indexOf(worstOf(cell));
+    const severity = (cell: Cell) => WORST_FIRST.indexOf(worstOf(cell, of));
     for (const place of cells.toSorted((a, b) => severity(a) - severity(b))) {
       const {row, column} = place;
-      const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(place)];
+      const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(place, of)];
       const tallies = of === 'records' ? [LEGEND.records[verdict]] : talliesOf(place);
       const label = `${named('Rank', ranks)}, ${named('step', steps)}: ${tallies.join(', ')}`;
       const cell: HTMLElement =

@@ -50,7 +50,9 @@ function showToolbar(
   const offered = steps.includes(step) ? steps : [step, ...steps];
   bar.show(
       bar.choice('Rank', ranks, `${rank}:${attempt}`, setRank),
-      bar.choice('Step', offered.map(one => [String(one), String(one)]), String(step), step => set({step})),
+      bar.choice(
+          'Step', offered.map(one => [String(one), String(one)]), String(step),
+          step => set({step})),
       bar.box('Name or module', 'find', 'part of it', {record: null}),
       bar.choice(
           'Show', [['', 'all'], ['non_finite', 'NaN or infinity only']], params['only'],
@@ -78,7 +80,8 @@ function columnsOf(verdicts: boolean, checksums: boolean): (Column&{cell(row: Ro
   ];
 }
 
-function stepOf({run, dump, params, signal}: Context, {rank, attempt}: Steps, step: number): HTMLElement {
+function stepOf(
+    {run, dump, params, signal}: Context, {rank, attempt}: Steps, step: number): HTMLElement {
   const question = {run, rank, attempt, step, find: params['find'], only: params['only']};
   const render = ({total, problems, lost, checksums, chosen_row}: Stretch) => {
     const gaps = [
@@ -87,7 +90,12 @@ function stepOf({run, dump, params, signal}: Context, {rank, attempt}: Steps, st
     ];
     if (total === 0) {
       const filtered = question.find || question.only;
-      return [gaps, empty(filtered ? 'No record meets these filters' : `Rank ${rank} has no records of step ${step}`)];
+      return [
+        gaps,
+        empty(
+            filtered ? 'No record meets these filters' :
+                       `Rank ${rank} has no records of step ${step}`)
+      ];
     }
     const columns = columnsOf(!dump, checksums);
     const list = new VirtualList<Row>({
@@ -105,7 +113,8 @@ function stepOf({run, dump, params, signal}: Context, {rank, attempt}: Steps, st
     list.select(chosen_row ?? 0);
     return [
       gaps,
-      h('p', {class: 'muted', role: 'status'}, `${counted(total, 'record')}, in the order of their calls.`),
+      h('p', {class: 'muted', role: 'status'},
+        `${counted(total, 'record')}, in the order of their calls.`),
       list.element
     ];
   };

@@ -2,7 +2,7 @@
 
 import {type Child, h} from './dom.js';
 import {spaced} from './format.js';
-import type {Verdict} from './parts.js';
+import {badge, type Verdict} from './parts.js';
 import {link} from './router.js';
 
 export interface Place {
@@ -31,6 +31,11 @@ export interface Result extends Place {
 /** With the step, since a dump numbers its records anew in each. */
 export function callLink(run: string, {id, step}: {id: string, step: number}): string {
   return link('call', {run, id, step});
+}
+
+/** Only the layout of a view is checked, so a view that passed gets no tick. */
+export function verdictBadge({view, verdict}: Result): HTMLElement {
+  return view && verdict === 'pass' ? badge('skip', 'view') : badge(verdict || 'pending');
 }
 
 export function causeText({cause, cause_detail}: Result): Child {

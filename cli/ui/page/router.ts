@@ -13,7 +13,7 @@ export interface Context {
   /** Keeps the view's controls and other parts while those controls change the address. */
   keep: Keep;
   params: Record<string, string>;
-  /** Empty in a view that is not of a run. */
+  /** One job, as "first-try@3fa2c1d0", or a folder. Empty in a view that is not of a run. */
   run: string;
   /** The run is a dump folder, which has no verdicts. */
   dump: boolean;

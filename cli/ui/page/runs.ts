@@ -1,15 +1,18 @@
 // The list of runs and dump folders.
 
 import {get} from './api.js';
+import {type Completeness, markOfAnswer} from './completeness.js';
 import {type Child, h} from './dom.js';
-import {commas, when} from './format.js';
+import {commas, counted, sentence, when} from './format.js';
 import {badge, code, liveBadge, table, tally} from './parts.js';
 import {link, type View} from './router.js';
 import {empty, load} from './states.js';
 
 export interface Run {
   name: string;
-  created_unix_seconds: number;
+  /** The job's name or the folder's, for links. */
+  run: string;
+  started_unix_micros: number;
   ranks: number;
   calls: number;
   failed: number;
@@ -19,12 +22,16 @@ export interface Run {
   pending: number;
   lost: number;
   size: string;
-  /** Whether any value was; views have none. */
-  checked: boolean;
+  completeness: Completeness;
+  /** The job has nothing but the monitor's readings, so its completeness is that of its alerts. */
+  only_readings: boolean;
   /** A rank is connected. */
-  live?: boolean;
+  live: boolean;
   /** The monitor's. */
-  alerts?: number;
+  alerts: number;
+  /** How many earlier jobs the run has, and how many of the last few had findings. */
+  earlier?: number;
+  earlier_failed?: number;
 }
 
 export interface Runs {
@@ -32,36 +39,52 @@ export interface Runs {
   dumps: {name: string, ranks?: number, steps?: number, problem?: string}[];
 }
 
-function nameOf(run: string): HTMLElement {
-  return h('a', {class: 'row-link', href: link('overview', {run})}, run);
+function nameOf(name: string, run = name): HTMLElement {
+  return h('a', {class: 'row-link', href: link('overview', {run})}, name);
 }
 
-function standing(run: Run): HTMLElement {
-  if (run.failed > 0) return badge('fail', 'failed');
-  if (run.pending > 0) return badge('pending', 'judging');
-  if (run.warned > 0) return badge('warn', 'warned');
-  return run.checked ? badge('pass', 'none failed') : badge('skip', 'not checked');
+function standing({completeness, only_readings, warned}: Run): Child {
+  const mark = markOfAnswer(completeness);
+  if (mark === 'fail') return !only_readings && badge(mark, 'failed');
+  if (mark === 'pending') return badge(mark, 'judging');
+  if (mark !== 'pass') return badge(mark, mark === 'skip' ? 'not checked' : 'could not tell');
+  return warned > 0 ? badge('warn', 'warned') :
+                      badge(mark, only_readings ? 'no alert' : 'none failed');
 }
 
-function alertsOf({name, alerts}: Run): Child {
-  if (!alerts) return [];
-  const text = `${commas(alerts)} ${alerts === 1 ? 'alert' : 'alerts'}`;
-  return [' ', h('a', {href: link('monitor', {run: name})}, badge('warn', text))];
+function resultOf(job: Run): Child {
+  const {run, alerts, live, completeness} = job;
+  const gap = markOfAnswer(completeness) === 'lost' && sentence(completeness.gaps[0]!.missing);
+  return [
+    h('div', {class: 'line'}, standing(job),
+      alerts > 0 && h('a', {href: link('monitor', {run})}, badge('warn', counted(alerts, 'alert'))),
+      live && liveBadge()),
+    gap && h('div', {class: 'muted why'}, gap),
+  ];
 }
 
-function render({runs, dumps}: Runs, alone: boolean): Child {
-  if (runs.length + dumps.length === 0) {
-    return alone && empty(
-        'No runs yet', 'A job appears here as soon as it connects. Its config needs this ',
-        'server’s ', code('host'), ' and ', code('port'), '.');
-  }
+function earlierOf({name, earlier, earlier_failed}: Run): Child {
+  if (!earlier) return null;
+  return h(
+      'div', {class: 'why'},
+      h('a', {href: link('', {jobs: name})}, counted(earlier, 'earlier job'),
+        earlier_failed ? `, ${commas(earlier_failed)} with findings` : ''));
+}
+
+function noRuns(): HTMLElement {
+  return empty(
+      'No runs yet', 'A job appears here as soon as it connects. Its config needs this ',
+      'server’s ', code('host'), ' and ', code('port'), '.');
+}
+
+function render({runs, dumps}: Runs, ifEmpty: Child): Child {
+  if (runs.length + dumps.length === 0) return ifEmpty;
   const runRows = runs.map(
       run =>
-          [nameOf(run.name), [standing(run), alertsOf(run), run.live && [' ', liveBadge()]],
- h('time', {}, when(run.created_unix_seconds)),
-           commas(run.ranks), commas(run.calls), tally('fail', run.failed),
-           tally('warn', run.warned), commas(run.skipped), commas(run.pending),
-           tally('lost', run.lost), run.size]);
+          [nameOf(run.name, run.run), resultOf(run),
+           [h('time', {}, when(run.started_unix_micros)), earlierOf(run)], commas(run.ranks),
+           commas(run.calls), tally('fail', run.failed), tally('warn', run.warned),
+           commas(run.skipped), commas(run.pending), tally('lost', run.lost), run.size]);
   const dumpRows = dumps.map(
       dump => [[nameOf(dump.name), dump.problem && ` ${dump.problem}`], dump.ranks, dump.steps]);
   const headings = [
@@ -78,15 +101,18 @@ function render({runs, dumps}: Runs, alone: boolean): Child {
 export const runsView: View = {
   path: '',
   title: 'Runs',
-  show({root, server, folders, signal}) {
-    root.append(h('h1', {}, 'Runs'));
+  show({root, params: {jobs}, server, folders, signal}) {
+    root.append(h('h1', {}, jobs ? `The jobs of ${jobs}` : 'Runs'));
     // Each is asked for alone, so that the folders are there while the server is away.
     const list = (of: string) => {
       const body = root.appendChild(h('div', {class: 'stack'}));
-      void load(body, signal, () => get<Runs>('runs', {of}, signal),
-          runs => render(runs, folders.length === 0), {live: true});
+      void load(
+          body, signal, () => get<Runs>('runs', {of, jobs}, signal),
+          runs =>
+              render(runs, jobs ? empty('There is no such run') : folders.length === 0 && noRuns()),
+          {live: true});
     };
     if (server) list('server');
-    if (folders.length > 0) list('folders');
+    if (folders.length > 0 && !jobs) list('folders');
   },
 };

@@ -13,7 +13,9 @@ const LONGEST_REST_MS = 10_000;
 // Longer than `probe ui` waits for the server's answer to a ping.
 const PING_MS = 10_000;
 
-/** A message of `probe ui` as a sentence. One that begins with a name keeps that name's spelling. */
+/**
+ * A message of `probe ui` as a sentence. One that begins with a name keeps that name's spelling.
+ */
 export function message(text: string): string {
   const {run, reference} = current().params;
   const first = text.split(/[ ,:;]/, 1)[0]!;
@@ -54,8 +56,8 @@ export function sleep(milliseconds: number, signal: AbortSignal): Promise<void> 
 }
 
 /** The pause before a live view asks again, after an answer that `took` so many milliseconds. */
-export async function rest(took: number, signal: AbortSignal, longest = LONGEST_REST_MS):
-    Promise<void> {
+export async function rest(
+    took: number, signal: AbortSignal, longest = LONGEST_REST_MS): Promise<void> {
   await sleep(Math.min(longest, Math.max(LIVE_MS, LIVE_PATIENCE * took)), signal);
   while (document.hidden && !signal.aborted) await sleep(LIVE_MS, signal);
 }
@@ -79,8 +81,10 @@ let pinging: Promise<ApiError|undefined>|undefined;
 // Gives the reason, if `probe ui` or the server is out of reach. Waiting questions share one ping.
 function ping(): Promise<ApiError|undefined> {
   pinging ??= get('ping', {run: current().params['run']}, AbortSignal.timeout(PING_MS))
-      .then(() => undefined, error => error instanceof ApiError ? error : new ApiError(NO_ANSWER, 0))
-      .finally(() => pinging = undefined);
+                  .then(
+                      () => undefined,
+                      error => error instanceof ApiError ? error : new ApiError(NO_ANSWER, 0))
+                  .finally(() => pinging = undefined);
   return pinging;
 }
 
@@ -139,7 +143,9 @@ export interface LoadOptions<T> {
   doing?: string;
   /** Goes on asking, always or while this holds, and renders again when the answer differs. */
   live?: boolean|((answer: T) => boolean);
-  /** Takes away whatever else was drawn from an earlier answer, as when the run has been deleted. */
+  /**
+   * Takes away whatever else was drawn from an earlier answer, as when the run has been deleted.
+   */
   onFailure?: () => void;
 }
 
@@ -159,7 +165,9 @@ export function refill(root: Element, content: Child): void {
   same.find(element => key(element) === kept)?.focus({preventScroll: true});
 }
 
-/** Fills `root` with the rendered answer. Until then, an empty one shows the state of the question. */
+/**
+ * Fills `root` with the rendered answer. Until then, an empty one shows the state of the question.
+ */
 export async function load<T>(
     root: Element, signal: AbortSignal, ask: () => Promise<T>, render: (answer: T) => Child,
     {doing, live = false, onFailure}: LoadOptions<T> = {}): Promise<void> {

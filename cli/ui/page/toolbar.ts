@@ -26,8 +26,9 @@ export class Toolbar {
     arrange(this.element, ...controls);
   }
 
-  choice(label: string, options: Options, chosen: string|undefined, onChoose: (value: string) => void):
-      HTMLElement {
+  choice(
+      label: string, options: Options, chosen: string|undefined,
+      onChoose: (value: string) => void): HTMLElement {
     return offer(this.keep(label, () => choice(label)), options, chosen, onChoose);
   }
 

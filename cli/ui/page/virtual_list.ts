@@ -69,11 +69,11 @@ export class VirtualList<Item> {
   private fetching = false;
   private total = 0;
   private selected = 0;
-  private chosen?: string;   // The key of the selected item.
-  private choosing = false;  // The user has selected a row whose item has yet to come.
+  private chosen?: string;                // The key of the selected item.
+  private choosing = false;               // The user has selected a row whose item has yet to come.
   private readonly needs: number[] = [];  // By column, in pixels.
-  private top = 0;       // Of the window, in the pixels of the whole list.
-  private barSetTo = 0;  // Tells our own moves of the scroll bar from the user's.
+  private top = 0;                        // Of the window, in the pixels of the whole list.
+  private barSetTo = 0;                   // Tells our own moves of the scroll bar from the user's.
 
   constructor(private readonly options: ListOptions<Item>) {
     const head =
