@@ -114,7 +114,8 @@ def test_typing_and_clicking_lose_nothing(page, ui):
 
     page.get_by_role("link", name="Calls", exact=True).click()
     page.get_by_label("Ranks").focus()
-    page.keyboard.type("0\t1\n-1")
+    for key in ("0", "Tab", "1", "Enter", "-", "1"):
+        page.keyboard.press(key)
     expect(page.get_by_label("Steps")).to_have_value("1-1")
     expect(page).to_have_url(re.compile(r"rank=0&step=1$"))
     page.go_back()  # What was typed and not applied goes with the view.
