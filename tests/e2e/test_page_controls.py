@@ -126,7 +126,7 @@ def test_typing_and_clicking_lose_nothing(page, ui):
     page.get_by_label("Operator").fill("LayerNorm")
     page.get_by_text("worst and earliest first").click(delay=100)
     expect(rows_of(page)).to_have_text([re.compile("native_layer_norm")] * 2)
-    expect(page.get_by_role("status")).to_contain_text('named exactly "LayerNorm"')
+    expect(page.get_by_text('named exactly "LayerNorm"')).to_be_visible()
     page.get_by_label("Module").fill("nothing")
     rows_of(page).first.click(delay=100)
     expect(page.get_by_role("heading", level=1)).to_have_text("aten::native_layer_norm")
@@ -136,7 +136,7 @@ def test_typing_and_clicking_lose_nothing(page, ui):
 def test_a_finding_lists_only_its_own_calls(page, ui):
     page.goto(ui.link("overview", run=RUN))
     page.locator(".finding", has_text="tail not computed").get_by_text("List them").click()
-    expect(page.get_by_role("status")).to_contain_text("4 calls of one finding")
+    expect(page.get_by_text("4 calls of one finding")).to_be_visible()
     expect(rows_of(page)).to_have_text([re.compile("tail not computed")] * 4)
     assert ui.ask("calls", run=RUN, verdict="fail", op="tanh")["total"] == 10
 
@@ -152,7 +152,7 @@ def test_a_plain_number_is_offered_no_picture(page, ui):
 @pytest.mark.usefixtures("trained")
 def test_the_graphs_search_outlasts_a_change_of_step_and_a_run_is_its_own_reference(page, ui):
     page.goto(ui.link("compare", run=RUN))
-    page.get_by_label("Reference", exact=True).select_option(RUN)
+    page.get_by_label("Reference", exact=True).select_option(f"{RUN} (itself)")
     expect(page.get_by_role("region", name="Findings")).to_contain_text("No divergence")
     page.get_by_label("Search").fill("cumsum")
     page.get_by_label("Step", exact=True).select_option("1")

@@ -1,6 +1,7 @@
 """The page shows no tick for what was not checked, and leads to a NaN."""
 
 import re
+import zlib
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch import nn
 
 from tests.e2e.comparisons import call, tensor, write_dump
 from tests.e2e.dumps import dump
-from tests.e2e.helpers import with_section
+from tests.e2e.helpers import in_one_step, with_section
 from tests.e2e.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
@@ -32,9 +33,7 @@ def train_into_nan():
 
 @pytest.fixture(scope="module")
 def statistics(server):
-    on_ranks(
-        with_section(server.config(RUN, "statistics"), {"summary_mode": "md5"}), 2, train_into_nan
-    )
+    on_ranks(server.config(RUN, "statistics"), 2, train_into_nan)
     server.results(RUN)
 
 
@@ -69,10 +68,17 @@ def test_a_nan_from_outside_the_filter_is_said_to_be(page, ui):
     assert ui.ask("first-nan", run=RUN, rank=1)["outside"] is None
 
 
-@pytest.mark.usefixtures("statistics")
-def test_records_show_their_checksums_and_that_they_were_not_checked(page, ui):
-    page.goto(ui.link("records", run=RUN, find="/sqrt"))
-    expect(page.locator(".list-rows > a")).to_have_text(re.compile("not checked.*[0-9a-f]{8}$"))
+def root_of_ones():
+    torch.ones(3).sqrt()
+
+
+def test_records_show_their_checksums_and_that_they_were_not_checked(page, ui, server, run):
+    config = server.config(run, "statistics", level="mix")
+    jobs.run(with_section(config, {"summary_mode": "md5"}), in_one_step, root_of_ones)
+    server.results(run)
+    page.goto(ui.link("records", run=run, find="sqrt"))
+    checksum = f"{zlib.crc32(torch.ones(3).numpy().tobytes()):08x}"
+    expect(page.locator(".list-rows > a")).to_contain_text(["not checked", checksum])
 
 
 def test_the_graph_of_a_dump_opens_at_the_step_of_its_nan(page, tmp_path):
