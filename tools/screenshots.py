@@ -81,6 +81,8 @@ def take(server: LocalServer, model: str, folder: Path, widths: list[int]) -> No
             page.goto("about:blank")
             page.goto(link)
             page.wait_for_selector(".view > *")
+            # One answer leads to the next question, so a view may seem ready between two of them.
+            page.wait_for_load_state("networkidle", timeout=5 * PATIENCE_MS)
             expect(page.locator(".loading, [aria-busy]")).to_have_count(0, timeout=5 * PATIENCE_MS)
             for scheme in ("light", "dark"):
                 page.emulate_media(color_scheme=scheme)

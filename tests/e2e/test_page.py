@@ -164,6 +164,7 @@ def test_the_overview_follows_a_run_as_it_trains(page, ui, server, run, tmp_path
     try:
         expect(page.get_by_text("training now")).to_be_visible()
         expect(page.get_by_role("link", name="Rank 0, step 0")).to_have_text("✓")
+        assert [row["live"] for row in ui.ask("runs", jobs=run)["runs"]] == [True]
     finally:
         gate.write_text("")
         job.finish()

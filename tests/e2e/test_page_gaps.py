@@ -187,7 +187,7 @@ def test_a_cell_with_a_gap_explains_itself(page, ui, run_of, case, marks, words)
 def test_the_graph_the_comparison_and_the_search_for_a_nan_list_their_gaps(page, ui, run_of):
     gaps = page.get_by_role("list", name="Gaps")
     page.goto(ui.link("graph", run=run_of("unknown_operator")))
-    expect(page.get_by_role("treeitem", selected=True)).to_contain_text("could not check")
+    expect(page.get_by_role("treeitem", selected=True)).to_contain_text("?gap")
     expect(page.get_by_role("treeitem").filter(has_text="Custom")).to_contain_text("gap inside")
     expect(gaps).to_contain_text("@probe.reference")
     assert page.evaluate(COUNT_GREEN) == 0

@@ -23,7 +23,7 @@ export const SCALES: Record<Scale, Mark[]> = {
   verdict: [
     verdict('fail', 'fail inside'),
     verdict('warn', 'warn inside'),
-    {...verdict('lost', 'gap inside'), word: 'gap', text: 'could not check'},
+    {...verdict('lost', 'gap inside'), word: 'gap', text: 'gap'},
     verdict('pending', 'pending inside'),
     verdict('pass'),
     {...verdict('skip'), text: 'not checked'},
