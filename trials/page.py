@@ -58,7 +58,7 @@ class LocalPage:
         self.stop()
 
     def start(self) -> None:
-        """Takes a free port the first time, and the same one, with a new secret, after a restart."""
+        """Takes a free port the first time. A restart keeps the port, and has a new secret."""
         with tempfile.TemporaryFile("w+") as log:
             command = [*self.command, "--port", str(self.port)]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)

@@ -60,7 +60,11 @@ absl::Status AddVerdicts(const Request& request, const Subject& subject, StepGra
   place.add_ranks(graph.rank);
   place.add_attempts(graph.attempt);
   place.add_steps(graph.step);
-  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, VerdictSummary(subject, place));
+  // A summary of one step reads the whole run, so it is asked for only if the run has a gap.
+  ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, VerdictSummary(subject, {}));
+  if (!summary.completeness().gaps().empty()) {
+    ABSL_ASSIGN_OR_RETURN(summary, VerdictSummary(subject, place));
+  }
   step.completeness = summary.completeness();
   ABSL_ASSIGN_OR_RETURN(const StepVerdicts verdicts,
                         VerdictsOfStep(request, subject, graph.rank, graph.attempt, graph.step));

@@ -66,10 +66,10 @@ def test_a_nan_that_no_rule_looked_at_is_named(server, diverged):
 
 def test_the_page_does_not_show_such_a_run_as_sound(server, diverged, ui, page, run):
     jobs.run(None, train_soundly, keys(server, run, **monitoring.EVERY_STREAM))
-    for name, count in (("unwatched", 1), (run, 0)):
+    for name, words, count in (("unwatched", "could not tell", 1), (run, "no alert", 0)):
         page.goto(ui.link("monitor", run=name))
         page.reload()
-        expect(page.locator(".badge", has_text="no alert")).to_be_visible()
+        expect(page.locator(".badge", has_text=words)).to_be_visible()
         expect(page.locator(".badge", has_text="NaN or infinity")).to_have_count(count)
 
 

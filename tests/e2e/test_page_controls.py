@@ -198,7 +198,7 @@ def test_the_chosen_call_stays_chosen_and_a_deleted_run_leaves_nothing(page, tmp
 
         page.goto(ui.link("overview", run="live"))
         expect(page.locator(".map")).to_be_visible()
-        assert server.probe("delete", "live", "--yes").returncode == 0
+        assert server.probe("delete", "live").returncode == 0
         expect(page.get_by_text("This cannot be shown")).to_be_visible()
         expect(page.locator(".card:visible")).to_have_count(0)
 

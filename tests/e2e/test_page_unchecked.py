@@ -78,7 +78,7 @@ def test_records_show_their_checksums_and_that_they_were_not_checked(page, ui, s
     server.results(run)
     page.goto(ui.link("records", run=run, find="sqrt"))
     checksum = f"{zlib.crc32(torch.ones(3).numpy().tobytes()):08x}"
-    expect(page.locator(".list-rows > a")).to_contain_text(["not checked", checksum])
+    expect(page.locator(".list-rows > a")).to_contain_text([checksum, "not checked"])
 
 
 def test_the_graph_of_a_dump_opens_at_the_step_of_its_nan(page, tmp_path):
