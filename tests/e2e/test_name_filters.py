@@ -42,4 +42,4 @@ def test_metrics(server, run):
     rows = lines(server, "metrics", run, "--name", "0.0.norm1,2.bias", "--latest")
     assert {row["name"] for row in rows} == {"norm1.weight", "norm1.bias", "2.bias"}
     done = server.probe("alerts", run, "--name", "2.bias,nosuch")
-    assert (done.returncode, "nothing matches --name nosuch" in done.stderr) == (2, True)
+    assert (done.returncode, "nothing matches --name nosuch" in done.stdout) == (2, True)
