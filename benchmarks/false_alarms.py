@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the stores")
     options = parser.parse_args()
     print(f"{'run':26} steps    calls  fail  warn  known   skip  loss")
-    for name, precision in (run for name in options.names or names for run in runs(name)):
+    for name, precision in (run for model in options.names or names for run in runs(model)):
         if options.precision not in (None, precision):
             continue
         with (

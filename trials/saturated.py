@@ -73,7 +73,8 @@ def _attention(z: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
 def _ctc(z: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     spoken = labels.unique_consecutive()
     spoken = spoken[spoken != 0][None]
-    return F.ctc_loss(z.float().log_softmax(1)[:, None], spoken, (ROWS,), (spoken.numel(),))
+    lengths = torch.tensor([ROWS]), torch.tensor([spoken.numel()])
+    return F.ctc_loss(z.float().log_softmax(1)[:, None], spoken, *lengths)
 
 
 ACTIVATIONS: dict[str, Function] = {

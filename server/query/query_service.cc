@@ -25,15 +25,17 @@ grpc::Status QueryService::WithRun(const std::string& name,
 grpc::Status QueryService::ListRuns(Context*, const v1::ListRunsRequest* request,
                                     v1::ListRunsResponse* response) {
   absl::StatusOr<v1::ListRunsResponse> page = ListStoredJobs(reader_, presence_, *request);
-  if (page.ok()) *response = *std::move(page);
-  return ToGrpc(page.status());
+  if (!page.ok()) return ToGrpc(page.status());
+  *response = *std::move(page);
+  return grpc::Status::OK;
 }
 
 grpc::Status QueryService::FindJob(Context*, const v1::FindJobRequest* request,
                                    v1::FindJobResponse* response) {
   absl::StatusOr<v1::FindJobResponse> found = FindStoredJob(reader_, request->run());
-  if (found.ok()) *response = *std::move(found);
-  return ToGrpc(found.status());
+  if (!found.ok()) return ToGrpc(found.status());
+  *response = *std::move(found);
+  return grpc::Status::OK;
 }
 
 absl::Status QueryService::AddUnmatchedLists(uint32_t run, v1::GetSummaryResponse& summary) const {

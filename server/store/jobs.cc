@@ -67,7 +67,7 @@ absl::StatusOr<stored::Run> JobForUpload(const StoreReader& reader, const v1::He
     job.set_repeat(repeat);
   }
   stored::Run stored;
-  const absl::Status found = reader.database().Get(keys::Run(job.name(), job.job()), stored);
+  absl::Status found = reader.database().Get(keys::Run(job.name(), job.job()), stored);
   if (found.ok()) return stored;
   if (!absl::IsNotFound(found)) return found;
 

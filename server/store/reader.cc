@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<stored::Run>> StoreReader::FindJobs(std::string_view 
   const std::optional<JobNameParts> parts = SplitJobName(name);
   if (parts) {
     stored::Run job;
-    const absl::Status found = database_.Get(keys::Run(ListingKey(parts->run, parts->id)), job);
+    absl::Status found = database_.Get(keys::Run(ListingKey(parts->run, parts->id)), job);
     if (found.ok()) return std::vector{std::move(job)};
     if (!absl::IsNotFound(found)) return found;
   }

@@ -136,7 +136,7 @@ TEST(ConfigTest, ManyUnknownKeysGiveFewWarnings) {
 absl::StatusOr<v1::Policy> PolicyOf(std::string_view text) {
   absl::StatusOr<ConfigObject> file = ConfigObject::Parse(text, "config.json");
   if (!file.ok()) return file.status();
-  const v1::Policy policy = ReadPolicy(*file);
+  v1::Policy policy = ReadPolicy(*file);
   file->Object("run_ut");
   std::vector<std::string> warnings;
   if (absl::Status status = file->Finish(warnings); !status.ok()) return status;

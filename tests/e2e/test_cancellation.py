@@ -1,4 +1,4 @@
-"""The rounding of an intermediate result that then cancels is allowed for, and no more than that."""
+"""The rounding of an intermediate result that then cancels is allowed for, and no more."""
 
 import pytest
 import torch

@@ -126,7 +126,7 @@ class Client:
         wait: bool = False,
         accept_gaps: Words = None,
     ) -> Summary:
-        """Whether the run passed, failed or was not checked in full. The filters are of `results`."""
+        """Says whether the run passed, failed or has a gap. It takes the filters of `results`."""
         flags = _filters(op=op, module=module, rank=rank, step=step, attempt=attempt)
         flags += ["--summary", *["--wait"] * wait, *accepting(accept_gaps)]
         (row,) = self._ask("results", flags, run)
@@ -289,8 +289,8 @@ class Client:
     ) -> Iterator[Alert]:
         """The monitor's alerts, earliest first.
 
-        Where there is none but that says nothing, as with a NaN that no rule looked at or a rank that
-        was cut off, it raises.
+        It raises if there is no alert and that proves nothing, as when a rank was cut off or a
+        NaN met no rule.
         """
         flags = _filters(rule=rule, stream=stream, name=name, rank=rank, step=step, attempt=attempt)
         rows = self._ask("alerts", flags + accepting(accept_gaps), run, doubt="raise")
