@@ -64,6 +64,15 @@ def gate_near_one() -> None:
     F.glu(x).backward(torch.ones(32, dtype=BF16))
 
 
+def hard_sigmoid_in_float64() -> None:
+    F.hardsigmoid(torch.randn(64, dtype=torch.float64, requires_grad=True)).sum().backward()
+
+
+def wide_margins() -> None:
+    x = torch.linspace(-14, 3, 64, dtype=torch.float16, requires_grad=True)
+    F.soft_margin_loss(x, torch.ones_like(x)).backward()
+
+
 def fractional_pooling() -> None:
     F.fractional_max_pool3d(torch.randn(4, 8, 23, 23, 23, dtype=BF16), 2, output_size=13)
 
@@ -78,10 +87,13 @@ INACCURACIES: dict[str, Callable[[], None]] = {
     "aten::grid_sampler_2d_backward": lambda: grid_sample(2),
     "aten::grid_sampler_3d": lambda: grid_sample(3),
     "aten::grid_sampler_3d_backward": lambda: grid_sample(3),
+    "aten::hardsigmoid_backward": hard_sigmoid_in_float64,
     "aten::hardtanh_backward": gradient_at_nan,
     "aten::histc": histogram,
     "aten::linalg_matrix_exp": matrix_exponential,
     "aten::native_batch_norm": batch_norm_with_high_momentum,
     "aten::native_layer_norm": layer_norm_of_one_element,
     "aten::native_layer_norm_backward": layer_norm_of_many_rows,
+    "aten::soft_margin_loss": wide_margins,
+    "aten::soft_margin_loss_backward": wide_margins,
 }

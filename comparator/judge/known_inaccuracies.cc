@@ -258,6 +258,16 @@ MaybeKnown LayerNormOfOneElement(const Suspect& s) {
                  "subtracts them, so a single element does not become exactly 0.");
 }
 
+MaybeKnown HardsigmoidGradient(const Suspect& s) {
+  if (s.output.actual.scalar_type() != at::kDouble ||
+      !WrongByAtMost(s, s.output.expected.abs() * Info(v1::DTYPE_FLOAT32).unit_roundoff())) {
+    return {};
+  }
+  return Rounded("the errors are within one rounding to float32",
+                 "PyTorch's kernel holds the slope of hardsigmoid, 1/6, in float32, so a float64 "
+                 "gradient is only as accurate as that.");
+}
+
 // A coordinate that is rounded picks another element, so these errors have no bound. They are taken
 // for known only if they have none of the patterns of a fault, and the result has not grown:
 // picking other elements of the same input cannot make much more of it.
@@ -288,6 +298,19 @@ MaybeKnown MatrixExponential(const Suspect& s) {
   return KnownInaccuracy{
       FindNonFinite(Evidence(s.examination, s.output)).value_or(Diagnosis()),
       "In 16 bits, PyTorch's matrix exponential gives NaN for ordinary matrices."};
+}
+
+MaybeKnown SoftMarginOverflow(const Suspect& s) {
+  if (s.output.actual.scalar_type() != at::kHalf || !s.output.as_bench) return {};
+  const at::Tensor exponents = -Numbers(s.Operand("self")) * Numbers(s.Operand("target"));
+  const Evidence e(s.examination, s.output);
+  if (!exponents.exp().to(at::kHalf).isinf().any().item<bool>() ||
+      e.errors.non_finite_made() == 0 || (e.wrong & e.actual.isfinite()).any().item<bool>()) {
+    return {};
+  }
+  return KnownInaccuracy{FindNonFinite(e).value_or(Diagnosis()),
+                         "In float16, PyTorch's soft margin loss holds an exponential in that "
+                         "type, which overflows where a margin is below -11."};
 }
 
 MaybeKnown GradientAtNan(const Suspect& s) {
@@ -325,6 +348,8 @@ MaybeKnown FindKnownInaccuracy(Examination& examination, const Examined& output)
     return RunningStatistics(s);
   }
   if (stem == "glu_backward") return GateGradient(s);
+  if (stem == "hardsigmoid_backward") return HardsigmoidGradient(s);
+  if (stem.starts_with("soft_margin_loss")) return SoftMarginOverflow(s);
   if (stem.starts_with("grid_sampler_")) return CoarseCoordinates(s, "the pixels' coordinates");
   if (stem == "histc") return CoarseCoordinates(s, "the bins and their counts");
   if (stem == "fractional_max_pool3d") return CoarseCoordinates(s, "the windows' positions");

@@ -117,13 +117,15 @@ void Sensitivity::AddClosedForm() {
 
 // A pointwise kernel with a floating result turns an integer operand into floats, and rounds from
 // there on. Only the first is taken so, since a later one may be an order or an exponent.
+// A bool is a number too, unless there are other operands, which it may choose between.
 Tensors Sensitivity::MovableInputs() const {
   Tensors inputs = reference_.Inputs();
   const v1::Call& call = reference_.recording().call();
   if (!traits_.pointwise || !reference_.wide() || call.arguments().empty()) return inputs;
+  const bool alone = reference_.recording().operands().size() == 1;
   ForEachTensor(call.arguments(0).value(), [&](uint32_t position) {
     at::Tensor& input = inputs[position];
-    if (input.defined() && at::isIntegralType(input.scalar_type(), /*includeBool=*/false)) {
+    if (input.defined() && at::isIntegralType(input.scalar_type(), /*includeBool=*/alone)) {
       input = input.to(at::kDouble);
     }
   });

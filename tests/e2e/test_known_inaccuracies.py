@@ -20,6 +20,8 @@ CAUSES = dict.fromkeys(INACCURACIES, "reduced_precision") | {
     "aten::native_layer_norm_backward": "narrow_accumulator",
     "aten::hardtanh_backward": "nan_swallowed",
     "aten::linalg_matrix_exp": "nan_made",
+    "aten::soft_margin_loss": "nan_made",
+    "aten::soft_margin_loss_backward": "nan_made",
 }
 
 
@@ -45,15 +47,19 @@ SHARED_FAULTS = """
 from trials import faults
 from trials.torch_inaccuracies import INACCURACIES
 
-def doubling(sound, *args, **kwargs):
+def doubling(op):
     import torch
-    results = sound(*args, **kwargs)
-    for result in torch.utils._pytree.tree_leaves(results):
-        if result is not None and result.dtype in (torch.float32, torch.bfloat16):
-            result.mul_(2).add_(1).nan_to_num_()
-    return results
+    # The float64 kernel stays sound, since it is the reference, unless probe has a formula.
+    dtypes = [torch.float32, torch.bfloat16, torch.float16, *[torch.float64] * ("sigmoid" in op)]
+    def kernel(sound, *args, **kwargs):
+        results = sound(*args, **kwargs)
+        for result in torch.utils._pytree.tree_leaves(results):
+            if result is not None and result.dtype in dtypes:
+                result.mul_(2).add_(1).nan_to_num_()
+        return results
+    return kernel
 
-planted = [faults.plant(faults.Fault(op, "", doubling)) for op in INACCURACIES]
+planted = [faults.plant(faults.Fault(op, "", doubling(op))) for op in INACCURACIES]
 """
 
 

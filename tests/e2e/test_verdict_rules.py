@@ -420,14 +420,15 @@ def test_geometric_draws_may_be_integers(judge):
 
 def functions_of_integers():
     small, large = torch.arange(-50, 50), torch.arange(2**25, 2**25 + 100)
-    in_one_step(lambda: (torch.sinc(small), torch.cos(large)))
+    in_one_step(lambda: (torch.sinc(small), torch.sinc(small > 0), torch.cos(large)))
     with_fault("aten::exp", lambda sound, x: sound(x) * 1.001, torch.exp, small // 5)
     with_fault("aten::sin", lambda sound, x: sound(x) * 1.001, torch.sin, small)
 
 
 def test_integers_that_a_kernel_turns_into_floats_have_the_allowance_of_floats(judge):
     rows = judge(functions_of_integers)
-    assert only(rows, "aten::sinc")["verdict"] == only(rows, "aten::cos")["verdict"] == "pass"
+    sound = [*of(rows, "aten::sinc"), only(rows, "aten::cos")]
+    assert [row["verdict"] for row in sound] == ["pass"] * 3
     assert failed_ops(rows) == {"aten::exp", "aten::sin"}
 
 
