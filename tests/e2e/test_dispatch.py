@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -276,6 +277,19 @@ def custom_operator():
 
 def test_a_custom_operator_is_judged_by_its_reference_and_never_run_again():
     assert job(custom_operator).value == [torch.float32] * 2
+
+
+def registered_function():
+    kernels = types.ModuleType("kernels")
+    kernels.scale = lambda x: torch.from_numpy(x.numpy() * 2.01)
+    probe.reference("kernels.scale")(lambda x: x * 2)
+    probe.PrecisionDebugger.register_custom_api(kernels, "scale")
+    with pytest.raises(AssertionError, match="FAIL  kernels.scale"), check_operators():
+        kernels.scale(torch.rand(8))
+
+
+def test_a_registered_function_is_judged_with_no_debugger():
+    job(registered_function)
 
 
 def under_the_jobs_state():

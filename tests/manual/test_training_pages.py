@@ -42,6 +42,10 @@ def test_readme(host, doc):
     host.write("config.json", config.replace('"step": [0]', '"budget": 0.03'))
     host.run(own, says="calls stored")
     host.run("probe results first-try --wait", says="Coverage:")
+    host.write("config.json", config)
+    host.run(
+        "./dev run python " + own.split("kernel: ")[1]
+    )  # For --fix, which reads the latest job.
     host.write("config.json", re.sub(r'"tensor": \{.*?\}', '"dump_path": "dump"', config))
     host.write("train.py", MODEL + LOOP)
     host.type("probe exec")

@@ -176,9 +176,9 @@ class PrecisionDebugger:
 
         This makes a kernel that bypasses the dispatcher, such as a Triton one, visible. The server
         judges it if it has a reference of that name. The prefix defaults to the module's name.
-        `api_name` is what msprobe's manual calls `api`.
+        `api_name` is what msprobe's manual calls `api`. It needs no debugger, so it also serves
+        `check_operators`.
         """
-        _session()
         _custom_apis.register(module, api or api_name, api_prefix)
 
     @classmethod
@@ -186,7 +186,6 @@ class PrecisionDebugger:
         cls, module: object, api: str | None = None, *, api_name: str | None = None
     ) -> None:
         """Undoes `register_custom_api`. Nothing happens if it was never registered."""
-        _session()
         _custom_apis.restore(module, api or api_name)
 
     @classmethod
