@@ -10,7 +10,7 @@
 #include "cli/operation_commands.h"
 #include "common/client_config.h"
 #include "common/client_tls.h"
-#include "common/config_limit.h"
+#include "common/config_text.h"
 #include "common/files.h"
 #include "common/monitor_config.h"
 #include "common/monitor_destination.h"
@@ -49,14 +49,9 @@ bool IsMonitorConfig(ConfigObject file) {
 
 // Checks the whole file, as TrainerMon would, and returns where its readings go.
 absl::StatusOr<ClientConfig> LoadMonitorConfig(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadConfigBytes(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
   ABSL_ASSIGN_OR_RETURN(const ConfigObject file, ConfigObject::Parse(text, path));
   ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadMonitorDestination(file));
-  // ReadMonitorConfig takes only UTF-8, in which JSON has no zero byte.
-  if (text.find('\0') != std::string::npos) {
-    config.warnings.push_back(path + " is in UTF-16, so only its destination is checked");
-    return config;
-  }
   ABSL_ASSIGN_OR_RETURN(const std::string checked, ReadMonitorConfig(text, path));
   nlohmann::json::parse(checked).at("warnings").get_to(config.warnings);
   return config;
@@ -202,10 +197,6 @@ class Doctor {
                            : "the server accepts this certificate, and has not revoked it");
         CheckGreeting(greeting, asked, answered);
         return true;
-      case grpc::UNIMPLEMENTED:
-        Say("protocol", "warn",
-            "the server is too old to tell its clock, its versions and its room");
-        return true;
       case grpc::DEADLINE_EXCEEDED:
         return Fail(
             "tls", absl::StrCat("the port is open, but nothing answered in ",
@@ -242,12 +233,10 @@ class Doctor {
                        UtcText(answered),
                        ", so one will refuse certificates that the other takes as valid"));
     }
-    const std::string versions = absl::StrCat(
-        "this client speaks version ", kProtocolVersion, ", and probe-server ", greeting.version(),
-        " takes ", greeting.oldest_protocol_version(), " to ", greeting.newest_protocol_version());
-    const bool spoken = kProtocolVersion >= greeting.oldest_protocol_version() &&
-                        kProtocolVersion <= greeting.newest_protocol_version();
-    spoken ? Pass("protocol", versions) : Fail("protocol", versions + "; upgrade the older");
+    greeting.protocol_version() == kProtocolVersion
+        ? Pass("protocol", absl::StrCat("this client and probe-server ", greeting.version(),
+                                        " both speak version ", kProtocolVersion))
+        : Fail("protocol", ProtocolMismatch(kProtocolVersion, greeting.protocol_version()));
     greeting.upload_problem().empty() ? Pass("store", "it has room")
                                       : Fail("store", greeting.upload_problem());
     if (!greeting.worker_problem().empty()) Say("workers", "warn", greeting.worker_problem());
@@ -275,7 +264,7 @@ class Doctor {
 
 absl::StatusOr<Exit> RunDoctor(const Endpoint& endpoint, const DoctorOptions& options) {
   // With no file to examine, nothing is known of the job.
-  if (!options.config.empty()) ABSL_RETURN_IF_ERROR(ReadConfigBytes(options.config).status());
+  if (!options.config.empty()) ABSL_RETURN_IF_ERROR(ReadConfigText(options.config).status());
   return Doctor(endpoint, options).Run();
 }
 

@@ -19,7 +19,7 @@ namespace {
 // DumpWriter takes calls of only this many of the latest steps.
 constexpr size_t kOpenSteps = 2;
 
-// A client of protocol version 1 names no task, and sends only operators.
+// An attempt need not name its task. It is then taken to have only operators.
 absl::Status GuessTask(const Connection& server, const v1::ReadCallsRequest& request,
                        v1::Environment& environment) {
   environment.set_level("L2");

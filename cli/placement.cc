@@ -39,8 +39,7 @@ absl::StatusOr<Connection> ServerFor(const Connection& asked, const v1::Hello& h
   v1::PlaceResponse place;
   const grpc::Status status =
       v1::PlacementService::NewStub(asked.channel())->Place(&context, request, &place);
-  // An earlier server refuses every method that it does not know. If it is the role that is wrong,
-  // the upload will say so.
+  // A lone server has no such service. If it is the role that is wrong, the upload will say so.
   if (status.error_code() == grpc::UNIMPLEMENTED ||
       status.error_code() == grpc::PERMISSION_DENIED) {
     return asked;

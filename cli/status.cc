@@ -64,9 +64,6 @@ absl::StatusOr<Exit> RunStatus(const Connection& server, bool json) {
   v1::GetStatusResponse status;
   const grpc::Status asked =
       v1::OperationsService::NewStub(server.channel())->GetStatus(&context, {}, &status);
-  if (asked.error_code() == grpc::UNIMPLEMENTED) {
-    return absl::UnimplementedError("the server is too old to give its status");
-  }
   ABSL_RETURN_IF_ERROR(server.endpoint().Explain(asked));
   if (json) {
     PrintLine(ProtoJson(status));

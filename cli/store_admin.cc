@@ -14,12 +14,6 @@
 namespace probe {
 namespace {
 
-absl::Status Explain(const Connection& server, const grpc::Status& status) {
-  if (status.error_code() != grpc::StatusCode::UNIMPLEMENTED)
-    return server.endpoint().Explain(status);
-  return absl::UnimplementedError("the server is too old for this command");
-}
-
 absl::Status DeleteOne(const Connection& server, const std::string& run, bool force) {
   ABSL_RETURN_IF_ERROR(ValidateRunOrJobName(run));
   const Progress progress("deleting " + run);
@@ -28,8 +22,7 @@ absl::Status DeleteOne(const Connection& server, const std::string& run, bool fo
   request.set_force(force);
   grpc::ClientContext context;
   v1::DeleteRunResponse response;
-  ABSL_RETURN_IF_ERROR(Explain(
-      server,
+  ABSL_RETURN_IF_ERROR(server.endpoint().Explain(
       v1::AdminService::NewStub(server.channel())->DeleteRun(&context, request, &response)));
   Print("Deleted the run \"", run, "\", of ", BytesText(response.size_bytes()));
   return absl::OkStatus();
@@ -67,7 +60,7 @@ absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& fold
     progress.Show("copied " + BytesText(copied));
   }
   if (!written.ok()) context.TryCancel();
-  written.Update(Explain(server, stream->Finish()));
+  written.Update(server.endpoint().Explain(stream->Finish()));
   ABSL_RETURN_IF_ERROR(written);
   ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, copy->Finish(StoreCopy::As::kBackup));
   Print("Wrote a backup of ", BytesText(bytes), " to ", folder);
@@ -89,8 +82,8 @@ absl::StatusOr<Exit> RunCheckStore(const Connection& server, bool json) {
   {
     const Progress progress("the server is reading its store");
     grpc::ClientContext context;
-    ABSL_RETURN_IF_ERROR(Explain(
-        server, v1::AdminService::NewStub(server.channel())->CheckStore(&context, {}, &report)));
+    ABSL_RETURN_IF_ERROR(server.endpoint().Explain(
+        v1::AdminService::NewStub(server.channel())->CheckStore(&context, {}, &report)));
   }
   PrintStoreReport(report, json);
   return report.damage().empty() ? Exit::kNothingFound : Exit::kSomethingFound;

@@ -23,8 +23,7 @@ absl::StatusOr<std::unique_ptr<Uploader>> Uploader::Open(const Connection& serve
   self->stream_ = with_verdicts ? stub->Import(&self->context_) : stub->Upload(&self->context_);
   v1::UploadRequest request;
   *request.mutable_hello() = std::move(hello);
-  if (request.hello().protocol_version() == 0)
-    request.mutable_hello()->set_protocol_version(kProtocolVersion);
+  request.mutable_hello()->set_protocol_version(kProtocolVersion);
   v1::UploadResponse& response = self->response_;
   if (!self->stream_->Write(request) || !self->stream_->Read(&response)) return self->Broken();
   if (earlier == Earlier::kFollowed) self->counter_ = response.durable_position();

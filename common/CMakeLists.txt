@@ -1,5 +1,5 @@
 probe_library(probe_common
-  SOURCES client_config.cc server_address.cc config_file.cc content.cc digest.cc dtype.cc files.cc layout.cc
+  SOURCES client_config.cc server_address.cc config_file.cc config_text.cc content.cc digest.cc dtype.cc files.cc layout.cc
           monitoring.cc policy_config.cc record.cc statistics.cc text.cc verdict_text.cc
           backup_folder.cc group_ranks.cc quantities.cc store_report.cc tool_config.cc
   DEPS probe_proto absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status
@@ -9,7 +9,7 @@ probe_library(probe_common
 target_sources(probe_common PRIVATE counts.cc jobs.cc monitor_config.cc spans.cc
   completeness/capture_gaps.cc completeness/completeness.cc completeness/reading_gaps.cc
   completeness/verdict_gaps.cc)
-target_link_libraries(probe_common PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+target_link_libraries(probe_common PRIVATE Iconv::Iconv utf8_range::utf8_validity hwy::hwy nlohmann_json::nlohmann_json)
 target_include_directories(probe_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(probe_common PUBLIC PROBE_VERSION="${PROJECT_VERSION}")
 

@@ -130,6 +130,10 @@ absl::Status Endpoint::Explain(const grpc::Status& status) const {
     case grpc::UNAUTHENTICATED:
     case grpc::PERMISSION_DENIED:
       return {FromGrpc(status).code(), absl::StrCat("refused by ", address, ": ", detail)};
+    case grpc::UNIMPLEMENTED:
+      return absl::UnimplementedError(
+          absl::StrCat("the server at ", address,
+                       " does not know this request; run the same release of probe on both sides"));
     case grpc::CANCELLED:
       return absl::CancelledError(absl::StrCat(
           "the call to ", address, " was cut off; the server may be stopping",

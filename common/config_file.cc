@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "common/config_limit.h"
+#include "common/config_text.h"
 #include "common/text.h"
 
 namespace probe {
@@ -29,33 +29,6 @@ constexpr size_t kMaxWarnings = 50;
 constexpr size_t kMaxRules = 10'000;
 // No key of probe's is nearly as long, and a message shows no more of a key.
 constexpr size_t kLongKey = 200;
-
-std::string FromUtf16(std::string_view bytes, bool little_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    const auto a = static_cast<uint8_t>(bytes[at]), b = static_cast<uint8_t>(bytes[at + 1]);
-    return little_endian ? a | b << 8 : b | a << 8;
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    text += static_cast<char>(tail == 0 ? code : (0xff80 >> tail & 0xff) | code >> 6 * tail);
-    for (int i = tail; i-- > 0;) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-  }
-  return text;
-}
-
-// JSON begins with an ASCII character, so a zero byte beside it gives UTF-16 away.
-std::string ToUtf8(std::string_view bytes) {
-  const bool little = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == 0);
-  const bool big = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == 0);
-  std::string text = little || big ? FromUtf16(bytes, little) : std::string(bytes);
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
-}
 
 int64_t LineAt(std::string_view text, size_t position) {
   return 1 + std::ranges::count(text.substr(0, position), '\n');
@@ -189,15 +162,15 @@ struct ConfigObject::File {
 };
 
 absl::StatusOr<ConfigObject> ConfigObject::Load(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadConfigBytes(path));
-  return Parse(bytes, path);
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
+  return Parse(text, path);
 }
 
 absl::StatusOr<ConfigObject> ConfigObject::Parse(std::string_view text, const std::string& origin) {
   if (text.size() > kMaxConfigBytes) return ConfigTooLarge(origin);
   auto file = std::make_shared<File>();
   file->origin = origin;
-  file->text = ToUtf8(text);
+  file->text = text;
   const char* begin = file->text.data();
   const char* furthest = begin;
   const auto invalid = [&](std::string_view problem) {

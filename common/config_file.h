@@ -31,7 +31,7 @@ class ConfigObject {
  public:
   // Accepts UTF-8 or UTF-16, with or without a byte order mark. A repeated key is an error.
   static absl::StatusOr<ConfigObject> Load(const std::string& path);
-  // `origin` stands for the file's name in messages.
+  // `text` is in UTF-8, and `origin` stands for the file's name in messages.
   static absl::StatusOr<ConfigObject> Parse(std::string_view text, const std::string& origin);
 
   bool Has(const std::string& key);

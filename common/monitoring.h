@@ -10,10 +10,6 @@
 
 namespace probe {
 
-// A stream that is to have such records states this version, so that an earlier server refuses it
-// instead of taking them for calls. Any other states kProtocolVersion, and suits those servers too.
-inline constexpr uint32_t kMonitoringProtocolVersion = 3;
-
 // Of one record. A step may take any number of records.
 inline constexpr int kMaxReadings = 1 << 14;
 inline constexpr int kMaxAlerts = 1 << 17;

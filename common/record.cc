@@ -93,6 +93,12 @@ std::string_view Direction(bool backward) { return backward ? "backward" : "forw
 
 }  // namespace
 
+std::string ProtocolMismatch(uint32_t client, uint32_t server) {
+  return absl::StrCat("the client speaks protocol version ", client, " and the server version ",
+                      server, "; upgrade probe on the ",
+                      client < server ? "client's host" : "server");
+}
+
 absl::Status ValidateCall(const v1::Call& call) {
   const auto invalid = [&](const auto&... what) {
     return absl::InvalidArgumentError(absl::StrCat("call ", call.sequence(), " has ", what...));

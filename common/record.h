@@ -12,9 +12,12 @@
 
 namespace probe {
 
-inline constexpr uint32_t kOldestProtocolVersion = 1;
-inline constexpr uint32_t kProtocolVersion = 2;
+// The one version of the upload protocol that this release speaks. See docs/protocol.md.
+inline constexpr uint32_t kProtocolVersion = 3;
 inline constexpr int kMaxValueDepth = 16;
+
+// Tells the user that a client and a server speak different versions, and which one to upgrade.
+std::string ProtocolMismatch(uint32_t client, uint32_t server);
 
 // InvalidArgument unless every position is in range and every tensor's layout fits its bytes.
 absl::Status ValidateCall(const v1::Call& call);

@@ -5,6 +5,9 @@
 #include <numeric>
 #include <vector>
 
+#include <utf8_validity.h>
+
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -15,19 +18,34 @@
 namespace probe {
 namespace {
 
-// The length of the valid UTF-8 character that begins `text`, or 0.
-size_t CharacterLength(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (text[i] & 0x3f);
+// Copies `text`. Each run of valid UTF-8 goes through `valid`, and each other byte through
+// `invalid`.
+std::string Rewritten(std::string_view text, absl::FunctionRef<std::string(std::string_view)> valid,
+                      absl::FunctionRef<std::string(char)> invalid) {
+  std::string out;
+  while (true) {
+    const size_t length = utf8_range::SpanStructurallyValid(text);
+    out += valid(text.substr(0, length));
+    if (length == text.size()) return out;
+    out += invalid(text[length]);
+    text.remove_prefix(length + 1);
   }
-  const uint32_t least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80;
-  return code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+}
+
+std::string Escaped(char byte) { return absl::StrFormat("\\x%02x", static_cast<uint8_t>(byte)); }
+
+// Of the control characters, those from U+0080 to U+009F take two bytes, the first of them 0xc2.
+std::string WithControlsEscaped(std::string_view valid) {
+  std::string shown;
+  for (size_t i = 0; i < valid.size(); ++i) {
+    const bool wide = valid[i] == '\xc2' && static_cast<uint8_t>(valid[i + 1]) < 0xa0;
+    if (wide || absl::ascii_iscntrl(valid[i])) {
+      shown += Escaped(valid[wide ? ++i : i]);
+    } else {
+      shown += valid[i];
+    }
+  }
+  return shown;
 }
 
 // Insertions, deletions, substitutions and swaps of neighbours each cost one.
@@ -52,26 +70,12 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string ValidUtf8(std::string_view text) {
-  std::string valid;
-  while (!text.empty()) {
-    const size_t length = CharacterLength(text);
-    valid += length == 0 ? "?" : text.substr(0, length);
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return valid;
+  return Rewritten(
+      text, [](std::string_view valid) { return std::string(valid); }, [](char) { return "?"; });
 }
 
 std::string Printable(std::string_view text) {
-  std::string shown;
-  while (!text.empty()) {
-    const std::string_view character = text.substr(0, std::max<size_t>(CharacterLength(text), 1));
-    const auto last = static_cast<unsigned char>(character.back());
-    const bool control =
-        character.size() == 1 ? last < 0x20 || last >= 0x7f : character[0] == '\xc2' && last < 0xa0;
-    shown += control ? absl::StrFormat("\\x%02x", last) : std::string(character);
-    text.remove_prefix(character.size());
-  }
-  return shown;
+  return Rewritten(text, WithControlsEscaped, Escaped);
 }
 
 std::string_view FirstLine(std::string_view text) {

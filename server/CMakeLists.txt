@@ -17,7 +17,7 @@ probe_library(probe_server
           query/calls.cc query/filter.cc query/listing.cc query/query_service.cc query/summary.cc
           ingest/decoder.cc ingest/upload_stream.cc replay/memory.cc
           query/comparisons.cc query/jobs.cc query/store_source.cc query/unmatched.cc
-          store/jobs.cc peers/spread_jobs.cc
+          store/jobs.cc store/migration.cc peers/spread_jobs.cc
           browse/browse_service.cc browse/histograms.cc browse/spread_browse.cc
           ranks/rank_comparer.cc ranks/step_source.cc store/writer_ranks.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc

@@ -28,6 +28,7 @@
 #include "server/query/query_service.h"
 #include "server/replay/remote_service.h"
 #include "server/replay/replay_service.h"
+#include "server/store/migration.h"
 
 namespace probe {
 namespace {
@@ -91,6 +92,7 @@ struct Server::Parts {
         StoreWriter::Create(*database, *reader,
                             config.workers == 0 && !config.remote_workers ? 0 : kCachedChunkBytes,
                             config.store.disk));
+    ABSL_RETURN_IF_ERROR(MigrateStore(*database, *reader, *writer));
     housekeeper.emplace(Kept{*database, *reader, *writer, presence, alone() ? nullptr : &expired},
                         config.store);
     housekeeper->Start();

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "common/config_limit.h"
+#include "common/config_text.h"
 #include "common/text.h"
 
 namespace probe {
@@ -32,11 +32,8 @@ class YamlFile {
 
   // Visits the pairs at the top of the file. `form` shows what one should look like.
   absl::Status Read(std::string_view form, Visitor visit) const {
-    ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadConfigBytes(path_));
-    // The parser decodes UTF-16, which has zero bytes, by itself.
-    const bool wide = absl::StrContains(bytes, '\0');
-    const std::string text =
-        wide ? bytes : absl::StrReplaceAll(bytes, {{"\r\n", "\n"}, {"\r", "\n"}});
+    ABSL_ASSIGN_OR_RETURN(std::string text, ReadConfigText(path_));
+    absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
     try {
       bool any = false;
       for (const YAML::Node& document : YAML::LoadAll(text)) {
@@ -46,7 +43,7 @@ class YamlFile {
       if (any) return absl::OkStatus();
       return absl::InvalidArgumentError(absl::StrCat(path_, " is empty; write ", form));
     } catch (const YAML::Exception& error) {
-      return Fault(wide ? error.mark : FirstOddLine(text, error.mark),
+      return Fault(FirstOddLine(text, error.mark),
                    absl::StrCat("this is not YAML (", error.msg, "); write ", form));
     }
   }

@@ -179,7 +179,7 @@ absl::StatusOr<Exit> RunAlerts(const Connection& server, const AlertsOptions& op
   const Exit exit = Conclude(found, completeness, /*aside=*/lists);
   if (found) return exit;
   ABSL_RETURN_IF_ERROR(ExpectChosenReadings(monitor, options, totals));
-  if (!totals.all_finite) ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
+  if (totals.some_non_finite) ABSL_RETURN_IF_ERROR(ExpectFiniteReadings(monitor, options));
   return exit;
 }
 

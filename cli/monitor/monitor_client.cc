@@ -3,7 +3,6 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cli/conclusion.h"
 #include "cli/findings.h"
@@ -33,17 +32,6 @@ absl::Status NoReadings(const std::string& run, std::string_view how) {
 
 }  // namespace
 
-absl::Status MonitorClient::Explain(const grpc::Status& status) const {
-  // A server that checks roles refuses a method that it does not know.
-  if (status.error_code() == grpc::UNIMPLEMENTED ||
-      absl::StrContains(status.error_message(), "no role may call")) {
-    return absl::UnimplementedError(
-        absl::StrCat("the server at ", server_.endpoint().address,
-                     " is of a release that keeps no monitor's readings"));
-  }
-  return server_.endpoint().Explain(status);
-}
-
 absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::string& run,
                                                                   bool compare_peers) const {
   v1::GetMonitoringRequest request;
@@ -52,7 +40,8 @@ absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::str
   grpc::ClientContext context;
   Limit(context);
   v1::GetMonitoringResponse response;
-  ABSL_RETURN_IF_ERROR(Explain(stub_->GetMonitoring(&context, request, &response)));
+  ABSL_RETURN_IF_ERROR(
+      server_.endpoint().Explain(stub_->GetMonitoring(&context, request, &response)));
   return response;
 }
 
@@ -68,7 +57,7 @@ absl::StatusOr<std::vector<v1::Series>> MonitorClient::Series(
   for (v1::ListSeriesResponse page; stream->Read(&page);) {
     all.insert(all.end(), page.series().begin(), page.series().end());
   }
-  ABSL_RETURN_IF_ERROR(Explain(stream->Finish()));
+  ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(stream->Finish()));
   return all;
 }
 
@@ -81,7 +70,7 @@ absl::Status MonitorClient::ForEachCurve(v1::ReadCurvesRequest& request,
     if (!page.attempts().empty()) *request.mutable_after() = page.attempts();
     std::ranges::for_each(page.curves(), visit);
   }
-  return Explain(stream->Finish());
+  return server_.endpoint().Explain(stream->Finish());
 }
 
 absl::StatusOr<bool> MonitorClient::HasReadings(const v1::ReadCurvesRequest& request) const {
@@ -95,7 +84,7 @@ absl::StatusOr<bool> MonitorClient::HasReadings(const v1::ReadCurvesRequest& req
     if (any) context.TryCancel();
   }
   const grpc::Status status = stream->Finish();
-  if (!any) ABSL_RETURN_IF_ERROR(Explain(status));
+  if (!any) ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(status));
   return any;
 }
 
@@ -107,7 +96,7 @@ absl::Status MonitorClient::ForEachAlert(
     Limit(context);
     ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
     v1::ListAlertsResponse page;
-    ABSL_RETURN_IF_ERROR(Explain(stub_->ListAlerts(&context, addressed, &page)));
+    ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(stub_->ListAlerts(&context, addressed, &page)));
     request.set_page_token(page.next_page_token());
     if (!std::ranges::all_of(page.alerts(), visit) || page.last_page()) return absl::OkStatus();
   }
@@ -178,7 +167,6 @@ MonitorTotals::MonitorTotals(const v1::GetMonitoringResponse& progress) {
     last_step = std::max(last_step, attempt.last_step());
     expected_ranks = std::max(expected_ranks, attempt.monitored_ranks());
     connected = connected || attempt.connected();
-    all_finite = all_finite && attempt.finite_records() == attempt.records();
     some_non_finite = some_non_finite || attempt.non_finite_records() > 0;
     seen.insert(attempt.rank());
   }
@@ -197,9 +185,7 @@ std::string MonitorTotals::Text() const {
 
 absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const std::string& run) {
   const absl::StatusOr<v1::GetMonitoringResponse> progress = MonitorClient(server).Progress(run);
-  if (!absl::IsUnimplemented(progress.status()) && !absl::IsNotFound(progress.status())) {
-    ABSL_RETURN_IF_ERROR(progress.status());
-  }
+  if (!absl::IsNotFound(progress.status())) ABSL_RETURN_IF_ERROR(progress.status());
   return MonitorTotals(progress.value_or(v1::GetMonitoringResponse()));
 }
 

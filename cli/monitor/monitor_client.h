@@ -10,7 +10,7 @@
 
 namespace probe {
 
-// Thread-safe. A server that is too old to have the service gives Unimplemented.
+// Thread-safe.
 class MonitorClient {
  public:
   explicit MonitorClient(const Connection& server)
@@ -36,7 +36,6 @@ class MonitorClient {
   absl::Status Follow(const std::string& run, absl::FunctionRef<absl::StatusOr<bool>()> look) const;
 
  private:
-  absl::Status Explain(const grpc::Status& status) const;
   absl::Status AwaitReadings(const std::string& run) const;
 
   Connection server_;
@@ -56,13 +55,10 @@ struct MonitorTotals {
   uint32_t ranks = 0;
   uint32_t expected_ranks = 0;
   bool connected = false;
-  // For readings that an earlier server stored, neither is known.
-  bool all_finite = true;
   bool some_non_finite = false;
 };
 
-// For a command that is not about the monitor. Empty if the server is too old to have any readings,
-// or the run has just been deleted.
+// For a command that is not about the monitor. Empty if the run has just been deleted.
 absl::StatusOr<MonitorTotals> MonitorTotalsOf(const Connection& server, const std::string& run);
 
 // NotFound, saying how readings come about, if the run has none.

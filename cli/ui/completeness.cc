@@ -5,7 +5,6 @@
 #include "cli/conclusion.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
-#include "cli/monitor/non_finite.h"
 #include "cli/report.h"
 #include "common/completeness/reading_gaps.h"
 #include "common/jobs.h"
@@ -81,13 +80,7 @@ absl::StatusOr<v1::Completeness> AlertCompleteness(const Subject& subject,
     AddGap(out, v1::Completeness::KIND_NOTHING_CHECKED, "the job has sent no readings",
            "Give a TrainerMon a config with this server's \"host\" and \"port\".");
   }
-  if (totals.alerts > 0 || totals.all_finite) return out;
-  if (!totals.some_non_finite) {
-    // An earlier server stored these readings, and did not count the finite ones.
-    ABSL_ASSIGN_OR_RETURN(const auto earliest,
-                          EarliestNonFinite(MonitorClient(*subject.server), subject.run, {}));
-    if (!earliest) return out;
-  }
+  if (totals.alerts > 0 || !totals.some_non_finite) return out;
   AddGap(out, v1::Completeness::KIND_NOTHING_CHECKED,
          "some readings are not finite, and no rule looked at them",
          "`probe alerts` names the earliest. Add the rule AnomalyNan to the monitor's config.");

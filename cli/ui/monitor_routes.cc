@@ -72,10 +72,8 @@ absl::StatusOr<std::vector<v1::Series>> HistogramSeries(const Request& request,
                                                         v1::MonitorFilter filter) {
   filter.clear_steps();
   std::vector<v1::Series> series;
-  const absl::StatusOr<v1::ReadHistogramsResponse> last = Histograms(request, subject, filter, 1);
-  if (absl::IsUnimplemented(last.status())) return series;  // The server is of an earlier release.
-  ABSL_RETURN_IF_ERROR(last.status());
-  for (const auto& history : last->histories()) series.push_back(history.series());
+  ABSL_ASSIGN_OR_RETURN(const auto last, Histograms(request, subject, filter, 1));
+  for (const auto& history : last.histories()) series.push_back(history.series());
   return series;
 }
 

@@ -33,10 +33,7 @@ int HttpStatusOf(absl::StatusCode code) {
 }
 
 HttpReply ErrorReply(const absl::Status& status) {
-  const std::string_view message = absl::IsUnimplemented(status) && status.message().empty()
-                                       ? "the server is older than this page, and cannot answer"
-                                       : status.message();
-  return JsonReply(HttpStatusOf(status.code()), {{"error", message}});
+  return JsonReply(HttpStatusOf(status.code()), {{"error", status.message()}});
 }
 
 std::string MediaTypeOf(std::string_view name) {

@@ -124,6 +124,10 @@ void BindMonitor(py::module_& module) {
           return probe_write_signs(folder.c_str(), name.data(), name.size(), &view, text);
         });
       });
+  module.def("read_config_text", [](const std::string& path) {
+    return py::bytes(Ask(PyExc_ValueError,
+                         [&](auto text) { return probe_read_config_text(path.c_str(), text); }));
+  });
   module.def("read_monitor_config", [](std::string_view bytes, const std::string& origin) {
     return Ask(PyExc_ValueError, [&](auto text) {
       return probe_read_monitor_config(bytes.data(), bytes.size(), origin.c_str(), text);

@@ -195,7 +195,6 @@ void BindMonitorLink(py::module_& module, probe_client*& job_client) {
            [](const Link& link, const Link& other) {
              return probe_same_destination(link.client(), other.client()) != 0;
            })
-      .def("expect_readings", [](const Link& link) { probe_expect_monitoring(link.client()); })
       .def("connect", &Link::Connect)
       .def("become_session", [&job_client](Link& link) { link.BecomeSession(job_client); })
       .def("send", &Link::Send)

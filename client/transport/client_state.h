@@ -64,7 +64,6 @@ struct probe_client {
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{},
       lost_readings_reported{};
   std::atomic<int64_t> rank = -1;
-  std::atomic<uint32_t> protocol_version = probe::kProtocolVersion;
   // Of the monitor's latest record. Capture numbers its calls from 1, and never gets this far.
   std::atomic<uint64_t> monitoring_sequence = uint64_t{1} << 46;
   probe::HoldNotices queue_notices, drain_notices;

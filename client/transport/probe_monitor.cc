@@ -17,7 +17,6 @@ probe_client* probe_monitor_create(const char* text, const char* origin, char* e
     ABSL_ASSIGN_OR_RETURN(probe::ClientConfig config, probe::ReadMonitorDestination(file));
     ABSL_ASSIGN_OR_RETURN(config, probe::CheckPaths(file, std::move(config)));
     client = new probe_client(std::move(config));
-    probe_expect_monitoring(client);
     return absl::OkStatus();
   });
   return client;
@@ -35,10 +34,6 @@ int probe_same_destination(const probe_client* one, const probe_client* other) {
   std::error_code ignored;
   return a.nfs_path == b.nfs_path ? !a.nfs_path.empty()
                                   : std::filesystem::equivalent(a.nfs_path, b.nfs_path, ignored);
-}
-
-void probe_expect_monitoring(probe_client* client) {
-  client->protocol_version = probe::kMonitoringProtocolVersion;
 }
 
 void probe_order_capture(probe_client* client, uint32_t full_steps) {

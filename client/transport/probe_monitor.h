@@ -19,10 +19,6 @@ PROBE_API const char* probe_client_run(const probe_client* client);
 /* Whether the two send to the same server, or the same shared folder. */
 PROBE_API int probe_same_destination(const probe_client* one, const probe_client* other);
 
-/* Says that the client is to send readings, so that a server too old for them refuses it. It has no
- * effect once the client is connected. */
-PROBE_API void probe_expect_monitoring(probe_client* client);
-
 /* As if the server had ordered it, unless the server has turned capture off. */
 PROBE_API void probe_order_capture(probe_client* client, uint32_t full_steps);
 

@@ -6,6 +6,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 #include "client/transport/sink.h"
+#include "common/config_text.h"
 #include "common/counts.h"
 #include "common/dump/job_files.h"
 #include "common/dump/sign_files.h"
@@ -109,6 +110,13 @@ int probe_write_signs(const char* folder, const char* parameter, size_t paramete
         folder, {parameter, parameter_size}, static_cast<probe::v1::DType>(signs->dtype),
         layout.shape,
         {static_cast<const char*>(signs->data), static_cast<size_t>(layout.ElementCount())});
+  });
+}
+
+int probe_read_config_text(const char* path, const char** text) {
+  return probe::Answer(text, [&](std::string& result) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(result, probe::ReadConfigText(path));
+    return absl::OkStatus();
   });
 }
 

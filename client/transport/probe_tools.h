@@ -37,6 +37,9 @@ PROBE_API int probe_mark_job_folder(const char* folder, const char* environment,
 PROBE_API int probe_write_signs(const char* folder, const char* parameter, size_t parameter_size,
                                 const probe_view* signs, const char** text);
 
+/* See common/config_text.h. */
+PROBE_API int probe_read_config_text(const char* path, const char** text);
+
 /* See common/monitor_config.h. */
 PROBE_API int probe_read_monitor_config(const char* bytes, size_t size, const char* origin,
                                         const char** text);

@@ -168,7 +168,7 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
     if (client->connected) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(auto hello,
                           probe::MakeHello(client->config, default_run, rank, environment));
-    hello.set_protocol_version(client->protocol_version);
+    hello.set_protocol_version(probe::kProtocolVersion);
     client->connected = true;
     client->rank = rank;
     client->shortfall.SetRank(rank, hello.environment().world_size());

@@ -35,15 +35,6 @@ double GrpcSeconds() {
   return nanoseconds / 1e9;
 }
 
-absl::Status ExplainRefusal(const v1::Hello& hello, const absl::Status& status) {
-  if (hello.protocol_version() != kMonitoringProtocolVersion ||
-      !absl::IsFailedPrecondition(status) ||
-      !absl::StrContains(status.message(), "protocol version"))
-    return status;
-  return absl::FailedPreconditionError(
-      absl::StrCat(status.message(), "; the monitor's readings need a newer probe-server"));
-}
-
 // Says what a job has left in its spool. The command that uploads it follows.
 std::string SpoolText(const SendQueue::Totals& totals) {
   if (totals.spooled.calls > 0) return CallsText(totals.spooled, "left in the spool") + ", for:";
@@ -155,9 +146,7 @@ absl::Status Sender::Connect() {
   hello.mutable_hello()->set_forgets_chunks(true);
   v1::UploadResponse welcome;
   stream->Write(hello);
-  if (!stream->Read(&welcome)) {
-    return ExplainRefusal(options_.hello, options_.endpoint.Explain(stream->Finish()));
-  }
+  if (!stream->Read(&welcome)) return options_.endpoint.Explain(stream->Finish());
   // A server with a full disk may welcome each stream and refuse its first batch.
   if (!refused_midway_) SetProblem("");
   if (welcome.durable_position() < queue_.acknowledged()) {

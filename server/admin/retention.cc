@@ -1,7 +1,5 @@
 #include "server/admin/retention.h"
 
-#include <sys/stat.h>
-
 #include "absl/status/status_macros.h"
 #include "common/quantities.h"
 #include "common/verdict.h"
@@ -15,15 +13,8 @@ AttemptKey KeyOf(uint32_t run, const stored::Attempt& record) {
   return {run, record.attempt().rank(), record.attempt().attempt()};
 }
 
-// Earlier servers did not note it.
-absl::Time LastWritten(const Database& database, const stored::Run& run,
-                       const stored::Attempt& record) {
-  if (record.updated_unix_seconds() != 0)
-    return absl::FromUnixSeconds(record.updated_unix_seconds());
-  struct stat file{};
-  stat(ChunkPath(database.folder(), run.id()).c_str(), &file);
-  return absl::FromUnixSeconds(
-      std::max<int64_t>(record.attempt().started_unix_seconds(), file.st_mtime));
+absl::Time LastWritten(const stored::Attempt& record) {
+  return absl::FromUnixSeconds(record.updated_unix_seconds());
 }
 
 }  // namespace
@@ -57,9 +48,7 @@ bool Retention::IsLive(uint32_t run, const stored::Attempt& attempt, absl::Time 
   if (attempt.attempt().finished()) return false;
   const AttemptKey key = KeyOf(run, attempt);
   return store_.presence.Has(key) ||
-         now - std::max({started_, store_.presence.Left(key),
-                         absl::FromUnixSeconds(attempt.updated_unix_seconds())}) <
-             kGrace;
+         now - std::max({started_, store_.presence.Left(key), LastWritten(attempt)}) < kGrace;
 }
 
 absl::StatusOr<Retention::Run> Retention::Look(const stored::Run& record, absl::Time now) const {
@@ -67,7 +56,7 @@ absl::StatusOr<Retention::Run> Retention::Look(const stored::Run& record, absl::
   ABSL_ASSIGN_OR_RETURN(run.attempts, store_.reader.Attempts(record.id()));
   run.written = absl::FromUnixSeconds(record.created_unix_seconds());
   for (const stored::Attempt& attempt : run.attempts) {
-    run.written = std::max(run.written, LastWritten(store_.database, record, attempt));
+    run.written = std::max(run.written, LastWritten(attempt));
     run.live |= IsLive(record.id(), attempt, now);
   }
   ABSL_RETURN_IF_ERROR(store_.database.Scan(
@@ -104,9 +93,7 @@ absl::StatusOr<uint64_t> Retention::LastSequenceAt(const Run& run, const stored:
                                                    absl::Time time) const {
   // Times are rounded down to seconds.
   time -= absl::Seconds(1);
-  if (LastWritten(store_.database, run.record, attempt) <= time) {
-    return attempt.has_last_sequence() ? attempt.last_sequence() : UINT64_MAX;
-  }
+  if (LastWritten(attempt) <= time) return attempt.last_sequence();
   const AttemptKey key = KeyOf(run.record.id(), attempt);
   const std::string last = keys::Progress(key, std::max<int64_t>(absl::ToUnixSeconds(time), 0));
   stored::Progress progress;

@@ -12,6 +12,7 @@
 #include "server/store/chunk_file.h"
 #include "server/store/chunk_index.h"
 #include "server/store/jobs.h"
+#include "server/store/migration.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
@@ -167,12 +168,7 @@ class Checker {
       for (auto chunk = chunks.begin(); chunk != chunks.end() && read(View(chunk->digest));)
         ++chunk;
     }
-    // Those of format 1.
-    return database_.ScanChunkEntries(keys::Chunks(run_.id()), [&](std::string_view key, auto) {
-      const std::string_view digest = keys::ParseChunk(key);
-      if (key != keys::ChunkBytes(run_.id(), digest)) return true;
-      return read(digest);
-    });
+    return absl::OkStatus();
   }
 
   absl::Status CheckCall(const CallKey& key, std::string_view value, Sums& sums) {
@@ -347,6 +343,7 @@ absl::StatusOr<Report> CheckStoppedStore(const std::string& folder) {
     AddDamage(report, "", "database", database.status().message());
     return report;
   }
+  ABSL_RETURN_IF_ERROR(CheckReadableUnmigrated(**database));
   ABSL_ASSIGN_OR_RETURN(const Report found, CheckStore(**database, [] { return false; }));
   report.MergeFrom(found);
   return report;

@@ -32,13 +32,13 @@ absl::Status Validate(const v1::Chunk& chunk, std::string& scratch) {
 
 }  // namespace
 
+absl::Status CheckProtocolVersion(const v1::Hello& hello) {
+  if (hello.protocol_version() == kProtocolVersion) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      ProtocolMismatch(hello.protocol_version(), kProtocolVersion));
+}
+
 absl::Status ValidateHello(const v1::Hello& hello, Verdicts verdicts) {
-  if (hello.protocol_version() < kOldestProtocolVersion ||
-      hello.protocol_version() > kMonitoringProtocolVersion) {
-    return absl::FailedPreconditionError(absl::StrCat("the client speaks protocol version ",
-                                                      hello.protocol_version(), " and the server ",
-                                                      kMonitoringProtocolVersion));
-  }
   if (hello.token().size() != 16) return absl::InvalidArgumentError("a token must have 16 bytes");
   if (hello.environment().ByteSizeLong() > kMaxNameBytes) {
     return OverLimit(hello.environment().ByteSizeLong(), "bytes of environment", kMaxNameBytes);

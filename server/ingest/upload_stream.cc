@@ -145,6 +145,7 @@ absl::Status UploadStream::Take(Received received) {
   const v1::UploadRequest& request = *received.request;
   if (upload_ == nullptr) {
     if (!request.has_hello()) return absl::InvalidArgumentError("a stream must begin with a hello");
+    ABSL_RETURN_IF_ERROR(CheckProtocolVersion(request.hello()));
     ABSL_ASSIGN_OR_RETURN(upload_, Upload::Open(shared_.destination, request.hello(), verdicts_));
     return Acknowledge();
   }

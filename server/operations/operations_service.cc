@@ -63,8 +63,7 @@ absl::Status AddDamage(const StoreReader& reader, v1::GetStatusResponse& status)
 grpc::Status OperationsService::Greet(grpc::ServerContext*, const v1::GreetRequest*,
                                       v1::GreetResponse* response) {
   response->set_version(PROBE_VERSION);
-  response->set_oldest_protocol_version(kOldestProtocolVersion);
-  response->set_newest_protocol_version(kMonitoringProtocolVersion);
+  response->set_protocol_version(kProtocolVersion);
   response->set_upload_problem(ValidUtf8(sources_.disk.Use().refusal));
   response->set_worker_problem(ValidUtf8(sources_.worker_problem()));
   response->set_unix_milliseconds(absl::ToUnixMillis(absl::Now()));

@@ -19,7 +19,7 @@ grpc::Status Answers::Ask(Context* context, const v1::AskRequest* request,
                          "; give every server the same --peers, and its own --ordinal")};
   }
   if (!known_.contains(request->question())) {
-    return {grpc::FAILED_PRECONDITION, "it runs probe " PROBE_VERSION ", which is too old"};
+    return {grpc::FAILED_PRECONDITION, "it runs another release, probe " PROBE_VERSION};
   }
   v1::AskResponse response;
   const absl::Status status = Answer(context, *request, [&](const std::string& body) {

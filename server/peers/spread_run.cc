@@ -24,7 +24,7 @@ absl::StatusOr<SpreadRun> SpreadRun::Find(Inquiry& inquiry, const v1::HoldingQue
   run.behind_.resize(inquiry.peers().size());
   const auto ask = [&](size_t server) -> absl::StatusOr<v1::Holding> {
     absl::StatusOr<v1::Holding> holding = inquiry.Ask<v1::Holding>(server, question);
-    if (holding.ok() && holding->unix_nanoseconds() != 0) {
+    if (holding.ok()) {
       run.behind_[server] = absl::Now() - absl::FromUnixNanos(holding->unix_nanoseconds());
     }
     if (!absl::IsNotFound(holding.status())) return holding;

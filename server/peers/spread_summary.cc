@@ -108,7 +108,7 @@ absl::StatusOr<v1::GetSummaryResponse> GatherSummary(Inquiry& inquiry,
     const v1::GetSummaryResponse& part = answers[i].summary();
     AddCounts(part.counts(), *whole.mutable_counts());
     whole.mutable_attempts()->MergeFrom(part.attempts());
-    inquiry.ticket_clock().Add(now, part, whole);
+    inquiry.ticket_clock().Add(part, whole);
     // Remote workers may have been scaled away from a server that has nothing to judge.
     if (part.counts().pending() > 0 && !part.worker_problem().empty()) {
       whole.set_worker_problem(

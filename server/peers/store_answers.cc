@@ -40,7 +40,7 @@ class Store {
     ABSL_ASSIGN_OR_RETURN(const stored::Run record, reader_.RunWithId(run));
     holding.set_created_unix_seconds(record.created_unix_seconds());
     holding.set_job_name(JobNameOf(record));
-    holding.set_started_unix_micros(StartOf(record));
+    holding.set_started_unix_micros(record.started_unix_micros());
     // Read first: an attempt that is not listed below has then had no part in these marks.
     if (question.most_due() > 0) {
       ABSL_ASSIGN_OR_RETURN(const auto steps,

@@ -36,14 +36,11 @@ uint64_t TicketClock::Begin(absl::Time now, v1::GetSummaryResponse& whole) {
   return latest_;
 }
 
-void TicketClock::Add(uint64_t time, const v1::GetSummaryResponse& part,
-                      v1::GetSummaryResponse& whole) {
-  const uint64_t oldest = part.oldest_pending_ticket();
-  whole.set_oldest_pending_ticket(std::min(whole.oldest_pending_ticket(), oldest));
-  // An earlier release may give a time from another server's clock, which then has to be passed.
-  if (oldest > time + 1) whole.set_newest_ticket(std::max(whole.newest_ticket(), oldest));
+void TicketClock::Add(const v1::GetSummaryResponse& part, v1::GetSummaryResponse& whole) {
+  whole.set_oldest_pending_ticket(
+      std::min(whole.oldest_pending_ticket(), part.oldest_pending_ticket()));
   absl::MutexLock lock(mu_);
-  latest_ = std::max({latest_, part.newest_ticket(), whole.newest_ticket()});
+  latest_ = std::max(latest_, part.newest_ticket());
 }
 
 }  // namespace probe

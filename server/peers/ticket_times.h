@@ -37,8 +37,8 @@ class TicketClock {
  public:
   // The time for the next question. Sets the tickets of `whole` as if nothing were pending.
   uint64_t Begin(absl::Time now, v1::GetSummaryResponse& whole);
-  // Takes in one server's answer to the question that had `time`.
-  void Add(uint64_t time, const v1::GetSummaryResponse& part, v1::GetSummaryResponse& whole);
+  // Takes in one server's answer to that question.
+  void Add(const v1::GetSummaryResponse& part, v1::GetSummaryResponse& whole);
 
  private:
   absl::Mutex mu_;

@@ -3,7 +3,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/monitoring.h"
 
 namespace probe {
 namespace {
@@ -53,7 +52,6 @@ absl::Status ReadCallPages(const StoreReader& reader, uint32_t run,
     const auto visit = [&](std::string_view at, std::string_view value) -> absl::StatusOr<bool> {
       if (keys::ParseCall(at).sequence > last) return false;
       ABSL_RETURN_IF_ERROR(ParseStored(value, call));
-      if (IsMonitoring(call)) return true;  // Only an earlier server put these among the calls.
       if (!steps.empty() && !steps.contains(call.step())) return true;
       ABSL_RETURN_IF_ERROR(reader.Resolve(key, call));
       ABSL_ASSIGN_OR_RETURN(const size_t frames, AddFrames(reader, key, call.frame(), sent, page));

@@ -23,7 +23,7 @@ absl::Status Describe(const StoreReader& reader, const Presence& presence, const
   out.set_name(job.name());
   out.set_job(JobIdOf(job));
   out.set_created_unix_seconds(job.created_unix_seconds());
-  out.set_started_unix_micros(StartOf(job));
+  out.set_started_unix_micros(job.started_unix_micros());
   out.set_ranks(ranks.size());
   out.set_size_bytes(reader.RunBytes(job.id()));
   *out.mutable_counts() = summary.counts();
@@ -96,7 +96,7 @@ absl::StatusOr<v1::FindJobResponse> FindStoredJob(const StoreReader& reader,
   for (auto job = jobs.begin(); job != jobs.end(); ++job) {
     v1::FindJobResponse::Job& out = *found.add_jobs();
     out.set_id(JobIdOf(*job));
-    out.set_started_unix_micros(StartOf(*job));
+    out.set_started_unix_micros(job->started_unix_micros());
     if (job >= earlier && job - earlier < kCountedEarlierJobs) {
       ABSL_RETURN_IF_ERROR(CountFindings(reader, job->id(), out));
     }

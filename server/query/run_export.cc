@@ -34,8 +34,7 @@ class Exporter {
     names_.clear();
     frames_.clear();
     v1::Hello& hello = *request_.mutable_hello();
-    hello.set_protocol_version(record.has_monitored() ? kMonitoringProtocolVersion
-                                                      : kProtocolVersion);
+    hello.set_protocol_version(kProtocolVersion);
     hello.set_run(run_.name());
     hello.set_rank(key_.rank);
     hello.set_attempt(key_.attempt);

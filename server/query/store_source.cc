@@ -14,16 +14,13 @@ namespace {
 constexpr int kStepsInPage = 20'000;
 
 // The store wrote the call's fields in order, and only numbers come before the step.
-// There is none for the monitor's records, which an earlier server put among the calls.
-std::optional<uint64_t> StepOf(std::string_view call) {
+uint64_t StepOf(std::string_view call) {
   google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(call.data()),
                                             static_cast<int>(call.size()));
   constexpr uint32_t kStepTag = v1::Call::kStepFieldNumber << 3;
-  constexpr uint32_t kKindTag = v1::Call::kKindFieldNumber << 3;
   uint64_t value = 0;
   for (uint32_t tag = in.ReadTag(); tag != 0 && tag <= kStepTag && in.ReadVarint64(&value);
        tag = in.ReadTag()) {
-    if (tag == kKindTag && value == v1::Call::KIND_MONITORING) return std::nullopt;
     if (tag == kStepTag) return value;
   }
   return 0;
@@ -74,9 +71,7 @@ absl::Status ListStoredSteps(const StoreReader& reader, const Presence& presence
     std::map<uint64_t, v1::ListStepsResponse::Step> steps;
     ABSL_RETURN_IF_ERROR(reader.database().Scan(
         keys::Calls(key), "", [&](std::string_view at, std::string_view value) {
-          const std::optional<uint64_t> number = StepOf(value);
-          if (!number) return true;
-          v1::ListStepsResponse::Step& step = steps[*number];
+          v1::ListStepsResponse::Step& step = steps[StepOf(value)];
           step.set_last_sequence(keys::ParseCall(at).sequence);
           if (step.records() == 0) step.set_first_sequence(step.last_sequence());
           step.set_records(step.records() + 1);

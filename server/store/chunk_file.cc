@@ -212,7 +212,8 @@ absl::Status ChunkFile::Commit() {
   {
     absl::MutexLock lock(mu_);
     if (!failure_.ok() || uncommitted_.empty()) return failure_;
-    for (const auto& [key, place] : uncommitted_) batch.PutChunkEntry(key, place);
+    for (const auto& [key, place] : uncommitted_)
+      batch.PutChunkEntry(key, place.SerializeAsString());
     end = committed_ = end_;
   }
   if (fdatasync(file_) != 0) {
@@ -268,12 +269,6 @@ absl::StatusOr<absl::Cord> ChunkReader::Fetch(std::string_view digest,
   } else if (!absl::IsNotFound(found.status())) {
     return found.status();
   }
-  absl::StatusOr<std::string> bytes = database_.GetChunkEntry(keys::ChunkBytes(run_, digest));
-  if (bytes.ok() && View(DigestOf(*bytes)) != digest) {
-    return absl::DataLossError("the store: a chunk in the database does not match its digest");
-  }
-  if (bytes.ok()) return absl::Cord(*std::move(bytes));
-  if (!absl::IsNotFound(bytes.status())) return bytes.status();
   ABSL_ASSIGN_OR_RETURN(const ChunkState state, StateOfChunk(database_, run_, digest));
   if (state == ChunkState::kRemoved) return absl::NotFoundError(kTensorsRemoved);
   return IsMarkedDamaged(database_, run_, digest) ? absl::DataLossError(kChunkIsMissing)

@@ -19,7 +19,7 @@ void ForEachDigest(const v1::Call& call, absl::FunctionRef<void(std::string_view
 
 absl::StatusOr<ChunkState> StateOfChunk(const Database& database, uint32_t run,
                                         std::string_view digest) {
-  for (const auto key : {keys::ChunkPlace, keys::ChunkBytes, keys::ChunkRemoved}) {
+  for (const auto key : {keys::ChunkPlace, keys::ChunkRemoved}) {
     absl::Status found = database.GetChunkEntry(key(run, digest)).status();
     if (found.ok()) return key == keys::ChunkRemoved ? ChunkState::kRemoved : ChunkState::kStored;
     if (!absl::IsNotFound(found)) return found;

@@ -56,7 +56,7 @@ absl::Status MarkDamaged(const Database& database, const DamagedChunk& chunk,
   damage.set_chunks(damage.chunks() + 1);
   damage.set_marked_unix_nanos(absl::GetCurrentTimeNanos());
   batch.Put(keys::Prefix(Table::kDamage, chunk.run), damage);
-  batch.PutChunkEntry(keys::ChunkDamaged(chunk.run, chunk.digest), stored::Place());
+  batch.PutChunkEntry(keys::ChunkDamaged(chunk.run, chunk.digest), "");
   return absl::OkStatus();
 }
 

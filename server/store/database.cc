@@ -28,15 +28,6 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// Older servers take only RocksDB's lock.
-bool LockedByRocksDb(const std::string& store) {
-  const int file = open((Engine::Folder(store) + "/LOCK").c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  const absl::Cleanup closer = [file] { close(file); };
-  struct flock holder{.l_type = F_RDLCK};
-  return fcntl(file, F_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
-}
-
 }  // namespace
 
 absl::Status DiskIsFull() { return absl::ResourceExhaustedError("the server's disk is full"); }
@@ -65,9 +56,8 @@ void Database::Batch::DeletePrefix(const std::string& prefix) {
   batch_->DeleteRange(prefix, keys::After(prefix));
 }
 
-void Database::Batch::PutChunkEntry(std::string_view key,
-                                    const google::protobuf::MessageLite& value) {
-  batch_->Put(engine_->chunks(), key, value.SerializeAsString());
+void Database::Batch::PutChunkEntry(std::string_view key, std::string_view value) {
+  batch_->Put(engine_->chunks(), key, value);
 }
 
 void Database::Batch::DeleteChunkEntry(std::string_view key) {
@@ -121,7 +111,7 @@ absl::Status Database::Lock(int kind) {
   if (const int error = errno; lock_ < 0)
     return absl::ErrnoToStatus(error, "cannot open " + folder_);
   const bool taken = flock(lock_, kind | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  return taken || LockedByRocksDb(folder_) ? StoreInUse(folder_) : absl::OkStatus();
+  return taken ? StoreInUse(folder_) : absl::OkStatus();
 }
 
 std::shared_ptr<Engine> Database::engine() const {
@@ -140,8 +130,10 @@ absl::Status Database::CheckFormat() {
   int format = 0;
   if (!stored.ok() || (absl::SimpleAtoi(*stored, &format) && format < kStoreFormat)) {
     if (inspecting_) return absl::OkStatus();
+    // From here on an earlier server refuses the store, which it could no longer read whole.
     Batch batch(*this);
     batch.Put(keys::kFormat, absl::StrCat(kStoreFormat));
+    if (stored.ok()) batch.Put(keys::kMigration, "");
     absl::Status marked = Write(batch);
     if (marked.ok()) marked = Sync();
     return full() ? absl::OkStatus() : marked;  // Then Recover comes here again.
@@ -150,6 +142,11 @@ absl::Status Database::CheckFormat() {
   return absl::FailedPreconditionError(absl::StrCat("the store ", folder_, " has format ", *stored,
                                                     " and this probe reads ", kStoreFormat,
                                                     "; use a newer probe"));
+}
+
+bool Database::needs_migration() const {
+  const std::string current = absl::StrCat(kStoreFormat);
+  return Get(keys::kFormat).value_or(current) != current || Get(keys::kMigration).ok();
 }
 
 absl::Status Database::Write(const Batch& batch) {

@@ -23,7 +23,7 @@ namespace probe {
 
 class Engine;
 
-// Each format only adds to the one before, so a store is brought up to date by marking it.
+// docs/storage.md lists the formats. MigrateStore brings a store of an earlier one up to this.
 inline constexpr int kStoreFormat = 4;
 
 // Thread-safe. Holds two maps: records, and entries that lead to chunks. Once it has met a full
@@ -40,7 +40,7 @@ class Database {
     void Put(std::string_view key, const google::protobuf::MessageLite& value);
     void Delete(std::string_view key);
     void DeletePrefix(const std::string& prefix);
-    void PutChunkEntry(std::string_view key, const google::protobuf::MessageLite& value);
+    void PutChunkEntry(std::string_view key, std::string_view value);
     void DeleteChunkEntry(std::string_view key);
     void DeleteChunkEntries(const std::string& prefix);
 
@@ -59,6 +59,8 @@ class Database {
   ~Database();
 
   const std::string& folder() const { return folder_; }
+  // Whether the store is of an earlier format, or its migration has not finished.
+  bool needs_migration() const;
 
   // Survives the process's death at once, and a power cut after Sync. Writes survive in order.
   absl::Status Write(const Batch& batch);

@@ -44,12 +44,6 @@ std::string_view JobIdOf(const stored::Run& job) {
 
 std::string JobNameOf(const stored::Run& job) { return JobName(job.name(), JobIdOf(job)); }
 
-int64_t StartOf(const stored::Run& job) {
-  return job.started_unix_micros() != 0
-             ? job.started_unix_micros()
-             : absl::ToUnixMicros(absl::FromUnixSeconds(job.created_unix_seconds()));
-}
-
 std::string ListingKey(std::string_view run, std::string_view job_id) {
   return keys::Run(run, job_id == kUnlaunchedJob ? "" : job_id).substr(1);
 }

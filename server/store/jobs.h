@@ -16,7 +16,6 @@ namespace probe {
 std::string_view JobIdOf(const stored::Run& job);
 // "first-try@3fa2c1d0", which means this job on every server, whatever jobs follow it.
 std::string JobNameOf(const stored::Run& job);
-int64_t StartOf(const stored::Run& job);
 
 // The job's key without its table. Jobs are listed in the order of these.
 std::string ListingKey(std::string_view run, std::string_view job_id);

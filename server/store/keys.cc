@@ -215,7 +215,5 @@ std::string ChunkDamaged(uint32_t run, std::string_view digest) { return Join(ru
 
 std::string ChunkPlace(uint32_t run, std::string_view digest) { return Join(run, digest, "@"); }
 
-std::string ChunkBytes(uint32_t run, std::string_view digest) { return Join(run, digest); }
-
 }  // namespace keys
 }  // namespace probe

@@ -77,6 +77,7 @@ inline constexpr std::array kTablesOfRuns = {
     Table::kDamage,     Table::kHeld,    Table::kEarlierVerdict};
 
 inline constexpr std::string_view kFormat = "#format";
+inline constexpr std::string_view kMigration = "#migration";
 inline constexpr std::string_view kCounters = "#counters";
 inline constexpr std::string_view kDamagedRecords = "#damage";
 
@@ -134,14 +135,13 @@ std::string Alert(const AttemptKey& key, uint64_t step, const std::array<uint32_
                   uint64_t series, uint64_t number);
 std::string Raised(uint32_t run, uint64_t number);
 
-// In the map of chunks. Format 1 kept the bytes themselves there.
+// In the map of chunks.
 std::string Chunks(uint32_t run);
 // The digest.
 std::string_view ParseChunk(std::string_view key);
 std::string ChunkRemoved(uint32_t run, std::string_view digest);
 std::string ChunkDamaged(uint32_t run, std::string_view digest);
 std::string ChunkPlace(uint32_t run, std::string_view digest);
-std::string ChunkBytes(uint32_t run, std::string_view digest);
 
 }  // namespace keys
 }  // namespace probe

@@ -49,8 +49,9 @@ absl::StatusOr<std::vector<stored::Run>> StoreReader::JobsOfRun(std::string_view
         jobs.push_back(std::move(job));
         return true;
       }));
-  std::ranges::sort(jobs, std::greater(),
-                    [](const stored::Run& job) { return std::pair(StartOf(job), job.id()); });
+  std::ranges::sort(jobs, std::greater(), [](const stored::Run& job) {
+    return std::pair(job.started_unix_micros(), job.id());
+  });
   return jobs;
 }
 

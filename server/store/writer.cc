@@ -15,7 +15,6 @@ namespace {
 
 using keys::Table;
 
-constexpr uint32_t kFirstVersionWithOrders = 2;
 constexpr size_t kRequeuePage = 2000;
 
 void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
@@ -34,7 +33,6 @@ void AddGap(const v1::Gap& gap, v1::Attempt& attempt) {
 
 // Counts as a gap what the client had queued before `batch` and the store has not heard of.
 void AddUndelivered(const v1::Batch& batch, stored::Attempt& record) {
-  if (!record.has_calls()) return;
   uint64_t calls = record.calls(),
            records = record.attempt().records() + record.monitored().records();
   for (const v1::Gap& gap : record.attempt().gaps()) {
@@ -56,10 +54,10 @@ void AddUndelivered(const v1::Batch& batch, stored::Attempt& record) {
 void NoteTime(const AttemptKey& key, stored::Attempt& record, Database::Batch& batch) {
   constexpr int64_t kSecondsBetweenNotes = 600;
   const int64_t then = record.updated_unix_seconds(), now = absl::ToUnixSeconds(absl::Now());
-  if (then != 0 && then / kSecondsBetweenNotes != now / kSecondsBetweenNotes) {
+  if (then / kSecondsBetweenNotes != now / kSecondsBetweenNotes) {
     stored::Progress progress;
     progress.set_last_sequence(record.last_sequence());
-    if (progress.last_sequence() != UINT64_MAX) batch.Put(keys::Progress(key, then), progress);
+    batch.Put(keys::Progress(key, then), progress);
   }
   record.set_updated_unix_seconds(now);
 }
@@ -146,11 +144,9 @@ absl::StatusOr<AttemptKey> StoreWriter::OpenAttempt(const v1::Hello& hello) {
 
   stored::Attempt record;
   record.set_token(hello.token());
-  record.set_last_sequence(0);
-  record.set_calls(0);
   record.set_updated_unix_seconds(now);
   record.set_forgets_chunks(hello.forgets_chunks() && !hello.relayed());
-  record.set_obeys(hello.protocol_version() >= kFirstVersionWithOrders && !hello.relayed());
+  record.set_obeys(!hello.relayed());
   v1::Attempt& attempt = *record.mutable_attempt();
   attempt.set_rank(key.rank);
   attempt.set_attempt(key.attempt);
@@ -218,7 +214,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
   Change change(database_);
   ABSL_ASSIGN_OR_RETURN(stored::Attempt record, reader_.Attempt(key));
   v1::Attempt& attempt = *record.mutable_attempt();
-  const uint64_t stored_up_to = record.has_last_sequence() ? record.last_sequence() : UINT64_MAX;
+  const uint64_t stored_up_to = record.last_sequence();
   uint64_t last_sequence = stored_up_to;
   bool first_call = stored_up_to == 0;
   NoteTime(key, record, change.batch);
@@ -262,7 +258,7 @@ absl::Status StoreWriter::Append(const AttemptKey& key, v1::Batch& batch) {
     }
     // Looked up under the lock, so that a recheck finds every verdict from before it.
     const auto known = call->signature ? known_verdicts_.Find(*call->signature) : nullptr;
-    if (call->row && record.has_calls()) record.set_calls(record.calls() + 1);
+    if (call->row) record.set_calls(record.calls() + 1);
     if (!call->row) {
       attempt.set_records(attempt.records() + 1);
     } else if (entry.has_verdict()) {

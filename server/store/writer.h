@@ -124,6 +124,7 @@ class StoreWriter {
   absl::Status FreeRemovedChunks(uint32_t run);
 
  private:
+  friend class Migration;
   using SeriesSet = absl::flat_hash_set<std::pair<uint32_t, uint64_t>>;  // Runs and series.
   struct Change {
     explicit Change(const Database& database) : batch(database) {}

@@ -47,11 +47,7 @@ absl::Status StoreWriter::AddMonitoring(const AttemptKey& key, const v1::Call& c
   }
 
   totals.set_records(totals.records() + 1);
-  if (index.non_finite) {
-    totals.set_non_finite_records(totals.non_finite_records() + 1);
-  } else {
-    totals.set_finite_records(totals.finite_records() + 1);
-  }
+  if (index.non_finite) totals.set_non_finite_records(totals.non_finite_records() + 1);
   totals.set_readings(totals.readings() + monitoring.readings_size());
   totals.set_alerts(totals.alerts() + monitoring.alerts_size());
   totals.set_monitored_ranks(monitoring.monitored_ranks());

@@ -68,7 +68,7 @@ absl::StatusOr<uint64_t> StoreWriter::RemoveChunks(uint32_t run,
     const std::string_view digest = View(chunk.digest);
     if (watched_.named.contains(digest)) continue;
     batch.DeleteChunkEntry(keys::ChunkPlace(run, digest));
-    batch.PutChunkEntry(keys::ChunkRemoved(run, digest), stored::Place());
+    batch.PutChunkEntry(keys::ChunkRemoved(run, digest), "");
     removals.set_unfreed_end(std::max(removals.unfreed_end(), chunk.end()));
     bytes += chunk.size;
     removed.push_back(digest);
@@ -101,7 +101,7 @@ absl::Status StoreWriter::MarkAbsentChunksRemoved(uint32_t run, const v1::Call& 
     const absl::StatusOr<ChunkState> state = StateOfChunk(database_, run, digest);
     status.Update(state.status());
     if (state.ok() && *state == ChunkState::kUnknown) {
-      change.batch.PutChunkEntry(keys::ChunkRemoved(run, digest), stored::Place());
+      change.batch.PutChunkEntry(keys::ChunkRemoved(run, digest), "");
       marked = true;
     }
   });

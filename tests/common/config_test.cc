@@ -1,5 +1,5 @@
 #include "common/client_config.h"
-#include "common/config_limit.h"
+#include "common/config_text.h"
 #include "common/files.h"
 #include "common/monitor_config.h"
 #include "common/policy_config.h"
@@ -72,14 +72,30 @@ TEST(ConfigTest, SeveralServersAreAPatternOrAList) {
   }
 }
 
-TEST(ConfigTest, EveryEncodingGivesTheSameConfig) {
+TEST(ConfigTest, EveryEncodingGivesTheSameText) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() + "/config.json";
   const std::string text = "{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
   const std::u16string wide = u"{\"run\": \"训练😀\",\r\n\"statistics\": {\"host\": \"h\"}}\r\n";
   for (const std::string& bytes : {text, "\xef\xbb\xbf" + text, Utf16(u"\ufeff" + wide, true),
                                    Utf16(u"\ufeff" + wide, false), Utf16(wide, true)}) {
-    const auto config = Read(bytes);
-    ASSERT_THAT(config, IsOk());
-    EXPECT_EQ(config->run, "训练😀");
+    ASSERT_THAT(WriteFile(path, bytes), IsOk());
+    EXPECT_EQ(ReadConfigText(path).value(), text);
+  }
+  ASSERT_THAT(WriteFile(path, Utf16(wide, true) + "}"), IsOk());
+  EXPECT_THAT(ReadConfigText(path),
+              StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr("not valid UTF-16")));
+}
+
+TEST(ConfigTest, TextIsMadeSafeWhateverItsBytes) {
+  for (const auto& [text, valid, printable] :
+       std::vector<std::tuple<std::string, std::string, std::string>>{
+           {"训练😀\u00a9", "训练😀\u00a9", "训练😀\u00a9"},
+           {"a\x1b[0m\x7f\u009b", "a\x1b[0m\x7f\u009b", R"(a\x1b[0m\x7f\x9b)"},
+           {"\xff-\xe8\xae", "?-??", R"(\xff-\xe8\xae)"},
+           {"\xed\xa0\x80 \xc0\x80", "??? ??", R"(\xed\xa0\x80 \xc0\x80)"}}) {
+    EXPECT_EQ(ValidUtf8(text), valid);
+    EXPECT_EQ(Printable(text), printable);
   }
 }
 

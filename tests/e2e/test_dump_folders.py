@@ -106,13 +106,13 @@ def test_msprobes_folders_survive_import_and_export(server, run, tmp_path, relea
         assert as_bytes(copy.to(original.dtype)) == as_bytes(original)
 
 
-def test_a_run_of_protocol_version_1_is_exported_as_its_operators(server, run, tmp_path):
+def test_a_run_that_names_no_task_is_exported_as_its_operators(server, run, tmp_path):
     one = {"dtype": "DTYPE_UINT8", "statistics": {}, "content": {"size_bytes": 1, "data": "Bw=="}}
     call = {"kind": "KIND_OPERATOR", "sequence": 1, "op": {"name": {"id": 1}}, "tensors": [one]}
     call |= {"api": {"name": {"id": 2}}, "arguments": [{"name": {"id": 3}, "value": {"tensor": 0}}]}
     texts = ["aten::abs", "Torch.abs", "self"]
     names = [{"id": i + 1, "text": text} for i, text in enumerate(texts)]
-    hello = {"protocol_version": 1, "run": run, "token": "A" * 22 + "=="}
+    hello = {"protocol_version": 3, "run": run, "token": "A" * 22 + "=="}
     batch = {"dictionary": {"names": names}, "entries": [{"position": 1, "call": call}]}
     tls = {"-cacert": "ca.crt", "-cert": "client.crt", "-key": "client.key"}
     flags = [f"{flag}={server.certs / file}" for flag, file in tls.items()]

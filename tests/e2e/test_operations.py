@@ -161,7 +161,7 @@ def test_doctor_checks_a_folder_where_there_is_no_server(tmp_path):
 
 
 def test_sigterm_gives_an_open_stream_a_last_acknowledgement_and_a_clean_end(tmp_path):
-    hello = {"hello": {"protocol_version": 2, "run": "last", "token": "A" * 22 + "=="}}
+    hello = {"hello": {"protocol_version": 3, "run": "last", "token": "A" * 22 + "=="}}
     gap = {"position": 7, "gap": {"calls": 1, "reason": "REASON_QUEUE_FULL"}}
     with LocalServer(tmp_path, (*QUIET, "--stop-seconds", "100")) as server:
         job = jobs.Job(server.config("goes-on"), trains_until, tmp_path / "stop")

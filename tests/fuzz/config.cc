@@ -20,15 +20,15 @@ void CheckOutcome(const absl::Status& status) {
 }  // namespace
 
 void Fuzz(std::string_view input) {
-  const absl::StatusOr<ConfigObject> file = ConfigObject::Parse(input, "config.json");
-  CheckOutcome(file.status());
-  if (!file.ok()) return;
-  CheckOutcome(ReadClientConfig(*file, *ConfigObject::Parse("{}", "arguments")).status());
-
   static const int memory = memfd_create("config", 0);
   Require(ftruncate(memory, 0) == 0 &&
           pwrite(memory, input.data(), input.size(), 0) == std::ssize(input));
-  CheckOutcome(LoadServerConfig(absl::StrCat("/proc/self/fd/", memory)).status());
+  const std::string path = absl::StrCat("/proc/self/fd/", memory);
+  const absl::StatusOr<ConfigObject> file = ConfigObject::Load(path);
+  CheckOutcome(file.status());
+  if (!file.ok()) return;
+  CheckOutcome(ReadClientConfig(*file, *ConfigObject::Parse("{}", "arguments")).status());
+  CheckOutcome(LoadServerConfig(path).status());
 }
 
 }  // namespace probe

@@ -64,7 +64,7 @@ def encoded(text):
 
 
 def messages():
-    yield encoded(f"hello {{ protocol_version: 2 run: 'r' token: '{'t' * 16}' environment {{}} }}")
+    yield encoded(f"hello {{ protocol_version: 3 run: 'r' token: '{'t' * 16}' environment {{}} }}")
     entries = "entries { position: 1 gap { calls: 2 } } entries { position: 2 coverage {} }"
     yield encoded("batch { " + entries + " dictionary { frames { id: 2 caller: 1 } } }")
     names = "dictionary { names { id: 1 text: 'aten::add.out' } names { id: 2 text: 'self' } }"

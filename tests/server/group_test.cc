@@ -28,13 +28,10 @@ class FakePeer {
       answer.set_job_name(run + "@0");
       return absl::OkStatus();
     });
-    answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>(
-        [this](auto*, const auto& asked, auto& answer) {
-          // As an earlier release does, which gives no `newest_ticket`.
-          const uint64_t judged = judged_up_to != 0 ? +judged_up_to : asked.unix_microseconds();
-          answer.mutable_summary()->set_oldest_pending_ticket(judged + 1);
-          return absl::OkStatus();
-        });
+    answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>([](auto*, const auto& asked, auto& answer) {
+      answer.mutable_summary()->set_oldest_pending_ticket(asked.unix_microseconds() + 1);
+      return absl::OkStatus();
+    });
     const auto nothing = [](auto*, const auto&, auto&) { return absl::OkStatus(); };
     answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(nothing);
     answers.Add<v1::DeleteRunRequest, v1::DeleteRunResponse>(nothing);
@@ -51,7 +48,6 @@ class FakePeer {
   // These two are set before it is asked.
   std::set<std::string> runs;
   std::function<v1::Holding()> holding;
-  std::atomic<uint64_t> judged_up_to = 0;  // 0: everything.
   Answers answers{1, 2};
 
  private:
@@ -134,7 +130,7 @@ TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
   grpc::ClientContext context;
   const auto stream = v1::IngestService::NewStub(channel_)->Upload(&context);
   stream->Write(FromText<v1::UploadRequest>(
-      "hello { protocol_version: 1 run: 'r' rank: 2 token: 'aaaaaaaaaaaaaaaa' }"));
+      "hello { protocol_version: 3 run: 'r' rank: 2 token: 'aaaaaaaaaaaaaaaa' }"));
   stream->Write(FromText<v1::UploadRequest>(R"(batch {
       dictionary { names { id: 1 text: "aten::neg" } }
       entries { position: 1 call { sequence: 1 op { name { id: 1 } } } } })"));
@@ -146,17 +142,6 @@ TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
   ASSERT_EQ(first.counts().pending(), 1);
   EXPECT_LE(first.oldest_pending_ticket(), first.newest_ticket());
   EXPECT_LE(Summary("r")->oldest_pending_ticket(), first.newest_ticket());
-}
-
-TEST_F(GroupTest, AnEarlierReleaseThatHasHeardAFastClockNeitherEndsAWaitNorHoldsIt) {
-  peer_.runs = {"r"};
-  peer_.holding = [] { return v1::Holding(); };
-  peer_.judged_up_to = absl::ToUnixMicros(absl::Now() + absl::Hours(1));
-  Serve();
-  const uint64_t newest = Summary("r")->newest_ticket();
-  EXPECT_LE(Summary("r")->oldest_pending_ticket(), newest);
-  peer_.judged_up_to = 0;
-  EXPECT_GT(Summary("r")->oldest_pending_ticket(), newest);
 }
 
 TEST_F(GroupTest, BySizeARunThatIsLiveOnAnotherServerIsPassedOverForTheNext) {
@@ -195,7 +180,7 @@ TEST_F(GroupTest, ReadingsThatHaveJustReachedAServerWithASlowClockAreNew) {
     return holding;
   };
   Answers own(0, 2);
-  own.Add<v1::HoldingQuestion, v1::Holding>([](auto&&...) { return absl::OkStatus(); });
+  own.Add<v1::HoldingQuestion, v1::Holding>([](auto&&...) { return absl::NotFoundError(""); });
   Peers peers({kSelf, peer_.address()}, 0, {}, own);
   const int64_t before = absl::GetCurrentTimeNanos();
   const auto run = SpreadWatchedRuns(peers).Open({.name = "r"}).value();

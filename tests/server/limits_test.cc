@@ -29,7 +29,7 @@ class Uploader {
   bool Tell(const v1::UploadRequest& request) { return stream_->Write(request); }
   bool Greet(int rank = 0) {
     return Ask(FromText<v1::UploadRequest>(absl::StrCat(
-        "hello { protocol_version: 2 run: 'r' token: '0123456789abcdef' rank: ", rank, " }")));
+        "hello { protocol_version: 3 run: 'r' token: '0123456789abcdef' rank: ", rank, " }")));
   }
   uint64_t durable() const { return answer_.durable_position(); }
 

@@ -293,12 +293,8 @@ TEST_F(Monitoring, MalformedRecordsAreRefusedWithTheirCause) {
   EXPECT_THAT(MonitoredAttempts(store.reader, 1).value(), IsEmpty());
 }
 
-TEST_F(Monitoring, ReadersOfCallsMeetNoneEvenWhereAnEarlierServerPutThem) {
+TEST_F(Monitoring, ReadersOfCallsMeetNone) {
   MonitoredRank(store, 0).Send(7, Gradient(1));
-  Database::Batch batch(*store.database);
-  batch.Put(keys::Call(Table::kCall, {{1, 0, 0}, 2}),
-            FromText<v1::Call>("kind: KIND_MONITORING sequence: 2 step: 8"));
-  ASSERT_THAT(store.database->Write(batch), IsOk());
   const Presence nobody;
   const auto source =
       OpenStoreSource(store.reader, nobody, store.reader.FindRun("r").value(), {}).value();

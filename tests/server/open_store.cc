@@ -66,7 +66,6 @@ std::string NoiseOf(uint64_t seed, size_t size) {
 }
 
 TestRank::TestRank(OpenStore& store, const std::string& run, uint32_t rank, bool forgets) {
-  hello_.set_protocol_version(2);
   hello_.set_run(run);
   hello_.set_rank(rank);
   hello_.set_token(NoiseOf(rank, 16));

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/channel.h"
 #include "common/content.h"
+#include "common/record.h"
 #include "grpcpp/grpcpp.h"
 #include "probe/v1/ingest.grpc.pb.h"
 #include "probe/v1/query.grpc.pb.h"
@@ -24,16 +25,15 @@ std::string CallEntry(int position, std::string_view more = "") {
                       " op { name { id: 1 } } ", more, " } }");
 }
 
-v1::UploadRequest Hello(char token, int version) {
+v1::UploadRequest Hello(char token, uint32_t version = kProtocolVersion) {
   return FromText<v1::UploadRequest>(absl::StrCat(
       "hello { protocol_version: ", version, " run: 'r' token: '", std::string(16, token), "' }"));
 }
 
 // A stream that stays open.
 struct Client {
-  Client(const std::shared_ptr<grpc::Channel>& channel, char token, int version)
-      : stream(v1::IngestService::NewStub(channel)->Upload(&context)),
-        welcome(Ask(Hello(token, version))) {}
+  Client(const std::shared_ptr<grpc::Channel>& channel, char token)
+      : stream(v1::IngestService::NewStub(channel)->Upload(&context)), welcome(Ask(Hello(token))) {}
   ~Client() {
     stream->WritesDone();
     for (v1::UploadResponse last; stream->Read(&last);) continue;
@@ -72,7 +72,7 @@ class ProtocolTest : public testing::Test {
 
   // Sends one stream, and returns the last acknowledgement.
   absl::StatusOr<v1::UploadResponse> Upload(const std::string& batch, char token = 'a',
-                                            int version = 1) const {
+                                            uint32_t version = kProtocolVersion) const {
     grpc::ClientContext context;
     const auto stream = v1::IngestService::NewStub(channel_)->Upload(&context);
     stream->Write(Hello(token, version));
@@ -185,8 +185,15 @@ TEST_F(ProtocolTest, AMalformedBatchIsRefusedWholeWithTheCause) {
                 StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(cause)));
   }
   EXPECT_THAT(Stored(), testing::IsEmpty());
-  EXPECT_THAT(Upload("", 'a', 4),
-              StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("version 4")));
+}
+
+TEST_F(ProtocolTest, AClientOfAnotherVersionIsToldWhichSideToUpgrade) {
+  for (const auto& [version, advice] :
+       {std::pair(1, "client's host"), std::pair(2, "client's host"),
+        std::pair(4, "upgrade probe on the server")}) {
+    EXPECT_THAT(Upload("", 'a', version),
+                StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr(advice)));
+  }
 }
 
 TEST_F(ProtocolTest, RecordsAreStoredAndReadBackButNotListed) {
@@ -228,21 +235,19 @@ TEST_F(ProtocolTest, ReadCallsGivesEachCallOnceHoweverManyPagesThatTakes) {
 }
 
 TEST_F(ProtocolTest, AnOrderReachesThoseConnectedWhenItIsGivenAndOutlivesARestart) {
-  ASSERT_THAT(Upload("", 'a', 2), IsOk());
+  ASSERT_THAT(Upload("", 'a'), IsOk());
   {
-    Client old(channel_, 'b', 1);
     EXPECT_THAT(Order("mode: MODE_OFF"), StatusIs(absl::StatusCode::kFailedPrecondition));
-    Client client(channel_, 'c', 2);
+    Client client(channel_, 'c');
     EXPECT_THAT(Order("ranks: 1"), StatusIs(absl::StatusCode::kFailedPrecondition));
     EXPECT_THAT(Order("budget: -1"), StatusIs(absl::StatusCode::kInvalidArgument));
     EXPECT_EQ(Order("mode: MODE_OFF").value_or(0), 1);
     EXPECT_EQ(client.Poll().control().mode(), v1::Control::MODE_OFF);
     EXPECT_FALSE(client.Poll().has_control());
-    EXPECT_FALSE(old.Poll().has_control());
   }
   Restart();
-  EXPECT_FALSE(Client(channel_, 'a', 2).welcome.has_control());
-  Client again(channel_, 'c', 2);
+  EXPECT_FALSE(Client(channel_, 'a').welcome.has_control());
+  Client again(channel_, 'c');
   EXPECT_EQ(again.welcome.control().serial(), 1);
   ASSERT_THAT(Order("full_steps: 2"), IsOk());
   EXPECT_EQ(again.Poll().control().serial(), 2);
@@ -257,7 +262,7 @@ TEST_F(ProtocolTest, AChunkIsStoredOnceAndDamageToItIsReported) {
   const std::string file = folder_.path() + "/chunks/1";
   {
     // One stream has put it and not yet synced it when another brings it too.
-    const Client slow(channel_, 'a', 2);
+    const Client slow(channel_, 'a');
     slow.stream->Write(FromText<v1::UploadRequest>("batch { " + entry(1, first) + " }"));
     ASSERT_THAT(Upload(entry(1, first) + entry(2, first), 'b'), IsOk());
     EXPECT_EQ(ReadChunk(first).value(), first);

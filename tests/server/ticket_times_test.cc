@@ -21,29 +21,26 @@ struct Asker {
   v1::GetSummaryResponse Ask(Holders& holders) {
     now += absl::Milliseconds(100);
     v1::GetSummaryResponse whole;
-    if (earlier_release) clock = std::make_unique<TicketClock>();  // It goes by `now` alone.
     const uint64_t time = clock->Begin(now, whole);
     for (Holder& holder : holders) {
       v1::GetSummaryResponse part;
       holder.times->Answer(time, holder.queue, part);
-      clock->Add(time, part, whole);
+      clock->Add(part, whole);
     }
-    if (earlier_release) whole.set_newest_ticket(time);
     return whole;
   }
 
   absl::Time now;
-  bool earlier_release = false;
   std::unique_ptr<TicketClock> clock = std::make_unique<TicketClock>();
 };
 
 const absl::Time kNoon = absl::FromUnixSeconds(1'900'000'000);
 
-TEST(TicketTimesTest, NoAnswerEndsAWaitEarlyWhateverTheClocksRestartsAndReleases) {
+TEST(TicketTimesTest, NoAnswerEndsAWaitEarlyWhateverTheClocksAndRestarts) {
   std::mt19937 random = SeededRandom();
   Holders holders;
-  std::array askers = {Asker{kNoon}, Asker{kNoon + absl::Hours(1)},
-                       Asker{kNoon - absl::Hours(1), true}, Asker{kNoon + absl::Hours(2), true}};
+  std::array askers = {Asker{kNoon}, Asker{kNoon + absl::Hours(1)}, Asker{kNoon - absl::Hours(1)},
+                       Asker{kNoon + absl::Hours(2)}};
   struct Wait {
     uint64_t newest;
     std::array<uint64_t, 2> arrived;

@@ -228,7 +228,6 @@ class Session:
         environment = _identity.environment(list(self.roots.values()))
         link, run = _capture.Link.of_session(), _identity.default_run()
         if Session.monitor is not None and link.goes_with(Session.monitor[0]):
-            link.expect_readings()
             run = Session.monitor[1] or run
         self.run = link.run or run
         _ending.follow_signal_handlers()

@@ -16,7 +16,6 @@ from probe.monitor._server_output import ServerKeys
 
 _NUMERIC_OPS = ("norm", "mean", "min", "max", "zeros", "nans", "id")
 _DESCRIPTIONS = ("shape", "dtype")
-_MAX_BYTES = 8 << 20  # As in common/config_limit.h.
 
 
 @dataclass
@@ -76,17 +75,12 @@ def numeric(ops: Iterable[str]) -> tuple[str, ...]:
     return tuple(op for op in ops if op in _NUMERIC_OPS)
 
 
-def read_text(path: Path) -> tuple[str, str]:
-    """Returns the text and its encoding."""
+def read_text(path: Path) -> str:
+    """Raises ConfigError."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise ConfigError(f"{path} is larger than 8 MiB, which is the limit for a config")
-        encoding = json.detect_encoding(data)
-        return data.decode(encoding, "surrogateescape"), encoding
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        return _capture.read_config_text(os.fsencode(path)).decode(errors="surrogateescape")
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def parse(text: str, path: Path, quiet: bool = False) -> Config:

@@ -51,13 +51,13 @@ class ConfigWatch:
         if own is None:
             return
         path = self._path.resolve()
-        text, encoding = _config.read_text(path)
+        text = _config.read_text(path)
         if text != own:
             return
         descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".probe-")
         try:
             with open(descriptor, "wb") as file:
-                file.write(_SWITCH.sub(r"\1false", text).encode(encoding, "surrogateescape"))
+                file.write(_SWITCH.sub(r"\1false", text).encode(errors="surrogateescape"))
             shutil.copymode(path, temporary)
             os.replace(temporary, path)
         finally:
@@ -75,7 +75,7 @@ class ConfigWatch:
             return None
         self._seen = seen
         try:
-            text = _config.read_text(self._path)[0]
+            text = _config.read_text(self._path)
             return (text, time) if _config.parse(text, self._path, quiet=True).dynamic_on else None
         except ConfigError as error:
             warn(f"{error}; the monitor goes on as it was")

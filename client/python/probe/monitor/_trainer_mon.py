@@ -72,7 +72,7 @@ class TrainerMon:
         if not isinstance(config_file_path, str | os.PathLike):
             raise ConfigError(f"config_file_path must be a path, not {config_file_path!r}")
         self._path = Path(config_file_path).absolute()
-        self._config = _config.parse(_config.read_text(self._path)[0], self._path)
+        self._config = _config.parse(_config.read_text(self._path), self._path)
         self._base = Path(os.environ.get("MONITOR_OUTPUT_DIR") or "monitor_output").absolute()
         self._dynamic = os.environ.get("DYNAMIC_MONITOR", "").lower() == "true"
         self._pipeline_group, self._main_grad = process_group, bool(params_have_main_grad)
