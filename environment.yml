@@ -13,6 +13,7 @@ dependencies:
   - rocksdb=11.8
   - openssl=3
   - zlib
+  - libiconv
   - libdeflate=1
   - libzip=1.11
   - libhwy=1.4

@@ -15,12 +15,12 @@ add_library(probe_bench_read OBJECT EXCLUDE_FROM_ALL native/read.cc)
 probe_benchmark(probe_bench_read hwy::hwy)
 
 add_executable(probe_bench_kernels EXCLUDE_FROM_ALL native/kernels.cc)
-probe_benchmark(probe_bench_kernels probe_bench_read probe_comparator)
+probe_benchmark(probe_bench_kernels probe_bench_read probe_rules)
 
 add_executable(probe_bench_traffic EXCLUDE_FROM_ALL native/traffic.cc)
-probe_benchmark(probe_bench_traffic probe_network CLI11::CLI11)
+probe_benchmark(probe_bench_traffic probe_net CLI11::CLI11)
 
 if(PROBE_WITH_TORCH)
   add_library(probe_bench_floor MODULE EXCLUDE_FROM_ALL native/floor.cc)
-  probe_benchmark(probe_bench_floor probe_bench_read probe_common_headers probe::torch)
+  probe_benchmark(probe_bench_floor probe_bench_read probe_torch_headers probe::torch)
 endif()

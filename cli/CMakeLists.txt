@@ -24,18 +24,17 @@ probe_library(probe_cli
           monitor/wording.cc
           report/command.cc report/contents.cc report/junit.cc report/page.cc
           delivery/run_file.cc delivery/upload.cc
-  DEPS probe_diagnosis probe_dump_reader probe_network probe_sources probe_stream
+  DEPS probe_backup probe_folder_shard probe_gradients
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
 
 target_sources(probe_cli PRIVATE
   compare/compare.cc compare/highlights.cc compare/mapping_files.cc compare/merge.cc
   compare/report.cc compare/result_files.cc compare/table.cc compare/workbook_reader.cc
   compare/workbook_writer.cc gradients/compare_grads.cc gradients/similarity_files.cc)
-target_link_libraries(probe_cli PUBLIC probe_compare PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
+target_link_libraries(probe_cli PRIVATE pugixml::pugixml yaml-cpp::yaml-cpp ZLIB::ZLIB)
 
 target_sources(probe_cli PRIVATE
   compare/input_file.cc compare/named_runs.cc graph/command.cc graph/vis_file.cc graph/vis_slots.cc)
-target_link_libraries(probe_cli PUBLIC probe_graph)
 
 include(ui/ui.cmake)
 

@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "common/files.h"
-#include "common/trust.h"
+#include "common/base/files.h"
+#include "common/net/trust.h"
 
 namespace probe {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/certificate.h"
-#include "common/openssl_types.h"
+#include "common/net/certificate.h"
+#include "common/net/openssl_types.h"
 
 namespace probe {
 

@@ -4,10 +4,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/inspect/loaded_tensor.h"
-#include "common/dtype.h"
-#include "common/layout.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/dtype.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

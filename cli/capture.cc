@@ -1,6 +1,6 @@
 #include "absl/status/status_macros.h"
 #include "cli/commands.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

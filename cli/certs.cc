@@ -17,8 +17,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cli/authority.h"
-#include "common/files.h"
-#include "common/trust.h"
+#include "common/base/files.h"
+#include "common/net/trust.h"
 
 namespace probe {
 namespace {

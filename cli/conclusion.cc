@@ -3,9 +3,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "common/jobs.h"
-#include "common/stream_file.h"
-#include "common/stream_folder.h"
+#include "common/record/jobs.h"
+#include "common/record/stream_file.h"
+#include "common/record/stream_folder.h"
 
 namespace probe {
 namespace {

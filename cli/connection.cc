@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "common/client_config.h"
-#include "common/jobs.h"
+#include "common/config/client_config.h"
+#include "common/record/jobs.h"
 
 namespace probe {
 namespace {

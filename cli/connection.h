@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "probe/v1/query.grpc.pb.h"
 
 namespace probe {

@@ -9,11 +9,11 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "cli/output.h"
-#include "common/csv_file.h"
-#include "common/dtype.h"
-#include "common/files.h"
-#include "common/text.h"
-#include "common/verdict.h"
+#include "common/base/csv_file.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/dtype.h"
+#include "common/record/verdict.h"
 
 namespace probe {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/connection.h"
-#include "common/csv_file.h"
+#include "common/base/csv_file.h"
 
 namespace probe {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "common/python_command.h"
-#include "comparator/run_source.h"
+#include "common/config/python_command.h"
+#include "comparator/analysis/run_source.h"
 
 namespace probe {
 

@@ -8,8 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "cli/child_process.h"
 #include "cli/dump_commands.h"
-#include "common/client_config.h"
-#include "common/tls.h"
+#include "common/config/client_config.h"
+#include "common/net/tls.h"
 
 namespace probe {
 namespace {

@@ -8,10 +8,10 @@
 #include "cli/dump_commands.h"
 #include "cli/problems.h"
 #include "cli/progress.h"
-#include "common/dump/dump_writer.h"
-#include "common/dump/record_names.h"
-#include "common/jobs.h"
-#include "common/spans.h"
+#include "common/record/jobs.h"
+#include "common/record/record_names.h"
+#include "common/record/spans.h"
+#include "msprobe/dump/dump_writer.h"
 
 namespace probe {
 namespace {

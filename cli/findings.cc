@@ -1,6 +1,6 @@
 #include "cli/findings.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 namespace {

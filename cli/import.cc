@@ -4,9 +4,9 @@
 #include "cli/problems.h"
 #include "cli/progress.h"
 #include "cli/uploader.h"
-#include "common/dump/dump_reader.h"
-#include "common/dump/job_files.h"
-#include "common/record.h"
+#include "common/record/record.h"
+#include "msprobe/dump/dump_reader.h"
+#include "msprobe/dump/job_files.h"
 
 namespace probe {
 namespace {

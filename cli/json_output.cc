@@ -5,8 +5,8 @@
 #include "cli/findings.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
-#include "common/text.h"
-#include "common/verdict.h"
+#include "common/base/text.h"
+#include "common/record/verdict.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace probe {

@@ -5,7 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/terminal.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 namespace {

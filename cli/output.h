@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/text.h"
 #include "common/completeness/completeness.h"
-#include "common/text.h"
-#include "common/verdict_text.h"
+#include "common/record/verdict_text.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {

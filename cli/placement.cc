@@ -3,7 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "probe/v1/operations.grpc.pb.h"
 #include "probe/v1/peers.grpc.pb.h"
 

@@ -5,7 +5,7 @@
 #include "absl/time/clock.h"
 #include "cli/certs.h"
 #include "cli/scratch_folder.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace probe {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "cli/output.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

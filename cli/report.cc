@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/findings.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/text.h"
-#include "comparator/diagnosis/jobs.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe {
 namespace {

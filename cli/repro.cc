@@ -10,10 +10,10 @@
 #include "cli/call_text.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
-#include "common/digest.h"
-#include "common/files.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/digest.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
 
 namespace probe {
 

@@ -13,10 +13,10 @@
 #include "cli/report.h"
 #include "cli/sources.h"
 #include "cli/terminal.h"
-#include "common/client_config.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/policy_config.h"
-#include "common/text.h"
+#include "common/config/client_config.h"
+#include "common/config/policy_config.h"
 
 namespace probe {
 namespace {

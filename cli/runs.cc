@@ -6,9 +6,9 @@
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/monitor/monitor_client.h"
-#include "common/jobs.h"
-#include "common/quantities.h"
-#include "common/text.h"
+#include "common/base/quantities.h"
+#include "common/base/text.h"
+#include "common/record/jobs.h"
 
 namespace probe {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/file_failure.h"
+#include "common/base/file_failure.h"
 
 namespace probe {
 

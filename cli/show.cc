@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/findings.h"
 #include "cli/json_output.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 namespace {

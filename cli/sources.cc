@@ -1,9 +1,9 @@
 #include "cli/sources.h"
 
 #include "absl/status/status_macros.h"
-#include "common/dump/dump_folders.h"
-#include "comparator/sources/folder_source.h"
-#include "comparator/sources/paged_source.h"
+#include "msprobe/dump/dump_folders.h"
+#include "msprobe/shard/folder_source.h"
+#include "query/paged_source.h"
 
 namespace probe {
 namespace {

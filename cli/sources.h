@@ -6,7 +6,7 @@
 
 #include "cli/connection.h"
 #include "cli/problems.h"
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 
 namespace probe {
 

@@ -7,9 +7,9 @@
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/operation_commands.h"
-#include "common/certificate.h"
-#include "common/quantities.h"
-#include "common/text.h"
+#include "common/base/quantities.h"
+#include "common/base/text.h"
+#include "common/net/certificate.h"
 #include "probe/v1/operations.grpc.pb.h"
 
 namespace probe {

@@ -5,10 +5,10 @@
 #include "absl/status/status_macros.h"
 #include "cli/child_process.h"
 #include "cli/progress.h"
-#include "common/backup_folder.h"
-#include "common/jobs.h"
-#include "common/quantities.h"
-#include "common/store_report.h"
+#include "common/backup/backup_folder.h"
+#include "common/backup/store_report.h"
+#include "common/base/quantities.h"
+#include "common/record/jobs.h"
 #include "probe/v1/admin.grpc.pb.h"
 
 namespace probe {

@@ -7,8 +7,8 @@
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/report.h"
-#include "common/operator_classes.h"
-#include "common/record.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

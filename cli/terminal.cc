@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 namespace {

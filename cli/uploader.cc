@@ -2,9 +2,9 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/placement.h"
-#include "common/content.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/content.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

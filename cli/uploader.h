@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "cli/connection.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "probe/v1/ingest.grpc.pb.h"
 
 namespace probe {

@@ -5,7 +5,7 @@ probe_library(probe_transport_core
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
           transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
           transport/launch.cc transport/shortfall.cc
-  DEPS probe_dump probe_network probe_stream
+  DEPS probe_completeness probe_dump probe_net
   PCH ${PROBE_PCH_GRPC})
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
 
@@ -23,7 +23,7 @@ endif()
 
 # With those files of _capture that need no Python, it is the probe::client of an installation.
 probe_library(probe_client SOURCES embed/client.cc embed/host.cc
-  DEPS probe_transport probe_common_headers probe::torch)
+  DEPS probe_transport probe_torch_headers probe::torch)
 
 # Knows torch, and of probe's libraries only the C interface.
 probe_python_module(_capture
@@ -34,11 +34,12 @@ probe_python_module(_capture
   capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
   capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
   capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
+target_include_directories(_capture PRIVATE ${PROJECT_BINARY_DIR}/include/common_base)  # For constants.
 target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
 target_sources(_capture PRIVATE capture/device_reading.cc capture/pinned_ring.cc)
 target_sources(_capture PRIVATE capture/signals.cc capture/step_count.cc capture/termination.cc)
 target_sources(_capture PRIVATE capture/python_host.cc)
-target_link_libraries(_capture PRIVATE probe_transport probe_common_headers)
+target_link_libraries(_capture PRIVATE probe_transport probe_torch_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>
@@ -46,7 +47,7 @@ target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispa
 
 # The judge, for checks inside the training process. It is loaded only when one is made.
 probe_python_module(_judge check/bindings.cc check/checker.cc check/dispatch_files.cc check/tally.cc)
-target_link_libraries(_judge PRIVATE probe_judge probe_dump)
+target_link_libraries(_judge PRIVATE probe_completeness probe_config probe_dump probe_judge)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/python)
 file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${package}

@@ -1,25 +1,34 @@
-# probe_library(NAME SOURCES file... DEPS target... [PCH header...])
+# probe_library(NAME [FOLDER folder] [SOURCES file...] DEPS target... [PRIVATE target...]
+#               [PCH header...])
 #
-# A static library that can include its own top-level folder's headers and those of its DEPS, and
-# no others: each folder is reached through an include root that holds a link to it alone. An
-# include that points the wrong way therefore does not compile.
+# A static library of the .cc files in FOLDER and below it, or of SOURCES if those are given. It can
+# include the headers of that folder and those of its DEPS, and no others: each folder is reached
+# through an include root that holds a link to it alone. An include that points the wrong way
+# therefore does not compile. FOLDER is the current one by default.
 function(probe_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS;PCH")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "SOURCES;DEPS;PRIVATE;PCH")
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${arg_FOLDER}/*.cc)
+  endif()
   add_library(${name} STATIC ${arg_SOURCES})
-  probe_include_own_folder(${name} PUBLIC)
-  target_link_libraries(${name} PUBLIC ${arg_DEPS})
+  probe_include_own_folder(${name} PUBLIC ${arg_FOLDER})
+  target_link_libraries(${name} PUBLIC ${arg_DEPS} PRIVATE ${arg_PRIVATE})
   if(arg_PCH)
     target_precompile_headers(${name} PRIVATE ${arg_PCH})
   endif()
 endfunction()
 
+# probe_include_own_folder(TARGET SCOPE [SUBFOLDER])
 function(probe_include_own_folder target scope)
-  file(RELATIVE_PATH relative ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  string(REGEX MATCH "^[^/]+" folder ${relative})
-  set(root ${PROJECT_BINARY_DIR}/include/${folder})
-  file(MAKE_DIRECTORY ${root})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${root}/${folder} SYMBOLIC)
-  target_include_directories(${target} ${scope} ${root})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX MATCH "^[^/]+" folder ${folder})
+  string(JOIN / folder ${folder} ${ARGN})
+  string(REPLACE / _ root ${folder})
+  set(link ${PROJECT_BINARY_DIR}/include/${root}/${folder})
+  cmake_path(GET link PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${link} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${PROJECT_BINARY_DIR}/include/${root})
 endfunction()
 
 # An extension module of the `probe` package.

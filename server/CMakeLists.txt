@@ -4,7 +4,7 @@ add_library(probe_server_proto STATIC ${stored} ${health})
 target_link_libraries(probe_server_proto PUBLIC probe_proto)
 target_compile_options(probe_server_proto PRIVATE -w)
 
-probe_library(probe_log SOURCES log.cc DEPS probe_common)
+probe_library(probe_log SOURCES log.cc DEPS probe_base)
 target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
 
 probe_library(probe_server
@@ -21,7 +21,7 @@ probe_library(probe_server
           browse/browse_service.cc browse/histograms.cc browse/spread_browse.cc
           ranks/rank_comparer.cc ranks/step_source.cc store/writer_ranks.cc
           replay/replay_service.cc replay/scheduler.cc replay/settings.cc replay/supervisor.cc
-          replay/lessor.cc replay/relay.cc replay/remote_service.cc replay/worker_pool.cc
+          replay/job_dispatcher.cc replay/remote_worker_host.cc replay/remote_service.cc replay/worker_pool.cc
           store/chunk_file.cc store/database.cc store/keys.cc store/known_verdicts.cc
           store/reader.cc store/tally.cc store/writer.cc store/damage.cc store/writer_damage.cc
           store/chunk_index.cc store/deleted_runs.cc store/disk_guard.cc store/engine.cc
@@ -37,7 +37,7 @@ probe_library(probe_server
           peers/spread_summary.cc peers/store_answers.cc peers/ticket_times.cc
           monitor/watched_run.cc peers/monitor_answers.cc peers/spread_monitor.cc
           peers/spread_watch.cc
-  DEPS probe_diagnosis probe_log probe_network probe_server_proto probe_compare probe_stream
+  DEPS probe_backup probe_log probe_query probe_server_proto
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
   prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
@@ -52,7 +52,7 @@ endif()
 # The only part of the bench host that links torch.
 probe_library(probe_worker
   SOURCES worker/job_tensors.cc worker/references.cc worker/worker.cc
-  DEPS probe_judge probe_log probe_network)
+  DEPS probe_judge probe_log probe_net)
 
 add_executable(probe-worker worker/main.cc)
 target_link_libraries(probe-worker PRIVATE probe_worker)

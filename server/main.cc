@@ -11,12 +11,12 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/status/status_macros.h"
-#include "common/at_least.h"
+#include "common/base/at_least.h"
 #include "server/access/handshake_log.h"
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
 #include "server/log.h"
-#include "server/replay/relay.h"
+#include "server/replay/remote_worker_host.h"
 #include "server/server.h"
 
 namespace probe {
@@ -147,7 +147,7 @@ absl::Status AwaitEnding(const sigset_t& endings,
 int WorkForOthers(const ServerConfig& config, const sigset_t& endings) {
   const int workers = WantedWorkers(config);
   if (workers == 0) return NotStarted(absl::InvalidArgumentError("--work-for needs a worker"));
-  const absl::StatusOr<std::unique_ptr<Relay>> relay = Relay::Create(config);
+  const absl::StatusOr<std::unique_ptr<RemoteWorkerHost>> relay = RemoteWorkerHost::Create(config);
   if (!relay.ok()) return NotStarted(relay.status());
   absl::StatusOr<std::unique_ptr<WorkerPool>> pool = WorkerPool::Start(config, **relay);
   if (!pool.ok()) return NotStarted(pool.status());

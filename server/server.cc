@@ -9,8 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/channel.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/net/channel.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
@@ -102,9 +102,9 @@ struct Server::Parts {
     const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
     ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
-    lessor.emplace(*reader, *writer, *scheduler);
-    replay.emplace(*lessor);
-    if (config.remote_workers) remote_replay.emplace(*lessor);
+    dispatcher.emplace(*reader, *writer, *scheduler);
+    replay.emplace(*dispatcher);
+    if (config.remote_workers) remote_replay.emplace(*dispatcher);
     if (alone()) monitor.emplace(*reader, *writer, presence);
     query.emplace(*reader, *writer, presence, *scheduler,
                   QueryService::Options{
@@ -131,7 +131,7 @@ struct Server::Parts {
   absl::Status StartOperations(const ServerConfig& config) {
     operations.emplace(OperationsService::Sources{
         *reader, presence, writer->disk(), calls, gate.get(), WantedWorkers(config),
-        [this] { return lessor->workers().load(); }, [this] { return WorkerProblem(); }});
+        [this] { return dispatcher->workers().load(); }, [this] { return WorkerProblem(); }});
     if (config.metrics_port < 0) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(metrics, MetricsServer::Start(config.metrics_host, config.metrics_port,
                                                         *operations, *arrivals));
@@ -186,7 +186,7 @@ struct Server::Parts {
   }
 
   std::string WorkerProblem() {
-    if (lessor->workers() > 0) return scheduler->problem();
+    if (dispatcher->workers() > 0) return scheduler->problem();
     if (pool) return "no replay worker is running; the last one " + pool->last_exit();
     return remote_replay ? "no remote worker is connected" : "the server runs no replay workers";
   }
@@ -206,7 +206,7 @@ struct Server::Parts {
   std::optional<BrowseService> browse;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
-  std::optional<Lessor> lessor;
+  std::optional<JobDispatcher> dispatcher;
 
   std::optional<ReplayService> replay;
   std::optional<RemoteReplayService> remote_replay;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
-#include "common/policy_config.h"
+#include "common/config/policy_config.h"
 #include "server/log.h"
 
 namespace probe {

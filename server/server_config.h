@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/client_config.h"
-#include "common/python_command.h"
+#include "common/config/client_config.h"
+#include "common/config/python_command.h"
 #include "server/admin/store_limits.h"
 #include "server/ingest/upload_limits.h"
 #include "server/replay/settings.h"

@@ -15,7 +15,7 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
   server/group_test.cc server/supervisor_test.cc server/ticket_times_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
-  probe_comparator probe_dump_reader probe_server probe_transport_core hwy::hwy
+  probe_folder_shard probe_server probe_transport_core hwy::hwy
   GTest::gmock GTest::gtest_main)
 target_precompile_headers(probe_tests PRIVATE ${PROBE_PCH_GRPC} <gmock/gmock.h>)
 target_compile_options(probe_tests PRIVATE -O0)  # What it tests is optimised, and it compiles far sooner so.

@@ -7,7 +7,17 @@ from pathlib import Path
 
 from tools.tidy import ROOT, Tidy
 
-CPP_FOLDERS = ("benchmarks", "cli", "client", "common", "comparator", "server", "tests")
+CPP_FOLDERS = (
+    "benchmarks",
+    "cli",
+    "client",
+    "common",
+    "comparator",
+    "msprobe",
+    "query",
+    "server",
+    "tests",
+)
 PAGE = ROOT / "cli/ui/page"
 
 

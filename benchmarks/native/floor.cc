@@ -10,7 +10,7 @@
 #include <ATen/record_function.h>
 
 #include "benchmarks/native/read.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_types.h"
 
 namespace probe {
 namespace {

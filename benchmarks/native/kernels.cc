@@ -14,11 +14,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "benchmarks/native/read.h"
-#include "common/digest.h"
-#include "common/dtype.h"
-#include "common/statistics.h"
-#include "comparator/errors.h"
-#include "comparator/standard_metrics.h"
+#include "common/base/digest.h"
+#include "common/record/dtype.h"
+#include "common/record/statistics.h"
+#include "comparator/rules/errors.h"
+#include "comparator/rules/standard_metrics.h"
 
 namespace probe {
 namespace {

@@ -9,11 +9,11 @@
 #include "cli/csv_export.h"
 #include "cli/dump_commands.h"
 #include "cli/json_output.h"
-#include "common/client_config.h"
+#include "common/base/files.h"
 #include "common/completeness/verdict_gaps.h"
-#include "common/files.h"
-#include "common/policy_config.h"
-#include "comparator/sources/folder_source.h"
+#include "common/config/client_config.h"
+#include "common/config/policy_config.h"
+#include "msprobe/shard/folder_source.h"
 
 namespace probe {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_split.h"
-#include "common/record.h"
-#include "common/text.h"
-#include "common/verdict.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
 
 namespace probe {
 namespace {

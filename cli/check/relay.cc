@@ -1,9 +1,9 @@
 #include "cli/check/relay.h"
 
 #include "absl/status/status_macros.h"
-#include "common/channel.h"
-#include "common/record.h"
-#include "common/tls.h"
+#include "common/net/channel.h"
+#include "common/net/tls.h"
+#include "common/record/record.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_builder.h"
 

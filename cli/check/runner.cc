@@ -10,9 +10,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cli/json_output.h"
-#include "common/files.h"
-#include "common/python_command.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/config/python_command.h"
 
 namespace probe {
 namespace {

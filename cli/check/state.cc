@@ -6,8 +6,8 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "cli/output.h"
-#include "common/files.h"
-#include "common/record.h"
+#include "common/base/files.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

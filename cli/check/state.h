@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/private_server.h"
-#include "common/dump/dump_folders.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe {
 

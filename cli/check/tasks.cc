@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "common/record.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

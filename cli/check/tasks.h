@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "common/dump/dump_reader.h"
+#include "msprobe/dump/dump_reader.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {

@@ -10,7 +10,7 @@
 #include "cli/conclusion.h"
 #include "cli/progress.h"
 #include "cli/sources.h"
-#include "common/dump/dump_folders.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe {
 namespace {

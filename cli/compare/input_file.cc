@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/sources.h"
-#include "common/config_file.h"
+#include "common/config/config_file.h"
 
 namespace probe {
 

@@ -11,8 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "common/config_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/config_text.h"
 
 namespace probe {
 namespace {

@@ -11,10 +11,10 @@
 #include "cli/compare/table.h"
 #include "cli/compare/workbook_reader.h"
 #include "cli/compare/workbook_writer.h"
-#include "common/dump/json_text.h"
-#include "common/files.h"
-#include "common/operator_classes.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/value_text.h"
 
 namespace probe {
 namespace {

@@ -5,8 +5,8 @@
 #include "absl/status/status_macros.h"
 #include "cli/conclusion.h"
 #include "cli/sources.h"
-#include "comparator/compare/compare.h"
-#include "comparator/sources/folder_source.h"
+#include "comparator/analysis/compare/compare.h"
+#include "msprobe/shard/folder_source.h"
 
 namespace probe {
 

@@ -6,7 +6,7 @@
 #include "cli/conclusion.h"
 #include "cli/json_output.h"
 #include "cli/output.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 namespace {

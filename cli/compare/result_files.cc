@@ -10,10 +10,10 @@
 #include "cli/compare/workbook_writer.h"
 #include "cli/csv_export.h"
 #include "cli/output.h"
-#include "common/csv_file.h"
-#include "common/dump/json_text.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/csv_file.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/value_text.h"
 
 namespace probe {
 namespace {

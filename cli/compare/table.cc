@@ -6,8 +6,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/compare/highlights.h"
-#include "common/dump/json_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/value_text.h"
 
 namespace probe {
 namespace {

@@ -5,10 +5,10 @@
 #include "cli/delivery/commands.h"
 #include "cli/progress.h"
 #include "cli/uploader.h"
-#include "common/files.h"
-#include "common/record.h"
-#include "common/stream_file.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
+#include "common/record/stream_file.h"
 
 namespace probe {
 namespace {

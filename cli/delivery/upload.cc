@@ -5,12 +5,12 @@
 #include "cli/delivery/commands.h"
 #include "cli/progress.h"
 #include "cli/uploader.h"
-#include "common/client_config.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/record.h"
-#include "common/stream_file.h"
-#include "common/stream_folder.h"
-#include "common/text.h"
+#include "common/config/client_config.h"
+#include "common/record/record.h"
+#include "common/record/stream_file.h"
+#include "common/record/stream_folder.h"
 
 namespace probe {
 namespace {

@@ -5,9 +5,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/dump/record_names.h"
-#include "common/dump/record_text.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/record/record_names.h"
+#include "msprobe/dump/record_text.h"
 
 namespace probe {
 namespace {

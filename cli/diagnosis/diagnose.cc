@@ -1,7 +1,7 @@
 #include "cli/diagnosis/diagnose.h"
 
 #include "cli/json_output.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

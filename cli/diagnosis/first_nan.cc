@@ -1,10 +1,10 @@
-#include "comparator/diagnosis/first_nan.h"
+#include "comparator/analysis/diagnosis/first_nan.h"
 
 #include "cli/call_text.h"
 #include "cli/diagnosis/anomaly_file.h"
 #include "cli/diagnosis/diagnose.h"
 #include "cli/json_output.h"
-#include "comparator/diagnosis/jobs.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe {
 namespace {

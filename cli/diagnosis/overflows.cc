@@ -3,7 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "cli/diagnosis/commands.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

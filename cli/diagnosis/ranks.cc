@@ -1,7 +1,7 @@
 #include "absl/strings/ascii.h"
 #include "cli/diagnosis/diagnose.h"
 #include "cli/json_output.h"
-#include "comparator/diagnosis/rank_check.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
 
 namespace probe {
 namespace {

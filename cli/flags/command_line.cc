@@ -6,10 +6,10 @@
 #include "cli/check/state.h"
 #include "cli/dump_commands.h"
 #include "cli/terminal.h"
-#include "common/dump/dump_folders.h"
-#include "common/files.h"
-#include "common/jobs.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/jobs.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "cli/connection.h"
 #include "cli/output.h"
-#include "common/client_config.h"
+#include "common/config/client_config.h"
 
 namespace probe {
 

@@ -2,7 +2,7 @@
 #include "cli/delivery/commands.h"
 #include "cli/dump_commands.h"
 #include "cli/flags/command_line.h"
-#include "common/stream_file.h"
+#include "common/record/stream_file.h"
 
 namespace probe {
 namespace {

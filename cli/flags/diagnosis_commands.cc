@@ -1,7 +1,7 @@
 #include "cli/diagnosis/commands.h"
 #include "cli/flags/command_line.h"
 #include "cli/inspect/commands.h"
-#include "common/at_least.h"
+#include "common/base/at_least.h"
 
 namespace probe {
 namespace {

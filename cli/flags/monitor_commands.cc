@@ -3,7 +3,7 @@
 #include "cli/flags/command_line.h"
 #include "cli/monitor/commands.h"
 #include "cli/name_filters.h"
-#include "common/at_least.h"
+#include "common/base/at_least.h"
 
 namespace probe {
 namespace {

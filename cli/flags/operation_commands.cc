@@ -3,7 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/certs.h"
 #include "cli/flags/command_line.h"
-#include "common/certificate.h"
+#include "common/net/certificate.h"
 
 namespace probe {
 namespace {

@@ -2,9 +2,9 @@
 #include "cli/flags/command_line.h"
 #include "cli/name_filters.h"
 #include "cli/report/command.h"
-#include "common/at_least.h"
-#include "common/policy_config.h"
-#include "common/text.h"
+#include "common/base/at_least.h"
+#include "common/base/text.h"
+#include "common/config/policy_config.h"
 
 namespace probe {
 namespace {

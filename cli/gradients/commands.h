@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "cli/output.h"
-#include "common/python_command.h"
-#include "comparator/gradients/similarity.h"
+#include "common/config/python_command.h"
+#include "msprobe/gradients/similarity.h"
 
 namespace probe {
 

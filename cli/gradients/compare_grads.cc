@@ -7,7 +7,7 @@
 #include "cli/json_output.h"
 #include "cli/problems.h"
 #include "cli/progress.h"
-#include "comparator/gradients/gradient_folder.h"
+#include "msprobe/gradients/gradient_folder.h"
 
 namespace probe {
 namespace {

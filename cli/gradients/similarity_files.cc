@@ -8,8 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "cli/child_process.h"
-#include "common/csv_file.h"
-#include "common/dump/sign_files.h"
+#include "common/base/csv_file.h"
+#include "msprobe/dump/sign_files.h"
 
 namespace probe {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "comparator/gradients/similarity.h"
+#include "msprobe/gradients/similarity.h"
 
 namespace probe {
 

@@ -14,11 +14,11 @@
 #include "cli/json_output.h"
 #include "cli/progress.h"
 #include "cli/sources.h"
-#include "common/dump/dump_folders.h"
-#include "common/files.h"
-#include "comparator/diagnosis/jobs.h"
-#include "comparator/graph/partners.h"
-#include "comparator/sources/folder_source.h"
+#include "common/base/files.h"
+#include "comparator/analysis/diagnosis/jobs.h"
+#include "comparator/analysis/graph/partners.h"
+#include "msprobe/dump/dump_folders.h"
+#include "msprobe/shard/folder_source.h"
 
 namespace probe {
 namespace {
@@ -29,7 +29,7 @@ using graph::Graph;
 // One step of one rank, with what the comparison said of it.
 struct Place {
   v1::ComparedPlace numbers;
-  std::vector<graph::Shelf::Spot> responses;
+  std::vector<graph::SpillFile::Spot> responses;
 };
 
 using Steps = std::map<uint64_t, std::vector<Place>>;
@@ -158,7 +158,7 @@ class GraphWriter {
                                    Counted(response.records_total(), "record")));
       }
       if (place == nullptr || response.calls().empty()) return true;
-      const absl::StatusOr<graph::Shelf::Spot> spot = responses_.Put(response);
+      const absl::StatusOr<graph::SpillFile::Spot> spot = responses_.Put(response);
       if (spot.ok()) place->responses.push_back(*spot);
       return (status = spot.status()).ok();
     };
@@ -190,7 +190,7 @@ class GraphWriter {
     ABSL_ASSIGN_OR_RETURN(graphs[1],
                           Build(sides_[1], numbers.reference_rank(), numbers.reference_step()));
     v1::CompareResponse response;
-    for (const graph::Shelf::Spot spot : place.responses) {
+    for (const graph::SpillFile::Spot spot : place.responses) {
       ABSL_RETURN_IF_ERROR(responses_.Get(spot, response));
       for (const v1::ComparedCall& call : response.calls()) {
         ABSL_RETURN_IF_ERROR(graph::AddCompared(call, *graphs[0], *graphs[1]));
@@ -269,7 +269,7 @@ class GraphWriter {
   const std::string time_ = TimeStamp();
   Problems problems_;
   std::array<Side, 2> sides_;
-  graph::Shelf responses_;
+  graph::SpillFile responses_;
   std::optional<v1::CompareSummary> summary_;
   uint64_t overflows_ = 0;
   bool writing_ = false;

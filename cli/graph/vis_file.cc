@@ -6,9 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cli/graph/vis_slots.h"
-#include "common/dump/json_text.h"
-#include "common/dump/record_names.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/record/record_names.h"
+#include "common/record/value_text.h"
 
 namespace probe {
 namespace {
@@ -224,7 +224,7 @@ class Writer {
                       parent, id == kRoot ? Json(tree_->top_names) : NamesOf(node.children));
     ABSL_ASSIGN_OR_RETURN(const std::vector<compare::Leaf> values, graph.Values(id));
     v1::ComparedCall compared;
-    if (node.rows.size > 0) ABSL_RETURN_IF_ERROR(graph.shelf.Get(node.rows, compared));
+    if (node.rows.size > 0) ABSL_RETURN_IF_ERROR(graph.spill.Get(node.rows, compared));
     vis::AddSlots(node.name, values, compared, file_.mode, json);
     if (other_ != nullptr) json["matched_node_link"] = other_->PathOf(node.partner);
     const std::vector<v1::Frame>& stack = graph.stacks[node.stack];

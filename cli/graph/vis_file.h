@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "comparator/graph/graph.h"
+#include "comparator/analysis/graph/graph.h"
 
 namespace probe {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "cli/compare/table.h"
-#include "common/dump/json_text.h"
+#include "common/record/value_text.h"
 
 namespace probe::vis {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "comparator/compare/leaves.h"
-#include "comparator/graph/marks.h"
+#include "comparator/analysis/compare/leaves.h"
+#include "comparator/analysis/graph/marks.h"
 
 namespace probe::vis {
 

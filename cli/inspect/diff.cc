@@ -7,9 +7,9 @@
 #include "cli/inspect/difference.h"
 #include "cli/json_output.h"
 #include "cli/problems.h"
-#include "common/dump/reported.h"
-#include "common/files.h"
-#include "common/record.h"
+#include "common/base/files.h"
+#include "common/record/record.h"
+#include "common/record/reported.h"
 
 namespace probe {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "common/dtype.h"
+#include "common/record/dtype.h"
 
 namespace probe {
 namespace {

@@ -3,9 +3,9 @@
 #include "cli/inspect/loaded_tensor.h"
 #include "cli/inspect/records.h"
 #include "cli/json_output.h"
-#include "common/dump/record_names.h"
-#include "common/record.h"
-#include "comparator/diagnosis/jobs.h"
+#include "common/record/record.h"
+#include "common/record/record_names.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe {
 namespace {

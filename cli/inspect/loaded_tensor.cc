@@ -8,13 +8,13 @@
 #include "absl/strings/str_join.h"
 #include "cli/inspect/records.h"
 #include "cli/json_output.h"
-#include "common/dtype.h"
-#include "common/dump/elements.h"
-#include "common/dump/reported.h"
-#include "common/dump/tensor_file_reader.h"
-#include "common/files.h"
-#include "common/record.h"
-#include "common/statistics.h"
+#include "common/base/files.h"
+#include "common/record/dtype.h"
+#include "common/record/elements.h"
+#include "common/record/record.h"
+#include "common/record/reported.h"
+#include "common/record/statistics.h"
+#include "msprobe/dump/tensor_file_reader.h"
 
 namespace probe {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/progress.h"
-#include "common/record.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

@@ -1,10 +1,10 @@
 
 #include "cli/inspect/loaded_tensor.h"
-#include "common/content.h"
-#include "common/dtype.h"
-#include "common/dump/numpy_file_writer.h"
-#include "common/dump/torch_file_writer.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/record/content.h"
+#include "common/record/dtype.h"
+#include "msprobe/dump/numpy_file_writer.h"
+#include "msprobe/dump/torch_file_writer.h"
 
 namespace probe {
 namespace {

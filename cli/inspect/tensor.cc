@@ -1,7 +1,7 @@
 #include "absl/status/status_macros.h"
 #include "cli/inspect/loaded_tensor.h"
 #include "cli/json_output.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

@@ -7,7 +7,7 @@
 #include "cli/monitor/rows.h"
 #include "cli/monitor/wording.h"
 #include "cli/progress.h"
-#include "common/points.h"
+#include "common/record/points.h"
 
 namespace probe {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/monitor/wording.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "common/reading_streams.h"
+#include "common/record/reading_streams.h"
 
 namespace probe {
 namespace {

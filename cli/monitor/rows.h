@@ -7,7 +7,7 @@
 
 #include "cli/json_output.h"
 #include "cli/monitor/commands.h"
-#include "common/csv_file.h"
+#include "common/base/csv_file.h"
 
 namespace probe {
 

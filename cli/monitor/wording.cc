@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/json_output.h"
-#include "common/text.h"
-#include "common/verdict_text.h"
+#include "common/base/text.h"
+#include "common/record/verdict_text.h"
 
 namespace probe {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/report/contents.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace probe {
 namespace {

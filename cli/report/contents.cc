@@ -14,9 +14,9 @@
 #include "cli/report/redaction.h"
 #include "cli/repro.h"
 #include "cli/scratch_folder.h"
-#include "common/files.h"
-#include "common/record.h"
-#include "comparator/diagnosis/jobs.h"
+#include "common/base/files.h"
+#include "common/record/record.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe {
 namespace {

@@ -8,7 +8,7 @@
 #include <pugixml.hpp>
 
 #include "absl/strings/str_replace.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace probe {
 

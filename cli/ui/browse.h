@@ -5,8 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/ui/request.h"
-#include "common/jobs.h"
-#include "common/record.h"
+#include "common/record/jobs.h"
+#include "common/record/record.h"
 #include "probe/v1/browse.grpc.pb.h"
 
 namespace probe::ui {

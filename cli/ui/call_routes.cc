@@ -18,9 +18,9 @@
 #include "cli/ui/completeness.h"
 #include "cli/ui/error_picture.h"
 #include "cli/ui/routes.h"
-#include "common/record.h"
-#include "comparator/diagnosis/first_nan.h"
-#include "comparator/diagnosis/jobs.h"
+#include "common/record/record.h"
+#include "comparator/analysis/diagnosis/first_nan.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe::ui {
 namespace {

@@ -6,8 +6,8 @@
 #include "cli/check/state.h"
 #include "cli/dump_commands.h"
 #include "cli/sources.h"
-#include "common/text.h"
-#include "comparator/sources/folder_source.h"
+#include "common/base/text.h"
+#include "msprobe/shard/folder_source.h"
 
 namespace probe::ui {
 

@@ -10,7 +10,7 @@
 
 #include "cli/connection.h"
 #include "cli/private_server.h"
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 
 namespace probe::ui {
 

@@ -6,9 +6,9 @@
 #include "cli/findings.h"
 #include "cli/json_output.h"
 #include "cli/report.h"
+#include "common/base/text.h"
 #include "common/completeness/reading_gaps.h"
-#include "common/jobs.h"
-#include "common/text.h"
+#include "common/record/jobs.h"
 
 namespace probe::ui {
 namespace {

@@ -6,11 +6,11 @@
 #include "absl/status/status_macros.h"
 #include "cli/inspect/loaded_tensor.h"
 #include "cli/json_output.h"
-#include "common/content.h"
-#include "common/dtype.h"
-#include "common/layout.h"
-#include "common/statistics.h"
-#include "comparator/run_source.h"
+#include "common/record/content.h"
+#include "common/record/dtype.h"
+#include "common/record/layout.h"
+#include "common/record/statistics.h"
+#include "comparator/analysis/run_source.h"
 
 namespace probe::ui {
 namespace {

@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "cli/json_output.h"
-#include "common/dump/json_text.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/value_text.h"
 
 namespace probe::ui {
 namespace {
@@ -77,7 +77,7 @@ Json SideJson(const Row::Side& side) {
 absl::StatusOr<v1::ComparedCall> RowsOf(const Graph& graph, NodeId id, bool tested) {
   v1::ComparedCall call;
   if (graph[id].rows.size > 0) {
-    ABSL_RETURN_IF_ERROR(graph.shelf.Get(graph[id].rows, call));
+    ABSL_RETURN_IF_ERROR(graph.spill.Get(graph[id].rows, call));
     return call;
   }
   ABSL_ASSIGN_OR_RETURN(const std::vector<compare::Leaf> leaves, graph.Values(id));

@@ -14,8 +14,8 @@
 #include "cli/output.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/graph_json.h"
-#include "common/dump/dump_folders.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe::ui {
 namespace {

@@ -7,11 +7,11 @@
 #include "cli/compare/named_runs.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/step_verdicts.h"
-#include "common/dump/dump_folders.h"
-#include "common/text.h"
-#include "comparator/compare/compare.h"
-#include "comparator/diagnosis/jobs.h"
-#include "comparator/graph/partners.h"
+#include "common/base/text.h"
+#include "comparator/analysis/compare/compare.h"
+#include "comparator/analysis/diagnosis/jobs.h"
+#include "comparator/analysis/graph/partners.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe::ui {
 namespace {

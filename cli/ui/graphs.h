@@ -8,7 +8,7 @@
 
 #include "cli/ui/recent.h"
 #include "cli/ui/request.h"
-#include "comparator/graph/outline.h"
+#include "comparator/analysis/graph/outline.h"
 
 namespace probe::ui {
 

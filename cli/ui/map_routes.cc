@@ -7,9 +7,9 @@
 #include "cli/ui/browse.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
-#include "common/axis.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/text.h"
+#include "query/axis.h"
 
 namespace probe::ui {
 namespace {

@@ -10,8 +10,8 @@
 #include "cli/ui/browse.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
-#include "common/points.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/points.h"
 
 namespace probe::ui {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/report.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
-#include "comparator/diagnosis/jobs.h"
+#include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe::ui {
 namespace {

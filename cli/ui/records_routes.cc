@@ -6,9 +6,9 @@
 #include "cli/ui/recent.h"
 #include "cli/ui/routes.h"
 #include "cli/ui/step_verdicts.h"
-#include "common/dump/dump_folders.h"
-#include "common/dump/reported.h"
-#include "common/record.h"
+#include "common/record/record.h"
+#include "common/record/reported.h"
+#include "msprobe/dump/dump_folders.h"
 
 namespace probe::ui {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "cli/output.h"
-#include "common/client_config.h"
+#include "common/config/client_config.h"
 
 namespace probe::ui {
 namespace {

@@ -8,9 +8,9 @@
 #include "cli/json_output.h"
 #include "cli/ui/completeness.h"
 #include "cli/ui/routes.h"
-#include "common/dump/dump_folders.h"
-#include "common/jobs.h"
-#include "common/quantities.h"
+#include "common/base/quantities.h"
+#include "common/record/jobs.h"
+#include "msprobe/dump/dump_folders.h"
 #include "probe/v1/operations.grpc.pb.h"
 
 namespace probe::ui {

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "cli/ui/request.h"
-#include "comparator/graph/marks.h"
+#include "comparator/analysis/graph/marks.h"
 
 namespace probe::ui {
 

@@ -9,7 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "cli/ui/routes.h"
-#include "common/token.h"
+#include "common/base/token.h"
 
 namespace probe {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/output.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 
 namespace probe {
 

@@ -22,7 +22,7 @@
 #include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/termination.h"
-#include "common/reference_wire.h"
+#include "common/torch/reference_wire.h"
 
 namespace probe::capture {
 namespace {

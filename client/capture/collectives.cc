@@ -15,7 +15,7 @@
 #include "client/capture/operator_info.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/torch_releases.h"
+#include "common/torch/torch_releases.h"
 
 namespace probe::capture {
 

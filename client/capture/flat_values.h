@@ -4,7 +4,7 @@
 #include <span>
 
 #include "client/capture/session.h"
-#include "common/value_roles.h"
+#include "common/operators/value_roles.h"
 
 namespace probe::capture {
 

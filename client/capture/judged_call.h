@@ -19,16 +19,16 @@ inline bool Sample(Record::Heading& heading, c10::ArrayRef<const c10::IValue> ar
 }
 
 // Charges its lifetime to the budget, if the call is one that the sampler chose to send.
-class Charged {
+class OverheadTimer {
  public:
-  explicit Charged(const Record::Heading& heading) {
+  explicit OverheadTimer(const Record::Heading& heading) {
     if (Session::Get().plan().sampled && !heading.held) start_ = Sampler::Clock::now();
   }
-  ~Charged() {
+  ~OverheadTimer() {
     if (start_) Sampler::Get().Charge(Sampler::Clock::now() - *start_);
   }
-  Charged(const Charged&) = delete;
-  Charged& operator=(const Charged&) = delete;
+  OverheadTimer(const OverheadTimer&) = delete;
+  OverheadTimer& operator=(const OverheadTimer&) = delete;
 
  private:
   std::optional<Sampler::Clock::time_point> start_;

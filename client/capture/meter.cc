@@ -12,9 +12,9 @@
 #include "client/capture/own_work.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_tools.h"
-#include "common/counts.h"
-#include "common/torch_releases.h"
-#include "common/torch_types.h"
+#include "common/base/counts.h"
+#include "common/torch/torch_releases.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {
@@ -36,7 +36,7 @@ std::pair<at::Tensor, at::Tensor> DenseAlike(const at::Tensor& a, const at::Tens
   return {a.contiguous(), b.contiguous()};
 }
 
-// The kernels of common/counts.h take these. Any other tensor is counted by torch's operators.
+// The kernels of common/base/counts.h take these. Any other tensor is counted by torch's operators.
 bool IsHostFloat(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.scalar_type() == at::kFloat;
 }

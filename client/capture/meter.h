@@ -45,8 +45,8 @@ class Meter : public std::enable_shared_from_this<Meter> {
   Measurement Measure(const at::Tensor& tensor);
   // The row's sum is that of sign(a) * sign(b). Both have the same number of elements.
   Measurement SignAgreement(const at::Tensor& a, const at::Tensor& b);
-  // The rows' sums are the bins of common/counts.h: the update's, then the ratio's. `step` is one
-  // number, on the host or on the moments' device.
+  // The rows' sums are the bins of common/base/counts.h: the update's, then the ratio's. `step` is
+  // one number, on the host or on the moments' device.
   std::pair<Measurement, Measurement> AdamBins(const at::Tensor& m, const at::Tensor& v,
                                                const at::Tensor& step, double beta1, double beta2,
                                                double epsilon);

@@ -7,7 +7,7 @@
 
 #include "client/capture/own_work.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/torch_releases.h"
+#include "common/torch/torch_releases.h"
 
 namespace probe::capture {
 namespace {

@@ -11,7 +11,7 @@
 #include "client/capture/meter.h"
 #include "client/capture/own_work.h"
 #include "client/transport/probe_tools.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "client/capture/session.h"
 #include "client/capture/termination.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

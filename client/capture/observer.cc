@@ -121,7 +121,7 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
   if (!Sample(call.heading, arguments)) return;
   if (!info.has_values && !nests) call.heading.depth = Depth::kGeometry;
 
-  const Charged charged(call.heading);
+  const OverheadTimer timer(call.heading);
   call.exceptions = std::uncaught_exceptions();
   call.results = info.handle.schema().returns().size();
   call.record = Record::Begin(call.heading, scope);
@@ -148,7 +148,7 @@ void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
   Record::Pointer record = std::move(call.record);
   if (record == nullptr) return;
 
-  const Charged charged(call.heading);
+  const OverheadTimer timer(call.heading);
   if (raised && substitution != nullptr) return Substitution::Discard(std::move(record));
   if (raised) return Record::Finish(std::move(record), Record::End::kRaised);
   const auto add = [](Record& to, c10::ArrayRef<c10::IValue> values) {

@@ -8,8 +8,8 @@
 
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/operator_classes.h"
-#include "common/torch_types.h"
+#include "common/operators/operator_classes.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

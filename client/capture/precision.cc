@@ -4,8 +4,8 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/DefaultDtype.h>
 
-#include "common/torch_releases.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_releases.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 

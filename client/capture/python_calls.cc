@@ -20,7 +20,7 @@
 #include "client/capture/session.h"
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/python_values.h"
+#include "common/torch/python_values.h"
 
 namespace probe::capture {
 namespace {
@@ -119,12 +119,12 @@ PyObject* RunRecorded(const Record::Heading& heading, const PythonArguments& arg
   const Site site = CurrentScope().site;
   Record::Pointer record = Record::Begin(heading, CurrentScope());
   if (record != nullptr) {
-    const Charged charged(heading);
+    const OverheadTimer timer(heading);
     record->Arguments([&] { AddArguments(*record, arguments, heading.communicates); });
   }
   if (heading.communicates) return RunCollective(std::move(record), original);
   PyObject* result = original();
-  const Charged charged(heading);
+  const OverheadTimer timer(heading);
   if (result == nullptr) {
     Record::Finish(std::move(record), Record::End::kRaised);
     return nullptr;

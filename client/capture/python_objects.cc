@@ -14,7 +14,7 @@
 
 #include "client/capture/own_work.h"
 #include "client/capture/session.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

@@ -13,7 +13,7 @@
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

@@ -15,7 +15,7 @@
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/transport/probe_local.h"
-#include "common/reference_wire.h"
+#include "common/torch/reference_wire.h"
 
 namespace probe::capture {
 namespace {

@@ -6,8 +6,8 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "client/capture/host.h"
-#include "common/torch_releases.h"
-#include "common/torch_types.h"
+#include "common/torch/torch_releases.h"
+#include "common/torch/torch_types.h"
 
 namespace probe::capture {
 namespace {

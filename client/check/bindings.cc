@@ -3,8 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "client/check/checker.h"
-#include "common/policy_config.h"
-#include "common/record.h"
+#include "common/config/policy_config.h"
+#include "common/record/record.h"
 #include "comparator/judge/python_references.h"
 
 namespace probe::check {

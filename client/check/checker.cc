@@ -5,11 +5,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/held_chunks.h"
-#include "common/record.h"
-#include "common/verdict.h"
-#include "comparator/formulas/formulas.h"
-#include "comparator/judge/guest.h"
+#include "common/record/held_chunks.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "comparator/judge/formulas/formulas.h"
+#include "comparator/judge/isolated_torch_state.h"
 
 namespace probe::check {
 namespace {
@@ -112,7 +112,7 @@ void Checker::Check(const probe_delivery& delivery) {
   }
   v1::Verdict verdict;
   {
-    const Guest guest;
+    const IsolatedTorchState isolation;
     verdict = Judge(call, ReaderOf(delivery), options).verdict;
   }
   if (verdict.skip() == v1::SKIP_UNKNOWN_OPERATOR) {

@@ -10,10 +10,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "common/dump/numpy_file_writer.h"
-#include "common/record.h"
-#include "common/verdict.h"
-#include "common/verdict_text.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "common/record/verdict_text.h"
+#include "msprobe/dump/numpy_file_writer.h"
 
 namespace probe::check {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "common/csv_file.h"
+#include "common/base/csv_file.h"
 #include "comparator/judge/examination.h"
 
 namespace probe::check {

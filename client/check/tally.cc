@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/record.h"
-#include "common/verdict.h"
-#include "common/verdict_text.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "common/record/verdict_text.h"
 
 namespace probe::check {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/content.h"
+#include "common/record/content.h"
 
 namespace probe {
 namespace {

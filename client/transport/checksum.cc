@@ -5,7 +5,7 @@
 
 #include <libdeflate.h>
 
-#include "common/dtype.h"
+#include "common/record/dtype.h"
 
 namespace probe {
 namespace {

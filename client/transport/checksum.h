@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/layout.h"
+#include "common/record/layout.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {

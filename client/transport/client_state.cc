@@ -5,9 +5,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/channel.h"
-#include "common/files.h"
-#include "common/tls.h"
+#include "common/base/files.h"
+#include "common/net/channel.h"
+#include "common/net/tls.h"
 
 void probe_client::NoteWaitForRoom(absl::Duration waited) {
   probe::OrZero([&] {

@@ -22,9 +22,9 @@
 #include "client/transport/shortfall.h"
 #include "client/transport/sink.h"
 #include "client/transport/snapshotter.h"
-#include "common/client_config.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/client_config.h"
+#include "common/record/record.h"
 
 struct probe_client {
   explicit probe_client(probe::ClientConfig from, bool is_local = false)

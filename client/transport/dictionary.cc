@@ -2,9 +2,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "common/digest.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

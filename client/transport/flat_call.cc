@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <new>
 
-#include "common/content.h"
-#include "common/monitoring.h"
-#include "common/record.h"
+#include "common/record/content.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "client/transport/probe_transport.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {

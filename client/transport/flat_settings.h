@@ -5,7 +5,7 @@
 
 #include "client/transport/dictionary.h"
 #include "client/transport/probe_transport.h"
-#include "common/client_config.h"
+#include "common/config/client_config.h"
 
 namespace probe {
 

@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/transport/flat_call.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
 #include "google/protobuf/arena.h"
 
 namespace probe {

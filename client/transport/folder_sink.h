@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "client/transport/dictionary.h"
 #include "client/transport/sink.h"
-#include "common/dump/dump_writer.h"
+#include "msprobe/dump/dump_writer.h"
 
 namespace probe {
 

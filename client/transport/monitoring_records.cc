@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/transport/flat_call.h"
-#include "common/monitoring.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/monitoring.h"
 #include "google/protobuf/arena.h"
 
 namespace probe {

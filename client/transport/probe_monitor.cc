@@ -6,8 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "client/transport/client_state.h"
 #include "client/transport/monitoring_records.h"
-#include "common/monitor_destination.h"
-#include "common/monitoring.h"
+#include "common/config/monitor_destination.h"
+#include "common/record/monitoring.h"
 
 probe_client* probe_monitor_create(const char* text, const char* origin, char* error,
                                    size_t error_size) {

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* As probe_client_create, from the text of the monitor's file, which `origin` names;
- * see common/monitor_destination.h. */
+ * see common/config/monitor_destination.h. */
 PROBE_API probe_client* probe_monitor_create(const char* text, const char* origin, char* error,
                                              size_t error_size);
 

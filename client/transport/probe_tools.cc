@@ -6,15 +6,15 @@
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 #include "client/transport/sink.h"
-#include "common/config_text.h"
-#include "common/counts.h"
-#include "common/dump/job_files.h"
-#include "common/dump/sign_files.h"
-#include "common/files.h"
-#include "common/monitor_config.h"
-#include "common/statistics.h"
-#include "common/text.h"
+#include "common/base/counts.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/config/config_text.h"
+#include "common/config/monitor_config.h"
+#include "common/record/statistics.h"
 #include "google/protobuf/util/json_util.h"
+#include "msprobe/dump/job_files.h"
+#include "msprobe/dump/sign_files.h"
 
 namespace probe {
 namespace {

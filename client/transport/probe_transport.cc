@@ -11,11 +11,11 @@
 #include "client/transport/launch.h"
 #include "client/transport/sender.h"
 #include "client/transport/shared_folder_sink.h"
-#include "common/client_config.h"
-#include "common/content.h"
-#include "common/record.h"
-#include "common/text.h"
-#include "common/token.h"
+#include "common/base/text.h"
+#include "common/base/token.h"
+#include "common/config/client_config.h"
+#include "common/record/content.h"
+#include "common/record/record.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace probe {

@@ -48,7 +48,7 @@ typedef struct probe_scope_end {
   uint8_t module, backward;
 } probe_scope_end;
 
-/* The config, as far as it decides what is captured. See common/client_config.h. */
+/* The config, as far as it decides what is captured. See common/config/client_config.h. */
 typedef struct probe_settings {
   probe_task task;
   probe_level level;

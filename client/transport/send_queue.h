@@ -14,7 +14,7 @@
 #include "absl/time/time.h"
 #include "client/transport/block_pool.h"
 #include "client/transport/patience.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {

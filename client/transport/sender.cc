@@ -7,9 +7,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/limits.h"
-#include "common/monitoring.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/limits.h"
+#include "common/record/monitoring.h"
 #include "google/protobuf/arena.h"
 
 namespace probe {

@@ -16,7 +16,7 @@
 #include "client/transport/send_queue.h"
 #include "client/transport/sink.h"
 #include "client/transport/spooler.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "probe/v1/ingest.grpc.pb.h"
 
 namespace probe {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "client/transport/probe_transport.h"
-#include "common/client_config.h"
-#include "common/spans.h"
+#include "common/config/client_config.h"
+#include "common/record/spans.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {

@@ -6,8 +6,8 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "client/transport/flat_call.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

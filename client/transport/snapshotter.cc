@@ -7,9 +7,9 @@
 #include <emmintrin.h>
 #endif
 
-#include "common/content.h"
-#include "common/dtype.h"
-#include "common/layout.h"
+#include "common/record/content.h"
+#include "common/record/dtype.h"
+#include "common/record/layout.h"
 
 namespace probe {
 namespace {

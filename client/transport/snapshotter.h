@@ -9,8 +9,8 @@
 #include "absl/synchronization/mutex.h"
 #include "client/transport/probe_transport.h"
 #include "client/transport/send_queue.h"
-#include "common/digest.h"
-#include "common/statistics.h"
+#include "common/base/digest.h"
+#include "common/record/statistics.h"
 
 namespace probe {
 

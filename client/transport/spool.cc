@@ -5,9 +5,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/transport/sink.h"
-#include "common/files.h"
-#include "common/limits.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/record/limits.h"
 #include "google/protobuf/arena.h"
 
 namespace probe {

@@ -12,8 +12,8 @@
 #include "absl/synchronization/mutex.h"
 #include "client/transport/dictionary.h"
 #include "client/transport/send_queue.h"
-#include "common/stream_file.h"
-#include "common/stream_folder.h"
+#include "common/record/stream_file.h"
+#include "common/record/stream_folder.h"
 
 namespace probe {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/completeness/completeness.h"
-#include "common/spans.h"
+#include "common/record/spans.h"
 #include "probe/v1/query.pb.h"
 
 namespace probe {

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/operator_classes.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

@@ -1,8 +1,8 @@
 #include "comparator/judge/call_parts.h"
 
 #include "absl/container/flat_hash_map.h"
-#include "common/operator_classes.h"
-#include "common/record.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

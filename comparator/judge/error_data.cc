@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace probe {
 namespace {

@@ -3,9 +3,9 @@
 #include <ATen/ATen.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/layout.h"
-#include "common/operator_classes.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/layout.h"
 
 namespace probe {
 namespace {

@@ -5,15 +5,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "common/operator_classes.h"
-#include "common/record.h"
-#include "common/text.h"
-#include "common/verdict.h"
-#include "comparator/judge/guest.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "comparator/judge/isolated_torch_state.h"
 #include "comparator/judge/ties.h"
-#include "comparator/policy.h"
-#include "comparator/standard_metrics.h"
-#include "comparator/standards.h"
+#include "comparator/rules/policy.h"
+#include "comparator/rules/standard_metrics.h"
+#include "comparator/rules/standards.h"
 
 namespace probe {
 namespace {
@@ -263,8 +263,8 @@ void Examination::ExamineFloating(Examined& output) {
                       (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
   // In the job's own process the bench is the very kernel in question, and cannot show that a
   // narrow accumulator is usual. It is so only for the sums that are scattered into their result.
-  const bool unvouched = Guest::Present() && SameBackend() && traits_.accumulates && !common &&
-                         output.actual.element_size() <= 2 &&
+  const bool unvouched = IsolatedTorchState::Present() && SameBackend() && traits_.accumulates &&
+                         !common && output.actual.element_size() <= 2 &&
                          !IsOneOf(traits_.stem, {"embedding_dense_backward", "index_add",
                                                  "scatter_add", "index_put", "_index_put_impl"});
   const bool may_widen = !traits_.staged && !traits_.exact && !unvouched;

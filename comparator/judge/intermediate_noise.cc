@@ -9,7 +9,7 @@
 #include <torch/library.h>
 
 #include "absl/strings/strip.h"
-#include "common/operator_classes.h"
+#include "common/operators/operator_classes.h"
 #include "comparator/judge/uniform_noise.h"
 
 namespace probe {

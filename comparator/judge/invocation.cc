@@ -6,9 +6,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "common/record.h"
-#include "common/torch_types.h"
-#include "comparator/judge/guest.h"
+#include "common/record/record.h"
+#include "common/torch/torch_types.h"
+#include "comparator/judge/isolated_torch_state.h"
 
 namespace probe {
 namespace {
@@ -203,7 +203,7 @@ Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors,
   Outputs outputs{.tensors = std::move(tensors)};
   Arguments arguments = Bind(call, outputs.tensors, setting);
   absl::Cleanup restore = [was = c10::get_default_dtype()] { c10::set_default_dtype(was); };
-  if (Guest::Present()) {
+  if (IsolatedTorchState::Present()) {
     std::move(restore).Cancel();
     SpellOutDefault(call, default_dtype, setting.wide, arguments);
   } else {

@@ -7,7 +7,7 @@
 
 #include <ATen/core/enum_tag.h>
 
-#include "comparator/formulas/arguments.h"
+#include "comparator/judge/formulas/arguments.h"
 #include "comparator/judge/recording.h"
 
 namespace probe {

@@ -3,7 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/verdict.h"
+#include "common/record/verdict.h"
 #include "comparator/judge/call_parts.h"
 #include "comparator/judge/error_data.h"
 #include "comparator/judge/error_patterns.h"
@@ -11,8 +11,8 @@
 #include "comparator/judge/known_inaccuracies.h"
 #include "comparator/judge/memory_checks.h"
 #include "comparator/judge/random_checks.h"
-#include "comparator/policy.h"
-#include "comparator/remarks.h"
+#include "comparator/rules/policy.h"
+#include "comparator/rules/remarks.h"
 
 namespace probe {
 namespace {
@@ -125,16 +125,16 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, boo
   return verdict;
 }
 
-void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots,
-                   const WrittenMemory& written, int first_item, v1::Verdict& verdict) {
-  const std::vector<Trespass> trespasses = FindTrespasses(recording, slots, written);
-  if (trespasses.empty()) return;
+void AddIllegalWrites(const Recording& recording, const std::vector<Slot>& slots,
+                      const WrittenMemory& written, int first_item, v1::Verdict& verdict) {
+  const std::vector<IllegalWrite> illegal_writes = FindIllegalWrites(recording, slots, written);
+  if (illegal_writes.empty()) return;
   const std::vector<std::string> names = OperandNames(recording.call(), first_item);
-  for (const Trespass& trespass : trespasses) {
+  for (const IllegalWrite& illegal : illegal_writes) {
     v1::OutputCheck& memory = *verdict.add_outputs();
-    memory.set_name(names[trespass.operand]);
+    memory.set_name(names[illegal.operand]);
     memory.set_outcome(v1::OUTCOME_FAIL);
-    memory.set_problem(trespass.problem);
+    memory.set_problem(illegal.problem);
     // Values in the wrong places are a sign of ignored strides, and the gaps get written with them.
     if (verdict.outcome() == v1::OUTCOME_FAIL && verdict.cause() != v1::CAUSE_UNKNOWN &&
         verdict.known_inaccuracy().empty()) {
@@ -146,8 +146,8 @@ void AddTrespasses(const Recording& recording, const std::vector<Slot>& slots,
     verdict.clear_blame();
     verdict.clear_known_inaccuracy();
     verdict.set_score(INFINITY);
-    verdict.set_cause(trespass.cause);
-    verdict.set_reason(absl::StrCat(memory.name(), ": ", trespass.problem));
+    verdict.set_cause(illegal.cause);
+    verdict.set_reason(absl::StrCat(memory.name(), ": ", illegal.problem));
   }
 }
 
@@ -193,8 +193,8 @@ Judgement JudgePart(const v1::Call& call, int first_item, const WrittenMemory* o
     if (!examination && call.kind() == v1::Call::KIND_API) return;
     const std::vector<Slot> slots = examination ? examination->slots() : SlotsOf(call, first_item);
     std::optional<WrittenMemory> own;
-    AddTrespasses(recording, slots, of_whole != nullptr ? *of_whole : own.emplace(call, slots),
-                  first_item, verdict);
+    AddIllegalWrites(recording, slots, of_whole != nullptr ? *of_whole : own.emplace(call, slots),
+                     first_item, verdict);
   });
   if (unchecked && verdict.outcome() != v1::OUTCOME_SKIP) {
     absl::StrAppend(verdict.mutable_reason(),

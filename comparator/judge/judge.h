@@ -36,8 +36,8 @@ struct Judgement {
 };
 
 // `call` is valid and resolved. Never throws: a call that cannot be checked gets `skip`. Unless the
-// thread is a Guest, it changes torch's default dtype while it runs, so use one thread. A kernel
-// may still crash the process.
+// thread has an IsolatedTorchState, it changes torch's default dtype while it runs, so use one
+// thread. A kernel may still crash the process.
 Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOptions& options);
 
 }  // namespace probe

@@ -5,8 +5,8 @@
 #include <ATen/ATen.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/operator_classes.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
 #include "comparator/judge/error_patterns.h"
 
 namespace probe {

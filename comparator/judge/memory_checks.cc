@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/layout.h"
-#include "common/record.h"
-#include "common/text.h"
-#include "comparator/scratch_results.h"
+#include "common/base/text.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
+#include "comparator/rules/scratch_results.h"
 
 namespace probe {
 namespace {
@@ -138,10 +138,11 @@ std::vector<ByteRange> WrittenMemory::Within(uint32_t storage, int64_t begin, in
   return found;
 }
 
-std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vector<Slot>& slots,
-                                     const WrittenMemory& written) {
+std::vector<IllegalWrite> FindIllegalWrites(const Recording& recording,
+                                            const std::vector<Slot>& slots,
+                                            const WrittenMemory& written) {
   const v1::Call& call = recording.call();
-  std::vector<Trespass> found;
+  std::vector<IllegalWrite> found;
   std::vector<bool> is_slot(call.tensors_size());
   for (const Slot& slot : slots) {
     if (slot.operand < 0) continue;

@@ -9,7 +9,7 @@
 
 namespace probe {
 
-struct Trespass {
+struct IllegalWrite {
   v1::Cause cause;
   uint32_t operand;     // The position of the argument concerned.
   std::string problem;  // In words that follow its name.
@@ -35,8 +35,9 @@ class WrittenMemory {
 // Finds writes in the margins and gaps of written arguments, and changes to arguments that are
 // neither among `slots` nor share memory with one that is. For a part of a large call, `written` is
 // that of the whole: the neighbour of a gradient in its bucket may be in another part.
-std::vector<Trespass> FindTrespasses(const Recording& recording, const std::vector<Slot>& slots,
-                                     const WrittenMemory& written);
+std::vector<IllegalWrite> FindIllegalWrites(const Recording& recording,
+                                            const std::vector<Slot>& slots,
+                                            const WrittenMemory& written);
 
 // Replays a view on tensors with no memory, and compares shapes, strides and offsets.
 v1::Verdict JudgeView(const v1::Call& call);

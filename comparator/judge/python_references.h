@@ -5,7 +5,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/DynamicTypes.h>
 
-#include "common/python_values.h"
+#include "common/torch/python_values.h"
 #include "comparator/judge/reference.h"
 
 namespace probe {

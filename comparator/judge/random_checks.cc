@@ -7,9 +7,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/operator_classes.h"
-#include "common/text.h"
-#include "comparator/policy.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
+#include "comparator/rules/policy.h"
 
 namespace probe {
 namespace {

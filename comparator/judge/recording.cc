@@ -3,9 +3,9 @@
 #include <ATen/ATen.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/layout.h"
-#include "common/record.h"
-#include "common/torch_types.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
+#include "common/torch/torch_types.h"
 
 namespace probe {
 namespace {

@@ -9,8 +9,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/status/status.h"
-#include "common/dtype.h"
-#include "comparator/errors.h"
+#include "common/record/dtype.h"
+#include "comparator/rules/errors.h"
 #include "probe/v1/verdict.pb.h"
 
 namespace probe {

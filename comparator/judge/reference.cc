@@ -3,9 +3,9 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "common/operator_classes.h"
-#include "common/text.h"
-#include "comparator/formulas/formulas.h"
+#include "common/base/text.h"
+#include "common/operators/operator_classes.h"
+#include "comparator/judge/formulas/formulas.h"
 
 namespace probe {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <ATen/ATen.h>
 
-#include "common/record.h"
+#include "common/record/record.h"
 #include "comparator/judge/uniform_noise.h"
 
 namespace probe {

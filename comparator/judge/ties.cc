@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "absl/strings/match.h"
-#include "common/operator_classes.h"
+#include "common/operators/operator_classes.h"
 
 namespace probe {
 namespace {

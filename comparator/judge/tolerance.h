@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "comparator/errors.h"
 #include "comparator/judge/sensitivity.h"
+#include "comparator/rules/errors.h"
 
 namespace probe {
 

@@ -3,11 +3,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/layout.h"
-#include "common/operator_classes.h"
-#include "common/record.h"
-#include "comparator/formulas/formulas.h"
-#include "comparator/scratch_results.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
+#include "comparator/judge/formulas/formulas.h"
+#include "comparator/rules/scratch_results.h"
 
 namespace probe {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "common/certificate.h"
-#include "common/jobs.h"
-#include "common/openssl_types.h"
+#include "common/net/certificate.h"
+#include "common/net/openssl_types.h"
+#include "common/record/jobs.h"
 #include "google/protobuf/util/json_util.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "probe/v1/ingest.pb.h"

@@ -3,7 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "grpcpp/security/auth_metadata_processor.h"
 #include "server/access/rules.h"
 #include "server/log.h"

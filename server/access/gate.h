@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "common/tls.h"
+#include "common/net/tls.h"
 #include "grpcpp/security/server_credentials.h"
 #include "server/access/open_calls.h"
 

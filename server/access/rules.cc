@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "google/protobuf/descriptor.h"
 
 namespace probe {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "common/certificate.h"
+#include "common/net/certificate.h"
 
 namespace probe {
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
-#include "common/backup_folder.h"
-#include "common/channel.h"
+#include "common/backup/backup_folder.h"
+#include "common/net/channel.h"
 #include "server/admin/store_check.h"
 
 namespace probe {

@@ -1,8 +1,8 @@
 #include "server/admin/retention.h"
 
 #include "absl/status/status_macros.h"
-#include "common/quantities.h"
-#include "common/verdict.h"
+#include "common/base/quantities.h"
+#include "common/record/verdict.h"
 #include "server/log.h"
 #include "server/store/jobs.h"
 

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
-#include "common/backup_folder.h"
-#include "common/record.h"
-#include "common/store_report.h"
+#include "common/backup/backup_folder.h"
+#include "common/backup/store_report.h"
+#include "common/record/record.h"
 #include "server/log.h"
 #include "server/monitor/index_check.h"
 #include "server/store/chunk_file.h"

@@ -5,7 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/quantities.h"
+#include "common/base/quantities.h"
 #include "server/admin/store_limits.h"
 
 namespace probe {

@@ -5,8 +5,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
-#include "common/record.h"
-#include "common/verdict.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
 
 namespace probe {
 namespace {

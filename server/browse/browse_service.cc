@@ -4,9 +4,9 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
-#include "common/axis.h"
-#include "common/channel.h"
 #include "common/completeness/verdict_gaps.h"
+#include "common/net/channel.h"
+#include "query/axis.h"
 #include "server/browse/histograms.h"
 #include "server/query/filter.h"
 #include "server/query/summary.h"

@@ -2,10 +2,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/content.h"
-#include "common/limits.h"
-#include "common/monitoring.h"
-#include "common/record.h"
+#include "common/record/content.h"
+#include "common/record/limits.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

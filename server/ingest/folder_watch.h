@@ -9,8 +9,8 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
-#include "common/stream_file.h"
-#include "common/stream_folder.h"
+#include "common/record/stream_file.h"
+#include "common/record/stream_folder.h"
 #include "server/ingest/upload.h"
 
 namespace probe {

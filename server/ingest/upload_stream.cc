@@ -2,7 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "server/log.h"
 
 namespace probe {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/status/status_macros.h"
-#include "common/points.h"
+#include "common/record/points.h"
 #include "server/monitor/series.h"
 
 namespace probe {

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/monitoring.h"
+#include "common/record/monitoring.h"
 #include "server/store/monitoring_index.h"
 
 namespace probe {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "common/points.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/points.h"
 
 namespace probe {
 namespace {

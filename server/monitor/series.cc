@@ -2,8 +2,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/text.h"
-#include "comparator/run_source.h"
+#include "common/base/text.h"
+#include "comparator/analysis/run_source.h"
 
 namespace probe {
 namespace {

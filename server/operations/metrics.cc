@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "prometheus/exposer.h"
 #include "prometheus/metric_family.h"
 

@@ -4,9 +4,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/monitoring.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
 #include "server/query/summary.h"
 #include "server/store/jobs.h"
 

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "probe/v1/peers.grpc.pb.h"
 
 namespace probe {

@@ -1,6 +1,6 @@
 #include "server/peers/errands.h"
 
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "server/log.h"
 #include "server/peers/spread_admin.h"
 #include "server/store/jobs.h"

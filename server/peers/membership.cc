@@ -4,9 +4,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "common/channel.h"
-#include "common/client_config.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/client_config.h"
+#include "common/net/channel.h"
 
 namespace probe {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/tls.h"
+#include "common/net/tls.h"
 #include "server/store/database.h"
 
 namespace probe {

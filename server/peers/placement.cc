@@ -1,7 +1,7 @@
 #include "server/peers/placement.h"
 
 #include "absl/time/clock.h"
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "server/peers/spread_run.h"
 
 namespace probe {

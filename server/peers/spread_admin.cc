@@ -1,7 +1,7 @@
 #include "server/peers/spread_admin.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "server/peers/spread_jobs.h"
 #include "server/peers/spread_run.h"
 #include "server/peers/spread_summary.h"

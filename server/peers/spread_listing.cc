@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 #include "server/peers/spread_run.h"
 #include "server/query/listing.h"
 #include "server/store/alert_keys.h"

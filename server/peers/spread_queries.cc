@@ -1,8 +1,8 @@
 #include "server/peers/spread_queries.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/digest.h"
-#include "comparator/diagnosis/first_nan.h"
+#include "common/base/digest.h"
+#include "comparator/analysis/diagnosis/first_nan.h"
 #include "server/peers/spread_jobs.h"
 #include "server/peers/spread_listing.h"
 #include "server/peers/spread_source.h"

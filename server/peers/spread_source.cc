@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "comparator/sources/paged_source.h"
+#include "query/paged_source.h"
 
 namespace probe {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 #include "server/peers/spread_run.h"
 
 namespace probe {

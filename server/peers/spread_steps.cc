@@ -3,7 +3,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "server/peers/spread_source.h"
 
 namespace probe {

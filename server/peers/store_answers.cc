@@ -2,8 +2,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/digest.h"
-#include "common/jobs.h"
+#include "common/base/digest.h"
+#include "common/record/jobs.h"
 #include "server/peers/spread_run.h"
 #include "server/peers/ticket_times.h"
 #include "server/query/calls.h"

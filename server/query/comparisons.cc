@@ -2,7 +2,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
-#include "comparator/compare/compare.h"
+#include "comparator/analysis/compare/compare.h"
 
 namespace probe {
 namespace {

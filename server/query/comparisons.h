@@ -4,7 +4,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 #include "probe/v1/compare.pb.h"
 #include "probe/v1/query.pb.h"
 

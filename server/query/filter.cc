@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "common/record.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

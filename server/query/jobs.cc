@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "server/query/listing.h"
 #include "server/query/summary.h"
 #include "server/store/jobs.h"

@@ -1,10 +1,10 @@
 #include "server/query/query_service.h"
 
 #include "absl/status/status_macros.h"
-#include "common/channel.h"
 #include "common/completeness/verdict_gaps.h"
-#include "common/record.h"
-#include "comparator/diagnosis/first_nan.h"
+#include "common/net/channel.h"
+#include "common/record/record.h"
+#include "comparator/analysis/diagnosis/first_nan.h"
 #include "server/query/calls.h"
 #include "server/query/diagnosis.h"
 #include "server/query/jobs.h"

@@ -2,10 +2,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
-#include "common/digest.h"
-#include "common/monitoring.h"
-#include "common/record.h"
-#include "common/token.h"
+#include "common/base/digest.h"
+#include "common/base/token.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
 #include "server/store/chunk_file.h"
 
 namespace probe {

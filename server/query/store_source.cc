@@ -3,8 +3,8 @@
 #include <map>
 
 #include "absl/status/status_macros.h"
-#include "comparator/sources/paged_source.h"
 #include "google/protobuf/io/coded_stream.h"
+#include "query/paged_source.h"
 #include "server/query/calls.h"
 #include "server/query/summary.h"
 

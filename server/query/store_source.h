@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "absl/functional/function_ref.h"
-#include "comparator/sources/paged_source.h"
 #include "probe/v1/query.pb.h"
+#include "query/paged_source.h"
 #include "server/ingest/presence.h"
 #include "server/store/reader.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/completeness/verdict_gaps.h"
-#include "common/verdict.h"
+#include "common/record/verdict.h"
 #include "server/query/filter.h"
 #include "server/query/unmatched.h"
 #include "server/store/tally.h"

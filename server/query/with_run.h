@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 #include "server/store/writer.h"
 
 namespace probe {

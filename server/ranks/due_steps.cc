@@ -1,8 +1,8 @@
 #include "server/ranks/due_steps.h"
 
 #include "absl/status/status_macros.h"
-#include "common/verdict.h"
-#include "comparator/policy.h"
+#include "common/record/verdict.h"
+#include "comparator/rules/policy.h"
 #include "server/ranks/step_source.h"
 
 namespace probe {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/notification.h"
-#include "comparator/diagnosis/rank_check.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
 #include "server/ingest/presence.h"
 #include "server/store/writer.h"
 

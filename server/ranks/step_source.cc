@@ -3,7 +3,7 @@
 #include <map>
 
 #include "absl/status/status_macros.h"
-#include "comparator/sources/paged_source.h"
+#include "query/paged_source.h"
 #include "server/query/store_source.h"
 
 namespace probe {

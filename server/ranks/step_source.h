@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "comparator/run_source.h"
+#include "comparator/analysis/run_source.h"
 #include "server/store/reader.h"
 
 namespace probe {

@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace probe {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/replay/remote_service.h"
 
-#include "common/channel.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/net/channel.h"
 #include "server/ingest/checks.h"
 
 namespace probe {
@@ -49,18 +49,18 @@ class RemoteWorkerLink final : public WorkerLink {
 
 grpc::Status RemoteReplayService::Lease(grpc::ServerContext*, LeaseStream* stream) {
   RemoteWorkerLink link(*stream);
-  ++lessor_.workers();
+  ++dispatcher_.workers();
   while (link.AwaitReady() && !dismissed_ &&
-         lessor_.Exchange(lessor_.Take(absl::ZeroDuration()), link)) {
+         dispatcher_.Exchange(dispatcher_.Take(absl::ZeroDuration()), link)) {
   }
-  --lessor_.workers();
+  --dispatcher_.workers();
   return ToGrpc(dismissed_ ? absl::UnavailableError("the server is stopping") : link.status());
 }
 
 grpc::Status RemoteReplayService::FetchChunks(grpc::ServerContext*,
                                               const v1::FetchChunksRequest* request,
                                               grpc::ServerWriter<v1::FetchChunksResponse>* stream) {
-  return lessor_.SendChunks(*request, *stream);
+  return dispatcher_.SendChunks(*request, *stream);
 }
 
 }  // namespace probe

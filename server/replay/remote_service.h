@@ -4,13 +4,13 @@
 #include <atomic>
 
 #include "probe/v1/remote_replay.grpc.pb.h"
-#include "server/replay/lessor.h"
+#include "server/replay/job_dispatcher.h"
 
 namespace probe {
 
 class RemoteReplayService final : public v1::RemoteReplayService::Service {
  public:
-  explicit RemoteReplayService(Lessor& lessor) : lessor_(lessor) {}
+  explicit RemoteReplayService(JobDispatcher& dispatcher) : dispatcher_(dispatcher) {}
 
   using LeaseStream = grpc::ServerReaderWriter<v1::WorkResponse, v1::LeaseRequest>;
   grpc::Status Lease(grpc::ServerContext* context, LeaseStream* stream) override;
@@ -21,7 +21,7 @@ class RemoteReplayService final : public v1::RemoteReplayService::Service {
   void Dismiss() { dismissed_ = true; }
 
  private:
-  Lessor& lessor_;
+  JobDispatcher& dispatcher_;
   std::atomic<bool> dismissed_ = false;
 };
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "absl/container/flat_hash_set.h"
-#include "common/channel.h"
+#include "common/net/channel.h"
 
 namespace probe {
 namespace {
@@ -51,18 +51,18 @@ class OwnWorkerLink final : public WorkerLink {
 }  // namespace
 
 void ReplayService::Serve(WatchedStream& stream) {
-  OwnWorkerLink link(lessor_.reader().database(), stream);
-  ++lessor_.workers();
+  OwnWorkerLink link(dispatcher_.reader().database(), stream);
+  ++dispatcher_.workers();
   while (!stream.ended()) {
-    std::vector<Scheduler::Lease> leases = lessor_.Take(kIdleWait);
-    if (!leases.empty() && !lessor_.Exchange(std::move(leases), link)) break;
+    std::vector<Scheduler::Lease> leases = dispatcher_.Take(kIdleWait);
+    if (!leases.empty() && !dispatcher_.Exchange(std::move(leases), link)) break;
   }
-  --lessor_.workers();
+  --dispatcher_.workers();
 }
 
 grpc::Status ReplayService::FetchChunks(grpc::ServerContext*, const v1::FetchChunksRequest* request,
                                         grpc::ServerWriter<v1::FetchChunksResponse>* stream) {
-  return lessor_.SendChunks(*request, *stream);
+  return dispatcher_.SendChunks(*request, *stream);
 }
 
 }  // namespace probe

@@ -1,14 +1,14 @@
 // Gives the server's own workers their jobs.
 #pragma once
 
-#include "server/replay/lessor.h"
+#include "server/replay/job_dispatcher.h"
 #include "server/replay/worker_pool.h"
 
 namespace probe {
 
 class ReplayService final : public PoolService {
  public:
-  explicit ReplayService(Lessor& lessor) : lessor_(lessor) {}
+  explicit ReplayService(JobDispatcher& dispatcher) : dispatcher_(dispatcher) {}
 
   grpc::Status FetchChunks(grpc::ServerContext* context, const v1::FetchChunksRequest* request,
                            grpc::ServerWriter<v1::FetchChunksResponse>* stream) override;
@@ -16,7 +16,7 @@ class ReplayService final : public PoolService {
  private:
   void Serve(WatchedStream& stream) override;
 
-  Lessor& lessor_;
+  JobDispatcher& dispatcher_;
 };
 
 }  // namespace probe

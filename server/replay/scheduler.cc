@@ -2,8 +2,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/files.h"
-#include "common/verdict.h"
+#include "common/base/files.h"
+#include "common/record/verdict.h"
 
 namespace probe {
 namespace {

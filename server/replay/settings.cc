@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/record.h"
+#include "common/record/record.h"
 
 namespace probe {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/config_file.h"
+#include "common/config/config_file.h"
 #include "probe/v1/verdict.pb.h"
 
 namespace probe {

@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "common/channel.h"
-#include "common/files.h"
-#include "common/python_command.h"
+#include "common/base/files.h"
+#include "common/config/python_command.h"
+#include "common/net/channel.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/server_posix.h"
 

@@ -11,8 +11,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/content.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/record/content.h"
 #include "server/store/chunk_index.h"
 #include "server/store/keys.h"
 

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "probe/v1/record.pb.h"
 #include "server/store/database.h"
 

@@ -13,8 +13,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/backup_folder.h"
-#include "common/files.h"
+#include "common/backup/backup_folder.h"
+#include "common/base/files.h"
 #include "server/store/engine.h"
 #include "server/store/keys.h"
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "server/store/chunk_file.h"
 
 namespace probe {

@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/files.h"
-#include "common/quantities.h"
+#include "common/base/files.h"
+#include "common/base/quantities.h"
 
 namespace probe {
 namespace {

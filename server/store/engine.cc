@@ -10,7 +10,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "server/store/database.h"
 
 namespace probe {

@@ -1,7 +1,7 @@
 #include "server/store/jobs.h"
 
 #include "absl/status/status_macros.h"
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 
 namespace probe {
 namespace {

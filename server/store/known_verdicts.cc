@@ -1,7 +1,7 @@
 #include "server/store/known_verdicts.h"
 
-#include "common/layout.h"
-#include "common/record.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {

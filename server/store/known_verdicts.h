@@ -9,7 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "common/digest.h"
+#include "common/base/digest.h"
 #include "server/store/keys.h"
 
 namespace probe {

@@ -4,8 +4,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/monitoring.h"
-#include "common/record.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
 #include "server/log.h"
 
 namespace probe {

@@ -1,9 +1,9 @@
 #include "server/store/monitoring_index.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/digest.h"
-#include "common/points.h"
-#include "common/reading_streams.h"
+#include "common/base/digest.h"
+#include "common/record/points.h"
+#include "common/record/reading_streams.h"
 
 namespace probe {
 namespace {

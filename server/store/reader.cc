@@ -2,11 +2,11 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/digest.h"
-#include "common/jobs.h"
-#include "common/limits.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/record/jobs.h"
+#include "common/record/limits.h"
+#include "common/record/record.h"
 #include "server/store/chunk_file.h"
 #include "server/store/jobs.h"
 

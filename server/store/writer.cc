@@ -5,9 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/monitoring.h"
-#include "common/record.h"
-#include "comparator/diagnosis/rank_check.h"
+#include "common/record/monitoring.h"
+#include "common/record/record.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
 #include "server/store/jobs.h"
 
 namespace probe {

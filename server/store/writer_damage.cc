@@ -1,7 +1,7 @@
 // The part of StoreWriter that keeps verdicts safe from damaged chunks, and heals those chunks.
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/log.h"
 #include "server/store/jobs.h"
 #include "server/store/writer.h"

@@ -1,7 +1,7 @@
 // The part of StoreWriter that serves the comparison of ranks.
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/verdict.h"
+#include "common/record/verdict.h"
 #include "server/store/writer.h"
 
 namespace probe {

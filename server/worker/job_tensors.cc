@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "absl/status/status_macros.h"
-#include "common/channel.h"
-#include "common/content.h"
+#include "common/net/channel.h"
+#include "common/record/content.h"
 
 namespace probe {
 

@@ -5,11 +5,11 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/GradMode.h>
 
-#include "common/held_chunks.h"
-#include "common/layout.h"
-#include "common/record.h"
-#include "common/reference_wire.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/record/held_chunks.h"
+#include "common/record/layout.h"
+#include "common/record/record.h"
+#include "common/torch/reference_wire.h"
 
 namespace probe {
 namespace {

@@ -5,7 +5,7 @@
 
 namespace probe {
 
-// Answers the requests of common/reference_wire.h until the other end goes away.
+// Answers the requests of common/torch/reference_wire.h until the other end goes away.
 void ServeReferences(int socket, const Extensions& extensions);
 
 }  // namespace probe

@@ -15,13 +15,13 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "common/channel.h"
-#include "common/files.h"
-#include "common/record.h"
-#include "common/reference_wire.h"
-#include "common/verdict.h"
+#include "common/base/files.h"
+#include "common/net/channel.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "common/torch/reference_wire.h"
 #include "comparator/judge/judge.h"
-#include "comparator/remarks.h"
+#include "comparator/rules/remarks.h"
 #include "server/log.h"
 #include "server/replay/supervisor.h"
 #include "server/worker/job_tensors.h"
@@ -89,7 +89,7 @@ absl::flat_hash_set<std::string> OperatorNames() {
 void Touch(c10::Device device) { at::ones({1}, at::device(device)).cpu(); }
 
 // Throws std::exception, saying what could not be had.
-JudgeOptions Equip(const Flags& flags, const PythonHost& python) {
+JudgeOptions MakeJudgeOptions(const Flags& flags, const PythonHost& python) {
   JudgeOptions options;
   std::string doing;
   try {
@@ -171,9 +171,9 @@ int RunWorker(const std::vector<std::string>& words, const PythonHost& python) t
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   if (flags.references == 0) {
     SettleIn(flags);
-    Serve(flags, Equip(flags, python));
+    Serve(flags, MakeJudgeOptions(flags, python));
   } else if (flags.references == kReferenceProtocol) {
-    ServeReferences(STDIN_FILENO, Equip(flags, python).extensions);
+    ServeReferences(STDIN_FILENO, MakeJudgeOptions(flags, python).extensions);
   } else {
     throw std::runtime_error("probe-worker is of another version than the job's probe package");
   }

@@ -8,7 +8,7 @@
 #include "client/transport/hold_notices.h"
 #include "client/transport/send_queue.h"
 #include "client/transport/snapshotter.h"
-#include "common/content.h"
+#include "common/record/content.h"
 #include "tests/support.h"
 
 namespace probe {

@@ -1,9 +1,9 @@
 // The rule that decides between "nothing found" and "could not tell", as tables of cases.
 
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
 #include "common/completeness/verdict_gaps.h"
-#include "common/text.h"
 #include "tests/support.h"
 
 namespace probe {

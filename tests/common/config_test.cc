@@ -1,10 +1,10 @@
-#include "common/client_config.h"
-#include "common/config_text.h"
-#include "common/files.h"
-#include "common/monitor_config.h"
-#include "common/policy_config.h"
-#include "common/record.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/config/client_config.h"
+#include "common/config/config_text.h"
+#include "common/config/monitor_config.h"
+#include "common/config/policy_config.h"
+#include "common/record/record.h"
 #include "tests/support.h"
 
 namespace probe {

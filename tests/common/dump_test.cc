@@ -2,12 +2,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "common/dtype.h"
-#include "common/dump/dump_writer.h"
-#include "common/dump/json_text.h"
-#include "common/dump/tensor_file_reader.h"
-#include "common/files.h"
-#include "common/layout.h"
+#include "common/base/files.h"
+#include "common/record/dtype.h"
+#include "common/record/layout.h"
+#include "msprobe/dump/dump_writer.h"
+#include "msprobe/dump/json_text.h"
+#include "msprobe/dump/tensor_file_reader.h"
 #include "tests/support.h"
 
 namespace probe {

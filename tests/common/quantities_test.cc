@@ -1,6 +1,6 @@
 // Sizes and ages, as flags give them.
 
-#include "common/quantities.h"
+#include "common/base/quantities.h"
 
 #include "absl/strings/str_cat.h"
 #include "tests/support.h"

@@ -5,10 +5,10 @@
 #include <hwy/targets.h>
 
 #include "absl/strings/escaping.h"
-#include "common/content.h"
-#include "common/dtype.h"
-#include "common/layout.h"
-#include "common/statistics.h"
+#include "common/record/content.h"
+#include "common/record/dtype.h"
+#include "common/record/layout.h"
+#include "common/record/statistics.h"
 #include "tests/support.h"
 
 namespace probe {

@@ -1,5 +1,5 @@
 #include "absl/strings/str_cat.h"
-#include "common/client_config.h"
+#include "common/config/client_config.h"
 #include "tests/support.h"
 
 namespace probe {

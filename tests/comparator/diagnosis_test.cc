@@ -3,10 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/group_ranks.h"
-#include "comparator/diagnosis/first_nan.h"
-#include "comparator/diagnosis/rank_check.h"
-#include "comparator/sources/folder_source.h"
+#include "common/record/group_ranks.h"
+#include "comparator/analysis/diagnosis/first_nan.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
+#include "msprobe/shard/folder_source.h"
 #include "tests/support.h"
 
 namespace probe {

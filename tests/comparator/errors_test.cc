@@ -1,14 +1,14 @@
-#include "comparator/errors.h"
+#include "comparator/rules/errors.h"
 
 #include <bit>
 #include <cmath>
 
 #include <hwy/targets.h>
 
-#include "common/dtype.h"
-#include "comparator/error_sums.h"
-#include "comparator/policy.h"
-#include "comparator/standard_metrics.h"
+#include "common/record/dtype.h"
+#include "comparator/rules/error_sums.h"
+#include "comparator/rules/policy.h"
+#include "comparator/rules/standard_metrics.h"
 #include "tests/support.h"
 
 namespace probe {

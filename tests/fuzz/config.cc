@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/client_config.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/client_config.h"
 #include "server/server_config.h"
 #include "tests/fuzz/support.h"
 

@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "absl/strings/str_split.h"
-#include "common/dump/dump_reader.h"
-#include "common/files.h"
-#include "common/record.h"
+#include "common/base/files.h"
+#include "common/record/record.h"
+#include "msprobe/dump/dump_reader.h"
 #include "tests/fuzz/support.h"
 
 namespace probe {

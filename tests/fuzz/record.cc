@@ -1,11 +1,11 @@
 // An upload's message from its bytes to a checked batch, and then what uses its calls.
 
-#include "common/record.h"
+#include "common/record/record.h"
 
 #include <filesystem>
 #include <map>
 
-#include "common/dump/dump_writer.h"
+#include "msprobe/dump/dump_writer.h"
 #include "server/ingest/checks.h"
 #include "server/ingest/decoder.h"
 #include "tests/fuzz/message_mutator.h"

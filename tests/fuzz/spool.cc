@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "common/digest.h"
-#include "common/stream_file.h"
+#include "common/base/digest.h"
+#include "common/record/stream_file.h"
 #include "server/ingest/checks.h"
 #include "tests/fuzz/support.h"
 

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/dtype.h"
-#include "common/dump/elements.h"
-#include "common/statistics.h"
+#include "common/record/dtype.h"
+#include "common/record/elements.h"
+#include "common/record/statistics.h"
 
 namespace probe {
 

@@ -1,6 +1,6 @@
 // The readers of .pt and .npy files, and then what uses their tensors.
 
-#include "common/dump/tensor_file_reader.h"
+#include "msprobe/dump/tensor_file_reader.h"
 #include "tests/fuzz/support.h"
 
 namespace probe {

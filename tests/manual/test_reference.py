@@ -58,12 +58,12 @@ def test_commands_within_the_text_use_flags_that_exist(commands):
 @pytest.mark.parametrize(
     ("sources", "pages"),
     [
-        (["client", "tool", "policy", "../server/server"], ["configuration"]),
+        (["client", "tool", "policy", "../../server/server"], ["configuration"]),
         (["monitor"], ["monitor", "alerts"]),
     ],
 )
 def test_every_config_key_is_described(sources, pages):
-    code = "".join((ROOT / f"common/{name}_config.cc").read_text() for name in sources)
+    code = "".join((ROOT / f"common/config/{name}_config.cc").read_text() for name in sources)
     getters = "String|Strings|Choice|Boolean|Integer|Number|Text|Ranges|Object|Objects|Has"
     keys = set(re.findall(rf'\.(?:{getters})\(\s*"(\w+)"', code))
     assert len(keys) > 20

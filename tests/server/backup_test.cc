@@ -1,7 +1,7 @@
 // The copy that a backup makes, and its restoration.
 
-#include "common/backup_folder.h"
-#include "common/files.h"
+#include "common/backup/backup_folder.h"
+#include "common/base/files.h"
 #include "tests/server/store_fixture.h"
 
 namespace probe {

@@ -1,6 +1,6 @@
 // What becomes of verdicts when chunks are damaged, and how those chunks are healed.
 
-#include "common/verdict.h"
+#include "common/record/verdict.h"
 #include "server/admin/store_check.h"
 #include "server/query/summary.h"
 #include "tests/server/store_fixture.h"

@@ -2,7 +2,7 @@
 
 #include "server/store/jobs.h"
 
-#include "common/jobs.h"
+#include "common/record/jobs.h"
 #include "tests/server/store_fixture.h"
 
 namespace probe {

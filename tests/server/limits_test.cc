@@ -1,13 +1,13 @@
 // What a real server does with uploads that go beyond its limits.
 
-#include "common/limits.h"
+#include "common/record/limits.h"
 
 #include <deque>
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "common/channel.h"
-#include "common/content.h"
+#include "common/net/channel.h"
+#include "common/record/content.h"
 #include "grpcpp/grpcpp.h"
 #include "probe/v1/ingest.grpc.pb.h"
 #include "server/ingest/decoder.h"

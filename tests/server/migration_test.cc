@@ -4,7 +4,7 @@
 #include "server/store/migration.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "server/admin/store_check.h"
 #include "tests/server/power_cut.h"
 #include "tests/server/store_fixture.h"

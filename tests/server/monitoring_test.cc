@@ -1,5 +1,5 @@
 // The monitor's records, from an upload to the answers about them.
-#include "common/monitoring.h"
+#include "common/record/monitoring.h"
 
 #include <cmath>
 
@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/transport/flat_call.h"
 #include "client/transport/monitoring_records.h"
-#include "common/record.h"
+#include "common/record/record.h"
 #include "server/monitor/alert_pages.h"
 #include "server/monitor/curves.h"
 #include "server/monitor/peer_watch.h"

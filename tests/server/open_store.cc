@@ -1,9 +1,9 @@
 #include "tests/server/open_store.h"
 
 #include "absl/status/status_macros.h"
-#include "common/content.h"
-#include "common/text.h"
-#include "common/verdict.h"
+#include "common/base/text.h"
+#include "common/record/content.h"
+#include "common/record/verdict.h"
 #include "server/admin/store_check.h"
 #include "tests/support.h"
 

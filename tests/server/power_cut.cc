@@ -8,7 +8,7 @@
 #include <atomic>
 #include <fstream>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace probe {
 namespace {

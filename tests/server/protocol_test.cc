@@ -4,9 +4,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "common/channel.h"
-#include "common/content.h"
-#include "common/record.h"
+#include "common/net/channel.h"
+#include "common/record/content.h"
+#include "common/record/record.h"
 #include "grpcpp/grpcpp.h"
 #include "probe/v1/ingest.grpc.pb.h"
 #include "probe/v1/query.grpc.pb.h"

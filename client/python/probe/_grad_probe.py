@@ -21,7 +21,7 @@ from probe import _gradient_figures as figures
 from probe._job_folders import JobFolders
 from probe._session import warn
 from probe._text import csv_text, printable
-from probe.monitor._guest import Guest
+from probe.monitor._error_shield import ErrorShield
 
 Parameters = dict[str, torch.Tensor]
 
@@ -70,7 +70,7 @@ class GradProbe:
         self._roots: Mapping[str, torch.nn.Module] = {}
         self._pid: int | None = None
         self._folders: JobFolders | None = None
-        self._guest = Guest("grad_probe: ")
+        self._shield = ErrorShield("grad_probe: ")
         self._masters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._served = False  # Whether any optimizer has stepped the model.
         self.move_to(first_step)
@@ -125,7 +125,7 @@ class GradProbe:
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         if os.getpid() != self._pid:
             return None
-        parameters = self._guest.attempt("a step", self._stepped_by, optimizer)
+        parameters = self._shield.attempt("a step", self._stepped_by, optimizer)
         if not parameters:
             return None
         self._served = True
@@ -138,7 +138,7 @@ class GradProbe:
         if not _capture.selects_step(self._step):
             return None
         _capture.note_step(self._step)
-        record = functools.partial(self._guest.attempt, "a step", self._record, parameters)
+        record = functools.partial(self._shield.attempt, "a step", self._record, parameters)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             record()
@@ -172,11 +172,11 @@ class GradProbe:
             self._rows[name] = None
             gradient = _whole_gradient(parameters[name])
             if gradient is not None and writes:
-                self._rows[name] = self._guest.attempt(
+                self._rows[name] = self._shield.attempt(
                     name, _capture.unseen, self._describe, name, gradient, folder
                 )
             elif writes and parameters[name].requires_grad:
-                self._guest.warn_once(name, f"{name} has no gradient at step {self._step}")
+                self._shield.warn_once(name, f"{name} has no gradient at step {self._step}")
         if writes:
             rows = [self._header(), *filter(None, map(self._rows.get, self._parameters()))]
             path = os.path.join(folder, b"grad_summary_%d.csv" % self._step)
@@ -216,4 +216,4 @@ class GradProbe:
             _capture.report_shortfall()
         else:
             text = "nothing was written, as no torch optimizer stepped the model"
-            self._guest.warn_once(text, text)
+            self._shield.warn_once(text, text)

@@ -10,7 +10,7 @@ from torch.utils.hooks import RemovableHandle
 
 from probe import _capture
 from probe.monitor._config import Config
-from probe.monitor._guest import Guest, ModuleHook, first_line
+from probe.monitor._error_shield import ErrorShield, ModuleHook, first_line
 from probe.monitor._job import Job
 from probe.monitor._names import NamedModule
 from probe.monitor._readings import Sharing, Stream
@@ -69,9 +69,14 @@ class _Watched:
 
 class Activations:
     def __init__(
-        self, modules: list[NamedModule], job: Job, config: Config, sampler: Sampler, guest: Guest
+        self,
+        modules: list[NamedModule],
+        job: Job,
+        config: Config,
+        sampler: Sampler,
+        shield: ErrorShield,
     ) -> None:
-        self._sampler, self._guest, self._micro_batches = sampler, guest, job.micro_batches
+        self._sampler, self._shield, self._micro_batches = sampler, shield, job.micro_batches
         self._forward, self._backward = not config.backward_only, not config.forward_only
         self._watched = [_Watched(m, True, m.module is job.chunks[m.stage]) for m in modules]
         hooked = {watched.named.stage for watched in self._watched if watched.root}
@@ -87,8 +92,8 @@ class Activations:
     def attach(self) -> None:
         for watched in self._watched:
             module = watched.named.module
-            before = ModuleHook(self._guest, module, self._before, watched)
-            after = ModuleHook(self._guest, module, self._after, watched)
+            before = ModuleHook(self._shield, module, self._before, watched)
+            after = ModuleHook(self._shield, module, self._after, watched)
             self._handles += [
                 module.register_forward_pre_hook(before, with_kwargs=True),
                 module.register_forward_hook(after, always_call=True),
@@ -106,7 +111,7 @@ class Activations:
             self._sampler.put(key, measurement, sharing)
         if problem:
             text = f"the monitor has left out a module's gradient: {first_line(problem)}"
-            self._guest.warn_once("module gradient", text)
+            self._shield.warn_once("module gradient", text)
 
     def end_step(self) -> None:
         self._sampler.meter.end_step()

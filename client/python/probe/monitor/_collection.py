@@ -16,8 +16,8 @@ from probe.monitor._activations import Activations
 from probe.monitor._alerts import Rules
 from probe.monitor._communication import Communication
 from probe.monitor._config import Config, numeric
+from probe.monitor._error_shield import ErrorShield, first_line
 from probe.monitor._exchange import Exchange, Pending
-from probe.monitor._guest import Guest, first_line
 from probe.monitor._job import Job, rank_in
 from probe.monitor._names import name_modules
 from probe.monitor._outputs import Destination
@@ -42,9 +42,9 @@ class Collection:
     """Making one may raise. After that only SurveyFinished is, by `before_update`."""
 
     def __init__(
-        self, config: Config, job: Job, destination: Destination, step: int, guest: Guest
+        self, config: Config, job: Job, destination: Destination, step: int, shield: ErrorShield
     ) -> None:
-        self.config, self._job, self._destination, self._guest = config, job, destination, guest
+        self.config, self._job, self._destination, self._shield = config, job, destination, shield
         self._step, self._collected = step, 0
         self._writers = config.writers(max(job.world_size, job.rank + 1))
         self.writes = job.rank in self._writers
@@ -56,30 +56,30 @@ class Collection:
             warn(f'nothing on rank {job.rank} matches {sorted(unused)} of "targets"')
         if not self._writers and job.rank == 0:
             warn(f'"module_ranks" has none of the job\'s {job.world_size} ranks')
-        self._weights = Weights(parameters, job, config, self.writes, self._sampler, guest)
-        self._activations = Activations(modules, job, config, self._sampler, guest)
+        self._weights = Weights(parameters, job, config, self.writes, self._sampler, shield)
+        self._activations = Activations(modules, job, config, self._sampler, shield)
         if config.cc_enable and not hasattr(sys, "monitoring"):
             config.cc_enable = False
             if self.writes:
                 warn('"cc_distribution" is off, since it needs Python 3.12 or later')
         talks = config.cc_enable and self.writes and torch.distributed.is_available()
-        self._communication = Communication(config, self._sampler, guest) if talks else None
+        self._communication = Communication(config, self._sampler, shield) if talks else None
         self._survey = None
         if self.writes and (config.print_struct or config.stack_info):
-            self._survey = Survey(name_modules(job.chunks, {}, True, job.squash)[0], guest)
+            self._survey = Survey(name_modules(job.chunks, {}, True, job.squash)[0], shield)
         self._rules = Rules(config.rules, job.rank)
         self._outputs = destination.open(config) if self.writes else []
-        guest.run(destination.clear_earlier_alerts, config, self._writers)
+        shield.run(destination.clear_earlier_alerts, config, self._writers)
 
         shards = self._weights.shards()
         device = next((p.tensor.device for p in parameters if p.groups), None)
         device = device or (parameters[0].tensor.device if parameters else torch.device("cpu"))
         plan = f"{step} {config.start_step} {config.step_interval} {config.collect_times}"
-        self._exchange = Exchange(shards, config.ur_distribution, device, plan, guest)
+        self._exchange = Exchange(shards, config.ur_distribution, device, plan, shield)
         gradients = {key: spread for key, spread in shards.items() if key.stream in _GRADIENTS}
-        self._make_asked_exchange = lambda: Exchange(gradients, False, device, "asked", guest)
+        self._make_asked_exchange = lambda: Exchange(gradients, False, device, "asked", shield)
         self._asked_exchange: Exchange | None = None
-        self._unsharded = Exchange({}, False, device, "", guest)
+        self._unsharded = Exchange({}, False, device, "", shield)
 
         self._pending: collections.deque[tuple[Monitoring, Pending]] = collections.deque()
         self._attached: list[_Hooks] = []
@@ -132,7 +132,7 @@ class Collection:
             self._end_step(self._exchange)
             if self._survey is not None and self._collected == 0:
                 path = self._destination.folder / "stack_info.csv"
-                self._guest.run(self._survey.write_stacks, path)
+                self._shield.run(self._survey.write_stacks, path)
             self._collected += 1
         else:
             self._last_readings = []
@@ -148,13 +148,13 @@ class Collection:
     def close(self) -> None:
         """Of a step that has not reached the optimizer, only what the job asked for is written."""
         self._hook([])
-        self._guest.run(self._activations.end_step)
+        self._shield.run(self._activations.end_step)
         unwritten = any(key.stream is not Stream.ADHOC for key in self._sampler.samples)
         if unwritten and not (self._collected or self._aborts):
             warn("the monitor has collected no step: the model ran, but not its optimizer's step")
         self.hand_over(last=True)
         while self._outputs:
-            self._guest.run(self._outputs.pop().close)
+            self._shield.run(self._outputs.pop().close)
 
     def hand_over(self, last: bool) -> None:
         """Writes the steps that have ended. If it is the `last` time, ad hoc checks follow them."""
@@ -200,16 +200,16 @@ class Collection:
             if key.stream in streams:
                 samples[key] = twin = copy.copy(sample)
                 twin.reading, twin.rows = copy.copy(sample.reading), list(sample.rows)
-        self._guest.run(self._sampler.meter.join_streams)
+        self._shield.run(self._sampler.meter.join_streams)
         return exchange.start(samples).readings()
 
     def _hook(self, wanted: list[_Hooks]) -> None:
         for hooks in self._attached:
             if hooks not in wanted:
-                self._guest.run(hooks.detach)
+                self._shield.run(hooks.detach)
         for hooks in wanted:
             if hooks not in self._attached:
-                self._guest.run(hooks.attach)
+                self._shield.run(hooks.attach)
         self._attached = wanted
 
     def _end_step(self, exchange: Exchange) -> None:
@@ -217,9 +217,9 @@ class Collection:
         if self._communication is not None:
             endings.append(self._communication.end_step)
         for ending in (*endings, self._adhoc_calls.clear, self._sampler.meter.join_streams):
-            self._guest.run(ending)
+            self._shield.run(ending)
         samples, self._sampler.samples = self._sampler.samples, {}
-        pending = self._guest.run(exchange.start, samples)
+        pending = self._shield.run(exchange.start, samples)
         if pending is not None and self.writes:
             job, ops = self._job, self.config.ops
             step = Monitoring(self._step, numeric(ops), columns=tuple(ops))
@@ -232,26 +232,26 @@ class Collection:
             return
         with _ending.undisturbed():
             while self._pending and (
-                len(self._pending) > most_left or self._guest.run(self._pending[0][1].arrived)
+                len(self._pending) > most_left or self._shield.run(self._pending[0][1].arrived)
             ):
-                self._guest.run(self._write, *self._pending.popleft())
+                self._shield.run(self._write, *self._pending.popleft())
 
     def _write(self, step: Monitoring, pending: Pending) -> None:
         step.readings = self._last_readings = pending.readings()
-        self._guest.run(self._rules.judge, step)
+        self._shield.run(self._rules.judge, step)
         for output in list(self._outputs):
             try:
                 output.write(step)
             except Exception as error:
                 self._outputs.remove(output)
                 warn(f"one of the monitor's outputs ends at step {step.step}: {first_line(error)}")
-                self._guest.run(output.close)
+                self._shield.run(output.close)
 
     def _abort(self) -> None:
         if self.config.print_struct:
             path = self._destination.base / "module_struct.json"
             if self._survey is not None and self._job.rank == self._writers[0]:
-                self._guest.run(self._survey.write_structure, path)
+                self._shield.run(self._survey.write_structure, path)
             raise SurveyFinished(f'"print_struct" ends training here; see {path}')
         if self._step > 0:
             for api, stacks in self._communication.stacks.items() if self._communication else ():

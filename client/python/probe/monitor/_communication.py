@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from probe import _tool_ids
 from probe.monitor._config import Config
-from probe.monitor._guest import Guest
+from probe.monitor._error_shield import ErrorShield
 from probe.monitor._readings import Stream
 from probe.monitor._samples import Key, Sampler
 
@@ -57,8 +57,8 @@ class _Call:
 
 
 class Communication:
-    def __init__(self, config: Config, sampler: Sampler, guest: Guest) -> None:
-        self._config, self._sampler, self._guest = config, sampler, guest
+    def __init__(self, config: Config, sampler: Sampler, shield: ErrorShield) -> None:
+        self._config, self._sampler, self._shield = config, sampler, shield
         self._patterns = [re.compile(pattern) for pattern in config.cc_codeline]
         functions = {api: inspect.unwrap(getattr(dist, api)) for api in _APIS if hasattr(dist, api)}
         self._apis = {f.__code__: api for api, f in functions.items() if inspect.isfunction(f)}
@@ -83,7 +83,7 @@ class Communication:
         def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
             done = original.__get__(work)(*args, **kwargs)
             if done is not False and work in self._works:
-                self._guest.run(self._waited, work)
+                self._shield.run(self._waited, work)
             return done
 
         dist.Work.wait = wait  # type: ignore[method-assign,assignment]
@@ -108,14 +108,14 @@ class Communication:
     def _callback(self, action: Callable[..., None]) -> Callable[..., None]:
         def callback(_code: CodeType, _offset: int, *result: Any) -> None:
             if not torch.compiler.is_compiling():
-                self._guest.run(action, sys._getframe(1), *result)
+                self._shield.run(action, sys._getframe(1), *result)
 
         return callback
 
     def _is_the_jobs(self, frame: FrameType) -> bool:
         """And not a part of another call, or the monitor's own."""
         return not any(
-            caller.f_code in self._apis or caller.f_code is Guest.run.__code__
+            caller.f_code in self._apis or caller.f_code is ErrorShield.run.__code__
             for caller in frames(frame.f_back)
         )
 

@@ -1,4 +1,4 @@
-"""The monitor's config. common/monitor_config.cc checks the file, and has the defaults."""
+"""The monitor's config. common/config/monitor_config.cc checks the file, and has the defaults."""
 
 import json
 import os

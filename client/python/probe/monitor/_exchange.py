@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from probe import _capture
 from probe.monitor._agreement import Agreement
-from probe.monitor._guest import Guest
+from probe.monitor._error_shield import ErrorShield
 from probe.monitor._readings import Reading, Sharing, Stream
 from probe.monitor._samples import (
     HISTOGRAM_WIDTH,
@@ -100,9 +100,9 @@ class Exchange:
         histograms: bool,
         device: torch.device,
         purpose: str,
-        guest: Guest,
+        shield: ErrorShield,
     ) -> None:
-        self._shards, self._device, self._guest = shards, device, guest
+        self._shards, self._device, self._shield = shards, device, shield
         self._width = HISTOGRAM_WIDTH if histograms else STATISTICS_WIDTH
         self._lines: dict[Any, list[int]] = collections.defaultdict(list)  # By group.
         for line, spread in enumerate(shards.values()):
@@ -118,7 +118,7 @@ class Exchange:
 
     def start(self, samples: dict[Key, Sample]) -> Pending:
         """Queues two collectives for each group, and one copy from the device."""
-        built = self._guest.run(self._table, samples)
+        built = self._shield.run(self._table, samples)
         if built is None:
             samples = {}
             built = self._table(samples)

@@ -18,7 +18,7 @@ _QUIET_STEPS = 8
 
 @dataclass(frozen=True)
 class ServerKeys:
-    """What a config says of the server. common/monitor_config.cc checks it."""
+    """What a config says of the server. common/config/monitor_config.cc checks it."""
 
     route: Route
     peer_threshold: float  # 0: never.

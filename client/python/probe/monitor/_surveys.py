@@ -13,7 +13,7 @@ from probe._text import csv_text
 from probe.monitor import _folders
 from probe.monitor._activations import inputs_of, outputs_of
 from probe.monitor._communication import frames
-from probe.monitor._guest import Guest, ModuleHook
+from probe.monitor._error_shield import ErrorShield, ModuleHook
 from probe.monitor._names import NamedModule
 
 # Frames of these say nothing of the model.
@@ -42,15 +42,15 @@ def _describe(items: list[Any], container: str | None, gradients: bool = False) 
 class Survey:
     """Looks at the first call of each module."""
 
-    def __init__(self, modules: list[NamedModule], guest: Guest) -> None:
-        self._modules, self._guest = modules, guest
+    def __init__(self, modules: list[NamedModule], shield: ErrorShield) -> None:
+        self._modules, self._shield = modules, shield
         self._structure: dict[str, dict[str, dict[str, str]]] = {}
         self._stacks: dict[str, str] = {}
         self._handles: list[RemovableHandle] = []
 
     def attach(self) -> None:
         for named in self._modules:
-            hook = ModuleHook(self._guest, named.module, self._note, named)
+            hook = ModuleHook(self._shield, named.module, self._note, named)
             self._handles.append(named.module.register_forward_hook(hook, with_kwargs=True))
 
     def detach(self) -> None:

@@ -14,7 +14,7 @@ from probe._session import ConfigError, Session, warn
 from probe.monitor import _config
 from probe.monitor._collection import Collection
 from probe.monitor._dynamic import ConfigWatch
-from probe.monitor._guest import Guest, first_line
+from probe.monitor._error_shield import ErrorShield, first_line
 from probe.monitor._job import Job
 from probe.monitor._outputs import Destination
 from probe.monitor._readings import Reading, Stream
@@ -37,7 +37,7 @@ def _hand_over_all(fatal: bool) -> None:
     """For a SIGTERM. Unless the signal is fatal, monitoring goes on afterwards."""
     for monitor, pid in list(_running.items()):
         if pid == os.getpid() and (collection := monitor._collection) is not None:
-            monitor._guest.run(collection.hand_over, fatal)
+            monitor._shield.run(collection.hand_over, fatal)
 
 
 @functools.cache
@@ -77,7 +77,7 @@ class TrainerMon:
         self._dynamic = os.environ.get("DYNAMIC_MONITOR", "").lower() == "true"
         self._pipeline_group, self._main_grad = process_group, bool(params_have_main_grad)
         self._squash = self._config.squash_name
-        self._guest = Guest()
+        self._shield = ErrorShield()
         self._wrapped_optimizer: Any = None
         self._step = 0
         # While monitoring lasts.
@@ -159,7 +159,7 @@ class TrainerMon:
     def generate_xy_metrics(self) -> tuple[Metrics, Metrics]:
         """This step's activations and their gradients so far, each as {tag: {op: value}}."""
         collection = self._collection
-        readings = self._guest.run(collection.activations_now) if collection else None
+        readings = self._shield.run(collection.activations_now) if collection else None
         return self._split(readings or [], Stream.ACTIVATION, Stream.ACTIVATION_GRADIENT)
 
     def generate_wgrad_metrics(
@@ -173,12 +173,12 @@ class TrainerMon:
         collection = self._collection
         if collection is None or not self._config.wg_distribution:
             return {}, {}
-        readings = self._guest.run(collection.gradients_now) or []
+        readings = self._shield.run(collection.gradients_now) or []
         reduced, unreduced = self._split(
             readings, Stream.REDUCED_GRADIENT, Stream.UNREDUCED_GRADIENT
         )
         if post_grad_dict:
-            given = self._guest.run(collection.readings_of, post_grad_dict) or []
+            given = self._shield.run(collection.readings_of, post_grad_dict) or []
             reduced = {reading.name: self._values(reading) for reading in given}
         return reduced, unreduced
 
@@ -194,7 +194,7 @@ class TrainerMon:
         collection, job = self._collection, self._job
         if collection and job and collection.writes and (not rank_list or job.rank in rank_list):
             ops = _config.numeric(_config.known_ops(ops_list, "ops_list"))
-            self._guest.run(collection.check, f"{module_name}.{tensor_name}", target_tensor, ops)
+            self._shield.run(collection.check, f"{module_name}.{tensor_name}", target_tensor, ops)
 
     def reload_xy(self, xy_distribution: bool = False) -> None:
         """Turns activations on or off, between steps."""
@@ -229,13 +229,15 @@ class TrainerMon:
 
     def _begin(self, config: _config.Config) -> None:
         assert self._job is not None and self._destination is not None
-        self._collection = Collection(config, self._job, self._destination, self._step, self._guest)
+        self._collection = Collection(
+            config, self._job, self._destination, self._step, self._shield
+        )
         self._config = config
 
     def _end_collection(self) -> None:
         collection, self._collection = self._collection, None
         if collection is not None:
-            self._guest.run(collection.close)
+            self._shield.run(collection.close)
 
     def _end_if_finished(self) -> None:
         if self._collection is None or not self._collection.finished:
@@ -244,7 +246,7 @@ class TrainerMon:
             self.stop()
         else:
             self._end_collection()
-            self._guest.run(self._watch.switch_off)
+            self._shield.run(self._watch.switch_off)
 
     def _before_update(self) -> None:
         try:
@@ -256,11 +258,11 @@ class TrainerMon:
 
     def _after_update(self) -> None:
         if self._collection is not None:
-            self._guest.run(self._collection.after_update)
+            self._shield.run(self._collection.after_update)
         self._step += 1
         self._end_if_finished()
-        if self._watch is not None and (config := self._guest.run(self._watch.poll)):
+        if self._watch is not None and (config := self._shield.run(self._watch.poll)):
             self._end_collection()
             config.start_step = self._step
-            self._guest.run(self._begin, config)
+            self._shield.run(self._begin, config)
             self._end_if_finished()

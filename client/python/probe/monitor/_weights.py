@@ -8,7 +8,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from probe.monitor._config import Config
-from probe.monitor._guest import Guest, ModuleHook
+from probe.monitor._error_shield import ErrorShield, ModuleHook
 from probe.monitor._job import Job, rank_in
 from probe.monitor._optimizers import Moments, Share, States, find_shares
 from probe.monitor._parameters import Parameter, fully_sharded_units, is_partial, local
@@ -74,9 +74,9 @@ class Weights:
         config: Config,
         writes: bool,
         sampler: Sampler,
-        guest: Guest,
+        shield: ErrorShield,
     ) -> None:
-        self._job, self._sampler, self._guest = job, sampler, guest
+        self._job, self._sampler, self._shield = job, sampler, shield
         self._each_micro_batch = config.monitor_mbs_grad
         self._reads_weights = config.param_distribution
         self._reads_state = config.mv_distribution or config.mg_direction or config.ur_distribution
@@ -125,7 +125,7 @@ class Weights:
         if self._unhooked:  # FSDP2 makes them when it first gathers.
             for module in (m for chunk in self._job.chunks for m in chunk.modules()):
                 if fully_sharded_units(module):
-                    hook = ModuleHook(self._guest, module, self._hook_accumulators)
+                    hook = ModuleHook(self._shield, module, self._hook_accumulators)
                     self._handles.append(module.register_forward_hook(hook))
 
     def detach(self) -> None:
@@ -133,7 +133,7 @@ class Weights:
             self._handles.pop().remove()
 
     def before_update(self, step: int) -> None:
-        states = self._guest.run(States, self._job.optimizer) if self._reads_state else None
+        states = self._shield.run(States, self._job.optimizer) if self._reads_state else None
 
         # A parameter's tensors are taken together, while they are in the cache.
         def take(share: Share, slots: dict[Stream, _Slot]) -> None:
@@ -144,7 +144,7 @@ class Weights:
             if states is not None:
                 self._take_state(share, slots, states, step)
 
-        self._guest.each(take, self._slots)
+        self._shield.each(take, self._slots)
 
     def after_update(self) -> None:
         def take(share: Share, slots: dict[Stream, _Slot]) -> None:
@@ -152,7 +152,7 @@ class Weights:
                 slot.take(self._sampler, share.parameter.weight())
 
         if self._reads_weights:
-            self._guest.each(take, self._slots)
+            self._shield.each(take, self._slots)
 
     def end_step(self) -> None:
         self._accumulations.clear()
@@ -163,7 +163,7 @@ class Weights:
             if slot := slots.get(Stream.REDUCED_GRADIENT):
                 slot.take(sampler, share.gradient())
 
-        self._guest.each(take, self._slots)
+        self._shield.each(take, self._slots)
 
     def _take_state(
         self, share: Share, slots: dict[Stream, _Slot], states: States, step: int
@@ -217,7 +217,7 @@ class Weights:
                 self._unhooked.append(parameter)
             elif leaf.requires_grad:
                 # It runs before the hooks with which DDP, FSDP and Megatron begin to reduce.
-                hook = functools.partial(self._guest.run, self._accumulated, parameter)
+                hook = functools.partial(self._shield.run, self._accumulated, parameter)
                 self._handles.append(leaf.register_post_accumulate_grad_hook(hook))
 
     def _accumulated(self, parameter: Parameter, leaf: torch.Tensor) -> None:

@@ -1,0 +1,231 @@
+#include "comparator/analysis/compare/tracer.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/operators/value_roles.h"
+#include "common/record/dtype.h"
+#include "common/record/record.h"
+#include "comparator/analysis/compare/exemptions.h"
+#include "comparator/analysis/compare/visit.h"
+
+namespace probe::compare {
+namespace {
+
+using Finding = v1::Divergence;
+using Row = v1::ComparedRow;
+
+}  // namespace
+
+void History::Merge(const History& other) {
+  diverged |= other.diverged;
+  noisy |= other.noisy;
+  trained |= other.trained;
+  mixed |= other.mixed;
+  drift = std::max(drift, other.drift);
+  coarsest = std::max(coarsest, other.coarsest);
+}
+
+History Tracer::history() const {
+  History history = history_;
+  history.trained = true;
+  return history;
+}
+
+void Tracer::NotePrecision(const CallPair& pair, Visit& visit) {
+  for (const LeafPair& row : pair.rows) {
+    for (const std::optional<Leaf>* leaf : {&row.tested, &row.reference}) {
+      if (!*leaf || (*leaf)->tensor < 0 || !Info((*leaf)->AsTensor().dtype()).floating()) continue;
+      visit.roundoff = std::max(visit.roundoff, Info((*leaf)->AsTensor().dtype()).unit_roundoff());
+    }
+    visit.roundoff = std::max(visit.roundoff, row.difference.roundoff);
+    visit.mixed |= row.tensors() && !row.difference.discrete &&
+                   row.tested->AsTensor().dtype() != row.reference->AsTensor().dtype();
+  }
+  if (pair.tested != nullptr && pair.reference != nullptr) {
+    const double own = DeclaredRoundoff(*pair.tested), other = DeclaredRoundoff(*pair.reference);
+    // Flags concern only the calls that may hold a matrix product or a convolution.
+    const Conditioning conditioning = ConditioningOf(*pair.tested);
+    if (std::max(own, other) > visit.roundoff &&
+        (conditioning == Conditioning::kProduct || conditioning >= Conditioning::kContinuous)) {
+      visit.roundoff = std::max(own, other);
+      visit.mixed |= own != other || !setting_.same_backend;
+    }
+    history_.mixed |= own != other;
+  }
+  history_.mixed |= visit.mixed;
+  history_.coarsest = std::max(history_.coarsest, visit.roundoff);
+}
+
+absl::Status Tracer::Describe(const CallPair& pair, Finding& finding) {
+  finding.set_name(pair.tested != nullptr ? pair.name : pair.reference_name);
+  finding.set_reference_name(pair.reference_name);
+  finding.set_rank(setting_.rank);
+  finding.set_attempt(setting_.attempt);
+  return Locate(pair.either(), pair.tested != nullptr ? setting_.tested : setting_.reference,
+                finding);
+}
+
+absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
+  const v1::Call& call = visit.call;
+  const bool within_blamed =
+      IsOperator(call) && blamed_.finding != nullptr && ApiName(call) == blamed_.name;
+  for (const Visit::Suspicion& suspicion : visit.suspicions) {
+    const Leaf& leaf = suspicion.row->either();
+    // Weights that differ all do so for one reason, most likely.
+    const std::string kind =
+        absl::StrCat(suspicion.cause, " ",
+                     suspicion.cause == Finding::CAUSE_WEIGHTS ? "" : call.op().name().text(), " ",
+                     suspicion.cause == Finding::CAUSE_ARGUMENTS ? leaf.path : "");
+    auto [finding, earliest] = within_blamed
+                                   ? std::pair(blamed_.finding, true)
+                                   : setting_.divergences.Count(kind, setting_.step, position_);
+    if (!IsOperator(call)) {
+      const bool waits = earliest && suspicion.cause != Finding::CAUSE_WEIGHTS &&
+                         suspicion.cause != Finding::CAUSE_ARGUMENTS &&
+                         suspicion.cause != Finding::CAUSE_INPUTS &&
+                         suspicion.cause != Finding::CAUSE_SHAPE;
+      blamed_ = {pair.name, waits ? finding : nullptr, visit.after_divergence};
+    }
+    if (visit.changes_values) finding->set_changes_values(true);
+    if (!earliest) continue;
+    ABSL_RETURN_IF_ERROR(Describe(pair, *finding));
+    finding->set_cause(suspicion.cause);
+    finding->set_value(leaf.path);
+    finding->set_reason(suspicion.reason);
+    if (suspicion.cause == Finding::CAUSE_ARGUMENTS && finding->phase() == v1::PHASE_OPTIMIZER) {
+      absl::StrAppend(
+          finding->mutable_reason(),
+          "; the optimizer works it out from the learning rate and its other hyperparameters");
+    }
+    if (suspicion.cause == Finding::CAUSE_INPUTS && finding->phase() == v1::PHASE_OPTIMIZER) {
+      absl::StrAppend(finding->mutable_reason(),
+                      ". In the optimizer, that is usually its state, such as a step count. Was "
+                      "the state restored from the checkpoint?");
+    }
+    finding->set_error(suspicion.row->difference.discrete ? 0 : suspicion.judged.error);
+    finding->set_allowed(std::max(suspicion.judged.allowed, 0.0));
+    if (within_blamed) {
+      blamed_.finding = nullptr;
+      break;
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool Tracer::IsWorthReporting(const v1::Call& lone) const {
+  if (setting_.partial || (history_.mixed && MayShowAnothersGradient(lone))) return false;
+  // msprobe's own module hooks call it.
+  if (lone.op().name().text() == "Tensor.view_as") return false;
+  if (!IsOperator(lone) || !setting_.scope.operators) return true;
+  // How an API is carried out is the backend's business.
+  if (setting_.scope.apis && lone.has_api()) return Communicates(lone) && lone.has_node();
+  return Communicates(lone) ||
+         (setting_.same_backend && !history_.mixed && !history_.diverged &&
+          lone.kind() == v1::Call::KIND_OPERATOR && lone.phase() != v1::PHASE_BACKWARD &&
+          ValueRoleOf(lone.op().name().text()) == ValueRole::kComputes);
+}
+
+absl::Status Tracer::FollowLone(CallPair& pair) {
+  const v1::Call& call = pair.either();
+  const bool missing = pair.tested == nullptr;
+  Finding* finding = nullptr;
+  if (IsWorthReporting(call)) {
+    finding = lone_[missing];
+    // A call that only one run makes brings its backward pass with it.
+    if (finding != nullptr && in_lone_stretch_[missing]) {
+      finding->set_calls(finding->calls() + 1);
+    } else if (finding == nullptr || !IsGradient(call)) {
+      bool earliest = false;
+      const Cause cause = missing ? Finding::CAUSE_MISSING_CALL : Finding::CAUSE_EXTRA_CALL;
+      std::tie(finding, earliest) = setting_.divergences.Count(
+          absl::StrCat(cause, " ", call.op().name().text(), " ", call.module().name().text()),
+          setting_.step, position_);
+      if (earliest) {
+        ABSL_RETURN_IF_ERROR(Describe(pair, *finding));
+        finding->set_cause(cause);
+        finding->set_reason(absl::StrCat("only the ", missing ? "reference" : "tested run",
+                                         " makes this call",
+                                         previous_.empty() ? "" : ", after " + previous_));
+      }
+      lone_[missing] = finding;
+      in_lone_stretch_[missing] = true;
+    }
+  }
+  for (LeafPair& row : pair.rows) {
+    row.agreement = v1::AGREEMENT_UNMATCHED;
+    if (finding != nullptr)
+      row.remark =
+          missing ? "Only the reference makes this call." : "Only the tested run makes this call.";
+    const Leaf& leaf = row.either();
+    if (leaf.tensor >= 0 && leaf.role == Row::ROLE_OUTPUT)
+      origins_.SetMade(leaf.AsTensor(), finding);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
+  ++position_;
+  Visit visit{.pair = pair, .call = pair.either(), .after_divergence = history_.diverged};
+  const v1::Call& call = visit.call;
+  if (const Purpose purpose = PurposeOf(pair); purpose != Purpose::kWork) {
+    return FollowAside(purpose, pair, visit);
+  }
+  NotePrecision(pair, visit);
+  backward_seen_ |= IsGradient(call) || call.phase() == v1::PHASE_BACKWARD;
+  if (pair.tested == nullptr || pair.reference == nullptr) {
+    ABSL_RETURN_IF_ERROR(FollowLone(pair));
+    return v1::AGREEMENT_UNMATCHED;
+  }
+  in_lone_stretch_ = {};
+  const auto breaks = [](const LeafPair& row) { return row.difference.non_finite_differ; };
+  if (history_.mixed && MayShowAnothersGradient(call) && std::ranges::none_of(pair.rows, breaks)) {
+    for (LeafPair& row : pair.rows)
+      row.remark = "These may be the gradients of the call that made its input.";
+    return v1::AGREEMENT_UNSPECIFIED;
+  }
+  if (IsOperator(call) && !blamed_.name.empty() && ApiName(call) == blamed_.name) {
+    visit.already_blamed = blamed_.finding == nullptr;
+    if (!visit.already_blamed) visit.after_divergence = blamed_.diverged_before;
+  }
+  visit.any_input = call.kind() != v1::Call::KIND_SAVED &&
+                    call.kind() != v1::Call::KIND_PARAMETER_GRADIENTS && !call.omits_arguments() &&
+                    !pair.reference->omits_arguments();
+
+  visit.dtensor = TakesDTensor(call);
+
+  const auto alike = [](const LeafPair& row) {
+    return row.tested && row.reference && !row.shapes_differ &&
+           (row.tested->tensor >= 0) == (row.reference->tensor >= 0);
+  };
+  const auto is_output = [](const LeafPair& row) { return row.either().role == Row::ROLE_OUTPUT; };
+  // Tensors first, since whether they differ bears on the other arguments.
+  for (const bool tensors : {true, false}) {
+    for (LeafPair& row : pair.rows) {
+      if (is_output(row) || row.tensors() != tensors) continue;
+      !alike(row) ? FollowStructure(row, visit)
+      : tensors   ? FollowInput(row, visit)
+                  : FollowArgument(row, visit);
+    }
+  }
+  v1::Agreement worst = v1::AGREEMENT_UNSPECIFIED;
+  for (LeafPair& row : pair.rows) {
+    if (is_output(row)) alike(row) ? FollowOutput(row, visit) : FollowStructure(row, visit);
+    if (row.agreement != v1::AGREEMENT_UNMATCHED) worst = std::max(worst, row.agreement);
+  }
+  for (const LeafPair& row : pair.rows) {
+    if (!row.tensors()) continue;
+    if (is_output(row) && !backward_seen_ && !visit.unfilled)
+      origins_.SetMade(row.tested->AsTensor());
+    if (IsGradient(call) && row.difference.count > 1 && !row.difference.discrete) {
+      largest_gradient_ = std::max(largest_gradient_, row.difference.norm);
+    }
+  }
+  ABSL_RETURN_IF_ERROR(Report(pair, visit));
+  history_.diverged |= visit.changes_values;
+  if (worst <= v1::AGREEMENT_ROUNDING && !visit.unfilled) previous_ = pair.name;
+  return worst;
+}
+
+}  // namespace probe::compare

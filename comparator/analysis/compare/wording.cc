@@ -1,0 +1,41 @@
+#include "comparator/analysis/compare/wording.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+
+namespace probe::compare {
+namespace {
+
+using Basis = Difference::Basis;
+
+std::string Subject(const Leaf& leaf) { return leaf.path.empty() ? "the value" : leaf.path; }
+
+std::string Shown(const std::optional<Leaf>& leaf) {
+  if (!leaf) return "not given";
+  if (leaf->tensor >= 0) return absl::StrCat("a tensor of shape ", ShapeText(leaf->AsTensor()));
+  return ValidUtf8(leaf->Text().substr(0, 200));
+}
+
+}  // namespace
+
+std::string Against(const LeafPair& row) {
+  return absl::StrCat(Subject(row.either()), " is ", Shown(row.tested), ", against ",
+                      Shown(row.reference), " in the reference");
+}
+
+std::string Differs(const LeafPair& row, const Judgement& judged) {
+  const Difference& difference = row.difference;
+  if (!row.tensors()) return Against(row);
+  const std::string subject = Subject(row.either());
+  if (difference.non_finite_differ) return subject + " differs in its NaNs or infinities";
+  if (difference.basis == Basis::kChecksums && difference.error == 0) {
+    return subject + " has the same statistics but another checksum";
+  }
+  if (difference.discrete) return subject + " has other values";
+  return absl::StrCat(subject, " differs by ",
+                      difference.basis == Basis::kElements ? "" : "at least ", Brief(judged.error),
+                      " (relative)",
+                      judged.allowed > 0 ? ", where rounding allows " + Brief(judged.allowed) : "");
+}
+
+}  // namespace probe::compare

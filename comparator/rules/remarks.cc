@@ -1,0 +1,76 @@
+#include "comparator/rules/remarks.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/record/record.h"
+#include "common/record/verdict.h"
+#include "comparator/rules/policy.h"
+#include "comparator/rules/profile.h"
+
+namespace probe {
+
+void AttributeOverflow(const v1::Call& call, v1::Verdict& verdict) {
+  const auto non_finite = [](const v1::Tensor& tensor) { return NonFinite::Of(tensor).any(); };
+  if (verdict.reference().empty() || std::ranges::none_of(call.tensors(), non_finite)) return;
+  NonFinite in, out;
+  ForEachOutput(call, [&](uint32_t position) { out |= NonFinite::Of(call.tensors(position)); });
+  ForEachInput(call, [&](const v1::Value& value, bool read) {
+    if (!read) return;
+    in |= value.has_tensor() ? NonFinite::Of(call.tensors(value.tensor()))
+                             : NonFinite::Of(value.real());
+  });
+  const auto made = [](const v1::OutputCheck& check) {
+    return check.device().non_finite_made() > 0;
+  };
+  if (std::ranges::any_of(verdict.outputs(), made) && out.any()) {
+    verdict.set_overflow(v1::OVERFLOW_DEVICE);
+    absl::StrAppend(verdict.mutable_reason(), "; the overflow is the device's");
+  } else if (in.nan || (in.above && !out.nan)) {
+    if (out.any()) verdict.set_overflow(v1::OVERFLOW_INHERITED);
+  } else if (out.nan || out.above || (out.below && !in.below)) {
+    verdict.set_overflow(v1::OVERFLOW_MATHEMATICS);
+    absl::StrAppend(verdict.mutable_reason(), "; the ", out.nan ? "NaN" : "overflow",
+                    " is the mathematics': the reference gives it too");
+  }
+}
+
+void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdict& verdict) {
+  if (!call.has_alteration()) return;
+  const v1::Alteration& alteration = call.alteration();
+  const bool explicable = alteration.shared() || alteration.zeroed();
+  const v1::Outcome outcome = explicable ? v1::OUTCOME_WARN : v1::OUTCOME_FAIL;
+  if (!IsWorse(outcome, verdict.outcome())) return;
+  const v1::Tensor& tensor = call.tensors(alteration.tensor());
+  v1::Verdict found;
+  found.set_outcome(outcome);
+  found.set_score(INFINITY);
+  found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
+  found.set_reason(absl::StrCat("its input ", DescribeTensor(tensor.dtype(), tensor.shape()),
+                                " changed after ", alteration.producer().name().text(), " (call ",
+                                alteration.producer_sequence(),
+                                ") made it, and no operator wrote to it"));
+  found.set_cause_detail(
+      alteration.shared()   ? "its memory is shared with NumPy or another library, which may have"
+      : alteration.zeroed() ? "it was all zeros, so it may be a buffer that an extension fills"
+                            : "suspect a stray write, a race or bad memory; if an extension writes "
+                              "it on purpose, register that function");
+  ApplyAcceptance(RuleFor(policy, call), found);
+  // An accepted change leaves the call to its own verdict.
+  if (!found.accepted()) verdict = std::move(found);
+}
+
+void NoteReleases(std::string_view of_job, std::string_view of_bench, v1::Verdict& verdict) {
+  // "2.9.1+cu128" and "2.9.1a0" are builds of 2.9.1.
+  const auto release = [](std::string_view version) {
+    return version.substr(0, version.find_first_not_of("0123456789."));
+  };
+  if (release(of_job).empty() || release(of_job) == release(of_bench)) return;
+  const std::string both = absl::StrCat(" (torch ", release(of_job), " in the job, ",
+                                        release(of_bench), " on the bench)");
+  if (!verdict.reference().empty()) verdict.mutable_reference()->append(both);
+  if (IsFinding(verdict.outcome()) || verdict.skip() == v1::SKIP_UNKNOWN_OPERATOR ||
+      verdict.skip() == v1::SKIP_UNSUPPORTED || verdict.skip() == v1::SKIP_REPLAY_ERROR) {
+    verdict.mutable_reason()->append(both);
+  }
+}
+
+}  // namespace probe

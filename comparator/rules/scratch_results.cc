@@ -1,0 +1,56 @@
+#include "comparator/rules/scratch_results.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "common/operators/operator_classes.h"
+#include "common/record/record.h"
+
+namespace probe {
+
+bool IsScratchResult(const v1::Call& call, int result) {
+  const auto argument = [&](std::string_view name) -> const v1::Value& {
+    for (const v1::Argument& given : call.arguments()) {
+      if (given.name().text() == name) return given.value();
+    }
+    return v1::Value::default_instance();
+  };
+  for (const char* name : {"output_mask", "grad_input_mask"}) {
+    const v1::Value& mask = argument(name);
+    if (result < mask.list().items_size()) {
+      return !mask.list().items(result).boolean();
+    }
+  }
+  const std::string_view stem = absl::StripSuffix(OperatorName(call.op().name().text()).base, "_");
+  // After the first result comes what the backend keeps for its own backward pass.
+  if (IsOneOf(stem, {"_embedding_bag", "_embedding_bag_forward_only", "_ctc_loss",
+                     "log_sigmoid_forward", "multilabel_margin_loss_forward", "_linalg_det",
+                     "_linalg_solve_ex", "linalg_lstsq"})) {
+    return result > 0;
+  }
+  if (IsOneOf(stem, {"_linalg_slogdet"})) return result > 1;
+  if (IsOneOf(stem, {"mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn", "_lstm_mps",
+                     "cudnn_batch_norm", "_batch_norm_with_update", "_batch_norm_no_update"})) {
+    return result > 2;
+  }
+  if (IsOneOf(stem, {"nll_loss_forward", "nll_loss2d_forward"})) {
+    const v1::Value& reduction = argument("reduction");
+    return result == 1 && reduction.has_integer() && reduction.integer() == 0;
+  }
+  // Singular vectors and eigenvectors are fixed only up to sign, or a rotation.
+  if (stem == "_linalg_svd") return result != 1;
+  return IsOneOf(stem, {"_linalg_eigh", "linalg_eig"}) && result == 1;
+}
+
+bool IsScratchArgument(const v1::Call& call, uint32_t tensor) {
+  return call.tensors(static_cast<int>(tensor)).dtype() == v1::DTYPE_UINT8 &&
+         std::ranges::any_of(call.arguments(), [&](const v1::Argument& argument) {
+           const std::string& name = argument.name().text();
+           return argument.value().has_tensor() && argument.value().tensor() == tensor &&
+                  (absl::StrContains(name, "workspace") ||
+                   IsOneOf(name, {"reserve", "reserveSpace", "reservedSpace", "dropout_state"}));
+         });
+}
+
+}  // namespace probe
