@@ -11,4 +11,4 @@ target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 probe_library(probe_folder_shard FOLDER shard DEPS probe_dump probe_query)
 
 # The folders of the task grad_probe, and their comparison.
-probe_library(probe_gradients FOLDER gradients DEPS probe_analysis probe_dump PRIVATE ZLIB::ZLIB)
+probe_library(probe_gradients FOLDER gradients DEPS probe_analysis probe_dump)
