@@ -7,7 +7,7 @@ add_custom_target(installed)
 
 set(knows_torch probe::torch probe::torch_python)
 set(description "version\t${PROJECT_VERSION}\ncompiler\t${CMAKE_CXX_COMPILER}\n")
-foreach(folder proto common comparator query msprobe client server cli)
+foreach(folder proto common comparator query msprobe client server cli web)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   foreach(target ${targets})
     get_target_property(type ${target} TYPE)

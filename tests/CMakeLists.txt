@@ -7,7 +7,7 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
   common/config_test.cc common/dump_test.cc common/tensors_test.cc common/tool_config_test.cc
   comparator/diagnosis_test.cc comparator/errors_test.cc
   server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
-  server/monitoring_test.cc server/peer_rule_test.cc
+  server/monitoring_test.cc server/rank_outlier_rule_test.cc
   server/protocol_test.cc server/scheduler_test.cc
   common/quantities_test.cc server/backup_test.cc server/deletion_test.cc server/quota_test.cc
   common/completeness_test.cc server/jobs_test.cc server/migration_test.cc

@@ -17,8 +17,9 @@ CPP_FOLDERS = (
     "query",
     "server",
     "tests",
+    "web",
 )
-PAGE = ROOT / "cli/ui/page"
+PAGE = ROOT / "web/page"
 
 
 def cpp_files() -> list[str]:

@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/base/file_failure.h"
 
 namespace probe {
@@ -125,6 +126,10 @@ std::string SafeFileName(std::string_view name) {
   std::string safe(name.substr(0, 160));
   for (char& c : safe) c = absl::ascii_isalnum(c) || c == '.' || c == '-' ? c : '_';
   return safe.empty() || safe[0] == '.' || safe[0] == '-' ? "_" + safe : safe;
+}
+
+std::string TimeStamp() {
+  return absl::FormatTime("%Y%m%d%H%M%S", absl::Now(), absl::LocalTimeZone());
 }
 
 }  // namespace probe

@@ -37,4 +37,7 @@ absl::Status CheckWritable(const std::string& key, const std::filesystem::path& 
 // `name` as a single, harmless file name.
 std::string SafeFileName(std::string_view name);
 
+// The local time as "20261225143000", for the names of files.
+std::string TimeStamp();
+
 }  // namespace probe

@@ -60,7 +60,7 @@ class ExpiredRuns {
   Surplus surplus_ ABSL_GUARDED_BY(mu_);
 };
 
-// The store that is kept. Its parts must outlive whatever is given this.
+// The parts of the store that retention reads and deletes from. None is owned.
 struct Kept {
   Database& database;
   const StoreReader& reader;

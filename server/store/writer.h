@@ -88,8 +88,8 @@ class StoreWriter {
   int64_t last_peer_mark();
   // Adds those of the alerts that are new, and says that the step has been compared, unless its
   // mark is no longer `mark`.
-  absl::Status RecordDepartures(uint32_t run, uint64_t step, std::string_view mark,
-                                std::span<const KeyedAlert> alerts);
+  absl::Status RecordRankOutliers(uint32_t run, uint64_t step, std::string_view mark,
+                                  std::span<const KeyedAlert> alerts);
 
   // Keeps `run`, drops its verdicts and queues those calls again; returns how many. No verdict of
   // the run may be recorded meanwhile. A call whose tensors were removed keeps its verdict, and is

@@ -78,8 +78,8 @@ int64_t StoreWriter::last_peer_mark() {
   return last_peer_mark_;
 }
 
-absl::Status StoreWriter::RecordDepartures(uint32_t run, uint64_t step, std::string_view mark,
-                                           std::span<const KeyedAlert> alerts) {
+absl::Status StoreWriter::RecordRankOutliers(uint32_t run, uint64_t step, std::string_view mark,
+                                             std::span<const KeyedAlert> alerts) {
   absl::MutexLock lock(mu_);
   if (deleted_.Has(run)) return RunWasDeleted();
   Change change(database_);

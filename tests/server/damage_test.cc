@@ -2,7 +2,7 @@
 
 #include "common/record/verdict.h"
 #include "server/admin/store_check.h"
-#include "server/query/summary.h"
+#include "server/shard/summary.h"
 #include "tests/server/store_fixture.h"
 
 namespace probe {

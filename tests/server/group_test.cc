@@ -5,7 +5,7 @@
 #include "probe/v1/admin.pb.h"
 #include "probe/v1/ingest.grpc.pb.h"
 #include "probe/v1/query.grpc.pb.h"
-#include "server/peers/spread_watch.h"
+#include "server/cluster/watched_runs.h"
 #include "server/server.h"
 #include "tests/server/store_fixture.h"
 
@@ -21,13 +21,14 @@ constexpr char kSelf[] = "self.invalid:1";
 class FakePeer {
  public:
   FakePeer() {
-    answers.Add<v1::HoldingQuestion, v1::Holding>([this](auto*, const auto& asked, auto& answer) {
-      const std::string run = asked.run().substr(0, asked.run().find('@'));
-      if (!holding || !runs.contains(run)) return absl::NotFoundError("no such run");
-      answer = holding();
-      answer.set_job_name(run + "@0");
-      return absl::OkStatus();
-    });
+    answers.Add<v1::RunInventoryQuestion, v1::RunInventory>(
+        [this](auto*, const auto& asked, auto& answer) {
+          const std::string run = asked.run().substr(0, asked.run().find('@'));
+          if (!inventory || !runs.contains(run)) return absl::NotFoundError("no such run");
+          answer = inventory();
+          answer.set_job_name(run + "@0");
+          return absl::OkStatus();
+        });
     answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>([](auto*, const auto& asked, auto& answer) {
       answer.mutable_summary()->set_oldest_pending_ticket(asked.unix_microseconds() + 1);
       return absl::OkStatus();
@@ -47,7 +48,7 @@ class FakePeer {
 
   // These two are set before it is asked.
   std::set<std::string> runs;
-  std::function<v1::Holding()> holding;
+  std::function<v1::RunInventory()> inventory;
   Answers answers{1, 2};
 
  private:
@@ -56,12 +57,12 @@ class FakePeer {
 };
 
 // With a rank that has just been written to, by a clock that is `fast`.
-v1::Holding JustWritten(const std::string& state, absl::Duration fast) {
-  auto holding = FromText<v1::Holding>("attempts { rank: 1 " + state + " }");
+v1::RunInventory JustWritten(const std::string& state, absl::Duration fast) {
+  auto inventory = FromText<v1::RunInventory>("attempts { rank: 1 " + state + " }");
   const absl::Time now = absl::Now() + fast;
-  holding.mutable_attempts(0)->set_updated_unix_seconds(absl::ToUnixSeconds(now) - 5);
-  holding.set_unix_nanoseconds(absl::ToUnixNanos(now));
-  return holding;
+  inventory.mutable_attempts(0)->set_updated_unix_seconds(absl::ToUnixSeconds(now) - 5);
+  inventory.set_unix_nanoseconds(absl::ToUnixNanos(now));
+  return inventory;
 }
 
 class GroupTest : public StoreTest {
@@ -123,7 +124,7 @@ TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
   question.set_run("r");
   question.set_unix_microseconds(absl::ToUnixMicros(absl::Now() + absl::Hours(1)));
   Peers from_peer({server_->address(), kSelf}, 1, {}, peer_.answers);
-  const auto answer = Inquiry(from_peer, nullptr).Ask<v1::SummaryAnswer>(0, question);
+  const auto answer = FanOut(from_peer, nullptr).Ask<v1::SummaryAnswer>(0, question);
   ASSERT_THAT(answer, IsOk());
   EXPECT_EQ(answer->summary().oldest_pending_ticket(), question.unix_microseconds() + 1);
 
@@ -145,17 +146,19 @@ TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
 }
 
 TEST_F(GroupTest, BySizeARunThatIsLiveOnAnotherServerIsPassedOverForTheNext) {
-  peer_.holding = [] { return FromText<v1::Holding>("attempts { rank: 1 connected: true }"); };
+  peer_.inventory = [] {
+    return FromText<v1::RunInventory>("attempts { rank: 1 connected: true }");
+  };
   EXPECT_THAT(ShedOne("b"), ElementsAre("a", "c", "d"));
 }
 
 TEST_F(GroupTest, ARankThatHasJustLeftAServerWithASlowClockIsLive) {
-  peer_.holding = [] { return JustWritten("", -absl::Hours(1)); };
+  peer_.inventory = [] { return JustWritten("", -absl::Hours(1)); };
   EXPECT_THAT(ShedOne("b"), ElementsAre("a", "c", "d"));
 }
 
 TEST_F(GroupTest, ARunThatHasEndedOnAServerWithAFastClockCanGo) {
-  peer_.holding = [] { return JustWritten("finished: true", absl::Hours(1)); };
+  peer_.inventory = [] { return JustWritten("finished: true", absl::Hours(1)); };
   EXPECT_THAT(ShedOne("a"), ElementsAre("b", "c", "d"));
 }
 
@@ -174,16 +177,17 @@ TEST_F(GroupTest, TheTensorsOfAnExpiredRunAgeWhileAnotherServerHoldsOnToIt) {
 
 TEST_F(GroupTest, ReadingsThatHaveJustReachedAServerWithASlowClockAreNew) {
   peer_.runs = {"r"};
-  peer_.holding = [] {
-    v1::Holding holding = JustWritten("", -absl::Hours(1));
-    holding.add_due()->set_mark(absl::StrCat(holding.unix_nanoseconds()));
-    return holding;
+  peer_.inventory = [] {
+    v1::RunInventory inventory = JustWritten("", -absl::Hours(1));
+    inventory.add_due()->set_mark(absl::StrCat(inventory.unix_nanoseconds()));
+    return inventory;
   };
   Answers own(0, 2);
-  own.Add<v1::HoldingQuestion, v1::Holding>([](auto&&...) { return absl::NotFoundError(""); });
+  own.Add<v1::RunInventoryQuestion, v1::RunInventory>(
+      [](auto&&...) { return absl::NotFoundError(""); });
   Peers peers({kSelf, peer_.address()}, 0, {}, own);
   const int64_t before = absl::GetCurrentTimeNanos();
-  const auto run = SpreadWatchedRuns(peers).Open({.name = "r"}).value();
+  const auto run = ClusterWatchedRuns(peers).Open({.name = "r"}).value();
   int64_t marked = 0;
   ASSERT_TRUE(absl::SimpleAtoi(run->due.at(0).mark, &marked));
   EXPECT_GE(marked, before);

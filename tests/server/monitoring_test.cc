@@ -8,12 +8,12 @@
 #include "client/transport/flat_call.h"
 #include "client/transport/monitoring_records.h"
 #include "common/record/record.h"
-#include "server/monitor/alert_pages.h"
-#include "server/monitor/curves.h"
-#include "server/monitor/peer_watch.h"
-#include "server/monitor/series.h"
-#include "server/query/calls.h"
-#include "server/query/store_source.h"
+#include "server/shard/alert_pages.h"
+#include "server/shard/calls.h"
+#include "server/shard/curves.h"
+#include "server/shard/series.h"
+#include "server/shard/store_source.h"
+#include "server/watch/outlier_watcher.h"
 #include "tests/server/open_store.h"
 #include "tests/support.h"
 
@@ -134,7 +134,7 @@ class Monitoring : public testing::Test {
 
   TemporaryFolder folder;
   OpenStore store{folder.path()};
-  PeerWatch watch{store.reader, *store.writer, store.presence};
+  OutlierWatcher watch{store.reader, *store.writer, store.presence};
 };
 
 constexpr char kOfFour[] = "monitored_ranks: 4 peer_threshold: 10 on_alert { full_steps: 2 }";

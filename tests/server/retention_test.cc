@@ -1,6 +1,6 @@
 // What retention removes, by age and by size, and what it spares.
 
-#include "server/query/listing.h"
+#include "server/shard/listing.h"
 #include "tests/server/store_fixture.h"
 
 namespace probe {

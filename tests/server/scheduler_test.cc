@@ -1,7 +1,7 @@
 #include "server/replay/scheduler.h"
 
 #include "absl/strings/str_cat.h"
-#include "server/query/summary.h"
+#include "server/shard/summary.h"
 #include "tests/support.h"
 
 namespace probe {

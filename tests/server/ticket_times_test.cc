@@ -1,6 +1,6 @@
 // The tickets of a group's summary, when its servers' clocks differ.
 
-#include "server/peers/ticket_times.h"
+#include "server/cluster/ticket_times.h"
 
 #include <array>
 

@@ -1,0 +1,72 @@
+// `probe ranks` checks the collectives and the replicated weights of a run or a dump.
+// docs/diagnosis.md describes it.
+
+#include "absl/strings/ascii.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/shared_flags.h"
+#include "cli/runs/diagnose.h"
+#include "cli/terminal/conclusion.h"
+#include "cli/terminal/json_output.h"
+#include "cli/terminal/place_text.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
+
+namespace probe {
+namespace {
+
+using Finding = v1::CheckRanksResponse::Finding;
+
+constexpr int kShownFindings = 5;
+
+void PrintFindingJson(const Finding& finding) {
+  nlohmann::ordered_json object = PlaceJson(finding.place());
+  const v1::Verdict& verdict = finding.verdict();
+  object["verdict"] = Word(verdict.outcome());
+  object["reason"] = verdict.reason();
+  object["cause"] = Word(verdict.cause());
+  object["cause_detail"] = OrNull(verdict.cause_detail());
+  PrintJsonObject(object);
+}
+
+void PrintFindings(const v1::CheckRanksResponse& checked) {
+  for (int i = 0; i < std::min(checked.findings_size(), kShownFindings); ++i) {
+    const Finding& finding = checked.findings(i);
+    const v1::Verdict& verdict = finding.verdict();
+    PrintColoured(verdict.outcome(), absl::StrCat(absl::AsciiStrToUpper(Word(verdict.outcome())),
+                                                  "  ", PlaceText(finding.place())));
+    PrintField("where", WhereText(finding.place()));
+    PrintField("error", verdict.reason());
+    PrintField("cause", CauseText(verdict));
+    Print();
+  }
+  if (checked.findings_size() > kShownFindings) Print("... and more, which --json lists");
+}
+
+absl::StatusOr<Exit> RunRanks(const Endpoint& endpoint, const DiagnosisOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const v1::CheckRanksResponse checked,
+                        DiagnoseRunOrDump(endpoint, options, &Connection::CheckRanks, CheckRanks));
+  options.json ? static_cast<void>(std::ranges::for_each(checked.findings(), PrintFindingJson))
+               : PrintFindings(checked);
+  const auto say = [&](const auto&... words) { options.json ? Note(words...) : Print(words...); };
+  const std::string gap = GapHeadline(checked.completeness());
+  if (checked.failed() == 0 && !gap.empty()) say(options.run, ": ", gap);
+  say(options.run, ": ", WithCommas(checked.failed()), " failed, ", WithCommas(checked.warned()),
+      " warned; ", Counted(checked.passed(), "collective call"), " passed and ",
+      WithCommas(checked.skipped()), " could not be proved right; ",
+      Counted(checked.compared_weights(), "comparison"), " of a weight with its replicas");
+  return Conclude(checked.failed() > 0, checked.completeness(), options.json);
+}
+
+}  // namespace
+
+void AddRanksCommand(CommandLine& line) {
+  const CommandHelp help = {
+      .name = "ranks",
+      .summary = "Check the collectives and the replicated weights of a run or a dump",
+      .examples = {{"Of every step", "ranks first-try"}}};
+  auto& options = line.Keep<DiagnosisOptions>();
+  CLI::App& command = line.AddWithEndpoint(
+      help, [&](const Endpoint& endpoint) { return RunRanks(endpoint, options); });
+  AddDiagnosisOptions(command, options);
+}
+
+}  // namespace probe

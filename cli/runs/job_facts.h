@@ -1,0 +1,14 @@
+// Says which job of a run a command has looked at, and what the run's other jobs should warn of.
+#pragma once
+
+#include <string>
+
+#include "cli/runs/connection.h"
+
+namespace probe {
+
+// Notes on the job that `run` means, and on its run's other jobs. If `run` means the latest job,
+// and a later one has left its calls in a spool that this host can read, that is a gap.
+absl::StatusOr<v1::Completeness> JobFacts(const Connection& server, const std::string& run);
+
+}  // namespace probe

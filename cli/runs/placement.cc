@@ -1,0 +1,57 @@
+#include "cli/runs/placement.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/record/jobs.h"
+#include "probe/v1/operations.grpc.pb.h"
+#include "probe/v1/peers.grpc.pb.h"
+
+namespace probe {
+namespace {
+
+constexpr absl::Duration kPlaceLimit = absl::Minutes(1);
+constexpr absl::Duration kGreetLimit = absl::Seconds(10);
+
+absl::StatusOr<Connection> Reach(Endpoint endpoint, const std::string& address) {
+  endpoint.address = address;
+  endpoint.tls = nullptr;
+  endpoint.warn = nullptr;
+  ABSL_ASSIGN_OR_RETURN(Connection server, Connection::Open(std::move(endpoint)));
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kGreetLimit));
+  v1::GreetResponse greeting;
+  ABSL_RETURN_IF_ERROR(server.endpoint().Explain(
+      v1::OperationsService::NewStub(server.channel())->Greet(&context, {}, &greeting)));
+  return server;
+}
+
+}  // namespace
+
+absl::StatusOr<Connection> ServerFor(const Connection& asked, const v1::Hello& hello) {
+  v1::PlaceRequest request;
+  request.set_run(NameForLaunch(hello.run(), hello.environment().launch()));
+  request.set_rank(hello.rank());
+  request.set_token(hello.token());
+  request.set_has_attempt(hello.has_attempt());
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kPlaceLimit));
+  v1::PlaceResponse place;
+  const grpc::Status status =
+      v1::PlacementService::NewStub(asked.channel())->Place(&context, request, &place);
+  // A lone server has no such service. If it is the role that is wrong, the upload will say so.
+  if (status.error_code() == grpc::UNIMPLEMENTED ||
+      status.error_code() == grpc::PERMISSION_DENIED) {
+    return asked;
+  }
+  ABSL_RETURN_IF_ERROR(asked.endpoint().Explain(status));
+  if (place.address().empty()) return asked;
+  absl::StatusOr<Connection> server = Reach(asked.endpoint(), place.address());
+  if (server.ok()) return server;
+  if (!place.needed()) return asked;
+  return absl::FailedPreconditionError(
+      absl::StrCat("rank ", hello.rank(), " has its earlier calls on ", place.address(),
+                   ", so give a way to that one as --server: ", server.status().message()));
+}
+
+}  // namespace probe

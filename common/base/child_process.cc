@@ -1,0 +1,89 @@
+#include "common/base/child_process.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/files.h"
+
+namespace probe {
+
+std::filesystem::path ProgramFolder() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+}
+
+std::vector<char*> ArgumentVector(const std::vector<std::string>& command) {
+  std::vector<char*> arguments(command.size() + 1, nullptr);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = const_cast<char*>(command[i].c_str());
+  return arguments;
+}
+
+absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const Options& options) {
+  const auto failure = [](const std::string& what) {
+    const int error = errno;
+    return absl::ErrnoToStatus(error, "cannot " + what);
+  };
+  const int log = open(options.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC,
+                       kOwnerAndGroup);
+  if (log < 0) return failure("write " + options.log.string());
+  const absl::Cleanup closer = [log] { close(log); };
+  const std::vector<char*> arguments = ArgumentVector(options.command);
+  const std::string not_run = absl::StrCat("cannot run ", options.command[0], "\n");
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return failure("start " + options.command[0]);
+  if (pid > 0) return std::unique_ptr<ChildProcess>(new ChildProcess(pid, options.log));
+
+  if (options.input >= 0) {
+    dup2(options.input, STDIN_FILENO);
+  } else {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+  }
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
+  if (getppid() == parent) execvp(arguments[0], arguments.data());
+  _exit(write(log, not_run.data(), not_run.size()) < 0 ? 126 : 127);
+}
+
+ChildProcess::~ChildProcess() { End(SIGTERM); }
+
+void ChildProcess::End(int signal) {
+  if (pid_ == 0) return;
+  kill(pid_, signal);
+  while (waitpid(pid_, &status_, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = 0;
+}
+
+bool ChildProcess::Running() {
+  if (pid_ != 0 && waitpid(pid_, &status_, WNOHANG) != 0) pid_ = 0;
+  return pid_ != 0;
+}
+
+std::string ChildProcess::Kill(absl::Duration grace) {
+  for (const absl::Time deadline = absl::Now() + grace; Running() && absl::Now() < deadline;) {
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  End(SIGKILL);
+  return WIFSIGNALED(status_) ? absl::StrCat("died of signal ", WTERMSIG(status_), " (",
+                                             strsignal(WTERMSIG(status_)), ")")
+                              : absl::StrCat("exited with status ", WEXITSTATUS(status_));
+}
+
+std::string ChildProcess::LastWords() const {
+  const std::string log = ReadFile(log_).value_or("");
+  const std::string_view text = absl::StripAsciiWhitespace(log);
+  return std::string(text.substr(text.rfind('\n') + 1, 500));
+}
+
+}  // namespace probe

@@ -1,0 +1,65 @@
+// What the page may show: the server's runs, and the folders that `probe ui` was given.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/runs/connection.h"
+#include "cli/runs/private_server.h"
+#include "comparator/analysis/run_source.h"
+
+namespace probe::ui {
+
+// A run of a server, or a dump.
+struct Subject {
+  std::string name;  // As links have it.
+
+  // Unset for a dump. The folder of a check has a server of its own, and `run` then differs from
+  // `name`.
+  std::optional<Connection> server;
+  std::string run;
+
+  std::filesystem::path dump;
+
+  // Only the ranks, attempts and steps of `filter` count. `problem` is told of each part of a dump
+  // that cannot be read.
+  absl::StatusOr<std::unique_ptr<RunSource>> Open(
+      const v1::Filter& filter, std::function<void(const std::string&)> problem = {}) const;
+
+  // FailedPrecondition for a dump, saying that it has no `what`: "verdicts".
+  absl::Status NeedServer(std::string_view what) const;
+};
+
+// Thread-safe. No name leads to a path that was not given at the start.
+class Catalog {
+ public:
+  // Each of `names` is a dump, the folder that a check has kept, a folder of those, or a run of the
+  // server. The server's runs are shown if one of them is named, or nothing is. Call it from a
+  // thread that outlives the result.
+  static absl::StatusOr<Catalog> Open(const Endpoint& endpoint,
+                                      const std::vector<std::string>& names);
+
+  const std::optional<Connection>& server() const { return server_; }
+  const std::vector<Subject>& folders() const { return folders_; }
+
+  // Does not ask whether the server has such a run.
+  absl::StatusOr<Subject> Find(const std::string& name) const;
+
+  // Stops the servers of the checks' folders, whose subjects then fail as unavailable.
+  void StopServers() { private_servers_.clear(); }
+
+ private:
+  // Returns whether it is a dump or a check's folder.
+  absl::StatusOr<bool> AddFolder(const std::filesystem::path& path);
+  absl::Status Add(const Endpoint& endpoint, const std::string& name);
+
+  std::optional<Connection> server_;
+  std::vector<Subject> folders_;
+  std::vector<std::unique_ptr<PrivateServer>> private_servers_;
+};
+
+}  // namespace probe::ui
