@@ -1,5 +1,6 @@
 import itertools
 import re
+import signal
 
 import pytest
 
@@ -10,6 +11,9 @@ from trials.local_server import LocalServer
 pytest_plugins = ["tests.e2e.browser", "tests.manual.fixtures"]
 
 _numbers = itertools.count()
+
+# A shell starts a background command with Ctrl-C ignored, which the tests' jobs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -183,7 +183,7 @@ absl::Status MigrateStore(Database& database, const StoreReader& reader, StoreWr
            absl::StrCat("bringing the store up to format ", kStoreFormat,
                         "; this happens once, and reads every record"));
   const absl::Status status = Migration(database, reader, writer).Run();
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return {status.code(),
           absl::StrCat("cannot bring the store ", database.folder(), " up to format ", kStoreFormat,
                        ": ", status.message(),

@@ -284,7 +284,7 @@ def registered_function():
     kernels.scale = lambda x: torch.from_numpy(x.numpy() * 2.01)
     probe.reference("kernels.scale")(lambda x: x * 2)
     probe.PrecisionDebugger.register_custom_api(kernels, "scale")
-    with pytest.raises(AssertionError, match="FAIL  kernels.scale"), check_operators():
+    with pytest.raises(AssertionError, match=r"FAIL  kernels\.scale"), check_operators():
         kernels.scale(torch.rand(8))
 
 

@@ -162,6 +162,8 @@ def common_layers():
     recurrent = nn.LSTM(16, 8), nn.GRU(16, 8)
     bag = nn.EmbeddingBag(9, 4)
     for autocast in (False, True):
+        # On a processor with no bfloat16 for oneDNN, torch's LSTM raises unless oneDNN is off.
+        torch.backends.mkldnn.enabled = not autocast or torch.ops.mkldnn._is_mkldnn_bf16_supported()
         with jobs.captured():
             with torch.autocast("cpu", enabled=autocast):
                 outputs = [convolutions(x.repeat(2, 1, 1, 1)), bag(ids)]

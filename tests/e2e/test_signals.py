@@ -254,7 +254,6 @@ def test_the_rank_that_torchrun_ends_sends_its_recorder(server, run, tmp_path):
 
 
 def wait_in(place):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         numbered_calls(50 if place == "queue" else 1, 100_000)
         if place == "flush":
