@@ -241,9 +241,10 @@ def test_a_server_that_is_only_busy_or_pauses_is_waited_for(tmp_path):
         # A recheck reads the file again, and now waits for it.
         settings.unlink()
         os.mkfifo(settings)
+        only_rank_1 = ("--accept-gaps", "missing_rank")
         # After a minute other questions move to a new connection, and this one carries only pings.
         # Five follow, and a server that finds them too many hangs up at the fourth.
-        with subprocess.Popen(pair[0].command("recheck", "run")) as recheck:
+        with subprocess.Popen(pair[0].command("recheck", "run", *only_rank_1)) as recheck:
             with settings.open("w") as pipe:
                 pair[1].process.send_signal(signal.SIGSTOP)
                 time.sleep(4)
