@@ -49,12 +49,19 @@ void AddLoss(const v1::Gap& lost, Completeness& out) {
   }
 }
 
-// The ranks that should have arrived, if the job is as `environment` describes it.
-Spans ExpectedRanks(const v1::Environment& environment, const v1::Filter& filter) {
+// How many ranks the job has at least, or 0 if the attempt does not say. A process whose launcher
+// sets RANK and not WORLD_SIZE reports a job of one, but its own rank shows that there are more.
+uint64_t LeastWorldSize(const v1::Attempt& attempt) {
+  const uint64_t given = attempt.environment().world_size();
+  return given == 0 ? 0 : std::max(given, uint64_t{attempt.rank()} + 1);
+}
+
+// The ranks that should have arrived, if the job is as `attempt` describes it.
+Spans ExpectedRanks(const v1::Attempt& attempt, const v1::Filter& filter) {
   Spans world;
-  if (environment.world_size() > 0) world.Add(0, environment.world_size() - 1);
+  if (const uint64_t size = LeastWorldSize(attempt); size > 0) world.Add(0, size - 1);
   if (!filter.ranks().empty()) return world.Within(Spans::Of(filter.ranks()));
-  const Spans chosen(environment.chosen_ranks());
+  const Spans chosen(attempt.environment().chosen_ranks());
   return chosen.empty() ? world : world.Within(chosen);
 }
 
@@ -62,30 +69,29 @@ void AddMissingRanks(const Attempts& attempts, const v1::Filter& filter, Complet
   // Each restart forms a new process group, and every rank must arrive anew. A process that had no
   // group yet may have belonged to any of them.
   struct Group {
-    const v1::Environment* environment = nullptr;
+    const v1::Attempt* widest = nullptr;  // The one that tells of the most ranks.
     Spans present;
   };
   std::map<std::string, Group> groups;
   Spans all;
   for (const v1::Attempt& attempt : attempts) {
     Group& group = groups[attempt.environment().job()];
-    if (group.environment == nullptr ||
-        attempt.environment().world_size() > group.environment->world_size()) {
-      group.environment = &attempt.environment();
+    if (group.widest == nullptr || LeastWorldSize(attempt) > LeastWorldSize(*group.widest)) {
+      group.widest = &attempt;
     }
     group.present.Add(attempt.rank(), attempt.rank());
     all.Add(attempt.rank(), attempt.rank());
   }
   const Spans ungrouped = groups.contains("") ? groups[""].present : Spans();
   Spans missing;
-  uint32_t world_size = 0;
+  uint64_t world_size = 0;
   for (const auto& [name, group] : groups) {
     // Attempts are numbered for each rank alone, so a filter on them cuts across the groups.
     const bool any_group = name.empty() || !filter.attempts().empty();
-    missing.Add(ExpectedRanks(*group.environment, filter)
+    missing.Add(ExpectedRanks(*group.widest, filter)
                     .Without(any_group ? all : group.present)
                     .Without(ungrouped));
-    world_size = std::max(world_size, group.environment->world_size());
+    world_size = std::max(world_size, LeastWorldSize(*group.widest));
   }
   if (missing.empty()) {
     Spans others;

@@ -58,11 +58,18 @@ std::string Rank(int rank, const std::string& more = "finished: true",
                       " } ", more, " }");
 }
 
+// A rank whose launcher sets RANK and not WORLD_SIZE, so that it reports a job of one.
+std::string RankOfUnknownJob(int rank, const std::string& environment = "") {
+  return absl::StrCat("attempts { rank: ", rank, " environment { world_size: 1 ", environment,
+                      " } finished: true }");
+}
+
 TEST(CompletenessTest, TellsGapsFromWhatWasNeverAskedFor) {
   const std::string both = Rank(0) + Rank(1);
   const std::string lost = "finished: true gaps { reason: REASON_QUEUE_FULL step: 3 calls: 9 }";
   const std::string short_of_5 = "finished: true shortfall { steps { first: 5 last: 5 } }";
   const std::string no_glu = "finished: true shortfall { filters: 'glu' }";
+  const std::string ends = "chosen_ranks {} chosen_ranks { first: 2 last: 2 }";
   const std::vector<Case> cases = {
       {"a whole job", both, "", ""},
       {"a rank is missing", Rank(0), "", "missing_rank"},
@@ -73,6 +80,11 @@ TEST(CompletenessTest, TellsGapsFromWhatWasNeverAskedFor) {
        Rank(0, "finished: true", "job: 'a'") + Rank(1, "finished: true", "job: 'a'") +
            Rank(0, "attempt: 1 finished: true", "job: 'b'"),
        "", "missing_rank"},
+      {"the job's size is not given", RankOfUnknownJob(0) + RankOfUnknownJob(1), "", ""},
+      {"a higher rank shows that one is missing", RankOfUnknownJob(0) + RankOfUnknownJob(2), "",
+       "missing_rank"},
+      {"the config leaves out the one between",
+       RankOfUnknownJob(0, ends) + RankOfUnknownJob(2, ends), "", ""},
       {"a rank is cut off", Rank(0) + Rank(1, "last_step: 4"), "", "no_goodbye"},
       {"in the chosen step", Rank(0) + Rank(1, "last_step: 4"), "steps: 4", "no_goodbye"},
       {"after the chosen step", Rank(0) + Rank(1, "last_step: 4"), "steps: 3", ""},
