@@ -51,17 +51,16 @@ struct Case {
   const char* kinds;
 };
 
-// A rank of a job of two.
+// A rank of a job of two, unless `world_size` says otherwise.
 std::string Rank(int rank, const std::string& more = "finished: true",
-                 const std::string& environment = "") {
-  return absl::StrCat("attempts { rank: ", rank, " environment { world_size: 2 ", environment,
-                      " } ", more, " }");
+                 const std::string& environment = "", int world_size = 2) {
+  return absl::StrCat("attempts { rank: ", rank, " environment { world_size: ", world_size, " ",
+                      environment, " } ", more, " }");
 }
 
 // A rank whose launcher sets RANK and not WORLD_SIZE, so that it reports a job of one.
 std::string RankOfUnknownJob(int rank, const std::string& environment = "") {
-  return absl::StrCat("attempts { rank: ", rank, " environment { world_size: 1 ", environment,
-                      " } finished: true }");
+  return Rank(rank, "finished: true", environment, 1);
 }
 
 TEST(CompletenessTest, TellsGapsFromWhatWasNeverAskedFor) {
