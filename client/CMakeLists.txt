@@ -4,7 +4,7 @@ probe_library(probe_transport_core
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
           transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
-          transport/launch.cc transport/shortfall.cc
+          transport/fork_delay.cc transport/launch.cc transport/shortfall.cc
   DEPS probe_completeness probe_dump probe_net
   PCH ${PROBE_PCH_GRPC})
 target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)

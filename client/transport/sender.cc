@@ -2,11 +2,13 @@
 
 #include <filesystem>
 #include <fstream>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/transport/fork_delay.h"
 #include "common/base/text.h"
 #include "common/record/limits.h"
 #include "common/record/monitoring.h"
@@ -127,6 +129,7 @@ void Sender::Run() {
 }
 
 absl::Status Sender::Connect() {
+  std::optional<ForkDelay> connecting(std::in_place);
   // A new channel each time looks the host up again, and reads renewed certificates.
   ABSL_ASSIGN_OR_RETURN(const auto channel, options_.endpoint.Open());
   grpc::ClientContext context;
@@ -147,6 +150,7 @@ absl::Status Sender::Connect() {
   v1::UploadResponse welcome;
   stream->Write(hello);
   if (!stream->Read(&welcome)) return options_.endpoint.Explain(stream->Finish());
+  connecting.reset();
   // A server with a full disk may welcome each stream and refuse its first batch.
   if (!refused_midway_) SetProblem("");
   if (welcome.durable_position() < queue_.acknowledged()) {
@@ -228,6 +232,7 @@ absl::Status Sender::Pump(Stream& stream, uint64_t position, const absl::Notific
     if (batch.acknowledge()) unacknowledged = 0, asked = absl::Now();
     if (!stream.Write(request)) break;
     if (absl::Now() - counted > kHeartbeat) {
+      const ForkDelay checking;
       ABSL_RETURN_IF_ERROR(options_.endpoint.CheckAgain());
       counted = absl::Now();
       grpc_seconds_ = std::max(grpc_seconds_, GrpcSeconds());  // Its threads come and go.

@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import hmac
+import os
+import signal
 import warnings
 import weakref
 
@@ -231,3 +234,22 @@ def test_memory_stays_flat_over_a_thousand_steps(way, server, run, tmp_path):
         config = server.config(run, "statistics", level="mix")
     early, late = jobs.run(config, thousand_steps).value
     assert late - early < 100 * 1000, "less than one small allocation a step"
+
+
+def fork_while_connecting():
+    """Returns how many children hung. Like a DataLoader worker, each needs OpenSSL's locks."""
+    children = []
+    with jobs.captured():
+        for _ in range(12):
+            if (child := os.fork()) == 0:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(30)
+                hmac.new(b"key", b"message", "sha512_256").digest()
+                os._exit(0)
+            children.append(child)
+    return sum(os.waitpid(child, 0)[1] != 0 for child in children)
+
+
+def test_children_that_are_forked_while_the_client_connects_do_not_hang(server, run):
+    started = [jobs.Job(server.config(f"{run}-{i}"), fork_while_connecting) for i in range(8)]
+    assert [job.finish().value for job in started] == [0] * 8
