@@ -8,7 +8,7 @@ probe_library(probe_terminal FOLDER terminal
 # Reaches the run that a user names: on a server, in a dump, or in the folder that a check keeps.
 probe_library(probe_runs FOLDER runs
   DEPS probe_folder_shard probe_run_ut probe_terminal
-  PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h>)
+  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runs/repro_script.py)
 file(READ runs/repro_script.py script)
 configure_file(runs/repro_script.cc.in ${PROBE_GENERATED_DIR}/repro_script.cc @ONLY)
@@ -18,7 +18,7 @@ target_sources(probe_runs PRIVATE ${PROBE_GENERATED_DIR}/repro_script.cc)
 probe_library(probe_commands FOLDER commands
   DEPS probe_backup probe_cli11 probe_compare_files probe_gradients probe_nan_analyze probe_runs
        probe_vis probe_web
-  PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h> <nlohmann/json.hpp> <CLI/CLI.hpp>)
+  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h> <nlohmann/json.hpp> <CLI/CLI.hpp>)
 
 # Python files that `probe` finds beside its own folder.
 set(share ${PROJECT_BINARY_DIR}/share/probe)

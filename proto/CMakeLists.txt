@@ -1,10 +1,5 @@
-set(services probe/v1/browse.proto probe/v1/remote_replay.proto
-             probe/v1/admin.proto probe/v1/ingest.proto probe/v1/replay.proto probe/v1/query.proto
-             probe/v1/operations.proto probe/v1/peers.proto probe/v1/monitor.proto)
-
-probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR}
-  FILES probe/v1/record.proto probe/v1/verdict.proto probe/v1/compare.proto
-        probe/v1/completeness.proto probe/v1/diagnosis.proto ${services})
+file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} probe/v1/*.proto)
+probe_generate_proto(messages ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES ${protos})
 # Shared, because protobuf aborts if two libraries in one process each bring their own copy.
 add_library(probe_proto SHARED ${messages})
 set_target_properties(probe_proto PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -12,7 +7,11 @@ target_include_directories(probe_proto SYSTEM PUBLIC ${PROBE_GENERATED_DIR})
 target_link_libraries(probe_proto PUBLIC protobuf::libprotobuf)
 target_compile_options(probe_proto PRIVATE -w)
 
-probe_generate_proto(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES ${services})
+# Queries need no stubs, because query/rpc.h finds their methods by the type of the request. The
+# stub of QueryService is for the tests and benchmarks, which call it as any other program would.
+probe_generate_proto(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR}
+  FILES probe/v1/ingest.proto probe/v1/operations.proto probe/v1/query.proto
+        probe/v1/remote_replay.proto probe/v1/replay.proto)
 add_library(probe_grpc STATIC ${stubs})
 target_link_libraries(probe_grpc PUBLIC probe_proto gRPC::grpc++)
 target_compile_options(probe_grpc PRIVATE -w -O1)

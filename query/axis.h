@@ -11,6 +11,9 @@
 
 namespace probe {
 
+// The most rows, and the most columns, of a map of calls.
+inline constexpr uint32_t kMaxMapSide = 256;
+
 // Groups neighbouring numbers, equally many to a group but for the last.
 class Axis {
  public:

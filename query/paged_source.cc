@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/completeness/capture_gaps.h"
 #include "common/record/content.h"
+#include "common/record/jobs.h"
 
 namespace probe {
 namespace {
@@ -14,12 +15,26 @@ namespace {
 constexpr uint32_t kPageBytes = 256 << 10;
 // A deeper stack loses its outermost frames, as it does in every other answer of a server.
 constexpr size_t kMaxFrames = 256;
-using Step = v1::ListStepsResponse::Step;
 
-class PagedCursor final : public CallCursor {
+// The result has no steps yet.
+SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter) {
+  SourceAttempt attempt{given.rank(), given.attempt(), given.environment()};
+  attempt.sampled = given.coverage().sent_calls() < given.coverage().calls();
+  attempt.finished = given.finished();
+  attempt.connected = given.connected();
+  attempt.last_step = given.last_step();
+  attempt.shortfall = given.shortfall();
+  if (given.has_coverage()) attempt.coverage = given.coverage();
+  attempt.gaps = GapsInSteps(given, filter);
+  return attempt;
+}
+
+}  // namespace
+
+class PagedSource::Cursor final : public CallCursor {
  public:
-  PagedCursor(RunPages& pages, v1::ReadCallsRequest request)
-      : pages_(pages), request_(std::move(request)) {}
+  Cursor(const PagedSource& source, v1::ReadCallsRequest request)
+      : source_(source), request_(std::move(request)) {}
 
   absl::StatusOr<bool> Next(v1::Call& call) override {
     if (next_ == page_.size()) {
@@ -41,21 +56,48 @@ class PagedCursor final : public CallCursor {
   }
 
   absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
-    return ReadContent(pages_, call.tensors(static_cast<int>(tensor)));
+    const v1::Tensor& described = call.tensors(static_cast<int>(tensor));
+    if (!described.has_content()) {
+      return absl::NotFoundError("the tensor's bytes were not captured");
+    }
+    std::string bytes(described.content().size_bytes(), '\0');
+    ABSL_RETURN_IF_ERROR(AssembleContent(described.content(),
+                                         std::bind_front(&Cursor::ReadChunks, this), bytes.data()));
+    return bytes;
   }
 
  private:
+  // Stops at the first error of `take`, and returns it.
+  absl::Status ReadChunks(std::string_view digests,
+                          absl::FunctionRef<absl::Status(std::string_view)> take) const {
+    v1::ReadChunksRequest request;
+    request.set_run(source_.run_);
+    request.set_digests(digests);
+    absl::Status taken;
+    taken.Update(source_.queries_.Stream<v1::ReadChunksResponse>(
+        source_.caller_, request, [&](const v1::ReadChunksResponse& response) {
+          for (const v1::Chunk& chunk : response.chunks()) {
+            if (taken.ok()) taken = take(absl::Cord(chunk.data()).Flatten());
+          }
+          return taken.ok();
+        }));
+    return taken;
+  }
+
   absl::Status ReadPage() {
     page_.Clear();
     next_ = 0;
-    ABSL_RETURN_IF_ERROR(pages_.ReadCalls(request_, [&](const v1::ReadCallsResponse& page) {
-      for (const v1::Frame& frame : page.frames()) frames_.try_emplace(frame.id(), frame);
-      page_.MergeFrom(page.calls());
-      return true;
-    }));
+    // With `page_bytes`, the answer has one response at most.
+    ABSL_ASSIGN_OR_RETURN(auto page,
+                          source_.queries_.Ask<v1::ReadCallsResponse>(source_.caller_, request_));
+    for (v1::Frame& frame : *page.mutable_frames()) {
+      const uint32_t id = frame.id();
+      frames_.try_emplace(id, std::move(frame));
+    }
+    page_.Swap(page.mutable_calls());
     if (page_.empty()) {
       return absl::DataLossError(
-          absl::StrCat("records of the run \"", request_.run(), "\" went while it was being read"));
+          absl::StrCat("records of the run \"", source_.name_, "\" went while it was being read"));
     }
     const uint64_t last = page_.rbegin()->sequence();
     if (last == request_.last_sequence()) request_.set_last_sequence(0);
@@ -63,79 +105,64 @@ class PagedCursor final : public CallCursor {
     return absl::OkStatus();
   }
 
-  RunPages& pages_;
+  const PagedSource& source_;
   v1::ReadCallsRequest request_;  // For the next page.
   google::protobuf::RepeatedPtrField<v1::Call> page_;
   int next_ = 0;
   absl::flat_hash_map<uint32_t, v1::Frame> frames_;
 };
 
-class PagedSource final : public RunSource {
- public:
-  PagedSource(std::string run, std::unique_ptr<RunPages> pages)
-      : run_(std::move(run)), pages_(std::move(pages)) {}
+absl::StatusOr<std::unique_ptr<PagedSource>> PagedSource::Open(const Queries& queries,
+                                                               Caller caller, std::string run,
+                                                               const v1::Filter& filter) {
+  auto source = std::make_unique<PagedSource>(queries, std::move(caller), std::move(run), filter);
+  v1::ListStepsRequest request;
+  request.set_run(source->run_);
+  *request.mutable_filter() = filter;
+  ABSL_RETURN_IF_ERROR(queries.Stream<v1::ListStepsResponse>(
+      source->caller_, request, [&](const auto& page) { return source->Add(page), true; }));
+  return source;
+}
 
-  absl::Status List(const v1::Filter& filter) {
-    filter_ = filter;
-    return pages_->ListSteps(filter, [&](const v1::ListStepsResponse& page) {
-      const v1::Attempt& given = page.attempt();
-      if (attempts_.empty() || attempts_.back().rank != given.rank() ||
-          attempts_.back().attempt != given.attempt()) {
-        attempts_.push_back(SourceAttemptOf(given, filter));
-      }
-      for (const Step& step : page.steps()) {
-        attempts_.back().steps.push_back(step.step());
-        attempts_.back().records += step.records();
-        spans_[{given.rank(), given.attempt(), step.step()}] = {step.first_sequence(),
-                                                                step.last_sequence()};
-      }
-      return true;
-    });
+PagedSource::PagedSource(const Queries& queries, Caller caller, std::string run, v1::Filter filter)
+    : queries_(queries),
+      caller_(std::move(caller)),
+      run_(std::move(run)),
+      name_(SplitJobName(run_).value_or(JobNameParts{run_}).run),
+      filter_(std::move(filter)) {}
+
+void PagedSource::Add(const v1::ListStepsResponse& page) {
+  const v1::Attempt& given = page.attempt();
+  if (attempts_.empty() || attempts_.back().rank != given.rank() ||
+      attempts_.back().attempt != given.attempt()) {
+    attempts_.push_back(SourceAttemptOf(given, filter_));
   }
-
-  const std::string& name() const override { return run_; }
-  const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
-  v1::Completeness completeness() const override { return CompletenessOf(attempts_, filter_); }
-
-  absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
-                                                   uint64_t step) override {
-    const auto span = spans_.find({attempt.rank, attempt.attempt, step});
-    if (span == spans_.end()) {
-      return absl::NotFoundError(
-          absl::StrCat("the run \"", run_, "\" has no step ", step, " of rank ", attempt.rank));
-    }
-    v1::ReadCallsRequest request;
-    request.set_run(run_);
-    request.set_rank(attempt.rank);
-    request.set_attempt(attempt.attempt);
-    request.add_steps(step);
-    request.set_first_sequence(span->second.first);
-    request.set_last_sequence(span->second.second);
-    request.set_page_bytes(kPageBytes);
-    return std::make_unique<PagedCursor>(*pages_, std::move(request));
+  for (const v1::ListStepsResponse::Step& step : page.steps()) {
+    attempts_.back().steps.push_back(step.step());
+    attempts_.back().records += step.records();
+    spans_[{given.rank(), given.attempt(), step.step()}] = {step.first_sequence(),
+                                                            step.last_sequence()};
   }
+}
 
- private:
-  const std::string run_;
-  const std::unique_ptr<RunPages> pages_;
-  v1::Filter filter_;
-  std::vector<SourceAttempt> attempts_;
-  // The first and last sequence, by rank, attempt and step.
-  std::map<std::tuple<uint32_t, uint32_t, uint64_t>, std::pair<uint64_t, uint64_t>> spans_;
-};
+v1::Completeness PagedSource::completeness() const { return CompletenessOf(attempts_, filter_); }
 
-}  // namespace
-
-SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter) {
-  SourceAttempt attempt{given.rank(), given.attempt(), given.environment()};
-  attempt.sampled = given.coverage().sent_calls() < given.coverage().calls();
-  attempt.finished = given.finished();
-  attempt.connected = given.connected();
-  attempt.last_step = given.last_step();
-  attempt.shortfall = given.shortfall();
-  if (given.has_coverage()) attempt.coverage = given.coverage();
-  attempt.gaps = GapsInSteps(given, filter);
-  return attempt;
+absl::StatusOr<std::unique_ptr<CallCursor>> PagedSource::Open(const SourceAttempt& attempt,
+                                                              uint64_t step) {
+  const auto span = spans_.find({attempt.rank, attempt.attempt, step});
+  if (span == spans_.end()) {
+    return absl::NotFoundError(
+        absl::StrCat("the run \"", name_, "\" has no step ", step, " of rank ", attempt.rank));
+  }
+  v1::ReadCallsRequest request;
+  request.set_run(run_);
+  request.set_rank(attempt.rank);
+  request.set_attempt(attempt.attempt);
+  request.add_steps(step);
+  request.set_first_sequence(span->second.first);
+  request.set_last_sequence(span->second.second);
+  request.set_page_bytes(kPageBytes);
+  return std::make_unique<Cursor>(*this, std::move(request));
 }
 
 v1::Completeness CompletenessOf(const std::vector<SourceAttempt>& attempts,
@@ -159,26 +186,6 @@ v1::Completeness CompletenessOf(const std::vector<SourceAttempt>& attempts,
   if (!ChecksOverflow(facts))
     AddUnmatchedFilters(UnmatchedSteps(filter, steps, facts), completeness);
   return completeness;
-}
-
-absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described) {
-  if (!described.has_content()) return absl::NotFoundError("the tensor's bytes were not captured");
-  std::string bytes(described.content().size_bytes(), '\0');
-  ABSL_RETURN_IF_ERROR(AssembleContent(
-      described.content(),
-      [&](std::string_view digests, absl::FunctionRef<absl::Status(std::string_view)> take) {
-        return pages.ReadChunks(digests, take);
-      },
-      bytes.data()));
-  return bytes;
-}
-
-absl::StatusOr<std::unique_ptr<RunSource>> OpenPagedSource(std::string run,
-                                                           std::unique_ptr<RunPages> pages,
-                                                           const v1::Filter& filter) {
-  auto source = std::make_unique<PagedSource>(std::move(run), std::move(pages));
-  ABSL_RETURN_IF_ERROR(source->List(filter));
-  return source;
 }
 
 }  // namespace probe

@@ -1,44 +1,53 @@
-// A stored run, read a page at a time: in the server, or through its query service.
+// A PagedSource reads a run's records through Queries, a page at a time, with the requests
+// ListSteps, ReadCalls and ReadChunks. It works alike on a shard, an engine and a remote server.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
-#include <string_view>
+#include <tuple>
+#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "comparator/analysis/run_source.h"
-#include "probe/v1/query.pb.h"
+#include "query/queries.h"
 
 namespace probe {
 
-// The three RPCs of those names, for one run. Each visits responses until it is given false.
-class RunPages {
+// It has the records that were stored when their steps were listed. A cursor holds one page.
+class PagedSource final : public RunSource {
  public:
-  virtual ~RunPages() = default;
+  // Lists the ranks, attempts and steps of `filter`. `queries` must outlive the source.
+  static absl::StatusOr<std::unique_ptr<PagedSource>> Open(const Queries& queries, Caller caller,
+                                                           std::string run,
+                                                           const v1::Filter& filter);
 
-  virtual absl::Status ListSteps(const v1::Filter& filter,
-                                 absl::FunctionRef<bool(const v1::ListStepsResponse&)> visit) = 0;
-  virtual absl::Status ReadCalls(const v1::ReadCallsRequest& request,
-                                 absl::FunctionRef<bool(const v1::ReadCallsResponse&)> visit) = 0;
-  // Stops at the first error of `take`, and returns it.
-  virtual absl::Status ReadChunks(std::string_view digests,
-                                  absl::FunctionRef<absl::Status(std::string_view)> take) = 0;
+  // Makes a source with no attempt, for a caller that lists the steps in another way.
+  PagedSource(const Queries& queries, Caller caller, std::string run, v1::Filter filter = {});
+  // Adds one response of such a listing. They must come by rank and attempt.
+  void Add(const v1::ListStepsResponse& page);
+
+  // The run's name, without the id of its job.
+  const std::string& name() const override { return name_; }
+  const std::vector<SourceAttempt>& attempts() const override { return attempts_; }
+  v1::Completeness completeness() const override;
+  absl::StatusOr<std::unique_ptr<CallCursor>> Open(const SourceAttempt& attempt,
+                                                   uint64_t step) override;
+
+ private:
+  class Cursor;
+
+  const Queries& queries_;
+  const Caller caller_;
+  const std::string run_;
+  const std::string name_;
+  const v1::Filter filter_;
+  std::vector<SourceAttempt> attempts_;
+  // The first and last sequence, by rank, attempt and step.
+  std::map<std::tuple<uint32_t, uint32_t, uint64_t>, std::pair<uint64_t, uint64_t>> spans_;
 };
-
-// Without its steps.
-SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter);
 
 // As RunSource::completeness, for a source that has these attempts and was opened with `filter`.
 v1::Completeness CompletenessOf(const std::vector<SourceAttempt>& attempts,
                                 const v1::Filter& filter);
-
-// As CallCursor::Bytes.
-absl::StatusOr<std::string> ReadContent(RunPages& pages, const v1::Tensor& described);
-
-// It has the records that were stored by now, of the ranks, attempts and steps of `filter`. A
-// cursor holds one page of 256 KiB and the frames that it has met, and no stream stays open.
-absl::StatusOr<std::unique_ptr<RunSource>> OpenPagedSource(std::string run,
-                                                           std::unique_ptr<RunPages> pages,
-                                                           const v1::Filter& filter);
 
 }  // namespace probe

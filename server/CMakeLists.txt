@@ -9,9 +9,9 @@ target_link_libraries(probe_log PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
   access/*.cc admin/*.cc cluster/*.cc ingest/*.cc replay/*.cc shard/*.cc store/*.cc watch/*.cc)
-probe_library(probe_server SOURCES server.cc server_config.cc ${sources}
+probe_library(probe_server SOURCES query_service.cc server.cc server_config.cc ${sources}
   DEPS probe_backup probe_log probe_query probe_server_proto
-  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h>)
+  PCH ${PROBE_PCH_GRPC} <probe/v1/peers.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
   prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
 

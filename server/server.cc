@@ -16,18 +16,15 @@
 #include "grpcpp/grpcpp.h"
 #include "server/access/audit_log.h"
 #include "server/access/gate.h"
-#include "server/admin/admin_service.h"
 #include "server/admin/metrics.h"
 #include "server/cluster/group.h"
 #include "server/cluster/membership.h"
+#include "server/cluster/placement.h"
 #include "server/ingest/folder_watch.h"
 #include "server/ingest/ingest_service.h"
 #include "server/log.h"
 #include "server/replay/remote_service.h"
 #include "server/replay/replay_service.h"
-#include "server/shard/browse_service.h"
-#include "server/shard/monitor_service.h"
-#include "server/shard/query_service.h"
 #include "server/store/migration.h"
 
 namespace probe {
@@ -67,6 +64,13 @@ absl::Status CheckCanListen(std::string_view verb, std::string host, int port) {
   return absl::ErrnoToStatus(error, what);
 }
 
+Endpoint WayToPeers(const ServerConfig& config) {
+  Endpoint endpoint = Endpoint::Of(
+      {.tls_path = config.tls_path, .tls_passphrase_file = config.tls_passphrase_file});
+  endpoint.side = TlsSide::kServer;
+  return endpoint;
+}
+
 }  // namespace
 
 struct Server::Parts {
@@ -93,34 +97,29 @@ struct Server::Parts {
                             config.workers == 0 && !config.remote_workers ? 0 : kCachedChunkBytes,
                             config.store.disk));
     ABSL_RETURN_IF_ERROR(MigrateStore(*database, *reader, *writer));
-    housekeeper.emplace(Kept{*database, *reader, *writer, presence, alone() ? nullptr : &expired},
-                        config.store);
+    const Store store{*database, *reader, *writer, presence};
+    ExpiredRuns* const shared_expiry = alone() ? nullptr : &expired;
+    housekeeper.emplace(store, config.store, shared_expiry);
     housekeeper->Start();
-    admin.emplace(*database, *writer, *housekeeper);
-    browse.emplace(*reader, presence);
     scheduler.emplace(*reader, *writer, config.replay);
-    const Destination destination{*reader, *writer, presence, [this] { scheduler->Wake(); }};
+    const Destination destination{store, [this] { scheduler->Wake(); }};
     ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
     dispatcher.emplace(*reader, *writer, *scheduler);
     replay.emplace(*dispatcher);
     if (config.remote_workers) remote_replay.emplace(*dispatcher);
-    if (alone()) monitor.emplace(*reader, *writer, presence);
-    query.emplace(*reader, *writer, presence, *scheduler,
-                  QueryService::Options{
-                      .worker_problem = [this] { return WorkerProblem(); },
-                      .reload_settings = [file = config.file]() -> absl::StatusOr<ReplaySettings> {
-                        ABSL_ASSIGN_OR_RETURN(ServerConfig fresh, LoadServerConfig(file));
-                        return fresh.replay;
-                      },
-                      .compares_ranks = alone()});
+    const auto reload_settings = [file = config.file]() -> absl::StatusOr<ReplaySettings> {
+      ABSL_ASSIGN_OR_RETURN(ServerConfig fresh, LoadServerConfig(file));
+      return fresh.replay;
+    };
+    group.emplace(Group::Options{peers, static_cast<size_t>(config.ordinal), WayToPeers(config),
+                                 shared_expiry},
+                  StoreShard::Parts{store, *scheduler, *housekeeper,
+                                    [this] { return WorkerProblem(); }, reload_settings});
     FolderWatch::Options folder{config.nfs_path};
     if (!alone()) {
-      group.emplace(
-          config, peers,
-          OwnParts{*reader, *writer, presence, *query, *admin, [this] { return WorkerProblem(); }},
-          expired);
-      folder.is_own = std::bind_front(&Placement::IsOwn, &group->placement());
+      placement.emplace(group->engine(), group->background());
+      folder.is_own = std::bind_front(&Placement::IsOwn, &*placement);
     }
     if (!config.nfs_path.empty()) {
       ABSL_ASSIGN_OR_RETURN(watch, FolderWatch::Start(std::move(folder), destination));
@@ -170,14 +169,7 @@ struct Server::Parts {
                             kKeepaliveMilliseconds / 2)
         .RegisterService(&*ingest)
         .RegisterService(&*operations);
-    if (group) {
-      group->Serve(builder);
-    } else {
-      builder.RegisterService(&*admin)
-          .RegisterService(&*query)
-          .RegisterService(&*browse)
-          .RegisterService(&*monitor);
-    }
+    group->Serve(builder);
     if (remote_replay) builder.RegisterService(&*remote_replay);
     front = builder.BuildAndStart();
     if (front == nullptr) return absl::UnavailableError("cannot listen on " + address);
@@ -202,21 +194,18 @@ struct Server::Parts {
   Presence presence;
   ExpiredRuns expired;
   std::optional<Housekeeper> housekeeper;
-  std::optional<AdminService> admin;
-  std::optional<BrowseService> browse;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
   std::optional<JobDispatcher> dispatcher;
 
   std::optional<ReplayService> replay;
   std::optional<RemoteReplayService> remote_replay;
-  std::optional<QueryService> query;
-  std::optional<MonitorService> monitor;
   std::shared_ptr<Arrivals> arrivals;
   std::optional<OperationsService> operations;
   std::unique_ptr<MetricsServer> metrics;
   std::unique_ptr<WorkerPool> pool;  // Null if it runs no workers of its own.
   std::optional<Group> group;
+  std::optional<Placement> placement;
   std::unique_ptr<FolderWatch> watch;
   std::unique_ptr<grpc::Server> front;
   std::string address;
@@ -253,7 +242,7 @@ Server::~Server() = default;
 absl::Status Server::Drain(absl::Duration limit) {
   const absl::Time deadline = absl::Now() + limit;
   parts_->front->GetHealthCheckService()->Shutdown();
-  if (parts_->group) parts_->group->Stop();
+  parts_->group->Stop();
   parts_->watch.reset();
   parts_->presence.Dismiss();
   if (parts_->remote_replay) parts_->remote_replay->Dismiss();

@@ -12,7 +12,7 @@ add_executable(probe_tests EXCLUDE_FROM_ALL
   common/quantities_test.cc server/backup_test.cc server/deletion_test.cc server/quota_test.cc
   common/completeness_test.cc server/jobs_test.cc server/migration_test.cc
   server/damage_test.cc server/retention_test.cc server/store_check_test.cc
-  server/group_test.cc server/supervisor_test.cc server/ticket_times_test.cc)
+  server/group_test.cc server/supervisor_test.cc query/ticket_times_test.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_folder_shard probe_server probe_transport_core hwy::hwy

@@ -30,4 +30,4 @@ list(FILTER routes EXCLUDE REGEX "/http\\.cc$")
 probe_library(probe_web SOURCES ${routes}
   DEPS probe_runs
   PRIVATE probe_http probe_page
-  PCH ${PROBE_PCH_GRPC} <probe/v1/query.grpc.pb.h> <nlohmann/json.hpp>)
+  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h> <nlohmann/json.hpp>)

@@ -17,9 +17,7 @@
 #include "cli/terminal/tensor_text.h"
 #include "common/base/scratch_folder.h"
 #include "common/record/record.h"
-#include "comparator/analysis/diagnosis/first_nan.h"
 #include "comparator/analysis/diagnosis/jobs.h"
-#include "web/browse.h"
 #include "web/completeness.h"
 #include "web/error_picture.h"
 #include "web/routes.h"
@@ -95,10 +93,10 @@ Json ChecksJson(const v1::Call& call, const v1::Verdict& verdict) {
 }
 
 absl::StatusOr<Json> StoredCall(const Subject& subject, const v1::CallId& id) {
-  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.server->Call(subject.run, id));
+  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.connection.Call(subject.run, id));
   const v1::Verdict& verdict = found.result().verdict();
   ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
-                        subject.server->Summary(subject.run, {}));
+                        subject.connection.Summary(subject.run, {}));
   const Finding* finding = FindingOf(summary, found.result());
   const v1::Environment& environment = found.environment();
   Json out = ToJson(found.result(), summary);
@@ -151,18 +149,17 @@ absl::StatusOr<Json> DumpedCall(const Subject& subject, const v1::CallId& id, ui
 absl::StatusOr<Json> CallRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
-  if (subject.server) return StoredCall(subject, id);
+  if (subject.has_verdicts()) return StoredCall(subject, id);
   ABSL_ASSIGN_OR_RETURN(const uint64_t step, request.Number("step", 0));
   return DumpedCall(subject, id, step);
 }
 
 absl::StatusOr<Json> ErrorsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
   ABSL_ASSIGN_OR_RETURN(const v1::Expectation expectation,
-                        subject.server->Explain(subject.run, id));
-  return PictureErrors(*subject.server, subject.run, expectation, request.Text("output"));
+                        subject.connection.Explain(subject.run, id));
+  return PictureErrors(subject.connection, subject.run, expectation, request.Text("output"));
 }
 
 // Not compressed, since tensors hardly shrink.
@@ -184,14 +181,13 @@ absl::Status ZipRepro(const ReproFiles& files, const fs::path& path) {
 
 absl::StatusOr<HttpReply> ReproRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("repros"));
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
-  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.server->Call(subject.run, id));
+  ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.connection.Call(subject.run, id));
   std::error_code ignored;
   ABSL_ASSIGN_OR_RETURN(const fs::path folder, MakeScratchFolder());
   const absl::Cleanup remove = [&] { fs::remove_all(folder, ignored); };
   ABSL_ASSIGN_OR_RETURN(const ReproFiles files,
-                        WriteRepro(*subject.server, subject.run, found, folder));
+                        WriteRepro(subject.connection, subject.run, found, folder));
   const fs::path archive = fs::path(files.script).replace_extension(".zip");
   ABSL_RETURN_IF_ERROR(ZipRepro(files, archive));
   std::FILE* const file = std::fopen(archive.c_str(), "rb");
@@ -206,20 +202,16 @@ absl::StatusOr<HttpReply> ReproRoute(const Request& request) {
 absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
                                                       const v1::Filter& filter) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  if (subject.server) {
-    v1::FindFirstNanRequest question;
-    *question.mutable_extent()->mutable_ranks() = filter.ranks();
-    *question.mutable_extent()->mutable_steps() = filter.steps();
-    ABSL_ASSIGN_OR_RETURN(
-        auto found, Browse(request, subject, &v1::QueryService::Stub::FindFirstNan, question));
-    ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *found.mutable_completeness()));
-    return found;
-  }
+  v1::FindFirstNanRequest query;
+  query.set_run(subject.run);
+  *query.mutable_extent()->mutable_ranks() = filter.ranks();
+  *query.mutable_extent()->mutable_steps() = filter.steps();
   std::vector<std::string> problems;
-  ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(filter, [&](const std::string& problem) {
-    problems.push_back(problem);
-  }));
-  ABSL_ASSIGN_OR_RETURN(auto found, FindFirstNan(*source, [&] { return request.Gone(); }));
+  Caller caller = request.caller();
+  caller.warn = [&](const std::string& line) { problems.push_back(line); };
+  ABSL_ASSIGN_OR_RETURN(auto found,
+                        subject.connection.Ask<v1::FindFirstNanResponse>(query, caller));
+  ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *found.mutable_completeness()));
   AddProblems(problems, *found.mutable_completeness());
   return found;
 }

@@ -7,7 +7,7 @@
 #include "cli/terminal/findings.h"
 #include "cli/terminal/json_output.h"
 #include "cli/terminal/output.h"
-#include "web/browse.h"
+#include "probe/v1/browse.pb.h"
 #include "web/completeness.h"
 #include "web/routes.h"
 
@@ -74,21 +74,25 @@ class CallList {
 
   absl::StatusOr<v1::ReadWindowResponse> Ask(v1::ReadWindowRequest question) const {
     *question.mutable_filter() = filter_;
-    return Browse(request_, subject_, &v1::BrowseService::Stub::ReadWindow, std::move(question));
+    return request_.Ask<v1::ReadWindowResponse>(subject_, std::move(question));
   }
 
   absl::Status ForEach(absl::FunctionRef<bool(const v1::Result&)> visit) const {
-    if (!OfFinding()) return ForEachResult(request_, subject_, filter_, visit);
+    v1::ListResultsRequest list;
+    list.set_run(subject_.run);
+    v1::Filter& filter = *list.mutable_filter() = filter_;
+    if (!OfFinding()) return subject_.connection.ForEachResult(list, visit, request_.caller());
     ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request_.Id("finding"));
-    ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse call, subject_.server->Call(subject_.run, id));
+    ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse call,
+                          subject_.connection.Call(subject_.run, id));
     v1::GetSummaryResponse one_finding;
     *one_finding.add_findings()->mutable_first() = call.result();
-    v1::Filter filter = filter_;
     if (filter.outcomes().empty()) filter.add_outcomes(call.result().verdict().outcome());
     if (filter.ops().empty()) filter.add_ops(call.result().op());
-    return ForEachResult(request_, subject_, filter, [&](const v1::Result& result) {
+    const auto of_finding = [&](const v1::Result& result) {
       return FindingOf(one_finding, result) == nullptr || visit(result);
-    });
+    };
+    return subject_.connection.ForEachResult(list, of_finding, request_.caller());
   }
 
   const Request& request_;
@@ -98,7 +102,7 @@ class CallList {
 
 // The page asks for rows with the "op" and "module" of this answer.
 absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::Filter filter) {
-  ABSL_ASSIGN_OR_RETURN(const auto notes, ResolveNames(*subject.server, subject.run, filter));
+  ABSL_ASSIGN_OR_RETURN(const auto notes, ResolveNames(subject.connection, subject.run, filter));
   ABSL_ASSIGN_OR_RETURN(const auto summary, VerdictSummary(subject, {}));
   ABSL_ASSIGN_OR_RETURN(const uint64_t total, CallList(request, subject, filter).Count());
   // A summary of some steps reads the whole run, so it is asked for only if it may have a gap.
@@ -123,7 +127,6 @@ absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::
 // Gives "count" rows, or the row of the call "find", or else the totals.
 absl::StatusOr<Json> CallsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
   ABSL_ASSIGN_OR_RETURN(const v1::Filter filter, request.Filter());
   ABSL_ASSIGN_OR_RETURN(const uint64_t skip, request.Number("skip", 0));
   ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count", 0));

@@ -4,26 +4,13 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/runs/check_state.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
 #include "common/base/text.h"
 #include "common/config/python_command.h"
-#include "msprobe/shard/folder_source.h"
 
 namespace probe::ui {
 
 namespace fs = std::filesystem;
-
-absl::StatusOr<std::unique_ptr<RunSource>> Subject::Open(
-    const v1::Filter& filter, std::function<void(const std::string&)> problem) const {
-  if (server) return OpenRunSource(*server, run, filter);
-  if (!problem) problem = [](const std::string&) {};
-  return OpenFolderSource(dump, filter, std::move(problem));
-}
-
-absl::Status Subject::NeedServer(std::string_view what) const {
-  if (server) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("a dump folder has no ", what));
-}
 
 absl::StatusOr<Catalog> Catalog::Open(const Endpoint& endpoint,
                                       const std::vector<std::string>& names) {
@@ -38,24 +25,21 @@ absl::StatusOr<Catalog> Catalog::Open(const Endpoint& endpoint,
 absl::StatusOr<Subject> Catalog::Find(const std::string& name) const {
   const auto folder = std::ranges::find(folders_, name, &Subject::name);
   if (folder != folders_.end()) return *folder;
-  if (server_) return Subject{.name = name, .server = server_, .run = name};
+  if (server_) return Subject{name, *server_, name};
   return absl::NotFoundError(absl::StrCat("probe ui was not started on \"", name, "\""));
 }
 
 absl::StatusOr<bool> Catalog::AddFolder(const fs::path& path) {
-  Subject subject{.name = ValidUtf8(path.string())};
-  if (std::ranges::count(folders_, subject.name, &Subject::name) > 0) return true;
+  const std::string name = ValidUtf8(path.string());
+  if (std::ranges::count(folders_, name, &Subject::name) > 0) return true;
   if (CheckState::IsIn(path)) {
     ABSL_ASSIGN_OR_RETURN(CheckServer check, CheckServer::Start(path, DefaultPython(), ""));
-    subject.server = check.server->connection();
-    subject.run = check.run;
+    folders_.push_back({name, check.server->connection(), check.run});
     private_servers_.push_back(std::move(check.server));
-  } else if (!path.empty() && FindDump(path).ok()) {
-    subject.dump = path;
-  } else {
-    return false;
+    return true;
   }
-  folders_.push_back(std::move(subject));
+  if (path.empty() || !FindDump(path).ok()) return false;
+  folders_.push_back(Subject::OfDump(path));
   return true;
 }
 
@@ -72,11 +56,11 @@ absl::Status Catalog::Add(const Endpoint& endpoint, const std::string& name) {
     found |= added;
   }
   if (found) return absl::OkStatus();
-  if (NamesDump(name)) return FindDump(name).status();
-  absl::StatusOr<Connection> server = Connection::Open(endpoint);
-  ABSL_RETURN_IF_ERROR(
-      NeitherRunNorDump(name, server.ok() ? server->Summary(name, {}).status() : server.status()));
-  server_ = *std::move(server);
+  // What is left is a run, or a path with no dump, whose attempts then give the error.
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, Subjects(endpoint).Find(name));
+  ABSL_RETURN_IF_ERROR(subject.connection.Attempts(subject.run).status());
+  // The page follows a run to its later jobs, so this connection pins no name.
+  ABSL_ASSIGN_OR_RETURN(server_, Connection::Open(endpoint));
   return absl::OkStatus();
 }
 

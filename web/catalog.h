@@ -8,31 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/runs/connection.h"
 #include "cli/runs/private_server.h"
-#include "comparator/analysis/run_source.h"
+#include "cli/runs/subject.h"
 
 namespace probe::ui {
-
-// A run of a server, or a dump.
-struct Subject {
-  std::string name;  // As links have it.
-
-  // Unset for a dump. The folder of a check has a server of its own, and `run` then differs from
-  // `name`.
-  std::optional<Connection> server;
-  std::string run;
-
-  std::filesystem::path dump;
-
-  // Only the ranks, attempts and steps of `filter` count. `problem` is told of each part of a dump
-  // that cannot be read.
-  absl::StatusOr<std::unique_ptr<RunSource>> Open(
-      const v1::Filter& filter, std::function<void(const std::string&)> problem = {}) const;
-
-  // FailedPrecondition for a dump, saying that it has no `what`: "verdicts".
-  absl::Status NeedServer(std::string_view what) const;
-};
 
 // Thread-safe. No name leads to a path that was not given at the start.
 class Catalog {

@@ -40,10 +40,9 @@ Json CountsJson(const v1::Counts& counts) {
 }
 
 absl::Status AddJobGaps(const Subject& subject, std::string_view whose, v1::Completeness& out) {
-  if (!subject.server) return absl::OkStatus();
   const std::optional<JobNameParts> parts = SplitJobName(subject.run);
   const std::string run(parts ? parts->run : subject.run);
-  const Connection server = subject.server->Pinning();
+  const Connection server = subject.connection.Pinning();
   const absl::StatusOr<v1::FindJobResponse> latest = server.Job(run);
   // A run's own name may look like that of a job.
   if (absl::IsNotFound(latest.status())) return absl::OkStatus();
@@ -65,15 +64,14 @@ void AddProblems(const std::vector<std::string>& problems, v1::Completeness& out
 
 absl::StatusOr<v1::GetSummaryResponse> VerdictSummary(const Subject& subject,
                                                       const v1::Filter& filter) {
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("verdicts"));
-  ABSL_ASSIGN_OR_RETURN(auto summary, subject.server->Summary(subject.run, filter));
+  ABSL_ASSIGN_OR_RETURN(auto summary, subject.connection.Summary(subject.run, filter));
   ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *summary.mutable_completeness()));
   return summary;
 }
 
 absl::StatusOr<v1::Completeness> AlertCompleteness(const Subject& subject,
                                                    const v1::GetMonitoringResponse& progress) {
-  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
+  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.connection.Summary(subject.run, {}));
   v1::Completeness out = ReadingGaps(summary.attempts(), progress, {});
   ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", out));
   const MonitorTotals totals(progress);
@@ -90,7 +88,8 @@ absl::StatusOr<v1::Completeness> AlertCompleteness(const Subject& subject,
 
 absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
   ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, VerdictSummary(subject, {}));
-  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor, MonitorTotalsOf(*subject.server, subject.run));
+  ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor,
+                        MonitorTotalsOf(subject.connection, subject.run));
   JobStanding self{.summary = std::move(summary), .monitor = monitor};
   self.only_readings = monitor.readings > 0 && !Captures(self.summary);
   if (!self.only_readings) {
@@ -99,7 +98,8 @@ absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
         CompletenessJson(self.summary.counts().failed() > 0, self.summary.completeness());
     return self;
   }
-  ABSL_ASSIGN_OR_RETURN(const auto progress, MonitorClient(*subject.server).Progress(subject.run));
+  ABSL_ASSIGN_OR_RETURN(const auto progress,
+                        MonitorClient(subject.connection).Progress(subject.run));
   ABSL_ASSIGN_OR_RETURN(const auto completeness, AlertCompleteness(subject, progress));
   self.monitor = MonitorTotals(progress);
   const uint64_t alerts = self.monitor.alerts;

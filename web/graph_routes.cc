@@ -13,7 +13,6 @@
 #include "cli/terminal/comparison_report.h"
 #include "cli/terminal/output.h"
 #include "common/base/text.h"
-#include "msprobe/dump/dump_folders.h"
 #include "web/completeness.h"
 #include "web/graph_json.h"
 
@@ -46,15 +45,11 @@ absl::StatusOr<Graphs::RankStep> PlaceOf(const Request& request) {
   place.rank = rank.value_or(0);
   if (rank) return place;
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  if (!subject.server) {
-    ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
-    place.rank = dump.processes[0].rank;
-    return place;
-  }
-  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
-                        subject.server->Summary(subject.run, {}));
-  if (!summary.attempts().empty()) place.rank = summary.attempts(0).rank();
-  if (summary.findings().empty() || place.step) return place;
+  ABSL_ASSIGN_OR_RETURN(const auto listed, subject.connection.Attempts(subject.run));
+  if (!listed.attempts().empty()) place.rank = listed.attempts(0).rank();
+  if (place.step || !subject.has_verdicts()) return place;
+  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.connection.Summary(subject.run, {}));
+  if (summary.findings().empty()) return place;
   const v1::Result& first = summary.findings(0).first();
   return Graphs::RankStep{first.id().rank(), first.id().attempt(), first.step()};
 }
@@ -178,7 +173,8 @@ absl::StatusOr<Json> DetailRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   const std::optional<v1::CallId> id = ParseId(detail["call"]["id"].get<std::string>());
   // The rest is worth showing while the server is away.
-  if (const auto call = subject.server->Call(subject.run, id.value_or(v1::CallId())); call.ok()) {
+  if (const auto call = subject.connection.Call(subject.run, id.value_or(v1::CallId()));
+      call.ok()) {
     detail["call"]["reason"] = call->result().verdict().reason();
   }
   return detail;

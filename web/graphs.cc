@@ -4,21 +4,16 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_join.h"
-#include "cli/runs/compare_named.h"
 #include "common/base/text.h"
-#include "comparator/analysis/compare/compare.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 #include "comparator/analysis/graph/partners.h"
-#include "msprobe/dump/dump_folders.h"
 #include "web/completeness.h"
 #include "web/step_verdicts.h"
 
 namespace probe::ui {
 namespace {
 
-namespace fs = std::filesystem;
 using graph::Graph;
-using Take = absl::FunctionRef<bool(const v1::CompareResponse&)>;
 
 constexpr size_t kMostNotes = 5;
 
@@ -29,32 +24,18 @@ std::string KeyOf(const Request& request, const auto&... parts) {
                        " ");
 }
 
-// In the server if it has both runs. A stop that `take` asks for is no error.
-absl::Status CompareSubjects(const Request& request, v1::CompareOptions options,
-                             std::vector<std::string>& problems, Take take) {
+// As CompareSubjects, for the two that the request names.
+absl::Status CompareNamed(const Request& request, v1::CompareOptions options,
+                          std::vector<std::string>& problems, Reply<v1::CompareResponse> take) {
   ABSL_ASSIGN_OR_RETURN(const Subject tested, request.Run());
   ABSL_ASSIGN_OR_RETURN(const Subject reference, request.Run("reference"));
   options.set_fuzzy_match(!request.Text("fuzzy").empty());
-  if (tested.server && reference.server &&
-      tested.server->channel() == reference.server->channel()) {
-    v1::CompareRequest question;
-    question.set_tested(tested.run);
-    question.set_reference(reference.run);
-    *question.mutable_options() = options;
-    return tested.server->Compare(question, take);
-  }
-  const auto problem = [&](const std::string& line) { problems.push_back(line); };
-  ABSL_ASSIGN_OR_RETURN(const auto own, tested.Open(FilterOf(options), problem));
-  ABSL_ASSIGN_OR_RETURN(const auto other, reference.Open(FilterOf(options), problem));
-  bool wanted = true;
-  const absl::Status status =
-      CompareRuns(*own, *other, options, kMostComparedTensorBytes,
-                  [&](const v1::CompareResponse& response) { return wanted = take(response); });
-  return wanted ? status : absl::OkStatus();
+  const auto warn = [&](const std::string& line) { problems.push_back(line); };
+  return CompareSubjects({.warn = warn}, tested, reference, options, take);
 }
 
 absl::Status AddVerdicts(const Request& request, const Subject& subject, StepGraph& step) {
-  if (!subject.server) return absl::OkStatus();
+  if (!subject.has_verdicts()) return absl::OkStatus();
   Graph& graph = *step.tested;
   v1::Filter place;
   place.add_ranks(graph.rank);
@@ -88,31 +69,20 @@ struct Survey {
 absl::StatusOr<Survey> SurveyOf(const Subject& subject, const Graphs::RankStep& place,
                                 const std::function<void(const std::string&)>& problem) {
   Survey survey;
+  ABSL_ASSIGN_OR_RETURN(const auto listed, subject.connection.Attempts(subject.run));
+  for (const auto& attempt : listed.attempts()) survey.ranks.insert(attempt.rank());
   v1::Filter filter;
-  if (subject.server) {
-    ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
-                          subject.server->Summary(subject.run, {}));
-    bool imported = false;
-    for (const v1::Attempt& attempt : summary.attempts()) {
-      survey.ranks.insert(attempt.rank());
-      imported |= attempt.environment().torch_version().empty();
-    }
-    // A dump may name no groups, and is then linked by all its ranks.
-    if (!imported) filter.add_ranks(place.rank);
-    ABSL_ASSIGN_OR_RETURN(survey.source, subject.Open(filter));
-    for (const SourceAttempt& attempt : survey.source->attempts()) {
-      if (attempt.rank == place.rank)
-        survey.steps.insert(attempt.steps.begin(), attempt.steps.end());
-    }
-    return survey;
+  filter.add_ranks(place.rank);
+  ABSL_ASSIGN_OR_RETURN(survey.source, subject.Open(filter, problem));
+  bool dumped = false;
+  for (const SourceAttempt& attempt : survey.source->attempts()) {
+    survey.steps.insert(attempt.steps.begin(), attempt.steps.end());
+    dumped |= attempt.environment.torch_version().empty();
   }
-  ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
-  for (const DumpProcess& process : dump.processes) {
-    survey.ranks.insert(process.rank);
-    if (process.rank != place.rank) continue;
-    for (const DumpFolder& folder : process.folders) survey.steps.insert(folder.step);
-  }
-  filter.add_steps(place.step.value_or(survey.steps.empty() ? 0 : *survey.steps.begin()));
+  if (!dumped || survey.steps.empty()) return survey;
+  // A dump, imported or not, may name no groups, and its step is then linked by all its ranks.
+  filter.clear_ranks();
+  filter.add_steps(place.step.value_or(*survey.steps.begin()));
   ABSL_ASSIGN_OR_RETURN(survey.source, subject.Open(filter, problem));
   return survey;
 }
@@ -150,28 +120,14 @@ absl::StatusOr<std::unique_ptr<Graph>> Build(const Request& request, const Subje
 }  // namespace
 
 absl::StatusOr<std::string> StampOf(const Subject& subject, bool verdicts) {
-  uint64_t stamp = 0;
-  if (subject.server) {
-    ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
-                          subject.server->Summary(subject.run, {}));
-    ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.server->Job(subject.run));
-    stamp = absl::HashOf(found.job(), verdicts ? summary.completeness().gaps_size() : 0);
+  ABSL_ASSIGN_OR_RETURN(const auto listed, subject.connection.Attempts(subject.run));
+  uint64_t stamp = absl::HashOf(listed.SerializeAsString());
+  if (verdicts && subject.has_verdicts()) {
+    ABSL_ASSIGN_OR_RETURN(const auto summary, subject.connection.Summary(subject.run, {}));
+    stamp = absl::HashOf(stamp, summary.completeness().gaps_size());
     for (const v1::Attempt& attempt : summary.attempts()) {
       const v1::Counts& n = attempt.counts();
-      stamp = absl::HashOf(stamp, attempt.started_unix_seconds(), attempt.finished(),
-                           attempt.connected(), attempt.gaps_size(), attempt.records(),
-                           n.failed() + n.warned() + n.passed() + n.skipped() + n.pending());
-      if (verdicts) stamp = absl::HashOf(stamp, n.failed(), n.warned(), n.skipped(), n.pending());
-    }
-    return absl::StrCat(stamp);
-  }
-  ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
-  for (const DumpProcess& process : dump.processes) {
-    for (const DumpFolder& folder : process.folders) {
-      for (std::error_code ignored; const fs::path& file : folder.data_files) {
-        stamp = absl::HashOf(stamp, fs::file_size(file, ignored),
-                             fs::last_write_time(file, ignored).time_since_epoch().count());
-      }
+      stamp = absl::HashOf(stamp, n.failed(), n.warned(), n.skipped(), n.pending());
     }
   }
   return absl::StrCat(stamp);
@@ -185,7 +141,7 @@ absl::StatusOr<std::shared_ptr<const Comparison>> Graphs::Compare(const Request&
         std::vector<std::string> problems;
         bool ended = false;
         ABSL_RETURN_IF_ERROR(
-            CompareSubjects(request, {}, problems, [&](const v1::CompareResponse& response) {
+            CompareNamed(request, {}, problems, [&](const v1::CompareResponse& response) {
               if (response.has_place()) comparison->places.push_back(response.place());
               if (response.has_summary()) comparison->summary = response.summary();
               ended = response.has_summary();
@@ -225,7 +181,7 @@ absl::Status Graphs::AddReference(const Request& request, StepGraph& step) {
   absl::Status status;
   std::vector<std::string> told_before;
   status.Update(
-      CompareSubjects(request, options, told_before, [&](const v1::CompareResponse& response) {
+      CompareNamed(request, options, told_before, [&](const v1::CompareResponse& response) {
         if (response.has_place()) ended = std::exchange(inside, is_shown(response.place()));
         for (int i = 0; inside && status.ok() && i < response.calls_size(); ++i) {
           status = graph::AddCompared(response.calls(i), *step.tested, *step.reference);

@@ -6,8 +6,8 @@
 #include "absl/status/status_macros.h"
 #include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
+#include "probe/v1/browse.pb.h"
 #include "query/axis.h"
-#include "web/browse.h"
 #include "web/completeness.h"
 #include "web/routes.h"
 
@@ -42,9 +42,8 @@ v1::Completeness GapsOfSteps(const v1::Attempt& attempt, const v1::Span& steps) 
 // came, which may make a cell where there was none.
 absl::StatusOr<v1::MapRunResponse> MapCalls(const Request& request, const Subject& subject,
                                             const v1::MapRunRequest& question) {
-  ABSL_ASSIGN_OR_RETURN(v1::MapRunResponse map,
-                        Browse(request, subject, &v1::BrowseService::Stub::MapRun, question));
-  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
+  ABSL_ASSIGN_OR_RETURN(v1::MapRunResponse map, request.Ask<v1::MapRunResponse>(subject, question));
+  ABSL_ASSIGN_OR_RETURN(const auto summary, subject.connection.Summary(subject.run, {}));
   std::map<std::pair<uint32_t, uint32_t>, v1::MapRunResponse::Cell*> cells;
   for (auto& cell : *map.mutable_cells()) cells[{cell.row(), cell.column()}] = &cell;
   const Axis rows(map.rows());

@@ -9,7 +9,7 @@
 #include "cli/terminal/monitor_text.h"
 #include "common/base/text.h"
 #include "common/record/points.h"
-#include "web/browse.h"
+#include "probe/v1/browse.pb.h"
 #include "web/completeness.h"
 #include "web/routes.h"
 
@@ -27,7 +27,6 @@ constexpr uint32_t kStepsOfHeatMap = 64;
 
 absl::StatusOr<Subject> RunOf(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(Subject subject, request.Run());
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("readings of the monitor"));
   return subject;
 }
 
@@ -49,7 +48,7 @@ absl::StatusOr<std::vector<v1::RaisedAlert>> EarliestAlerts(const Subject& subje
   request.set_page_size(limit);
   std::vector<v1::RaisedAlert> alerts;
   ABSL_RETURN_IF_ERROR(
-      MonitorClient(*subject.server).ForEachAlert(request, [&](const v1::RaisedAlert& alert) {
+      MonitorClient(subject.connection).ForEachAlert(request, [&](const v1::RaisedAlert& alert) {
         alerts.push_back(alert);
         return alerts.size() < limit;
       }));
@@ -63,7 +62,7 @@ absl::StatusOr<v1::ReadHistogramsResponse> Histograms(const Request& request,
   v1::ReadHistogramsRequest question;
   *question.mutable_filter() = filter;
   question.set_max_steps(max_steps);
-  return Browse(request, subject, &v1::BrowseService::Stub::ReadHistograms, question);
+  return request.Ask<v1::ReadHistogramsResponse>(subject, question);
 }
 
 // The series that have histograms, as the last step has them.
@@ -79,7 +78,7 @@ absl::StatusOr<std::vector<v1::Series>> HistogramSeries(const Request& request,
 
 absl::StatusOr<Json> MonitorRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, RunOf(request));
-  const MonitorClient monitor(*subject.server);
+  const MonitorClient monitor(subject.connection);
   ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(subject.run));
   ABSL_ASSIGN_OR_RETURN(auto series, monitor.Series(subject.run, {}));
   ABSL_ASSIGN_OR_RETURN(const auto with_histograms, HistogramSeries(request, subject, {}));
@@ -199,7 +198,7 @@ absl::StatusOr<Json> Charts(const Subject& subject, v1::ReadCurvesRequest& asked
     charts.push_back(EmptyChart(series));
   }
   ABSL_RETURN_IF_ERROR(
-      MonitorClient(*subject.server).ForEachCurve(asked, [&](const v1::Curve& curve) {
+      MonitorClient(subject.connection).ForEachCurve(asked, [&](const v1::Curve& curve) {
         charts[places[curve.series().id()]]["curves"].push_back(
             CurveJson(curve, asked.statistic()));
       }));
@@ -211,7 +210,7 @@ absl::StatusOr<Json> Charts(const Subject& subject, v1::ReadCurvesRequest& asked
 
 absl::StatusOr<Json> CurvesRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, RunOf(request));
-  const MonitorClient monitor(*subject.server);
+  const MonitorClient monitor(subject.connection);
   v1::ReadCurvesRequest asked;
   asked.set_run(subject.run);
   v1::MonitorFilter& filter = *asked.mutable_filter();

@@ -5,7 +5,6 @@
 #include "cli/terminal/json_output.h"
 #include "common/record/record.h"
 #include "common/record/reported.h"
-#include "msprobe/dump/dump_folders.h"
 #include "web/recent.h"
 #include "web/routes.h"
 #include "web/step_verdicts.h"
@@ -15,26 +14,12 @@ namespace {
 
 constexpr size_t kKeptSteps = 3;
 
-// Ranks with their attempts, found without reading any record.
-absl::StatusOr<std::vector<std::pair<uint32_t, uint32_t>>> ProcessesOf(const Subject& subject) {
-  std::vector<std::pair<uint32_t, uint32_t>> processes;
-  if (subject.server) {
-    ABSL_ASSIGN_OR_RETURN(const auto summary, subject.server->Summary(subject.run, {}));
-    for (const v1::Attempt& one : summary.attempts())
-      processes.emplace_back(one.rank(), one.attempt());
-    return processes;
-  }
-  ABSL_ASSIGN_OR_RETURN(const Dump dump, FindDump(subject.dump));
-  std::map<uint32_t, uint32_t> next_attempt;
-  for (const DumpProcess& one : dump.processes)
-    processes.emplace_back(one.rank, next_attempt[one.rank]++);
-  return processes;
-}
-
 // The processes, and the steps of the one that is asked for, or else of the first.
 absl::StatusOr<Json> StepsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_ASSIGN_OR_RETURN(const auto processes, ProcessesOf(subject));
+  ABSL_ASSIGN_OR_RETURN(const auto listed, subject.connection.Attempts(subject.run));
+  std::vector<std::pair<uint32_t, uint32_t>> processes;
+  for (const auto& one : listed.attempts()) processes.emplace_back(one.rank(), one.attempt());
   ABSL_ASSIGN_OR_RETURN(const uint64_t rank,
                         request.Number("rank", processes.empty() ? 0 : processes[0].first));
   ABSL_ASSIGN_OR_RETURN(const uint64_t attempt, request.Number("attempt", 0));

@@ -32,6 +32,15 @@ class Request {
 
   // Long work should stop once nobody waits for it.
   bool Gone() const { return http_.gone(); }
+  // For a query that is to be cancelled if the browser hangs up.
+  Caller caller() const { return {.has_gone = http_.gone}; }
+  // Puts such a query about the subject's run.
+  template <typename Response, typename Query>
+  absl::StatusOr<Response> Ask(const Subject& subject, Query query) const {
+    query.set_run(subject.run);
+    return subject.connection.Ask<Response>(query, caller());
+  }
+
   const Catalog& catalog() const { return catalog_; }
 
  private:

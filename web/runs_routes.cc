@@ -21,7 +21,7 @@ absl::StatusOr<Json> AboutRoute(const Request& request) {
   Json folders = Json::array(), dumps = Json::array();
   for (const Subject& folder : catalog.folders()) {
     folders.push_back(folder.name);
-    if (!folder.server) dumps.push_back(folder.name);
+    if (!folder.has_verdicts()) dumps.push_back(folder.name);
   }
   return Json{{"server", OrNull(catalog.server() ? catalog.server()->endpoint().address : "")},
               {"folders", std::move(folders)},
@@ -33,9 +33,9 @@ absl::StatusOr<Json> AboutRoute(const Request& request) {
 absl::StatusOr<Json> PingRoute(const Request& request) {
   constexpr int kPatienceSeconds = 5;
   const absl::StatusOr<Subject> subject = request.Run();
-  const std::optional<Connection>& server =
-      subject.ok() ? subject->server : request.catalog().server();
-  if (!server) return Json::object();
+  const std::optional<Connection> server =
+      subject.ok() ? subject->connection : request.catalog().server();
+  if (!server || server->remote() == nullptr) return Json::object();
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(kPatienceSeconds));
   v1::GreetResponse greeting;
@@ -53,8 +53,7 @@ absl::StatusOr<Json> PingRoute(const Request& request) {
 // Which job a name means, and all the jobs of its run, the latest first.
 absl::StatusOr<Json> JobsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_RETURN_IF_ERROR(subject.NeedServer("jobs"));
-  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.server->Job(subject.run));
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.connection.Job(subject.run));
   Json jobs = Json::array();
   for (const v1::FindJobResponse::Job& job : found.jobs()) {
     jobs.push_back({{"run", JobName(found.run(), job.id())},
@@ -84,7 +83,7 @@ absl::StatusOr<Json> JobRow(const std::string& name, const Subject& subject, v1:
 
 // Says how many earlier jobs the run has, and how many of the last few had failed calls or alerts.
 absl::Status AddEarlierJobs(const Subject& latest, Json& row) {
-  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, latest.server->Job(latest.run));
+  ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, latest.connection.Job(latest.run));
   row["earlier"] = found.jobs_size() - 1;
   row["earlier_failed"] = std::ranges::count_if(
       found.jobs(), [](const auto& job) { return job.failed_calls() + job.alerts() > 0; });
@@ -104,7 +103,7 @@ absl::Status AddServerRows(const Request& request, const Connection& server, Jso
   for (const v1::Run& job : jobs) {
     if (request.Gone()) return absl::CancelledError("nobody waits for the answer");
     const std::string name = JobName(job.name(), job.job());
-    const Subject subject{.name = name, .server = server, .run = name};
+    const Subject subject{name, server, name};
     absl::StatusOr<Json> row = JobRow(only.empty() ? job.name() : name, subject, job);
     const absl::Status status =
         row.ok() && only.empty() ? AddEarlierJobs(subject, *row) : row.status();
@@ -133,11 +132,11 @@ absl::StatusOr<Json> RunsRoute(const Request& request) {
   Json runs = Json::array(), dumps = Json::array();
   for (const Subject& folder : request.catalog().folders()) {
     if (of == "server") break;
-    if (!folder.server) {
+    if (!folder.has_verdicts()) {
       dumps.push_back(DumpRow(folder));
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Run> kept, folder.server->Runs());
+    ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Run> kept, folder.connection.Runs());
     if (kept.empty()) continue;
     ABSL_ASSIGN_OR_RETURN(runs.emplace_back(), JobRow(folder.name, folder, kept[0]));
   }

@@ -6,30 +6,23 @@
 #include "common/backup/backup_folder.h"
 #include "common/backup/store_report.h"
 #include "common/base/quantities.h"
-#include "probe/v1/admin.grpc.pb.h"
+#include "probe/v1/admin.pb.h"
 
 namespace probe {
 namespace {
 
 absl::StatusOr<Exit> RunBackup(const Connection& server, const std::string& folder) {
   ABSL_ASSIGN_OR_RETURN(const auto copy, StoreCopy::Create(folder));
-  grpc::ClientContext context;
-  const auto stub = v1::AdminService::NewStub(server.channel());
-  const auto stream = stub->BackUp(&context, {});
-  absl::Status written;
   Progress progress("the server is checking its store");
   uint64_t copied = 0;
   v1::CheckStoreResponse check;
-  for (v1::BackUpResponse piece; written.ok() && stream->Read(&piece);) {
-    written =
-        piece.has_file() ? copy->Begin(piece.file()) : copy->Write(piece.offset(), piece.data());
+  const auto take = [&](const v1::BackUpResponse& piece) {
     if (piece.has_check()) check = piece.check();
     copied += piece.data().size();
     progress.Show("copied " + BytesText(copied));
-  }
-  if (!written.ok()) context.TryCancel();
-  written.Update(server.endpoint().Explain(stream->Finish()));
-  ABSL_RETURN_IF_ERROR(written);
+    return piece.has_file() ? copy->Begin(piece.file()) : copy->Write(piece.offset(), piece.data());
+  };
+  ABSL_RETURN_IF_ERROR(server.Consume<v1::BackUpResponse>(v1::BackUpRequest(), take));
   ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, copy->Finish(StoreCopy::As::kBackup));
   Print("Wrote a backup of ", BytesText(bytes), " to ", folder);
   if (check.damage().empty()) return Exit::kNothingFound;

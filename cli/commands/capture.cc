@@ -58,9 +58,12 @@ absl::StatusOr<Exit> RunCapture(const Connection& server, const CaptureOptions& 
         "; a budget still holds, and a flight recorder with no budget keeps the calls until `send` "
         "or an alarm, so use `up` to send whole steps";
   }
-  ABSL_ASSIGN_OR_RETURN(const uint32_t ranks, server.Control(options.run, control));
-  Print(Counted(ranks, "rank"), " will ", effect, ", from the first step after about a second",
-        proviso);
+  v1::ControlRunRequest request;
+  request.set_run(options.run);
+  *request.mutable_control() = control;
+  ABSL_ASSIGN_OR_RETURN(const auto given, server.Ask<v1::ControlRunResponse>(request));
+  Print(Counted(given.ranks(), "rank"), " will ", effect,
+        ", from the first step after about a second", proviso);
   return Exit::kNothingFound;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/terminal/progress.h"
 #include "common/backup/store_report.h"
 #include "common/base/child_process.h"
-#include "probe/v1/admin.grpc.pb.h"
+#include "probe/v1/admin.pb.h"
 
 namespace probe {
 namespace {
@@ -16,9 +16,7 @@ absl::StatusOr<Exit> RunCheckStore(const Connection& server, bool json) {
   v1::CheckStoreResponse report;
   {
     const Progress progress("the server is reading its store");
-    grpc::ClientContext context;
-    ABSL_RETURN_IF_ERROR(server.endpoint().Explain(
-        v1::AdminService::NewStub(server.channel())->CheckStore(&context, {}, &report)));
+    ABSL_ASSIGN_OR_RETURN(report, server.Ask<v1::CheckStoreResponse>(v1::CheckStoreRequest(), {}));
   }
   PrintStoreReport(report, json);
   return report.damage().empty() ? Exit::kNothingFound : Exit::kSomethingFound;

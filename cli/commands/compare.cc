@@ -5,11 +5,12 @@
 #include "absl/status/status_macros.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
-#include "cli/runs/compare_named.h"
 #include "cli/runs/input_file.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/job_facts.h"
+#include "cli/runs/subject.h"
 #include "cli/terminal/comparison_report.h"
 #include "cli/terminal/conclusion.h"
+#include "cli/terminal/problems.h"
 #include "cli/terminal/progress.h"
 #include "msprobe/compare/mapping_files.h"
 #include "msprobe/compare/result_files.h"
@@ -61,13 +62,14 @@ absl::StatusOr<InputFile> ReadInputs(CompareCommand& command) {
 }
 
 // As in msprobe: one rank's files have no suffix, and the stack's column follows stack.json.
-ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& input) {
+ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& input,
+                              const Subject& tested) {
   ResultFiles::Options files{.workbook_folder = command.output,
                              .csv_folder = command.csv,
                              .suffix = command.suffix,
                              .advice = !command.compare_only};
-  if (!NamesDump(command.tested)) return files;
-  const absl::StatusOr<Dump> dump = FindDump(command.tested);
+  if (tested.dump.empty()) return files;
+  const absl::StatusOr<Dump> dump = FindDump(tested.dump);
   if (!dump.ok()) return files;
   const fs::path& folder = dump->processes[0].folders[0].path;
   std::error_code ignored;
@@ -83,7 +85,13 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
   ABSL_ASSIGN_OR_RETURN(const InputFile input, ReadInputs(command));
-  const ResultFiles::Options layout = FilesFor(command, input);
+  Subjects subjects(endpoint);
+  ABSL_ASSIGN_OR_RETURN(const Subject tested,
+                        input.stack_path.empty()
+                            ? subjects.Find(command.tested)
+                            : Subject::OfDump(command.tested, input.stack_path));
+  ABSL_ASSIGN_OR_RETURN(const Subject reference, subjects.Find(command.reference));
+  const ResultFiles::Options layout = FilesFor(command, input, tested);
   command.options.set_rows(!command.output.empty() || !command.csv.empty());
   command.options.set_stacks(command.options.rows() && layout.stacks);
 
@@ -102,14 +110,12 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
       }
       return (status = files.Add(response)).ok();
     };
-    v1::CompareRequest request;
-    request.set_tested(command.tested);
-    request.set_reference(command.reference);
-    *request.mutable_options() = command.options;
-    status.Update(CompareNamed(endpoint, request, input.stack_path, problems, take));
+    status.Update(
+        CompareSubjects({.warn = std::ref(problems)}, tested, reference, command.options, take));
   }
   ABSL_RETURN_IF_ERROR(status);
   if (!summary) return absl::DataLossError("the server's answer ended early");
+  ABSL_RETURN_IF_ERROR(AddJobFacts(tested, reference, *summary));
   ABSL_RETURN_IF_ERROR(files.Finish());
   AddUnreadable(problems.Finish(), *summary->mutable_completeness());
   AcceptGaps(command.accepted, *summary->mutable_completeness());

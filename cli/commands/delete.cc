@@ -5,21 +5,17 @@
 #include "cli/terminal/progress.h"
 #include "common/base/quantities.h"
 #include "common/record/jobs.h"
-#include "probe/v1/admin.grpc.pb.h"
+#include "probe/v1/admin.pb.h"
 
 namespace probe {
 namespace {
 
 absl::Status DeleteOne(const Connection& server, const std::string& run, bool force) {
-  ABSL_RETURN_IF_ERROR(ValidateRunOrJobName(run));
   const Progress progress("deleting " + run);
   v1::DeleteRunRequest request;
   request.set_run(run);
   request.set_force(force);
-  grpc::ClientContext context;
-  v1::DeleteRunResponse response;
-  ABSL_RETURN_IF_ERROR(server.endpoint().Explain(
-      v1::AdminService::NewStub(server.channel())->DeleteRun(&context, request, &response)));
+  ABSL_ASSIGN_OR_RETURN(const auto response, server.Ask<v1::DeleteRunResponse>(request, {}));
   Print("Deleted the run \"", run, "\", of ", BytesText(response.size_bytes()));
   return absl::OkStatus();
 }

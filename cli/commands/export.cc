@@ -35,7 +35,7 @@ absl::Status GuessTask(const Connection& server, const v1::ReadCallsRequest& req
                        v1::Environment& environment) {
   environment.set_level("L2");
   environment.set_task("statistics");
-  return server.ReadCalls(request, [&](const v1::ReadCallsResponse& page) {
+  return server.Visit<v1::ReadCallsResponse>(request, [&](const v1::ReadCallsResponse& page) {
     for (const v1::Call& call : page.calls()) {
       const auto read = std::ranges::find_if(call.tensors(), &v1::Tensor::has_statistics);
       if (read == call.tensors().end()) continue;
@@ -68,12 +68,14 @@ class AttemptExport {
   absl::Status Write(const v1::ReadCallsRequest& request) {
     absl::Status status;
     Progress progress;
-    ABSL_RETURN_IF_ERROR(server_.ReadCalls(request, [&](const v1::ReadCallsResponse& page) {
-      progress.Show(absl::StrCat("rank ", request.rank(), ": wrote ", Counted(records_, "record")));
-      for (const v1::Frame& frame : page.frames()) frames_[frame.id()] = frame;
-      return std::ranges::all_of(page.calls(),
-                                 [&](const v1::Call& call) { return (status = Add(call)).ok(); });
-    }));
+    ABSL_RETURN_IF_ERROR(
+        server_.Visit<v1::ReadCallsResponse>(request, [&](const v1::ReadCallsResponse& page) {
+          progress.Show(
+              absl::StrCat("rank ", request.rank(), ": wrote ", Counted(records_, "record")));
+          for (const v1::Frame& frame : page.frames()) frames_[frame.id()] = frame;
+          return std::ranges::all_of(
+              page.calls(), [&](const v1::Call& call) { return (status = Add(call)).ok(); });
+        }));
     while (status.ok() && !gaps_.empty()) status = Enter(gaps_.begin()->first);
     status.Update(status.ok() && shortfall_ ? writer_.Finish(*shortfall_) : writer_.Flush());
     return status;

@@ -1,8 +1,6 @@
 // `probe first-nan` finds the call that made the first NaN or infinity. docs/diagnosis.md
 // describes it.
 
-#include "comparator/analysis/diagnosis/first_nan.h"
-
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/runs/diagnose.h"
@@ -83,7 +81,7 @@ absl::StatusOr<Exit> RunFirstNan(const Endpoint& endpoint, const DiagnosisOption
                                  const std::string& folder) {
   ABSL_ASSIGN_OR_RETURN(
       const v1::FindFirstNanResponse found,
-      DiagnoseRunOrDump(endpoint, options, &Connection::FindFirstNan, FindFirstNan));
+      (Diagnose<v1::FindFirstNanRequest, v1::FindFirstNanResponse>(endpoint, options)));
   if (options.json) {
     std::ranges::for_each(found.origins(), PrintOriginJson);
   } else {

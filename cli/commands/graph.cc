@@ -6,19 +6,19 @@
 #include "absl/status/status_macros.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
-#include "cli/runs/compare_named.h"
 #include "cli/runs/input_file.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/job_facts.h"
+#include "cli/runs/subject.h"
 #include "cli/terminal/comparison_report.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/json_output.h"
+#include "cli/terminal/problems.h"
 #include "cli/terminal/progress.h"
 #include "common/base/files.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 #include "comparator/analysis/graph/partners.h"
 #include "msprobe/compare/mapping_files.h"
 #include "msprobe/dump/dump_folders.h"
-#include "msprobe/shard/folder_source.h"
 #include "msprobe/vis/vis_file.h"
 
 namespace probe {
@@ -51,7 +51,8 @@ using Steps = std::map<uint64_t, std::vector<RankStep>>;
 
 // A run or a dump that the command was given.
 struct Side {
-  std::optional<Dump> dump;
+  std::optional<Subject> subject;
+  std::optional<Dump> dump;  // For the names of files, if it is one.
   std::unique_ptr<RunSource> source;
 };
 
@@ -72,7 +73,7 @@ std::string TensorFolderOf(const Side& side, const Graph& graph) {
 class GraphWriter {
  public:
   GraphWriter(const Endpoint& endpoint, const GraphCommand& command, bool show_progress)
-      : endpoint_(endpoint), command_(command), show_progress_(show_progress) {}
+      : subjects_(endpoint), command_(command), show_progress_(show_progress) {}
 
   absl::StatusOr<Exit> Run() {
     ABSL_RETURN_IF_ERROR(Open(command_.tested, sides_[0]));
@@ -121,16 +122,15 @@ class GraphWriter {
   absl::Status Open(const std::string& name, Side& side) {
     v1::Filter filter;
     *filter.mutable_steps() = command_.options.steps();
-    if (!NamesDump(name)) {
-      ABSL_ASSIGN_OR_RETURN(side.source, OpenSource(name, endpoint_, filter, problems_));
-      return absl::OkStatus();
-    }
+    ABSL_ASSIGN_OR_RETURN(side.subject, subjects_.Find(name));
     // A dump is read several times, and its problems are told once.
     const auto problem = [this](const std::string& line) {
       if (!compares() && writing_) problems_(line);
     };
-    ABSL_ASSIGN_OR_RETURN(side.source, OpenFolderSource(name, filter, problem));
-    ABSL_ASSIGN_OR_RETURN(side.dump, FindDump(name));
+    ABSL_ASSIGN_OR_RETURN(side.source, side.subject->Open(filter, problem));
+    if (!side.subject->dump.empty()) {
+      ABSL_ASSIGN_OR_RETURN(side.dump, FindDump(side.subject->dump));
+    }
     return absl::OkStatus();
   }
 
@@ -154,11 +154,9 @@ class GraphWriter {
   }
 
   absl::StatusOr<Steps> Compare() {
-    v1::CompareRequest request;
-    request.set_tested(command_.tested);
-    request.set_reference(command_.reference);
-    *request.mutable_options() = command_.options;
-    request.mutable_options()->set_rows(true);
+    const Subject &tested = sides_[0].subject.value(), &reference = sides_[1].subject.value();
+    v1::CompareOptions options = command_.options;
+    options.set_rows(true);
     Steps steps;
     RankStep* place = nullptr;
     absl::Status status;
@@ -177,9 +175,10 @@ class GraphWriter {
       if (spot.ok()) place->responses.push_back(*spot);
       return (status = spot.status()).ok();
     };
-    status.Update(CompareNamed(endpoint_, request, /*stack_file=*/"", problems_, take));
+    status.Update(CompareSubjects({.warn = std::ref(problems_)}, tested, reference, options, take));
     ABSL_RETURN_IF_ERROR(status);
     if (!summary_) return absl::DataLossError("the server's answer ended early");
+    ABSL_RETURN_IF_ERROR(AddJobFacts(tested, reference, *summary_));
     return steps;
   }
 
@@ -278,7 +277,7 @@ class GraphWriter {
           Counted(graph.micro_steps, "micro-step"));
   }
 
-  const Endpoint& endpoint_;
+  Subjects subjects_;
   const GraphCommand& command_;
   const bool show_progress_;
   const std::string time_ = TimeStamp();

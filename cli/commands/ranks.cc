@@ -8,7 +8,6 @@
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/json_output.h"
 #include "cli/terminal/place_text.h"
-#include "comparator/analysis/diagnosis/rank_check.h"
 
 namespace probe {
 namespace {
@@ -42,8 +41,9 @@ void PrintFindings(const v1::CheckRanksResponse& checked) {
 }
 
 absl::StatusOr<Exit> RunRanks(const Endpoint& endpoint, const DiagnosisOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const v1::CheckRanksResponse checked,
-                        DiagnoseRunOrDump(endpoint, options, &Connection::CheckRanks, CheckRanks));
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::CheckRanksResponse checked,
+      (Diagnose<v1::CheckRanksRequest, v1::CheckRanksResponse>(endpoint, options)));
   options.json ? static_cast<void>(std::ranges::for_each(checked.findings(), PrintFindingJson))
                : PrintFindings(checked);
   const auto say = [&](const auto&... words) { options.json ? Note(words...) : Print(words...); };

@@ -13,7 +13,7 @@
 #include "cli/runs/monitor_client.h"
 #include "cli/runs/name_filters.h"
 #include "cli/runs/outage.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/findings.h"
 #include "cli/terminal/json_output.h"

@@ -3,8 +3,9 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/runs/job_facts.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
 #include "cli/terminal/conclusion.h"
+#include "cli/terminal/problems.h"
 #include "cli/terminal/progress.h"
 
 namespace probe {
@@ -16,38 +17,24 @@ struct DiagnosisOptions {
   bool json = false;
 };
 
-// Has a run diagnosed by the server, through `ask`, and a dump by `diagnose` in this process. The
-// answer has its final `completeness`.
-template <typename Request, typename Response, typename Diagnose>
-absl::StatusOr<Response> DiagnoseRunOrDump(
-    const Endpoint& endpoint, const DiagnosisOptions& options,
-    absl::StatusOr<Response> (Connection::*ask)(const Request&) const, Diagnose diagnose) {
+// `Request` has a `run` and an `extent`. The answer has its final `completeness`.
+template <typename Request, typename Response>
+absl::StatusOr<Response> Diagnose(const Endpoint& endpoint, const DiagnosisOptions& options) {
   const Progress progress("reading the records of " + options.run);
-  const auto of_dump = [&]() -> absl::StatusOr<Response> {
-    Problems problems;
-    ABSL_ASSIGN_OR_RETURN(const auto source,
-                          OpenSource(options.run, endpoint, options.filter, problems));
-    ABSL_ASSIGN_OR_RETURN(Response response, diagnose(*source, [] { return false; }));
-    AddUnreadable(problems.Finish(), *response.mutable_completeness());
-    return response;
-  };
-  const auto of_run = [&]() -> absl::StatusOr<Response> {
-    Request request;
-    request.set_run(options.run);
-    *request.mutable_extent()->mutable_ranks() = options.filter.ranks();
-    *request.mutable_extent()->mutable_steps() = options.filter.steps();
-    *request.mutable_extent()->mutable_attempts() = options.filter.attempts();
-    ABSL_ASSIGN_OR_RETURN(Connection server, Connection::Open(endpoint));
-    server = server.Pinning();
-    ABSL_ASSIGN_OR_RETURN(Response response, (server.*ask)(request));
-    ABSL_ASSIGN_OR_RETURN(const v1::Completeness job, JobFacts(server, options.run));
-    AddGapsOf("", job, *response.mutable_completeness());
-    return response;
-  };
-  const bool dump = NamesDump(options.run);
-  absl::StatusOr<Response> response = dump ? of_dump() : of_run();
-  if (!response.ok()) return dump ? response : NeitherRunNorDump(options.run, response.status());
-  AcceptGaps(options.accepted, *response->mutable_completeness());
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, Subjects(endpoint).Find(options.run));
+  Request request;
+  request.set_run(subject.run);
+  *request.mutable_extent()->mutable_ranks() = options.filter.ranks();
+  *request.mutable_extent()->mutable_steps() = options.filter.steps();
+  *request.mutable_extent()->mutable_attempts() = options.filter.attempts();
+  Problems problems;
+  const Caller caller{.limit = kWorkLimit, .warn = std::ref(problems)};
+  ABSL_ASSIGN_OR_RETURN(Response response, subject.connection.Ask<Response>(request, caller));
+  ABSL_ASSIGN_OR_RETURN(const v1::Completeness job, JobFacts(subject.connection, subject.run));
+  v1::Completeness& completeness = *response.mutable_completeness();
+  AddGapsOf("", job, completeness);
+  AddUnreadable(problems.Finish(), completeness);
+  AcceptGaps(options.accepted, completeness);
   return response;
 }
 

@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
+#include "cli/terminal/output.h"
 #include "common/config/config_file.h"
 
 namespace probe {

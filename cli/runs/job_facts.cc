@@ -79,4 +79,16 @@ absl::StatusOr<v1::Completeness> JobFacts(const Connection& server, const std::s
   return out;
 }
 
+absl::Status AddJobFacts(const Subject& tested, const Subject& reference,
+                         v1::CompareSummary& summary) {
+  v1::Completeness jobs;
+  for (const auto& [whose, side] :
+       {std::pair("the tested run", &tested), {"the reference", &reference}}) {
+    ABSL_ASSIGN_OR_RETURN(const v1::Completeness facts, JobFacts(side->connection, side->run));
+    AddGapsOf(whose, facts, jobs);
+  }
+  AddGapsOf("", jobs, *summary.mutable_completeness());
+  return absl::OkStatus();
+}
+
 }  // namespace probe

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "cli/runs/job_facts.h"
 #include "cli/runs/outage.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
 #include "cli/terminal/findings.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/streams.h"
@@ -15,14 +15,10 @@
 namespace probe {
 namespace {
 
-constexpr absl::Duration kQueryLimit = absl::Minutes(10);
+constexpr absl::Duration kReadingsLimit = absl::Minutes(10);
 constexpr absl::Duration kPoll = absl::Milliseconds(200);
 // Longer than it takes a cut-off rank to come back.
 constexpr absl::Duration kPatience = absl::Seconds(15);
-
-void Limit(grpc::ClientContext& context) {
-  context.set_deadline(absl::ToChronoTime(absl::Now() + kQueryLimit));
-}
 
 absl::Status NoReadings(const std::string& run, std::string_view how) {
   return absl::NotFoundError(
@@ -35,56 +31,42 @@ absl::Status NoReadings(const std::string& run, std::string_view how) {
 absl::StatusOr<v1::GetMonitoringResponse> MonitorClient::Progress(const std::string& run,
                                                                   bool compare_peers) const {
   v1::GetMonitoringRequest request;
-  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), server_.NameFor(run));
+  request.set_run(run);
   request.set_compare_peers(compare_peers);
-  grpc::ClientContext context;
-  Limit(context);
-  v1::GetMonitoringResponse response;
-  ABSL_RETURN_IF_ERROR(
-      server_.endpoint().Explain(stub_->GetMonitoring(&context, request, &response)));
-  return response;
+  return server_.Ask<v1::GetMonitoringResponse>(request, {.limit = kReadingsLimit});
 }
 
 absl::StatusOr<std::vector<v1::Series>> MonitorClient::Series(
     const std::string& run, const v1::MonitorFilter& filter) const {
   v1::ListSeriesRequest request;
-  ABSL_ASSIGN_OR_RETURN(*request.mutable_run(), server_.NameFor(run));
+  request.set_run(run);
   *request.mutable_filter() = filter;
-  grpc::ClientContext context;
-  Limit(context);
-  const auto stream = stub_->ListSeries(&context, request);
   std::vector<v1::Series> all;
-  for (v1::ListSeriesResponse page; stream->Read(&page);) {
-    all.insert(all.end(), page.series().begin(), page.series().end());
-  }
-  ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(stream->Finish()));
+  const auto add = [&](v1::ListSeriesResponse& page) {
+    return std::ranges::move(*page.mutable_series(), std::back_inserter(all)), true;
+  };
+  ABSL_RETURN_IF_ERROR(
+      server_.Visit<v1::ListSeriesResponse>(request, add, {.limit = kReadingsLimit}));
   return all;
 }
 
 absl::Status MonitorClient::ForEachCurve(v1::ReadCurvesRequest& request,
                                          absl::FunctionRef<void(const v1::Curve&)> visit) const {
-  ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
-  grpc::ClientContext context;
-  const auto stream = stub_->ReadCurves(&context, addressed);
-  for (v1::ReadCurvesResponse page; stream->Read(&page);) {
-    if (!page.attempts().empty()) *request.mutable_after() = page.attempts();
-    std::ranges::for_each(page.curves(), visit);
-  }
-  return server_.endpoint().Explain(stream->Finish());
+  return server_.Visit<v1::ReadCurvesResponse>(
+      v1::ReadCurvesRequest(request), [&](const v1::ReadCurvesResponse& page) {
+        if (!page.attempts().empty()) *request.mutable_after() = page.attempts();
+        return std::ranges::for_each(page.curves(), visit), true;
+      });
 }
 
 absl::StatusOr<bool> MonitorClient::HasReadings(const v1::ReadCurvesRequest& request) const {
-  ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
-  grpc::ClientContext context;
-  Limit(context);
-  const auto stream = stub_->ReadCurves(&context, addressed);
   bool any = false;
-  for (v1::ReadCurvesResponse page; stream->Read(&page);) {
-    any = any || !page.curves().empty();
-    if (any) context.TryCancel();
-  }
-  const grpc::Status status = stream->Finish();
-  if (!any) ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(status));
+  const auto look = [&](const v1::ReadCurvesResponse& page) {
+    any = !page.curves().empty();
+    return !any;
+  };
+  ABSL_RETURN_IF_ERROR(
+      server_.Visit<v1::ReadCurvesResponse>(request, look, {.limit = kReadingsLimit}));
   return any;
 }
 
@@ -92,11 +74,8 @@ absl::Status MonitorClient::ForEachAlert(
     v1::ListAlertsRequest& request, absl::FunctionRef<bool(const v1::RaisedAlert&)> visit) const {
   if (request.page_size() == 0) request.set_page_size(1000);
   while (true) {
-    grpc::ClientContext context;
-    Limit(context);
-    ABSL_ASSIGN_OR_RETURN(const auto addressed, server_.Addressed(request));
-    v1::ListAlertsResponse page;
-    ABSL_RETURN_IF_ERROR(server_.endpoint().Explain(stub_->ListAlerts(&context, addressed, &page)));
+    ABSL_ASSIGN_OR_RETURN(const auto page,
+                          server_.Ask<v1::ListAlertsResponse>(request, {.limit = kReadingsLimit}));
     request.set_page_token(page.next_page_token());
     if (!std::ranges::all_of(page.alerts(), visit) || page.last_page()) return absl::OkStatus();
   }

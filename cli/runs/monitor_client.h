@@ -1,5 +1,4 @@
-// Calls a server's MonitorService for readings and alerts, and turns gRPC's errors into messages
-// for a user.
+// Asks for the monitor's readings and alerts.
 #pragma once
 
 #include <memory>
@@ -7,15 +6,14 @@
 #include <vector>
 
 #include "cli/runs/connection.h"
-#include "probe/v1/monitor.grpc.pb.h"
+#include "probe/v1/monitor.pb.h"
 
 namespace probe {
 
 // Thread-safe.
 class MonitorClient {
  public:
-  explicit MonitorClient(const Connection& server)
-      : server_(server), stub_(v1::MonitorService::NewStub(server.channel())) {}
+  explicit MonitorClient(const Connection& server) : server_(server) {}
 
   // See GetMonitoringRequest.compare_peers.
   absl::StatusOr<v1::GetMonitoringResponse> Progress(const std::string& run,
@@ -40,7 +38,6 @@ class MonitorClient {
   absl::Status AwaitReadings(const std::string& run) const;
 
   Connection server_;
-  std::shared_ptr<v1::MonitorService::Stub> stub_;
 };
 
 // All the attempts of a run in one.

@@ -5,7 +5,7 @@
 #include "absl/time/clock.h"
 #include "common/record/jobs.h"
 #include "probe/v1/operations.grpc.pb.h"
-#include "probe/v1/peers.grpc.pb.h"
+#include "query/placing.h"
 
 namespace probe {
 namespace {
@@ -29,22 +29,12 @@ absl::StatusOr<Connection> Reach(Endpoint endpoint, const std::string& address) 
 }  // namespace
 
 absl::StatusOr<Connection> ServerFor(const Connection& asked, const v1::Hello& hello) {
-  v1::PlaceRequest request;
-  request.set_run(NameForLaunch(hello.run(), hello.environment().launch()));
-  request.set_rank(hello.rank());
-  request.set_token(hello.token());
-  request.set_has_attempt(hello.has_attempt());
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(absl::Now() + kPlaceLimit));
-  v1::PlaceResponse place;
-  const grpc::Status status =
-      v1::PlacementService::NewStub(asked.channel())->Place(&context, request, &place);
-  // A lone server has no such service. If it is the role that is wrong, the upload will say so.
-  if (status.error_code() == grpc::UNIMPLEMENTED ||
-      status.error_code() == grpc::PERMISSION_DENIED) {
-    return asked;
-  }
-  ABSL_RETURN_IF_ERROR(asked.endpoint().Explain(status));
+  // The stream's run may not exist yet, so its name is not pinned.
+  const absl::StatusOr<v1::PlaceResponse> placed =
+      asked.remote()->Ask<v1::PlaceResponse>({.limit = kPlaceLimit}, PlaceRequestFor(hello));
+  // If it is the role that is wrong, the upload will say so.
+  if (absl::IsPermissionDenied(placed.status())) return asked;
+  ABSL_ASSIGN_OR_RETURN(const v1::PlaceResponse place, placed);
   if (place.address().empty()) return asked;
   absl::StatusOr<Connection> server = Reach(asked.endpoint(), place.address());
   if (server.ok()) return server;

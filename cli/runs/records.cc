@@ -19,17 +19,6 @@ void AddTensors(const std::string& name, const v1::Value& value, std::vector<Nam
   }
 }
 
-absl::StatusOr<std::unique_ptr<RunSource>> OpenChoice(const Endpoint& endpoint,
-                                                      const TensorChoice& choice,
-                                                      const std::optional<v1::CallId>& id,
-                                                      Problems& problems) {
-  if (!id || NamesDump(choice.source)) {
-    return OpenSource(choice.source, endpoint, choice.filter, problems);
-  }
-  ABSL_ASSIGN_OR_RETURN(const Connection server, Connection::Open(endpoint));
-  return OpenRecord(server, choice.source, *id);
-}
-
 }  // namespace
 
 std::vector<NamedTensor> TensorsOf(const v1::Call& call) {
@@ -67,7 +56,10 @@ absl::Status ForEachRecord(const Endpoint& endpoint, const TensorChoice& choice,
   const Progress progress("reading the records of " + choice.source);
   const size_t id_size = std::min(choice.name.find('.'), choice.name.size());
   const std::optional<v1::CallId> id = ParseId(choice.name.substr(0, id_size));
-  ABSL_ASSIGN_OR_RETURN(const auto source, OpenChoice(endpoint, choice, id, problems));
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, Subjects(endpoint).Find(choice.source));
+  ABSL_ASSIGN_OR_RETURN(const auto source,
+                        id ? subject.OpenRecord(*id, choice.filter, std::ref(problems))
+                           : subject.Open(choice.filter, std::ref(problems)));
   v1::Call call;
   for (const SourceAttempt& attempt : source->attempts()) {
     if (id && (attempt.rank != id->rank() || attempt.attempt != id->attempt())) continue;

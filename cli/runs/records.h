@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "cli/runs/sources.h"
+#include "cli/runs/subject.h"
+#include "cli/terminal/problems.h"
 
 namespace probe {
 

@@ -125,11 +125,14 @@ absl::StatusOr<Exit> ExportRunFile(const Connection& server, const std::string& 
   const absl::Cleanup remove = [&] { unlink(partial.c_str()); };
   Contents contents;
   Progress progress;
-  ABSL_RETURN_IF_ERROR(server.ExportRun(run, [&](const v1::UploadRequest& message) {
-    contents.Add(message);
-    progress.Show("wrote " + contents.Text());
-    return writer->Append(message);
-  }));
+  v1::ExportRunRequest request;
+  request.set_run(run);
+  ABSL_RETURN_IF_ERROR(
+      server.Consume<v1::UploadRequest>(request, [&](const v1::UploadRequest& message) {
+        contents.Add(message);
+        progress.Show("wrote " + contents.Text());
+        return writer->Append(message);
+      }));
   ABSL_RETURN_IF_ERROR(writer->Publish(path));
   Print("Wrote the run ", run, " to ", file, ": ", contents.Text());
   return Exit::kNothingFound;

@@ -36,7 +36,7 @@ absl::StatusOr<v1::GetSummaryResponse> SummaryWithRanksCompared(const Connection
   const bool soon = summary.uncompared_steps() <= kFewSteps && summary.counts().pending() == 0;
   if (summary.uncompared_steps() == 0 || !(query.wait || soon)) return summary;
   progress.Show("comparing the ranks");
-  return server.SummaryAfterComparingRanks(query.run, query.filter);
+  return server.Summary(query.run, query.filter, /*compare_ranks=*/true);
 }
 
 }  // namespace

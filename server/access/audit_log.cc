@@ -11,8 +11,8 @@
 #include "common/record/jobs.h"
 #include "google/protobuf/util/json_util.h"
 #include "grpcpp/impl/proto_utils.h"
+#include "probe/v1/access.pb.h"
 #include "probe/v1/ingest.pb.h"
-#include "probe/v1/peers.pb.h"
 #include "server/access/open_calls.h"
 #include "server/access/rules.h"
 #include "server/log.h"
@@ -20,23 +20,19 @@
 namespace probe {
 namespace {
 
-using google::protobuf::Message;
 using grpc::experimental::InterceptionHookPoints;
 
-constexpr std::string_view kPeerMethod = "/probe.v1.PeerService/Ask";
-// Its handlers take their messages as bytes.
-constexpr std::string_view kIngestService = "/probe.v1.IngestService/";
-// It is believed only in kPeerMethod, which only the servers of the group may call.
+// It is believed only in the methods that only the servers of the group may call.
 constexpr const char* kCallerKey = "probe-caller-bin";
 constexpr size_t kMostFieldBytes = 4096;
 
-struct Caller {
+struct Identity {
   bool tls = false;
   Holder holder;
   std::string address;
 
-  static Caller Of(const grpc::ServerContextBase& context) {
-    Caller caller{.address = context.peer()};
+  static Identity Of(const grpc::ServerContextBase& context) {
+    Identity caller{.address = context.peer()};
     const auto peer = context.auth_context();
     const auto chain = ParseCertificates(peer == nullptr ? "" : ChainOf(*peer), "");
     caller.tls = chain.ok() && !chain->empty();
@@ -58,6 +54,10 @@ std::string Shortened(std::string_view text) {
   return absl::StrCat(text.substr(0, kMostFieldBytes), text.size() > kMostFieldBytes ? "..." : "");
 }
 
+const std::string& ActionOf(const Method& method) {
+  return method.options().GetExtension(v1::audit);
+}
+
 Request Describe(std::string_view action, const Message& message) {
   Request request{action};
   const auto* run = message.GetDescriptor()->FindFieldByName("run");
@@ -71,34 +71,25 @@ Request Describe(std::string_view action, const Message& message) {
   return request;
 }
 
-// `bytes` is the stream's first message. The copy shares its memory, and parsing empties it.
-Request DescribeUpload(std::string_view action, grpc::ByteBuffer bytes) {
-  v1::UploadRequest first;
-  if (!grpc::SerializationTraits<v1::UploadRequest>::Deserialize(&bytes, &first).ok()) {
-    return {action};
+// `bytes` is the call's first message. The copy shares its memory, and parsing empties it.
+Request Describe(const Method& method, grpc::ByteBuffer bytes) {
+  const std::unique_ptr<Message> first = NewMessage(*method.input_type());
+  if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, first.get()).ok()) {
+    return {ActionOf(method)};
   }
-  v1::Hello& hello = *first.mutable_hello();
+  auto* const upload = google::protobuf::DynamicCastMessage<v1::UploadRequest>(first.get());
+  if (upload == nullptr) return Describe(ActionOf(method), *first);
+  v1::Hello& hello = *upload->mutable_hello();
   // The token would let a reader of the log continue the stream.
   hello.clear_token();
   hello.clear_environment();
-  return Describe(action, hello);
-}
-
-// Returns nothing for a question that is not logged, as most are not.
-std::optional<Request> DescribeQuestion(const v1::AskRequest& asked) {
-  const std::string_view action = ActionOfRequest(asked.question());
-  if (action.empty()) return std::nullopt;
-  const auto* type =
-      google::protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(asked.question());
-  const std::unique_ptr<Message> question(
-      google::protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
-  return question->ParseFromString(asked.body()) ? Describe(action, *question) : Request{action};
+  return Describe(ActionOf(method), hello);
 }
 
 class AuditInterceptor final : public grpc::experimental::Interceptor {
  public:
-  explicit AuditInterceptor(grpc::experimental::ServerRpcInfo& info)
-      : method_(info.method()), context_(*info.server_context()) {}
+  AuditInterceptor(const Method& method, const grpc::ServerContextBase& context)
+      : method_(method), context_(context) {}
 
   // A stream's reads and its status may come on different threads.
   void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
@@ -119,21 +110,15 @@ class AuditInterceptor final : public grpc::experimental::Interceptor {
   }
 
  private:
-  // `message` has the type that the method's handler takes.
+  // The handler of every method that is logged takes its messages as bytes.
   void LogRequest(const void* message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    if (method_ == kPeerMethod) {
-      request_ = DescribeQuestion(*static_cast<const v1::AskRequest*>(message));
-      const auto named = context_.client_metadata().find(kCallerKey);
-      if (named != context_.client_metadata().end()) {
-        on_behalf_of_ = Shortened({named->second.data(), named->second.size()});
-      }
-    } else if (method_.starts_with(kIngestService)) {
-      request_ = DescribeUpload(ActionOf(method_), *static_cast<const grpc::ByteBuffer*>(message));
-    } else {
-      request_ = Describe(ActionOf(method_), *static_cast<const Message*>(message));
+    request_ = Describe(method_, *static_cast<const grpc::ByteBuffer*>(message));
+    const auto named = context_.client_metadata().find(kCallerKey);
+    if (method_.options().GetExtension(v1::role) == v1::ROLE_PEER &&
+        named != context_.client_metadata().end()) {
+      on_behalf_of_ = Shortened({named->second.data(), named->second.size()});
     }
-    if (!request_) return;
-    caller_ = Caller::Of(context_);
+    caller_ = Identity::Of(context_);
     Write(Level::kInfo, "requested", "");
   }
 
@@ -156,12 +141,12 @@ class AuditInterceptor final : public grpc::experimental::Interceptor {
               {"request", request_->json}});
   }
 
-  const std::string method_;
+  const Method& method_;
   const grpc::ServerContextBase& context_;
   absl::Mutex mu_;
   bool awaits_request_ ABSL_GUARDED_BY(mu_) = true;
   std::optional<Request> request_ ABSL_GUARDED_BY(mu_);
-  Caller caller_ ABSL_GUARDED_BY(mu_);
+  Identity caller_ ABSL_GUARDED_BY(mu_);
   std::string on_behalf_of_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -169,9 +154,9 @@ class Factory final : public grpc::experimental::ServerInterceptorFactoryInterfa
  public:
   grpc::experimental::Interceptor* CreateServerInterceptor(
       grpc::experimental::ServerRpcInfo* info) override {
-    const std::string_view method = info->method() == nullptr ? "" : info->method();
-    return method == kPeerMethod || !ActionOf(method).empty() ? new AuditInterceptor(*info)
-                                                              : nullptr;
+    const Method* const method = MethodAt(info->method() == nullptr ? "" : info->method());
+    if (method == nullptr || ActionOf(*method).empty()) return nullptr;
+    return new AuditInterceptor(*method, *info->server_context());
   }
 };
 
@@ -181,10 +166,10 @@ std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> NewAuditI
   return std::make_unique<Factory>();
 }
 
-void ForwardCaller(std::string_view request_type, const grpc::ServerContextBase& from,
+void ForwardCaller(const Method& method, const grpc::ServerContextBase& from,
                    grpc::ClientContext& to) {
-  if (ActionOfRequest(request_type).empty()) return;
-  to.AddMetadata(kCallerKey, Shortened(Caller::Of(from).Text()));
+  if (ActionOf(method).empty()) return;
+  to.AddMetadata(kCallerKey, Shortened(Identity::Of(from).Text()));
 }
 
 }  // namespace probe

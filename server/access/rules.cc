@@ -1,100 +1,63 @@
 #include "server/access/rules.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "common/base/text.h"
-#include "google/protobuf/descriptor.h"
+#include "probe/v1/access.pb.h"
 
 namespace probe {
 namespace {
 
-struct Rule {
-  std::string_view name;  // Of a method, or of a service if it ends in a slash.
-  std::string_view role;
-  std::string_view action;  // If not empty, each call is logged under this word: see audit_log.h.
-};
+// gRPC's own services, which any accepted certificate may call.
+constexpr std::string_view kStandardServices[] = {"/grpc.health.v1.Health/",
+                                                  "/grpc.reflection.v1.ServerReflection/",
+                                                  "/grpc.reflection.v1alpha.ServerReflection/"};
 
-constexpr std::string_view kAnyone;
-
-// The first that fits counts. A method that changes something, in a service for readers, needs a
-// line of its own. ReplayService has none: it is served only on the workers' private sockets.
-constexpr Rule kRules[] = {
-    {"/probe.v1.IngestService/Upload", kTrainerRole},
-    {"/probe.v1.IngestService/Import", kAdminRole, "import"},  // It brings verdicts.
-    {"/probe.v1.QueryService/Recheck", kOperatorRole, "recheck"},
-    {"/probe.v1.QueryService/ControlRun", kOperatorRole, "order"},
-    {"/probe.v1.QueryService/", kReaderRole},
-    {"/probe.v1.BrowseService/", kReaderRole},
-    {"/probe.v1.MonitorService/", kReaderRole},
-    {"/probe.v1.OperationsService/Greet", kAnyone},
-    {"/probe.v1.OperationsService/GetStatus", kReaderRole},
-    {"/probe.v1.AdminService/DeleteRun", kAdminRole, "deletion"},
-    {"/probe.v1.AdminService/BackUp", kAdminRole, "backup"},
-    {"/probe.v1.AdminService/", kAdminRole},
-    {"/probe.v1.PeerService/", kPeerRole},
-    {"/probe.v1.PlacementService/Place", kTrainerRole},
-    {"/probe.v1.RemoteReplayService/", kWorkerRole},
-    {"/grpc.health.v1.Health/", kAnyone},
-    {"/grpc.reflection.v1.ServerReflection/", kAnyone},
-    {"/grpc.reflection.v1alpha.ServerReflection/", kAnyone},
-};
+v1::Role RoleFor(std::string_view path) {
+  const auto is_of = [&](std::string_view service) { return path.starts_with(service); };
+  if (std::ranges::any_of(kStandardServices, is_of)) return v1::ROLE_ANYONE;
+  const Method* const method = MethodAt(path);
+  return method == nullptr ? v1::ROLE_UNSPECIFIED : method->options().GetExtension(v1::role);
+}
 
 bool Has(const Holder& holder, std::string_view needed) {
   // No other role includes it: a peer revises verdicts, and answers for its own store alone.
   if (needed == kPeerRole) return std::ranges::count(holder.roles, kPeerRole) > 0;
   if (holder.roles.empty()) return needed != kAdminRole && needed != kWorkerRole;
-  return needed == kAnyone || std::ranges::any_of(holder.roles, [&](const std::string& role) {
-           return role == needed || role == kAdminRole ||
-                  (role == kOperatorRole && needed == kReaderRole);
-         });
-}
-
-const Rule* RuleOf(std::string_view method) {
-  for (const Rule& rule : kRules) {
-    if (rule.name.ends_with('/') ? method.starts_with(rule.name) : method == rule.name)
-      return &rule;
-  }
-  return nullptr;
+  return std::ranges::any_of(holder.roles, [&](const std::string& role) {
+    return role == needed || role == kAdminRole || (role == kOperatorRole && needed == kReaderRole);
+  });
 }
 
 }  // namespace
 
-std::optional<std::string_view> RoleFor(std::string_view method) {
-  const Rule* rule = RuleOf(method);
-  return rule == nullptr ? std::nullopt : std::optional(rule->role);
+const Method* MethodAt(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  if (!path.starts_with("/probe.v1.") || slash == 0) return nullptr;
+  const auto* service = google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(
+      path.substr(1, slash - 1));
+  return service == nullptr ? nullptr : service->FindMethodByName(path.substr(slash + 1));
 }
 
-std::string_view ActionOf(std::string_view method) {
-  const Rule* rule = RuleOf(method);
-  return rule == nullptr ? std::string_view() : rule->action;
-}
-
-std::string_view ActionOfRequest(std::string_view type) {
-  for (const Rule& rule : kRules) {
-    if (rule.action.empty()) continue;
-    const auto* method = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
-        absl::StrReplaceAll(rule.name.substr(1), {{"/", "."}}));
-    if (method != nullptr && method->input_type()->full_name() == type) return rule.action;
-  }
-  return {};
-}
-
-absl::Status Authorize(const Holder& holder, std::string_view method) {
-  const std::optional<std::string_view> needed = RoleFor(method);
-  if (needed && Has(holder, *needed)) return absl::OkStatus();
-  const std::string shown = ValidUtf8(method.substr(0, 200));
-  if (!needed) return absl::PermissionDeniedError("no role may call " + shown);
+absl::Status Authorize(const Holder& holder, std::string_view path) {
+  const v1::Role role = RoleFor(path);
+  if (role == v1::ROLE_ANYONE) return absl::OkStatus();
+  const std::string shown = ValidUtf8(path.substr(0, 200));
+  if (role == v1::ROLE_UNSPECIFIED) return absl::PermissionDeniedError("no role may call " + shown);
+  const std::string needed = Word(role);
+  if (Has(holder, needed)) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat(
-      shown.substr(shown.rfind('/') + 1), " needs the role ", *needed,
+      shown.substr(shown.rfind('/') + 1), " needs the role ", needed,
       ", and the client certificate ", holder.Text(), " has ",
       holder.roles.empty() ? "no role" : "only " + absl::StrJoin(holder.roles, ", "),
-      *needed == kPeerRole
+      needed == kPeerRole
           ? "; only a server's has it, and `probe certs DIR --renew server` adds it to an older one"
-      : *needed == kAdminRole
+      : needed == kAdminRole
           ? "; give a folder with admin.crt and admin.key, which `probe certs DIR --renew admin` "
             "issues"
-          : absl::StrCat("; `probe certs DIR --add NAME --role ", *needed, "` issues one")));
+          : absl::StrCat("; `probe certs DIR --add NAME --role ", needed, "` issues one")));
 }
 
 }  // namespace probe

@@ -1,27 +1,20 @@
-// Which role may call which method, and which methods are logged with their caller.
-// certs/README.md says the same for users.
+// Decides which certificate may call which method. Each RPC names its role in its proto file, with
+// the options of proto/probe/v1/access.proto. certs/README.md says the same for users.
 #pragma once
 
-#include <optional>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "common/net/certificate.h"
+#include "query/rpc.h"
 
 namespace probe {
 
-// The role that `method`, such as "/probe.v1.QueryService/ListRuns", needs: empty if any accepted
-// certificate will do. Nothing if there is no rule for it, and then nobody may call it.
-std::optional<std::string_view> RoleFor(std::string_view method);
+// The method of probe's own that has this path, such as "/probe.v1.QueryService/ListRuns", or null.
+const Method* MethodAt(std::string_view path);
 
-// The word under which calls of `method` are logged with their caller, such as "recheck". It is
-// empty for a method that is not logged.
-std::string_view ActionOf(std::string_view method);
-
-// The same for the method that takes requests of this type, such as "probe.v1.RecheckRequest".
-std::string_view ActionOfRequest(std::string_view type);
-
-// PermissionDenied, in words for the holder, unless it may call `method`.
-absl::Status Authorize(const Holder& holder, std::string_view method);
+// PermissionDenied, in words for the holder, unless it may call the method at `path`. Nobody may
+// call a method that has been given no role.
+absl::Status Authorize(const Holder& holder, std::string_view path);
 
 }  // namespace probe

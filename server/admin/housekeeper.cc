@@ -3,6 +3,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
+#include "query/engine/changes.h"
 #include "server/log.h"
 #include "server/store/jobs.h"
 
@@ -13,7 +14,7 @@ constexpr absl::Duration kPause = absl::Milliseconds(500);
 constexpr absl::Duration kLongestPause = absl::Seconds(10);
 constexpr absl::Duration kWaitForReaders = absl::Seconds(10);
 
-absl::Status RequireNoUpload(const Kept& store, uint32_t run) {
+absl::Status RequireNoUpload(const Store& store, uint32_t run) {
   ABSL_ASSIGN_OR_RETURN(const auto attempts, store.reader.Attempts(run));
   for (const stored::Attempt& record : attempts) {
     const v1::Attempt& attempt = record.attempt();
@@ -26,15 +27,11 @@ absl::Status RequireNoUpload(const Kept& store, uint32_t run) {
 
 }  // namespace
 
-absl::Status StillUploading(uint32_t rank) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("rank ", rank, " of the run is still uploading; end its job, or give --force"));
-}
-
-Housekeeper::Housekeeper(Kept store, const StoreLimits& limits)
+Housekeeper::Housekeeper(Store store, const StoreLimits& limits, ExpiredRuns* expired)
     : store_(store),
       bytes_(limits.bytes()),
-      retention_(store, limits, [this](uint32_t run) { return DeleteRun(run); }, stopping_) {}
+      retention_(
+          store, expired, limits, [this](uint32_t run) { return DeleteRun(run); }, stopping_) {}
 
 Housekeeper::~Housekeeper() {
   Stop();

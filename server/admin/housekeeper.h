@@ -13,13 +13,11 @@
 
 namespace probe {
 
-// Why a run is not deleted.
-absl::Status StillUploading(uint32_t rank);
-
 // Thread-safe.
 class Housekeeper {
  public:
-  Housekeeper(Kept store, const StoreLimits& limits);
+  // `expired` is as for Retention.
+  Housekeeper(Store store, const StoreLimits& limits, ExpiredRuns* expired = nullptr);
   ~Housekeeper();
 
   // Tidies about twice a second, on a thread of its own.
@@ -43,7 +41,7 @@ class Housekeeper {
   absl::Status Remove(absl::Time now);
   void Run();
 
-  const Kept store_;
+  const Store store_;
   const uint64_t bytes_;
   std::atomic<bool> stopping_ = false;
   absl::Mutex mu_;

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/record/monitoring.h"
 #include "common/record/record.h"
+#include "query/engine/summary.h"
 #include "server/shard/summary.h"
 #include "server/store/jobs.h"
 
@@ -17,17 +18,6 @@ namespace {
 // however often it is asked for.
 constexpr absl::Duration kSlowCount = absl::Milliseconds(250);
 constexpr double kCountingShare = 0.05;
-
-void Add(const v1::Counts& counts, v1::Counts& sum) {
-  sum.set_failed(sum.failed() + counts.failed());
-  sum.set_warned(sum.warned() + counts.warned());
-  sum.set_passed(sum.passed() + counts.passed());
-  sum.set_skipped(sum.skipped() + counts.skipped());
-  sum.set_pending(sum.pending() + counts.pending());
-  sum.set_lost(sum.lost() + counts.lost());
-  sum.set_views(sum.views() + counts.views());
-  sum.set_accepted(sum.accepted() + counts.accepted());
-}
 
 void Warn(std::string_view warning, v1::GetStatusResponse& status) {
   if (!warning.empty()) status.add_warnings(ValidUtf8(warning));
@@ -105,9 +95,9 @@ absl::Status OperationsService::AddCounts(v1::GetStatusResponse& status) {
     ABSL_ASSIGN_OR_RETURN(const auto runs,
                           sources_.reader.Runs("", std::numeric_limits<size_t>::max()));
     for (const stored::Run& run : runs) {
-      ABSL_ASSIGN_OR_RETURN(const auto summary,
+      ABSL_ASSIGN_OR_RETURN(const auto part,
                             Summarise(sources_.reader, sources_.presence, run.id(), {}));
-      Add(summary.counts(), sum);
+      probe::AddCounts(part.summary().counts(), sum);
     }
     counted.set_runs(runs.size());
     counted.set_backlog(sum.pending());

@@ -9,8 +9,8 @@
 #include "absl/time/clock.h"
 #include "probe/v1/operations.grpc.pb.h"
 #include "server/access/gate.h"
-#include "server/ingest/presence.h"
 #include "server/store/disk_guard.h"
+#include "server/store/presence.h"
 #include "server/store/reader.h"
 
 namespace probe {

@@ -184,13 +184,13 @@ absl::Status Retention::ByAge(absl::Time now) {
   const absl::Time too_old = now - limits_.keep_runs - absl::Seconds(1);
   for (Run& run : runs) {
     const bool expired = !run.live && run.pending == 0 && run.written < too_old;
-    if (expired && store_.expired == nullptr) {
+    if (expired && expired_ == nullptr) {
       status.Update(Delete(run, ExpiredRuns::kWhy, now).status());
       continue;
     }
     // Another server may hold on to the run for long, so its tensors age meanwhile.
     if (expired && !store_.presence.HasRun(run.record.id()))
-      store_.expired->Add(JobNameOf(run.record), too_old);
+      expired_->Add(JobNameOf(run.record), too_old);
     if (limits_.keep_tensors != absl::InfiniteDuration()) {
       status.Update(ThinRun(run, Pass::kAge, UINT64_MAX, now).status());
     }
@@ -200,7 +200,7 @@ absl::Status Retention::ByAge(absl::Time now) {
 
 absl::Status Retention::BySize(absl::Time now) {
   // What the last sweep found must not be acted on if this one finds room.
-  if (store_.expired != nullptr) store_.expired->ExchangeSurplus({});
+  if (expired_ != nullptr) expired_->ExchangeSurplus({});
   DiskGuard& disk = store_.writer.disk();
   if (disk.Use().used_bytes <= limits_.keep_bytes) return absl::OkStatus();
 
@@ -246,8 +246,8 @@ absl::Status Retention::DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl
   for (const Run& run : runs) {
     surplus.runs.push_back({JobNameOf(run.record), store_.reader.RunBytes(run.record.id())});
   }
-  if (store_.expired != nullptr) {
-    store_.expired->ExchangeSurplus(std::move(surplus));
+  if (expired_ != nullptr) {
+    expired_->ExchangeSurplus(std::move(surplus));
     return absl::OkStatus();
   }
   return surplus.Shed(store_.writer.disk(),

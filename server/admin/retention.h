@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "server/admin/store_limits.h"
 #include "server/admin/thinning.h"
-#include "server/ingest/presence.h"
+#include "server/store/store.h"
 #include "server/store/writer.h"
 
 namespace probe {
@@ -60,15 +60,6 @@ class ExpiredRuns {
   Surplus surplus_ ABSL_GUARDED_BY(mu_);
 };
 
-// The parts of the store that retention reads and deletes from. None is owned.
-struct Kept {
-  Database& database;
-  const StoreReader& reader;
-  StoreWriter& writer;
-  const Presence& presence;
-  ExpiredRuns* expired = nullptr;  // Null for a server that is alone.
-};
-
 // Not thread-safe.
 class Retention {
  public:
@@ -77,10 +68,15 @@ class Retention {
   static constexpr absl::Duration kGrace = absl::Minutes(10);
 
   using Deleter = std::function<absl::Status(uint32_t run)>;
-  // `stop` cuts a sweep short, and must outlive this.
-  Retention(Kept store, const StoreLimits& limits, Deleter delete_run,
+  // `expired` is null for a server that is alone. `stop` cuts a sweep short. Both must outlive
+  // this.
+  Retention(Store store, ExpiredRuns* expired, const StoreLimits& limits, Deleter delete_run,
             const std::atomic<bool>& stop)
-      : store_(store), limits_(limits), delete_run_(std::move(delete_run)), stop_(stop) {}
+      : store_(store),
+        expired_(expired),
+        limits_(limits),
+        delete_run_(std::move(delete_run)),
+        stop_(stop) {}
 
   // Trouble with one run does not hold up the others; the first is returned.
   absl::Status Sweep(absl::Time now);
@@ -120,7 +116,8 @@ class Retention {
   // Of `runs`, as surveyed, as many as it takes to free `bytes`.
   absl::Status DeleteOldest(std::vector<Run> runs, uint64_t bytes, absl::Time now);
 
-  const Kept store_;
+  const Store store_;
+  ExpiredRuns* const expired_;
   const StoreLimits limits_;
   const Deleter delete_run_;
   const std::atomic<bool>& stop_;

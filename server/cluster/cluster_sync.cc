@@ -1,16 +1,40 @@
 #include "server/cluster/cluster_sync.h"
 
 #include "common/record/jobs.h"
-#include "server/cluster/admin_service.h"
+#include "query/engine/changes.h"
+#include "query/engine/summary.h"
 #include "server/log.h"
 #include "server/store/jobs.h"
 
 namespace probe {
+namespace {
+
+// Deletes the run, unless on any server it is live, has work left, or was written to since
+// `unwritten_since`. Returns whether it did.
+absl::StatusOr<bool> DeleteIfDone(const FanOut& fan_out, const std::string& name,
+                                  absl::Time unwritten_since) {
+  v1::GetSummaryRequest request;
+  request.set_run(name);
+  ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary, GetSummary(fan_out, request));
+  if (summary.counts().pending() + summary.uncompared_steps() > 0) return false;
+  ABSL_ASSIGN_OR_RETURN(const ShardedRun run, ShardedRun::FindAttempts(fan_out, name));
+  for (const ShardedRun::Attempt& attempt : run.attempts()) {
+    const absl::Time written =
+        run.OwnTime(attempt.shard, absl::FromUnixSeconds(attempt.held.updated_unix_seconds()));
+    const bool live = !attempt.held.finished() &&
+                      (attempt.held.connected() || absl::Now() - written < Retention::kGrace);
+    if (live || written > unwritten_since) return false;
+  }
+  ABSL_RETURN_IF_ERROR(DeleteEverywhere(fan_out, run, /*force=*/false).status());
+  return true;
+}
+
+}  // namespace
 
 void ClusterSync::Run() {
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     std::set<uint32_t> live;
-    for (const AttemptKey& key : presence_.All()) live.insert(key.run);
+    for (const AttemptKey& key : store_.presence.All()) live.insert(key.run);
     // The comparison of ranks logs a server that cannot be asked.
     for (const uint32_t run : live) HearOfFailures(run).IgnoreError();
     for (const auto& [run, since] : expired_.Take()) {
@@ -20,18 +44,19 @@ void ClusterSync::Run() {
     const auto remove = [&](size_t i) {
       return Delete(surplus.runs[i].name, surplus.surveyed, Surplus::kWhy);
     };
-    surplus.Shed(writer_.disk(), remove).IgnoreError();
+    surplus.Shed(store_.writer.disk(), remove).IgnoreError();
   }
 }
 
 absl::Status ClusterSync::HearOfFailures(uint32_t run) {
-  ABSL_ASSIGN_OR_RETURN(const stored::Run record, reader_.RunWithId(run));
-  v1::FailedOpsQuestion question;
-  question.set_run(JobNameOf(record));
-  for (size_t server = 0; server < peers_.size(); ++server) {
-    if (server == peers_.ordinal()) continue;
-    const auto answer = FanOut(peers_, nullptr).Ask<v1::FailedOpsAnswer>(server, question);
-    if (answer.ok()) writer_.HearOfFailedOps(run, {answer->ops().begin(), answer->ops().end()});
+  ABSL_ASSIGN_OR_RETURN(const stored::Run record, store_.reader.RunWithId(run));
+  v1::ListFailedOpsRequest request;
+  request.set_run(JobNameOf(record));
+  for (size_t server = 0; server < shards_.size(); ++server) {
+    if (server == shards_.own()) continue;
+    const auto answer = FanOut(shards_, caller_).Ask<v1::ListFailedOpsResponse>(server, request);
+    if (answer.ok())
+      store_.writer.HearOfFailedOps(run, {answer->ops().begin(), answer->ops().end()});
   }
   return absl::OkStatus();
 }
@@ -39,7 +64,7 @@ absl::Status ClusterSync::HearOfFailures(uint32_t run) {
 absl::StatusOr<bool> ClusterSync::Delete(const std::string& run, absl::Time unwritten_since,
                                          std::string_view why) {
   if (stop_.HasBeenNotified()) return absl::CancelledError("this server is stopping");
-  FanOut fan_out(peers_, nullptr);
+  FanOut fan_out(shards_, caller_);
   absl::StatusOr<bool> gone = DeleteIfDone(fan_out, run, unwritten_since);
   if (absl::IsNotFound(gone.status())) {
     gone = true;

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "query/engine/shards.h"
 #include "server/admin/retention.h"
-#include "server/cluster/peers.h"
 
 namespace probe {
 
@@ -15,14 +15,10 @@ namespace probe {
 class ClusterSync {
  public:
   // The arguments must outlive this object.
-  ClusterSync(Peers& peers, const StoreReader& reader, StoreWriter& writer,
-              const Presence& presence, ExpiredRuns& expired)
-      : peers_(peers),
-        reader_(reader),
-        writer_(writer),
-        presence_(presence),
-        expired_(expired),
-        thread_([this] { Run(); }) {}
+  ClusterSync(const Shards& shards, const Caller& caller, Store store, ExpiredRuns& expired)
+      : shards_(shards), caller_(caller), store_(store), expired_(expired), thread_([this] {
+          Run();
+        }) {}
   ~ClusterSync() { stop_.Notify(); }
 
  private:
@@ -32,10 +28,9 @@ class ClusterSync {
   absl::StatusOr<bool> Delete(const std::string& run, absl::Time unwritten_since,
                               std::string_view why);
 
-  Peers& peers_;
-  const StoreReader& reader_;
-  StoreWriter& writer_;
-  const Presence& presence_;
+  const Shards& shards_;
+  const Caller& caller_;
+  const Store store_;
   ExpiredRuns& expired_;
   absl::Notification stop_;
   std::jthread thread_;

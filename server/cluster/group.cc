@@ -1,47 +1,46 @@
 #include "server/cluster/group.h"
 
-#include "server/cluster/watched_runs.h"
-
 namespace probe {
-namespace {
 
-Endpoint WayToPeers(const ServerConfig& config) {
-  Endpoint endpoint = Endpoint::Of(
-      {.tls_path = config.tls_path, .tls_passphrase_file = config.tls_passphrase_file});
-  endpoint.side = TlsSide::kServer;
-  return endpoint;
+Group::Group(const Options& options, StoreShard::Parts parts)
+    : background_{.has_gone = [this] { return stopping_.load(); }, .limit = absl::Minutes(5)},
+      own_(WithChecks(parts)),
+      shards_(Connect(options), options.addresses.empty() ? 0 : options.ordinal),
+      shard_service_(ShardServices(), own_,
+                     std::bind_front(AdmitPeer, Seat{shards_.own(), shards_.size()})),
+      rank_watcher_(shards_, background_, ranks_,
+                    std::bind_front(&StoreWriter::steps_marked, &parts.store.writer)),
+      outlier_watcher_(shards_, background_, outliers_,
+                       std::bind_front(&StoreWriter::last_peer_mark, &parts.store.writer)) {
+  if (options.expired != nullptr)
+    sync_.emplace(shards_, background_, parts.store, *options.expired);
 }
 
-}  // namespace
+StoreShard::Parts Group::WithChecks(StoreShard::Parts parts) {
+  parts.compare_now = [this](const v1::CompareNowRequest& request) {
+    return (request.check() == outliers_.kind() ? outlier_watcher_ : rank_watcher_)
+        .CheckNow(request.run());
+  };
+  return parts;
+}
 
-Group::Group(const ServerConfig& config, const std::vector<std::string>& addresses,
-             const OwnParts& own, ExpiredRuns& expired)
-    : answers_(config.ordinal, addresses.size()),
-      peers_(addresses, config.ordinal, WayToPeers(config), answers_),
-      queries_(peers_),
-      admin_(peers_, own.admin),
-      browse_(peers_, answers_, own.reader),
-      placement_(peers_),
-      due_(peers_) {
-  AddStoreAnswers(own, answers_);
-  AddMonitorAnswers(own, answers_);
-  answers_.Add<v1::CompareRanksQuestion, v1::Done>(
-      [this](auto*, const v1::CompareRanksQuestion& question, auto&) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(const DueSteps::Run run, FindRunToCompare(peers_, question.run()));
-        return question.monitoring() ? watch_->CompareNow(run) : comparer_->CompareNow(run);
-      });
-  comparer_.emplace(due_);
-  watch_.emplace(std::make_unique<ClusterWatchedRuns>(peers_));
-  sync_.emplace(peers_, own.reader, own.writer, own.presence, expired);
+std::vector<Shards::Member> Group::Connect(const Options& options) {
+  if (options.addresses.empty()) return {{&own_}};
+  std::vector<Shards::Member> members;
+  for (const std::string& address : options.addresses) {
+    const Seat seat{members.size(), options.addresses.size()};
+    Endpoint endpoint = options.endpoint;
+    endpoint.address = address;
+    const Queries* shard = &own_;
+    if (seat.ordinal != options.ordinal) shard = &peers_.emplace_back(std::move(endpoint), seat);
+    members.push_back({shard, address});
+  }
+  return members;
 }
 
 void Group::Serve(grpc::ServerBuilder& builder) {
-  builder.RegisterService(&answers_)
-      .RegisterService(&queries_)
-      .RegisterService(&monitor_)
-      .RegisterService(&admin_)
-      .RegisterService(&browse_)
-      .RegisterService(&placement_);
+  engine_services_.RegisterWith(builder);
+  if (shards_.size() > 1) shard_service_.RegisterWith(builder);
 }
 
 }  // namespace probe

@@ -10,7 +10,7 @@
 
 #include "server/ingest/checks.h"
 #include "server/ingest/intake.h"
-#include "server/ingest/presence.h"
+#include "server/store/store.h"
 #include "server/store/writer.h"
 
 namespace probe {
@@ -22,10 +22,7 @@ struct Arrivals {
 };
 
 // Where uploads go. What it refers to must outlive them.
-struct Destination {
-  const StoreReader& reader;
-  StoreWriter& writer;
-  Presence& presence;
+struct Destination : Store {
   // Called after calls may have been queued.
   std::function<void()> on_calls;
   std::shared_ptr<Arrivals> arrivals = std::make_shared<Arrivals>();

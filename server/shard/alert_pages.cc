@@ -1,18 +1,17 @@
-#include "server/shard/alert_pages.h"
-
+// Pages through a run's alerts.
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
-#include "server/shard/listing.h"
+#include "server/shard/handlers.h"
 #include "server/shard/series.h"
+#include "server/store/alert_keys.h"
 
-namespace probe {
+namespace probe::shard {
 namespace {
 
 using keys::Table;
 
 // A filter that few alerts meet must not make one page take long.
 constexpr size_t kMostLookedAt = 100'000;
-constexpr size_t kPageBytes = 2 << 20;
 
 class AlertPage {
  public:
@@ -52,7 +51,7 @@ class AlertPage {
  private:
   bool IsFull() const {
     return std::cmp_greater_equal(page_.alerts_size(), PageSize(request_.page_size())) ||
-           bytes_ >= kPageBytes;
+           bytes_ >= kMaxPageBytes;
   }
 
   absl::Status Offer(v1::RaisedAlert alert) {
@@ -87,10 +86,17 @@ class AlertPage {
 
 }  // namespace
 
-absl::StatusOr<v1::ListAlertsResponse> ListAlertPage(
-    const StoreReader& reader, uint32_t run, const v1::ListAlertsRequest& request,
-    google::protobuf::RepeatedPtrField<std::string>* tokens) {
-  return AlertPage(reader.database(), run, request).Read(tokens);
+absl::StatusOr<v1::ShardAlerts> ListAlerts(Context& context,
+                                           const v1::ShardAlertsRequest& request) {
+  v1::ShardAlerts answer;
+  v1::PageOrder& order = *answer.mutable_order();
+  // A key begins with this store's id of the run, and is in order up to its number for the attempt.
+  order.set_first_byte(keys::Prefix(Table::kAlert, 0).size());
+  order.set_end_byte(keys::kAttemptInAlert);
+  ABSL_ASSIGN_OR_RETURN(*answer.mutable_page(),
+                        AlertPage(context.database, context.run.id(), request.request())
+                            .Read(request.with_order() ? order.mutable_tokens() : nullptr));
+  return answer;
 }
 
-}  // namespace probe
+}  // namespace probe::shard

@@ -1,13 +1,13 @@
-#include "server/shard/curves.h"
-
+// Reads series over their steps, and thins the long ones.
 #include <map>
 #include <optional>
 
 #include "absl/status/status_macros.h"
 #include "common/record/points.h"
+#include "server/shard/handlers.h"
 #include "server/shard/series.h"
 
-namespace probe {
+namespace probe::shard {
 namespace {
 
 using Steps = MonitorChoice::Steps;
@@ -109,10 +109,9 @@ std::vector<Wanted> WantedSteps(uint32_t run, const v1::ReadCurvesRequest& reque
 
 class CurveReader {
  public:
-  CurveReader(const Database& database, const v1::ReadCurvesRequest& request,
-              absl::FunctionRef<bool()> cancelled,
-              absl::FunctionRef<bool(const v1::ReadCurvesResponse&)> take)
-      : database_(database), request_(request), cancelled_(cancelled), take_(take) {}
+  CurveReader(const Database& database, const v1::ReadCurvesRequest& request, const Caller& caller,
+              Reply<v1::ReadCurvesResponse> reply)
+      : database_(database), request_(request), caller_(caller), reply_(reply) {}
 
   v1::ReadCurvesResponse& page() { return page_; }
 
@@ -126,7 +125,7 @@ class CurveReader {
       // A scan for each page, so that a slow reader does not pin the store's files.
       for (std::string next = keys::Point(wanted.key, series.id(), range.first, 0);
            !next.empty();) {
-        if (cancelled_()) return Gone();
+        if (caller_.Gone()) return ReaderHasGone();
         ABSL_RETURN_IF_ERROR(
             Scan(keys::Points(wanted.key, series.id()), range.last, next, [&](v1::Point point) {
               if (thinner) return thinner->Add(point);
@@ -143,12 +142,11 @@ class CurveReader {
 
   absl::Status Send() {
     bytes_ = 0;
-    return take_(std::exchange(page_, {})) ? absl::OkStatus() : Gone();
+    v1::ReadCurvesResponse full = std::exchange(page_, {});
+    return probe::Send(reply_, full);
   }
 
  private:
-  static absl::Status Gone() { return absl::CancelledError("the reader has gone"); }
-
   // Leaves in `next` the key to go on from, or nothing at the end.
   absl::Status Scan(const std::string& prefix, uint64_t last_step, std::string& next,
                     absl::FunctionRef<void(v1::Point)> visit) {
@@ -177,18 +175,18 @@ class CurveReader {
 
   const Database& database_;
   const v1::ReadCurvesRequest& request_;
-  const absl::FunctionRef<bool()> cancelled_;
-  const absl::FunctionRef<bool(const v1::ReadCurvesResponse&)> take_;
+  const Caller& caller_;
+  const Reply<v1::ReadCurvesResponse> reply_;
   v1::ReadCurvesResponse page_;
   size_t bytes_ = 0;
 };
 
 }  // namespace
 
-absl::Status ReadCurvePages(const StoreReader& reader, uint32_t run,
-                            const v1::ReadCurvesRequest& request,
-                            absl::FunctionRef<bool()> cancelled,
-                            absl::FunctionRef<bool(const v1::ReadCurvesResponse&)> take) {
+absl::Status ReadCurves(Context& context, const v1::ReadCurvesRequest& request,
+                        Reply<v1::ReadCurvesResponse> reply) {
+  const StoreReader& reader = context.reader;
+  const uint32_t run = context.run.id();
   if (request.max_points() != 0 &&
       (request.max_points() < kLeastThinnedPoints || request.max_points() > kMostThinnedPoints)) {
     return absl::InvalidArgumentError("a curve can be thinned to between 8 and 100,000 points");
@@ -196,7 +194,7 @@ absl::Status ReadCurvePages(const StoreReader& reader, uint32_t run,
   const MonitorChoice choice(request.filter());
   // Read first: a step that an attempt counts has all its series listed.
   ABSL_ASSIGN_OR_RETURN(const auto attempts, MonitoredAttempts(reader, run));
-  CurveReader curves(reader.database(), request, cancelled, take);
+  CurveReader curves(reader.database(), request, context.caller, reply);
   curves.page().mutable_attempts()->Add(attempts.begin(), attempts.end());
   if (const auto wanted = WantedSteps(run, request, choice, attempts); !wanted.empty()) {
     ABSL_ASSIGN_OR_RETURN(const auto chosen, ChosenSeries(reader, run, choice));
@@ -207,4 +205,4 @@ absl::Status ReadCurvePages(const StoreReader& reader, uint32_t run,
   return curves.Send();
 }
 
-}  // namespace probe
+}  // namespace probe::shard

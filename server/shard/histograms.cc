@@ -1,14 +1,14 @@
-#include "server/shard/histograms.h"
-
+// Reads the monitor's histograms. No index holds them, so they come from the records themselves.
 #include <map>
 
 #include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/shard/handlers.h"
 #include "server/shard/series.h"
 #include "server/store/monitoring_index.h"
 
-namespace probe {
+namespace probe::shard {
 namespace {
 
 using History = v1::ReadHistogramsResponse::History;
@@ -73,13 +73,13 @@ class HistogramReader {
 
 }  // namespace
 
-absl::Status FillHistograms(const StoreReader& reader, grpc::ServerContext* caller,
-                            const v1::ReadHistogramsRequest& request,
-                            v1::ReadHistogramsResponse& response) {
+absl::StatusOr<v1::ReadHistogramsResponse> ReadHistograms(
+    Context& context, const v1::ReadHistogramsRequest& request) {
   if (request.max_steps() < 1 || request.max_steps() > kMostSteps) {
     return absl::InvalidArgumentError(absl::StrCat("max_steps must be from 1 to ", kMostSteps));
   }
-  ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader.FindRun(request.run()));
+  const StoreReader& reader = context.reader;
+  const stored::Run& run = context.run;
   ABSL_ASSIGN_OR_RETURN(const auto attempts, MonitoredAttempts(reader, run.id()));
   v1::MonitorFilter filter = request.filter();
   filter.clear_attempts();
@@ -89,7 +89,8 @@ absl::Status FillHistograms(const StoreReader& reader, grpc::ServerContext* call
     if (attempt.steps() == 0 || !choice.AdmitsAttempt(attempt.rank(), attempt.attempt())) continue;
     if (chosen == nullptr || chosen->rank() == attempt.rank()) chosen = &attempt;
   }
-  if (chosen == nullptr || choice.steps().empty()) return absl::OkStatus();
+  v1::ReadHistogramsResponse response;
+  if (chosen == nullptr || choice.steps().empty()) return response;
   response.set_rank(chosen->rank());
 
   const uint64_t first = std::max(chosen->first_step(), choice.steps().front().first);
@@ -100,11 +101,11 @@ absl::Status FillHistograms(const StoreReader& reader, grpc::ServerContext* call
   for (uint32_t left = request.max_steps(); first <= last && left-- > 0;) {
     const uint64_t step = last - absl::Uint128Low64(absl::uint128(last - first) * left / gaps);
     if (read && step <= *read) continue;
-    if (caller->IsCancelled()) return absl::CancelledError("the reader has gone");
+    if (context.caller.Gone()) return ReaderHasGone();
     ABSL_ASSIGN_OR_RETURN(read, histograms.ReadStepFrom(step));
   }
   histograms.Finish(response);
-  return absl::OkStatus();
+  return response;
 }
 
-}  // namespace probe
+}  // namespace probe::shard

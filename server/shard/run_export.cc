@@ -1,14 +1,14 @@
-#include "server/shard/run_export.h"
-
+// Reads an attempt back as the stream that would upload it, in messages of about 2 MiB.
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "common/base/digest.h"
 #include "common/base/token.h"
 #include "common/record/monitoring.h"
 #include "common/record/record.h"
+#include "server/shard/handlers.h"
 #include "server/store/chunk_file.h"
 
-namespace probe {
+namespace probe::shard {
 namespace {
 
 constexpr size_t kBatchBytes = 2 << 20;
@@ -18,21 +18,15 @@ constexpr size_t kRememberedChunks = 2'000'000;
 
 class Exporter {
  public:
-  Exporter(const StoreReader& reader, const stored::Run& run,
-           absl::FunctionRef<bool(const v1::UploadRequest&)> take)
+  Exporter(const StoreReader& reader, const stored::Run& run, const AttemptKey& key,
+           Reply<v1::UploadRequest> reply)
       : reader_(reader),
         run_(run),
-        take_(take),
+        key_(key),
+        reply_(reply),
         file_(reader.database(), run.id(), reader.on_damage()) {}
 
-  absl::Status Add(const stored::Attempt& record) {
-    const v1::Attempt& attempt = record.attempt();
-    key_ = {run_.id(), attempt.rank(), attempt.attempt()};
-    position_ = 0;
-    // The next server may thin an attempt that has ended before the next has come.
-    chunks_.clear();
-    names_.clear();
-    frames_.clear();
+  absl::Status Export(const v1::Attempt& attempt) {
     v1::Hello& hello = *request_.mutable_hello();
     hello.set_protocol_version(kProtocolVersion);
     hello.set_run(run_.name());
@@ -134,7 +128,7 @@ class Exporter {
   }
 
   absl::Status Send() {
-    if (!take_(request_)) return absl::CancelledError("the reader has gone");
+    ABSL_RETURN_IF_ERROR(probe::Send(reply_, request_));
     request_.Clear();
     bytes_ = 0;
     return absl::OkStatus();
@@ -142,13 +136,14 @@ class Exporter {
 
   const StoreReader& reader_;
   const stored::Run& run_;
-  const absl::FunctionRef<bool(const v1::UploadRequest&)> take_;
+  const AttemptKey key_;
+  const Reply<v1::UploadRequest> reply_;
   ChunkReader file_;
   v1::UploadRequest request_;
   size_t bytes_ = 0;
-  // Of the present attempt.
-  AttemptKey key_;
   uint64_t position_ = 0;
+  // Each attempt brings all its chunks, since the next server may thin one before the next has
+  // come.
   absl::flat_hash_set<Digest> chunks_;
   absl::flat_hash_set<uint32_t> names_;
   absl::flat_hash_set<uint32_t> frames_;
@@ -156,19 +151,11 @@ class Exporter {
 
 }  // namespace
 
-absl::Status ExportStreams(const StoreReader& reader, const stored::Run& run,
-                           absl::FunctionRef<bool(const v1::UploadRequest&)> take) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<stored::Attempt> attempts, reader.Attempts(run.id()));
-  Exporter exporter(reader, run, take);
-  for (const stored::Attempt& each : attempts) ABSL_RETURN_IF_ERROR(exporter.Add(each));
-  return absl::OkStatus();
+absl::Status ExportAttempt(Context& context, const v1::ExportAttemptRequest& request,
+                           Reply<v1::UploadRequest> reply) {
+  const AttemptKey key{context.run.id(), request.rank(), request.attempt()};
+  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, context.reader.Attempt(key));
+  return Exporter(context.reader, context.run, key, reply).Export(record.attempt());
 }
 
-absl::Status ExportAttempt(const StoreReader& reader, const AttemptKey& key,
-                           absl::FunctionRef<bool(const v1::UploadRequest&)> take) {
-  ABSL_ASSIGN_OR_RETURN(const stored::Run run, reader.RunWithId(key.run));
-  ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader.Attempt(key));
-  return Exporter(reader, run, take).Add(record);
-}
-
-}  // namespace probe
+}  // namespace probe::shard

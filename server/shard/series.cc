@@ -4,24 +4,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "comparator/analysis/run_source.h"
+#include "server/shard/handlers.h"
 
 namespace probe {
-namespace {
-
-// These are measured as the backward pass meets them, which is against the model's order.
-bool IsBackward(v1::Reading::Stream stream) {
-  return stream == v1::Reading::STREAM_ACTIVATION_GRADIENT ||
-         stream == v1::Reading::STREAM_UNREDUCED_GRADIENT;
-}
-
-auto PlaceOf(const v1::Series& series) {
-  return std::tuple(series.stream(), series.micro_step(), series.virtual_stage(),
-                    series.pipeline_stage(),
-                    IsBackward(series.stream()) ? ~series.order() : series.order(),
-                    std::string_view(series.name()), series.id());
-}
-
-}  // namespace
 
 MonitorChoice::MonitorChoice(const v1::MonitorFilter& filter)
     : filter_(filter),
@@ -59,19 +44,6 @@ bool MonitorChoice::AdmitsStep(uint64_t step) const {
   return range != steps_.end() && range->first <= step;
 }
 
-bool IsListedBefore(const v1::Series& a, const v1::Series& b) { return PlaceOf(a) < PlaceOf(b); }
-
-absl::Status SendSeries(const std::vector<v1::Series>& series,
-                        absl::FunctionRef<bool(const v1::ListSeriesResponse&)> take) {
-  constexpr int kSeriesInPage = 1000;
-  for (auto next = series.begin(); next != series.end();) {
-    v1::ListSeriesResponse page;
-    while (next != series.end() && page.series_size() < kSeriesInPage) *page.add_series() = *next++;
-    if (!take(page)) return absl::CancelledError("the reader has gone");
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::vector<v1::Series>> ChosenSeries(const StoreReader& reader, uint32_t run,
                                                      const MonitorChoice& choice) {
   std::vector<v1::Series> chosen;
@@ -99,6 +71,13 @@ absl::StatusOr<std::vector<v1::MonitoredAttempt>> MonitoredAttempts(const StoreR
     attempt.set_finished(record.attempt().finished());
   }
   return attempts;
+}
+
+absl::Status shard::ListSeries(Context& context, const v1::ListSeriesRequest& request,
+                               Reply<v1::ListSeriesResponse> reply) {
+  ABSL_ASSIGN_OR_RETURN(const auto chosen, ChosenSeries(context.reader, context.run.id(),
+                                                        MonitorChoice(request.filter())));
+  return SendSeries(chosen, reply);
 }
 
 }  // namespace probe

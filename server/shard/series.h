@@ -37,14 +37,7 @@ class MonitorChoice {
   std::vector<Steps> steps_;
 };
 
-// The order of MonitorService.ListSeries.
-bool IsListedBefore(const v1::Series& a, const v1::Series& b);
-
-// Passes them on in pages, until `take` returns false.
-absl::Status SendSeries(const std::vector<v1::Series>& series,
-                        absl::FunctionRef<bool(const v1::ListSeriesResponse&)> take);
-
-// In that order.
+// The series of the run that `choice` admits, in the order of IsListedBefore.
 absl::StatusOr<std::vector<v1::Series>> ChosenSeries(const StoreReader& reader, uint32_t run,
                                                      const MonitorChoice& choice);
 

@@ -6,7 +6,10 @@
 #include "absl/status/status_macros.h"
 #include "common/completeness/verdict_gaps.h"
 #include "common/record/verdict.h"
+#include "query/engine/sharded_run.h"
+#include "server/shard/due_steps.h"
 #include "server/shard/filter.h"
+#include "server/shard/handlers.h"
 #include "server/shard/unmatched.h"
 #include "server/store/tally.h"
 
@@ -45,7 +48,8 @@ class Totals {
 
   v1::Counts CountsOf(const RankAndAttempt& place) { return by_place_[place]; }
 
-  void Export(const v1::Filter& filter, v1::GetSummaryResponse& out) {
+  void Export(const v1::Filter& filter, v1::ShardSummary& part) {
+    v1::GetSummaryResponse& out = *part.mutable_summary();
     *out.mutable_counts() = all_;
     skipped_.CopyTo(out);
     for (const auto& [key, group] : groups_) {
@@ -55,8 +59,6 @@ class Totals {
       *finding.mutable_first() = first;
       finding.set_calls(group.tally.calls());
       finding.set_max_score(group.tally.max_score());
-      finding.set_checked_calls(checked_[first.op()].calls);
-      finding.set_checked_ranks(checked_[first.op()].ranks.size());
       for (const auto& [place, calls] : group.places) {
         auto& entry = *finding.add_places();
         entry.set_rank(place.first);
@@ -64,12 +66,20 @@ class Totals {
         entry.set_calls(calls);
       }
     }
-    SortFindings(out);
+    // Of every operator, since other shards may have findings of it.
+    for (const auto& [op, calls] : checked_) {
+      v1::ShardSummary::Checked& checked = *part.add_checked();
+      checked.set_op(op);
+      checked.set_calls(calls.calls);
+      checked.mutable_ranks()->Assign(calls.ranks.begin(), calls.ranks.end());
+    }
   }
 
-  const std::map<std::string, CheckedOperator>& checked() const { return checked_; }
-
  private:
+  struct CheckedOperator {
+    uint64_t calls = 0;
+    std::set<uint32_t> ranks;
+  };
   struct Group {
     stored::Tally tally;
     std::map<RankAndAttempt, uint64_t> places;
@@ -107,16 +117,15 @@ v1::Attempt DescribeAttempt(const stored::Attempt& record, uint32_t run, const P
   return attempt;
 }
 
-void SortFindings(v1::GetSummaryResponse& summary) {
-  std::sort(summary.mutable_findings()->begin(), summary.mutable_findings()->end(),
-            [](const auto& a, const auto& b) {
-              return keys::Result(0, a.first()) < keys::Result(0, b.first());
-            });
-}
-
-absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
-                                                 const Presence& presence, uint32_t run,
-                                                 const v1::Filter& filter, SummaryPart* part) {
+absl::StatusOr<v1::ShardSummary> Summarise(
+    const StoreReader& reader, const Presence& presence, uint32_t run, const v1::Filter& filter,
+    const google::protobuf::RepeatedPtrField<v1::AttemptNumbers>& numbers) {
+  std::map<uint32_t, const v1::AttemptNumbers*> by_rank;
+  for (const v1::AttemptNumbers& each : numbers) by_rank[each.rank()] = &each;
+  const auto shown = [&](uint32_t rank, uint32_t attempt) {
+    const auto found = by_rank.find(rank);
+    return found == by_rank.end() ? attempt : ShownAs(*found->second, attempt);
+  };
   // Read first: an attempt that has finished by now has all its calls in the totals.
   ABSL_ASSIGN_OR_RETURN(const auto attempts, reader.Attempts(run));
   // Read before the totals and after them, so that a verdict kept for damage never shows alone.
@@ -142,7 +151,7 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
         }
         v1::CallId& id = *tally.mutable_first()->mutable_id();
         const auto maker = by_place.find({id.rank(), id.attempt()});
-        if (part != nullptr) id.set_attempt(part->number(id.rank(), id.attempt()));
+        id.set_attempt(shown(id.rank(), id.attempt()));
         matches.See(tally.first());
         if (Matches(any_outcome, tally.first())) {
           totals.Add(tally,
@@ -151,12 +160,12 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
         return true;
       }));
 
-  v1::GetSummaryResponse summary;
-  totals.Export(filter, summary);
-  if (part != nullptr) part->checked = totals.checked();
+  v1::ShardSummary part;
+  totals.Export(filter, part);
+  v1::GetSummaryResponse& summary = *part.mutable_summary();
   for (const stored::Attempt& record : attempts) {
     const AttemptKey key{run, record.attempt().rank(), record.attempt().attempt()};
-    const uint32_t number = part == nullptr ? key.attempt : part->number(key.rank, key.attempt);
+    const uint32_t number = shown(key.rank, key.attempt);
     if (!AdmitsAttempt(filter, key.rank, number)) continue;
     v1::Attempt& attempt = *summary.add_attempts() = DescribeAttempt(record, run, presence);
     attempt.set_attempt(number);
@@ -177,7 +186,27 @@ absl::StatusOr<v1::GetSummaryResponse> Summarise(const StoreReader& reader,
   summary.set_replicas_compared(
       reader.database().Get(keys::Prefix(keys::Table::kReplicasCompared, run)).ok());
   summary.set_damaged_chunks(std::max(damage.chunks(), damage_after.chunks()));
-  return summary;
+  return part;
+}
+
+absl::StatusOr<v1::ShardSummary> shard::GetSummary(Context& context,
+                                                   const v1::ShardSummaryRequest& request) {
+  const uint32_t run = context.run.id();
+  ABSL_ASSIGN_OR_RETURN(v1::ShardSummary part, Summarise(context.reader, context.presence, run,
+                                                         request.filter(), request.numbers()));
+  v1::GetSummaryResponse& summary = *part.mutable_summary();
+  ABSL_ASSIGN_OR_RETURN(const auto due, DueSteps(context.database, v1::STEP_CHECK_RANKS, run));
+  for (const v1::DueStep& step : due) part.add_due_steps(step.step());
+  ABSL_ASSIGN_OR_RETURN(const QueueTickets queue, context.reader.QueueEnds());
+  context.tickets.Answer(request.unix_microseconds(), queue, summary);
+  summary.set_worker_problem(context.parts.worker_problem());
+  // A job that goes on may yet make calls that the server's lists name.
+  if (std::ranges::none_of(summary.attempts(), &v1::Attempt::connected) &&
+      summary.counts().pending() == 0) {
+    ABSL_ASSIGN_OR_RETURN(*summary.mutable_unmatched_lists(),
+                          UnmatchedLists(context.reader, run, context.parts.scheduler.settings()));
+  }
+  return part;
 }
 
 }  // namespace probe

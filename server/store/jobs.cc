@@ -44,10 +44,6 @@ std::string_view JobIdOf(const stored::Run& job) {
 
 std::string JobNameOf(const stored::Run& job) { return JobName(job.name(), JobIdOf(job)); }
 
-std::string ListingKey(std::string_view run, std::string_view job_id) {
-  return keys::Run(run, job_id == kUnlaunchedJob ? "" : job_id).substr(1);
-}
-
 absl::StatusOr<stored::Run> JobForUpload(const StoreReader& reader, const v1::Hello& hello,
                                          absl::Time now) {
   const v1::Launch& launch = hello.environment().launch();

@@ -17,9 +17,6 @@ std::string_view JobIdOf(const stored::Run& job);
 // "first-try@3fa2c1d0", which means this job on every server, whatever jobs follow it.
 std::string JobNameOf(const stored::Run& job);
 
-// The job's key without its table. Jobs are listed in the order of these.
-std::string ListingKey(std::string_view run, std::string_view job_id);
-
 // The job that an upload belongs to. If the store lacks that job, the record is new and has no id.
 absl::StatusOr<stored::Run> JobForUpload(const StoreReader& reader, const v1::Hello& hello,
                                          absl::Time now);

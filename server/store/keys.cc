@@ -46,28 +46,6 @@ T NumberAt(std::string_view key, size_t at) {
 
 }  // namespace
 
-Severity SeverityOf(const v1::Verdict& verdict) {
-  switch (verdict.outcome()) {
-    case v1::OUTCOME_FAIL:
-      return verdict.blame() == v1::BLAME_DEVICE_AND_BENCH ? Severity::kFails
-                                                           : Severity::kDeviceFails;
-    case v1::OUTCOME_WARN:
-      return Severity::kWarns;
-    case v1::OUTCOME_PENDING:
-      return Severity::kPending;
-    case v1::OUTCOME_PASS:
-      return Severity::kPasses;
-    default:
-      return Severity::kSkipped;
-  }
-}
-
-v1::Outcome OutcomeOf(Severity severity) {
-  constexpr std::array kOutcomes = {v1::OUTCOME_FAIL,    v1::OUTCOME_FAIL, v1::OUTCOME_WARN,
-                                    v1::OUTCOME_PENDING, v1::OUTCOME_SKIP, v1::OUTCOME_PASS};
-  return kOutcomes[static_cast<size_t>(severity)];
-}
-
 namespace keys {
 
 std::string Prefix(Table table) { return Join(table); }

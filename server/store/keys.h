@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "probe/v1/query.pb.h"
+#include "query/order.h"
 
 namespace probe {
 
@@ -30,11 +31,6 @@ struct CallKey {
     return {{run, id.rank(), id.attempt()}, id.sequence()};
   }
 };
-
-// The order in which results are listed.
-enum class Severity : char { kDeviceFails, kFails, kWarns, kPending, kSkipped, kPasses };
-Severity SeverityOf(const v1::Verdict& verdict);
-v1::Outcome OutcomeOf(Severity severity);
 
 namespace keys {
 

@@ -237,10 +237,10 @@ absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
   return result;
 }
 
-absl::StatusOr<StoreReader::Tickets> StoreReader::QueueEnds() const {
+absl::StatusOr<QueueTickets> StoreReader::QueueEnds() const {
   stored::Counters counters;
   ABSL_RETURN_IF_ERROR(database_.Get(keys::kCounters, counters));
-  Tickets tickets{counters.ticket() + 1, counters.ticket()};
+  QueueTickets tickets{counters.ticket() + 1, counters.ticket()};
   ABSL_RETURN_IF_ERROR(database_.Scan(keys::Prefix(Table::kQueue), keys::Queue(oldest_pending_),
                                       [&](std::string_view key, auto) {
                                         tickets.oldest_pending = keys::ParseQueue(key);
@@ -261,13 +261,14 @@ absl::Status StoreReader::ReadChunks(uint32_t run, std::string_view digests,
     for (size_t bytes = 0; bytes < kChunkGroupBytes && !digests.empty();) {
       const std::string_view digest = digests.substr(0, sizeof(Digest));
       digests.remove_prefix(digest.size());
-      ABSL_ASSIGN_OR_RETURN(const absl::Cord data, file.Read(digest));
+      const absl::StatusOr<absl::Cord> data = file.Read(digest);
+      if (!data.ok()) return group.empty() || take(group) ? data.status() : ReaderHasGone();
       v1::Chunk& chunk = *group.Add();
       chunk.set_digest(digest);
-      chunk.set_data(data);
-      bytes += data.size() + digest.size();
+      chunk.set_data(*data);
+      bytes += data->size() + digest.size();
     }
-    if (!take(group)) return absl::CancelledError("the reader has gone");
+    if (!take(group)) return ReaderHasGone();
   }
   return absl::OkStatus();
 }

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "query/engine/ticket_times.h"
 #include "server/store/damage.h"
 #include "server/store/database.h"
 #include "server/store/keys.h"
@@ -58,13 +59,10 @@ class StoreReader {
   // The row of a resolved call, with a pending verdict if it is to get one.
   absl::StatusOr<v1::Result> Describe(const AttemptKey& key, const v1::Call& call) const;
 
-  struct Tickets {
-    uint64_t oldest_pending = 0;  // Above `newest` if nothing is pending.
-    uint64_t newest = 0;
-  };
-  absl::StatusOr<Tickets> QueueEnds() const;
+  absl::StatusOr<QueueTickets> QueueEnds() const;
 
-  // Passes the chunks on in groups that fit a message, until `take` returns false.
+  // Passes the chunks on in groups that fit a message, until `take` returns false. The chunks
+  // before one that cannot be read are passed on before the error is returned.
   using Chunks = google::protobuf::RepeatedPtrField<v1::Chunk>;
   absl::Status ReadChunks(uint32_t run, std::string_view digests,
                           absl::FunctionRef<bool(Chunks&)> take) const;

@@ -34,13 +34,6 @@ void Merge(const stored::Tally& from, stored::Tally& into) {
   if (from.has_first()) KeepEarlier(from.first(), into);
 }
 
-bool Earlier(const v1::Result& a, const v1::Result& b) {
-  const auto order = [](const v1::Result& r) {
-    return std::tuple(r.step(), r.id().sequence(), r.id().rank(), r.id().attempt());
-  };
-  return order(a) < order(b);
-}
-
 void TallyChanges::Add(uint32_t run, const v1::Result& result) {
   stored::Tally& added = changes_[keys::Tally(run, result)].added;
   Count(result.verdict(), added);

@@ -14,9 +14,6 @@ stored::Tally TallyOf(const v1::Result& result);
 
 void Merge(const stored::Tally& from, stored::Tally& into);
 
-// By step, sequence, rank and attempt.
-bool Earlier(const v1::Result& a, const v1::Result& b);
-
 // Gathers the changes of one write. The caller keeps other writers out until it is written.
 class TallyChanges {
  public:

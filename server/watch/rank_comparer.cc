@@ -1,98 +1,138 @@
 #include "server/watch/rank_comparer.h"
 
-#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
+#include "query/engine/sharded_source.h"
+#include "query/order.h"
+#include "query/paged_source.h"
 #include "server/log.h"
 
 namespace probe {
 namespace {
 
-constexpr absl::Duration kPoll = absl::Milliseconds(200);
-// Where each look is a question to every server.
-constexpr absl::Duration kSlowPoll = absl::Seconds(1);
 constexpr absl::Duration kLeastQuiet = absl::Seconds(2);
-constexpr absl::Duration kRetry = absl::Seconds(10);
-constexpr size_t kRememberedRuns = 16;
+constexpr size_t kRememberedJobs = 16;
+constexpr int kRevisionsInMessage = 2000;
 
-}  // namespace
+// Shows a PagedSource only those calls of a shard that concern other ranks.
+class SharedCalls final : public Queries {
+ public:
+  explicit SharedCalls(const Queries& shard) : shard_(shard) {}
 
-RankComparer::~RankComparer() {
-  stop_.Notify();
-  thread_.join();
-}
-
-void RankComparer::Watch() {
-  const absl::Duration poll = steps_.version() ? kPoll : kSlowPoll;
-  std::optional<uint64_t> done_at;
-  std::string problem;
-  for (absl::Duration pause = poll; !stop_.WaitForNotificationWithTimeout(pause);) {
-    const std::optional<uint64_t> version = steps_.version();
-    if (version && done_at == version) continue;
-    const absl::StatusOr<bool> done = CompareAll();
-    if (done.value_or(false)) done_at = version;
-    // A server that is away costs little to ask again.
-    pause = done.ok() || absl::IsUnavailable(done.status()) ? poll : kRetry;
-    const std::string message(done.status().message());
-    if (std::exchange(problem, message) != message && !message.empty()) {
-      LogSparingly(Level::kInfo, "note", "cannot compare ranks: " + message);
-    }
+  absl::Status Answer(const Caller& caller, const Message& request,
+                      Reply<Message> reply) const override {
+    const auto* read = google::protobuf::DynamicCastMessage<v1::ReadCallsRequest>(&request);
+    if (read == nullptr) return shard_.Answer(caller, request, reply);
+    v1::ReadSharedCallsRequest shared;
+    shared.set_run(read->run());
+    *shared.mutable_request() = *read;
+    return shard_.Answer(caller, shared, reply);
   }
-}
 
-absl::StatusOr<bool> RankComparer::CompareAll() {
-  bool all_done = true;
-  absl::Status status;
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Run> runs, steps_.Runs());
-  for (const Run& run : runs) {
-    if (stop_.HasBeenNotified()) break;
-    const absl::StatusOr<std::vector<Due>> steps = steps_.List(run);
-    const absl::StatusOr<bool> done =
-        steps.ok() ? CompareSteps(run, *steps, /*patiently=*/true) : steps.status();
-    // One run's trouble must not hold up the others, and its deletion is none.
-    if (!absl::IsNotFound(done.status())) status.Update(done.status());
-    all_done = all_done && done.value_or(false) && steps->size() < kListedSteps;
-  }
-  return status.ok() ? absl::StatusOr<bool>(all_done) : status;
-}
+ private:
+  const Queries& shard_;
+};
 
-absl::Status RankComparer::CompareNow(const Run& run) {
-  for (bool more = true; more;) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Due> steps, steps_.List(run));
-    ABSL_ASSIGN_OR_RETURN(more, CompareSteps(run, steps, /*patiently=*/false));
-    more = more && steps.size() == kListedSteps;
+// Compares one step, and carries its verdicts to the shards of their calls. Returns false while one
+// of its calls awaits its verdict.
+absl::StatusOr<bool> Compare(const StepCheck::Turn& turn, const ShardedRun& run, uint64_t step,
+                             RankCheck& check) {
+  const FanOut& fan_out = turn.fan_out;
+  std::map<size_t, SharedCalls> views;
+  for (const size_t shard : run.holders()) views.try_emplace(shard, fan_out[shard]);
+  v1::ListSharedCallsRequest list;
+  list.set_run(run.name());
+  list.set_step(step);
+  const auto open = [&](size_t shard) -> absl::StatusOr<std::unique_ptr<RunSource>> {
+    auto part = std::make_unique<PagedSource>(views.at(shard), fan_out.caller(), run.name());
+    ABSL_RETURN_IF_ERROR(fan_out.Stream<v1::ListStepsResponse>(
+        shard, list, [&](const auto& page) { return part->Add(page), true; }));
+    return part;
+  };
+  ABSL_ASSIGN_OR_RETURN(auto parts,
+                        fan_out.FromEach<std::unique_ptr<RunSource>>(run.holders(), open));
+  if (std::ranges::any_of(parts, [](const auto& part) { return part->attempts().empty(); })) {
+    return false;
   }
-  return absl::OkStatus();
-}
 
-absl::StatusOr<bool> RankComparer::CompareSteps(const Run& run, const std::vector<Due>& steps,
-                                                bool patiently) {
-  for (const Due& due : steps) {
-    absl::MutexLock lock(mu_);
-    if (stop_.HasBeenNotified()) return false;
-    if (runs_.size() == kRememberedRuns && !runs_.contains(run)) runs_.erase(runs_.begin());
-    RunState& state = runs_[run];
-    if (patiently) {
-      ABSL_ASSIGN_OR_RETURN(const bool settled, IsSettled(run, due, state));
-      if (!settled) return false;
-    }
-    const absl::Time began = absl::Now();
-    ABSL_ASSIGN_OR_RETURN(const bool done, steps_.Compare(run, due.step, state.check, stop_));
-    if (!done) return false;
-    state.last_took = absl::Now() - began;
-  }
+  std::map<size_t, v1::ReviseVerdictsRequest> unsent;
+  const auto revise = [&](const SourceAttempt& attempt, CallCursor&, const v1::Call& call,
+                          v1::Verdict verdict) {
+    if (turn.stop.HasBeenNotified()) return absl::CancelledError();
+    const ShardedRun::Location owner = run.Locate(attempt.rank, attempt.attempt).value();
+    v1::ReviseVerdictsRequest& request = unsent[owner.shard];
+    v1::ReviseVerdictsRequest::Revision& revision = *request.add_revisions();
+    revision.mutable_id()->set_rank(attempt.rank);
+    revision.mutable_id()->set_attempt(owner.attempt);
+    revision.mutable_id()->set_sequence(call.sequence());
+    *revision.mutable_verdict() = std::move(verdict);
+    if (request.revisions_size() < kRevisionsInMessage) return absl::OkStatus();
+    // The shard stays in `unsent`, so that ConcludeStep has it make these durable.
+    return fan_out.Ask<v1::Done>(owner.shard, run.Addressed(std::exchange(request, {}))).status();
+  };
+  ABSL_RETURN_IF_ERROR(check.CheckStep(*JoinSources(run, std::move(parts), {}), step, revise));
+  v1::ReviseVerdictsRequest marking;
+  marking.set_replicas_compared(check.compared_weights() > 0);
+  ABSL_RETURN_IF_ERROR(ConcludeStep(fan_out, run, step, std::move(unsent), marking));
   return true;
 }
 
-absl::StatusOr<bool> RankComparer::IsSettled(const Run& run, const Due& due,
-                                             RunState& state) const {
-  ABSL_ASSIGN_OR_RETURN(const bool on_it, steps_.IsOn(run, due.step));
-  if (!on_it) return true;
-  if (state.waiting.step != due.step || state.waiting.mark != due.mark) {
-    state.waiting = due;
-    state.quiet_since = absl::Now();
+}  // namespace
+
+absl::StatusOr<StepCheck::Progress> RankComparer::CheckDueSteps(const Turn& turn) {
+  v1::GetInventoryRequest request;
+  request.set_run(turn.job);
+  request.set_check(kind());
+  request.set_most_due(kListedSteps);
+  ABSL_ASSIGN_OR_RETURN(const ShardedRun run, ShardedRun::Find(turn.fan_out, request));
+  const std::set<uint64_t> steps = run.DueSteps();
+  // Beyond that many, a shard whose list was cut short may have earlier steps than another's.
+  for (size_t taken = 0; const uint64_t step : steps) {
+    if (++taken > kListedSteps) break;
+    ABSL_ASSIGN_OR_RETURN(const bool done, CheckStep(turn, step));
+    if (!done) return Progress::kWaiting;
   }
+  return steps.size() >= kListedSteps ? Progress::kMore : Progress::kDone;
+}
+
+absl::StatusOr<bool> RankComparer::CheckStep(const Turn& turn, uint64_t step) {
+  absl::MutexLock lock(mu_);
+  if (turn.stop.HasBeenNotified()) return false;
+  v1::GetInventoryRequest request;
+  request.set_run(turn.job);
+  request.set_with_attempts(turn.patiently || turn.fan_out.shards().size() > 1);
+  request.set_check(kind());
+  request.set_first_due(step);
+  request.set_most_due(1);
+  ABSL_ASSIGN_OR_RETURN(const ShardedRun run, ShardedRun::Find(turn.fan_out, request));
+  if (!run.DueSteps().contains(step)) return true;  // Another thread has just compared it.
+
+  const JobKey key = KeyOf(run);
+  if (jobs_.size() == kRememberedJobs && !jobs_.contains(key)) jobs_.erase(jobs_.begin());
+  JobState& state = jobs_[key];
+  if (turn.patiently && !IsSettled(run, step, state)) return false;
+  const absl::Time began = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(const bool done, Compare(turn, run, step, state.check));
+  if (done) state.last_took = absl::Now() - began;
+  return done;
+}
+
+bool RankComparer::IsSettled(const ShardedRun& run, uint64_t step, JobState& state) {
+  if (std::ranges::none_of(run.attempts(), [&](const ShardedRun::Attempt& attempt) {
+        return attempt.held.connected() && attempt.held.last_step() <= step;
+      })) {
+    return true;
+  }
+  std::string marks = absl::StrCat(step);
+  for (const size_t shard : run.holders()) {
+    if (const v1::DueStep* due = run.DueOn(shard, step)) absl::StrAppend(&marks, " ", due->mark());
+  }
+  if (std::exchange(state.waiting_for, marks) != marks) state.quiet_since = absl::Now();
   // A long step is compared again after each pause, so the pauses must be longer than that takes.
   return absl::Now() - state.quiet_since > kLeastQuiet + 4 * state.last_took;
+}
+
+void RankComparer::Report(const absl::Status& status) {
+  LogSparingly(Level::kInfo, "note", absl::StrCat("cannot compare ranks: ", status.message()));
 }
 
 }  // namespace probe

@@ -1,50 +1,40 @@
-// Compares the ranks of each step that has had something new, and revises the verdicts of its
-// collectives and of its updates of weights.
+// The RankComparer is the check that compares the ranks of each step that has had something new,
+// and revises the verdicts of its collectives and of its updates of weights.
 #pragma once
 
 #include <map>
-#include <thread>
+#include <string>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
-#include "server/watch/due_steps.h"
+#include "comparator/analysis/diagnosis/rank_check.h"
+#include "server/watch/step_watcher.h"
 
 namespace probe {
 
-// Thread-safe. Its own thread takes a step once its calls are judged, and the ranks that are still
-// connected have gone on from it or fallen quiet. What is due is in the store, so a restart loses
-// only what earlier steps had shown about which weights are replicas.
-class RankComparer {
+// It takes a step once its calls are judged, and the ranks that are still connected have gone on
+// from it or fallen quiet. From earlier steps it remembers which weights are replicas.
+class RankComparer final : public StepCheck {
  public:
-  // Borrows `steps`.
-  explicit RankComparer(DueSteps& steps) : steps_(steps), thread_([this] { Watch(); }) {}
-  ~RankComparer();
-
-  // Takes the run's steps that are due now, as far as their calls are judged.
-  absl::Status CompareNow(const DueSteps::Run& run);
+  v1::StepCheck kind() const override { return v1::STEP_CHECK_RANKS; }
+  absl::Duration poll() const override { return absl::Milliseconds(200); }
+  absl::StatusOr<Progress> CheckDueSteps(const Turn& turn) override;
+  void Report(const absl::Status& status) override;
 
  private:
-  using Run = DueSteps::Run;
-  using Due = DueSteps::Step;
-  struct RunState {
+  struct JobState {
     RankCheck check;
-    Due waiting;  // On which the ranks still are.
+    // The step on which the ranks still are, with its marks, and since when that has been so.
+    std::string waiting_for;
     absl::Time quiet_since;
     absl::Duration last_took;
   };
 
-  void Watch();
-  // These two return whether they got to the end.
-  absl::StatusOr<bool> CompareAll();
-  absl::StatusOr<bool> CompareSteps(const Run& run, const std::vector<Due>& steps, bool patiently);
-  absl::StatusOr<bool> IsSettled(const Run& run, const Due& due, RunState& state) const;
+  // Returns false if the step has to wait.
+  absl::StatusOr<bool> CheckStep(const Turn& turn, uint64_t step);
+  static bool IsSettled(const ShardedRun& run, uint64_t step, JobState& state);
 
-  DueSteps& steps_;
   absl::Mutex mu_;
-  std::map<Run, RunState> runs_ ABSL_GUARDED_BY(mu_);
-  absl::Notification stop_;
-  std::thread thread_;
+  std::map<JobKey, JobState> jobs_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace probe

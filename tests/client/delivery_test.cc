@@ -156,7 +156,8 @@ class SharedFolderTest : public DeliveryTest {
   }
 
   std::unique_ptr<FolderWatch> Watch(absl::Duration patience) {
-    return *FolderWatch::Start({files_, patience}, {reader_, *writer_, presence_, [] {}});
+    return *FolderWatch::Start({files_, patience},
+                               {{*database_, reader_, *writer_, presence_}, [] {}});
   }
 
   stored::Attempt Stored(uint32_t attempt) const {

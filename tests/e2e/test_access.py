@@ -170,7 +170,7 @@ def test_every_method_admits_exactly_its_roles(gated, tmp_path):
         broad = {"admin", "no role", "usual"}
         if service.endswith("AdminService") or name == "Import":
             return {"admin"}
-        if name == "Upload":
+        if name in ("Upload", "Place"):
             return broad | {"trainer"}
         if name in ("Recheck", "ControlRun"):
             return broad | {"operator"}

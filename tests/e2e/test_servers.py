@@ -333,7 +333,7 @@ def test_only_a_server_passes_for_a_peer_and_gathering_gives_no_rights(group, tm
     holders = {role: group[0].add_client(role, role) for role in ("trainer", "reader", "admin")}
     holders["none"] = pki.Authority(group[0].certs).issue(tmp_path / "none" / "client", "/CN=old")
     for certs in holders.values():
-        assert "Ask needs the role peer" in ask(certs, "PeerService/Ask")
+        assert "GetCall needs the role peer" in ask(certs, "ShardService/GetCall")
     assert "needs the role reader" in ask(holders["trainer"], "QueryService/ListRuns")
     assert "needs the role operator" in ask(holders["reader"], "QueryService/Recheck")
     assert "needs the role admin" in ask(holders["reader"], "AdminService/DeleteRun")

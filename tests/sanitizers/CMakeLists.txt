@@ -4,7 +4,7 @@ find_package(GTest CONFIG REQUIRED)
 probe_leave_unsanitized(probe_proto probe_grpc probe_server_proto probe_cli11)
 
 get_target_property(sources probe_tests SOURCES)
-list(FILTER sources INCLUDE REGEX "^(client|server)/")
+list(FILTER sources INCLUDE REGEX "^(client|query|server)/")
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/tests/)
 add_executable(sanitized_tests EXCLUDE_FROM_ALL ${sources})
 probe_include_own_folder(sanitized_tests PRIVATE)

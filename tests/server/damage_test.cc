@@ -31,7 +31,7 @@ class DamageTest : public StoreTest {
   v1::Verdict VerdictOf(const CallKey& key) const { return store_->reader.Verdict(key).value(); }
 
   uint64_t Marked() const {
-    return Summarise(store_->reader, store_->presence, 1, {})->damaged_chunks();
+    return Summarise(store_->reader, store_->presence, 1, {})->summary().damaged_chunks();
   }
 
   v1::CheckStoreResponse Check() {

@@ -1,11 +1,12 @@
 // A real server with no workers, whose one peer says what the test tells it to.
 
+#include "server/cluster/group.h"
+
 #include "absl/strings/numbers.h"
 #include "grpcpp/grpcpp.h"
 #include "probe/v1/admin.pb.h"
 #include "probe/v1/ingest.grpc.pb.h"
 #include "probe/v1/query.grpc.pb.h"
-#include "server/cluster/watched_runs.h"
 #include "server/server.h"
 #include "tests/server/store_fixture.h"
 
@@ -18,40 +19,42 @@ using testing::ElementsAre;
 constexpr char kSelf[] = "self.invalid:1";
 
 // Server 1 of 2. It has the same part of every run that it is given.
-class FakePeer {
+class FakePeer final : public Queries {
  public:
   FakePeer() {
-    answers.Add<v1::RunInventoryQuestion, v1::RunInventory>(
-        [this](auto*, const auto& asked, auto& answer) {
-          const std::string run = asked.run().substr(0, asked.run().find('@'));
-          if (!inventory || !runs.contains(run)) return absl::NotFoundError("no such run");
-          answer = inventory();
-          answer.set_job_name(run + "@0");
-          return absl::OkStatus();
-        });
-    answers.Add<v1::SummaryQuestion, v1::SummaryAnswer>([](auto*, const auto& asked, auto& answer) {
-      answer.mutable_summary()->set_oldest_pending_ticket(asked.unix_microseconds() + 1);
-      return absl::OkStatus();
-    });
-    const auto nothing = [](auto*, const auto&, auto&) { return absl::OkStatus(); };
-    answers.Add<v1::DueRunsQuestion, v1::DueRunsAnswer>(nothing);
-    answers.Add<v1::DeleteRunRequest, v1::DeleteRunResponse>(nothing);
     PrepareGrpc();
-    server_ = grpc::ServerBuilder()
-                  .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port_)
-                  .RegisterService(&answers)
+    grpc::ServerBuilder builder;
+    service_.RegisterWith(builder);
+    server_ = builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port_)
                   .BuildAndStart();
   }
-  ~FakePeer() { server_->Shutdown(absl::ToChronoTime(absl::Now())); }
+  ~FakePeer() override { server_->Shutdown(absl::ToChronoTime(absl::Now())); }
+
+  absl::Status Answer(const Caller&, const Message& request, Reply<Message> reply) const override {
+    using google::protobuf::DynamicCastMessage;
+    if (const auto* asked = DynamicCastMessage<v1::GetInventoryRequest>(&request)) {
+      const std::string run = asked->run().substr(0, asked->run().find('@'));
+      if (!inventory || !runs.contains(run)) return absl::NotFoundError("no such run");
+      v1::RunInventory answer = inventory();
+      answer.set_job_name(run + "@0");
+      return Send<Message>(reply, answer);
+    }
+    if (const auto* asked = DynamicCastMessage<v1::ShardSummaryRequest>(&request)) {
+      v1::ShardSummary answer;
+      answer.mutable_summary()->set_oldest_pending_ticket(asked->unix_microseconds() + 1);
+      return Send<Message>(reply, answer);
+    }
+    return Send(reply, *NewMessage(*MethodFor(ShardServices(), request)->output_type()));
+  }
 
   std::string address() const { return JoinHostPort("127.0.0.1", port_); }
 
   // These two are set before it is asked.
   std::set<std::string> runs;
   std::function<v1::RunInventory()> inventory;
-  Answers answers{1, 2};
 
  private:
+  QueryServices service_{ShardServices(), *this, std::bind_front(AdmitPeer, Seat{1, 2})};
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -120,11 +123,11 @@ class GroupTest : public StoreTest {
 TEST_F(GroupTest, AQuestionFromAFastClockEndsNoWaitForALaterCall) {
   Fill("r", {"pass"}, 1000);
   Serve();
-  v1::SummaryQuestion question;
+  v1::ShardSummaryRequest question;
   question.set_run("r");
   question.set_unix_microseconds(absl::ToUnixMicros(absl::Now() + absl::Hours(1)));
-  Peers from_peer({server_->address(), kSelf}, 1, {}, peer_.answers);
-  const auto answer = FanOut(from_peer, nullptr).Ask<v1::SummaryAnswer>(0, question);
+  const PeerShard from_peer({server_->address(), ""}, {0, 2});
+  const auto answer = from_peer.Ask<v1::ShardSummary>({}, question);
   ASSERT_THAT(answer, IsOk());
   EXPECT_EQ(answer->summary().oldest_pending_ticket(), question.unix_microseconds() + 1);
 
@@ -167,9 +170,8 @@ TEST_F(GroupTest, TheTensorsOfAnExpiredRunAgeWhileAnotherServerHoldsOnToIt) {
   store_->Judge();
   ExpiredRuns expired;
   const std::atomic<bool> stop = false;
-  Retention retention(
-      {*store_->database, store_->reader, *store_->writer, store_->presence, &expired},
-      {.keep_tensors = absl::Hours(1), .keep_runs = absl::Hours(2)}, nullptr, stop);
+  Retention retention(store_->parts(), &expired,
+                      {.keep_tensors = absl::Hours(1), .keep_runs = absl::Hours(2)}, nullptr, stop);
   ASSERT_THAT(retention.Sweep(absl::Now() + absl::Hours(3)), IsOk());
   EXPECT_THAT(expired.Take(), ElementsAre(testing::Key("r@0")));
   EXPECT_THAT(store_->Tensor(calls[0]), Removed());
@@ -182,14 +184,12 @@ TEST_F(GroupTest, ReadingsThatHaveJustReachedAServerWithASlowClockAreNew) {
     inventory.add_due()->set_mark(absl::StrCat(inventory.unix_nanoseconds()));
     return inventory;
   };
-  Answers own(0, 2);
-  own.Add<v1::RunInventoryQuestion, v1::RunInventory>(
-      [](auto&&...) { return absl::NotFoundError(""); });
-  Peers peers({kSelf, peer_.address()}, 0, {}, own);
+  const PeerShard peer({peer_.address(), ""}, {1, 2});
+  const Shards shards({{&store_->shard}, {&peer}}, 0);
   const int64_t before = absl::GetCurrentTimeNanos();
-  const auto run = ClusterWatchedRuns(peers).Open({.name = "r"}).value();
-  int64_t marked = 0;
-  ASSERT_TRUE(absl::SimpleAtoi(run->due.at(0).mark, &marked));
+  FanOut fan_out(shards, {});
+  const auto run = ShardedRun::FindHolders(fan_out, "r").value();
+  const int64_t marked = absl::ToUnixNanos(LastArrival(run, 0));
   EXPECT_GE(marked, before);
   EXPECT_LE(marked, absl::GetCurrentTimeNanos());
 }

@@ -8,12 +8,9 @@
 #include "client/transport/flat_call.h"
 #include "client/transport/monitoring_records.h"
 #include "common/record/record.h"
-#include "server/shard/alert_pages.h"
-#include "server/shard/calls.h"
-#include "server/shard/curves.h"
+#include "server/cluster/group.h"
+#include "server/shard/due_steps.h"
 #include "server/shard/series.h"
-#include "server/shard/store_source.h"
-#include "server/watch/outlier_watcher.h"
 #include "tests/server/open_store.h"
 #include "tests/support.h"
 
@@ -83,9 +80,10 @@ class Monitoring : public testing::Test {
  protected:
   std::vector<v1::Curve> Curves(v1::ReadCurvesRequest& request) const {
     std::vector<v1::Curve> curves;
+    request.set_run("r");
     v1::ReadCurvesRequest next = request;
-    EXPECT_THAT(ReadCurvePages(
-                    store.reader, 1, request, [] { return false; },
+    EXPECT_THAT(store.engine.Stream<v1::ReadCurvesResponse>(
+                    {}, request,
                     [&](const v1::ReadCurvesResponse& page) {
                       curves.insert(curves.end(), page.curves().begin(), page.curves().end());
                       if (!page.attempts().empty()) *next.mutable_after() = page.attempts();
@@ -113,10 +111,10 @@ class Monitoring : public testing::Test {
 
   // Likewise. It takes them two to a page.
   std::vector<std::string> Alerts(const std::string& text = "") const {
-    auto request = FromText<v1::ListAlertsRequest>("page_size: 2 " + text);
+    auto request = FromText<v1::ListAlertsRequest>("run: 'r' page_size: 2 " + text);
     std::vector<std::string> alerts;
     for (v1::ListAlertsResponse page; !page.last_page();) {
-      page = ListAlertPage(store.reader, 1, request).value();
+      page = store.engine.Ask<v1::ListAlertsResponse>({}, request).value();
       request.set_page_token(page.next_page_token());
       for (const v1::RaisedAlert& alert : page.alerts()) {
         alerts.push_back(absl::StrCat(alert.series().name(), " ", alert.rank(), "@", alert.step()));
@@ -132,9 +130,14 @@ class Monitoring : public testing::Test {
     return ranks;
   }
 
+  absl::Status CompareNow() const {
+    const auto request = FromText<v1::GetMonitoringRequest>("run: 'r' compare_peers: true");
+    return group.engine().Ask<v1::GetMonitoringResponse>({}, request).status();
+  }
+
   TemporaryFolder folder;
   OpenStore store{folder.path()};
-  OutlierWatcher watch{store.reader, *store.writer, store.presence};
+  Group group{{}, store.ShardParts()};
 };
 
 constexpr char kOfFour[] = "monitored_ranks: 4 peer_threshold: 10 on_alert { full_steps: 2 }";
@@ -235,7 +238,7 @@ TEST_F(Monitoring, ADepartureOrdersOneCaptureOnEveryRankThatHasNotBegunOne) {
                        kOfFour + Gradient(spikes ? 50 : 1) + (spikes ? AlertOnReading(0) : ""));
     }
   }
-  ASSERT_THAT(watch.CompareNow({1}), IsOk());
+  ASSERT_THAT(CompareNow(), IsOk());
   EXPECT_THAT(Alerts("filter { rules: 'PeerDeparture' }"), ElementsAre("w 2@5", "w 2@6", "w 2@7"));
   for (int rank = 0; rank < 4; ++rank) {
     const v1::UploadResponse response = ranks[rank].Acknowledge();
@@ -250,15 +253,15 @@ TEST_F(Monitoring, AStepWaitsForAConnectedRankAndIsTakenAgainForALateOne) {
   std::vector<MonitoredRank> ranks = Ranks(3);
   ranks[0].Send(0, kOfFour + Gradient(NAN));
   ranks[1].Send(0, kOfFour + Gradient(1));
-  ASSERT_THAT(watch.CompareNow({1}), IsOk());
-  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 1);
+  ASSERT_THAT(CompareNow(), IsOk());
+  EXPECT_EQ(DueSteps(store.reader.database(), v1::STEP_CHECK_OUTLIERS, 1)->size(), 1);
   ranks[2].Send(0, kOfFour + Gradient(1));
-  ASSERT_THAT(watch.CompareNow({1}), IsOk());
+  ASSERT_THAT(CompareNow(), IsOk());
   EXPECT_THAT(Alerts(), ElementsAre("w 0@0"));
   MonitoredRank(store, 3).Send(0, kOfFour + Gradient(NAN));
-  ASSERT_THAT(watch.CompareNow({1}), IsOk());
+  ASSERT_THAT(CompareNow(), IsOk());
   EXPECT_THAT(Alerts("order: ORDER_RAISED"), ElementsAre("w 0@0", "w 3@0"));
-  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 0);
+  EXPECT_EQ(DueSteps(store.reader.database(), v1::STEP_CHECK_OUTLIERS, 1)->size(), 0);
 }
 
 TEST_F(Monitoring, OtherStagesSlicesAndJobsAreNoPeers) {
@@ -268,8 +271,8 @@ TEST_F(Monitoring, OtherStagesSlicesAndJobsAreNoPeers) {
   ranks[2].Send(0, kOfFour + Gradient(1e6) + "pipeline_stage: 1");
   ranks[3].Send(0, kOfFour + Gradient(1e6) + "tensor_rank: 1");
   MonitoredRank(store, 5, "later").Send(0, kOfFour + Gradient(1e6));
-  ASSERT_THAT(watch.CompareNow({1}), IsOk());
-  EXPECT_EQ(MarkedSteps(store.reader.database(), keys::Table::kPeersDue, 1)->size(), 0);
+  ASSERT_THAT(CompareNow(), IsOk());
+  EXPECT_EQ(DueSteps(store.reader.database(), v1::STEP_CHECK_OUTLIERS, 1)->size(), 0);
   EXPECT_THAT(Alerts(), IsEmpty());
 }
 
@@ -295,11 +298,11 @@ TEST_F(Monitoring, MalformedRecordsAreRefusedWithTheirCause) {
 
 TEST_F(Monitoring, ReadersOfCallsMeetNone) {
   MonitoredRank(store, 0).Send(7, Gradient(1));
-  const Presence nobody;
-  const auto source =
-      OpenStoreSource(store.reader, nobody, store.reader.FindRun("r").value(), {}).value();
+  const auto source = store.engine.OpenSource({}, "r", {}).value();
   EXPECT_THAT(source->attempts().at(0).steps, IsEmpty());
-  EXPECT_THAT(ReadCallPages(store.reader, 1, {}, [](const auto&) { return false; }), IsOk());
+  EXPECT_THAT(store.engine.Answer({}, FromText<v1::ReadCallsRequest>("run: 'r'"),
+                                  [](const auto&) { return false; }),
+              IsOk());
   const stored::Attempt record = store.reader.Attempt({1, 0, 0}).value();
   EXPECT_EQ(record.attempt().records() + record.last_step() + record.last_sequence(), 0);
 }

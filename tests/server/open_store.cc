@@ -12,7 +12,7 @@ namespace probe {
 OpenStore::OpenStore(std::unique_ptr<Database> opened, const StoreLimits& limits)
     : database(std::move(opened)),
       writer(StoreWriter::Create(*database, reader, 0, limits.disk).value()),
-      housekeeper({*database, reader, *writer, presence}, limits) {}
+      housekeeper(parts(), limits) {}
 
 void OpenStore::Judge() {
   while (true) {

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "query/engine/query_engine.h"
 #include "server/admin/housekeeper.h"
 #include "server/ingest/upload.h"
 #include "server/replay/scheduler.h"
+#include "server/shard/store_shard.h"
 
 namespace probe {
 
@@ -27,13 +29,22 @@ struct OpenStore {
   std::vector<std::string> Damage() const;
   std::vector<std::string> Runs() const;
 
+  Store parts() { return {*database, reader, *writer, presence}; }
+  StoreShard::Parts ShardParts() {
+    return {parts(), scheduler, housekeeper, [] { return std::string(); }};
+  }
+
   const std::unique_ptr<Database> database;
   StoreReader reader{*database, [this](const DamagedChunk& chunk) { writer->NoteDamage(chunk); }};
   const std::unique_ptr<StoreWriter> writer;
   Presence presence;
   Scheduler scheduler{reader, *writer, {}};
   Housekeeper housekeeper;
-  const Destination destination{reader, *writer, presence, [] {}};
+  const Destination destination{parts(), [] {}};
+  // An engine over this store alone. Nothing compares its ranks.
+  const StoreShard shard{ShardParts()};
+  const Shards shards{shard};
+  const QueryEngine engine{shards};
 };
 
 // The same for the same seed, and unlike any other's.

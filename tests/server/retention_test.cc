@@ -1,6 +1,5 @@
 // What retention removes, by age and by size, and what it spares.
 
-#include "server/shard/listing.h"
 #include "tests/server/store_fixture.h"
 
 namespace probe {
@@ -67,8 +66,8 @@ TEST_F(RetentionTest, ARunThatGetsCallsDuringASweepIsNotDeleted) {
     return absl::OkStatus();
   };
   const std::atomic<bool> stop = false;
-  Retention retention({*store_->database, store_->reader, *store_->writer, store_->presence},
-                      {.keep_runs = absl::Hours(1)}, upload_meanwhile, stop);
+  Retention retention(store_->parts(), nullptr, {.keep_runs = absl::Hours(1)}, upload_meanwhile,
+                      stop);
   ASSERT_THAT(retention.Sweep(absl::Now() + absl::Hours(2)), IsOk());
   EXPECT_THAT(deleted, testing::ElementsAre(1));
 }
@@ -233,8 +232,8 @@ TEST_F(RetentionTest, ARecheckKeepsTheVerdictsOfCallsThatLostTheirTensors) {
   EXPECT_EQ(kept, 2);
   EXPECT_EQ(store_->reader.Verdict(calls[0])->outcome(), v1::OUTCOME_PASS);
   store_->Judge();
-  const auto by_verdict = FromText<v1::ListResultsRequest>("order: ORDER_JUDGED");
-  EXPECT_EQ(ListPage(store_->reader, 1, by_verdict)->results_size(), 3);
+  const auto by_verdict = FromText<v1::ListResultsRequest>("run: 'r' order: ORDER_JUDGED");
+  EXPECT_EQ(store_->engine.Ask<v1::ListResultsResponse>({}, by_verdict)->results_size(), 3);
   EXPECT_THAT(store_->Damage(), IsEmpty());
 }
 

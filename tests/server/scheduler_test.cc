@@ -49,9 +49,9 @@ class SchedulerTest : public testing::Test {
 
   // From the running totals, which must agree with a count of the rows.
   v1::Counts Counts() const {
-    const v1::Counts totals = Summarise(reader_, Presence(), 1, {})->counts();
+    const v1::Counts totals = Summarise(reader_, Presence(), 1, {})->summary().counts();
     const v1::Counts rows =
-        Summarise(reader_, Presence(), 1, FromText<v1::Filter>("steps: 0"))->counts();
+        Summarise(reader_, Presence(), 1, FromText<v1::Filter>("steps: 0"))->summary().counts();
     EXPECT_EQ(totals.SerializeAsString(), rows.SerializeAsString());
     return totals;
   }

@@ -69,13 +69,14 @@ absl::StatusOr<Ledger> ReadLedger(const Connection& server, const std::string& r
     request.set_run(run);
     request.set_rank(attempt.rank());
     request.set_attempt(attempt.attempt());
-    ABSL_RETURN_IF_ERROR(server.ReadCalls(request, [&](const v1::ReadCallsResponse& page) {
-      for (const v1::Call& call : page.calls()) {
-        ledger.ranks[attempt.rank()].last_sequence = call.sequence();
-        if (!GetsVerdict(call) && call.results_size() > kCompared) Count(attempt, call, ledger);
-      }
-      return true;
-    }));
+    ABSL_RETURN_IF_ERROR(
+        server.Visit<v1::ReadCallsResponse>(request, [&](const v1::ReadCallsResponse& page) {
+          for (const v1::Call& call : page.calls()) {
+            ledger.ranks[attempt.rank()].last_sequence = call.sequence();
+            if (!GetsVerdict(call) && call.results_size() > kCompared) Count(attempt, call, ledger);
+          }
+          return true;
+        }));
   }
   return ledger;
 }

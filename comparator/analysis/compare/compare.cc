@@ -29,9 +29,11 @@ struct Comparison {
   // Sends what has gathered if that is much, or if nothing has been sent for a while.
   absl::Status Send(bool now) {
     if (!now && rows < kResponseRows && absl::Now() < next_progress) return absl::OkStatus();
+    const uint64_t done = response.records_done(), total = response.records_total();
     if (!take(response)) return absl::CancelledError("the reader has gone");
-    response.clear_place();
-    response.clear_calls();
+    response.Clear();
+    response.set_records_done(done);
+    response.set_records_total(total);
     rows = 0;
     next_progress = absl::Now() + kProgressEvery;
     return absl::OkStatus();
@@ -39,7 +41,7 @@ struct Comparison {
 
   const v1::CompareOptions& options;
   const int64_t most_tensor_bytes;
-  const absl::FunctionRef<bool(const v1::CompareResponse&)> take;
+  const absl::FunctionRef<bool(v1::CompareResponse&)> take;
 
   v1::CompareResponse response;
   size_t rows = 0;
@@ -339,7 +341,7 @@ v1::Filter FilterOf(const v1::CompareOptions& options) {
 
 absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::CompareOptions& options,
                          int64_t most_tensor_bytes,
-                         absl::FunctionRef<bool(const v1::CompareResponse&)> take) {
+                         absl::FunctionRef<bool(v1::CompareResponse&)> take) {
   compare::Comparison whole{options, most_tensor_bytes, take};
   v1::CompareSummary& summary = whole.summary;
   ABSL_ASSIGN_OR_RETURN(const auto places, compare::PairPlaces(tested, reference, summary));

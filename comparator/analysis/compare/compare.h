@@ -18,6 +18,6 @@ v1::Filter FilterOf(const v1::CompareOptions& options);
 // ones are compared by their statistics. FailedPrecondition if the runs have nothing to compare.
 absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::CompareOptions& options,
                          int64_t most_tensor_bytes,
-                         absl::FunctionRef<bool(const v1::CompareResponse&)> take);
+                         absl::FunctionRef<bool(v1::CompareResponse&)> take);
 
 }  // namespace probe
