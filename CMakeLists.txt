@@ -20,6 +20,7 @@ add_subdirectory(msprobe)
 add_subdirectory(client)
 add_subdirectory(server)
 add_subdirectory(cli)
+add_subdirectory(tools)
 add_subdirectory(web)
 include(cmake/install.cmake)
 

@@ -2,8 +2,8 @@
 
 # Prints answers as text and as JSON. It asks nothing of a server.
 probe_library(probe_terminal FOLDER terminal
-  DEPS probe_analysis nlohmann_json::nlohmann_json
-  PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp> <probe/v1/query.pb.h>)
+  DEPS probe_analysis probe_view
+  PCH ${PROBE_PCH_BASE} <probe/v1/query.pb.h> <probe/view/commands.pb.h>)
 
 # Reaches the run that a user names: on a server, in a dump, or in the folder that a check keeps.
 probe_library(probe_runs FOLDER runs
@@ -18,7 +18,7 @@ target_sources(probe_runs PRIVATE ${PROBE_GENERATED_DIR}/repro_script.cc)
 probe_library(probe_commands FOLDER commands
   DEPS probe_backup probe_cli11 probe_compare_files probe_gradients probe_nan_analyze probe_runs
        probe_vis probe_web
-  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h> <nlohmann/json.hpp> <CLI/CLI.hpp>)
+  PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h> <probe/view/commands.pb.h> <CLI/CLI.hpp>)
 
 # Python files that `probe` finds beside its own folder.
 set(share ${PROJECT_BINARY_DIR}/share/probe)

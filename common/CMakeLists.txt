@@ -38,8 +38,11 @@ probe_library(probe_completeness FOLDER completeness DEPS probe_record PCH ${PRO
 probe_library(probe_config FOLDER config
   DEPS probe_record PRIVATE Iconv::Iconv nlohmann_json::nlohmann_json PCH ${PROBE_PCH_BASE})
 
+# Prints the views of proto/probe/view as JSON and as CSV.
+probe_library(probe_view FOLDER view DEPS probe_base probe_view_proto PRIVATE nlohmann_json::nlohmann_json)
+
 # A backup's folder, and the report of a store's check.
-probe_library(probe_backup FOLDER backup DEPS probe_base probe_proto)
+probe_library(probe_backup FOLDER backup DEPS probe_view)
 
 # gRPC channels, with mutual TLS.
 probe_library(probe_net FOLDER net DEPS probe_config probe_grpc OpenSSL::Crypto absl::log_globals)

@@ -15,3 +15,10 @@ probe_generate_proto(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR}
 add_library(probe_grpc STATIC ${stubs})
 target_link_libraries(probe_grpc PUBLIC probe_proto gRPC::grpc++)
 target_compile_options(probe_grpc PRIVATE -w -O1)
+
+# The messages that are only printed. A training process has no use for them.
+file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} probe/view/*.proto)
+probe_generate_proto(views ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES ${protos})
+add_library(probe_view_proto STATIC ${views})
+target_link_libraries(probe_view_proto PUBLIC probe_proto)
+target_compile_options(probe_view_proto PRIVATE -w -O1)

@@ -12,6 +12,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/base/at_least.h"
+#include "common/base/cause.h"
 #include "server/access/handshake_log.h"
 #include "server/admin/store_check.h"
 #include "server/admin/store_flags.h"
@@ -131,7 +132,9 @@ int NotStarted(const absl::Status& status) {
     LogEvent(Level::kInfo, "stopped", status.message());
     return 0;
   }
-  if (!absl::IsAborted(status)) LogEvent(Level::kError, "cannot_start", status.message());
+  if (!absl::IsAborted(status)) {
+    LogEvent(Level::kError, "cannot_start", status.message(), {{"cause", CauseOf(status)}});
+  }
   return kCouldNotStart;
 }
 

@@ -17,6 +17,7 @@ CPP_FOLDERS = (
     "query",
     "server",
     "tests",
+    "tools",
     "web",
 )
 PAGE = ROOT / "web/page"
@@ -51,7 +52,14 @@ def main() -> int:
         "ruff": run("ruff", "check", "--quiet"),
         "mypy": run("mypy", "--no-error-summary"),
         # conda's tsc finds the compiler through that variable.
-        "tsc": run("env", f"CONDA_PREFIX={sys.prefix}", "tsc", "--noEmit", "--project", str(PAGE)),
+        "tsc": run(
+            "env",
+            f"CONDA_PREFIX={sys.prefix}",
+            "tsc",
+            "--noEmit",
+            "--project",
+            str(options.build / "web"),
+        ),
         "clang-tidy": Tidy(options.build.resolve()).check_all(set(cpp_files())),
     }
     print("lint:", ", ".join(f"{name} {'ok' if ok else 'FAILED'}" for name, ok in checks.items()))

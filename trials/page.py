@@ -88,7 +88,8 @@ class LocalPage:
 
     def ask(self, route: str, **params: object) -> Any:
         """What the page would be told. A refusal raises urllib.error.HTTPError."""
+        given = {key: value for key, value in params.items() if value is not None}
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.addheaders = [("Authorization", f"Bearer {self.token}")]
-        with direct.open(f"{self.root}api/{route}?{urllib.parse.urlencode(params)}") as answer:
+        with direct.open(f"{self.root}api/{route}?{urllib.parse.urlencode(given)}") as answer:
             return json.load(answer)

@@ -12,12 +12,13 @@
 #include "cli/runs/repro.h"
 #include "cli/terminal/call_text.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/place_text.h"
 #include "cli/terminal/tensor_text.h"
+#include "cli/terminal/views.h"
 #include "common/base/scratch_folder.h"
 #include "common/record/record.h"
 #include "comparator/analysis/diagnosis/jobs.h"
+#include "probe/view/page_calls.pb.h"
 #include "web/completeness.h"
 #include "web/error_picture.h"
 #include "web/routes.h"
@@ -30,42 +31,39 @@ namespace fs = std::filesystem;
 constexpr size_t kListedChecks = 200;
 
 template <typename Frames>
-Json StackJson(const Frames& stack) {
-  Json frames = Json::array();
-  for (const v1::Frame& frame : stack) {
-    frames.push_back({{"file", frame.file().text()},
-                      {"line", frame.line()},
-                      {"function", frame.function().text()},
-                      {"source", frame.source().text()},
-                      {"library", frame.library()}});
-  }
-  return frames;
-}
-
-void AddValues(const v1::Call& call, Json& out) {
+view::Values ValuesOf(const v1::Call& call, const Frames& stack) {
   v1::Call own;
   *own.mutable_tensors() = call.tensors();
   *own.mutable_arguments() = call.parameters();
-  out["arguments"] = DescribeArguments(call);
-  out["parameters"] = DescribeArguments(own);
-  out["results"] = DescribeResults(call);
-  out["node"] = call.node().text();
+  view::Values out;
+  Assign(out.mutable_arguments(), DescribeArguments(call));
+  Assign(out.mutable_parameters(), DescribeArguments(own));
+  Assign(out.mutable_results(), DescribeResults(call));
+  out.set_node(call.node().text());
+  for (const v1::Frame& frame : stack) {
+    view::Frame& row = *out.add_stack();
+    row.set_file(frame.file().text());
+    row.set_line(frame.line());
+    row.set_function(frame.function().text());
+    row.set_source(frame.source().text());
+    row.set_library(frame.library());
+  }
+  return out;
 }
 
-Json ErrorsJson(const v1::Errors& errors) {
-  return {{"score", NumberJson(errors.score())},
-          {"element_score", NumberJson(errors.element_score())},
-          {"overall_score", NumberJson(errors.overall_score())},
-          {"bias_score", NumberJson(errors.bias_score())},
-          {"max_absolute", NumberJson(errors.max_absolute())},
-          {"relative", NumberJson(errors.relative())},
-          {"wrong_count", errors.wrong_count()},
-          {"non_finite_made", errors.non_finite_made()},
-          {"non_finite_lost", errors.non_finite_lost()}};
+void Describe(const v1::Errors& errors, view::Check::Errors& out) {
+  out.set_score(errors.score());
+  out.set_element_score(errors.element_score());
+  out.set_overall_score(errors.overall_score());
+  out.set_bias_score(errors.bias_score());
+  out.set_max_absolute(errors.max_absolute());
+  out.set_relative(errors.relative());
+  out.set_wrong_count(errors.wrong_count());
+  out.set_non_finite_made(errors.non_finite_made());
+  out.set_non_finite_lost(errors.non_finite_lost());
 }
 
-// Worst first.
-Json ChecksJson(const v1::Call& call, const v1::Verdict& verdict) {
+void AddChecks(const v1::Call& call, const v1::Verdict& verdict, view::Call& out) {
   // Such a result, as that of item(), has no shape and is no tensor, so it has no picture.
   const bool gives_number = std::ranges::any_of(call.results(), [](const v1::Value& result) {
     return result.has_real() || result.has_integer() || result.has_boolean() ||
@@ -77,45 +75,44 @@ Json ChecksJson(const v1::Call& call, const v1::Verdict& verdict) {
     return std::pair(check->outcome(), -check->device().score());
   });
   checks.resize(std::min(checks.size(), kListedChecks));
-  Json out = Json::array();
   for (const v1::OutputCheck* check : checks) {
-    out.push_back({{"name", check->name()},
-                   {"tensor", DescribeTensor(check->dtype(), check->shape())},
-                   {"shape", std::vector(check->shape().begin(), check->shape().end())},
-                   {"plain_number", gives_number && check->shape().empty()},
-                   {"verdict", Word(check->outcome())},
-                   {"problem", check->problem()},
-                   {"tolerance", check->tolerance()},
-                   {"device", check->tolerance().empty() ? Json() : ErrorsJson(check->device())},
-                   {"bench", check->has_bench() ? ErrorsJson(check->bench()) : Json()}});
+    view::Check& row = *out.add_checks();
+    row.set_name(check->name());
+    row.set_tensor(DescribeTensor(check->dtype(), check->shape()));
+    row.set_plain_number(gives_number && check->shape().empty());
+    row.set_verdict(check->outcome());
+    row.set_problem(check->problem());
+    row.set_tolerance(check->tolerance());
+    Assign(row.mutable_shape(), check->shape());
+    if (!check->tolerance().empty()) Describe(check->device(), *row.mutable_device());
+    if (check->has_bench()) Describe(check->bench(), *row.mutable_bench());
   }
-  return out;
 }
 
-absl::StatusOr<Json> StoredCall(const Subject& subject, const v1::CallId& id) {
+absl::StatusOr<view::Call> StoredCall(const Subject& subject, const v1::CallId& id) {
   ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse found, subject.connection.Call(subject.run, id));
   const v1::Verdict& verdict = found.result().verdict();
   ABSL_ASSIGN_OR_RETURN(const v1::GetSummaryResponse summary,
                         subject.connection.Summary(subject.run, {}));
   const Finding* finding = FindingOf(summary, found.result());
   const v1::Environment& environment = found.environment();
-  Json out = ToJson(found.result(), summary);
-  AddValues(found.call(), out);
-  out["stack"] = StackJson(found.stack());
-  out["wrong"] = BlameAdvice(verdict);
-  out["spread"] = finding == nullptr ? "" : SpreadAdvice(*finding);
-  out["reference"] = verdict.reference();
-  out["device"] = DeviceText(environment);
-  out["torch"] = environment.torch_version();
-  out["precision"] = GetsVerdict(found.call()) ? DescribePrecision(found.call().precision()) : "";
-  out["tensors_removed"] = found.tensors_removed();
-  out["worker_problem"] = summary.worker_problem();
-  out["checks"] = ChecksJson(found.call(), verdict);
+  view::Call out;
+  *out.mutable_result() = ViewOf(found.result(), summary);
+  *out.mutable_values() = ValuesOf(found.call(), found.stack());
+  out.set_blame_advice(BlameAdvice(verdict));
+  out.set_reference(verdict.reference());
+  out.set_device_text(DeviceText(environment));
+  out.set_torch(environment.torch_version());
+  out.set_tensors_removed(found.tensors_removed());
+  out.set_worker_problem(summary.worker_problem());
+  if (finding != nullptr) out.set_spread_advice(SpreadAdvice(*finding));
+  if (GetsVerdict(found.call())) out.set_precision(DescribePrecision(found.call().precision()));
+  AddChecks(found.call(), verdict, out);
   return out;
 }
 
 // A dump numbers its records anew in each step.
-absl::StatusOr<Json> DumpedCall(const Subject& subject, const v1::CallId& id, uint64_t step) {
+absl::StatusOr<view::Call> DumpedCall(const Subject& subject, const v1::CallId& id, uint64_t step) {
   v1::Filter filter;
   filter.add_ranks(id.rank());
   filter.add_attempts(id.attempt());
@@ -131,22 +128,21 @@ absl::StatusOr<Json> DumpedCall(const Subject& subject, const v1::CallId& id, ui
     if (!more) return missing;
   } while (call.sequence() != id.sequence());
   ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Frame> stack, cursor->Stack(call));
-  Json out = {{"id", IdText(id)},
-              {"name", CallName(call)},
-              {"op", call.op().name().text()},
-              {"module", OrNull(ModuleName(call))},
-              {"rank", id.rank()},
-              {"attempt", id.attempt()},
-              {"step", step},
-              {"phase", Word(call.phase())},
-              {"verdict", ""},
-              {"stack", StackJson(stack)},
-              {"checks", Json::array()}};
-  AddValues(call, out);
+  view::Call out;
+  view::Place& place = *out.mutable_result()->mutable_place();
+  place.set_id(IdText(id));
+  place.set_name(CallName(call));
+  place.set_op(call.op().name().text());
+  place.set_module(ModuleName(call));
+  place.set_rank(id.rank());
+  place.set_attempt(id.attempt());
+  place.set_step(step);
+  place.set_phase(call.phase());
+  *out.mutable_values() = ValuesOf(call, stack);
   return out;
 }
 
-absl::StatusOr<Json> CallRoute(const Request& request) {
+absl::StatusOr<view::Call> CallRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
   if (subject.has_verdicts()) return StoredCall(subject, id);
@@ -154,7 +150,7 @@ absl::StatusOr<Json> CallRoute(const Request& request) {
   return DumpedCall(subject, id, step);
 }
 
-absl::StatusOr<Json> ErrorsRoute(const Request& request) {
+absl::StatusOr<view::Picture> ErrorsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
   ABSL_ASSIGN_OR_RETURN(const v1::Expectation expectation,
@@ -216,62 +212,55 @@ absl::StatusOr<v1::FindFirstNanResponse> SearchForNan(const Request& request,
   return found;
 }
 
-// The run's own first NaN if the filter leaves that out, and else null. `first` is the earliest
-// within the filter.
-absl::StatusOr<Json> FirstOutside(const Request& request, const v1::Filter& filter,
-                                  const v1::NanOrigin& first) {
-  if (filter.ranks().empty() && filter.steps().empty()) return Json();
+// Adds the run's own first NaN if the filter leaves that out. `first` is the earliest within the
+// filter.
+absl::Status AddFirstOutside(const Request& request, const v1::Filter& filter,
+                             const v1::NanOrigin& first, view::NanSearch& out) {
+  if (filter.ranks().empty() && filter.steps().empty()) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const v1::FindFirstNanResponse whole, SearchForNan(request, {}));
-  if (whole.origins().empty()) return Json();
+  if (whole.origins().empty()) return absl::OkStatus();
   const v1::NanOrigin& origin = whole.origins(0);
   const v1::CallPlace& place = origin.place();
-  if (Chosen(filter.ranks(), place.rank()) && Chosen(filter.steps(), place.step())) return Json();
-  Json outside = PlaceJson(place);
-  outside["value"] = origin.value();
+  if (Chosen(filter.ranks(), place.rank()) && Chosen(filter.steps(), place.step())) {
+    return absl::OkStatus();
+  }
+  view::NanSearch::Outside& outside = *out.mutable_outside();
+  *outside.mutable_place() = ViewOf(place);
+  outside.set_value(origin.value());
   const bool arrived =
       first.kind() == v1::NanOrigin::KIND_RECEIVED || first.kind() == v1::NanOrigin::KIND_INPUT;
-  outside["is_source"] = arrived && !origin.vanished() &&
-                         std::ranges::count(origin.reached_ranks(), first.place().rank()) > 0;
-  return outside;
+  outside.set_is_source(arrived && !origin.vanished() &&
+                        std::ranges::count(origin.reached_ranks(), first.place().rank()) > 0);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Json> FirstNanRoute(const Request& request) {
+absl::StatusOr<view::NanSearch> FirstNanRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const v1::Filter filter, request.Filter());
   ABSL_ASSIGN_OR_RETURN(const v1::FindFirstNanResponse found, SearchForNan(request, filter));
-  Json outside;
+  view::NanSearch out;
   if (!found.origins().empty()) {
-    ABSL_ASSIGN_OR_RETURN(outside, FirstOutside(request, filter, found.origins(0)));
+    ABSL_RETURN_IF_ERROR(AddFirstOutside(request, filter, found.origins(0), out));
   }
-  Json origins = Json::array();
   for (const v1::NanOrigin& origin : found.origins()) {
-    Json& out = origins.emplace_back(PlaceJson(origin.place()));
-    AddValues(origin.call(), out);
-    out["value"] = origin.value();
-    out["reason"] = origin.reason();
-    out["vanished"] = origin.vanished();
-    out["stack"] = StackJson(origin.stack());
-    out["spread"] = origin.reached_ranks_size() > 1
-                        ? RanksText({origin.reached_ranks().begin(), origin.reached_ranks().end()})
-                        : "";
-    Json& path = out["path"] = Json::array();
-    for (const v1::NanOrigin::Hop& hop : origin.path()) {
-      path.emplace_back(PlaceJson(hop.place()))["event"] = hop.event();
-    }
+    view::NanSearch::Origin& row = *out.add_origins();
+    *row.mutable_origin() = ViewOf(origin);
+    *row.mutable_values() = ValuesOf(origin.call(), origin.stack());
+    const auto& reached = origin.reached_ranks();
+    if (reached.size() > 1) row.set_spread(RanksText({reached.begin(), reached.end()}));
   }
-  return Json{{"origins", std::move(origins)},
-              {"outside", std::move(outside)},
-              {"calls", found.calls()},
-              {"steps", found.steps()},
-              {"completeness", CompletenessJson(!found.origins().empty(), found.completeness())}};
+  out.set_calls(found.calls());
+  out.set_steps(found.steps());
+  *out.mutable_completeness() = ViewOf(found.completeness(), !found.origins().empty());
+  return out;
 }
 
 }  // namespace
 
 void AddCallRoutes(Routes& routes) {
-  routes.Add("call", CallRoute);
-  routes.Add("errors", ErrorsRoute);
+  routes.Add(CallRoute);
+  routes.Add(ErrorsRoute);
   routes.AddRaw("repro", ReproRoute);
-  routes.Add("first-nan", FirstNanRoute);
+  routes.Add(FirstNanRoute);
 }
 
 }  // namespace probe::ui

@@ -5,9 +5,10 @@
 #include "absl/strings/str_join.h"
 #include "cli/runs/name_filters.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/views.h"
 #include "probe/v1/browse.pb.h"
+#include "probe/view/page_calls.pb.h"
 #include "web/completeness.h"
 #include "web/routes.h"
 
@@ -100,8 +101,9 @@ class CallList {
   const v1::Filter filter_;
 };
 
-// The page asks for rows with the "op" and "module" of this answer.
-absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::Filter filter) {
+absl::StatusOr<view::CallTotals> TotalsRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
+  ABSL_ASSIGN_OR_RETURN(v1::Filter filter, request.Filter());
   ABSL_ASSIGN_OR_RETURN(const auto notes, ResolveNames(subject.connection, subject.run, filter));
   ABSL_ASSIGN_OR_RETURN(const auto summary, VerdictSummary(subject, {}));
   ABSL_ASSIGN_OR_RETURN(const uint64_t total, CallList(request, subject, filter).Count());
@@ -115,49 +117,59 @@ absl::StatusOr<Json> Totals(const Request& request, const Subject& subject, v1::
        }))) {
     ABSL_ASSIGN_OR_RETURN(narrowed, VerdictSummary(subject, filter));
   }
-  return Json{{"total", total},
-              // A verdict moves a row and leaves the total as it was, but changes these.
-              {"progress", {summary.counts().pending(), StoredCalls(summary.counts())}},
-              {"gaps", ToJson(narrowed.completeness())["gaps"]},
-              {"notes", notes},
-              {"op", absl::StrJoin(filter.ops(), ",")},
-              {"module", absl::StrJoin(filter.modules(), ",")}};
+  view::CallTotals out;
+  out.set_total(total);
+  out.set_pending_calls(summary.counts().pending());
+  out.set_stored_calls(StoredCalls(summary.counts()));
+  out.set_op(absl::StrJoin(filter.ops(), ","));
+  out.set_module(absl::StrJoin(filter.modules(), ","));
+  *out.mutable_gaps() = ViewOf(narrowed.completeness(), /*found=*/false).gaps();
+  Assign(out.mutable_notes(), notes);
+  return out;
 }
 
-// Gives "count" rows, or the row of the call "find", or else the totals.
-absl::StatusOr<Json> CallsRoute(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  ABSL_ASSIGN_OR_RETURN(const v1::Filter filter, request.Filter());
+absl::StatusOr<CallList> ListOf(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(Subject subject, request.Run());
+  ABSL_ASSIGN_OR_RETURN(v1::Filter filter, request.Filter());
+  return CallList(request, std::move(subject), std::move(filter));
+}
+
+// The row of the call "id", which is likely to be "guess".
+absl::StatusOr<view::CallRowNumber> RowNumberRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const CallList list, ListOf(request));
+  ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id());
+  ABSL_ASSIGN_OR_RETURN(const uint64_t guess, request.Number("guess", 0));
+  ABSL_ASSIGN_OR_RETURN(const std::optional<uint64_t> row, list.RowOf(id, guess));
+  view::CallRowNumber out;
+  if (row) out.set_row(*row);
+  return out;
+}
+
+// Gives "count" rows, from "skip" rows after "bookmark".
+absl::StatusOr<view::CallRows> RowsRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const CallList list, ListOf(request));
   ABSL_ASSIGN_OR_RETURN(const uint64_t skip, request.Number("skip", 0));
-  ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count", 0));
-  const CallList list(request, subject, filter);
-  if (!request.Text("find").empty()) {
-    ABSL_ASSIGN_OR_RETURN(const v1::CallId id, request.Id("find"));
-    ABSL_ASSIGN_OR_RETURN(const std::optional<uint64_t> row, list.RowOf(id, skip));
-    return Json{{"row", row ? Json(*row) : Json()}};
-  }
-  if (count == 0) return Totals(request, subject, filter);
+  ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count"));
   std::string bookmark;
   if (!absl::WebSafeBase64Unescape(request.Text("bookmark"), &bookmark)) {
     return absl::InvalidArgumentError("bookmark must come from an earlier answer");
   }
   ABSL_ASSIGN_OR_RETURN(const v1::ReadWindowResponse window,
                         list.Window(bookmark, skip, std::min(count, kMaxListRows)));
-  Json rows = Json::array();
+  view::CallRows out;
   for (const v1::Result& result : window.results()) {
-    const Json whole = ToJson(result, v1::GetSummaryResponse::default_instance());
-    Json& row = rows.emplace_back();
-    for (const char* key : {"id", "name", "op", "rank", "step", "verdict", "score", "module",
-                            "cause", "skip", "view", "reason"}) {
-      row[key] = whole[key];
-    }
+    *out.add_rows() = ViewOf(result, v1::GetSummaryResponse::default_instance());
   }
-  return Json{{"rows", std::move(rows)},
-              {"bookmark", absl::WebSafeBase64Escape(window.bookmark())}};
+  out.set_bookmark(absl::WebSafeBase64Escape(window.bookmark()));
+  return out;
 }
 
 }  // namespace
 
-void AddCallsRoutes(Routes& routes) { routes.Add("calls", CallsRoute); }
+void AddCallsRoutes(Routes& routes) {
+  routes.Add(TotalsRoute);
+  routes.Add(RowNumberRoute);
+  routes.Add(RowsRoute);
+}
 
 }  // namespace probe::ui

@@ -5,8 +5,8 @@
 #include "cli/runs/job_facts.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/results_report.h"
+#include "cli/terminal/views.h"
 #include "common/base/text.h"
 #include "common/completeness/reading_gaps.h"
 #include "common/record/jobs.h"
@@ -28,15 +28,15 @@ bool Captures(const v1::GetSummaryResponse& summary) {
 
 }  // namespace
 
-Json CompletenessJson(bool found, const v1::Completeness& completeness) {
-  Json json = ToJson(completeness);
-  json["status"] = static_cast<int>(ExitFor(found, completeness));
-  return json;
-}
-
-Json CountsJson(const v1::Counts& counts) {
-  return {{"fail", counts.failed()},  {"warn", counts.warned()}, {"pending", counts.pending()},
-          {"skip", counts.skipped()}, {"pass", counts.passed()}, {"lost", counts.lost()}};
+view::Counts ViewOf(const v1::Counts& counts) {
+  view::Counts out;
+  out.set_fail(counts.failed());
+  out.set_warn(counts.warned());
+  out.set_pending(counts.pending());
+  out.set_skip(counts.skipped());
+  out.set_pass(counts.passed());
+  out.set_lost(counts.lost());
+  return out;
 }
 
 absl::Status AddJobGaps(const Subject& subject, std::string_view whose, v1::Completeness& out) {
@@ -94,8 +94,7 @@ absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
   self.only_readings = monitor.readings > 0 && !Captures(self.summary);
   if (!self.only_readings) {
     self.conclusion = Conclusion(self.summary);
-    self.completeness =
-        CompletenessJson(self.summary.counts().failed() > 0, self.summary.completeness());
+    self.completeness = ViewOf(self.summary.completeness(), self.summary.counts().failed() > 0);
     return self;
   }
   ABSL_ASSIGN_OR_RETURN(const auto progress,
@@ -105,7 +104,7 @@ absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
   const uint64_t alerts = self.monitor.alerts;
   self.conclusion = alerts > 0 ? "the monitor raised " + Counted(alerts, "alert")
                                : absl::StrCat("no alert", self.monitor.connected ? " so far" : "");
-  self.completeness = CompletenessJson(alerts > 0, completeness);
+  self.completeness = ViewOf(completeness, alerts > 0);
   return self;
 }
 

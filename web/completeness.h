@@ -6,15 +6,14 @@
 #include <vector>
 
 #include "cli/runs/monitor_client.h"
+#include "cli/terminal/views.h"
+#include "probe/view/page_runs.pb.h"
 #include "web/routes.h"
 
 namespace probe::ui {
 
-// The gaps and the notes, and as "status" the exit status that the same answer gives a command.
-Json CompletenessJson(bool found, const v1::Completeness& completeness);
-
-// By the page's words for verdicts: "fail", "warn" and so on.
-Json CountsJson(const v1::Counts& counts);
+using probe::ViewOf;
+view::Counts ViewOf(const v1::Counts& counts);
 
 // Adds the gap that a later job of the run leaves if it has not reached the server. The page names
 // even a run's latest job by its id, and that job must lack what the run's plain name would lack.
@@ -41,7 +40,7 @@ struct JobStanding {
   MonitorTotals monitor;
   bool only_readings = false;
   std::string conclusion;  // "no call failed", or "3 alerts".
-  Json completeness;
+  view::Completeness completeness;
 };
 
 }  // namespace probe::ui

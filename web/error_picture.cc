@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/runs/loaded_tensor.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/record/content.h"
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
@@ -14,8 +14,6 @@
 
 namespace probe::ui {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // Whole chunks, whatever the size of a number.
 constexpr int64_t kNumbersAtOnce = kChunkBytes * 4;
@@ -74,16 +72,18 @@ double ExcessOf(const DTypeInfo& type, double device, double expected, double al
   return std::isfinite(error) ? error / allowed : INFINITY;
 }
 
-Json FiguresJson(const Statistics& s, int64_t numbers) {
-  const uint64_t infinite = s.positive_infinity_count + s.negative_infinity_count;
-  const uint64_t finite = numbers - s.nan_count - infinite;
-  const auto figure = [&](double value) { return finite > 0 ? NumberJson(value) : Json(); };
-  return {{"min", figure(s.min)},
-          {"max", figure(s.max)},
-          {"mean", figure(s.sum / static_cast<double>(finite))},
-          {"norm", figure(std::sqrt(s.sum_of_squares))},
-          {"nan", s.nan_count},
-          {"infinite", infinite}};
+view::Picture::Side SideOf(const Statistics& s, int64_t numbers) {
+  view::Picture::Side side;
+  side.set_nan(s.nan_count);
+  side.set_infinite(s.positive_infinity_count + s.negative_infinity_count);
+  if (const uint64_t finite = numbers - side.nan() - side.infinite(); finite > 0) {
+    view::Figures& figures = *side.mutable_figures();
+    figures.set_min(s.min);
+    figures.set_max(s.max);
+    figures.set_mean(s.sum / static_cast<double>(finite));
+    figures.set_norm(std::sqrt(s.sum_of_squares));
+  }
+  return side;
 }
 
 // Sees the tensor as a matrix whose columns are its last dimension that is longer than 1.
@@ -121,33 +121,32 @@ class Picture {
     if (worst_.size() > kWorstElements) worst_.pop_back();
   }
 
-  Json ToJson() const {
-    Json cells = Json::array(), worst = Json::array();
-    for (const std::vector<double>& row : cells_) {
-      Json& out = cells.emplace_back(Json::array());
-      for (const double excess : row) out.push_back(std::min(excess, 1e308));
-    }
+  view::Picture View() const {
+    view::Picture out;
+    out.set_numbers(device_.numbers());
+    out.set_wrong(wrong_);
+    view::Histogram& histogram = *out.mutable_histogram();
+    histogram.set_exact(exact_);
+    histogram.set_least_bin(kLeastBin);
+    histogram.set_unbounded(unbounded_);
+    Assign(histogram.mutable_bins(), bins_);
+    view::ErrorMap& map = *out.mutable_map();
+    map.set_height(height_);
+    map.set_width(width_);
+    map.set_dimension(last_dimension_);
+    map.set_cell_height(cell_height_);
+    map.set_cell_width(cell_width_);
+    for (const std::vector<double>& row : cells_) Assign(map.add_rows()->mutable_cells(), row);
     for (const Element& element : worst_) {
-      worst.push_back({{"at", device_.Coordinates(element.index)},
-                       {"device", device_.Text(element.index)},
-                       {"reference", NumberJson(element.expected)},
-                       {"error", NumberJson(device_.Number(element.index) - element.expected)},
-                       {"allowed", NumberJson(element.allowed)},
-                       {"excess", std::min(element.excess, 1e308)}});
+      view::Picture::Element& row = *out.add_worst();
+      row.set_at(device_.Coordinates(element.index));
+      row.set_device(device_.Text(element.index));
+      row.set_reference(element.expected);
+      row.set_error(device_.Number(element.index) - element.expected);
+      row.set_allowed(element.allowed);
+      row.set_excess(element.excess);
     }
-    return {
-        {"numbers", device_.numbers()},
-        {"wrong", wrong_},
-        {"histogram",
-         {{"exact", exact_}, {"least_bin", kLeastBin}, {"bins", bins_}, {"unbounded", unbounded_}}},
-        {"map",
-         {{"height", height_},
-          {"width", width_},
-          {"dimension", last_dimension_},
-          {"cell_height", cell_height_},
-          {"cell_width", cell_width_},
-          {"cells", std::move(cells)}}},
-        {"worst", std::move(worst)}};
+    return out;
   }
 
  private:
@@ -170,8 +169,9 @@ class Picture {
 
 }  // namespace
 
-absl::StatusOr<Json> PictureErrors(const Connection& server, const std::string& run,
-                                   const v1::Expectation& expectation, const std::string& name) {
+absl::StatusOr<view::Picture> PictureErrors(const Connection& server, const std::string& run,
+                                            const v1::Expectation& expectation,
+                                            const std::string& name) {
   const auto output =
       name.empty() ? expectation.outputs().begin()
                    : std::ranges::find(expectation.outputs(), name, &v1::Expectation::Output::name);
@@ -216,11 +216,10 @@ absl::StatusOr<Json> PictureErrors(const Connection& server, const std::string& 
       picture.Add(first + i, excess, expected[i], allowed[i]);
     }
   }
-  Json json = picture.ToJson();
-  json["output"] = output->name();
-  json["device"] = FiguresJson(of_device, numbers);
-  json["reference"] = FiguresJson(of_reference, numbers);
-  return json;
+  view::Picture out = picture.View();
+  *out.mutable_device() = SideOf(of_device, numbers);
+  *out.mutable_reference() = SideOf(of_reference, numbers);
+  return out;
 }
 
 }  // namespace probe::ui

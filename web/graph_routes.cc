@@ -14,7 +14,7 @@
 #include "cli/terminal/output.h"
 #include "common/base/text.h"
 #include "web/completeness.h"
-#include "web/graph_json.h"
+#include "web/graph_views.h"
 
 namespace probe::ui {
 namespace {
@@ -92,7 +92,7 @@ void ForEachRow(const std::vector<Entry>& entries, const Opened& opened,
 
 // Those around the chosen one, of a long list.
 template <typename Number>
-Json Choices(const std::vector<Number>& numbers, uint64_t chosen) {
+std::vector<Number> Choices(const std::vector<Number>& numbers, uint64_t chosen) {
   const size_t at = std::ranges::lower_bound(numbers, chosen) - numbers.begin();
   const size_t first = at - std::min(at, kMostChoices / 2);
   return std::vector(numbers.begin() + first,
@@ -104,7 +104,7 @@ std::array<std::string_view, 4> WordsOf(const graph::Marks& marks) {
           marks.nan ? "nan" : ""};
 }
 
-absl::StatusOr<Json> GraphRoute(Graphs& graphs, const Request& request) {
+absl::StatusOr<view::Graph> GraphRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const Graphs::RankStep place, PlaceOf(request));
   ABSL_ASSIGN_OR_RETURN(const std::string stamp, StampOf(subject, /*verdicts=*/true));
@@ -117,44 +117,45 @@ absl::StatusOr<Json> GraphRoute(Graphs& graphs, const Request& request) {
       if (!word.empty()) ++counts[word];
     }
   }
-  Json marks = Json::object();
-  for (const auto& [word, count] : counts) marks[std::string(word)] = count;
-  const auto text = [](const auto& number) { return number ? absl::StrCat(*number) : ""; };
-  return Json{{"place",
-               {{"rank", place.rank},
-                {"attempt", text(place.attempt)},
-                {"step", text(place.step)},
-                {"stamp", stamp},
-                {"size", entries.size()}}},
-              {"rank", graph.rank},
-              {"step", graph.step},
-              {"ranks", Choices(step->ranks, graph.rank)},
-              {"steps", Choices(step->steps, graph.step)},
-              {"rows", entries[0].children},
-              {"nodes", graph.size() - 1},
-              {"micro_steps", graph.micro_steps},
-              {"inferred", graph.inferred},
-              {"marks", std::move(marks)},
-              {"completeness", CompletenessJson(counts.contains("fail"), step->completeness)},
-              {"notes", step->notes}};
+  view::Graph out;
+  for (const auto& [word, count] : counts) (*out.mutable_marks())[word] = count;
+  view::Graph::Place& named = *out.mutable_place();
+  named.set_rank(place.rank);
+  if (place.attempt) named.set_attempt(*place.attempt);
+  if (place.step) named.set_step(*place.step);
+  named.set_stamp(stamp);
+  named.set_size(entries.size());
+  out.set_rank(graph.rank);
+  out.set_step(graph.step);
+  out.set_micro_steps(graph.micro_steps);
+  out.set_inferred(graph.inferred);
+  out.set_rows(entries[0].children);
+  out.set_nodes(graph.size() - 1);
+  Assign(out.mutable_ranks(), Choices(step->ranks, graph.rank));
+  Assign(out.mutable_steps(), Choices(step->steps, graph.step));
+  Assign(out.mutable_notes(), step->notes);
+  *out.mutable_completeness() = ViewOf(step->completeness, counts.contains("fail"));
+  return out;
 }
 
-absl::StatusOr<Json> RowsRoute(Graphs& graphs, const Request& request) {
+absl::StatusOr<view::GraphRows> RowsRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const StepPointer step, Reopen(graphs, request));
   ABSL_ASSIGN_OR_RETURN(const Opened opened, OpenedOf(request));
   ABSL_ASSIGN_OR_RETURN(const uint64_t offset, request.Number("offset"));
   ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count"));
-  Json rows = Json::array();
+  view::GraphRows out;
   ForEachRow(step->outline->entries(), opened, [&](int64_t row, uint32_t id, int64_t parent) {
     if (std::cmp_less(row, offset)) return true;
-    if (rows.size() >= std::min(count, kMaxListRows)) return false;
-    rows.emplace_back(RowJson(*step, id))["parent_row"] = parent;
+    if (std::cmp_greater_equal(out.rows_size(), std::min(count, kMaxListRows))) return false;
+    view::GraphRows::Row& added = *out.add_rows();
+    *added.mutable_entry() = EntryView(*step, id);
+    added.set_parent_row(parent);
     return true;
   });
-  return rows;
+  return out;
 }
 
-absl::StatusOr<Json> DetailRoute(Graphs& graphs, const Request& request) {
+absl::StatusOr<view::Detail> DetailRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const StepPointer step, Reopen(graphs, request));
   ABSL_ASSIGN_OR_RETURN(const Opened opened, OpenedOf(request));
   ABSL_ASSIGN_OR_RETURN(const uint64_t wanted, request.Number("row"));
@@ -164,18 +165,18 @@ absl::StatusOr<Json> DetailRoute(Graphs& graphs, const Request& request) {
     return found == 0;
   });
   if (found == 0) return absl::NotFoundError("the graph has no such row");
-  ABSL_ASSIGN_OR_RETURN(Json detail, DetailJson(*step, found));
+  ABSL_ASSIGN_OR_RETURN(view::Detail detail, DetailView(*step, found));
   const graph::Verdict verdict = step->outline->entries()[found].own.verdict;
   if (step->outline->entries()[found].tested == kNoNode || verdict == graph::Verdict::kNone ||
       verdict == graph::Verdict::kPass) {
     return detail;
   }
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
-  const std::optional<v1::CallId> id = ParseId(detail["call"]["id"].get<std::string>());
+  const std::optional<v1::CallId> id = ParseId(detail.call().id());
   // The rest is worth showing while the server is away.
   if (const auto call = subject.connection.Call(subject.run, id.value_or(v1::CallId()));
       call.ok()) {
-    detail["call"]["reason"] = call->result().verdict().reason();
+    detail.mutable_call()->set_reason(call->result().verdict().reason());
   }
   return detail;
 }
@@ -202,7 +203,7 @@ absl::StatusOr<std::optional<uint32_t>> FindPartner(Graphs& graphs, const Reques
 // The match of "text" and "mark" that follows the entry "after", or with "back" precedes it, going
 // round at the end.
 absl::StatusOr<std::optional<uint32_t>> Search(const Request& request, const StepGraph& step,
-                                               Json& answer) {
+                                               view::GraphSearch::Found& answer) {
   const std::string text = request.Text("text"), mark = request.Text("mark");
   ABSL_ASSIGN_OR_RETURN(const uint64_t after, request.Number("after", 0));
   const std::vector<Entry>& entries = step.outline->entries();
@@ -223,16 +224,15 @@ absl::StatusOr<std::optional<uint32_t>> Search(const Request& request, const Ste
       request.Text("back").empty()
           ? std::ranges::upper_bound(matches, after) - matches.begin()
           : std::ranges::lower_bound(matches, after) - matches.begin() + matches.size() - 1;
-  answer["match"] = at % matches.size() + 1;
-  answer["matches"] = matches.size();
+  answer.set_match(at % matches.size() + 1);
+  answer.set_matches(matches.size());
   return matches[at % matches.size()];
 }
 
-// Null if nothing is found. Else the entries around it, and its row once they too are open.
-absl::StatusOr<Json> FindRoute(Graphs& graphs, const Request& request) {
+absl::StatusOr<view::GraphSearch> FindRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const StepPointer step, Reopen(graphs, request));
   ABSL_ASSIGN_OR_RETURN(Opened opened, OpenedOf(request));
-  Json answer = {{"around", Json::array()}};
+  view::GraphSearch::Found answer;
   std::optional<uint32_t> found;
   if (!request.Text("node").empty()) {
     found = step->outline->Find(request.Text("node"));
@@ -241,22 +241,23 @@ absl::StatusOr<Json> FindRoute(Graphs& graphs, const Request& request) {
   } else {
     ABSL_ASSIGN_OR_RETURN(found, Search(request, *step, answer));
   }
-  if (!found) return Json();
+  view::GraphSearch out;
+  if (!found) return out;
   const std::vector<Entry>& entries = step->outline->entries();
   for (uint32_t id = entries[*found].parent; id != 0; id = entries[id].parent) {
     opened.insert(id);
-    answer["around"].push_back(
-        {{"id", id}, {"end", entries[id].end}, {"children", entries[id].children}});
+    *answer.add_around() = BranchView(*step, id);
   }
   ForEachRow(entries, opened, [&](int64_t row, uint32_t id, int64_t) {
-    if (id == *found) answer["row"] = row;
+    if (id == *found) answer.set_row(row);
     return id != *found;
   });
-  answer["id"] = *found;
-  return answer;
+  answer.set_id(*found);
+  *out.mutable_found() = std::move(answer);
+  return out;
 }
 
-absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
+absl::StatusOr<view::Comparison> ComparisonRoute(Graphs& graphs, const Request& request) {
   std::string stamp;
   v1::Completeness completeness;
   for (const auto& [key, whose] :
@@ -269,45 +270,45 @@ absl::StatusOr<Json> ComparisonRoute(Graphs& graphs, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const auto comparison, graphs.Compare(request, stamp));
   const v1::CompareSummary& summary = comparison->summary;
   AddGapsOf("", summary.completeness(), completeness);
-  Json findings = Json::array(), settings = Json::array();
+  view::Comparison out;
   for (const v1::Divergence& finding : summary.divergences()) {
     const bool missing = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL;
-    findings.push_back(
-        {{"headline", Headline(finding)},
-         {"name", finding.name()},
-         {"node", absl::StrCat(missing ? graph::kReferencePrefix : "", finding.name())},
-         {"rank", finding.rank()},
-         {"step", finding.step()},
-         {"reason", finding.reason()},
-         {"calls", finding.calls()}});
+    view::Comparison::Finding& row = *out.add_findings();
+    row.set_headline(Headline(finding));
+    row.set_node(absl::StrCat(missing ? graph::kReferencePrefix : "", finding.name()));
+    row.set_name(finding.name());
+    row.set_rank(finding.rank());
+    row.set_step(finding.step());
+    row.set_reason(finding.reason());
+    row.set_calls(finding.calls());
   }
   for (const v1::CompareSummary::Setting& setting : summary.settings()) {
-    settings.push_back({{"name", setting.name()},
-                        {"tested", setting.tested()},
-                        {"reference", setting.reference()}});
+    view::Comparison::Setting& row = *out.add_settings();
+    row.set_name(setting.name());
+    row.set_tested(setting.tested());
+    row.set_reference(setting.reference());
   }
-  return Json{{"compared", stamp},
-              {"findings", std::move(findings)},
-              {"settings", std::move(settings)},
-              {"completeness", CompletenessJson(!summary.divergences().empty(), completeness)},
-              {"mode", Word(summary.mode())},
-              {"ranks", summary.ranks()},
-              {"steps", summary.steps()},
-              {"rank", comparison->places[0].rank()},
-              {"step", comparison->places[0].step()}};
+  out.set_compared(stamp);
+  out.set_mode(Word(summary.mode()));
+  out.set_ranks(summary.ranks());
+  out.set_steps(summary.steps());
+  out.set_rank(comparison->places[0].rank());
+  out.set_step(comparison->places[0].step());
+  *out.mutable_completeness() = ViewOf(completeness, !summary.divergences().empty());
+  return out;
 }
 
 }  // namespace
 
 void AddGraphRoutes(Routes& routes) {
-  const auto graphs = std::make_shared<Graphs>();
-  for (const auto& [name, route] : {std::pair("graph", &GraphRoute),
-                                    {"graph-rows", &RowsRoute},
-                                    {"graph-detail", &DetailRoute},
-                                    {"graph-find", &FindRoute},
-                                    {"comparison", &ComparisonRoute}}) {
-    routes.Add(name, [graphs, route](const Request& request) { return route(*graphs, request); });
-  }
+  const auto add = [&, graphs = std::make_shared<Graphs>()](auto route) {
+    routes.Add([graphs, route](const Request& request) { return route(*graphs, request); });
+  };
+  add(GraphRoute);
+  add(RowsRoute);
+  add(DetailRoute);
+  add(FindRoute);
+  add(ComparisonRoute);
 }
 
 }  // namespace probe::ui

@@ -101,6 +101,11 @@ absl::StatusOr<v1::MapRunResponse> MapRecords(const Subject& subject,
   return map;
 }
 
+void Describe(const v1::Span& span, view::Grid::Span& out) {
+  out.set_first(span.first());
+  out.set_last(span.last());
+}
+
 absl::Status ReadSpan(const Request& request, const std::string& noun, v1::Span& span) {
   ABSL_ASSIGN_OR_RETURN(const uint64_t first, request.Number("first_" + noun, 0));
   ABSL_ASSIGN_OR_RETURN(const uint64_t last, request.Number("last_" + noun, UINT64_MAX));
@@ -109,7 +114,7 @@ absl::Status ReadSpan(const Request& request, const std::string& noun, v1::Span&
   return absl::OkStatus();
 }
 
-absl::StatusOr<Json> MapRoute(const Request& request) {
+absl::StatusOr<view::Grid> MapRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   v1::MapRunRequest question;
   question.set_max_rows(kMapRows);
@@ -119,26 +124,22 @@ absl::StatusOr<Json> MapRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const v1::MapRunResponse map, request.Text("of") == "records"
                                                           ? MapRecords(subject, question)
                                                           : MapCalls(request, subject, question));
-  Json rows = Json::array(), columns = Json::array(), cells = Json::array();
-  for (const v1::Span& span : map.rows()) rows.push_back({span.first(), span.last()});
-  for (const v1::Span& span : map.columns()) columns.push_back({span.first(), span.last()});
+  view::Grid out;
+  for (const v1::Span& span : map.rows()) Describe(span, *out.add_rows());
+  for (const v1::Span& span : map.columns()) Describe(span, *out.add_columns());
   for (const auto& cell : map.cells()) {
-    Json gaps = Json::array();
-    for (const int kind : std::set(cell.gaps().begin(), cell.gaps().end())) {
-      gaps.push_back(Word(static_cast<GapKind>(kind)));
-    }
-    cells.push_back({{"row", cell.row()},
-                     {"column", cell.column()},
-                     {"counts", CountsJson(cell.counts())},
-                     {"views", cell.counts().views()},
-                     {"gaps", std::move(gaps)}});
+    view::Grid::Cell& added = *out.add_cells();
+    added.set_row(cell.row());
+    added.set_column(cell.column());
+    *added.mutable_counts() = ViewOf(cell.counts());
+    added.set_views(cell.counts().views());
+    Assign(added.mutable_gaps(), std::set(cell.gaps().begin(), cell.gaps().end()));
   }
-  return Json{
-      {"rows", std::move(rows)}, {"columns", std::move(columns)}, {"cells", std::move(cells)}};
+  return out;
 }
 
 }  // namespace
 
-void AddMapRoutes(Routes& routes) { routes.Add("map", MapRoute); }
+void AddMapRoutes(Routes& routes) { routes.Add(MapRoute); }
 
 }  // namespace probe::ui

@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "common/record/points.h"
 #include "probe/v1/browse.pb.h"
+#include "probe/view/page_monitor.pb.h"
 #include "web/completeness.h"
 #include "web/routes.h"
 
@@ -25,17 +26,11 @@ constexpr uint32_t kPointsOfSmallChart = 400;
 constexpr uint32_t kPointsOfLargeChart = 2000;
 constexpr uint32_t kStepsOfHeatMap = 64;
 
-absl::StatusOr<Subject> RunOf(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(Subject subject, request.Run());
-  return subject;
-}
-
-// The page's numbers cannot hold an id.
-Json AlertRow(const v1::RaisedAlert& alert) {
-  Json row = AlertJson(alert);
-  row["series"] = absl::StrCat(alert.series().id());
-  row["tensor"] = alert.series().name();
-  row["title"] = SeriesText(alert.series());
+view::AlertRow RowOf(const v1::RaisedAlert& alert) {
+  view::AlertRow row;
+  *row.mutable_alert() = ViewOf(alert);
+  row.set_series(absl::StrCat(alert.series().id()));
+  row.set_title(SeriesText(alert.series()));
   return row;
 }
 
@@ -76,8 +71,8 @@ absl::StatusOr<std::vector<v1::Series>> HistogramSeries(const Request& request,
   return series;
 }
 
-absl::StatusOr<Json> MonitorRoute(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(const Subject subject, RunOf(request));
+absl::StatusOr<view::Monitoring> MonitorRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   const MonitorClient monitor(subject.connection);
   ABSL_ASSIGN_OR_RETURN(const auto progress, monitor.Progress(subject.run));
   ABSL_ASSIGN_OR_RETURN(auto series, monitor.Series(subject.run, {}));
@@ -86,19 +81,18 @@ absl::StatusOr<Json> MonitorRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const auto earliest, EarliestAlerts(subject, {}, kListedAlerts));
   ABSL_ASSIGN_OR_RETURN(const auto completeness, AlertCompleteness(subject, progress));
   const MonitorTotals totals(progress);
-  Json streams = Json::array(), alerts = Json::array();
+  view::Monitoring out;
   for (const v1::Series& each : series) {
-    if (streams.empty() || streams.back() != Word(each.stream()))
-      streams.push_back(Word(each.stream()));
+    const std::string stream = Word(each.stream());
+    if (out.streams().empty() || *out.streams().rbegin() != stream) out.add_streams(stream);
   }
-  for (const v1::RaisedAlert& alert : earliest) alerts.push_back(AlertRow(alert));
-  return Json{{"text", totals.Text()},
-              {"connected", totals.connected},
-              {"streams", std::move(streams)},
-              {"alert_count", totals.alerts},
-              {"completeness", CompletenessJson(totals.alerts > 0, completeness)},
-              {"non_finite", totals.some_non_finite},
-              {"alerts", std::move(alerts)}};
+  for (const v1::RaisedAlert& alert : earliest) *out.add_alerts() = RowOf(alert);
+  out.set_text(totals.Text());
+  out.set_connected(totals.connected);
+  out.set_alert_count(totals.alerts);
+  out.set_non_finite(totals.some_non_finite);
+  *out.mutable_completeness() = ViewOf(completeness, totals.alerts > 0);
+  return out;
 }
 
 absl::StatusOr<v1::MonitorFilter> FilterOf(const Request& request) {
@@ -139,18 +133,15 @@ std::set<uint32_t> RanksToDraw(const std::vector<uint32_t>& ranks,
   return drawn;
 }
 
-Json CurveJson(const v1::Curve& curve, v1::Statistic statistic) {
-  Json steps = Json::array(), values = Json::array();
+void Describe(const v1::Curve& curve, v1::Statistic statistic, view::Curve& out) {
+  out.set_rank(curve.rank());
+  out.set_attempt(curve.attempt());
+  out.set_thinned(curve.left_out() > 0);
   for (const v1::Point& point : curve.points()) {
     if (statistic == v1::STATISTIC_ZEROS && !point.has_zeros()) continue;
-    steps.push_back(point.step());
-    values.push_back(FigureJson(ValueOf(point, statistic)));
+    out.add_steps(point.step());
+    out.add_values(ValueOf(point, statistic));
   }
-  return {{"rank", curve.rank()},
-          {"attempt", curve.attempt()},
-          {"thinned", curve.left_out() > 0},
-          {"steps", std::move(steps)},
-          {"values", std::move(values)}};
 }
 
 // Keeps the series of that tensor. Streams name a layer's tensors differently, as "2.weight" and
@@ -163,53 +154,46 @@ void KeepTensor(std::string_view name, std::vector<v1::Series>& series) {
   });
 }
 
-Json EmptyChart(const v1::Series& series) {
-  return {{"series", absl::StrCat(series.id())},
-          {"tensor", series.name()},
-          {"title", SeriesText(series)},
-          {"curves", Json::array()},
-          {"alerts", Json::array()}};
+view::Chart& AddChart(const v1::Series& series, view::Charts& out) {
+  view::Chart& chart = *out.add_charts();
+  chart.set_series(absl::StrCat(series.id()));
+  chart.set_tensor(series.name());
+  chart.set_title(SeriesText(series));
+  return chart;
 }
 
-absl::StatusOr<Json> HeatMaps(const Request& request, const Subject& subject,
-                              const v1::MonitorFilter& filter) {
+absl::Status AddHeatMaps(const Request& request, const Subject& subject,
+                         const v1::MonitorFilter& filter, view::Charts& out) {
   ABSL_ASSIGN_OR_RETURN(const auto read, Histograms(request, subject, filter, kStepsOfHeatMap));
-  Json charts = Json::array();
   for (const auto& history : read.histories()) {
-    Json steps = Json::array(), counts = Json::array();
+    view::Histograms& histograms = *AddChart(history.series(), out).mutable_histograms();
+    histograms.set_rank(read.rank());
     for (const auto& histogram : history.histograms()) {
-      steps.push_back(histogram.step());
-      counts.push_back(std::vector(histogram.counts().begin(), histogram.counts().end()));
+      view::Histograms::Step& step = *histograms.add_steps();
+      step.set_step(histogram.step());
+      *step.mutable_counts() = histogram.counts();
     }
-    charts.emplace_back(EmptyChart(history.series()))["histograms"] = {
-        {"rank", read.rank()}, {"steps", std::move(steps)}, {"counts", std::move(counts)}};
   }
-  return charts;
+  return absl::OkStatus();
 }
 
-// The charts of the series that `asked` names, in that order.
-absl::StatusOr<Json> Charts(const Subject& subject, v1::ReadCurvesRequest& asked,
-                            std::span<const v1::Series> shown,
-                            const std::vector<v1::RaisedAlert>& alerts) {
-  Json charts = Json::array();
-  std::map<uint64_t, size_t> places;
-  for (const v1::Series& series : shown) {
-    places[series.id()] = charts.size();
-    charts.push_back(EmptyChart(series));
-  }
-  ABSL_RETURN_IF_ERROR(
-      MonitorClient(subject.connection).ForEachCurve(asked, [&](const v1::Curve& curve) {
-        charts[places[curve.series().id()]]["curves"].push_back(
-            CurveJson(curve, asked.statistic()));
-      }));
+// Adds the charts of the series that `asked` names, in the order of `shown`.
+absl::Status AddCurves(const Subject& subject, v1::ReadCurvesRequest& asked,
+                       std::span<const v1::Series> shown,
+                       const std::vector<v1::RaisedAlert>& alerts, view::Charts& out) {
+  std::map<uint64_t, view::Chart*> charts;
+  for (const v1::Series& series : shown) charts[series.id()] = &AddChart(series, out);
   for (const v1::RaisedAlert& alert : alerts) {
-    charts[places[alert.series().id()]]["alerts"].push_back(AlertRow(alert));
+    if (view::Chart* chart = charts[alert.series().id()]) *chart->add_alerts() = RowOf(alert);
   }
-  return charts;
+  return MonitorClient(subject.connection).ForEachCurve(asked, [&](const v1::Curve& curve) {
+    view::Chart* const chart = charts[curve.series().id()];
+    if (chart != nullptr) Describe(curve, asked.statistic(), *chart->add_curves());
+  });
 }
 
-absl::StatusOr<Json> CurvesRoute(const Request& request) {
-  ABSL_ASSIGN_OR_RETURN(const Subject subject, RunOf(request));
+absl::StatusOr<view::Charts> CurvesRoute(const Request& request) {
+  ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   const MonitorClient monitor(subject.connection);
   v1::ReadCurvesRequest asked;
   asked.set_run(subject.run);
@@ -232,17 +216,20 @@ absl::StatusOr<Json> CurvesRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Series> series, list(filter));
   if (const std::string tensor = request.Text("tensor"); !tensor.empty())
     KeepTensor(tensor, series);
-  if (series.empty()) return Json{{"total", 0}, {"charts", Json::array()}};
+  if (series.empty()) return view::Charts();
   ABSL_ASSIGN_OR_RETURN(uint64_t first, request.Number("first", 0));
   first = std::min<uint64_t>(first, series.size() - 1) / kChartsInPage * kChartsInPage;
   const auto shown =
       std::span(series).subspan(first, std::min(kChartsInPage, series.size() - first));
   filter.clear_series();
   for (const v1::Series& each : shown) filter.add_series(each.id());
-  Json answer = {
-      {"total", series.size()}, {"first", first}, {"page_size", kChartsInPage}, {"notes", notes}};
+  view::Charts answer;
+  answer.set_total(series.size());
+  answer.set_first(first);
+  answer.set_page_size(kChartsInPage);
+  Assign(answer.mutable_notes(), notes);
   if (heat_maps) {
-    ABSL_ASSIGN_OR_RETURN(answer["charts"], HeatMaps(request, subject, filter));
+    ABSL_RETURN_IF_ERROR(AddHeatMaps(request, subject, filter, answer));
     return answer;
   }
   asked.set_max_points(shown.size() == 1 ? kPointsOfLargeChart : kPointsOfSmallChart);
@@ -259,17 +246,17 @@ absl::StatusOr<Json> CurvesRoute(const Request& request) {
     const std::set<uint32_t> drawn = RanksToDraw({ranks.begin(), ranks.end()}, alerts);
     filter.mutable_ranks()->Assign(drawn.begin(), drawn.end());
   }
-  ABSL_ASSIGN_OR_RETURN(answer["charts"], Charts(subject, asked, shown, alerts));
-  answer["ranks"] = ranks.size();
-  answer["more_alerts"] = alerts.size() == kDrawnAlerts;
+  ABSL_RETURN_IF_ERROR(AddCurves(subject, asked, shown, alerts, answer));
+  answer.set_ranks(ranks.size());
+  answer.set_more_alerts(alerts.size() == kDrawnAlerts);
   return answer;
 }
 
 }  // namespace
 
 void AddMonitorRoutes(Routes& routes) {
-  routes.Add("monitor", MonitorRoute);
-  routes.Add("curves", CurvesRoute);
+  routes.Add(MonitorRoute);
+  routes.Add(CurvesRoute);
 }
 
 }  // namespace probe::ui

@@ -5,8 +5,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/results_report.h"
+#include "cli/terminal/views.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 #include "web/completeness.h"
 #include "web/routes.h"
@@ -19,7 +19,7 @@ constexpr size_t kListedAttempts = 8;
 constexpr size_t kListedKinds = 5;
 
 // Those that failed most come first, so that one bad card stands out among a thousand.
-Json AttemptsJson(const v1::GetSummaryResponse& summary) {
+void AddAttempts(const v1::GetSummaryResponse& summary, view::Overview& out) {
   std::vector<const v1::Attempt*> attempts(summary.attempts().pointer_begin(),
                                            summary.attempts().pointer_end());
   std::ranges::stable_sort(attempts, std::greater(), [](const v1::Attempt* attempt) {
@@ -28,51 +28,51 @@ Json AttemptsJson(const v1::GetSummaryResponse& summary) {
                       !attempt->finished() && !attempt->connected());
   });
   attempts.resize(std::min(attempts.size(), kListedAttempts));
-  Json rows = Json::array();
   for (const v1::Attempt* attempt : attempts) {
-    rows.push_back({{"rank", attempt->rank()},
-                    {"attempt", attempt->attempt()},
-                    {"device", DeviceText(attempt->environment())},
-                    {"state", attempt->finished()    ? "finished"
-                              : attempt->connected() ? "connected"
-                                                     : "cut off"},
-                    {"counts", CountsJson(attempt->counts())}});
+    view::Overview::Attempt& row = *out.add_attempts();
+    row.set_rank(attempt->rank());
+    row.set_attempt(attempt->attempt());
+    row.set_device(DeviceText(attempt->environment()));
+    row.set_state(attempt->finished()    ? "finished"
+                  : attempt->connected() ? "connected"
+                                         : "cut off");
+    *row.mutable_counts() = ViewOf(attempt->counts());
   }
-  return rows;
+  out.set_all_attempts(summary.attempts_size());
 }
 
-absl::StatusOr<Json> OverviewRoute(const Request& request) {
+absl::StatusOr<view::Overview> OverviewRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const JobStanding standing, JobStanding::Of(subject));
   const v1::GetSummaryResponse& summary = standing.summary;
-  Json findings = Json::array();
+  view::Overview out;
   for (int i = 0; i < std::min(summary.findings_size(), kListedFindings); ++i) {
     const Finding& finding = summary.findings(i);
-    findings.push_back({{"first", ToJson(finding.first(), summary)},
-                        {"calls", finding.calls()},
-                        {"extent", ExtentText(finding)},
-                        {"wrong", BlameAdvice(finding.first().verdict())},
-                        {"spread", SpreadAdvice(finding)}});
+    view::Overview::Finding& row = *out.add_findings();
+    *row.mutable_first() = ViewOf(finding.first(), summary);
+    row.set_calls(finding.calls());
+    row.set_extent(ExtentText(finding));
+    row.set_blame_advice(BlameAdvice(finding.first().verdict()));
+    row.set_spread_advice(SpreadAdvice(finding));
   }
-  uint64_t records = 0;
-  for (const v1::Attempt& attempt : summary.attempts()) records += attempt.records();
-  return Json{{"conclusion", standing.conclusion},
-              {"completeness", standing.completeness},
-              {"live", IsLive(summary)},
-              {"monitored", standing.monitor.readings > 0},
-              {"only_readings", standing.only_readings},
-              {"counts", CountsJson(summary.counts())},
-              {"views", summary.counts().views()},
-              {"accepted", summary.counts().accepted()},
-              {"records", records},
-              {"skipped", SkipsText(summary)},
-              {"findings", std::move(findings)},
-              {"all_findings", summary.findings_size()},
-              {"attempts", AttemptsJson(summary)},
-              {"all_attempts", summary.attempts_size()}};
+  out.set_all_findings(summary.findings_size());
+  for (const v1::Attempt& attempt : summary.attempts()) {
+    out.set_records(out.records() + attempt.records());
+  }
+  out.set_conclusion(standing.conclusion);
+  out.set_live(IsLive(summary));
+  out.set_monitored(standing.monitor.readings > 0);
+  out.set_only_readings(standing.only_readings);
+  out.set_views(summary.counts().views());
+  out.set_accepted(summary.counts().accepted());
+  out.set_skipped(SkipsText(summary));
+  *out.mutable_completeness() = standing.completeness;
+  *out.mutable_counts() = ViewOf(summary.counts());
+  AddAttempts(summary, out);
+  return out;
 }
 
-absl::StatusOr<Json> DumpRoute(const Request& request) {
+absl::StatusOr<view::DumpOverview> DumpRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   std::vector<std::string> problems;
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open({}, [&](const std::string& line) {
@@ -93,19 +93,21 @@ absl::StatusOr<Json> DumpRoute(const Request& request) {
     }
     records += attempt.records;
   }
-  return Json{{"ranks", RanksText(ranks)},
-              {"steps", steps.size()},
-              {"kinds", kinds},
-              {"records", records},
-              {"completeness", CompletenessJson(false, completeness)},
-              {"check", "probe check " + ShellWord(subject.name)}};
+  view::DumpOverview out;
+  out.set_ranks(RanksText(ranks));
+  out.set_steps(steps.size());
+  out.set_records(records);
+  out.set_check("probe check " + ShellWord(subject.name));
+  Assign(out.mutable_kinds(), kinds);
+  *out.mutable_completeness() = ViewOf(completeness, /*found=*/false);
+  return out;
 }
 
 }  // namespace
 
 void AddOverviewRoutes(Routes& routes) {
-  routes.Add("overview", OverviewRoute);
-  routes.Add("dump", DumpRoute);
+  routes.Add(OverviewRoute);
+  routes.Add(DumpRoute);
 }
 
 }  // namespace probe::ui

@@ -2,9 +2,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/record/record.h"
 #include "common/record/reported.h"
+#include "probe/view/page_calls.pb.h"
 #include "web/recent.h"
 #include "web/routes.h"
 #include "web/step_verdicts.h"
@@ -15,23 +16,27 @@ namespace {
 constexpr size_t kKeptSteps = 3;
 
 // The processes, and the steps of the one that is asked for, or else of the first.
-absl::StatusOr<Json> StepsRoute(const Request& request) {
+absl::StatusOr<view::Steps> StepsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const auto listed, subject.connection.Attempts(subject.run));
-  std::vector<std::pair<uint32_t, uint32_t>> processes;
-  for (const auto& one : listed.attempts()) processes.emplace_back(one.rank(), one.attempt());
-  ABSL_ASSIGN_OR_RETURN(const uint64_t rank,
-                        request.Number("rank", processes.empty() ? 0 : processes[0].first));
+  view::Steps out;
+  for (const auto& one : listed.attempts()) {
+    view::Steps::Process& process = *out.add_processes();
+    process.set_rank(one.rank());
+    process.set_attempt(one.attempt());
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      const uint64_t rank,
+      request.Number("rank", out.processes().empty() ? 0 : out.processes(0).rank()));
   ABSL_ASSIGN_OR_RETURN(const uint64_t attempt, request.Number("attempt", 0));
   v1::Filter filter;
   filter.add_ranks(rank);
   filter.add_attempts(attempt);
   ABSL_ASSIGN_OR_RETURN(const auto source, subject.Open(filter));
-  return Json{{"processes", processes},
-              {"rank", rank},
-              {"attempt", attempt},
-              {"steps",
-               source->attempts().empty() ? std::vector<uint64_t>() : source->attempts()[0].steps}};
+  out.set_rank(rank);
+  out.set_attempt(attempt);
+  if (!source->attempts().empty()) Assign(out.mutable_steps(), source->attempts()[0].steps);
+  return out;
 }
 
 struct RecordRow {
@@ -116,30 +121,25 @@ absl::StatusOr<Recent<StepRows>::Pointer> StepRowsOf(const Request& request, boo
   });
 }
 
-Json RecordJson(const RecordRow& row) {
-  const v1::Reported& figures = row.figures;
-  const auto figure = [](bool known, double value) { return known ? NumberJson(value) : Json(); };
-  return {{"sequence", row.sequence},
-          {"name", row.name},
-          {"module", row.module},
-          {"tensor", row.tensor},
-          {"non_finite", row.non_finite},
-          {"verdict", graph::WordOf(row.verdict)},
-          {"checksum", figures.checksum()},
-          {"min", figure(figures.has_min(), figures.min())},
-          {"max", figure(figures.has_max(), figures.max())},
-          {"mean", figure(figures.has_mean(), figures.mean())},
-          {"norm", figure(figures.has_norm(), figures.norm())}};
+void Describe(const RecordRow& row, view::RecordRow& out) {
+  out.set_sequence(row.sequence);
+  out.set_name(row.name);
+  out.set_module(row.module);
+  out.set_tensor(row.tensor);
+  out.set_non_finite(row.non_finite);
+  out.set_verdict(graph::WordOf(row.verdict));
+  out.set_checksum(row.figures.checksum());
+  *out.mutable_figures() = ViewOf(row.figures);
 }
 
-absl::StatusOr<Json> RecordsRoute(const Request& request, Recent<StepRows>& recent) {
+absl::StatusOr<view::Records> RecordsRoute(const Request& request, Recent<StepRows>& recent) {
   ABSL_ASSIGN_OR_RETURN(const uint64_t skip, request.Number("skip", 0));
   ABSL_ASSIGN_OR_RETURN(const uint64_t count, request.Number("count", 0));
   ABSL_ASSIGN_OR_RETURN(const auto step, StepRowsOf(request, /*fresh=*/count == 0, recent));
   const std::string find = request.Text("find");
   const bool only_non_finite = request.Text("only") == "non_finite";
   ABSL_ASSIGN_OR_RETURN(const uint64_t chosen, request.Number("record", 0));
-  Json rows = Json::array(), chosen_row;
+  view::Records out;
   uint64_t total = 0;
   bool checksums = false;
   for (const RecordRow& row : step->rows) {
@@ -147,22 +147,26 @@ absl::StatusOr<Json> RecordsRoute(const Request& request, Recent<StepRows>& rece
                                                   absl::StrContainsIgnoreCase(row.module, find))) {
       continue;
     }
-    if (row.sequence == chosen) chosen_row = total;
+    if (row.sequence == chosen) out.set_chosen_row(total);
     checksums |= !row.figures.checksum().empty();
-    if (total++ >= skip && rows.size() < std::min(count, kMaxListRows))
-      rows.push_back(RecordJson(row));
+    if (total++ >= skip && std::cmp_less(out.rows_size(), std::min(count, kMaxListRows))) {
+      Describe(row, *out.add_rows());
+    }
   }
-  return Json{
-      {"total", total},         {"rows", std::move(rows)}, {"chosen_row", std::move(chosen_row)},
-      {"checksums", checksums}, {"lost", step->lost},      {"problems", step->problems}};
+  out.set_total(total);
+  out.set_checksums(checksums);
+  out.set_lost(step->lost);
+  Assign(out.mutable_problems(), step->problems);
+  return out;
 }
 
 }  // namespace
 
 void AddRecordsRoutes(Routes& routes) {
-  routes.Add("steps", StepsRoute);
-  routes.Add("records", [recent = std::make_shared<Recent<StepRows>>(kKeptSteps)](
-                            const Request& request) { return RecordsRoute(request, *recent); });
+  routes.Add(StepsRoute);
+  routes.Add([recent = std::make_shared<Recent<StepRows>>(kKeptSteps)](const Request& request) {
+    return RecordsRoute(request, *recent);
+  });
 }
 
 }  // namespace probe::ui

@@ -1,14 +1,11 @@
 #include "web/routes.h"
 
 #include "absl/status/status_macros.h"
+#include "probe/view/page_runs.pb.h"
 #include "web/assets.h"
 
 namespace probe::ui {
 namespace {
-
-HttpReply JsonReply(int status, const Json& json) {
-  return {status, "application/json", json.dump(-1, ' ', false, Json::error_handler_t::replace)};
-}
 
 int HttpStatusOf(absl::StatusCode code) {
   switch (code) {
@@ -33,7 +30,9 @@ int HttpStatusOf(absl::StatusCode code) {
 }
 
 HttpReply ErrorReply(const absl::Status& status) {
-  return JsonReply(HttpStatusOf(status.code()), {{"error", status.message()}});
+  view::Refusal refusal;
+  refusal.set_error(status.message());
+  return {HttpStatusOf(status.code()), "application/json", ToJson(refusal)};
 }
 
 std::string MediaTypeOf(std::string_view name) {
@@ -43,13 +42,6 @@ std::string MediaTypeOf(std::string_view name) {
 }
 
 }  // namespace
-
-void Routes::Add(const std::string& name, Route route) {
-  AddRaw(name, [route = std::move(route)](const Request& request) -> absl::StatusOr<HttpReply> {
-    ABSL_ASSIGN_OR_RETURN(const Json json, route(request));
-    return JsonReply(200, json);
-  });
-}
 
 void Routes::AddRaw(const std::string& name, RawRoute route) {
   by_path_[kApiPrefix + name] = std::move(route);

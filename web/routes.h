@@ -5,13 +5,11 @@
 #include <map>
 #include <string>
 
-#include <nlohmann/json.hpp>
-
+#include "common/view/print.h"
+#include "probe/view/options.pb.h"
 #include "web/request.h"
 
 namespace probe::ui {
-
-using Json = nlohmann::ordered_json;
 
 // The most rows of a long list in one answer.
 inline constexpr uint64_t kMaxListRows = 1000;
@@ -20,8 +18,17 @@ inline constexpr uint64_t kMaxListRows = 1000;
 // means that the server is out of reach, and has the page try again.
 class Routes {
  public:
-  using Route = std::function<absl::StatusOr<Json>(const Request&)>;
-  void Add(const std::string& name, Route route);
+  // `route` takes a Request, and gives a view or an error. The view's option `route` names the
+  // path.
+  template <typename Route>
+  void Add(Route route) {
+    using View = std::invoke_result_t<Route, const Request&>::value_type;
+    AddRaw(View::descriptor()->options().GetExtension(view::route),
+           [route](const Request& request) -> absl::StatusOr<HttpReply> {
+             ABSL_ASSIGN_OR_RETURN(const View answer, route(request));
+             return HttpReply{200, "application/json", ToJson(answer)};
+           });
+  }
 
   // For an answer that is not JSON.
   using RawRoute = std::function<absl::StatusOr<HttpReply>(const Request&)>;

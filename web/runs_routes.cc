@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/base/quantities.h"
 #include "common/record/jobs.h"
 #include "msprobe/dump/dump_folders.h"
@@ -16,26 +16,25 @@ namespace probe::ui {
 namespace {
 
 // Asks no server, so that the page's frame stands while one is away.
-absl::StatusOr<Json> AboutRoute(const Request& request) {
+absl::StatusOr<view::About> AboutRoute(const Request& request) {
   const Catalog& catalog = request.catalog();
-  Json folders = Json::array(), dumps = Json::array();
+  view::About out;
+  if (catalog.server()) out.set_server(catalog.server()->endpoint().address);
   for (const Subject& folder : catalog.folders()) {
-    folders.push_back(folder.name);
-    if (!folder.has_verdicts()) dumps.push_back(folder.name);
+    out.add_folders(folder.name);
+    if (!folder.has_verdicts()) out.add_dumps(folder.name);
   }
-  return Json{{"server", OrNull(catalog.server() ? catalog.server()->endpoint().address : "")},
-              {"folders", std::move(folders)},
-              {"dumps", std::move(dumps)}};
+  return out;
 }
 
 // Tells a server that is frozen from one that is working on a long question. The page asks this
 // while it waits for an answer.
-absl::StatusOr<Json> PingRoute(const Request& request) {
+absl::StatusOr<view::Ping> PingRoute(const Request& request) {
   constexpr int kPatienceSeconds = 5;
   const absl::StatusOr<Subject> subject = request.Run();
   const std::optional<Connection> server =
       subject.ok() ? subject->connection : request.catalog().server();
-  if (!server || server->remote() == nullptr) return Json::object();
+  if (!server || server->remote() == nullptr) return view::Ping();
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(kPatienceSeconds));
   v1::GreetResponse greeting;
@@ -47,51 +46,54 @@ absl::StatusOr<Json> PingRoute(const Request& request) {
                      " does not answer; it may be frozen, or cut off from the network"));
   }
   ABSL_RETURN_IF_ERROR(server->endpoint().Explain(status));
-  return Json::object();
+  return view::Ping();
 }
 
 // Which job a name means, and all the jobs of its run, the latest first.
-absl::StatusOr<Json> JobsRoute(const Request& request) {
+absl::StatusOr<view::Jobs> JobsRoute(const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const Subject subject, request.Run());
   ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, subject.connection.Job(subject.run));
-  Json jobs = Json::array();
+  view::Jobs out;
+  out.set_name(found.run());
+  out.set_run(JobName(found.run(), found.job()));
   for (const v1::FindJobResponse::Job& job : found.jobs()) {
-    jobs.push_back({{"run", JobName(found.run(), job.id())},
-                    {"started_unix_micros", job.started_unix_micros()},
-                    {"failed_calls", job.failed_calls()},
-                    {"alerts", job.alerts()}});
+    view::Job& row = *out.add_jobs();
+    row.set_run(JobName(found.run(), job.id()));
+    row.set_started_unix_micros(job.started_unix_micros());
+    row.set_failed_calls(job.failed_calls());
+    row.set_alerts(job.alerts());
   }
-  return Json{
-      {"name", found.run()}, {"run", JobName(found.run(), found.job())}, {"jobs", std::move(jobs)}};
+  return out;
 }
 
-// `name` is the one to show. The row's "run" is the one for links.
-absl::StatusOr<Json> JobRow(const std::string& name, const Subject& subject, v1::Run job) {
+// `name` is the one to show. The row's `run` is the one for links.
+absl::StatusOr<view::RunRow> JobRow(const std::string& name, const Subject& subject, v1::Run job) {
   ABSL_ASSIGN_OR_RETURN(const JobStanding standing, JobStanding::Of(subject));
   *job.mutable_counts() = standing.summary.counts();
-  Json row = ToJson(job);
-  row["name"] = name;
-  row["run"] = subject.name;
-  row["started_unix_micros"] = job.started_unix_micros();
-  row["size"] = BytesText(job.size_bytes());
-  row["live"] = IsLive(standing.summary);
-  row["alerts"] = standing.monitor.alerts;
-  row["only_readings"] = standing.only_readings;
-  row["completeness"] = standing.completeness;
+  job.set_name(name);
+  view::RunRow row;
+  view::Run& totals = *row.mutable_totals() = ViewOf(job);
+  totals.set_readings(standing.monitor.readings);
+  totals.set_alerts(standing.monitor.alerts);
+  row.set_run(subject.name);
+  row.set_started_unix_micros(job.started_unix_micros());
+  row.set_size(BytesText(job.size_bytes()));
+  row.set_live(IsLive(standing.summary));
+  row.set_only_readings(standing.only_readings);
+  *row.mutable_completeness() = standing.completeness;
   return row;
 }
 
-// Says how many earlier jobs the run has, and how many of the last few had failed calls or alerts.
-absl::Status AddEarlierJobs(const Subject& latest, Json& row) {
+absl::Status AddEarlierJobs(const Subject& latest, view::RunRow& row) {
   ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse found, latest.connection.Job(latest.run));
-  row["earlier"] = found.jobs_size() - 1;
-  row["earlier_failed"] = std::ranges::count_if(
-      found.jobs(), [](const auto& job) { return job.failed_calls() + job.alerts() > 0; });
+  row.set_earlier(found.jobs_size() - 1);
+  row.set_earlier_failed(std::ranges::count_if(
+      found.jobs(), [](const auto& job) { return job.failed_calls() + job.alerts() > 0; }));
   return absl::OkStatus();
 }
 
 // The latest job of each run, or with the parameter "jobs" every job of that run. Newest first.
-absl::Status AddServerRows(const Request& request, const Connection& server, Json& rows) {
+absl::Status AddServerRows(const Request& request, const Connection& server, view::Runs& out) {
   const std::string only = request.Text("jobs");
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Run> jobs, server.Runs());
   if (only.empty()) {
@@ -104,56 +106,58 @@ absl::Status AddServerRows(const Request& request, const Connection& server, Jso
     if (request.Gone()) return absl::CancelledError("nobody waits for the answer");
     const std::string name = JobName(job.name(), job.job());
     const Subject subject{name, server, name};
-    absl::StatusOr<Json> row = JobRow(only.empty() ? job.name() : name, subject, job);
+    absl::StatusOr<view::RunRow> row = JobRow(only.empty() ? job.name() : name, subject, job);
     const absl::Status status =
         row.ok() && only.empty() ? AddEarlierJobs(subject, *row) : row.status();
     if (absl::IsNotFound(status)) continue;  // It has just been deleted.
     ABSL_RETURN_IF_ERROR(status);
-    rows.push_back(*std::move(row));
+    *out.add_runs() = *std::move(row);
   }
   return absl::OkStatus();
 }
 
-Json DumpRow(const Subject& subject) {
+void DescribeDump(const Subject& subject, view::Runs::Dump& out) {
+  out.set_name(subject.name);
   const absl::StatusOr<Dump> dump = FindDump(subject.dump);
-  if (!dump.ok()) return {{"name", subject.name}, {"problem", dump.status().message()}};
+  if (!dump.ok()) return out.set_problem(dump.status().message());
   std::set<uint64_t> ranks, steps;
   for (const DumpProcess& process : dump->processes) {
     ranks.insert(process.rank);
     for (const DumpFolder& folder : process.folders) steps.insert(folder.step);
   }
-  return {{"name", subject.name}, {"ranks", ranks.size()}, {"steps", steps.size()}};
+  out.set_ranks(ranks.size());
+  out.set_steps(steps.size());
 }
 
 // "of" may be "folders" or "server". The page asks for each alone, so that the folders are listed
 // while the server is away.
-absl::StatusOr<Json> RunsRoute(const Request& request) {
+absl::StatusOr<view::Runs> RunsRoute(const Request& request) {
   const std::string of = request.Text("of");
-  Json runs = Json::array(), dumps = Json::array();
+  view::Runs out;
   for (const Subject& folder : request.catalog().folders()) {
     if (of == "server") break;
     if (!folder.has_verdicts()) {
-      dumps.push_back(DumpRow(folder));
+      DescribeDump(folder, *out.add_dumps());
       continue;
     }
     ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Run> kept, folder.connection.Runs());
     if (kept.empty()) continue;
-    ABSL_ASSIGN_OR_RETURN(runs.emplace_back(), JobRow(folder.name, folder, kept[0]));
+    ABSL_ASSIGN_OR_RETURN(*out.add_runs(), JobRow(folder.name, folder, kept[0]));
   }
   if (const std::optional<Connection>& server = request.catalog().server();
       server && of != "folders") {
-    ABSL_RETURN_IF_ERROR(AddServerRows(request, *server, runs));
+    ABSL_RETURN_IF_ERROR(AddServerRows(request, *server, out));
   }
-  return Json{{"runs", std::move(runs)}, {"dumps", std::move(dumps)}};
+  return out;
 }
 
 }  // namespace
 
 void AddRunsRoutes(Routes& routes) {
-  routes.Add("about", AboutRoute);
-  routes.Add("ping", PingRoute);
-  routes.Add("jobs", JobsRoute);
-  routes.Add("runs", RunsRoute);
+  routes.Add(AboutRoute);
+  routes.Add(PingRoute);
+  routes.Add(JobsRoute);
+  routes.Add(RunsRoute);
 }
 
 }  // namespace probe::ui

@@ -45,12 +45,12 @@ void PrintRow(const v1::RaisedAlert& alert) {
 absl::StatusOr<uint64_t> ListAlerts(const MonitorClient& monitor, const AlertsOptions& options) {
   v1::ListAlertsRequest request = RequestFor(options);
   if (options.follow) request.set_order(v1::ListAlertsRequest::ORDER_RAISED);
-  RowOutput output(options, AlertJson({}));
+  RowOutput output(options, view::Alert());
   ABSL_RETURN_IF_ERROR(output.Flush());
   uint64_t count = 0;
   const auto look = [&]() -> absl::StatusOr<bool> {
     ABSL_RETURN_IF_ERROR(monitor.ForEachAlert(request, [&](const v1::RaisedAlert& alert) {
-      output.wanted() ? output.Add(AlertJson(alert)) : PrintRow(alert);
+      output.wanted() ? output.Add(ViewOf(alert)) : PrintRow(alert);
       return ++count != options.limit;
     }));
     ABSL_RETURN_IF_ERROR(output.Flush());

@@ -13,7 +13,7 @@
 #include "cli/runs/check_state.h"
 #include "cli/runs/csv_export.h"
 #include "cli/terminal/conclusion.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/base/files.h"
 #include "common/completeness/verdict_gaps.h"
 #include "common/config/client_config.h"
@@ -211,7 +211,7 @@ absl::StatusOr<Exit> Report(const CheckOptions& options, const CheckState& state
   ABSL_ASSIGN_OR_RETURN(const Exit exit, RunResults(server, results));
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(check.run, {}));
   if (results.json && Chosen(results.filter.outcomes(), v1::OUTCOME_SKIP)) {
-    for (const v1::Result& result : ledger.not_run) PrintJson(result, summary);
+    for (const v1::Result& result : ledger.not_run) PrintJson(ViewOf(result, summary));
   }
   for (const std::string& line : Account(ledger)) results.json ? Note(line) : Print(line);
   v1::ListResultsRequest every_call;

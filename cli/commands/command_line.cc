@@ -67,13 +67,15 @@ absl::StatusOr<Exit> CommandLine::RunConnected(const Endpoint& endpoint, const C
   }
   const absl::StatusOr<Connection> server = Connection::Open(endpoint);
   absl::StatusOr<Exit> outcome = server.ok() ? run(server->Pinning()) : server.status();
-  if (outcome.ok() || run_name == nullptr || run_name->empty()) return outcome;
+  if (outcome.ok() || run_name == nullptr || run_name->empty() || !FindDump(*run_name).ok()) {
+    return outcome;
+  }
   const absl::Status& status = outcome.status();
   // An imported run has its folder's name, so its other errors are no sign of a mix-up.
   const bool no_run = !server.ok() || absl::IsUnavailable(status) ||
                       !ValidateRunOrJobName(*run_name).ok() ||
-                      absl::StrContains(status.message(), "there is no run");
-  if (!no_run || !FindDump(*run_name).ok()) return outcome;
+                      absl::IsNotFound(server->Job(*run_name).status());
+  if (!no_run) return outcome;
   return absl::Status(
       status.code(),
       absl::StrCat(status.message(), " (that is a dump, which has no verdicts until `probe check ",
@@ -113,7 +115,8 @@ int CommandLine::Run(int argc, char** argv) {
     if (!outcome_.ok()) action(outcome_.status());
   }
   if (!outcome_.ok() && !error_file_.empty()) {
-    WriteFile(error_file_, outcome_.status().ToString()).IgnoreError();
+    WriteFile(error_file_, outcome_.status().ToString(absl::StatusToStringMode::kWithNoExtraData))
+        .IgnoreError();
   }
   return static_cast<int>(outcome_.value_or(Exit::kCouldNotTell));
 }

@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/compare_grads/similarity_files.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/problems.h"
 #include "cli/terminal/progress.h"
+#include "cli/terminal/views.h"
 #include "common/config/python_command.h"
 #include "msprobe/gradients/gradient_folder.h"
 
@@ -114,13 +114,14 @@ void Add(uint64_t rank, const gradients::Similarities& similarities, Totals& tot
 
 void PrintJsonLines(const Totals& totals) {
   for (const auto& [rank, name, finding] : totals.found) {
-    PrintJsonObject({{"name", name},
-                     {"rank", rank},
-                     {"step", finding.step},
-                     {"kind", KindWord(finding.kind)},
-                     {"similarity", finding.similarity ? nlohmann::ordered_json(*finding.similarity)
-                                                       : nlohmann::ordered_json()},
-                     {"reason", ValidUtf8(finding.reason)}});
+    view::GradientFinding row;
+    row.set_name(name);
+    row.set_rank(rank);
+    row.set_step(finding.step);
+    row.set_kind(KindWord(finding.kind));
+    row.set_reason(finding.reason);
+    if (finding.similarity) row.set_similarity(*finding.similarity);
+    PrintJson(row);
   }
   if (totals.unpaired_steps > 0) {
     Note("not compared: ", Counted(totals.unpaired_steps, "step"), " that only one run has");

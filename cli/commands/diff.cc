@@ -9,9 +9,9 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/diff/difference.h"
 #include "cli/commands/shared_flags.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/problems.h"
 #include "cli/terminal/tensor_text.h"
+#include "cli/terminal/views.h"
 #include "common/base/at_least.h"
 #include "common/base/csv_file.h"
 #include "common/base/files.h"
@@ -29,7 +29,6 @@ struct DiffOptions : DifferenceOptions {
 };
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 std::string Outcome(const LoadedTensor& left, const LoadedTensor& right,
                     const TensorDifference& difference) {
@@ -45,28 +44,29 @@ std::string Outcome(const LoadedTensor& left, const LoadedTensor& right,
       difference.max_relative, difference.cosine, difference.atol, difference.rtol);
 }
 
-Json ToJson(const LoadedTensor& left, const LoadedTensor& right,
-            const TensorDifference& difference) {
-  Json object = {{"left", left.name},
-                 {"right", right.name},
-                 {"close", difference.close()},
-                 {"identical", difference.identical},
-                 {"count", difference.count},
-                 {"wrong", difference.wrong},
-                 {"atol", NumberJson(difference.atol)},
-                 {"rtol", NumberJson(difference.rtol)},
-                 {"max_absolute", NumberJson(difference.max_absolute)},
-                 {"max_relative", NumberJson(difference.max_relative)},
-                 {"cosine", NumberJson(difference.cosine)},
-                 {"left_summary", SummaryJson(left.tensor)},
-                 {"right_summary", SummaryJson(right.tensor)}};
-  Json& listed = object["first_wrong"] = Json::array();
+void PrintAsJson(const LoadedTensor& left, const LoadedTensor& right,
+                 const TensorDifference& difference) {
+  view::TensorDifference row;
+  row.set_left(left.name);
+  row.set_right(right.name);
+  row.set_close(difference.close());
+  row.set_identical(difference.identical);
+  row.set_count(difference.count);
+  row.set_wrong(difference.wrong);
+  row.set_atol(difference.atol);
+  row.set_rtol(difference.rtol);
+  row.set_max_absolute(difference.max_absolute);
+  row.set_max_relative(difference.max_relative);
+  row.set_cosine(difference.cosine);
+  *row.mutable_left_summary() = ViewOf(left.tensor);
+  *row.mutable_right_summary() = ViewOf(right.tensor);
   for (const int64_t index : difference.first_wrong) {
-    listed.push_back({{"index", index},
-                      {"left", NumberJson(left.Number(index))},
-                      {"right", NumberJson(right.Number(index))}});
+    view::TensorDifference::Element& element = *row.add_first_wrong();
+    element.set_index(index);
+    element.set_left(left.Number(index));
+    element.set_right(right.Number(index));
   }
-  return object;
+  PrintJson(row);
 }
 
 absl::StatusOr<Exit> DiffTensors(const Endpoint& endpoint, const DiffOptions& options) {
@@ -82,7 +82,7 @@ absl::StatusOr<Exit> DiffTensors(const Endpoint& endpoint, const DiffOptions& op
   }
   const TensorDifference difference = Compare(left, right, options);
   if (options.json) {
-    PrintJsonObject(ToJson(left, right, difference));
+    PrintAsJson(left, right, difference);
   } else {
     Print("left   ", left.name, ": ", SummaryText(left.tensor));
     Print("right  ", right.name, ": ", SummaryText(right.tensor));
@@ -148,9 +148,10 @@ absl::StatusOr<Exit> DiffFolders(const DiffOptions& options) {
   for (const auto& [left_path, right_path] : pairs) {
     if (left_path.empty() || right_path.empty()) {
       show(alone, left_path.string(), right_path.string(), ": has no counterpart");
-      if (options.json)
-        PrintJsonObject(
-            {{"left", OrNull(left_path)}, {"right", OrNull(right_path)}, {"close", false}});
+      view::UnpairedFile row;
+      row.set_left(left_path.string());
+      row.set_right(right_path.string());
+      if (options.json) PrintJson(row);
       continue;
     }
     const absl::StatusOr<LoadedTensor> left = LoadTensorFile(left_path),
@@ -160,7 +161,7 @@ absl::StatusOr<Exit> DiffFolders(const DiffOptions& options) {
       continue;
     }
     const TensorDifference difference = Compare(*left, *right, options);
-    if (options.json) PrintJsonObject(ToJson(*left, *right, difference));
+    if (options.json) PrintAsJson(*left, *right, difference);
     if (!difference.close()) show(differing, left->name, ": ", Outcome(*left, *right, difference));
     absl::StrAppendFormat(&csv, "%s,%s,%.9g,%.9g,%s,%.9g,%.9g\r\n", CsvText(left->name),
                           CsvText(right->name), Report(left->tensor).mean(),

@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/doctor/network_checks.h"
+#include "cli/terminal/views.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/config/client_config.h"
@@ -87,9 +88,11 @@ class Doctor {
  private:
   void Say(std::string_view step, std::string_view result, std::string_view detail) const {
     if (!options_.json) return Print(absl::StrFormat("%-5s %-9s %s", result, step, detail));
-    PrintLine(
-        nlohmann::ordered_json{{"step", step}, {"result", result}, {"detail", ValidUtf8(detail)}}
-            .dump(-1, ' ', /*ensure_ascii=*/true));
+    view::DoctorStep row;
+    row.set_step(step);
+    row.set_result(result);
+    row.set_detail(detail);
+    PrintJson(row);
   }
 
   bool Pass(std::string_view step, std::string_view detail) const {

@@ -6,9 +6,9 @@
 #include "cli/commands/shared_flags.h"
 #include "cli/runs/loaded_tensor.h"
 #include "cli/runs/records.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/place_text.h"
 #include "cli/terminal/tensor_text.h"
+#include "cli/terminal/views.h"
 #include "common/base/at_least.h"
 #include "common/record/record.h"
 #include "common/record/record_names.h"
@@ -35,16 +35,16 @@ void PrintRecord(const v1::CallPlace& place, const v1::Call& call,
       Print("  ", named.name, "  ", SummaryText(tensor_of(named)));
     return;
   }
-  nlohmann::ordered_json object = PlaceJson(place);
-  auto& listed = object["tensors"] = nlohmann::ordered_json::array();
+  view::FoundRecord row;
+  *row.mutable_place() = ViewOf(place);
   for (const NamedTensor& named : tensors) {
-    auto& entry = listed.emplace_back(nlohmann::ordered_json{{"name", named.name}});
-    entry.update(SummaryJson(tensor_of(named)));
-    entry["stored"] = tensor_of(named).has_content();
+    view::FoundRecord::Tensor& tensor = *row.add_tensors();
+    tensor.set_name(named.name);
+    *tensor.mutable_summary() = ViewOf(tensor_of(named));
+    tensor.set_stored(tensor_of(named).has_content());
   }
-  auto& frames = object["stack"] = nlohmann::ordered_json::array();
-  for (const v1::Frame& frame : stack) frames.push_back(FrameText(frame));
-  PrintJsonObject(object);
+  for (const v1::Frame& frame : stack) row.add_stack(FrameText(frame));
+  PrintJson(row);
 }
 
 absl::StatusOr<Exit> RunFind(const Endpoint& endpoint, const FindOptions& options) {

@@ -6,8 +6,8 @@
 #include "cli/runs/diagnose.h"
 #include "cli/terminal/call_text.h"
 #include "cli/terminal/conclusion.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/place_text.h"
+#include "cli/terminal/views.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 #include "msprobe/nan_analyze/anomaly_file.h"
 
@@ -17,21 +17,6 @@ namespace {
 constexpr int kDetailedOrigins = 2;
 constexpr int kShownHops = 3;
 constexpr size_t kShownValues = 6;
-
-void PrintOriginJson(const v1::NanOrigin& origin) {
-  nlohmann::ordered_json object = PlaceJson(origin.place());
-  object["value"] = origin.value();
-  object["kind"] = Word(origin.kind());
-  object["reason"] = origin.reason();
-  object["vanished"] = origin.vanished();
-  object["reached_ranks"] =
-      std::vector(origin.reached_ranks().begin(), origin.reached_ranks().end());
-  auto& path = object["path"] = nlohmann::ordered_json::array();
-  for (const v1::NanOrigin::Hop& hop : origin.path()) {
-    path.emplace_back(PlaceJson(hop.place()))["event"] = hop.event();
-  }
-  PrintJsonObject(object);
-}
 
 void PrintValues(std::string_view label, const std::vector<std::string>& lines) {
   for (size_t i = 0; i < std::min(lines.size(), kShownValues); ++i)
@@ -83,7 +68,7 @@ absl::StatusOr<Exit> RunFirstNan(const Endpoint& endpoint, const DiagnosisOption
       const v1::FindFirstNanResponse found,
       (Diagnose<v1::FindFirstNanRequest, v1::FindFirstNanResponse>(endpoint, options)));
   if (options.json) {
-    std::ranges::for_each(found.origins(), PrintOriginJson);
+    for (const v1::NanOrigin& origin : found.origins()) PrintJson(ViewOf(origin));
   } else {
     PrintReport(options.run, found);
   }

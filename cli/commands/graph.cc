@@ -11,9 +11,9 @@
 #include "cli/runs/subject.h"
 #include "cli/terminal/comparison_report.h"
 #include "cli/terminal/conclusion.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/problems.h"
 #include "cli/terminal/progress.h"
+#include "cli/terminal/views.h"
 #include "common/base/files.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 #include "comparator/analysis/graph/partners.h"
@@ -267,11 +267,13 @@ class GraphWriter {
       overflows_ += graph[id].marks.overflow == graph::Overflow::kCritical ? 1 : 0;
     }
     if (command_.json) {
-      return PrintJsonObject({{"file", ValidUtf8(path.string())},
-                              {"rank", graph.rank},
-                              {"step", graph.step},
-                              {"nodes", graph.size()},
-                              {"micro_steps", graph.micro_steps}});
+      view::GraphFile row;
+      row.set_file(path.string());
+      row.set_nodes(graph.size());
+      row.set_rank(graph.rank);
+      row.set_step(graph.step);
+      row.set_micro_steps(graph.micro_steps);
+      return PrintJson(row);
     }
     Print("Wrote ", path.string(), ": ", Counted(graph.size(), "node"), ", ",
           Counted(graph.micro_steps, "micro-step"));

@@ -142,7 +142,7 @@ void PrintRow(const v1::Curve& curve, const v1::Point& point) {
 // Returns how many readings there were.
 absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const MetricsOptions& options) {
   v1::ReadCurvesRequest request = RequestFor(options);
-  RowOutput output(options, PointJson({}, {}));
+  RowOutput output(options, view::Reading());
   ABSL_RETURN_IF_ERROR(output.Flush());
   Progress progress;
   uint64_t readings = 0, left_out = 0;
@@ -154,7 +154,7 @@ absl::StatusOr<uint64_t> ListReadings(const MonitorClient& monitor, const Metric
                               "NANS", "STREAM", "NAME"));
       }
       for (const v1::Point& point : curve.points()) {
-        output.wanted() ? output.Add(PointJson(curve, point)) : PrintRow(curve, point);
+        output.wanted() ? output.Add(ViewOf(curve, point)) : PrintRow(curve, point);
         lacking |= Lacks(point, options.statistic);
       }
       readings += curve.points_size();

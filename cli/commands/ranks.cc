@@ -6,8 +6,8 @@
 #include "cli/commands/shared_flags.h"
 #include "cli/runs/diagnose.h"
 #include "cli/terminal/conclusion.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/place_text.h"
+#include "cli/terminal/views.h"
 
 namespace probe {
 namespace {
@@ -17,13 +17,14 @@ using Finding = v1::CheckRanksResponse::Finding;
 constexpr int kShownFindings = 5;
 
 void PrintFindingJson(const Finding& finding) {
-  nlohmann::ordered_json object = PlaceJson(finding.place());
+  view::RankFinding row;
+  *row.mutable_place() = ViewOf(finding.place());
   const v1::Verdict& verdict = finding.verdict();
-  object["verdict"] = Word(verdict.outcome());
-  object["reason"] = verdict.reason();
-  object["cause"] = Word(verdict.cause());
-  object["cause_detail"] = OrNull(verdict.cause_detail());
-  PrintJsonObject(object);
+  row.set_verdict(verdict.outcome());
+  row.set_reason(verdict.reason());
+  row.set_cause(verdict.cause());
+  row.set_cause_detail(verdict.cause_detail());
+  PrintJson(row);
 }
 
 void PrintFindings(const v1::CheckRanksResponse& checked) {

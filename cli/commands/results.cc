@@ -16,10 +16,10 @@
 #include "cli/runs/subject.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/progress.h"
 #include "cli/terminal/results_report.h"
 #include "cli/terminal/streams.h"
+#include "cli/terminal/views.h"
 #include "common/base/at_least.h"
 #include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
@@ -50,7 +50,7 @@ v1::ListResultsRequest RequestFor(const ResultsOptions& options) {
 absl::Status PrintRows(const Connection& server, v1::ListResultsRequest& request, bool json,
                        const v1::GetSummaryResponse& summary, uint64_t& left) {
   ABSL_RETURN_IF_ERROR(server.ForEachResult(request, [&](const v1::Result& result) {
-    json ? PrintJson(result, summary) : PrintRow(result);
+    json ? PrintJson(ViewOf(result, summary)) : PrintRow(result);
     return --left > 0;
   }));
   return FlushOutput();
@@ -99,19 +99,19 @@ absl::Status PrintSummaryJson(const Connection& server, const std::string& run,
                               const v1::GetSummaryResponse& summary) {
   ABSL_ASSIGN_OR_RETURN(const v1::FindJobResponse job, server.Job(run));
   const v1::Counts& counts = summary.counts();
-  nlohmann::ordered_json object = {{"run", job.run()},
-                                   {"job", job.job()},
-                                   {"status", static_cast<int>(ExitFor(summary))},
-                                   {"conclusion", Conclusion(summary)},
-                                   {"failed", counts.failed()},
-                                   {"warned", counts.warned()},
-                                   {"passed", counts.passed()},
-                                   {"views", counts.views()},
-                                   {"skipped", counts.skipped()},
-                                   {"pending", counts.pending()},
-                                   {"lost", counts.lost()}};
-  object.update(ToJson(summary.completeness()));
-  PrintJsonObject(object);
+  view::Summary row;
+  row.set_run(job.run());
+  row.set_job(job.job());
+  row.set_conclusion(Conclusion(summary));
+  row.set_failed(counts.failed());
+  row.set_warned(counts.warned());
+  row.set_passed(counts.passed());
+  row.set_views(counts.views());
+  row.set_skipped(counts.skipped());
+  row.set_pending(counts.pending());
+  row.set_lost(counts.lost());
+  *row.mutable_completeness() = ViewOf(summary.completeness(), counts.failed() > 0);
+  PrintJson(row);
   return absl::OkStatus();
 }
 

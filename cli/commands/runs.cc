@@ -5,7 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/runs/monitor_client.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/base/quantities.h"
 #include "common/base/text.h"
 #include "common/record/jobs.h"
@@ -26,10 +26,10 @@ absl::StatusOr<Exit> RunRuns(const Connection& server, bool all_jobs, bool json)
                           MonitorTotalsOf(server, JobName(run.name(), run.job())));
     monitored = monitored || monitor.readings > 0;
     if (json) {
-      nlohmann::ordered_json object = ToJson(run);
-      object["readings"] = monitor.readings;
-      object["alerts"] = monitor.alerts;
-      PrintJsonObject(object);
+      view::Run row = ViewOf(run);
+      row.set_readings(monitor.readings);
+      row.set_alerts(monitor.alerts);
+      PrintJson(row);
     }
     const v1::Counts& c = run.counts();
     rows.push_back(

@@ -6,7 +6,7 @@
 #include "cli/commands/shared_flags.h"
 #include "cli/terminal/call_text.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/base/text.h"
 
 namespace probe {
@@ -83,10 +83,22 @@ void PrintCall(const v1::GetCallResponse& response, const v1::GetSummaryResponse
           DescribeStack(response.stack()));
 }
 
+view::ShownCall ViewOfCall(const v1::GetCallResponse& call, const v1::GetSummaryResponse& summary) {
+  view::ShownCall out;
+  *out.mutable_result() = ViewOf(call.result(), summary);
+  out.set_reference(call.result().verdict().reference());
+  out.set_tensors_removed(call.tensors_removed());
+  *out.mutable_outputs() = call.result().verdict().outputs();
+  *out.mutable_call() = call.call();
+  *out.mutable_stack() = call.stack();
+  *out.mutable_environment() = call.environment();
+  return out;
+}
+
 absl::StatusOr<Exit> RunShow(const Connection& server, const CallChoice& choice, bool json) {
   ABSL_ASSIGN_OR_RETURN(const v1::GetCallResponse call, FindCall(server, choice));
   ABSL_ASSIGN_OR_RETURN(const auto summary, server.Summary(choice.run, {}));
-  json ? PrintJson(call, summary) : PrintCall(call, summary);
+  json ? PrintJson(ViewOfCall(call, summary)) : PrintCall(call, summary);
   const v1::Outcome outcome = call.result().verdict().outcome();
   if (outcome == v1::OUTCOME_FAIL) return Exit::kSomethingFound;
   return outcome == v1::OUTCOME_PASS || outcome == v1::OUTCOME_WARN ? Exit::kNothingFound

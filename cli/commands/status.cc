@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
+#include "cli/terminal/views.h"
 #include "common/base/quantities.h"
 #include "common/base/text.h"
 #include "common/net/certificate.h"
@@ -67,7 +67,7 @@ absl::StatusOr<Exit> RunStatus(const Connection& server, bool json) {
       v1::OperationsService::NewStub(server.channel())->GetStatus(&context, {}, &status);
   ABSL_RETURN_IF_ERROR(server.endpoint().Explain(asked));
   if (json) {
-    PrintLine(ProtoJson(status));
+    PrintJson(status);
     return Exit::kNothingFound;
   }
   Rows rows = {{"server", absl::StrCat(server.endpoint().address, ", version ", status.version(),

@@ -9,8 +9,8 @@
 #include "cli/runs/settled_summary.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/findings.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/results_report.h"
+#include "cli/terminal/views.h"
 #include "common/operators/operator_classes.h"
 #include "common/record/record.h"
 
@@ -61,8 +61,11 @@ absl::StatusOr<Exit> RunSuspects(const Connection& server, const std::string& ru
   for (const Suspect& suspect : suspects) {
     rows.push_back({suspect.op, WithCommas(suspect.failed_calls), suspect.first});
     if (!json) continue;
-    PrintJsonObject(
-        {{"op", suspect.op}, {"failed_calls", suspect.failed_calls}, {"first", suspect.first}});
+    view::Suspect row;
+    row.set_op(suspect.op);
+    row.set_failed_calls(suspect.failed_calls);
+    row.set_first(suspect.first);
+    PrintJson(row);
   }
   if (!json) PrintTable(rows);
   return Conclude(/*found=*/true, summary.completeness(), /*aside=*/true);

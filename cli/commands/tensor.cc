@@ -5,8 +5,8 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/runs/loaded_tensor.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/tensor_text.h"
+#include "cli/terminal/views.h"
 #include "common/base/at_least.h"
 #include "common/base/text.h"
 
@@ -26,11 +26,11 @@ absl::StatusOr<Exit> RunTensor(const Endpoint& endpoint, const TensorOptions& op
   if (!options.output.empty()) ABSL_RETURN_IF_ERROR(SaveTensor(loaded, options.output));
   const int64_t shown = std::min(options.shown, loaded.numbers());
   if (options.json) {
-    nlohmann::ordered_json object = {{"name", loaded.name}};
-    object.update(SummaryJson(loaded.tensor));
-    auto& values = object["values"] = nlohmann::ordered_json::array();
-    for (int64_t i = 0; i < shown; ++i) values.push_back(NumberJson(loaded.Number(i)));
-    PrintJsonObject(object);
+    view::TensorValues row;
+    row.set_name(loaded.name);
+    *row.mutable_summary() = ViewOf(loaded.tensor);
+    for (int64_t i = 0; i < shown; ++i) row.add_values(loaded.Number(i));
+    PrintJson(row);
   } else {
     Print(loaded.name);
     Print(SummaryText(loaded.tensor));

@@ -1,11 +1,13 @@
 #include "cli/runs/private_server.h"
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/base/cause.h"
 #include "common/base/files.h"
 #include "common/base/scratch_folder.h"
 #include "common/net/certificate_set.h"
+#include "nlohmann/json.hpp"
 
 namespace probe {
 namespace {
@@ -17,17 +19,25 @@ constexpr absl::Duration kStartLimit = absl::Minutes(10);
 // The server of a command that was just killed holds its store until it has stopped.
 constexpr absl::Duration kStopLimit = absl::Seconds(15);
 
+// The first event of that name in the server's log, as docs/operations.md describes it.
+std::optional<nlohmann::json> FindEvent(const fs::path& log, std::string_view name) {
+  const std::string text = ReadFile(log).value_or("");
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    nlohmann::json event = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (event.is_object() && event.value("event", "") == name) return event;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<std::string> AwaitAddress(ChildProcess& process, const fs::path& log) {
-  constexpr std::string_view kBefore = "listening on ";
   for (const absl::Time deadline = absl::Now() + kStartLimit;
        process.Running() && absl::Now() < deadline; absl::SleepFor(absl::Milliseconds(10))) {
-    const std::string text = ReadFile(log).value_or("");
-    const size_t start = text.find(kBefore);
-    const size_t end = text.find(" with ", start);
-    if (end == std::string::npos) continue;
-    return text.substr(start + kBefore.size(), end - start - kBefore.size());
+    if (const auto ready = FindEvent(log, "listening")) return ready->value("address", "");
   }
-  return absl::UnavailableError("a private probe-server did not start: " + process.LastWords());
+  const nlohmann::json failure = FindEvent(log, "cannot_start").value_or(nlohmann::json::object());
+  return WithCause(absl::UnavailableError("a private probe-server did not start: " +
+                                          failure.value("message", process.LastWords())),
+                   failure.value("cause", ""));
 }
 
 }  // namespace
@@ -44,7 +54,7 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Option
   std::error_code ignored;
   ChildProcess::Options server{
       .command = {ProgramFolder() / "probe-server", "--host", "127.0.0.1", "--port", "0",
-                  "--tls-path", certificates, "--data",
+                  "--log-format", "json", "--tls-path", certificates, "--data",
                   options.store.empty() ? self->scratch_ / "store"
                                         : fs::absolute(options.store, ignored)},
       .log = self->scratch_ / "server.log"};
@@ -54,7 +64,7 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Option
        absl::SleepFor(absl::Milliseconds(200))) {
     ABSL_ASSIGN_OR_RETURN(self->process_, ChildProcess::Start(server));
     address = AwaitAddress(*self->process_, server.log);
-    if (!absl::StrContains(address.status().message(), "in use") || absl::Now() > deadline) break;
+    if (CauseOf(address.status()) != kStoreInUse || absl::Now() > deadline) break;
   }
   ABSL_RETURN_IF_ERROR(address.status());
   ABSL_ASSIGN_OR_RETURN(

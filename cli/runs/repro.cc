@@ -8,12 +8,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/terminal/call_text.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/output.h"
 #include "common/base/digest.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/record/record.h"
+#include "common/view/print.h"
 
 namespace probe {
 
@@ -83,7 +83,7 @@ std::string KeepNeeded(v1::Expectation& expectation) {
 absl::Status WriteData(const Connection& server, const std::string& run,
                        v1::Expectation expectation, const std::filesystem::path& path) {
   const std::string digests = KeepNeeded(expectation);
-  ABSL_RETURN_IF_ERROR(WriteFile(path, absl::StrCat(kFirstLine, ProtoJson(expectation), "\n")));
+  ABSL_RETURN_IF_ERROR(WriteFile(path, absl::StrCat(kFirstLine, ToJson(expectation), "\n")));
   absl::Status written;
   ABSL_RETURN_IF_ERROR(server.ReadChunks(run, digests, [&](const v1::Chunk& chunk) {
     written.Update(

@@ -4,42 +4,41 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/terminal/conclusion.h"
-#include "cli/terminal/json_output.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/views.h"
 #include "common/base/text.h"
 
 namespace probe {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using v1::Divergence;
 using Place = v1::ComparedPlace;
 
 constexpr int kFurtherShown = 8;
 
 void PrintFinding(const Divergence& finding) {
-  // JSON has no infinity.
-  const auto size = [&](double value) {
-    return finding.error() > 0 ? Json(std::min(value, 1e308)) : Json();
-  };
-  PrintJsonObject({{"name", finding.name()},
-                   {"rank", finding.rank()},
-                   {"step", finding.step()},
-                   {"cause", Word(finding.cause())},
-                   {"reason", finding.reason()},
-                   {"op", finding.op()},
-                   {"phase", Word(finding.phase())},
-                   {"module", OrNull(finding.module())},
-                   {"source", OrNull(finding.source())},
-                   {"code", OrNull(finding.code())},
-                   {"value", OrNull(finding.value())},
-                   {"reference_name", OrNull(finding.reference_name())},
-                   {"attempt", finding.attempt()},
-                   {"sequence", finding.sequence()},
-                   {"error", size(finding.error())},
-                   {"allowed", size(finding.allowed())},
-                   {"calls", finding.calls()},
-                   {"changes_values", finding.changes_values()}});
+  view::Divergence row;
+  row.set_name(finding.name());
+  row.set_rank(finding.rank());
+  row.set_step(finding.step());
+  row.set_cause(finding.cause());
+  row.set_reason(finding.reason());
+  row.set_op(finding.op());
+  row.set_phase(finding.phase());
+  row.set_module(finding.module());
+  row.set_source(finding.source());
+  row.set_code(finding.code());
+  row.set_value(finding.value());
+  row.set_reference_name(finding.reference_name());
+  row.set_attempt(finding.attempt());
+  row.set_sequence(finding.sequence());
+  row.set_calls(finding.calls());
+  row.set_changes_values(finding.changes_values());
+  if (finding.error() > 0) {
+    row.set_error(finding.error());
+    row.set_allowed(finding.allowed());
+  }
+  PrintJson(row);
 }
 
 void PrintInFull(std::string_view lead, const Divergence& finding) {

@@ -1,9 +1,7 @@
-// Series, points and alerts as text and as JSON. docs/alerts.md lists the fields.
+// The monitor's series and alerts as text.
 #pragma once
 
 #include <string>
-
-#include <nlohmann/json.hpp>
 
 #include "probe/v1/monitor.pb.h"
 
@@ -17,12 +15,5 @@ std::string RankText(uint32_t rank, uint32_t attempt);
 std::string PlaceText(uint64_t step, uint32_t rank, uint32_t attempt, const v1::Series& series);
 // "norm 4,100, against 0.25".
 std::string AlertFigures(const v1::RaisedAlert& alert);
-
-// A number, as the monitor's commands and the page spell it.
-nlohmann::ordered_json FigureJson(double number);
-nlohmann::ordered_json SeriesJson(const v1::Series& series);
-// Each is flat, and has the same fields whatever it holds.
-nlohmann::ordered_json PointJson(const v1::Curve& curve, const v1::Point& point);
-nlohmann::ordered_json AlertJson(const v1::RaisedAlert& alert);
 
 }  // namespace probe

@@ -3,14 +3,9 @@
 
 #include <string>
 
-#include <nlohmann/json.hpp>
-
 #include "probe/v1/diagnosis.pb.h"
 
 namespace probe {
-
-// With the fields of `probe results --json`.
-nlohmann::ordered_json PlaceJson(const v1::CallPlace& place);
 
 // "Torch.log.0.forward/log.0 (aten::log), rank 2, step 0, forward".
 std::string PlaceText(const v1::CallPlace& place);

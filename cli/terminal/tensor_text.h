@@ -3,15 +3,11 @@
 
 #include <string>
 
-#include <nlohmann/json.hpp>
-
 #include "probe/v1/record.pb.h"
 
 namespace probe {
 
 // One line, such as "float32[4, 8], max 1, min -1, mean 0.25, norm 3.5".
 std::string SummaryText(const v1::Tensor& tensor);
-// The same figures as the fields of a JSON object.
-nlohmann::ordered_json SummaryJson(const v1::Tensor& tensor);
 
 }  // namespace probe

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/transport/fork_delay.h"
+#include "common/base/cause.h"
 #include "common/base/text.h"
 #include "common/record/limits.h"
 #include "common/record/monitoring.h"
@@ -101,7 +102,8 @@ std::string Sender::Describe(const SendQueue::Totals& totals) const {
   return line + LossText(totals.lost + undelivered_ + totals.waiting - totals.spooled, why);
 }
 
-void Sender::SetProblem(const std::string& problem) {
+void Sender::SetProblem(const absl::Status& status) {
+  const std::string problem(status.message());
   const bool was_connected = problem_.Exchange(problem).empty();
   if (problem.empty() && was_connected) return;
   if (!problem.empty()) {
@@ -109,8 +111,9 @@ void Sender::SetProblem(const std::string& problem) {
     constexpr size_t kMostCauses = 4;
     if (was_connected) told_causes_.clear();
     if (told_causes_.size() == kMostCauses ||
-        !told_causes_.insert(problem.substr(0, problem.find("; "))).second)
+        !told_causes_.insert(absl::StrCat(status.raw_code(), " ", CauseOf(status))).second) {
       return;
+    }
   }
   options_.report(problem.empty() ? "connected to the server at " + options_.endpoint.address
                                   : problem + " (training goes on, and probe keeps trying)");
@@ -123,7 +126,7 @@ void Sender::Run() {
     const uint64_t before = queue_.acknowledged();
     const absl::Status status = Catching([this] { return Connect(); });
     if (stopping_.HasBeenNotified()) return;
-    SetProblem(status.ok() ? "the server ended the stream" : std::string(status.message()));
+    SetProblem(status.ok() ? absl::AbortedError("the server ended the stream") : status);
     pause = queue_.acknowledged() > before ? kFirstRetry : std::min(2 * pause, kLongestRetry);
   } while (!stopping_.WaitForNotificationWithTimeout(pause));
 }
@@ -152,7 +155,7 @@ absl::Status Sender::Connect() {
   if (!stream->Read(&welcome)) return options_.endpoint.Explain(stream->Finish());
   connecting.reset();
   // A server with a full disk may welcome each stream and refuse its first batch.
-  if (!refused_midway_) SetProblem("");
+  if (!refused_midway_) SetProblem(absl::OkStatus());
   if (welcome.durable_position() < queue_.acknowledged()) {
     options_.on_missing_chunks();
     if (!refused_midway_) options_.report("the server no longer has this rank's earlier calls");
@@ -161,7 +164,9 @@ absl::Status Sender::Connect() {
   absl::Notification broken;
   std::jthread reader([&] {
     for (v1::UploadResponse ack; stream->Read(&ack);) {
-      Catching([&] { return Hear(ack), SetProblem(""), absl::OkStatus(); }).IgnoreError();
+      Catching([&] {
+        return Hear(ack), SetProblem(absl::OkStatus()), absl::OkStatus();
+      }).IgnoreError();
     }
     broken.Notify();
   });

@@ -58,7 +58,7 @@ class Sender final : public Sink {
   // Leaves `request` empty if that part of the spool is lost.
   absl::Status ReadSpool(uint64_t& position, v1::UploadRequest& request);
   void Hear(const v1::UploadResponse& response);
-  void SetProblem(const std::string& problem);
+  void SetProblem(const absl::Status& status);
 
   const Options options_;
   SendQueue& queue_;

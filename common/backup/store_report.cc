@@ -2,11 +2,11 @@
 
 #include <cstdio>
 
-#include <nlohmann/json.hpp>
-
 #include "absl/strings/str_cat.h"
 #include "common/base/quantities.h"
 #include "common/base/text.h"
+#include "common/view/print.h"
+#include "probe/view/commands.pb.h"
 
 namespace probe {
 
@@ -21,12 +21,12 @@ std::string DamageText(const v1::CheckStoreResponse::Damage& damage) {
 void PrintStoreReport(const v1::CheckStoreResponse& report, bool json) {
   for (const v1::CheckStoreResponse::Damage& damage : report.damage()) {
     if (json) {
-      using Json = nlohmann::ordered_json;
-      const Json object = {{"run", damage.run().empty() ? Json() : Json(damage.run())},
-                           {"kind", damage.kind()},
-                           {"count", damage.count()},
-                           {"first", damage.first()}};
-      std::puts(object.dump(-1, ' ', /*ensure_ascii=*/true).c_str());
+      view::Damage row;
+      row.set_run(damage.run());
+      row.set_kind(damage.kind());
+      row.set_count(damage.count());
+      row.set_first(damage.first());
+      std::puts(ToJson(row).c_str());
       continue;
     }
     std::puts(Printable(DamageText(damage)).c_str());

@@ -134,7 +134,7 @@ std::string Brief(double number) {
   return absl::StrFormat("%.3g", number);
 }
 
-std::string text_internal::EnumWord(const google::protobuf::EnumDescriptor* type, int value) {
+std::string EnumWord(const google::protobuf::EnumDescriptor* type, int value) {
   if (value == 0) return "";
   const auto* found = type->FindValueByNumber(value);
   if (found == nullptr) return absl::StrCat(value);

@@ -38,14 +38,13 @@ std::string Counted(uint64_t number, std::string_view noun);
 // Three significant digits, with no exponent for everyday sizes: "0.25", "4,100", "1.2e-07".
 std::string Brief(double number);
 
-namespace text_internal {
+// As Word, for an enum whose type is known only when the program runs.
 std::string EnumWord(const google::protobuf::EnumDescriptor* type, int value);
-}  // namespace text_internal
 
 // A protobuf enum value as users read it: CAUSE_LOST_WRITE is "lost_write". Unspecified is "".
 template <typename Enum>
 std::string Word(Enum value) {
-  return text_internal::EnumWord(google::protobuf::GetEnumDescriptor<Enum>(), value);
+  return EnumWord(google::protobuf::GetEnumDescriptor<Enum>(), value);
 }
 
 // The reverse of Word. A hyphen or a space may stand for an underscore.

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/base/cause.h"
 #include "common/base/text.h"
 #include "common/config/client_config.h"
 #include "common/net/client_tls.h"
@@ -53,24 +54,28 @@ grpc::ChannelArguments Arguments(TlsSide side) {
   return arguments;
 }
 
-std::string LikelyCause(std::string_view detail, const std::string& tls_path) {
+// gRPC tells these apart only in its text, which decides nothing here but the advice.
+Endpoint::Unreachable LikelyCause(std::string_view detail, const std::string& tls_path) {
   const auto says = [detail](std::string_view words) {
     return absl::StrContainsIgnoreCase(detail, words);
   };
-  if (says("connection refused")) return "connection refused; is probe-server running there?";
-  if (says("resolv") || says("lookup")) return "the host name does not resolve";
+  if (says("connection refused")) {
+    return {"refused", "connection refused; is probe-server running there?"};
+  }
+  if (says("resolv") || says("lookup")) return {"unresolved", "the host name does not resolve"};
   // The last is this side giving up on a handshake.
   if (says("ping timeout") || says("timed out") || says("read failed (Endpoint closing)")) {
-    return "it does not answer; it may be frozen, or cut off from the network";
+    return {"silent", "it does not answer; it may be frozen, or cut off from the network"};
   }
   if (says("wrong_version") || says("wrong version")) {
-    return "the server speaks plaintext, and this client TLS";
+    return {"plaintext", "the server speaks plaintext, and this client TLS"};
   }
   if (says("closed") || says("reset") || says("alert") || says("handshake") || says("end of tcp")) {
-    return tls_path.empty() ? "the server hung up; it may need TLS, and no tls_path is set"
-                            : "the server hung up; it may be stopping, or speak plaintext";
+    return {"hung_up", tls_path.empty()
+                           ? "the server hung up; it may need TLS, and no tls_path is set"
+                           : "the server hung up; it may be stopping, or speak plaintext"};
   }
-  return Printable(detail);
+  return {"other", Printable(detail)};
 }
 
 }  // namespace
@@ -124,6 +129,13 @@ absl::Status Endpoint::CheckAgain() const {
   return status;
 }
 
+Endpoint::Unreachable Endpoint::WhyUnreachable(const grpc::Status& status) const {
+  const std::optional<ClientTls::Shown> shown = tls == nullptr ? std::nullopt : tls->shown();
+  if (shown && !shown->refusal.empty())
+    return {std::string(shown->admission.cause), shown->refusal};
+  return LikelyCause(status.error_message(), tls_path);
+}
+
 absl::Status Endpoint::Explain(const grpc::Status& status) const {
   const std::string& detail = status.error_message();
   switch (status.error_code()) {
@@ -139,10 +151,10 @@ absl::Status Endpoint::Explain(const grpc::Status& status) const {
           "the call to ", address, " was cut off; the server may be stopping",
           tls_path.empty() ? "" : ", or a certificate may have been revoked or have expired"));
     case grpc::UNAVAILABLE: {
-      const std::optional<ClientTls::Shown> shown = tls == nullptr ? std::nullopt : tls->shown();
-      return absl::UnavailableError(absl::StrCat(
-          "cannot reach the server at ", address, ": ",
-          shown && !shown->refusal.empty() ? shown->refusal : LikelyCause(detail, tls_path)));
+      const Unreachable why = WhyUnreachable(status);
+      return WithCause(absl::UnavailableError(
+                           absl::StrCat("cannot reach the server at ", address, ": ", why.text)),
+                       why.cause);
     }
     default:
       return FromGrpc(status);

@@ -53,6 +53,12 @@ struct Endpoint {
 
   // `status` with, if it is a failure to connect, one line that names the likely cause.
   absl::Status Explain(const grpc::Status& status) const;
+  // The part of that which says why a call was UNAVAILABLE.
+  struct Unreachable {
+    std::string cause;  // As for WithCause, such as "refused".
+    std::string text;
+  };
+  Unreachable WhyUnreachable(const grpc::Status& status) const;
 };
 
 // A channel over a connected socket, which it takes over.

@@ -62,7 +62,7 @@ ClientTls::Shown JudgeServer(std::string chain, const Trust& trust,
         "the server's certificate was not issued by the ca.crt in " + options.folder.path;
   } else if (!admission.accepted()) {
     shown.refusal = absl::StrCat("the server's certificate ", admission.holder.Text(),
-                                 " is not accepted: ", admission.problem);
+                                 " is not accepted: ", admission.problem, admission.remark);
   } else {
     shown.refusal = WrongName(links[0].get(), admission.holder, options);
     if (!shown.refusal.empty()) admission.cause = "wrong_name";

@@ -93,7 +93,7 @@ absl::StatusOr<TlsSet> TlsFolder::Load(const Files& files, const TlsSet* kept,
   if (!own.accepted() && check_own) {
     return absl::InvalidArgumentError(absl::StrCat("the certificate ", files.certificate.path,
                                                    " is not valid under ", files.authority.path,
-                                                   ": ", own.problem));
+                                                   ": ", own.problem, own.remark));
   }
   if (!own.accepted()) own.expiries = kept->expiries;
   return TlsSet{std::move(pem), std::move(trust), files.key.path, std::move(own.holder),

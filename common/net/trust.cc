@@ -53,12 +53,11 @@ std::pair<std::string_view, std::string> Explain(X509_STORE_CTX* context, TlsSid
     case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
       return {"other_authority", "it is self-signed, or has the same subject as its authority"};
     case X509_V_ERR_CERT_HAS_EXPIRED:
-      return {"expired", absl::StrCat(it, " expired on ",
-                                      UtcText(ToTime(X509_get0_notAfter(culprit))), ClockSays())};
+      return {"expired",
+              absl::StrCat(it, " expired on ", UtcText(ToTime(X509_get0_notAfter(culprit))))};
     case X509_V_ERR_CERT_NOT_YET_VALID:
-      return {"not_yet_valid",
-              absl::StrCat(it, " is not valid before ",
-                           UtcText(ToTime(X509_get0_notBefore(culprit))), ClockSays())};
+      return {"not_yet_valid", absl::StrCat(it, " is not valid before ",
+                                            UtcText(ToTime(X509_get0_notBefore(culprit))))};
     case X509_V_ERR_CERT_REVOKED:
       return {"revoked", it + " has been revoked"};
     case X509_V_ERR_UNABLE_TO_GET_CRL:
@@ -193,6 +192,9 @@ Admission Trust::Check(std::span<const Certificate> chain, TlsSide side, bool ne
                               list_expiries_.end());
   } else {
     std::tie(admission.cause, admission.problem) = Explain(context.get(), side);
+    if (admission.cause == "expired" || admission.cause == "not_yet_valid") {
+      admission.remark = ClockSays();
+    }
   }
   ERR_clear_error();
   return admission;

@@ -34,6 +34,8 @@ struct Admission {
   std::string problem;  // The cause, as a clause about the certificate: "it has been revoked".
   Holder holder;
   std::vector<Expiry> expiries;  // Of the accepted chain, and of the revocation lists.
+  std::string
+      remark;  // Empty, or what may follow `problem`: "; the clock that checked it says ...".
 
   bool accepted() const { return cause.empty(); }
 };

@@ -11,6 +11,7 @@
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
 #include "common/record/record.h"
+#include "common/record/record_names.h"
 #include "msprobe/dump/tensor_file_reader.h"
 #include "msprobe/dump/tensor_folder.h"
 
@@ -198,11 +199,21 @@ StackIndex::Stack DumpStepReader::StackOf(std::string_view name) {
   return stack;
 }
 
+StackIndex::Stack DumpStepReader::StackOf(const v1::Call& call) {
+  StackIndex::Stack stack = StackOf(CallName(call));
+  if (stack != nullptr || !(call.gradient() || call.phase() == v1::PHASE_BACKWARD)) return stack;
+  v1::Call forward;
+  forward.set_kind(call.kind() == v1::Call::KIND_FUNCTION ? call.kind() : v1::Call::KIND_MODULE);
+  *forward.mutable_op() = *forward.mutable_api() = call.op();
+  return StackOf(CallName(forward));
+}
+
 DumpStep ReadDumpStep(const DumpFolder& folder, ProblemSink problem) {
   DumpStepReader reader(folder, problem);
   DumpStep step;
   for (DumpRecord record; reader.Next(record);) {
     record.stack = reader.StackOf(record.name);
+    if (record.stack == nullptr) record.stack = reader.StackOf(record.call);
     step.records.push_back(std::move(record));
   }
   step.task = reader.header().task;

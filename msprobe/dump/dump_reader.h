@@ -41,6 +41,9 @@ class DumpStepReader {
   bool Next(DumpRecord& record);
   // Null if it has none. stack.json is read only once this is called.
   StackIndex::Stack StackOf(std::string_view name);
+  // The same, but a backward record gets the stack of its forward one, which alone is in
+  // stack.json.
+  StackIndex::Stack StackOf(const v1::Call& call);
 
   // Whole once Next has returned false. Its gaps then include the records that could not be read.
   const DumpHeader& header() const { return header_; }

@@ -34,15 +34,7 @@ class FolderCursor final : public CallCursor {
   }
 
   absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override {
-    StackIndex::Stack stack = reader_.StackOf(CallName(call));
-    if (stack == nullptr && (call.gradient() || call.phase() == v1::PHASE_BACKWARD)) {
-      // stack.json has only the forward records.
-      v1::Call forward;
-      forward.set_kind(call.kind() == v1::Call::KIND_FUNCTION ? call.kind()
-                                                              : v1::Call::KIND_MODULE);
-      *forward.mutable_op() = *forward.mutable_api() = call.op();
-      stack = reader_.StackOf(CallName(forward));
-    }
+    const StackIndex::Stack stack = reader_.StackOf(call);
     return stack == nullptr ? std::vector<v1::Frame>() : *stack;
   }
 

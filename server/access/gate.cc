@@ -89,17 +89,20 @@ std::shared_ptr<const Admission> Gate::Admit(const std::string& chain) {
 absl::Status Gate::Decide(const std::string& chain, std::string_view method,
                           std::string_view agent) {
   const std::shared_ptr<const Admission> admission = Admit(chain);
-  const absl::Status status = admission->accepted()
-                                  ? Authorize(admission->holder, method)
-                                  : absl::UnauthenticatedError(Refusal(*admission));
+  const absl::Status status =
+      admission->accepted() ? Authorize(admission->holder, method)
+                            : absl::UnauthenticatedError(Refusal(*admission) + admission->remark);
   if (status.ok()) return status;
   const std::string_view cause = admission->accepted() ? "wrong_role" : admission->cause;
   {
     absl::MutexLock lock(mu_);
     ++refusals_[cause];
   }
-  // Without the clock's reading or the advice, so that a repeat is known as one.
-  const std::string_view why = status.message().substr(0, status.message().find("; "));
+  // The line has no reading of a clock, so that a repeat is known as one.
+  const std::string why = admission->accepted()
+                              ? absl::StrCat("the client certificate ", admission->holder.Text(),
+                                             " has no role for ", method.substr(0, 200))
+                              : Refusal(*admission);
   LogSparingly(Level::kWarning, "call_refused", absl::StrCat("refused a call: ", why),
                {{"cause", cause},
                 {"method", method.substr(0, 200)},

@@ -3,7 +3,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "query/rpc.h"
 #include "server/access/audit_log.h"
@@ -56,9 +55,9 @@ absl::Status PeerShard::Unanswered(const grpc::Status& ending, const grpc::Chann
   const bool refused = code == grpc::UNAUTHENTICATED || code == grpc::PERMISSION_DENIED;
   if (refused && channel_.get() == &channel) channel_ = nullptr;
   // The engine's message names the server.
-  return absl::UnavailableError(
-      absl::StripPrefix(endpoint_.Explain(ending).message(),
-                        absl::StrCat("cannot reach the server at ", endpoint_.address, ": ")));
+  if (code == grpc::UNAVAILABLE)
+    return absl::UnavailableError(endpoint_.WhyUnreachable(ending).text);
+  return absl::UnavailableError(endpoint_.Explain(ending).message());
 }
 
 absl::Status AdmitPeer(Seat own, grpc::ServerContext& rpc) {

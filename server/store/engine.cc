@@ -10,6 +10,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/cause.h"
 #include "common/base/files.h"
 #include "server/store/database.h"
 
@@ -109,8 +110,9 @@ absl::Status FromRocksDb(const rocksdb::Status& status) {
 }
 
 absl::Status StoreInUse(const std::string& store) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("the store ", store, " is in use by another probe-server"));
+  return WithCause(absl::FailedPreconditionError(
+                       absl::StrCat("the store ", store, " is in use by another probe-server")),
+                   kStoreInUse);
 }
 
 absl::StatusOr<std::shared_ptr<Engine>> Engine::Open(const std::string& store, Mode mode) {

@@ -32,7 +32,7 @@ def test_each_item_gets_one_message(server, ui, trained):
     assert done.returncode == 2
     assert (done.stderr.count('"pool"'), done.stderr.count('"glu"')) == (1, 0)
     assert "Gap (unmatched_filter): nothing matches --op glu." in done.stderr
-    totals = ui.ask("calls", run=trained, op="exp,pool,glu")
+    totals = ui.ask("call-totals", run=trained, op="exp,pool,glu")
     assert [gap["missing"] for gap in totals["gaps"]] == ["nothing matches --op glu"]
     assert (totals["op"], len(totals["notes"])) == ("exp,~pool,glu", 1)
 

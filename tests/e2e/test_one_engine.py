@@ -30,7 +30,7 @@ ABOUT_VERDICTS = {
     "results": (1, "results", "RUN"),
     "every result": (1, "results", "RUN", "--all", "--json"),
     "some results": (1, "results", "RUN", STALE, "--rank", "1-2", "--op", "c10d::*", "--json"),
-    "suspects": (1, "suspects", "RUN", "--json"),
+    "one call": (0, "show", "RUN", "Torch.log.0.forward/log.0", "--rank", "2", NAN, "--json"),
 }
 # These have no command, and are what the page asks.
 ABOUT_THE_PAGE = {

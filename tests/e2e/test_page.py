@@ -204,7 +204,7 @@ def test_the_wrong_element_is_found_in_outputs_of_every_kind(ui, server, run):
         assert (picture["wrong"], picture["worst"][0]["at"]) == (1, place)
         counts = picture["histogram"]
         assert counts["exact"] + sum(counts["bins"]) + counts["unbounded"] == picture["numbers"]
-        assert picture["map"]["cells"][-1][-1] > 1
+        assert picture["map"]["rows"][-1]["cells"][-1] > 1
 
 
 def test_the_first_nans_path_in_a_dump_leads_to_its_records(page, tmp_path):
@@ -295,12 +295,12 @@ def test_many_ranks_share_the_maps_rows(page, idle, run, ranks):
     server, ui = idle
     servers.send(server, run=run, ranks=ranks, calls=10, step_calls=2)
     whole = ui.ask("map", run=run)
-    assert (whole["rows"][0][0], whole["rows"][-1][1]) == (0, ranks - 1)
+    assert (whole["rows"][0]["first"], whole["rows"][-1]["last"]) == (0, ranks - 1)
     assert sum(cell["counts"]["pending"] for cell in whole["cells"]) == ranks * 10
     some = {"run": run, "rank": "3,7-8", "step": "1,4", "op": "clone"}
-    assert ui.ask("calls", **some)["total"] == 12
-    first = ui.ask("calls", **some, count=5)
-    later = ui.ask("calls", **some, count=99, skip=2, bookmark=first["bookmark"])
+    assert ui.ask("call-totals", **some)["total"] == 12
+    first = ui.ask("call-rows", **some, count=5)
+    later = ui.ask("call-rows", **some, count=99, skip=2, bookmark=first["bookmark"])
     ids = [f"{rank}:0:{sequence}" for sequence in (3, 4, 9, 10) for rank in (3, 7, 8)]
     assert [row["id"] for row in first["rows"] + later["rows"]] == ids[:5] + ids[7:]
     page.goto(ui.link("overview", run=run))
@@ -317,11 +317,11 @@ def test_a_group_of_servers_lists_and_maps_every_rank(tmp_path):
         servers.send(group[1], run="spread", ranks=2, calls=2500, step_calls=1000)
         cells = ui.ask("map", run="spread")["cells"]
         assert [cell["counts"]["pending"] for cell in cells] == [2000, 1500, 500, 1000, 1000, 500]
-        assert ui.ask("calls", run="spread")["total"] == 6500
-        first = ui.ask("calls", run="spread", skip=3000, count=2)
-        later = ui.ask("calls", run="spread", count=2, bookmark=first["bookmark"])
+        assert ui.ask("call-totals", run="spread")["total"] == 6500
+        first = ui.ask("call-rows", run="spread", skip=3000, count=2)
+        later = ui.ask("call-rows", run="spread", count=2, bookmark=first["bookmark"])
         ids = [row["id"] for row in first["rows"] + later["rows"]]
         assert sorted(ids[:2]) + ids[2:3] == ["0:0:1001", "0:1:1001", "1:0:1001"]
-        last = ui.ask("calls", run="spread", skip=6499, count=2)
-        beyond = ui.ask("calls", run="spread", count=2, bookmark=last["bookmark"])
+        last = ui.ask("call-rows", run="spread", skip=6499, count=2)
+        beyond = ui.ask("call-rows", run="spread", count=2, bookmark=last["bookmark"])
         assert (len(last["rows"]), beyond["rows"]) == (1, [])

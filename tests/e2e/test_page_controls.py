@@ -97,8 +97,8 @@ def computing(rows):
 @pytest.mark.usefixtures("trained")
 @pytest.mark.parametrize(("key", "item", "found"), FILTERS)
 def test_a_filter_finds_what_is_meant_and_an_exact_name_stays_exact(ui, key, item, found):
-    totals = ui.ask("calls", run=RUN, **{key: item})
-    rows = ui.ask("calls", run=RUN, op=totals["op"], module=totals["module"], count=999)["rows"]
+    totals = ui.ask("call-totals", run=RUN, **{key: item})
+    rows = ui.ask("call-rows", run=RUN, op=totals["op"], module=totals["module"], count=999)["rows"]
     assert (computing(rows), len(rows)) == (found, totals["total"])
 
 
@@ -138,12 +138,12 @@ def test_a_finding_lists_only_its_own_calls(page, ui):
     page.locator(".finding", has_text="tail not computed").get_by_text("List them").click()
     expect(page.get_by_text("4 calls of one finding")).to_be_visible()
     expect(rows_of(page)).to_have_text([re.compile("tail not computed")] * 4)
-    assert ui.ask("calls", run=RUN, verdict="fail", op="tanh")["total"] == 10
+    assert ui.ask("call-totals", run=RUN, verdict="fail", op="tanh")["total"] == 10
 
 
 @pytest.mark.usefixtures("trained")
 def test_a_plain_number_is_offered_no_picture(page, ui):
-    (call, _) = ui.ask("calls", run=RUN, op="_local_scalar_dense", count=9)["rows"]
+    (call, _) = ui.ask("call-rows", run=RUN, op="_local_scalar_dense", count=9)["rows"]
     page.goto(ui.link("call", run=RUN, id=call["id"]))
     expect(page.get_by_text("Device against bench")).to_be_visible()
     expect(page.get_by_role("button", name="Show the error")).to_have_count(0)
@@ -230,9 +230,9 @@ def test_the_monitor_keeps_the_tensor_the_scale_and_the_alerts_step(page, ui):
 def test_adams_histograms_count_the_tensors_elements(ui):
     asked = {"stream": "adam_ratio", "tensor": "2.weight", "from": 1, "to": 4}
     (chart,) = ui.ask("curves", run=MONITORED, **asked)["charts"]
-    assert chart["histograms"]["steps"] == [1, 2, 3, 4]
+    assert [each["step"] for each in chart["histograms"]["steps"]] == [1, 2, 3, 4]
     # After one step every ratio is 1 or -1.
-    first = chart["histograms"]["counts"][0]
+    first = chart["histograms"]["steps"][0]["counts"]
     assert (len(first), first[0] + first[-1]) == (30, 16 * 4)
 
 

@@ -1,5 +1,7 @@
 // Asks `probe ui`.
 
+import type {Refusal, Routes} from 'probe/answers';
+
 import {fetchWithSecret} from './secret.js';
 
 export const NO_ANSWER = 'probe ui does not answer; it may have stopped, or its tunnel closed';
@@ -48,11 +50,12 @@ export async function request<T>(
     throw new ApiError(NO_ANSWER, 0);
   }
   const json = response.headers.get('Content-Type') === 'application/json';
-  const message = json ? (JSON.parse(refusal) as {error: string}).error : refusal;
+  const message = json ? (JSON.parse(refusal) as Refusal).error : refusal;
   throw new ApiError(
       message || `probe ui answered with status ${response.status}`, response.status);
 }
 
-export function get<T>(route: string, params: Params, signal: AbortSignal): Promise<T> {
-  return request(route, params, signal, response => response.json() as Promise<T>);
+export function get<Route extends keyof Routes>(
+    route: Route, params: Params, signal: AbortSignal): Promise<Routes[Route]> {
+  return request(route, params, signal, response => response.json() as Promise<Routes[Route]>);
 }

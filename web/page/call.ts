@@ -1,32 +1,19 @@
 // One call in full.
 
+import type {Call, Check} from 'probe/answers';
+
 import {get, request} from './api.js';
 import {type Child, fill, h} from './dom.js';
-import {type Check, showCheck} from './errors.js';
+import {showCheck} from './errors.js';
 import {spaced} from './format.js';
 import {runName} from './jobs.js';
 import {badge, card, choice, code, facts, offer} from './parts.js';
-import {causeText, type Result, verdictBadge} from './result.js';
+import {causeText, verdictBadge} from './result.js';
 import {type Context, link, remember, type View} from './router.js';
 import {load, message} from './states.js';
-import {sourceOf, valueList, type Values} from './values.js';
+import {sourceOf, valueList} from './values.js';
 
 // A dump's record has only its place and its values.
-interface Call extends Result, Values {
-  wrong?: string;
-  spread?: string;
-  reference?: string;
-  overflow?: string|null;
-  accepted?: boolean;
-  device?: string;
-  torch?: string;
-  precision?: string;
-  tensors_removed?: boolean;
-  /** Why no worker can replay it now. */
-  worker_problem?: string;
-  checks: Check[];
-}
-
 async function save(response: Response): Promise<void> {
   const name = /filename="(.*)"/.exec(response.headers.get('Content-Disposition') ?? '')?.[1];
   const href = URL.createObjectURL(await response.blob());
@@ -65,8 +52,8 @@ function verdictCard(call: Call): HTMLElement {
       'Verdict',
       facts(
           [call.verdict === 'skip' ? 'Not checked' : 'Finding', call.reason],
-          ['Likely cause', causeText(call)], ['Who is wrong', call.wrong], ['Spread', call.spread],
-          ['Overflow', spaced(call.overflow ?? null)],
+          ['Likely cause', causeText(call)], ['Who is wrong', call.blame_advice],
+          ['Spread', call.spread_advice], ['Overflow', spaced(call.overflow ?? null)],
           ['Policy', call.accepted && 'accepts this error'], ['Reference', call.reference], [
             'Tensors',
             call.tensors_removed && 'removed by the server’s retention, so there is no repro'
@@ -83,7 +70,7 @@ function placeCard({run}: Context, call: Call): HTMLElement {
       facts(
           ['Module', call.module && code(call.module)],
           ['When', [h('a', {href: siblings}, when), call.phase && `, ${call.phase}`]],
-          ['Device', call.device && [call.device, call.torch && `, torch ${call.torch}`]],
+          ['Device', call.device_text && [call.device_text, call.torch && `, torch ${call.torch}`]],
           ['Precision', call.precision]));
 }
 
@@ -147,7 +134,7 @@ export const callView: View = {
     const {root, run, params, signal} = context;
     const question = {run, id: params['id'], step: params['step']};
     void load(
-        root, signal, () => get<Call>('call', question, signal), call => render(context, call),
+        root, signal, () => get('call', question, signal), call => render(context, call),
         {live: call => call.verdict === 'pending'});
   },
 };

@@ -1,24 +1,17 @@
 // The list of a run's calls with their verdicts, worst and earliest first.
 
+import type {CallTotals, Result} from 'probe/answers';
+
 import {get, type Params} from './api.js';
-import {type Gap, gapList} from './completeness.js';
+import {gapList} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {brief, counted, spaced} from './format.js';
 import {code} from './parts.js';
-import {callLink, type Result, verdictBadge} from './result.js';
+import {callLink, verdictBadge} from './result.js';
 import {changed, type Context, current, link, remember, type View} from './router.js';
 import {empty, load, message} from './states.js';
 import {Toolbar} from './toolbar.js';
 import {type Column, VirtualList} from './virtual_list.js';
-
-interface Totals {
-  total: number;
-  gaps: Gap[];
-  notes: string[];
-  /** The filters as they were understood. */
-  op: string;
-  module: string;
-}
 
 const PLACES = ['rank', 'step', 'attempt'];
 const FILTERS = ['verdict', 'op', 'module', 'name', 'finding', ...PLACES];
@@ -46,8 +39,7 @@ class Pager {
 
   /** Null if the list does not have that call. */
   async rowOf(id: string, guess: number): Promise<number|null> {
-    const question = {...this.question, find: id, skip: guess};
-    return (await get<{row: number | null}>('calls', question, this.signal)).row;
+    return (await get('call-row-number', {...this.question, id, guess}, this.signal)).row;
   }
 
   async fetch(offset: number, count: number): Promise<Result[]> {
@@ -56,8 +48,7 @@ class Pager {
         [...bookmarks.keys()].reduce((best, at) => at <= offset ? Math.max(best, at) : best, 0);
     const question =
         {...this.question, bookmark: bookmarks.get(start), skip: offset - start, count};
-    const {rows, bookmark} =
-        await get<{rows: Result[], bookmark: string}>('calls', question, this.signal);
+    const {rows, bookmark} = await get('call-rows', question, this.signal);
     if (bookmark) bookmarks.set(offset + rows.length, bookmark);
     return rows;
   }
@@ -104,7 +95,8 @@ function showToolbar(bar: Toolbar, {run, params}: Context, filtered: boolean): v
               'clear', () => h('a', {class: 'toolbar-link', href: link('calls', {run})}, 'Clear')));
 }
 
-function summary({run, params}: Context, {total, gaps, notes}: Totals, filtered: boolean): Child {
+function summary(
+    {run, params}: Context, {total, gaps, notes}: CallTotals, filtered: boolean): Child {
   // The list itself shows what is pending, and that nothing was checked or meets the filters.
   const lacking =
       gapList(gaps.filter(({kind}) => kind !== 'pending' && kind !== 'nothing_checked'));
@@ -172,7 +164,7 @@ export const callsView: View = {
       list.follow(call, at = row ?? at);
     };
     let first = true;
-    const render = (totals: Totals) => {
+    const render = (totals: CallTotals) => {
       list.element.hidden = totals.total === 0;
       pager.begin({run, ...filters, op: totals.op, module: totals.module});
       list.reset(totals.total);
@@ -182,7 +174,7 @@ export const callsView: View = {
       return summary(context, totals, filtered);
     };
     void load(
-        status, signal, () => get<Totals>('calls', {run, ...filters}, signal), render,
+        status, signal, () => get('call-totals', {run, ...filters}, signal), render,
         {live: true, doing: 'Counting', onFailure: () => list.element.hidden = true});
   },
 };

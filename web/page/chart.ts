@@ -1,15 +1,9 @@
 // One tensor's statistic over the steps, with a line for each rank and a mark for each alert.
 
-import {type Child, fill, h, svg} from './dom.js';
-import {brief, commas, counted, type Real} from './format.js';
+import type {Curve} from 'probe/answers';
 
-export interface Curve {
-  rank: number;
-  attempt: number;
-  thinned: boolean;
-  steps: number[];
-  values: Real[];
-}
+import {type Child, fill, h, svg} from './dom.js';
+import {brief, commas, counted} from './format.js';
 
 export interface Mark {
   step: number;

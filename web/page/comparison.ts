@@ -1,39 +1,17 @@
 // Two runs side by side, opened at their first divergence.
 
+import type {Comparison, ComparisonFinding} from 'probe/answers';
+
 import {get} from './api.js';
-import {type Completeness, gapList, markOfAnswer, noteLines} from './completeness.js';
+import {gapList, markOfAnswer, noteLines} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {commas, counted, sentence} from './format.js';
 import {type GraphPanel, loadGraph} from './graph.js';
 import {askJobs, jobText, knowJob, runName} from './jobs.js';
 import {badge, code} from './parts.js';
 import {changed, type Context, link, type View} from './router.js';
-import type {Runs} from './runs.js';
 import {empty, load, persist} from './states.js';
 import {Toolbar} from './toolbar.js';
-
-interface Finding {
-  headline: string;
-  name: string;
-  node: string;
-  rank: number;
-  step: number;
-  reason: string;
-  calls: number;
-}
-
-interface Comparison {
-  compared: string;
-  findings: Finding[];
-  settings: {name: string, tested: string, reference: string}[];
-  completeness: Completeness;
-  mode: string;
-  ranks: number;
-  steps: number;
-  /** The first that were compared. */
-  rank: number;
-  step: number;
-}
 
 const NO_PLACE = {
   rank: null,
@@ -65,7 +43,7 @@ function showChooser(bar: Toolbar, {run, params}: Context, labels: Map<string, s
 // Adds the latest job of each run under the run's name, and the earlier jobs of this run.
 async function learnJobs(
     {run, folders, signal}: Context, labels: Map<string, string>): Promise<void> {
-  const {runs} = await get<Runs>('runs', {of: 'server'}, signal);
+  const {runs} = await get('runs', {of: 'server'}, signal);
   const own = folders.includes(run) ? undefined : await askJobs(run, signal);
   for (const key of labels.keys()) {
     if (!folders.includes(key)) labels.delete(key);
@@ -78,9 +56,9 @@ async function learnJobs(
 }
 
 function findingsCard(
-    comparison: Comparison, visit: (event: Event, finding: Finding) => void): Child {
+    comparison: Comparison, visit: (event: Event, finding: ComparisonFinding) => void): Child {
   const {findings: [first, ...later], settings, completeness} = comparison;
-  const line = (finding: Finding) => {
+  const line = (finding: ComparisonFinding) => {
     const {rank, step, node, name, reason, calls} = finding;
     const href = changed({rank, step, node, attempt: null});
     return [
@@ -132,7 +110,7 @@ function sideBySide(
   loadGraph(
       {...context, params: {...params, ...start} as Context['params']}, bar, body, runs,
       panel => void (shown = panel), comparison.completeness);
-  const visit = (event: Event, finding: Finding) => {
+  const visit = (event: Event, finding: ComparisonFinding) => {
     if (shown?.graph.rank !== finding.rank || shown.graph.step !== finding.step) return;
     event.preventDefault();
     void shown.reveal({node: finding.node});
@@ -165,7 +143,7 @@ export const comparisonView: View = {
     const [bar, body] = [Toolbar.of(context, `graph ${pair}`), h('div', {class: 'stack grow'})];
     arrange(root, chooser.element, findings, bar.element, body);
     void load(
-        findings, signal, () => get<Comparison>('comparison', {run, reference, fuzzy}, signal),
+        findings, signal, () => get('comparison', {run, reference, fuzzy}, signal),
         comparison => sideBySide(context, comparison, bar, body), {doing: 'Comparing'});
   },
 };

@@ -1,23 +1,11 @@
 // What an answer did not see. Every headline takes its mark and its colour from this, so that the
 // page is green only where the command line would exit with 0.
 
+import type {Completeness, Gap} from 'probe/answers';
+
 import {type Child, h} from './dom.js';
 import {counted, ended, sentence, spaced} from './format.js';
 import {badge, code, MARKS, type Verdict} from './parts.js';
-
-export interface Gap {
-  kind: string;
-  missing: string;
-  remedy: string;
-  detail: string|null;
-}
-
-export interface Completeness {
-  /** The command's exit status: 0, nothing found; 1, something found; 2, could not tell. */
-  status: 0|1|2;
-  gaps: Gap[];
-  notes: string[];
-}
 
 // It is no news that nothing has been checked while the calls still wait for their verdicts.
 function worthListing(gaps: Gap[]): Gap[] {

@@ -1,28 +1,9 @@
 // Draws an output's errors, each as a multiple of what its element is allowed.
 
+import type {ErrorMap, Histogram} from 'probe/answers';
+
 import {type Child, h, svg} from './dom.js';
 import {brief, commas, counted} from './format.js';
-
-export interface Histogram {
-  exact: number;
-  /** Bin k ends at 10^(k / 2); the outer two have no further end. */
-  least_bin: number;
-  bins: number[];
-  /** A NaN or an infinity out of place, or any error where none is allowed. */
-  unbounded: number;
-}
-
-/**
- * The tensor as a matrix, whose columns are its `dimension`. A cell has its worst element's error.
- */
-export interface ErrorMap {
-  height: number;
-  width: number;
-  dimension: number;
-  cell_height: number;
-  cell_width: number;
-  cells: number[][];
-}
 
 const WIDTH = 600;
 const HEIGHT = 230;
@@ -113,8 +94,9 @@ function patch(
   ];
 }
 
-export function errorMap({height, width, dimension, cell_height, cell_width, cells}: ErrorMap):
+export function errorMap({height, width, dimension, cell_height, cell_width, rows}: ErrorMap):
     Child {
+  const cells = rows.map(row => row.cells);
   const left = 52;
   const bounded = cells.flat().filter(excess => excess > 1 && excess < 1e308);
   const range: [number, number] = [Math.min(1e308, ...bounded), Math.max(1, ...bounded)];

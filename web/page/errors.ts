@@ -1,10 +1,12 @@
 // The check of one output: its scores, and on a replay its error element by element.
 
+import type {Check, Picture, Real} from 'probe/answers';
+
 import {get} from './api.js';
 import {type Child, fill, h} from './dom.js';
-import {errorMap, type ErrorMap, histogram, type Histogram} from './error_charts.js';
-import {brief, commas, counted, type Real} from './format.js';
-import {badge, code, table, type Verdict} from './parts.js';
+import {errorMap, histogram} from './error_charts.js';
+import {brief, commas, counted} from './format.js';
+import {badge, code, table} from './parts.js';
 import type {Context} from './router.js';
 import {load} from './states.js';
 
@@ -28,31 +30,6 @@ const FIGURES = {
   infinite: 'Infinite'
 };
 type Figure = keyof typeof FIGURES;
-
-export interface Check {
-  name: string;
-  tensor: string;
-  shape: number[];
-  /** It is a number and no tensor, as item() gives. */
-  plain_number: boolean;
-  verdict: Verdict;
-  problem: string;
-  tolerance: string;
-  /** Null if its values were not compared, or the bench could not run the call. */
-  device: Record<Measure, Real>|null;
-  bench: Record<Measure, Real>|null;
-}
-
-interface Picture {
-  numbers: number;
-  wrong: number;
-  histogram: Histogram;
-  map: ErrorMap;
-  worst:
-      {at: string, device: string, reference: Real, error: Real, allowed: Real, excess: number}[];
-  device: Record<Figure, Real|null>;
-  reference: Record<Figure, Real|null>;
-}
 
 // A replay takes a worker, and stores 32 bytes for each element, so a larger one waits to be asked
 // for.
@@ -129,8 +106,8 @@ export function showCheck(
   const [figures, charts] = [h('div'), h('div', {class: 'stack'})];
   fill(
       root,
-      h('div', {class: 'line'}, badge(check.verdict), code(`${check.name}: ${check.tensor}`),
-        h('span', {}, check.problem)),
+      h('div', {class: 'line'}, badge(check.verdict || 'skip'),
+        code(`${check.name}: ${check.tensor}`), h('span', {}, check.problem)),
       check.tolerance && h('p', {class: 'muted'}, `Allowed: ${check.tolerance}`),
       check.device && [h('div', {class: 'columns'}, measuresTable(check), figures), charts]);
   const elements = check.shape.reduce((product, size) => product * size, 1);
@@ -144,7 +121,7 @@ export function showCheck(
     fill(charts);
     const onFailure = () => charts.lastElementChild?.append(h('p', {}, button('Try again')));
     void load(
-        charts, signal, () => get<Picture>('errors', {run, id, output: check.name}, signal), render,
+        charts, signal, () => get('errors', {run, id, output: check.name}, signal), render,
         {doing: replaying, onFailure});
   };
   if (check.verdict !== 'pass' && elements <= ELEMENTS_UNASKED) return replay();

@@ -1,32 +1,17 @@
 // The call that made the run's first NaN or infinity, and what became of it.
 
+import type {NanSearch, NanSearchOrigin, Place} from 'probe/answers';
+
 import {get} from './api.js';
-import {type Completeness, headline, noteLines} from './completeness.js';
+import {headline, noteLines} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {counted, sentence} from './format.js';
 import {card, code, facts} from './parts.js';
-import {callLink, type Place} from './result.js';
+import {callLink} from './result.js';
 import {link, type View} from './router.js';
 import {load} from './states.js';
 import {Toolbar} from './toolbar.js';
-import {sourceOf, valueList, type Values} from './values.js';
-
-interface Origin extends Place, Values {
-  value: string;
-  reason: string;
-  vanished: boolean;
-  spread: string;
-  path: (Place&{event: string})[];
-}
-
-export interface Search {
-  origins: Origin[];
-  /** The run's own first, if the filters leave that out. It may be what those inside them got. */
-  outside: (Place&{value: string, is_source: boolean})|null;
-  calls: number;
-  steps: number;
-  completeness: Completeness;
-}
+import {sourceOf, valueList} from './values.js';
 
 export function nameOf(value: string): string {
   return value === 'nan' ? 'NaN' : 'infinity';
@@ -40,7 +25,7 @@ function hop(run: string, event: string, place: Place): HTMLElement {
         place.module && [', ', code(place.module)]));
 }
 
-function originOf(run: string, origin: Origin, arrived = false): HTMLElement {
+function originOf(run: string, origin: NanSearchOrigin, arrived = false): HTMLElement {
   return h(
       'div', {class: 'columns'},
       card(
@@ -62,7 +47,7 @@ function originOf(run: string, origin: Origin, arrived = false): HTMLElement {
             origin.path.map(place => hop(run, place.event, place)))));
 }
 
-function heading(run: string, first: Origin, {outside, completeness}: Search): Child {
+function heading(run: string, first: NanSearchOrigin, {outside, completeness}: NanSearch): Child {
   const [value, place] = [nameOf(first.value), `on rank ${first.rank}, in step ${first.step}`];
   if (!outside) return headline(completeness, `The first ${value} is ${place}`);
   return [
@@ -77,7 +62,7 @@ function heading(run: string, first: Origin, {outside, completeness}: Search): C
   ];
 }
 
-function render(run: string, search: Search): Child {
+function render(run: string, search: NanSearch): Child {
   const {origins: [first, ...others], outside, calls, steps, completeness} = search;
   const searched = `Searched ${counted(calls, 'call')} in ${counted(steps, 'step')}.`;
   const extent = [h('p', {class: 'muted'}, searched), noteLines(completeness)];
@@ -105,7 +90,7 @@ export const firstNanView: View = {
     arrange(root, bar.element, body);
     const question = {run, rank: params['rank'], step: params['step']};
     void load(
-        body, signal, () => get<Search>('first-nan', question, signal),
-        search => render(run, search), {doing: 'Searching the run'});
+        body, signal, () => get('first-nan', question, signal), search => render(run, search),
+        {doing: 'Searching the run'});
   },
 };

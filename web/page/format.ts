@@ -1,7 +1,6 @@
 // Numbers and words, as the command line prints them.
 
-/** JSON has no NaN and no infinity, so those come as text. */
-export type Real = number|string;
+import type {Real} from 'probe/answers';
 
 /** "1,234,567". */
 export function commas(count: number): string {

@@ -1,14 +1,15 @@
 // The model graph of one step of one rank: its controls, the tree and the selected node.
 
+import type {Completeness, Graph} from 'probe/answers';
+
 import {get, type Params} from './api.js';
-import {type Completeness, gapList, withholdGreen} from './completeness.js';
+import {gapList, withholdGreen} from './completeness.js';
 import {arrange, type Child, fill, h} from './dom.js';
-import {nameOf, type Search} from './first_nan.js';
+import {nameOf} from './first_nan.js';
 import {commas, ended, sentence} from './format.js';
 import {detailPanel} from './graph_detail.js';
-import {markBadge, NAN_MARK, SCALES} from './graph_marks.js';
+import {markBadge, NAN_MARK, type Scale, SCALES} from './graph_marks.js';
 import {GraphTree} from './graph_tree.js';
-import type {Graph, Scale} from './graph_types.js';
 import {field} from './parts.js';
 import {type Context, go, link, remember, type View} from './router.js';
 import {empty, failure, load, persist} from './states.js';
@@ -194,7 +195,7 @@ export function loadGraph(
     context: Context, bar: Toolbar, body: HTMLElement, runs: Params,
     onShown: (panel: GraphPanel) => void, compared?: Completeness): void {
   const {params: {rank, step, attempt}, signal} = context;
-  const ask = () => get<Graph>('graph', {...runs, rank, step, attempt}, signal);
+  const ask = () => get('graph', {...runs, rank, step, attempt}, signal);
   void load(body, signal, ask, graph => {
     const panel = new GraphPanel(context, graph, runs, bar, body, compared);
     onShown(panel);
@@ -210,7 +211,7 @@ async function goToFirstNan({root, run, signal}: Context, note: HTMLElement): Pr
     root.addEventListener(name, () => untouched = false, {signal, passive: true});
   }
   fill(note, h('span', {class: 'muted'}, 'Searching the run for a NaN…'));
-  const search = await get<Search>('first-nan', {run}, signal).catch(() => undefined);
+  const search = await get('first-nan', {run}, signal).catch(() => undefined);
   const first = search?.origins[0];
   if (!first || signal.aborted) return fill(note);
   const {rank, attempt, step, name: node} = first;

@@ -1,10 +1,11 @@
 // The panel beside the tree: the selected node's source, values and links.
 
+import type {Detail, Exchange, Graph, Side, Value} from 'probe/answers';
+
 import {type Child, h} from './dom.js';
 import {brief, commas, counted, spaced} from './format.js';
 import {differenceBadge, markBadge, markOf} from './graph_marks.js';
 import {entryTitle} from './graph_tree.js';
-import type {Detail, Exchange, Graph, Side, Value} from './graph_types.js';
 import {code, facts} from './parts.js';
 import {changed, type Context, link} from './router.js';
 
@@ -21,8 +22,7 @@ function breakable(name: string): Child {
 
 function typeOf(side: Side|null): string {
   if (!side) return 'absent';
-  if (side.text === undefined) return `${side.dtype?.replace('torch.', '')}${side.shape}`;
-  return typeof side.text === 'number' ? String(side.text) : side.text;
+  return String(side.number ?? side.text ?? `${side.dtype.replace('torch.', '')}${side.shape}`);
 }
 
 function valueRows(value: Value, paired: boolean): Child {

@@ -1,9 +1,12 @@
 // The three scales that a graph is coloured on. Each mark has a shape and a word as well.
 
+import type {Entry} from 'probe/answers';
+
 import {type Child, h} from './dom.js';
 import {brief} from './format.js';
-import type {Entry, Scale} from './graph_types.js';
 import {MARKS, type Verdict} from './parts.js';
+
+export type Scale = 'verdict'|'difference'|'overflow';
 
 interface Mark {
   word: string;

@@ -1,11 +1,12 @@
 // The graph as a tree that opens on demand. It knows only which entries are open, and `probe ui`
 // turns that into rows.
 
+import type {Branch, Detail, Entry, Graph, GraphNode, GraphRowsRow, GraphSearchFound} from 'probe/answers';
+
 import {get, type Params} from './api.js';
 import {type Child, h} from './dom.js';
 import {commas, counted, sentence} from './format.js';
-import {entryBadge, nanBadge} from './graph_marks.js';
-import type {Branch, Detail, Entry, Graph, GraphNode, Scale} from './graph_types.js';
+import {entryBadge, nanBadge, type Scale} from './graph_marks.js';
 import {persist} from './states.js';
 import {VirtualList} from './virtual_list.js';
 
@@ -14,18 +15,9 @@ const MOST_OPEN = 600;
 // In sight on either side of a row that has been found.
 const MARGIN_ROWS = 6;
 
-interface Row extends Entry {
-  parent_row: number;
+interface Row extends GraphRowsRow {
   /** Of the tree's shape, when the row was fetched. */
   version: number;
-}
-
-export interface Found {
-  id: number;
-  row: number;
-  around: Branch[];
-  match?: number;
-  matches?: number;
 }
 
 // "attn" and "h.3", since the tree shows the rest of the path.
@@ -101,7 +93,7 @@ export class GraphTree {
       widths: paired ? 'minmax(0, 1fr) 156px minmax(0, 1fr)' : '132px minmax(0, 1fr)',
       fetch: async (offset, count) => {
         const version = this.version;
-        const rows = await get<Row[]>('graph-rows', this.params({offset, count}), signal);
+        const {rows} = await get('graph-rows', this.params({offset, count}), signal);
         return rows.map(row => ({...row, version}));
       },
       cells: (row, index) =>
@@ -129,15 +121,15 @@ export class GraphTree {
   }
 
   detailOf(row: number): Promise<Detail> {
-    return get<Detail>('graph-detail', this.params({row}), this.signal);
+    return get('graph-detail', this.params({row}), this.signal);
   }
 
   /** Opens the tree at what the route "graph-find" finds. Undefined if the user has moved on. */
-  async reveal(question: Params): Promise<Found|null|undefined> {
+  async reveal(question: Params): Promise<GraphSearchFound|null|undefined> {
     const asked = ++this.asked;
     if (this.open.size > MOST_OPEN) this.closeAll();
-    const found = await persist(
-        () => get<Found|null>('graph-find', this.params(question), this.signal), this.signal);
+    const {found} =
+        await persist(() => get('graph-find', this.params(question), this.signal), this.signal);
     if (asked !== this.asked) return undefined;
     if (!found) return null;
     for (const branch of found.around) this.open.set(branch.id, branch);

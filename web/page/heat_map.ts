@@ -1,26 +1,21 @@
 // The histograms of one tensor over the steps: a column for each step, and a row for each bin.
 
+import type {Histograms} from 'probe/answers';
+
 import {MARGIN, type Size} from './chart.js';
 import {h, svg} from './dom.js';
 import {commas, counted} from './format.js';
 
-export interface Histograms {
-  rank: number;
-  steps: number[];
-  /** For each step, the counts in equal bins on [-1, 1]. */
-  counts: number[][];
-}
-
 const SHADES = 8;
 
 export function heatMap(
-    label: string, {rank, steps, counts}: Histograms, {width, height}: Size): HTMLElement {
+    label: string, {rank, steps}: Histograms, {width, height}: Size): HTMLElement {
   const [left, right] = [MARGIN.left, width - MARGIN.right];
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
   const across = (right - left) / steps.length;
   // One path for each shade, since a page of maps has over twenty thousand cells.
   const shapes = Array.from({length: SHADES}, () => '');
-  counts.forEach((bins, column) => {
+  steps.forEach(({counts: bins}, column) => {
     const [most, down] = [Math.max(...bins), (bottom - top) / bins.length];
     bins.forEach((count, bin) => {
       if (count === 0) return;
@@ -42,8 +37,8 @@ export function heatMap(
                   d && svg('path', {class: 'heat', d, 'fill-opacity': (shade + 1) / SHADES})),
           [1, 0, -1].map(
               value => text(left - 6, top + (bottom - top) * (1 - value) / 2 + 4, 'end', value)),
-          text(left, height - 6, 'start', commas(steps[0]!)),
-          steps.length > 1 && text(right, height - 6, 'end', commas(steps.at(-1)!)),
+          text(left, height - 6, 'start', commas(steps[0]!.step)),
+          steps.length > 1 && text(right, height - 6, 'end', commas(steps.at(-1)!.step)),
           svg('path', {class: 'axis', d: `M${left} ${bottom}H${right}`})),
       h('figcaption', {},
         `Rank ${rank}, ${

@@ -2,30 +2,14 @@
 // view is shown, each name in its address is replaced by that of one job, "first-try@3fa2c1d0". All
 // of the view's questions and links then stay with that job, and the frame tells of later ones.
 
+import type {Job, Jobs} from 'probe/answers';
+
 import {ApiError, get, type Params} from './api.js';
 import {type Child, fill, h} from './dom.js';
 import {counted, when} from './format.js';
 import {badge, offer} from './parts.js';
 import {current, link} from './router.js';
 import {load} from './states.js';
-
-export interface Job {
-  /** "first-try@3fa2c1d0". */
-  run: string;
-  started_unix_micros: number;
-  /** These two are counted only for the last few jobs before the one that was asked for. */
-  failed_calls: number;
-  alerts: number;
-}
-
-export interface Jobs {
-  /** The run's own. */
-  name: string;
-  /** The job that was asked for. */
-  run: string;
-  /** The latest first. */
-  jobs: Job[];
-}
 
 // The name of each known job's run.
 const runNames = new Map<string, string>();
@@ -40,7 +24,7 @@ export function runName(run: string): string {
 }
 
 export async function askJobs(run: string, signal: AbortSignal): Promise<Jobs> {
-  const answer = await get<Jobs>('jobs', {run}, signal);
+  const answer = await get('jobs', {run}, signal);
   for (const job of answer.jobs) knowJob(job.run, answer.name);
   return answer;
 }

@@ -1,5 +1,7 @@
 // The frame: the bar with a run's tabs, and the view that the address names.
 
+import type {About} from 'probe/answers';
+
 import {type ApiError, get, type Params} from './api.js';
 import {fill, h, keeper} from './dom.js';
 import {JobBar, pinned, runName, unpinned} from './jobs.js';
@@ -9,12 +11,6 @@ import {runsView} from './runs.js';
 import {takeSecretFromAddress} from './secret.js';
 import {empty, failure, load, loading, persist} from './states.js';
 import {RUN_VIEWS} from './views.js';
-
-interface About {
-  server: string|null;
-  folders: string[];
-  dumps: string[];
-}
 
 const bar = document.getElementById('top')!;
 const main = document.getElementById('view')!;
@@ -108,7 +104,7 @@ function askForSecret(error: ApiError): void {
 
 takeSecretFromAddress();
 fill(main, loading());
-persist(() => get<About>('about', {}, leaving.signal), leaving.signal, askForSecret)
+persist(() => get('about', {}, leaving.signal), leaving.signal, askForSecret)
     .then(about => {
       onNavigation(byControl => show(about, byControl));
       show(about, false);

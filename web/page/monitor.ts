@@ -1,35 +1,18 @@
 // The monitor's curves, by layer and rank, with their alerts.
 
+import type {Charts, Monitoring} from 'probe/answers';
+
 import {get} from './api.js';
-import {chart, type Curve, STYLES, swatch} from './chart.js';
+import {chart, STYLES, swatch} from './chart.js';
 import {gapList} from './completeness.js';
 import {arrange, type Child, h} from './dom.js';
 import {commas, counted, sentence, spaced} from './format.js';
-import {heatMap, type Histograms} from './heat_map.js';
-import {type Alert, alertCard, alertTable, type Monitoring, standing, STATISTICS} from './monitor_alerts.js';
+import {heatMap} from './heat_map.js';
+import {alertCard, alertTable, standing, STATISTICS} from './monitor_alerts.js';
 import {badge, card, code, liveBadge} from './parts.js';
 import {changed, type Context, link, remember, type View} from './router.js';
 import {empty, load, message, refill} from './states.js';
 import {Toolbar} from './toolbar.js';
-
-interface Chart {
-  series: string;
-  tensor: string;
-  title: string;
-  histograms?: Histograms;
-  curves: Curve[];
-  alerts: Alert[];
-}
-
-interface Charts {
-  total: number;
-  first: number;
-  page_size: number;
-  ranks: number;
-  more_alerts: boolean;
-  notes: string[];
-  charts: Chart[];
-}
 
 const CARD_MARGINS_PX = 60;
 const HEAT_MAPS = ['adam_update', 'adam_ratio'];
@@ -149,7 +132,7 @@ function showCharts(context: Context, body: HTMLElement, stream: string): void {
   const render = (answer: Charts) => renderCharts(context, stream, shown = answer);
   addEventListener('resize', () => shown && refill(body, render(shown)), {signal});
   void load(
-      body, signal, () => get<Charts>('curves', {...params, stream}, signal), render,
+      body, signal, () => get('curves', {...params, stream}, signal), render,
       {live: true, onFailure: () => shown = undefined});
 }
 
@@ -187,7 +170,7 @@ export const monitorView: View = {
       ];
     };
     void load(
-        head, signal, () => get<Monitoring>('monitor', {run}, signal), render,
+        head, signal, () => get('monitor', {run}, signal), render,
         {live: true, onFailure: () => bar.element.hidden = body.hidden = true});
   },
 };

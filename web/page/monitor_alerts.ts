@@ -1,45 +1,22 @@
 // The monitor's alerts and totals, as its own view and the overview show them.
 
+import type {AlertRow, Monitoring} from 'probe/answers';
+
 import {get} from './api.js';
 import {rankText} from './chart.js';
-import {type Completeness, gapList, markOfAnswer} from './completeness.js';
+import {gapList, markOfAnswer} from './completeness.js';
 import {type Child, h} from './dom.js';
-import {brief, commas, counted, type Real, spaced} from './format.js';
+import {brief, commas, counted, spaced} from './format.js';
 import {badge, card, code, table} from './parts.js';
 import {type Context, link} from './router.js';
 import {load, message} from './states.js';
 
-export interface Alert {
-  step: number;
-  rank: number;
-  attempt: number;
-  stream: string;
-  series: string;
-  tensor: string;
-  title: string;
-  rule: string;
-  statistic: string;
-  value: Real;
-  expected: Real|null;
-  message: string;
-}
-
-export interface Monitoring {
-  text: string;
-  connected: boolean;
-  streams: string[];
-  alert_count: number;
-  non_finite: boolean;
-  completeness: Completeness;
-  alerts: Alert[];
-}
-
 export const STATISTICS = ['norm', 'mean', 'min', 'max', 'zeros', 'nans'];
 const SHOWN_ALERTS = 3;
 
-export function alertTable({run, params}: Context, alerts: Alert[]): HTMLElement {
+export function alertTable({run, params}: Context, alerts: AlertRow[]): HTMLElement {
   const rows = alerts.map(alert => {
-    const {stream, series, tensor, step: at} = alert;
+    const {stream, series, name: tensor, step: at} = alert;
     const statistic = STATISTICS.includes(alert.statistic) ? alert.statistic : null;
     const href =
         link('monitor', {run, stream, series, tensor, statistic, scale: params['scale'], at});
@@ -92,6 +69,6 @@ export function monitorCard(context: Context): HTMLElement {
        gapList(answer.completeness.gaps),
        alertCard(context, answer),
   ];
-  void load(root, signal, () => get<Monitoring>('monitor', {run}, signal), render, {live: true});
+  void load(root, signal, () => get('monitor', {run}, signal), render, {live: true});
   return root;
 }

@@ -1,50 +1,17 @@
 // A run at a glance: what failed, where, and how much was checked.
 
+import type {DumpOverview, Overview, OverviewFinding} from 'probe/answers';
+
 import {get} from './api.js';
-import {type Completeness, gapList, headline, noteLines, withholdGreen} from './completeness.js';
+import {gapList, headline, noteLines, withholdGreen} from './completeness.js';
 import {type Child, fill, h} from './dom.js';
 import {commas, counted, shortPath, spaced} from './format.js';
 import {monitorCard} from './monitor_alerts.js';
 import {badge, card, code, facts, liveBadge, table, tally, type Verdict} from './parts.js';
-import {type Counts, RankMap, totalOf, WORST_FIRST} from './rank_map.js';
-import {callLink, causeText, type Result} from './result.js';
+import {RankMap, totalOf, WORST_FIRST} from './rank_map.js';
+import {callLink, causeText} from './result.js';
 import {type Context, link, type View} from './router.js';
 import {load, refill} from './states.js';
-
-interface Finding {
-  first: Result;
-  calls: number;
-  extent: string;
-  wrong: string;
-  spread: string;
-}
-
-interface Overview {
-  conclusion: string;
-  completeness: Completeness;
-  live: boolean;
-  monitored: boolean;
-  /** The job has nothing but the monitor's readings, so the conclusion is about its alerts. */
-  only_readings: boolean;
-  counts: Counts;
-  views: number;
-  accepted: number;
-  records: number;
-  skipped: string;
-  findings: Finding[];
-  all_findings: number;
-  attempts: {rank: number, attempt: number, device: string, state: string, counts: Counts}[];
-  all_attempts: number;
-}
-
-interface Dump {
-  ranks: string;
-  steps: number;
-  kinds: string[];
-  records: number;
-  completeness: Completeness;
-  check: string;
-}
 
 const DETAILED_FINDINGS = 2;
 const BRIEF_FINDINGS = 6;
@@ -57,13 +24,13 @@ const PAST: Record<Verdict, string> = {
   skip: 'skipped'
 };
 
-function allCallsOf(run: string, {first, calls}: Finding): Child {
+function allCallsOf(run: string, {first, calls}: OverviewFinding): Child {
   return calls > 1 &&
       h('a', {href: link('calls', {run, verdict: first.verdict, op: first.op, finding: first.id})},
         'List them');
 }
 
-function findingCard(run: string, finding: Finding): HTMLElement {
+function findingCard(run: string, finding: OverviewFinding): HTMLElement {
   const {first} = finding;
   const verdict = first.verdict || 'fail';
   return h(
@@ -73,7 +40,7 @@ function findingCard(run: string, finding: Finding): HTMLElement {
         h('span', {}, finding.extent), allCallsOf(run, finding)),
       facts(
           ['Likely cause', causeText(first)], ['Error', first.reason],
-          ['Who is wrong', finding.wrong], ['Spread', finding.spread],
+          ['Who is wrong', finding.blame_advice], ['Spread', finding.spread_advice],
           [
             'First call',
             [code(first.name), `, rank ${first.rank}, step ${first.step}, ${first.phase}`]
@@ -85,7 +52,7 @@ function findingCard(run: string, finding: Finding): HTMLElement {
           ]));
 }
 
-function findingRows(run: string, findings: Finding[]): HTMLElement {
+function findingRows(run: string, findings: OverviewFinding[]): HTMLElement {
   const rows = findings.map(
       ({first, extent}) =>
           [badge(first.verdict || 'fail'),
@@ -199,16 +166,14 @@ function showRun(context: Context): void {
     rankMap.clear();
     fill(details);
   };
-  void load(
-      summary, signal, () => get<Overview>('overview', {run}, signal), render,
-      {live: true, onFailure});
+  void load(summary, signal, () => get('overview', {run}, signal), render, {live: true, onFailure});
 }
 
 function showDump(context: Context): void {
   const {root, run, signal} = context;
   const [summary, map] = [h('div', {class: 'stack'}), h('div')];
   root.append(summary, map);
-  const render = (dump: Dump) => {
+  const render = (dump: DumpOverview) => {
     new RankMap(map, context).refresh('records');
     return [
       h('h1', {}, `A dump of ${counted(dump.records, 'record')}`),
@@ -228,8 +193,7 @@ function showDump(context: Context): void {
         noteLines(dump.completeness)),
     ];
   };
-  void load(
-      summary, signal, () => get<Dump>('dump', {run}, signal), render, {doing: 'Reading the dump'});
+  void load(summary, signal, () => get('dump', {run}, signal), render, {doing: 'Reading the dump'});
 }
 
 export const overviewView: View = {

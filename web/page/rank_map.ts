@@ -1,6 +1,8 @@
 // The map of ranks and steps. Where there are many, neighbours share a cell, which opens into a
 // finer map.
 
+import type {Counts, Grid, GridCell, GridSpan} from 'probe/answers';
+
 import {get} from './api.js';
 import {type Child, fill, h} from './dom.js';
 import {commas, counted, spaced} from './format.js';
@@ -8,25 +10,7 @@ import {card, MARKS, type Verdict} from './parts.js';
 import {changed, type Context, link} from './router.js';
 import {empty, failure, loading, refill, rest, timed} from './states.js';
 
-export type Counts = Record<Verdict, number>;
-type Span = [first: number, last: number];
 type Subject = 'calls'|'records';
-
-interface Cell {
-  row: number;
-  column: number;
-  counts: Counts;
-  /** How many of those that passed are views. */
-  views: number;
-  /** The kinds of gap that lie in its ranks and steps. */
-  gaps: string[];
-}
-
-interface Grid {
-  rows: Span[];
-  columns: Span[];
-  cells: Cell[];
-}
 
 export const WORST_FIRST: Verdict[] = ['fail', 'warn', 'lost', 'pending', 'pass', 'skip'];
 const ZOOM = ['first_rank', 'last_rank', 'first_step', 'last_step'];
@@ -50,7 +34,7 @@ export function totalOf(counts: Counts): number {
 }
 
 // Only the layout of a view is checked, so views alone earn no tick. Nor do records.
-function worstOf({counts, views, gaps}: Cell, of: Subject): Verdict {
+function worstOf({counts, views, gaps}: GridCell, of: Subject): Verdict {
   const weights = {
     ...counts,
     lost: counts.lost + gaps.length,
@@ -59,7 +43,7 @@ function worstOf({counts, views, gaps}: Cell, of: Subject): Verdict {
   return WORST_FIRST.find(verdict => weights[verdict] > 0) ?? 'skip';
 }
 
-function talliesOf({counts, views, gaps}: Cell): string[] {
+function talliesOf({counts, views, gaps}: GridCell): string[] {
   const computing = {...counts, pass: counts.pass - views};
   return [
     ...WORST_FIRST.filter(one => computing[one] > 0).map(one => `${commas(computing[one])} ${one}`),
@@ -68,12 +52,12 @@ function talliesOf({counts, views, gaps}: Cell): string[] {
   ];
 }
 
-function spanText([first, last]: Span): string {
+function spanText({first, last}: GridSpan): string {
   return first === last ? String(first) : `${first}–${last}`;
 }
 
-function named(noun: string, span: Span): string {
-  return `${noun}${span[0] === span[1] ? '' : 's'} ${spanText(span)}`;
+function named(noun: string, span: GridSpan): string {
+  return `${noun}${span.first === span.last ? '' : 's'} ${spanText(span)}`;
 }
 
 // The map is one stop of the Tab key, and the arrows move within it.
@@ -122,7 +106,7 @@ export class RankMap {
       let took = 0;
       try {
         let grid: Grid;
-        [grid, took] = await timed(() => get<Grid>('map', {run, of, ...zoom}, signal), signal);
+        [grid, took] = await timed(() => get('map', {run, of, ...zoom}, signal), signal);
         refill(this.root, this.framed(this.render(grid, of)));
       } catch (error) {
         if (!signal.aborted) fill(this.root, this.framed(failure(error)));
@@ -140,18 +124,22 @@ export class RankMap {
         content);
   }
 
-  private target(ranks: Span, steps: Span, of: Subject): string {
-    if (ranks[0] === ranks[1] && steps[0] === steps[1]) {
-      return link(of, {run: this.context.run, rank: ranks[0], step: steps[0]});
+  private target(ranks: GridSpan, steps: GridSpan, of: Subject): string {
+    if (ranks.first === ranks.last && steps.first === steps.last) {
+      return link(of, {run: this.context.run, rank: ranks.first, step: steps.first});
     }
-    return changed(
-        {first_rank: ranks[0], last_rank: ranks[1], first_step: steps[0], last_step: steps[1]});
+    return changed({
+      first_rank: ranks.first,
+      last_rank: ranks.last,
+      first_step: steps.first,
+      last_step: steps.last
+    });
   }
 
   private render({rows, columns, cells}: Grid, of: Subject): Child {
     if (cells.length === 0) return empty('Nothing has arrived for these ranks and steps');
     const hint = `A cell opens ${
-            [...rows, ...columns].some(([first, last]) => first !== last) ? 'a finer map' :
+            [...rows, ...columns].some(({first, last}) => first !== last) ? 'a finer map' :
                                                                             `its ${of}`}.`;
     const caption = h('span', {class: 'muted map-caption'}, hint);
     const links = rows.map(() => columns.map((): HTMLElement|undefined => undefined));
@@ -162,7 +150,7 @@ export class RankMap {
       stop = cell;
       cell.tabIndex = 0;
     };
-    const severity = (cell: Cell) => WORST_FIRST.indexOf(worstOf(cell, of));
+    const severity = (cell: GridCell) => WORST_FIRST.indexOf(worstOf(cell, of));
     for (const place of cells.toSorted((a, b) => severity(a) - severity(b))) {
       const {row, column} = place;
       const [ranks, steps, verdict] = [rows[row]!, columns[column]!, worstOf(place, of)];
@@ -186,7 +174,7 @@ export class RankMap {
       if (!stop) makeStop(cell);
     }
 
-    const every = Math.ceil(columns.length / (columns.at(-1)![0] < 100 ? 25 : LABELLED_COLUMNS));
+    const every = Math.ceil(columns.length / (columns.at(-1)!.first < 100 ? 25 : LABELLED_COLUMNS));
     const grid =
         h('div', {
           class: 'map',
@@ -197,7 +185,7 @@ export class RankMap {
           on: {keydown: event => moveFocus(event, links)},
         },
           h('span', {class: 'map-rank'}, 'step'),
-          columns.map(([first], i) => h('span', {class: 'map-step'}, i % every === 0 && first)),
+          columns.map(({first}, i) => h('span', {class: 'map-step'}, i % every === 0 && first)),
           rows.map(
               (ranks, row) =>
                   [h('span', {class: 'map-rank'}, named('rank', ranks)),

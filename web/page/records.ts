@@ -1,8 +1,10 @@
 // Everything that one rank recorded in one step, in order, with the figures of what it gave.
 
+import type {RecordRow, Records, Steps} from 'probe/answers';
+
 import {get, type Params} from './api.js';
 import {arrange, type Child, h} from './dom.js';
-import {brief, counted, type Real, sentence} from './format.js';
+import {brief, counted, sentence} from './format.js';
 import {markBadge, markOf} from './graph_marks.js';
 import {badge, code} from './parts.js';
 import {callLink} from './result.js';
@@ -11,41 +13,12 @@ import {empty, load} from './states.js';
 import {Toolbar} from './toolbar.js';
 import {type Column, VirtualList} from './virtual_list.js';
 
-interface Steps {
-  processes: [rank: number, attempt: number][];
-  rank: number;
-  attempt: number;
-  steps: number[];
-}
-
-interface Row {
-  sequence: number;
-  name: string;
-  tensor: string;
-  non_finite: boolean;
-  /** A word of the graph's scale, or empty. */
-  verdict: string;
-  checksum: string;
-  min: Real|null;
-  max: Real|null;
-  mean: Real|null;
-  norm: Real|null;
-}
-
-interface Stretch {
-  total: number;
-  rows: Row[];
-  problems: string[];
-  lost: number;
-  checksums: boolean;
-  chosen_row: number|null;
-}
-
 function showToolbar(
     bar: Toolbar, {params}: Context, {processes, rank, attempt, steps}: Steps, step: number): void {
   const set = (changes: Params) => bar.apply({...changes, record: null});
-  const ranks = processes.map(
-      ([r, a]): [string, string] => [`${r}:${a}`, a > 0 ? `${r}, attempt ${a}` : String(r)]);
+  const ranks = processes.map(({rank: r, attempt: a}): [
+    string, string
+  ] => [`${r}:${a}`, a > 0 ? `${r}, attempt ${a}` : String(r)]);
   const setRank = (value: string) => set({rank: value.split(':')[0], attempt: value.split(':')[1]});
   const offered = steps.includes(step) ? steps : [step, ...steps];
   bar.show(
@@ -59,10 +32,11 @@ function showToolbar(
           only => set({only})));
 }
 
-function columnsOf(verdicts: boolean, checksums: boolean): (Column&{cell(row: Row): Child})[] {
+function columnsOf(
+    verdicts: boolean, checksums: boolean): (Column&{cell(row: RecordRow): Child})[] {
   const figure = (key: 'min'|'max'|'mean'|'norm') =>
-      ({heading: sentence(key), cell: (row: Row) => brief(row[key])});
-  const verdict = (row: Row) => {
+      ({heading: sentence(key), cell: (row: RecordRow) => brief(row[key])});
+  const verdict = (row: RecordRow) => {
     const mark = markOf('verdict', row.verdict);
     return mark && markBadge(mark);
   };
@@ -75,7 +49,7 @@ function columnsOf(verdicts: boolean, checksums: boolean): (Column&{cell(row: Ro
     figure('max'),
     figure('mean'),
     figure('norm'),
-    ...checksums ? [{heading: 'Checksum', cell: (row: Row) => code(row.checksum)}] : [],
+    ...checksums ? [{heading: 'Checksum', cell: (row: RecordRow) => code(row.checksum)}] : [],
     {heading: '', cell: row => row.non_finite && badge('warn', 'not finite')},
   ];
 }
@@ -83,7 +57,7 @@ function columnsOf(verdicts: boolean, checksums: boolean): (Column&{cell(row: Ro
 function stepOf(
     {run, dump, params, signal}: Context, {rank, attempt}: Steps, step: number): HTMLElement {
   const question = {run, rank, attempt, step, find: params['find'], only: params['only']};
-  const render = ({total, problems, lost, checksums, chosen_row}: Stretch) => {
+  const render = ({total, problems, lost, checksums, chosen_row}: Records) => {
     const gaps = [
       problems.map(problem => h('p', {}, badge('lost', 'unreadable'), ' ', problem)),
       lost > 0 && h('p', {}, badge('lost'), ` This step has lost ${counted(lost, 'record')}.`),
@@ -98,12 +72,11 @@ function stepOf(
       ];
     }
     const columns = columnsOf(!dump, checksums);
-    const list = new VirtualList<Row>({
+    const list = new VirtualList<RecordRow>({
       label: 'Records',
       signal,
       columns,
-      fetch: async (skip, count) =>
-          (await get<Stretch>('records', {...question, skip, count}, signal)).rows,
+      fetch: async (skip, count) => (await get('records', {...question, skip, count}, signal)).rows,
       cells: row => columns.map(column => column.cell(row)),
       href: row => callLink(run, {id: `${rank}:${attempt}:${row.sequence}`, step}),
       keyOf: row => String(row.sequence),
@@ -119,7 +92,7 @@ function stepOf(
     ];
   };
   const body = h('div', {class: 'stack grow'});
-  const ask = () => get<Stretch>('records', {...question, record: params['record']}, signal);
+  const ask = () => get('records', {...question, record: params['record']}, signal);
   void load(body, signal, ask, render, {doing: 'Reading the step'});
   return body;
 }
@@ -132,7 +105,7 @@ export const recordsView: View = {
     const [bar, body] = [Toolbar.of(context), h('div', {class: 'stack grow'})];
     arrange(root, bar.element, body);
     const question = {run, rank: params['rank'], attempt: params['attempt']};
-    void load(body, signal, () => get<Steps>('steps', question, signal), place => {
+    void load(body, signal, () => get('steps', question, signal), place => {
       const step = Number(params['step'] ?? place.steps[0] ?? 0);
       showToolbar(bar, context, place, step);
       return stepOf(context, place, step);

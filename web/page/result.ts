@@ -1,32 +1,11 @@
 // A call in brief, as `probe results --json` gives it.
 
+import type {Result} from 'probe/answers';
+
 import {type Child, h} from './dom.js';
 import {spaced} from './format.js';
-import {badge, type Verdict} from './parts.js';
+import {badge} from './parts.js';
 import {link} from './router.js';
-
-export interface Place {
-  id: string;
-  name: string;
-  op: string;
-  rank: number;
-  attempt: number;
-  step: number;
-  phase: string;
-  module: string|null;
-  source?: string|null;
-}
-
-export interface Result extends Place {
-  /** Empty for a record, which only describes. */
-  verdict: Verdict|'';
-  reason: string;
-  score: number|null;
-  cause: string|null;
-  cause_detail: string|null;
-  skip: string|null;
-  view: boolean;
-}
 
 /** With the step, since a dump numbers its records anew in each. */
 export function callLink(run: string, {id, step}: {id: string, step: number}): string {

@@ -1,49 +1,20 @@
 // The list of runs and dump folders.
 
+import type {RunRow, Runs} from 'probe/answers';
+
 import {get} from './api.js';
-import {type Completeness, markOfAnswer} from './completeness.js';
+import {markOfAnswer} from './completeness.js';
 import {type Child, h} from './dom.js';
 import {commas, counted, sentence, when} from './format.js';
 import {badge, code, liveBadge, table, tally} from './parts.js';
 import {link, type View} from './router.js';
 import {empty, load} from './states.js';
 
-export interface Run {
-  name: string;
-  /** The job's name or the folder's, for links. */
-  run: string;
-  started_unix_micros: number;
-  ranks: number;
-  calls: number;
-  failed: number;
-  warned: number;
-  passed: number;
-  skipped: number;
-  pending: number;
-  lost: number;
-  size: string;
-  completeness: Completeness;
-  /** The job has nothing but the monitor's readings, so its completeness is that of its alerts. */
-  only_readings: boolean;
-  /** A rank is connected. */
-  live: boolean;
-  /** The monitor's. */
-  alerts: number;
-  /** How many earlier jobs the run has, and how many of the last few had findings. */
-  earlier?: number;
-  earlier_failed?: number;
-}
-
-export interface Runs {
-  runs: Run[];
-  dumps: {name: string, ranks?: number, steps?: number, problem?: string}[];
-}
-
 function nameOf(name: string, run = name): HTMLElement {
   return h('a', {class: 'row-link', href: link('overview', {run})}, name);
 }
 
-function standing({completeness, only_readings, warned}: Run): Child {
+function standing({completeness, only_readings, warned}: RunRow): Child {
   const mark = markOfAnswer(completeness);
   if (mark === 'fail') return !only_readings && badge(mark, 'failed');
   if (mark === 'pending') return badge(mark, 'judging');
@@ -52,7 +23,7 @@ function standing({completeness, only_readings, warned}: Run): Child {
                       badge(mark, only_readings ? 'no alert' : 'none failed');
 }
 
-function resultOf(job: Run): Child {
+function resultOf(job: RunRow): Child {
   const {run, alerts, live, completeness} = job;
   const gap = markOfAnswer(completeness) === 'lost' && sentence(completeness.gaps[0]!.missing);
   return [
@@ -63,7 +34,7 @@ function resultOf(job: Run): Child {
   ];
 }
 
-function earlierOf({name, earlier, earlier_failed}: Run): Child {
+function earlierOf({name, earlier, earlier_failed}: RunRow): Child {
   if (!earlier) return null;
   return h(
       'div', {class: 'why'},
@@ -86,7 +57,9 @@ function render({runs, dumps}: Runs, ifEmpty: Child): Child {
            commas(run.calls), tally('fail', run.failed), tally('warn', run.warned),
            commas(run.skipped), commas(run.pending), tally('lost', run.lost), run.size]);
   const dumpRows = dumps.map(
-      dump => [[nameOf(dump.name), dump.problem && ` ${dump.problem}`], dump.ranks, dump.steps]);
+      dump => [
+          [nameOf(dump.name), dump.problem && ` ${dump.problem}`],
+          ...dump.problem ? [null, null] : [dump.ranks, dump.steps]]);
   const headings = [
     'Run', 'Result', 'Started', '#Ranks', '#Calls', '#Failed', '#Warned', '#Skipped', '#Pending',
     '#Lost', '#Size'
@@ -107,7 +80,7 @@ export const runsView: View = {
     const list = (of: string) => {
       const body = root.appendChild(h('div', {class: 'stack'}));
       void load(
-          body, signal, () => get<Runs>('runs', {of, jobs}, signal),
+          body, signal, () => get('runs', {of, jobs}, signal),
           runs =>
               render(runs, jobs ? empty('There is no such run') : folders.length === 0 && noRuns()),
           {live: true});

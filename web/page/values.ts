@@ -1,27 +1,10 @@
 // What a call took and gave, and where it was made.
 
+import type {Frame, Values} from 'probe/answers';
+
 import {type Child, h} from './dom.js';
 import {counted, shortPath} from './format.js';
 import {code, facts} from './parts.js';
-
-export interface Frame {
-  file: string;
-  line: number;
-  function: string;
-  source: string;
-  library: boolean;
-}
-
-export interface Values {
-  /** Each is "name = value". */
-  arguments: string[];
-  parameters: string[];
-  results: string[];
-  /** The autograd node that made a backward call. */
-  node: string;
-  /** Innermost first. */
-  stack: Frame[];
-}
 
 export function valueList(title: string, lines: string[]): Child {
   const rows = lines.map((line): [string, Child] => {

@@ -9,10 +9,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "cli/terminal/json_output.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/config/python_command.h"
+#include "common/view/print.h"
 
 namespace probe {
 namespace {
@@ -85,7 +85,7 @@ bool Runner::SendRecord(const DumpFolder& folder, const DumpRecord* record,
       problem(absl::StrCat(memory.status().message(), "; its statistics are used instead"));
     }
   }
-  return Send(ProtoJson(call) + "\n") &&
+  return Send(ToJson(call) + "\n") &&
          std::ranges::all_of(memories, [this](const std::string& bytes) { return Send(bytes); });
 }
 
