@@ -46,7 +46,8 @@ target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispa
   <torch/csrc/autograd/function.h> <torch/csrc/autograd/python_variable.h>)
 
 # The judge, for checks inside the training process. It is loaded only when one is made.
-probe_python_module(_judge check/bindings.cc check/checker.cc check/dispatch_files.cc check/tally.cc)
+probe_python_module(_judge check/bindings.cc check/checker.cc check/dispatch_files.cc
+  check/function_verdict.cc check/tally.cc)
 target_link_libraries(_judge PRIVATE probe_completeness probe_config probe_dump probe_judge)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/python)

@@ -19,8 +19,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # What is known about each operator. It needs only the standard library, so capture can use it.
-add_library(probe_operators INTERFACE)
-probe_include_own_folder(probe_operators INTERFACE operators)
+probe_library(probe_operators FOLDER operators)
 
 # The headers that capture and the judge share, which need torch and no other library.
 add_library(probe_torch_headers INTERFACE)

@@ -5,7 +5,7 @@ include(GoogleTest)
 add_executable(probe_tests EXCLUDE_FROM_ALL
   client/delivery_test.cc client/fork_delay_test.cc client/shortfall_test.cc client/transport_test.cc
   common/config_test.cc common/dump_test.cc common/tensors_test.cc common/tool_config_test.cc
-  common/view_test.cc
+  common/operator_table_test.cc common/view_test.cc comparator/staged_allowance_test.cc
   comparator/diagnosis_test.cc comparator/errors_test.cc
   server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
   server/monitoring_test.cc server/rank_outlier_rule_test.cc

@@ -44,7 +44,7 @@ Role RoleOf(const at::RecordFunction& function) {
   }
   const std::string base = name->name.substr(name->name.rfind(':') + 1);
   return known->second =
-             IsView(*handle) || LeavesUninitialised(base) ? Role::kNoValues : Role::kKernel;
+             IsView(*handle) || HasFact(base, Fact::kAllocates) ? Role::kNoValues : Role::kKernel;
 }
 
 void Touch(const c10::IValue& value) {

@@ -98,7 +98,6 @@ std::vector<Runner::Options> Runners(const CheckOptions& options, const PrivateS
     runners[i] = {options.python,
                   {"--device=" + devices[i % devices.size()]},
                   server.scratch(),
-                  server.tls_path(),
                   absl::StrCat("runner", i),
                   options.call_seconds};
     for (const std::string& name : options.preload) runners[i].flags.push_back("--preload=" + name);
@@ -126,8 +125,7 @@ absl::Status RunTasks(const CheckOptions& options, const Settings& settings, con
   ListMatches matches(settings.planning);
   const Connection& server = check.server->connection();
   ABSL_ASSIGN_OR_RETURN(Ledger earlier, ReadLedger(server, check.run));
-  ABSL_ASSIGN_OR_RETURN(const auto pool,
-                        RunnerPool::Create(server, Runners(options, *check.server), problems));
+  RunnerPool pool(server, Runners(options, *check.server), problems);
   bool has_policy = !earlier.ranks.empty();
   if (has_policy) {
     uint64_t done = 0;
@@ -136,7 +134,7 @@ absl::Status RunTasks(const CheckOptions& options, const Settings& settings, con
   }
   for (const DumpProcess& process : dump.processes) {
     const Ledger::Rank& held = earlier.ranks[process.rank];
-    ABSL_RETURN_IF_ERROR(pool->BeginRank(check.run, process.rank, held.last_sequence));
+    ABSL_RETURN_IF_ERROR(pool.BeginRank(check.run, process.rank, held.last_sequence));
     if (!std::exchange(has_policy, true)) {
       ABSL_RETURN_IF_ERROR(server.Recheck(check.run, settings.policy).status());
     }
@@ -148,9 +146,9 @@ absl::Status RunTasks(const CheckOptions& options, const Settings& settings, con
       std::erase_if(tasks, [&](const CheckTask& task) {
         return held.done.contains(TaskKey(task.first().call));
       });
-      ABSL_RETURN_IF_ERROR(pool->Run(folder, tasks));
+      ABSL_RETURN_IF_ERROR(pool.Run(folder, tasks));
     }
-    ABSL_RETURN_IF_ERROR(pool->EndRank());
+    ABSL_RETURN_IF_ERROR(pool.EndRank());
   }
   AddUnmatchedLists(matches.Unmatched(), gaps);
   return absl::OkStatus();

@@ -11,7 +11,7 @@
 #include "cli/commands/commands.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_name.h"
 #include "common/record/value_text.h"
 #include "msprobe/compare/mapping_files.h"
 #include "msprobe/compare/table.h"

@@ -11,7 +11,7 @@
 #include "cli/terminal/findings.h"
 #include "cli/terminal/results_report.h"
 #include "cli/terminal/views.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/record.h"
 
 namespace probe {

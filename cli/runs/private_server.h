@@ -30,7 +30,6 @@ class PrivateServer {
   const Connection& connection() const { return *connection_; }
   // For the owner alone, and removed with the server.
   const std::filesystem::path& scratch() const { return scratch_; }
-  const std::string& tls_path() const { return connection_->endpoint().tls_path; }
 
  private:
   explicit PrivateServer(std::filesystem::path scratch) : scratch_(std::move(scratch)) {}

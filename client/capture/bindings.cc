@@ -22,6 +22,7 @@
 #include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/termination.h"
+#include "common/operators/operator_facts.h"
 #include "common/torch/reference_wire.h"
 
 namespace probe::capture {
@@ -106,6 +107,31 @@ py::object CallApi(const std::string& name, const py::function& function, const 
   return py::reinterpret_steal<py::object>(result);
 }
 
+// A receiver that lends each delivery to a Python function, as (gap, call, chunks), where a chunk
+// is a digest and its bytes. The capsule keeps the function alive.
+py::capsule PythonReceiver(const py::function& take) {
+  static constexpr size_t kDigestBytes = 16;
+  const auto deliver = [](void* function, const probe_delivery* delivery) {
+    const py::gil_scoped_acquire gil;
+    try {
+      py::list chunks;
+      for (const probe_chunk& chunk : std::span(delivery->chunks, delivery->chunk_count)) {
+        chunks.append(py::make_tuple(py::bytes(chunk.digest, kDigestBytes),
+                                     py::memoryview::from_memory({chunk.data, chunk.size})));
+      }
+      py::handle(static_cast<PyObject*>(function))(
+          delivery->gap_reason, py::bytes(delivery->call, delivery->call_size), chunks);
+    } catch (py::error_already_set& error) {
+      error.discard_as_unraisable("a receiver of calls");
+    }
+  };
+  return py::capsule(
+      new probe_receiver{take.inc_ref().ptr(), deliver}, PROBE_RECEIVER_CAPSULE, [](void* pointer) {
+        const std::unique_ptr<probe_receiver> receiver(static_cast<probe_receiver*>(pointer));
+        Py_DECREF(static_cast<PyObject*>(receiver->context));
+      });
+}
+
 void BindHooks(py::module_& module) {
   py::enum_<HookKind>(module, "HookKind")
       .value("API", HookKind::kApi)
@@ -170,6 +196,19 @@ void BindModules(py::module_& module) {
   module.def("end_module_dump", EndModuleDump);
 }
 
+void BindOperatorTable(py::module_& module) {
+  py::enum_<Fact>(module, "Fact")
+      .value("ALLOCATES", Fact::kAllocates)
+      .value("DECOMPOSES", Fact::kDecomposes)
+      .value("GRADIENT_JUMPS", Fact::kGradientJumps);
+  module.def("has_fact", HasFact);
+  module.def("is_staged", [](std::string_view name, bool backward) {
+    return OperatorFacts(name).IsStaged(backward);
+  });
+  module.def("unmatched_table_entries",
+             [](const std::vector<std::string>& names) { return UnmatchedTableEntries(names); });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_capture, module) {
@@ -179,6 +218,7 @@ PYBIND11_MODULE(_capture, module) {
   BindShortfall(module);
   BindMonitor(module);
   BindFreeBenchmark(module);
+  BindOperatorTable(module);
   BindMonitorLink(module, Client());
   module.def("create", Create);
   module.def("settings", Settings);
@@ -196,6 +236,7 @@ PYBIND11_MODULE(_capture, module) {
     StartCapture(TokenRange{model.ptr(), first, last});
   });
   module.def("stop", StopCapture);
+  module.def("receiver_of", PythonReceiver);
   module.def("begin_check", [](const py::capsule& receiver, const py::function& prepare) {
     const void* pointer = PyCapsule_GetPointer(receiver.ptr(), PROBE_RECEIVER_CAPSULE);
     if (pointer == nullptr) throw py::error_already_set();

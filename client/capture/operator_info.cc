@@ -8,7 +8,7 @@
 
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/torch/torch_types.h"
 
 namespace probe::capture {
@@ -68,7 +68,7 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   info->communicates = space == "c10d";
   info->forwards = space.find("c10d_functional") != space.npos || space == "_dtensor";
   info->has_values = info->communicates || !(Communicates(space) || IsView(handle) ||
-                                             (aten && LeavesUninitialised(base)));
+                                             (aten && HasFact(base, Fact::kAllocates)));
   for (const c10::Argument& argument : schema.arguments()) {
     const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
                          ((aten || space == "fsdp") && HidesWrite(base, argument.name())) ||

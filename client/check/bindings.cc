@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "client/check/checker.h"
+#include "client/check/function_verdict.h"
 #include "common/config/policy_config.h"
 #include "common/record/record.h"
 #include "comparator/judge/python_references.h"
@@ -31,6 +32,31 @@ bool KnowsOperator(const std::string& pattern) {
   return std::ranges::any_of(
       c10::Dispatcher::singleton().getAllOpNames(),
       [&](const c10::OperatorName& name) { return OperatorMatches(pattern, c10::toString(name)); });
+}
+
+std::vector<at::Tensor> TensorsOf(const py::list& list) {
+  std::vector<at::Tensor> tensors;
+  for (const py::handle item : list) {
+    if (!THPVariable_Check(item.ptr())) throw py::type_error("expected a list of tensors");
+    tensors.push_back(THPVariable_Unpack(item.ptr()));
+  }
+  return tensors;
+}
+
+// Whether each result fails. Nothing if the call could not be judged.
+std::optional<std::vector<bool>> WrongResults(const std::string& name,
+                                              const py::function& reference,
+                                              const py::list& operands, const py::list& results) {
+  const std::vector<at::Tensor> given = TensorsOf(operands), returned = TensorsOf(results);
+  const py::gil_scoped_release release;
+  const v1::Verdict verdict = JudgeFunction(
+      name, [&](const Arguments& arguments) { return CallReference(reference, name, arguments); },
+      given, returned);
+  if (std::cmp_not_equal(verdict.outputs_size(), returned.size())) return std::nullopt;
+  std::vector<bool> wrong;
+  for (const v1::OutputCheck& output : verdict.outputs())
+    wrong.push_back(output.outcome() == v1::OUTCOME_FAIL);
+  return wrong;
 }
 
 // A checker, with the Python functions that it calls.
@@ -102,6 +128,7 @@ PYBIND11_MODULE(_judge, module) {
       .value("LISTED", Checker::Dump::kListed)
       .value("FAILED", Checker::Dump::kFailed);
   module.def("knows_operator", KnowsOperator);
+  module.def("wrong_results", WrongResults);
   py::class_<BoundChecker>(module, "Checker")
       .def(py::init([](Checker::Dump dump, std::vector<std::string> listed, bool debug) {
         auto bound = std::make_unique<BoundChecker>();

@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/record.h"
 
 namespace probe {

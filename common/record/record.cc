@@ -181,18 +181,6 @@ void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> vis
   for (const v1::Argument& field : FieldsOf(value).items()) ForEachTensor(field.value(), visit);
 }
 
-OperatorName::OperatorName(std::string_view qualified) {
-  if (const size_t colons = qualified.find("::"); colons != std::string_view::npos) {
-    space = qualified.substr(0, colons);
-    qualified.remove_prefix(colons + 2);
-    if (const size_t dot = qualified.find('.'); dot != std::string_view::npos) {
-      overload = qualified.substr(dot + 1);
-      qualified = qualified.substr(0, dot);
-    }
-  }
-  base = qualified;
-}
-
 bool OperatorMatches(std::string_view pattern, std::string_view op) {
   const OperatorName name(op);
   if (pattern.find("::") == std::string_view::npos && !name.space.empty()) {

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "common/operators/operator_name.h"
 #include "probe/v1/record.pb.h"
 
 namespace probe {
@@ -36,14 +37,6 @@ void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit);
 void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> visit);
 
 // The rest needs the names' text.
-
-// "aten::sum.dim_IntList" in its parts.
-struct OperatorName {
-  explicit OperatorName(std::string_view qualified);
-  std::string_view space;
-  std::string_view base;
-  std::string_view overload;
-};
 
 // See v1::Filter.ops for the forms of `pattern`.
 bool OperatorMatches(std::string_view pattern, std::string_view op);

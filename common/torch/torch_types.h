@@ -9,7 +9,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/ScalarType.h>
 
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 
 namespace probe {
 
@@ -51,8 +51,7 @@ inline bool IsView(const c10::OperatorHandle& handle) {
       !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
   return name.starts_with("aten::") &&
          ((returns_alias && !schema.is_mutable()) || handle.hasTag(at::Tag::inplace_view) ||
-          IsOneOf(name, {"aten::_unsafe_view", "aten::unsafe_split", "aten::lift",
-                         "aten::unsafe_split_with_sizes"}));
+          HasFact(name, Fact::kUndeclaredView));
 }
 
 }  // namespace probe

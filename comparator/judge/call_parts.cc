@@ -1,7 +1,7 @@
 #include "comparator/judge/call_parts.h"
 
 #include "absl/container/flat_hash_map.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/record.h"
 
 namespace probe {
@@ -79,8 +79,7 @@ class Cutter {
 std::vector<CallPart> SplitLargeCall(const v1::Call& call) {
   const OperatorName name(call.op().name().text());
   const bool itemwise =
-      name.base.starts_with("_foreach_") ||
-      IsOneOf(name.base, {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
+      name.for_each() || (HasFact(name.base, Fact::kFusedOptimizer) && name.base.ends_with('_'));
   // A tensor of scalars has an element for each item, and would have to be cut too.
   const bool scalars_in_tensor = std::ranges::any_of(call.arguments(), [](const v1::Argument& a) {
     return a.name().text() == "scalars" && a.value().has_tensor();

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_name.h"
 #include "common/record/layout.h"
 
 namespace probe {

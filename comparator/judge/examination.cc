@@ -6,10 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/record.h"
 #include "common/record/verdict.h"
-#include "comparator/judge/isolated_torch_state.h"
 #include "comparator/judge/ties.h"
 #include "comparator/rules/policy.h"
 #include "comparator/rules/standard_metrics.h"
@@ -246,6 +245,20 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
   ApplyStandard(output);
 }
 
+StagedCase Examination::StagedCaseOf(const Examined& output) const {
+  using enum StagedCase::Bench;
+  const bool has_bias = traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr;
+  return {.staged = traits_.staged,
+          .exact = traits_.exact,
+          .accumulates = traits_.accumulates,
+          .scatters_sums = traits_.facts.Has(Fact::kScattersSums),
+          .often_staged = traits_.activation || traits_.convolution || has_bias,
+          .narrow = output.actual.element_size() <= 2,
+          .bench = !SameBackend()    ? kOtherBackend
+                   : output.as_bench ? kSameKernel
+                                     : kSameBackend};
+}
+
 void Examination::ExamineFloating(Examined& output) {
   const at::Tensor& expected = output.expected;
   const bool as_bench = output.as_bench;
@@ -258,20 +271,15 @@ void Examination::ExamineFloating(Examined& output) {
   const auto passes = [&](const ToleranceModel::Fit& fit) {
     return OutcomeFor(fit.errors.score(), rule_) == v1::OUTCOME_PASS;
   };
-  // Accelerators often round a product before they add the bias, and convolve by transforms.
-  const bool common = traits_.activation || traits_.convolution ||
-                      (traits_.matmul && FindArgument(recording_.call(), "beta") != nullptr);
-  // In the job's own process the bench is the very kernel in question, and cannot show that a
-  // narrow accumulator is usual. It is so only for the sums that are scattered into their result.
-  const bool unvouched = IsolatedTorchState::Present() && SameBackend() && traits_.accumulates &&
-                         !common && output.actual.element_size() <= 2 &&
-                         !IsOneOf(traits_.stem, {"embedding_dense_backward", "index_add",
-                                                 "scatter_add", "index_put", "_index_put_impl"});
-  const bool may_widen = !traits_.staged && !traits_.exact && !unvouched;
+  StagedCase staging = StagedCaseOf(output);
+  // If the result is the bench's own and misses the ordinary allowance, so does the bench's.
+  staging.bench_is_staged = as_bench;
+  const StagedAllowance at_first = StagedAllowanceFor(staging);
   std::optional<ToleranceModel::Fit> quick;
   // A result that is the bench's own passes if it meets either bound. So once a few runs of the
   // reference have not got it within the tighter one, the wider is tried before the many others.
-  if (may_widen && as_bench && std::min(rule_.warn_above(), rule_.fail_above()) >= kBenchIsStaged) {
+  if (at_first == StagedAllowance::kIfNeeded && as_bench &&
+      std::min(rule_.warn_above(), rule_.fail_above()) >= kBenchIsStaged) {
     for (const ToleranceModel::Level level :
          {ToleranceModel::Level::kOneRounding, ToleranceModel::Level::kStaged}) {
       quick = model_->FitTo(output.slot, output.actual, expected, level, /*quickly=*/true);
@@ -279,20 +287,21 @@ void Examination::ExamineFloating(Examined& output) {
       quick.reset();
     }
   }
-  ToleranceModel::Fit fit = quick ? *std::move(quick)
-                                  : fit_at(traits_.staged ? ToleranceModel::Level::kStaged
+  ToleranceModel::Fit fit =
+      quick ? *std::move(quick)
+            : fit_at(at_first == StagedAllowance::kAlways ? ToleranceModel::Level::kStaged
                                                           : ToleranceModel::Level::kOneRounding);
   v1::Outcome outcome = OutcomeFor(fit.errors.score(), rule_);
 
-  if (outcome != v1::OUTCOME_PASS && may_widen) {
+  if (outcome != v1::OUTCOME_PASS && at_first != StagedAllowance::kAlways) {
     // The bench may show that the usual algorithm is a staged one. That widens the tolerance by one
     // bounded step, never to the bench's own error: it may share the fault.
-    const bool usual = output.bench.defined() && bench_errors(fit).score() > kBenchIsStaged;
-    const bool other_backend = !SameBackend();
-    if (usual || (other_backend && (common || !traits_.accumulates))) {
+    staging.bench_is_staged = output.bench.defined() && bench_errors(fit).score() > kBenchIsStaged;
+    if (const StagedAllowance given = StagedAllowanceFor(staging);
+        given != StagedAllowance::kRefused) {
       ToleranceModel::Fit staged = fit_at(ToleranceModel::Level::kStaged);
       const v1::Outcome staged_outcome = OutcomeFor(staged.errors.score(), rule_);
-      if (usual || common) {
+      if (given == StagedAllowance::kIfNeeded) {
         fit = std::move(staged);
         outcome = staged_outcome;
       } else if (staged_outcome != v1::OUTCOME_FAIL) {

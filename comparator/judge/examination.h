@@ -6,6 +6,7 @@
 
 #include "comparator/judge/reference.h"
 #include "comparator/judge/tolerance.h"
+#include "comparator/rules/staged_allowance.h"
 
 namespace probe {
 
@@ -45,6 +46,7 @@ class Examination {
   bool SameBackend() const;
   void RunBench(const Extensions& extensions);
   void Examine(Examined& output, const at::Tensor& expected);
+  StagedCase StagedCaseOf(const Examined& output) const;
   void ExamineFloating(Examined& output);
   void ExamineDiscrete(Examined& output);
   const std::optional<Outputs>& InOtherWidth();

@@ -9,7 +9,7 @@
 #include <torch/library.h>
 
 #include "absl/strings/strip.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "comparator/judge/uniform_noise.h"
 
 namespace probe {
@@ -28,8 +28,6 @@ constexpr double kLanes = 8;
 
 thread_local IntermediateNoise* current = nullptr;
 
-bool IsSum(std::string_view stem) { return IsOneOf(stem, {"sum", "mean"}); }
-
 bool IsWideAndDense(const at::Tensor& tensor) {
   return tensor.defined() &&
          (tensor.scalar_type() == at::kDouble || tensor.scalar_type() == at::kComplexDouble) &&
@@ -43,16 +41,18 @@ struct IntermediateNoise::Hook {
   static void Run(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const c10::FunctionSchema& schema = op.schema();
-    std::string_view stem = schema.name();
-    const bool aten = absl::ConsumePrefix(&stem, "aten::");
-    stem = absl::StripSuffix(stem, "_");
+    const OperatorName name(schema.name());
+    const OperatorFacts facts(name.base);
     keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey);
-    if (current == nullptr || !aten || !Moves(stem)) return op.redispatchBoxed(keys, stack);
+    if (current == nullptr || name.space != "aten" || name.for_each() ||
+        !facts.Has(Fact::kRounds)) {
+      return op.redispatchBoxed(keys, stack);
+    }
 
     // What the operator calls is part of its one rounding.
     const c10::impl::ExcludeDispatchKeyGuard unobserved(kKey);
     const auto arguments = torch::jit::last(*stack, schema.arguments().size());
-    const at::Tensor terms = IsSum(stem) ? arguments[0].toTensor() : at::Tensor();
+    const at::Tensor terms = facts.Has(Fact::kPlainSum) ? arguments[0].toTensor() : at::Tensor();
     std::vector<int64_t> dims;
     if (terms.defined() && arguments[1].isIntList()) dims = arguments[1].toIntVector();
     op.redispatchBoxed(keys, stack);
@@ -61,7 +61,7 @@ struct IntermediateNoise::Hook {
     // A sum of one term is that term.
     if (!IsWideAndDense(result) || (terms.defined() && terms.numel() <= result.numel())) return;
     current->Round(result);
-    if (terms.defined()) current->Drift(result, terms, std::move(dims), stem == "mean");
+    if (terms.defined()) current->Drift(result, terms, std::move(dims), facts.stem() == "mean");
   }
 
   // False if another library in this process has taken the key.
@@ -87,16 +87,6 @@ IntermediateNoise::~IntermediateNoise() {
   if (std::exchange(current, nullptr) != nullptr) {
     c10::impl::tls_set_dispatch_key_included(kKey, false);
   }
-}
-
-bool IntermediateNoise::Moves(std::string_view stem) {
-  return IsSum(stem) ||
-         IsOneOf(stem, {"add", "sub", "rsub", "mul", "div", "reciprocal", "addcmul", "addcdiv",
-                        "lerp", "pow", "sqrt", "rsqrt", "mm", "bmm", "addmm", "cumsum"}) ||
-         IsOneOf(stem, {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos",
-                        "tan", "atan", "sinh", "cosh", "tanh", "erf", "erfc", "lgamma"}) ||
-         IsOneOf(stem, {"sigmoid", "log_sigmoid", "softplus", "silu", "gelu", "_softmax",
-                        "_log_softmax", "logaddexp", "xlogy", "linalg_vector_norm"});
 }
 
 // This and Drift write to the memory, so that a reference that uses autograd notices nothing.

@@ -32,9 +32,6 @@ class IntermediateNoise {
   IntermediateNoise(const IntermediateNoise&) = delete;
   IntermediateNoise& operator=(const IntermediateNoise&) = delete;
 
-  // Whether the results of this operator are moved. `stem` is a name such as "exp".
-  static bool Moves(std::string_view stem);
-
  private:
   struct Hook;
 

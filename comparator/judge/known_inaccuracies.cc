@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_name.h"
 #include "comparator/judge/error_patterns.h"
 
 namespace probe {
@@ -338,13 +338,13 @@ MaybeKnown FindKnownInaccuracy(Examination& examination, const Examined& output)
       !s.call().op().name().text().starts_with("aten::")) {
     return {};
   }
-  const std::string_view stem = examination.traits().stem;
+  const std::string_view stem = examination.traits().stem();
   if (IsOneOf(stem, {"norm", "linalg_vector_norm"})) return LongNorm(s);
   if (stem == "embedding_dense_backward") return EmbeddingGradient(s);
   if (stem == "convolution_backward") return ConvolutionGradients(s);
   if (stem == "native_layer_norm_backward") return LayerNormGradients(s);
   if (stem == "native_layer_norm") return LayerNormOfOneElement(s);
-  if (IsOneOf(stem, {"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"})) {
+  if (IsOneOf(stem, {"native_batch_norm", "native_batch_norm_legit", "batch_norm_with_update"})) {
     return RunningStatistics(s);
   }
   if (stem == "glu_backward") return GateGradient(s);

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_name.h"
 #include "comparator/rules/policy.h"
 
 namespace probe {
@@ -36,7 +36,7 @@ class RandomCheck {
   // False if nothing is known of the operator.
   bool Check(std::string_view stem) {
     const Arguments& a = arguments_;
-    if (IsOneOf(stem, {"native_dropout", "_fused_dropout"})) {
+    if (IsOneOf(stem, {"native_dropout", "fused_dropout"})) {
       Dropout(stem == "native_dropout" ? 1 - a["p"].real() : a["p"].real());
     } else if (stem == "bernoulli") {
       Bernoulli(draws_, AsTensor(a["p"].present() ? a["p"] : a["self"], 0));
@@ -217,7 +217,7 @@ v1::Verdict JudgeRandom(const Recording& recording, const Traits& traits,
   if (recording.call().op().name().text().starts_with("aten::") && !traits.attention &&
       !traits.recurrent) {
     RandomCheck check(recording, rule);
-    if (check.Check(traits.stem)) return check.Finish();
+    if (check.Check(traits.stem())) return check.Finish();
   }
   throw CannotJudge{v1::SKIP_RANDOM, "it is random, and its draws were not recorded"};
 }

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "comparator/judge/formulas/formulas.h"
 
 namespace probe {
@@ -22,7 +22,7 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
   // The gradient of a maximum norm goes where a difference equals the saved, and so rounded,
   // result.
   const v1::Value* order = FindArgument(call, "p");
-  if (order != nullptr && std::isinf(order->real()) && traits.stem.ends_with("_backward"))
+  if (order != nullptr && std::isinf(order->real()) && traits.stem().ends_with("_backward"))
     return false;
   if (!traits.exact) return true;
   // A conversion is checked against the true rounding, not against torch's.
@@ -30,7 +30,7 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
   for (const v1::Tensor& tensor : call.tensors()) {
     if (Info(tensor.dtype()).floating()) types.insert(tensor.dtype());
   }
-  return types.size() > 1 && IsOneOf(traits.stem, {"_to_copy", "copy", "chunk_cat"});
+  return types.size() > 1 && traits.facts.Has(Fact::kConverts);
 }
 
 }  // namespace

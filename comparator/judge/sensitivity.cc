@@ -26,8 +26,7 @@ double StepFor(double roundoff, bool wide_reference) {
 // A sum of products cancels only between its inputs, and one operation has nothing in between.
 bool HasIntermediateResults(const Reference& reference, const Traits& traits) {
   return reference.wide() && !traits.sum_of_products && !traits.arithmetic &&
-         !(reference.source() == Reference::Source::kKernel &&
-           IntermediateNoise::Moves(traits.stem));
+         !(reference.source() == Reference::Source::kKernel && traits.facts.Has(Fact::kRounds));
 }
 
 // Multiplies each number by 1 + step * (shift + U), with U uniform between -1 and 1.

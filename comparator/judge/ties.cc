@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "absl/strings/match.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 
 namespace probe {
 namespace {
@@ -74,14 +74,12 @@ void AdoptOrder(int64_t dim, const at::Tensor& actual_values, Tensors& expected)
 
 void AdoptValidTies(const Recording& recording, const Traits& traits, const Tensors& actual,
                     Tensors& expected) {
-  const std::string_view stem = traits.stem;
-  const bool pool = IsOneOf(stem, {"max_pool2d_with_indices", "max_pool3d_with_indices",
-                                   "adaptive_max_pool2d", "adaptive_max_pool3d"});
-  const bool indices_only = IsOneOf(stem, {"argmax", "argmin"});
-  const bool distinct = IsOneOf(stem, {"sort", "topk"});
-  const bool running = IsOneOf(stem, {"cummax", "cummin"});
-  if (!(pool || indices_only || distinct || running ||
-        IsOneOf(stem, {"max", "min", "median", "nanmedian", "kthvalue", "mode"})) ||
+  const std::string_view stem = traits.stem();
+  const bool pool = traits.facts.Has(Fact::kPoolsMaximum);
+  const bool indices_only = traits.facts.Has(Fact::kReturnsOnlyIndices);
+  const bool distinct = traits.facts.Has(Fact::kOrders);
+  const bool running = traits.facts.Has(Fact::kRunningExtreme);
+  if (!(pool || indices_only || distinct || running || traits.facts.Has(Fact::kPicksElement)) ||
       actual.size() != (indices_only ? 1 : 2)) {
     return;
   }

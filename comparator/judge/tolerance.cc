@@ -179,7 +179,7 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   const auto [declared, flag] = Declared();
   // On a CPU, the gradients of a convolution's weight and bias take one position after another,
   // through the whole batch. To allow an accelerator that much would hide its undeclared TF32.
-  const bool in_sequence = traits_.stem == "convolution_backward" && slots_[slot].result > 0 &&
+  const bool in_sequence = traits_.stem() == "convolution_backward" && slots_[slot].result > 0 &&
                            reference_.recording().device_type() == "cpu";
   const auto [computed, roundings, relative] = NoiseAt(level, in_sequence);
   tolerance.allowance.relative = relative;

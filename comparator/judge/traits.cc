@@ -3,7 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/layout.h"
 #include "common/record/record.h"
 #include "comparator/judge/formulas/formulas.h"
@@ -12,13 +12,6 @@
 namespace probe {
 namespace {
 
-using absl::StrContains;
-
-std::string_view StemOf(const v1::Call& call) {
-  const std::string_view base = OperatorName(call.op().name().text()).base;
-  return absl::StripSuffix(absl::StripPrefix(base, "_foreach_"), "_");
-}
-
 bool IsTrue(const v1::Value* value) { return value != nullptr && value->boolean(); }
 
 const v1::Tensor* TensorArgument(const v1::Call& call, std::string_view name) {
@@ -26,39 +19,16 @@ const v1::Tensor* TensorArgument(const v1::Call& call, std::string_view name) {
   return value != nullptr && value->has_tensor() ? &call.tensors(value->tensor()) : nullptr;
 }
 
-bool IsExact(const v1::Call& call, std::string_view stem) {
-  if (IsOneOf(stem, {"index_put", "_index_put_impl", "_unsafe_index_put", "put"})) {
-    return !IsTrue(FindArgument(call, "accumulate"));
-  }
-  if (stem == "scatter") return FindArgument(call, "reduce") == nullptr;
-  if (stem == "round") return FindArgument(call, "decimals") == nullptr;
-  if (IsOneOf(stem, {"abs", "sgn"})) {
+bool IsExact(const v1::Call& call, const OperatorFacts& facts) {
+  if (facts.Has(Fact::kExactIfReal)) {
     return std::ranges::none_of(
         call.tensors(), [](const v1::Tensor& tensor) { return Info(tensor.dtype()).parts() == 2; });
   }
-  return OperatorHasTag(call.op().name().text(), at::Tag::view_copy) ||
-         IsOneOf(stem,
-                 {// Copies and constants
-                  "clone", "copy", "_to_copy", "cat", "stack", "_stack", "_chunk_cat", "repeat",
-                  "flip", "roll", "rot90", "tril", "triu", "fill", "zero", "zeros", "zeros_like",
-                  "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full",
-                  "scalar_tensor", "eye", "_local_scalar_dense", "diag_embed", "block_diag",
-                  "constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d",
-                  "replication_pad1d", "replication_pad2d", "replication_pad3d", "pixel_shuffle",
-                  "pixel_unshuffle", "channel_shuffle", "im2col", "complex", "_conj_physical",
-                  "slice_scatter", "select_scatter", "diagonal_scatter", "slice_backward",
-                  "select_backward", "diagonal_backward", "split_with_sizes_copy",
-                  // Selection
-                  "embedding", "index", "_unsafe_index", "index_select", "gather", "take",
-                  "index_copy", "index_fill", "masked_fill", "masked_select", "masked_scatter",
-                  "where", "max", "min", "amax", "amin", "aminmax", "maximum", "minimum", "fmax",
-                  "fmin", "clamp", "clamp_min", "clamp_max", "sort", "topk", "kthvalue", "median",
-                  "nanmedian", "mode", "cummax", "cummin", "max_pool2d_with_indices",
-                  "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d",
-                  "_unique", "_unique2", "unique_dim", "unique_consecutive", "nan_to_num",
-                  // Arithmetic that cannot round
-                  "neg", "relu", "threshold", "threshold_backward", "hardtanh", "sign", "ceil",
-                  "floor", "trunc", "copysign", "nextafter", "heaviside"});
+  if (facts.Has(Fact::kExact)) {
+    return !IsTrue(FindArgument(call, "accumulate")) && FindArgument(call, "reduce") == nullptr &&
+           FindArgument(call, "decimals") == nullptr;
+  }
+  return OperatorHasTag(call.op().name().text(), at::Tag::view_copy);
 }
 
 int64_t Elements(const v1::Tensor& tensor) { return Layout::Of(tensor).ElementCount(); }
@@ -69,7 +39,7 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
     for (const char* name : {"mat1", "batch1", "mat", "self"}) {
       const v1::Tensor* left = TensorArgument(call, name);
       if (left == nullptr || left->shape().empty()) continue;
-      return *left->shape().rbegin() * (traits.stem == "addbmm" ? left->shape(0) : 1);
+      return *left->shape().rbegin() * (traits.stem() == "addbmm" ? left->shape(0) : 1);
     }
   }
   // In general: a whole dimension, or as many inputs as there are for each output.
@@ -88,7 +58,7 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
         slot.recorded.has_tensor() ? Elements(call.tensors(slot.recorded.tensor())) : 0;
     if (count > 0) smallest_output = std::min(smallest_output, count);
   }
-  if (IsOneOf(traits.stem, {"sum", "mean", "nansum"})) length = 1;
+  if (traits.facts.Has(Fact::kPlainSum)) length = 1;
   if (const v1::Tensor* weight = traits.convolution ? TensorArgument(call, "weight") : nullptr;
       weight != nullptr && weight->shape_size() > 1 && Elements(*weight) > 0) {
     length = Elements(*weight) / std::min(weight->shape(0), weight->shape(1));
@@ -101,7 +71,9 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
 
 }  // namespace
 
-Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
+// `probe check` names an API's backward half "dumped.<API>.backward".
+Traits::Traits(const v1::Call& call)
+    : facts(absl::StripSuffix(call.op().name().text(), ".backward")) {
   const std::string& op = call.op().name().text();
   if (op.starts_with("fsdp::") && FindFormula(op)) {
     exact = true;
@@ -109,40 +81,26 @@ Traits::Traits(const v1::Call& call) : stem(StemOf(call)) {
   }
   if (!op.starts_with("aten::")) {
     staged = true;  // A fused kernel, of whose inside nothing is known.
-    attention = StrContains(stem, "attention");
+    attention = facts.Has(Fact::kAttention);
     reduction_length = ReductionLength(call, *this);
     return;
   }
-  exact = IsExact(call, stem);
-  pointwise = OperatorHasTag(op, at::Tag::pointwise) ||
-              IsOneOf(stem, {"gelu", "gelu_backward", "_fused_adam", "_fused_adamw", "_fused_sgd",
-                             "_fused_adagrad"}) ||
-              (StrContains(op, "::_foreach_") && !IsOneOf(stem, {"norm", "powsum", "max"}));
-  arithmetic = pointwise && (stem.starts_with("_fused_") ||
-                             IsOneOf(stem, {"add", "sub", "rsub", "mul", "div", "addcmul",
-                                            "addcdiv", "lerp", "sqrt", "rsqrt", "reciprocal"}));
-  activation = IsOneOf(
-      absl::StripSuffix(stem, "_backward"),
-      {"gelu", "silu", "mish", "elu", "softplus", "hardswish", "hardsigmoid", "_log_softmax"});
-  const bool product = IsOneOf(stem, {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv",
-                                      "dot", "vdot", "_grouped_mm"});
-  attention = StrContains(stem, "attention");
-  const bool linear_algebra = stem.starts_with("linalg_") || stem.starts_with("_linalg_") ||
-                              StrContains(stem, "cholesky") ||
-                              IsOneOf(stem, {"triangular_solve", "ormqr", "geqrf"});
-  matmul = product || attention || (linear_algebra && stem != "linalg_vector_norm") ||
-           IsOneOf(stem, {"_addmm_activation", "_scaled_mm", "_trilinear", "_euclidean_dist",
-                          "matmul_backward"});
-  convolution = StrContains(stem, "conv") && !StrContains(stem, "convert");
-  recurrent = StrContains(stem, "rnn") || StrContains(stem, "lstm") || StrContains(stem, "gru");
-  sum_of_products = product || IsOneOf(stem, {"convolution", "convolution_backward", "sum"});
-  accumulates =
-      sum_of_products || IsOneOf(stem, {"mean", "nansum", "cumsum", "embedding_dense_backward",
-                                        "index_add", "scatter_add", "index_put", "_index_put_impl",
-                                        "linalg_vector_norm", "norm", "_scaled_mm"});
-  // A convolution's gradients are commonly added up window by window, or sample by sample.
-  staged = attention || (convolution && StrContains(stem, "backward")) || recurrent ||
-           (matmul && !product && stem != "_scaled_mm") || stem.starts_with("_fft_");
+  using enum Fact;
+  exact = IsExact(call, facts);
+  pointwise = OperatorHasTag(op, at::Tag::pointwise) || facts.Has(kPointwise) ||
+              facts.Has(kFusedOptimizer) ||
+              (OperatorName(op).for_each() && !facts.Has(kReducesEachItem));
+  arithmetic = pointwise && (facts.Has(kFusedOptimizer) || facts.Has(kArithmetic));
+  activation = facts.Has(kActivation);
+  attention = facts.Has(kAttention);
+  convolution = facts.Has(kConvolution);
+  recurrent = facts.Has(kRecurrent);
+  const bool product = facts.Has(kMatrixProduct), scaled = facts.Has(kScaledProduct);
+  matmul = product || scaled || attention || facts.Has(kUsesMatrixProducts);
+  sum_of_products = product || facts.Has(kSumOfProducts);
+  accumulates = sum_of_products || scaled || facts.Has(kPlainSum) || facts.Has(kAccumulates) ||
+                facts.Has(kScattersSums);
+  staged = facts.IsStaged(/*backward=*/absl::StrContains(stem(), "backward"));
   reduction_length = ReductionLength(call, *this);
 }
 
@@ -152,7 +110,7 @@ bool IsUnspecified(const v1::Call& call, const Slot& slot) {
 }
 
 std::optional<UnwrittenPart> FindUnwrittenPart(const Recording& recording, const Traits& traits) {
-  if (traits.stem != "_grouped_mm") return std::nullopt;
+  if (traits.stem() != "grouped_mm") return std::nullopt;
   const v1::Tensor* left = TensorArgument(recording.call(), "self");
   const v1::Tensor* right = TensorArgument(recording.call(), "mat2");
   const v1::Value* offsets = FindArgument(recording.call(), "offs");
@@ -185,6 +143,7 @@ bool IsRandom(const v1::Call& call) {
 
 void RequireReplayable(const v1::Call& call) {
   const OperatorName name(call.op().name().text());
+  const auto has = [&](Fact fact) { return name.space == "aten" && HasFact(name.base, fact); };
   if (call.raised()) {
     throw CannotJudge{v1::SKIP_RAISED, call.phase() == v1::PHASE_RECOMPUTE
                                            ? "checkpointing ended the recomputation in this call"
@@ -194,23 +153,18 @@ void RequireReplayable(const v1::Call& call) {
     throw CannotJudge{v1::SKIP_SIDE_EFFECTS,
                       "it communicates with other ranks, so it is never run"};
   }
-  if (name.space == "profiler" ||
-      (name.space == "aten" &&
-       (IsOneOf(name.base, {"from_file", "_print", "record_stream", "_backward", "_pin_memory"}) ||
-        StrContains(name.base, "cufft") || FindArgument(call, "filename") != nullptr))) {
+  if (name.space == "profiler" || has(Fact::kSideEffects) ||
+      (name.space == "aten" && FindArgument(call, "filename") != nullptr)) {
     throw CannotJudge{v1::SKIP_SIDE_EFFECTS,
                       "it has effects outside its tensors, so it is never run"};
   }
-  if (name.space == "aten" && LeavesUninitialised(name.base)) {
+  if (has(Fact::kAllocates)) {
     throw CannotJudge{v1::SKIP_UNINITIALISED, "its output is uninitialised memory"};
   }
   if (call.results().empty() && call.writes().empty()) {
     throw CannotJudge{v1::SKIP_NO_VALUES, "it neither returns nor writes a value"};
   }
-  if (name.space == "aten" &&
-      (IsOneOf(name.base, {"is_set_to", "is_pinned", "_has_same_storage_numel",
-                           "_has_compatible_shallow_copy_type", "_fused_sdp_choice",
-                           "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}))) {
+  if (has(Fact::kDescribesMemory)) {
     throw CannotJudge{v1::SKIP_NO_VALUES,
                       "it answers a question about memory or the backend, and computes no values"};
   }
@@ -231,8 +185,7 @@ void RequireReplayable(const v1::Call& call) {
     throw CannotJudge{v1::SKIP_UNSUPPORTED,
                       absl::StrCat("probe cannot read ", tensor.unreadable().text(), " tensors")};
   }
-  if (name.space == "aten" &&
-      IsOneOf(name.base, {"as_strided_copy", "as_strided_scatter", "_reshape_alias_copy"})) {
+  if (has(Fact::kReadsStorage)) {
     throw CannotJudge{v1::SKIP_UNSUPPORTED, "it depends on more than its tensors' values"};
   }
 }

@@ -1,20 +1,23 @@
-// What kind of computation a call is. These are facts of the mathematics, not tolerances: an
-// operator that no list names gets the general rule.
+// What kind of computation a call is: the facts of its operator (operator_table.h), together with
+// torch's tags and the call's arguments. They are facts of the mathematics, not tolerances.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
+#include "common/operators/operator_facts.h"
 #include "comparator/judge/invocation.h"
 
 namespace probe {
 
 struct Traits {
+  // `call` must outlive this.
   explicit Traits(const v1::Call& call);
 
-  // The name without namespace, overload, "_foreach_" or a trailing "_".
-  std::string_view stem;
+  std::string_view stem() const { return facts.stem(); }
+
+  OperatorFacts facts;
   // Each result is a copy of an input or a constant, or follows from one with no rounding.
   bool exact = false;
   bool pointwise = false;
@@ -31,8 +34,7 @@ struct Traits {
   bool sum_of_products = false;
   // Each result is a sum, so that its accumulator is all that could round more than once.
   bool accumulates = false;
-  // Its usual algorithms round intermediate results to the tensors' type, or are accurate only
-  // against the size of the whole tensor.
+  // See OperatorFacts::IsStaged.
   bool staged = false;
 
   // The most terms that are summed into one result; 1 if none are.

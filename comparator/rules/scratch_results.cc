@@ -4,7 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/record.h"
 
 namespace probe {
@@ -22,25 +22,20 @@ bool IsScratchResult(const v1::Call& call, int result) {
       return !mask.list().items(result).boolean();
     }
   }
-  const std::string_view stem = absl::StripSuffix(OperatorName(call.op().name().text()).base, "_");
-  // After the first result comes what the backend keeps for its own backward pass.
-  if (IsOneOf(stem, {"_embedding_bag", "_embedding_bag_forward_only", "_ctc_loss",
-                     "log_sigmoid_forward", "multilabel_margin_loss_forward", "_linalg_det",
-                     "_linalg_solve_ex", "linalg_lstsq"})) {
-    return result > 0;
-  }
-  if (IsOneOf(stem, {"_linalg_slogdet"})) return result > 1;
-  if (IsOneOf(stem, {"mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn", "_lstm_mps",
-                     "cudnn_batch_norm", "_batch_norm_with_update", "_batch_norm_no_update"})) {
-    return result > 2;
-  }
+  const OperatorName name(call.op().name().text());
+  if (name.space != "aten") return false;
+  const OperatorFacts facts(name.base);
+  if (facts.Has(Fact::kOneResult)) return result > 0;
+  if (facts.Has(Fact::kTwoResults)) return result > 1;
+  if (facts.Has(Fact::kThreeResults)) return result > 2;
+  const std::string_view stem = facts.stem();
   if (IsOneOf(stem, {"nll_loss_forward", "nll_loss2d_forward"})) {
     const v1::Value& reduction = argument("reduction");
     return result == 1 && reduction.has_integer() && reduction.integer() == 0;
   }
   // Singular vectors and eigenvectors are fixed only up to sign, or a rotation.
-  if (stem == "_linalg_svd") return result != 1;
-  return IsOneOf(stem, {"_linalg_eigh", "linalg_eig"}) && result == 1;
+  if (stem == "linalg_svd") return result != 1;
+  return IsOneOf(stem, {"linalg_eigh", "linalg_eig"}) && result == 1;
 }
 
 bool IsScratchArgument(const v1::Call& call, uint32_t tensor) {

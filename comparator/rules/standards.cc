@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "common/operators/operator_classes.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/dtype.h"
 #include "common/record/record.h"
 #include "comparator/rules/standard_metrics.h"
@@ -129,43 +129,19 @@ class ThreeWay {
 }  // namespace
 
 v1::Standard StandardFor(const v1::Call& call) {
-  std::string_view name = OperatorName(call.op().name().text()).base;
-  if (name.ends_with('_')) name.remove_suffix(1);
-  if (name == "convolution" && IsOneOf(BareApiName(call), {"conv1d", "conv2d"})) {
+  const OperatorName name(call.op().name().text());
+  // msprobe lists neither the operators on lists nor any registered API.
+  if (name.for_each() || name.space.empty()) return v1::STANDARD_BENCHMARK;
+  const OperatorFacts facts(name.base);
+  if (facts.stem() == "convolution" && IsOneOf(BareApiName(call), {"conv1d", "conv2d"})) {
     return v1::STANDARD_THOUSANDTH;
   }
-  if (IsOneOf(name, {"mul", "add", "sub", "div", "leaky_relu", "reciprocal", "rsqrt", "rsub",
-                     "_prelu_kernel"}) ||
-      (name == "pow" && IsOneOf(BareApiName(call), {"square", "square_"}))) {
+  if (facts.Has(Fact::kAbsoluteStandard) ||
+      (facts.stem() == "pow" && StemOf(BareApiName(call)) == "square")) {
     return v1::STANDARD_ABSOLUTE_THRESHOLD;
   }
-  if (IsOneOf(name, {"abs",
-                     "ceil",
-                     "floor",
-                     "masked_fill",
-                     "neg",
-                     "round",
-                     "sign",
-                     "tril",
-                     "triu",
-                     "fill",
-                     "gather",
-                     "histc",
-                     "max_pool3d_with_indices",
-                     "maximum",
-                     "minimum",
-                     "constant_pad_nd",
-                     "relu",
-                     "sort",
-                     "repeat",
-                     "topk",
-                     "_to_copy",
-                     "clone"})) {
-    return v1::STANDARD_BINARY;
-  }
-  if (IsOneOf(name, {"addbmm", "addmm", "baddbmm", "_trilinear", "bmm", "mm", "mv"})) {
-    return v1::STANDARD_ULP;
-  }
+  if (facts.Has(Fact::kBinaryStandard)) return v1::STANDARD_BINARY;
+  if (facts.Has(Fact::kUlpStandard)) return v1::STANDARD_ULP;
   return v1::STANDARD_BENCHMARK;
 }
 

@@ -9,31 +9,33 @@
 namespace probe {
 namespace {
 
-// An entry is a KIND_FUNCTION for each of the task's records. These are its results. A check
-// that an earlier release began lacks the last.
-enum EntryField { kSkipped, kGenerated, kCompared, kDistributed };
-
 v1::Call Entry(bool backward, const TaskOutcome& outcome) {
   v1::Call entry;
   entry.set_kind(v1::Call::KIND_FUNCTION);
   entry.set_gradient(backward);
-  entry.add_results()->mutable_text()->set_text(backward ? outcome.backward_skipped
-                                                         : outcome.forward_skipped);
-  entry.add_results()->set_boolean(outcome.generated);
-  entry.add_results()->set_integer(backward ? 0 : outcome.compared);
-  entry.add_results()->set_integer(backward ? 0 : outcome.distributed);
+  *entry.mutable_rerun() = backward ? outcome.backward : outcome.forward;
   return entry;
 }
 
+// The first format of a check's folder keeps the fields of a Rerun as the entry's results.
+v1::Rerun RerunOf(const v1::Call& entry) {
+  if (entry.results_size() < 3) return entry.rerun();
+  v1::Rerun rerun;
+  rerun.set_skipped(entry.results(0).text().text());
+  rerun.set_generated(entry.results(1).boolean());
+  rerun.set_compared(entry.results(2).integer());
+  rerun.set_distributed(entry.results_size() > 3 ? entry.results(3).integer() : 0);
+  return rerun;
+}
+
 void Count(const v1::Attempt& attempt, const v1::Call& entry, Ledger& ledger) {
+  const v1::Rerun rerun = RerunOf(entry);
   ledger.ranks[attempt.rank()].done.insert(TaskKey(entry));
-  ledger.compared += entry.results(kCompared).integer();
-  if (entry.results_size() > kDistributed)
-    ledger.distributed += entry.results(kDistributed).integer();
-  const std::string& skipped = entry.results(kSkipped).text().text();
+  ledger.compared += rerun.compared();
+  ledger.distributed += rerun.distributed();
+  const std::string& skipped = rerun.skipped();
   if (skipped.empty()) {
-    ++(entry.results(kGenerated).boolean() ? ledger.run_on_generated_inputs
-                                           : ledger.run_on_real_inputs);
+    ++(rerun.generated() ? ledger.run_on_generated_inputs : ledger.run_on_real_inputs);
     return;
   }
   const std::pair<std::string, std::string> why = absl::StrSplit(skipped, absl::MaxSplits(": ", 1));
@@ -73,7 +75,7 @@ absl::StatusOr<Ledger> ReadLedger(const Connection& server, const std::string& r
         server.Visit<v1::ReadCallsResponse>(request, [&](const v1::ReadCallsResponse& page) {
           for (const v1::Call& call : page.calls()) {
             ledger.ranks[attempt.rank()].last_sequence = call.sequence();
-            if (!GetsVerdict(call) && call.results_size() > kCompared) Count(attempt, call, ledger);
+            if (call.kind() == v1::Call::KIND_FUNCTION) Count(attempt, call, ledger);
           }
           return true;
         }));
@@ -83,7 +85,7 @@ absl::StatusOr<Ledger> ReadLedger(const Connection& server, const std::string& r
 
 absl::Status StoreTask(const CheckTask& task, TaskOutcome outcome, uint64_t& sequence,
                        Uploader& uploader) {
-  std::vector<v1::Call> calls = std::move(outcome.captured.calls);
+  std::vector<v1::Call> calls = std::move(outcome.calls);
   std::ranges::sort(calls, {}, &v1::Call::sequence);
   if (task.forward != nullptr) calls.push_back(Entry(/*backward=*/false, outcome));
   if (task.backward != nullptr) calls.push_back(Entry(/*backward=*/true, outcome));
@@ -101,7 +103,7 @@ absl::Status StoreTask(const CheckTask& task, TaskOutcome outcome, uint64_t& seq
     if (record.has_module()) *call.mutable_module() = record.module();
     if (backward && !call.has_node()) call.set_gradient(true);
   }
-  for (v1::Gap& gap : outcome.captured.gaps) {
+  for (v1::Gap& gap : outcome.gaps) {
     gap.set_step(first.call.step());
     uploader.AddGap(gap);
   }

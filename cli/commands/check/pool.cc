@@ -13,20 +13,16 @@ constexpr absl::Duration kProgressEvery = absl::Seconds(5);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunnerPool>> RunnerPool::Create(const Connection& server,
-                                                               std::vector<Runner::Options> runners,
-                                                               Problems& problems) {
-  std::unique_ptr<RunnerPool> self(new RunnerPool(server, problems));
-  const auto pass_on = [pool = self.get()](v1::Chunk chunk) {
-    absl::MutexLock lock(pool->mu_);
-    if (pool->uploader_ != nullptr)
-      pool->status_.Update(pool->uploader_->AddChunk(std::move(chunk)));
+RunnerPool::RunnerPool(const Connection& server, std::vector<Runner::Options> runners,
+                       Problems& problems)
+    : server_(server), problems_(problems) {
+  const auto pass_on = [this](v1::Chunk chunk) {
+    absl::MutexLock lock(mu_);
+    if (uploader_ != nullptr) status_.Update(uploader_->AddChunk(std::move(chunk)));
   };
-  ABSL_ASSIGN_OR_RETURN(self->relay_, Relay::Start(server.endpoint().tls_path, pass_on));
   for (Runner::Options& options : runners) {
-    self->runners_.push_back(std::make_unique<Runner>(std::move(options), *self->relay_));
+    runners_.push_back(std::make_unique<Runner>(std::move(options), pass_on));
   }
-  return self;
 }
 
 absl::Status RunnerPool::BeginRank(const std::string& run, uint32_t rank, uint64_t last_sequence) {
@@ -35,6 +31,8 @@ absl::Status RunnerPool::BeginRank(const std::string& run, uint32_t rank, uint64
   hello.set_rank(rank);
   hello.set_token(View(DigestOf("probe check")));
   ABSL_ASSIGN_OR_RETURN(*hello.mutable_environment(), runners_[0]->Start());
+  hello.mutable_environment()->set_task("tensor");
+  hello.mutable_environment()->set_level("L1");
   // A check that is resumed has other processes, and is still the same job.
   hello.mutable_environment()->clear_launch();
   hello.mutable_environment()->clear_world_size();
@@ -73,7 +71,7 @@ void RunnerPool::Work(Runner& runner, const DumpFolder& folder,
   while (status_.ok() && taken_ < tasks.size()) {
     const size_t position = taken_++;
     const CheckTask& task = tasks[position];
-    absl::StatusOr<TaskOutcome> outcome = TaskOutcome{task.refusal, task.refusal};
+    absl::StatusOr<TaskOutcome> outcome = TaskOutcome::Skipped(task.refusal);
     if (task.refusal.empty()) {
       mu_.unlock();
       outcome = runner.Run(folder, task, problems_);

@@ -17,9 +17,7 @@ namespace probe {
 class RunnerPool {
  public:
   // Borrows `server` and `problems`. There is a process for each of `runners`.
-  static absl::StatusOr<std::unique_ptr<RunnerPool>> Create(const Connection& server,
-                                                            std::vector<Runner::Options> runners,
-                                                            Problems& problems);
+  RunnerPool(const Connection& server, std::vector<Runner::Options> runners, Problems& problems);
 
   // Begins the rank's one attempt, or goes on with it after `last_sequence`.
   absl::Status BeginRank(const std::string& run, uint32_t rank, uint64_t last_sequence);
@@ -29,7 +27,6 @@ class RunnerPool {
   absl::Status EndRank();
 
  private:
-  RunnerPool(const Connection& server, Problems& problems) : server_(server), problems_(problems) {}
   void Work(Runner& runner, const DumpFolder& folder, const std::vector<CheckTask>& tasks);
   void Store(const DumpFolder& folder, const std::vector<CheckTask>& tasks)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -47,7 +44,6 @@ class RunnerPool {
   std::map<size_t, TaskOutcome> waiting_ ABSL_GUARDED_BY(mu_);
   absl::Time next_send_ ABSL_GUARDED_BY(mu_);
   absl::Time next_progress_ ABSL_GUARDED_BY(mu_);
-  std::unique_ptr<Relay> relay_;
   std::vector<std::unique_ptr<Runner>> runners_;
 };
 

@@ -3,27 +3,26 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "cli/commands/check/relay.h"
+#include "absl/time/time.h"
 #include "cli/commands/check/tasks.h"
 #include "common/base/child_process.h"
 
 namespace probe {
 
 struct TaskOutcome {
-  // Why that half was not run, as "kind: detail"; empty if it was, or if there is none.
-  std::string forward_skipped;
-  std::string backward_skipped;
-  // Some input was made up from its statistics.
-  bool generated = false;
-  // For how many of its halves the dump's own results were compared.
-  int compared = 0;
-  // And for how many they were not, because of a DTensor.
-  int distributed = 0;
-  Relay::Received captured;
+  // Neither half was run. `why` is as Rerun.skipped.
+  static TaskOutcome Skipped(const std::string& why);
+
+  v1::Rerun forward;
+  v1::Rerun backward;
+  // What ran and gets a verdict, with the text of its names.
+  std::vector<v1::Call> calls;
+  std::vector<v1::Gap> gaps;
 };
 
 // Not thread-safe.
@@ -33,13 +32,13 @@ class Runner {
     std::string python;
     std::vector<std::string> flags;  // Of probe._check.
     std::filesystem::path scratch;
-    std::string tls_path;
     std::string name;  // Unlike any other runner's.
     int call_seconds = 0;
   };
 
-  // Borrows `relay`.
-  Runner(Options options, Relay& relay) : options_(std::move(options)), relay_(relay) {}
+  // `pass_on` gets the bytes of the calls' tensors as they arrive, which is before the calls do.
+  Runner(Options options, std::function<void(v1::Chunk)> pass_on)
+      : options_(std::move(options)), pass_on_(std::move(pass_on)) {}
   ~Runner() { Stop(); }
 
   // Starts the process if there is none, and returns where it runs.
@@ -53,14 +52,17 @@ class Runner {
  private:
   bool Send(std::string_view bytes) const;
   bool SendRecord(const DumpFolder& folder, const DumpRecord* record, ProblemSink problem) const;
-  // An error says what became of the process, which is then gone.
-  absl::StatusOr<Json> Receive(int seconds);
+  // These two return false if the process has gone, or if `deadline` has passed.
+  bool ReceiveBytes(char* out, size_t size, absl::Time deadline) const;
+  bool ReceiveFrame(char& kind, std::string& payload, absl::Time deadline) const;
+  // Takes frames until an answer comes, and returns that. An error says what became of the process,
+  // which is then gone.
+  absl::StatusOr<Json> Receive(int seconds, TaskOutcome& outcome);
   void Stop();
 
   const Options options_;
-  Relay& relay_;
-  int starts_ = 0;
-  std::string client_;  // The process's name at the relay.
+  const std::function<void(v1::Chunk)> pass_on_;
+  v1::Environment environment_;
   int socket_ = -1;
   std::unique_ptr<ChildProcess> process_;
 };

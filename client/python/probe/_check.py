@@ -1,9 +1,16 @@
 """The process in which `probe check` runs a dump's APIs, under capture.
 
-Its standard input is a socket to the CLI. It sends one line when it is ready. For each task it then
-gets the forward record and the backward one, each as a line of JSON (a probe.v1.Call, or null)
-followed by the bytes of those of its tensors that have content. Once all that the task ran has been
-acknowledged, it answers with one line: the fields of `Outcome`.
+Its standard input is a socket to the CLI. For each task it gets the forward record and the backward
+one, each as a line of JSON (a probe.v1.Call, or null) followed by the bytes of those of its tensors
+that have content.
+
+It sends frames, each of one byte for its kind, four for its size, and that many bytes:
+
+    b   a chunk of a tensor: its digest, and then its bytes
+    c   a probe.v1.Call that ran, serialized, after all of its chunks
+    g   one byte, the probe.v1.Gap.Reason why a call could not be recorded
+    a   an answer, as JSON. The first is a probe.v1.Environment, and says that the process is ready.
+        Each task then ends with one that has the fields of `Outcome`.
 """
 
 import argparse
@@ -15,17 +22,17 @@ import os
 import runpy
 import select
 import socket
+import struct
 import sys
 import threading
 import traceback
-import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from probe import PrecisionDebugger
+from probe import _capture, _hooks, _identity
 from probe._check_dumped import Dumped, check_fused, is_fused
 from probe._check_records import CannotRun, Record
 from probe._check_replay import Replay
@@ -43,40 +50,65 @@ class Outcome:
     distributed: int = 0
 
 
-@contextlib.contextmanager
-def _captured() -> Iterator[None]:
-    PrecisionDebugger.start()
-    try:
-        yield
-    finally:
-        PrecisionDebugger.stop()
+class Channel:
+    """The socket to the CLI. Frames may be sent from any thread, as a backward pass has its own."""
 
+    def __init__(self) -> None:
+        self.file = socket.socket(fileno=sys.stdin.fileno()).makefile("rwb")
+        self._lock = threading.Lock()
+        self._receiver = _capture.receiver_of(self._take)
+        # Of the task in hand. A call's results are the next one's arguments.
+        self._sent: set[bytes] = set()
 
-def _submit(dumped: Dumped) -> None:
-    """Records the dump's results as those of a registered API, for the server to judge."""
-    prefix, _, api = dumped.name.rpartition(".")
-    holder = types.SimpleNamespace(**{api: lambda *_, **__: dumped.results})
-    PrecisionDebugger.register_custom_api(holder, api, prefix)
-    try:
-        with _captured():
-            getattr(holder, api)(*dumped.args, **dumped.kwargs)
-    finally:
-        PrecisionDebugger.restore_custom_api(holder, api)
+    @contextlib.contextmanager
+    def captured(self) -> Iterator[None]:
+        """Sends the calls that the body makes."""
+        _capture.begin_check(self._receiver, _hooks.prepare)
+        try:
+            yield
+        finally:
+            _capture.end_check()
+
+    def send_dumped(self, dumped: Dumped) -> None:
+        """Sends a call with the dump's own results, for the server to judge."""
+        with self.captured():
+            _capture.call_api(
+                dumped.name, lambda *_, **__: dumped.results, tuple(dumped.args), dumped.kwargs
+            )
+
+    def answer(self, fields: dict[str, Any]) -> None:
+        with self._lock:
+            self._send(b"a", json.dumps(fields).encode())
+            self.file.flush()
+            self._sent.clear()
+
+    def _take(self, gap: int, call: bytes, chunks: list[tuple[bytes, memoryview]]) -> None:
+        with self._lock:
+            for digest, data in chunks:
+                if digest not in self._sent:
+                    self._sent.add(digest)
+                    self._send(b"b", digest, data)
+            self._send(*((b"g", bytes([gap])) if gap else (b"c", call)))
+
+    def _send(self, kind: bytes, *parts: bytes | memoryview) -> None:
+        self.file.writelines([struct.pack("=cI", kind, sum(map(len, parts))), *parts])
 
 
 def _reason(error: Exception) -> str:
     return str(error if isinstance(error, CannotRun) else CannotRun.of(error))
 
 
-def _run(forward: Record, backward: Record | None, device: torch.device) -> Outcome:
+def _run(
+    forward: Record, backward: Record | None, device: torch.device, channel: Channel
+) -> Outcome:
     outcome = Outcome(generated=not forward.has_inputs)
     if is_fused(forward):
-        _submit(check_fused(forward))
+        channel.send_dumped(check_fused(forward))
         return Outcome(
             backward="unknown_operator: only its forward results are checked", compared=1
         )
     replay = Replay(forward, device)
-    results = replay.forward(_captured)
+    results = replay.forward(channel.captured)
     comparisons = []
     if forward.has_dtensor:
         outcome.distributed += 1
@@ -85,7 +117,7 @@ def _run(forward: Record, backward: Record | None, device: torch.device) -> Outc
     if backward is not None:
         outcome.generated |= not backward.has_inputs
         try:
-            gradients = replay.backward(results, backward, _captured)
+            gradients = replay.backward(results, backward, channel.captured)
             if forward.has_dtensor or backward.has_dtensor:
                 outcome.distributed += 1
             else:
@@ -94,8 +126,8 @@ def _run(forward: Record, backward: Record | None, device: torch.device) -> Outc
             outcome.backward = _reason(error)
     for dumped in filter(None, comparisons):
         outcome.compared += 1
-        if dumped.doubtful:
-            _submit(dumped)
+        if not dumped.as_replayed:
+            channel.send_dumped(dumped)
     return outcome
 
 
@@ -135,7 +167,6 @@ def _end_with_the_cli() -> None:
 
 def _serve() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("config")
     parser.add_argument("--device", required=True)
     parser.add_argument("--preload", action="append", default=[])
     parser.add_argument("--jit-compile", action="store_true")
@@ -147,32 +178,19 @@ def _serve() -> None:
     device = _device(options.device)
     if device.type == "npu":
         torch.get_device_module(device).set_compile_mode(jit_compile=options.jit_compile)
-    PrecisionDebugger(options.config)
-    channel = socket.socket(fileno=sys.stdin.fileno()).makefile("rwb")
-
-    def answer(fields: dict[str, Any]) -> None:
-        PrecisionDebugger.step()
-        if not PrecisionDebugger.flush():
-            raise ConnectionError("what was captured did not reach probe check")
-        channel.write(json.dumps(fields).encode() + b"\n")
-        channel.flush()
-
-    # The client connects at its first start, and says that it runs where its model is.
-    PrecisionDebugger.start(torch.nn.ParameterList([torch.zeros(1, device=device)]))
-    torch.zeros(1)  # With a call to acknowledge, the answer waits until it has.
-    PrecisionDebugger.stop()
-    answer({})
-    while line := channel.readline():
-        forward = Record.read(line, channel)
-        backward = Record.read(channel.readline(), channel)
+    channel = Channel()
+    channel.answer(_identity.environment([torch.nn.ParameterList([torch.zeros(1, device=device)])]))
+    while line := channel.file.readline():
+        forward = Record.read(line, channel.file)
+        backward = Record.read(channel.file.readline(), channel.file)
         assert forward is not None
         try:
-            outcome = _run(forward, backward, device)
+            outcome = _run(forward, backward, device, channel)
         except Exception as error:
             outcome = Outcome(_reason(error), _reason(error))
         # An error on an accelerator may poison the process, and must end it here, at its own task.
         torch.ones(1, device=device).item()
-        answer(dataclasses.asdict(outcome))
+        channel.answer(dataclasses.asdict(outcome))
 
 
 if __name__ == "__main__":

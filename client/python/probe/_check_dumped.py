@@ -1,20 +1,20 @@
 """Checks the results that a dump holds: what its own device computed, perhaps on another machine.
 
-A result that is no further from the float64 one than the replay's is as good as the replay, whose
-operators get verdicts. Any other is sent to the server as the result of a registered API called
-"dumped.<API>", or "dumped.<API>.backward", whose reference is the API itself in float64.
+A result with the same bits as the replay's is as good as the replay, whose operators get verdicts.
+Any other is sent to the server as the result of an API called "dumped.<API>", or
+"dumped.<API>.backward", whose reference is the API itself in float64.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from probe import _capture
 from probe._check_inputs import make_inputs
 from probe._check_records import (
     CannotRun,
@@ -28,8 +28,6 @@ from probe._check_records import (
 from probe._check_replay import Gradients, Replay, call_on_copies, known_apis, last_node_gradients
 from probe._references import reference
 
-# How many times the replay's error a dumped result may have before it needs a verdict of its own.
-_SLACK = 2
 _MOVES = ("to", "contiguous", "cpu", "cuda", "npu", "type", "type_as")
 # What a registered API's arguments may hold.
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, torch.device, type(None))
@@ -73,14 +71,6 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return dense.view(torch.uint8)
 
 
-def _errors(values: torch.Tensor, expected: torch.Tensor) -> tuple[float, float]:
-    """The greatest error, and the norm of all. A NaN or an infinity out of place is infinite."""
-    values = _wide(values)
-    agree = (values == expected) | (values.isnan() & expected.isnan())
-    error = (values - expected).abs().nan_to_num(math.inf, math.inf).masked_fill(agree, 0)
-    return float(error.max()), float(error.norm())
-
-
 @dataclasses.dataclass
 class Dumped:
     """One half of a call, with the results that the dump has for it, on the CPU."""
@@ -89,8 +79,8 @@ class Dumped:
     args: list[Any]
     kwargs: dict[str, Any]
     results: tuple[torch.Tensor | None, ...]
-    # Its results are not as good as the replay's.
-    doubtful: bool = True
+    # Its results have the same bits as the replay's.
+    as_replayed: bool = False
 
     @staticmethod
     def of_forward(replay: Replay, forward: tuple[Any, object]) -> Dumped | None:
@@ -138,8 +128,7 @@ def _compare(
         or len(described) != len(replayed)
         or not (replay.record.has_inputs and all_known(described))
         or replay.random
-        or "empty" in replay.api
-        or "resize" in replay.api
+        or _capture.has_fact(replay.api, _capture.Fact.ALLOCATES)
     ):
         return None
     pairs = [(x, y) for x, y in zip(described, replayed, strict=True) if isinstance(x, Described)]
@@ -147,33 +136,24 @@ def _compare(
         return None
     results = tuple(_floating(x.real()) if isinstance(x, Described) else None for x in described)
     args, kwargs = _inputs(replay)
-    dumped = Dumped(f"dumped.{replay.api}{suffix}", args, kwargs | more, results, doubtful=False)
+    dumped = Dumped(f"dumped.{replay.api}{suffix}", args, kwargs | more, results)
     if pairs and all(torch.equal(_bits(x.real()), _bits(y)) for x, y in pairs):
-        return dumped
+        return dataclasses.replace(dumped, as_replayed=True)
     if not tensors_in(results) or not all(isinstance(x, _PLAIN) for x in leaves([args, kwargs])):
         return None
-    return dumped if _weigh(replay.api, dumped, replayed) else None
+    return dumped if _has_reference(replay.api, dumped) else None
 
 
-def _weigh(api: str, dumped: Dumped, replayed: list[Any]) -> bool:
-    """Sets `doubtful`. Returns False if the API has no float64 form with such results."""
+def _has_reference(api: str, dumped: Dumped) -> bool:
+    """Whether the API has a float64 form with such results."""
     args, kwargs = replace([dumped.args, dumped.kwargs], torch.Tensor, _wide)
     kwargs = replace(kwargs, torch.dtype, lambda d: torch.float64 if d.is_floating_point else d)
     try:
         expected = _reference(api, *args, **kwargs)
-        for theirs, ours, exact in zip(dumped.results, replayed, expected, strict=True):
-            if theirs is None and exact is None:
-                continue
-            if theirs is None or exact is None or theirs.shape != exact.shape:
-                return False
-            if theirs.numel() > 0:
-                errors = zip(
-                    _errors(theirs, _wide(exact)), _errors(ours, _wide(exact)), strict=True
-                )
-                dumped.doubtful |= any(their > _SLACK * our for their, our in errors)
     except (RuntimeError, TypeError, ValueError, CannotRun):
         return False
-    return True
+    shapes = [[getattr(x, "shape", None) for x in side] for side in (dumped.results, expected)]
+    return shapes[0] == shapes[1]
 
 
 def is_fused(record: Record) -> bool:

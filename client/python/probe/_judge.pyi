@@ -2,6 +2,8 @@ import enum
 from collections.abc import Callable
 from typing import Any, TypedDict
 
+from torch import Tensor
+
 class Dump(enum.Enum):
     NONE = ...
     ALL = ...
@@ -33,3 +35,10 @@ class Checker:
     def summary(self) -> _Summary: ...
 
 def knows_operator(pattern: str, /) -> bool: ...
+def wrong_results(
+    name: str,
+    reference: Callable[[str, list[str], list[Any]], list[Tensor]],
+    operands: list[Tensor],
+    results: list[Tensor],
+    /,
+) -> list[bool] | None: ...

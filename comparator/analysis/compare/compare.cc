@@ -195,7 +195,7 @@ class PlaceComparison {
     pair.rows = PairLeaves(std::move(tested.leaves), std::move(reference.leaves), layers_);
     pair.loose =
         scope_.any_class && pair.tested != nullptr && pair.reference != nullptr &&
-        BareName(pair.tested->op().name().text()) != BareName(pair.reference->op().name().text());
+        StemOf(pair.tested->op().name().text()) != StemOf(pair.reference->op().name().text());
     mapped_.Apply(pair);
     for (LeafPair& row : pair.rows) {
       ABSL_ASSIGN_OR_RETURN(const bool read,

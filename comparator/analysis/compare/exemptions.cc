@@ -1,6 +1,7 @@
 #include "comparator/analysis/compare/exemptions.h"
 
 #include "absl/strings/match.h"
+#include "common/operators/operator_facts.h"
 #include "common/operators/value_roles.h"
 #include "common/record/record.h"
 #include "common/record/value_text.h"
@@ -27,51 +28,16 @@ bool Communicates(const v1::Call& call) {
 
 bool IsUnread(const Leaf& input) {
   if (!IsTorchs(*input.call) || input.tensor < 0) return false;
-  const bool imitated = input.position == 1 &&
-                        IsOneOf(BareName(OpOf(input)), {"type_as", "view_as", "expand_as", "to"});
+  const bool imitated = input.position == 1 && HasFact(OpOf(input), Fact::kImitatesSecond);
   return imitated || !ReadsArgument(ValueRoleOf(OpOf(input)), input.position, input.name);
 }
 
 bool MayBeUnfilledBuffer(const Leaf& input) {
-  if (!IsTorchs(*input.call) || input.position != 0) return false;
-  const std::string_view bare = BareName(OpOf(input));
-  return bare.ends_with("split") || IsOneOf(bare, {"view",
-                                                   "view_as",
-                                                   "reshape",
-                                                   "reshape_as",
-                                                   "flatten",
-                                                   "unflatten",
-                                                   "ravel",
-                                                   "squeeze",
-                                                   "unsqueeze",
-                                                   "expand",
-                                                   "expand_as",
-                                                   "broadcast_to",
-                                                   "t",
-                                                   "transpose",
-                                                   "permute",
-                                                   "movedim",
-                                                   "moveaxis",
-                                                   "swapaxes",
-                                                   "swapdims",
-                                                   "getitem",
-                                                   "select",
-                                                   "narrow",
-                                                   "chunk",
-                                                   "split_with_sizes",
-                                                   "unbind",
-                                                   "diagonal",
-                                                   "as_strided",
-                                                   "view_as_real",
-                                                   "view_as_complex",
-                                                   "detach"}) ||
-         IsOneOf(bare, {"setitem", "index_put", "index_put_impl", "index_copy", "index_fill",
-                        "scatter", "masked_scatter", "masked_fill", "fill_diagonal", "put"});
+  return IsTorchs(*input.call) && input.position == 0 && HasFact(OpOf(input), Fact::kTakesUnfilled);
 }
 
 bool MayBeReceiveBuffer(const Leaf& input) {
-  return Communicates(*input.call) &&
-         !IsOneOf(BareName(OpOf(input)), {"all_reduce", "allreduce", "reduce", "send", "isend"});
+  return Communicates(*input.call) && !HasFact(OpOf(input), Fact::kReadsEveryBuffer);
 }
 
 bool IsUnspecified(const Leaf& output) {
@@ -81,7 +47,7 @@ bool IsUnspecified(const Leaf& output) {
   if (!IsOperator(call) || output.position < 0 || call.results_size() < 2) return false;
   if (IsScratchResult(call, output.position)) return true;
   // Fused kernels also return the state of their generator, and workspaces of bytes.
-  const bool attention = absl::StrContains(OpOf(output), "attention") && !call.has_node();
+  const bool attention = HasFact(OpOf(output), Fact::kAttention) && !call.has_node();
   return (attention && output.position > 1) || (output.position > 1 && output.tensor >= 0 &&
                                                 output.AsTensor().dtype() == v1::DTYPE_UINT8);
 }
@@ -94,15 +60,12 @@ bool IsPlacement(const Leaf& leaf) {
               {"device", "dtype", "non_blocking", "pin_memory", "half_to_float", "group_name"})) {
     return true;
   }
-  return IsTorchs(*leaf.call) &&
-         IsOneOf(BareName(OpOf(leaf)), {"to", "type", "cuda", "npu", "data_ptr", "get_device",
-                                        "element_size", "stride", "is_contiguous"});
+  return IsTorchs(*leaf.call) && HasFact(OpOf(leaf), Fact::kPlaces);
 }
 
 bool MayShowAnothersGradient(const v1::Call& call) {
   return call.gradient() && call.kind() == v1::Call::KIND_FUNCTION &&
-         IsOneOf(BareName(call.op().name().text()), {"to", "type", "type_as", "double", "float",
-                                                     "half", "bfloat16", "contiguous", "dropout"});
+         HasFact(call.op().name().text(), Fact::kMayReturnInput);
 }
 
 bool TakesDTensor(const v1::Call& call) {
@@ -118,10 +81,7 @@ bool TakesDTensor(const v1::Call& call) {
 bool IsWeightArgument(const Leaf& input) {
   if (input.role == v1::ComparedRow::ROLE_PARAMETER) return true;
   if (!IsTorchs(*input.call) || input.call->phase() == v1::PHASE_BACKWARD) return false;
-  const std::string_view bare = BareName(OpOf(input));
-  const bool takes_weights = IsOneOf(bare, {"linear", "bilinear", "embedding", "prelu"}) ||
-                             bare.starts_with("conv") || bare.ends_with("_norm");
-  return takes_weights &&
+  return HasFact(OpOf(input), Fact::kTakesWeights) &&
          (input.name.empty() ? input.position > 0 : IsOneOf(input.name, {"weight", "bias"}));
 }
 

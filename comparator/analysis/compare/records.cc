@@ -114,11 +114,11 @@ Features RecordStream::FeaturesOf(const v1::Call& call, std::string_view name) {
     features.key = absl::HashOf(OperatorName(op).base, BareApiName(call), call.phase());
     // Backends and autocast put in copies of their own, which must not be taken for each other.
     if (ValueRoleOf(op) != ValueRole::kComputes) Mix(features.key, features.shapes);
-    if (BareName(op) == "to_copy") {
+    if (StemOf(op) == "to_copy") {
       for (const v1::Tensor& tensor : call.tensors()) Mix(features.key, tensor.dtype());
     }
   } else if (scope_.any_namespace && call.kind() != v1::Call::KIND_SAVED) {
-    const std::string bare(BareName(op));
+    const std::string bare(StemOf(op));
     features.key = absl::HashOf(
         layers_ == nullptr ? bare : layers_->MapMember(ModulePath(call.module()), bare),
         call.gradient());

@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "common/operators/operator_facts.h"
 #include "common/operators/value_roles.h"
 #include "common/record/dtype.h"
 
@@ -21,48 +18,6 @@ constexpr double kGain = 6;
 constexpr double kRootGain = 3;
 // In unit roundoffs: both runs round their operands and their result.
 constexpr double kRoundings = 2;
-
-// "layernorm" for "aten::native_layer_norm_backward", "Functional.layer_norm" and "ln.LayerNorm".
-std::string StemOf(const v1::Call& call) {
-  std::string stem;
-  for (const char c : BareName(call.op().name().text())) {
-    if (c != '_') stem += absl::ascii_tolower(c);
-  }
-  std::string_view rest = absl::StripSuffix(absl::StripPrefix(stem, "native"), "backward");
-  if (rest.size() > 2 && rest.ends_with('d') && absl::ascii_isdigit(rest[rest.size() - 2])) {
-    rest.remove_suffix(2);
-  }
-  return std::string(rest);
-}
-
-const absl::flat_hash_map<std::string_view, Conditioning>& KnownStems() {
-  static const auto* const known = [] {
-    auto* stems = new absl::flat_hash_map<std::string_view, Conditioning>;
-    const auto add = [&](Conditioning kind, std::initializer_list<std::string_view> names) {
-      for (const std::string_view name : names) stems->emplace(name, kind);
-    };
-    add(Conditioning::kBounded, {"add",  "iadd", "radd",    "sub",      "isub",
-                                 "rsub", "neg",  "lerp",    "addcmul",  "gelu",
-                                 "silu", "tanh", "sigmoid", "softplus", "sin",
-                                 "cos",  "erf",  "dropout", "identity", "localscalardense",
-                                 "item"});
-    add(Conditioning::kReduction, {"sum", "mean", "cumsum", "norm", "linalgvectornorm", "avgpool",
-                                   "adaptiveavgpool", "embedding", "embeddingdense", "indexadd"});
-    add(Conditioning::kProduct, {"mul", "imul", "rmul", "linear", "matmul", "mm", "bmm", "addmm",
-                                 "baddbmm", "mv", "dot", "conv", "convtranspose", "convolution"});
-    add(Conditioning::kSingular,
-        {"div",        "idiv",         "truediv",     "itruediv",   "rtruediv", "rdiv",
-         "truedivide", "divide",       "addcdiv",     "reciprocal", "rsqrt",    "log",
-         "log2",       "log10",        "log1p",       "logit",      "pow",      "rpow",
-         "tan",        "atan2",        "angle",       "sign",       "sgn",      "round",
-         "floor",      "ceil",         "trunc",       "frac",       "fmod",     "mod",
-         "remainder",  "floordiv",     "floordivide", "normalize",  "inverse",  "cholesky",
-         "svd",        "qr",           "det",         "bernoulli",  "poisson",  "heaviside",
-         "histc",      "gumbelsoftmax"});
-    return stems;
-  }();
-  return *known;
-}
 
 double Typical(const Difference& tensor) { return tensor.norm / std::sqrt(tensor.count); }
 
@@ -101,25 +56,21 @@ double Centring(const Computation& computation) {
 }  // namespace
 
 Conditioning ConditioningOf(const v1::Call& call) {
-  const std::string stem = StemOf(call);
-  if (const auto known = KnownStems().find(stem); known != KnownStems().end()) return known->second;
-  // These bend, so their gradients jump.
-  if (IsOneOf(stem, {"relu", "leakyrelu", "abs", "clamp", "maxpool"})) {
+  const OperatorFacts facts(call.op().name().text());
+  if (facts.Has(Fact::kBounded)) return Conditioning::kBounded;
+  if (facts.Has(Fact::kReduction)) return Conditioning::kReduction;
+  if (facts.Has(Fact::kProduct)) return Conditioning::kProduct;
+  if (facts.Has(Fact::kBends)) {
     return call.phase() == v1::PHASE_BACKWARD ? Conditioning::kContinuous : Conditioning::kBounded;
   }
-  if (stem.ends_with("norm")) return Conditioning::kNorm;
-  if (stem.starts_with("linalg") || stem.starts_with("fused") || absl::StrContains(stem, "quant")) {
-    return Conditioning::kSingular;
-  }
+  if (facts.Has(Fact::kNormalises)) return Conditioning::kNorm;
+  if (facts.Has(Fact::kSingular)) return Conditioning::kSingular;
   const bool moves = ValueRoleOf(call.op().name().text()) != ValueRole::kComputes;
   return moves ? Conditioning::kReduction : Conditioning::kContinuous;
 }
 
 bool DrawsRandomNumbers(const v1::Call& call) {
-  const std::string stem = StemOf(call);
-  return stem.starts_with("rand") || absl::StrContains(stem, "dropout") ||
-         IsOneOf(stem, {"normal", "uniform", "bernoulli", "multinomial", "poisson", "exponential",
-                        "cauchy", "geometric", "lognormal", "gumbelsoftmax", "rrelu"});
+  return HasFact(call.op().name().text(), Fact::kDrawsRandomNumbers);
 }
 
 double DeclaredRoundoff(const v1::Call& call) {

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/operators/operator_facts.h"
 #include "common/operators/value_roles.h"
 #include "comparator/analysis/compare/exemptions.h"
 #include "comparator/analysis/compare/visit.h"
@@ -54,9 +55,8 @@ bool AgreesAfterwards(const CallPair& pair) {
 
 // The most terms that a call with these tensors is likely to sum.
 double TermsOf(const CallPair& pair, Conditioning conditioning) {
-  const std::string_view bare = BareName(pair.tested->op().name().text());
-  if (!IsGradient(*pair.tested) &&
-      (conditioning == Conditioning::kBounded || IsOneOf(bare, {"mul", "imul", "rmul"}))) {
+  if (!IsGradient(*pair.tested) && (conditioning == Conditioning::kBounded ||
+                                    HasFact(pair.tested->op().name().text(), Fact::kMultiplies))) {
     return 1;
   }
   double most = 1, least = INFINITY, longest = 2;

@@ -217,7 +217,7 @@ void NanTracer::FollowCall(const v1::Call& call) {
   if (gives_numbers && (!passed_on || !outputs.empty())) UseUp(inputs, passed_on);
   for (size_t i = 0; i < outputs.size(); ++i) Keep(outputs[i].Fingerprint(), derived[i]);
   if (inputs.chief != nullptr &&
-      BareName(call.op().name().text()) == "amp_foreach_non_finite_check_and_unscale") {
+      StemOf(call.op().name().text()) == "amp_foreach_non_finite_check_and_unscale") {
     trace_.scaler_caught = true;
   }
 }

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/operators/operator_facts.h"
 #include "common/record/dtype.h"
 #include "common/record/reported.h"
 #include "comparator/analysis/compare/difference.h"
@@ -38,7 +39,7 @@ struct Extent {
 
 bool IsReceiveBuffer(const compare::Leaf& input) {
   return compare::Communicates(*input.call) &&
-         IsOneOf(BareName(input.call->op().name().text()), {"recv", "irecv", "recv_any_source"});
+         HasFact(input.call->op().name().text(), Fact::kOnlyReceives);
 }
 
 // It may be memory that nothing has written, and the call may leave some of it as it is.

@@ -91,7 +91,7 @@ class Stretches {
   // A backward pass begins from the ones that autograd makes, or from what another rank sends.
   bool BeginsPass(NodeId id) const {
     const auto links = graph_.links.find(id);
-    return BareName(graph_[id].label) == "ones_like" ||
+    return StemOf(graph_[id].label) == "ones_like" ||
            (links != graph_.links.end() && links->second[0].message);
   }
 

@@ -1,4 +1,4 @@
-"""Whether two results of one call agree: the ratio test and the CPU test."""
+"""Whether two results of one call agree, by msprobe's ratio test."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from torch import Tensor
 # msprobe's constants. Any other dtype gets those of float32.
 NOISE = {torch.bfloat16: 1e-4, torch.float16: 1e-6, torch.float32: 1e-8, torch.float64: 1e-16}
 _RATIO_LIMITS = {torch.bfloat16: 1.004, torch.float16: 1.002}
-_CPU_TOLERANCE = 2.0**-14
-_BALANCE_LIMIT = 1e-4
+_LEAST_NOISE = 2.0**-14
 BACKWARD_FLOOR = 1e-3
 
 # Elements at a time, which bounds the temporaries.
@@ -31,12 +30,12 @@ def ratio_limit(dtype: torch.dtype) -> float:
 def rounding_allowance(dtype: torch.dtype, backward: bool, staged: bool) -> float:
     """What a sound API, which may round several times, is off by for its result's size."""
     steps = (4 if backward else 2) * (4 if staged else 1)
-    return max(steps * torch.finfo(dtype).eps, _CPU_TOLERANCE)
+    return max(steps * torch.finfo(dtype).eps, _LEAST_NOISE)
 
 
 def perturbation_allowance(dtype: torch.dtype, backward: bool) -> float:
     """How far a stable API moves when its input's last digit does: by half of a 16-bit type's."""
-    forward = math.sqrt(2 * torch.finfo(dtype).eps) if dtype.itemsize < 4 else _CPU_TOLERANCE
+    forward = math.sqrt(2 * torch.finfo(dtype).eps) if dtype.itemsize < 4 else _LEAST_NOISE
     return 2 * forward if backward else forward
 
 
@@ -103,26 +102,6 @@ def ratio(
             worst = max(worst, quotients.max().item(), quotients.reciprocal().max().item())
             flipped = flipped or bool((was * now < -(floor**2)).any())
     return Ratio(worst, flipped)
-
-
-def agrees_with_cpu(
-    device: Tensor, cpu: Tensor, computed_in: torch.dtype, allowance: float, unit: float
-) -> bool:
-    """Errors are taken against the sizes of `ratio`, or against `unit` if that is larger."""
-    least = max(unit, typical_size(cpu))
-    count, total, squares = 0, 0.0, 0.0
-    for piece, expected in _pieces(device, cpu):
-        finite = expected.isfinite()
-        a, g, sizes = (t[finite].double() for t in (piece, expected, _sizes(expected, least)))
-        if not ((a - g).abs() <= allowance * sizes).all():
-            return False
-        # Rounding is no bias, though it may go one way for every element.
-        errors = (a - g.to(computed_in).double()).nan_to_num(0, 0, 0) / sizes
-        count += errors.numel()
-        total += errors.sum().item()
-        squares += errors.square().sum().item()
-    # Beyond four standard errors, chance does not explain it.
-    return abs(total) <= _BALANCE_LIMIT * count + 4 * math.sqrt(squares)
 
 
 def same_number(a: object, b: object) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from probe import _capture, _identity
+from probe._capture import Fact
 from probe._free_benchmark.agreement import ratio_limit
 from probe._free_benchmark.api_handler import ApiHandler
 from probe._free_benchmark.notes import append_rows, counted, say
@@ -27,15 +27,6 @@ _HEADERS = {
     _FINDINGS: "rank,pert_mode,stage,step,api_name,max_rel,dtype,shape,output_index".split(","),  # noqa: SIM905
     _LIMITS: ["api_name", "dtype", "threshold", "learning"],
 }
-# Their gradients jump, by definition, where two values change order or one crosses a bound.
-_SELECTS = re.compile(
-    r"\w+\.(\w*max_pool\w+|a?max|a?min|aminmax|f?(max|min)(imum)?|cum(max|min)|m?sort|topk|kthvalue"
-    r"|(nan)?(median|quantile)|mode|clamp\w*|clip|hardtanh|relu6|threshold|(hard|soft)shrink)_?"
-)
-
-
-# The signs of their vectors, or their pivots, are a choice.
-_DECOMPOSES = re.compile(r"(Torch|Tensor)\.(svd|eig|symeig|qr|geqrf|lu|l(u|dl)_factor\w*)")
 
 
 class ApiCheck(ApiHandler):
@@ -78,7 +69,7 @@ class ApiCheck(ApiHandler):
             raise NoVerdict("they have no floating result")
         if not all(is_plain(value) for value in results if isinstance(value, Tensor)):
             raise NoVerdict("a result is no plain tensor")
-        if self.mode != "no_change" and _DECOMPOSES.fullmatch(api):
+        if self.mode != "no_change" and _capture.has_fact(api, Fact.DECOMPOSES):
             raise NoVerdict("their results are not unique")
         if self.backward:
             self._await_gradients(api, index, call, results)
@@ -87,7 +78,7 @@ class ApiCheck(ApiHandler):
             self._examine(api, index, self.step, Trial(api, call, detached, None))
 
     def _await_gradients(self, api: str, index: int, call: Call, results: list[Any]) -> None:
-        if self.mode in ("add_noise", "bit_noise") and _SELECTS.fullmatch(api):
+        if self.mode in ("add_noise", "bit_noise") and _capture.has_fact(api, Fact.GRADIENT_JUMPS):
             raise NoVerdict("their gradients go by the order of values, which noise changes")
         # The product is linear, so each node's share can be checked apart.
         places: defaultdict[Any, dict[int, int]] = defaultdict(dict)

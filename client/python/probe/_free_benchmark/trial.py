@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from probe import _capture
 from probe._free_benchmark import agreement
 from probe._free_benchmark.agreement import Ratio
 from probe._free_benchmark.perturbations import PERTURBATIONS
 from probe._free_benchmark.rerun import HALVES, Call, NoVerdict, is_floating, widened
-
-# Their usual algorithms round intermediate results to the tensors' type, as do those for a
-# convolution's gradients.
-_STAGED = re.compile("attention|lstm|gru|rnn")
 
 
 @dataclass(frozen=True)
@@ -36,12 +32,12 @@ class Trial:
         self, api: str, call: Call, results: list[Any] | None, gradients: dict[int, Tensor] | None
     ) -> None:
         """Give the call's flattened `results`, or else `gradients` as for Call.pull_back."""
-        self._call, self._results, self._gradients = call, results, gradients
+        self._api, self._call, self._results, self._gradients = api, call, results, gradients
         self._inputs = call.inputs()
         types = [t.dtype for t in (*self._inputs, *(results or ())) if is_floating(t)]
         types += [t.dtype for t in (gradients or {}).values() if is_floating(t)]
         self._coarsest = max(types, key=lambda dtype: torch.finfo(dtype).eps)
-        staged = bool(_STAGED.search(api)) or (gradients is not None and "conv" in api)
+        staged = _capture.is_staged(api, gradients is not None)
         self._rounding = agreement.rounding_allowance(self._coarsest, gradients is not None, staged)
         # Gradients are linear in those that arrive, so these set the size of "small".
         sizes = [agreement.typical_size(g) for g in (gradients or {}).values() if is_floating(g)]
@@ -82,12 +78,45 @@ class Trial:
 
     def unlike_the_cpu(self) -> list[Output]:
         """The outputs that fail the CPU test."""
-        others = self._evaluate_plainly(widened(self._as_cast(self._inputs), "cpu"))
-        return [
-            Output(index, a, Ratio(math.inf))
-            for index, a, g in self._paired(others)
-            if not self._agrees_with_cpu(a, g)
-        ]
+        inputs = self._as_cast(self._inputs)
+        pairs = list(self._paired(self._evaluate_plainly(widened(inputs, "cpu"))))
+        wrong, doubtful = set(), {}
+        for place, (_, a, g) in enumerate(pairs):
+            if not is_floating(a):
+                if not agreement.same_number(a, g):
+                    wrong.add(place)
+            elif (g.isfinite() & ~a.isfinite().cpu()).any():
+                wrong.add(place)  # As in msprobe, even where the dtype has no room for the result.
+            elif not a.cpu().equal(g.to(a.dtype)):
+                doubtful[place] = a.cpu()
+        if doubtful:
+            wrong |= self._judged_wrong(inputs, doubtful)
+        return [Output(*pairs[place][:2], Ratio(math.inf)) for place in sorted(wrong)]
+
+    def _judged_wrong(self, inputs: list[Tensor], results: dict[int, Tensor]) -> set[int]:
+        """The places of those results that the judge fails, against the API in float64."""
+        # It brings protobuf and the whole judge into the process, which the other modes do not.
+        from probe import _judge  # noqa: PLC0415
+
+        arriving = self._gradients or {}
+
+        def reference(_name: str, _names: list[str], values: list[Tensor]) -> list[Tensor]:
+            operands, gradients = values[: len(inputs)], values[len(inputs) :]
+            found = (
+                self._call.run(operands, autocast=False)[0]
+                if self._gradients is None
+                else self._call.pull_back(
+                    dict(zip(arriving, gradients, strict=True)), operands, autocast=False
+                )
+            )
+            # An element that is not finite on the CPU passes.
+            return [_where_finite(found[place], result) for place, result in results.items()]
+
+        operands = [*inputs, *(gradient.to_dense() for gradient in arriving.values())]
+        wrong = _judge.wrong_results(self._api, reference, operands, list(results.values()))
+        if wrong is None:
+            raise NoVerdict("they have no float64 form on the CPU")
+        return {place for place, fails in zip(results, wrong, strict=True) if fails}
 
     def _evaluate(self, inputs: list[Tensor], autocast: bool = True) -> list[Any]:
         if self._gradients is None:
@@ -162,7 +191,6 @@ class Trial:
             floor = agreement.floor_of(a.dtype if beside is not None else b.dtype)
         return agreement.ratio(a, b, floor, allowance, beside)
 
-    def _agrees_with_cpu(self, a: Any, g: Any) -> bool:
-        if is_floating(a):
-            return agreement.agrees_with_cpu(a, g, self._coarsest, self._rounding, self._unit)
-        return agreement.same_number(a, g)
+
+def _where_finite(values: Any, otherwise: Tensor) -> Tensor:
+    return torch.where(values.isfinite(), values, otherwise)
