@@ -23,7 +23,7 @@ endif()
 
 # With those files of _capture that need no Python, it is the probe::client of an installation.
 probe_library(probe_client SOURCES embed/client.cc embed/host.cc
-  DEPS probe_transport probe_torch_headers probe::torch)
+  DEPS probe_operators probe_transport probe_torch_headers probe::torch)
 
 # Knows torch, and of probe's libraries only the C interface.
 probe_python_module(_capture
@@ -39,7 +39,7 @@ target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
 target_sources(_capture PRIVATE capture/device_reading.cc capture/pinned_ring.cc)
 target_sources(_capture PRIVATE capture/signals.cc capture/step_count.cc capture/termination.cc)
 target_sources(_capture PRIVATE capture/python_host.cc)
-target_link_libraries(_capture PRIVATE probe_transport probe_torch_headers)
+target_link_libraries(_capture PRIVATE probe_operators probe_transport probe_torch_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_precompile_headers(_capture PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>

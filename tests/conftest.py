@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from probe.monitor._error_shield import ErrorShield
 from tests.e2e.helpers import with_section
 from trials import jobs
 from trials.local_server import LocalServer
@@ -43,5 +44,7 @@ def judge(server, run):
 @pytest.fixture
 def no_failure_of_the_monitor(capfd):
     """The monitor reports its failures and goes on, so a test would not see them."""
+    ErrorShield()._report(print, RuntimeError())
+    assert "left" in capfd.readouterr().err, "the report has been reworded, and would go unseen"
     yield
     assert "left" not in capfd.readouterr().err
