@@ -2,18 +2,8 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-add_executable(probe_tests EXCLUDE_FROM_ALL
-  client/delivery_test.cc client/fork_delay_test.cc client/shortfall_test.cc client/transport_test.cc
-  common/config_test.cc common/dump_test.cc common/tensors_test.cc common/tool_config_test.cc
-  common/operator_table_test.cc common/view_test.cc comparator/staged_allowance_test.cc
-  comparator/diagnosis_test.cc comparator/errors_test.cc
-  server/durability_test.cc server/limits_test.cc server/open_store.cc server/power_cut.cc
-  server/monitoring_test.cc server/rank_outlier_rule_test.cc
-  server/protocol_test.cc server/scheduler_test.cc
-  common/quantities_test.cc server/backup_test.cc server/deletion_test.cc server/quota_test.cc
-  common/completeness_test.cc server/jobs_test.cc server/migration_test.cc
-  server/damage_test.cc server/retention_test.cc server/store_check_test.cc
-  server/group_test.cc server/supervisor_test.cc query/ticket_times_test.cc)
+file(GLOB test_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*_test.cc)
+add_executable(probe_tests EXCLUDE_FROM_ALL ${test_sources} server/open_store.cc server/power_cut.cc)
 probe_include_own_folder(probe_tests PRIVATE)
 target_link_libraries(probe_tests PRIVATE
   probe_folder_shard probe_server probe_transport_core hwy::hwy

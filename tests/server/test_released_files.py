@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.dumps import probe
 from tests.e2e.helpers import wait_for
-from tests.e2e.test_repro import outcome
+from tests.e2e.judge.test_repro import outcome
 from tests.server.test_released_store import STORES
 from trials.local_server import LocalServer
 

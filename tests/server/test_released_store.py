@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.e2e.helpers import in_one_step, only, shown
-from tests.e2e.test_repro import outcome, write_repro
+from tests.e2e.judge.test_repro import outcome, write_repro
 from trials import jobs
 from trials.local_server import LocalServer
 

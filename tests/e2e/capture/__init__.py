@@ -1,0 +1,1 @@
+"""What a job records, and that recording leaves it as it was."""

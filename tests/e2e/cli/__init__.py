@@ -1,0 +1,1 @@
+"""The `probe` command and the Python client."""

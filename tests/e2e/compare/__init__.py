@@ -1,0 +1,1 @@
+"""Comparing two runs, their graphs and their gradients."""

@@ -1,0 +1,1 @@
+"""Finding the first NaN, and the rank that is wrong."""

@@ -1,0 +1,1 @@
+"""The verdict on a call: on a server, in the process and for a dump."""

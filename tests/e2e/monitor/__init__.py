@@ -1,0 +1,1 @@
+"""The training monitor and its alerts."""

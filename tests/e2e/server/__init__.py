@@ -1,0 +1,1 @@
+"""Running one server or a group: access, storage and workers."""
