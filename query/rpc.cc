@@ -99,7 +99,7 @@ std::optional<grpc::Status> CallMethod(grpc::Channel& channel, grpc::ClientConte
     wanted = wanted && reply(*response);
     if (!wanted) context.TryCancel();
   }
-  const grpc::Status status = stream->Finish();
+  grpc::Status status = stream->Finish();
   if (!wanted || (!status.ok() && caller.Gone())) return std::nullopt;
   if (status.ok() && !answered && !method.server_streaming()) {
     return grpc::Status(grpc::INTERNAL, "the server's answer is empty or malformed");

@@ -21,7 +21,7 @@ class Routes {
   // `route` takes a Request, and gives a view or an error. The view's option `route` names the
   // path.
   template <typename Route>
-  void Add(Route route) {
+  void Add(const Route& route) {
     using View = std::invoke_result_t<Route, const Request&>::value_type;
     AddRaw(View::descriptor()->options().GetExtension(view::route),
            [route](const Request& request) -> absl::StatusOr<HttpReply> {

@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<RunSource>> Subject::OpenRecord(
 
 absl::StatusOr<Subject> Subjects::Find(const std::string& name) {
   if (NamesDump(name)) return Subject::OfDump(name);
-  const absl::Status status = FindRun(name);
+  absl::Status status = FindRun(name);
   if (status.ok()) return Subject{name, *server_, name};
   if (!absl::IsNotFound(status) && !absl::IsUnavailable(status)) return status;
   return absl::Status(status.code(),

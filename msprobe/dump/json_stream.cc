@@ -1,8 +1,8 @@
 #include "msprobe/dump/json_stream.h"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
+#include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -14,14 +14,9 @@ namespace fs = std::filesystem;
 
 constexpr size_t kBufferBytes = 64 << 10;
 
-constexpr std::array<bool, 256> Marking(std::string_view characters) {
-  std::array<bool, 256> marked = {};
-  for (const unsigned char c : characters) marked[c] = true;
-  return marked;
-}
-constexpr auto kInString = Marking("\"\\");
-constexpr auto kInContainer = Marking("\"{}[]");
-constexpr auto kAfterWord = Marking("\"{}[],: \t\r\n");
+constexpr const char* kInString = "\"\\";
+constexpr const char* kInContainer = "\"{}[]";
+constexpr const char* kAfterWord = "\"{}[],: \t\r\n";
 
 uint64_t LineAt(const fs::path& path, uint64_t offset) {
   std::ifstream file(path, std::ios::binary);
@@ -119,7 +114,7 @@ bool JsonStream::Pass(std::string* text) {
   if (text != nullptr) text->clear();
   const char first = Peek();
   const bool word = first != '"' && first != '{' && first != '[';
-  if (first == 0 || (word && kAfterWord[static_cast<unsigned char>(first)])) {
+  if (first == 0 || (word && std::strchr(kAfterWord, first) != nullptr)) {
     return Fail(offset(), "a value is missing");
   }
   uint64_t depth = 0;
@@ -132,8 +127,8 @@ bool JsonStream::Pass(std::string* text) {
     const char* next = begin;
     while (!whole && next != end) {
       if (std::exchange(escaped, false) && ++next == end) break;
-      const auto& marked = word ? kAfterWord : in_string ? kInString : kInContainer;
-      next = std::find_if(next, end, [&](unsigned char c) { return marked[c]; });
+      // A NUL stops the search too: the one that ends `buffer_`, or one in a damaged file.
+      next += std::strcspn(next, word ? kAfterWord : in_string ? kInString : kInContainer);
       if (next == end) break;
       if (!word) {
         const char c = *next++;

@@ -46,8 +46,7 @@ TEST(Exemptions, GoByTheCallAndThePosition) {
   for (const auto& [rule, name, position, expected, more] : cases) {
     v1::Call call = NamedCall(name, more);
     call.add_tensors()->set_dtype(v1::DTYPE_FLOAT32);
-    const Leaf leaf{
-        .position = position, .call = std::make_shared<v1::Call>(call), .tensor = 0};
+    const Leaf leaf{.position = position, .call = std::make_shared<v1::Call>(call), .tensor = 0};
     EXPECT_EQ(rule(leaf), expected) << name << " at " << position;
   }
 }

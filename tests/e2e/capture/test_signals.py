@@ -42,7 +42,8 @@ def said_goodbye(server, run):
 
 
 def terminate(*_):
-    os.kill(os.getpid(), signal.SIGTERM)
+    # Sent to the process, it might be taken by another thread, a moment after this one has gone on.
+    signal.raise_signal(signal.SIGTERM)
 
 
 @pytest.fixture
