@@ -8,7 +8,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/library.h>
 
-#include "absl/strings/strip.h"
+#include "absl/strings/match.h"
 #include "common/operators/operator_facts.h"
 #include "comparator/judge/uniform_noise.h"
 
@@ -44,8 +44,12 @@ struct IntermediateNoise::Hook {
     const OperatorName name(schema.name());
     const OperatorFacts facts(name.base);
     keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey);
+    // Fused attention keeps its rounded output for the backward pass, in which that cancels.
+    const size_t results = schema.returns().size();
+    const bool keeps_output =
+        results > 1 && facts.Has(Fact::kAttention) && !absl::StrContains(facts.stem(), "backward");
     if (current == nullptr || name.space != "aten" || name.for_each() ||
-        !facts.Has(Fact::kRounds)) {
+        !(keeps_output || facts.Has(Fact::kRounds))) {
       return op.redispatchBoxed(keys, stack);
     }
 
@@ -56,8 +60,10 @@ struct IntermediateNoise::Hook {
     std::vector<int64_t> dims;
     if (terms.defined() && arguments[1].isIntList()) dims = arguments[1].toIntVector();
     op.redispatchBoxed(keys, stack);
-    if (schema.returns().empty() || !stack->back().isTensor()) return;
-    const at::Tensor& result = stack->back().toTensor();
+    if (results == 0) return;
+    const c10::IValue& first = torch::jit::last(*stack, results).front();
+    if (!first.isTensor()) return;
+    const at::Tensor& result = first.toTensor();
     // A sum of one term is that term.
     if (!IsWideAndDense(result) || (terms.defined() && terms.numel() <= result.numel())) return;
     current->Round(result);

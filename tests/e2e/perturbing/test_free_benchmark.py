@@ -213,6 +213,34 @@ def test_a_bias_of_either_sign_fails_the_cpu_test(check):
     assert list(check(biased, pert_mode="to_cpu")[0]) == ["My.up.0.forward", "My.down.0.forward"]
 
 
+def attention_gradients():
+    def attend(*operands):
+        return F.scaled_dot_product_attention(*operands, is_causal=True)
+
+    def leaking(q, k, v):
+        """The query's gradient is a tenth too large in bfloat16."""
+        return attend(Inexact.apply(q) / 2, k, v)
+
+    my = kernels(leaking=leaking)
+    for kernel in (attend, my.leaking):
+        q, k, v = (torch.randn(4, 4, 64, 32) for _ in range(3))
+        # Values with a common part make the query's gradient a small difference of large terms.
+        operands = [
+            x.bfloat16().requires_grad_() for x in (q, k, v + (4 if kernel is attend else 0))
+        ]
+        out = kernel(*operands)
+        out.backward(torch.randn_like(out))
+
+
+def test_the_cpu_test_allows_for_the_output_that_attention_keeps(check):
+    section = {"pert_mode": "to_cpu", "fuzz_stage": "backward", "list": ["attention", "My."]}
+    rows, stderr = check(attention_gradients, **section)
+    assert checked(stderr) == 2
+    assert {name: row["output_index"] for name, row in rows.items()} == {
+        "My.leaking.0.backward": "0"
+    }
+
+
 def with_side_effects(debugged):
     own = torch.Generator().manual_seed(1)
     x, out = torch.rand(32, 8) + 1, torch.empty(0)
