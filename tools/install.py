@@ -118,6 +118,8 @@ def install_cpp_client(build: Build, prefix: Path) -> None:
         for source in build.sources(["_capture", "probe_client"])
         if not any(map(NEEDS_PYTHON.match, included(source, folders)))
     ]
+    # The table of operators is compiled with them, so that the trainer may have any C++ ABI.
+    sources += sorted((ROOT / "common/operators").glob("*.cc"))
     install_unit("client", sources, folders, prefix / "share/probe/src")
     copy(ROOT / "client/embed/client.h", prefix / "include/probe/client.h")
     for file in ("install/probe-config.cmake", "cmake/libtorch.cmake"):
