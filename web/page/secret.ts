@@ -5,13 +5,37 @@
 
 const KEY = 'probe secret';
 
-// One that has been given and not yet stored. It is stored only once it has proved right, so that
-// an old bookmark does not displace the present secret.
-let offered: string|undefined;
+// Browsers throw on any use of a storage that the user has turned off.
+function read(storage: 'localStorage'|'sessionStorage'): string|undefined {
+  try {
+    return window[storage].getItem(KEY) || undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function write(storage: 'localStorage'|'sessionStorage', secret: string): boolean {
+  try {
+    window[storage].setItem(KEY, secret);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// A secret that has been given and not yet tried. It goes to localStorage only once it has proved
+// right, so that an old bookmark does not displace the present secret. Until then this tab's
+// sessionStorage has it, so that a reload before the first answer does not lose it.
+let offered = read('sessionStorage');
+
+function setOffered(secret: string|undefined): void {
+  offered = secret;
+  write('sessionStorage', secret ?? '');
+}
 
 /** Takes the secret out of an address or any other text. Returns whether that has one. */
 export function offerSecret(text: string): boolean {
-  offered = /\b[0-9a-f]{32}\b/.exec(text)?.[0];
+  setOffered(/\b[0-9a-f]{32}\b/.exec(text)?.[0]);
   return offered !== undefined;
 }
 
@@ -22,27 +46,15 @@ export function takeSecretFromAddress(): void {
   history.replaceState(null, '', location.pathname + location.hash);
 }
 
-function stored(): string {
-  try {
-    return localStorage.getItem(KEY) ?? '';
-  } catch {
-    return '';  // The user has turned storage off.
-  }
-}
-
 export async function fetchWithSecret(url: string, signal: AbortSignal): Promise<Response> {
-  const secret = offered ?? stored();
+  const secret = offered ?? read('localStorage') ?? '';
   const response = await fetch(url, {signal, headers: {Authorization: `Bearer ${secret}`}});
   if (secret !== offered) return response;
   if (response.status === 401) {
-    offered = undefined;
+    setOffered(undefined);
     return fetchWithSecret(url, signal);
   }
-  try {
-    localStorage.setItem(KEY, secret);
-    offered = undefined;
-  } catch {
-    // Without storage, the secret lasts for as long as this tab is not reloaded.
-  }
+  // Without storage, the secret lasts for as long as this tab is not reloaded.
+  if (write('localStorage', secret)) setOffered(undefined);
   return response;
 }

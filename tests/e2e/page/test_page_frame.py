@@ -133,6 +133,15 @@ def test_a_link_has_no_secret_and_opens_in_anothers_own_session(page, chromium, 
         expect(tab.get_by_role("heading", level=1)).to_have_text(heading)
 
 
+def test_a_reload_before_the_first_answer_keeps_the_secret(page, dumps):
+    page.route("**/api/about", lambda _: None, times=1)  # It is never answered.
+    with page.expect_request("**/api/about"):
+        page.goto(dumps.address)
+    assert dumps.token not in page.url
+    page.reload()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Runs", timeout=20_000)
+
+
 def test_bad_arguments_are_named(dumps, tmp_path):
     def ui(*words):
         command = ["probe", "ui", *map(str, words)]
