@@ -26,19 +26,9 @@ probe_library(probe_client SOURCES embed/client.cc embed/host.cc
   DEPS probe_operators probe_transport probe_torch_headers probe::torch)
 
 # Knows torch, and of probe's libraries only the C interface.
-probe_python_module(_capture
-  capture/api_handler.cc capture/substitution.cc
-  capture/alarm.cc capture/bindings.cc capture/collectives.cc capture/controller.cc
-  capture/device_statistics.cc capture/filter.cc capture/gradients.cc capture/module_backward.cc
-  capture/module_names.cc capture/monitor_link.cc capture/observer.cc capture/operator_info.cc capture/precision.cc
-  capture/python_calls.cc capture/python_hooks.cc capture/python_objects.cc capture/python_stack.cc
-  capture/readings.cc capture/record.cc capture/sampler.cc capture/scope.cc capture/session.cc
-  capture/tensor_kinds.cc capture/tensor_table.cc capture/overflow_check.cc capture/provenance.cc)
+file(GLOB capture_sources CONFIGURE_DEPENDS capture/*.cc)
+probe_python_module(_capture ${capture_sources})
 target_include_directories(_capture PRIVATE ${PROJECT_BINARY_DIR}/include/common_base)  # For constants.
-target_sources(_capture PRIVATE capture/meter.cc capture/monitor_bindings.cc)
-target_sources(_capture PRIVATE capture/device_reading.cc capture/pinned_ring.cc)
-target_sources(_capture PRIVATE capture/signals.cc capture/step_count.cc capture/termination.cc)
-target_sources(_capture PRIVATE capture/python_host.cc)
 target_link_libraries(_capture PRIVATE probe_operators probe_transport probe_torch_headers)
 # The path of each operator crosses many small files.
 set_target_properties(_capture PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

@@ -28,18 +28,10 @@ bool IsHandled(const Hook& hook, const Site& site) {
 
 PyObject* RunHandler(const Hook& hook, const Site& site, const PythonArguments& arguments) noexcept
     try {
-  py::list positional;
-  py::dict keywords;
-  arguments.ForEach([&](py::handle name, py::handle value) {
-    if (name) {
-      keywords[name] = value;
-    } else {
-      positional.append(value);
-    }
-  });
+  const auto [positional, keywords] = ToTupleAndDict(arguments);
   const Unobserved unobserved;
   return py::handle(the_handler)(Session::Get().Text(site.api.name), site.api.index,
-                                 py::handle(hook.callable), py::tuple(positional), keywords)
+                                 py::handle(hook.callable), positional, keywords)
       .release()
       .ptr();
 } catch (py::error_already_set& error) {

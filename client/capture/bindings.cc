@@ -10,9 +10,9 @@
 
 #include "client/capture/api_handler.h"
 #include "client/capture/controller.h"
+#include "client/capture/link.h"
 #include "client/capture/module_names.h"
 #include "client/capture/monitor_bindings.h"
-#include "client/capture/monitor_link.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
@@ -30,7 +30,6 @@ namespace {
 
 namespace py = pybind11;
 
-using ErrorText = std::array<char, 4096>;
 // For probe's own work, which may block.
 using Aside = py::call_guard<Unobserved, py::gil_scoped_release>;
 
@@ -38,18 +37,6 @@ using Aside = py::call_guard<Unobserved, py::gil_scoped_release>;
 probe_client*& Client() {
   static probe_client* client = nullptr;
   return client;
-}
-
-void Create(const std::optional<std::string>& config_path, const std::string& overrides) {
-  ErrorText error{};
-  probe_client* client = probe_client_create(config_path ? config_path->c_str() : nullptr,
-                                             overrides.c_str(), error.data(), error.size());
-  if (client == nullptr) throw py::value_error(error.data());
-  if (Client() != nullptr) {
-    Record::SubmitFinished(true);
-    Sampler::Get().Report(true);
-  }
-  Session::Create(Client() = client);
 }
 
 py::dict Settings() {
@@ -73,22 +60,6 @@ std::string DescribeLaunch(const std::string& unique) {
   return json.data();
 }
 
-void Connect(const std::string& default_run, uint32_t rank, const std::string& environment) {
-  ErrorText error{};
-  if (probe_client_connect(Client(), default_run.c_str(), rank, environment.c_str(), error.data(),
-                           error.size()) == 0) {
-    throw py::value_error(error.data());
-  }
-  SetRank(rank);
-  GuardClient(Client());
-}
-
-int Drain(double seconds, bool goodbye) {
-  Record::SubmitFinished(true);
-  Sampler::Get().Report(true);
-  return probe_client_drain(Client(), seconds, goodbye);
-}
-
 void WriteFiles(bool even_if_empty) {
   Record::SubmitFinished(true);
   probe_client_write_files(Client(), Session::Get().step(), even_if_empty);
@@ -107,22 +78,28 @@ py::object CallApi(const std::string& name, const py::function& function, const 
   return py::reinterpret_steal<py::object>(result);
 }
 
-// A receiver that lends each delivery to a Python function, as (gap, call, chunks), where a chunk
-// is a digest and its bytes. The capsule keeps the function alive.
+// Calls `take(gap, call, chunks)`, where a chunk is a digest and its bytes. Returns false, after
+// printing the exception, if that raised.
+bool Lend(py::handle take, const probe_delivery& delivery) try {
+  py::list chunks;
+  for (const probe_chunk& chunk : std::span(delivery.chunks, delivery.chunk_count)) {
+    chunks.append(py::make_tuple(py::bytes(chunk.digest, PROBE_DIGEST_BYTES),
+                                 py::memoryview::from_memory({chunk.data, chunk.size})));
+  }
+  take(delivery.gap_reason, py::bytes(delivery.call, delivery.call_size), chunks);
+  return true;
+} catch (py::error_already_set& error) {
+  error.discard_as_unraisable("a receiver of calls");
+  return false;
+}
+
+// A receiver that lends each delivery to a Python function. If the function raises, it is then told
+// of a gap. The capsule keeps it alive.
 py::capsule PythonReceiver(const py::function& take) {
-  static constexpr size_t kDigestBytes = 16;
   const auto deliver = [](void* function, const probe_delivery* delivery) {
     const py::gil_scoped_acquire gil;
-    try {
-      py::list chunks;
-      for (const probe_chunk& chunk : std::span(delivery->chunks, delivery->chunk_count)) {
-        chunks.append(py::make_tuple(py::bytes(chunk.digest, kDigestBytes),
-                                     py::memoryview::from_memory({chunk.data, chunk.size})));
-      }
-      py::handle(static_cast<PyObject*>(function))(
-          delivery->gap_reason, py::bytes(delivery->call, delivery->call_size), chunks);
-    } catch (py::error_already_set& error) {
-      error.discard_as_unraisable("a receiver of calls");
+    if (!Lend(static_cast<PyObject*>(function), *delivery)) {
+      Lend(static_cast<PyObject*>(function), {.gap_reason = PROBE_GAP_CAPTURE_ERROR});
     }
   };
   return py::capsule(
@@ -147,6 +124,12 @@ void BindHooks(py::module_& module) {
       .value("COMPILER", HookKind::kCompiler);
   module.def("add_hook", [](py::handle callable, HookKind kind, const std::string& name) {
     return AddHook(callable.ptr(), kind, name);
+  });
+  module.def("add_listener", [](py::handle function, py::handle listener) {
+    return AddListener(function.ptr(), listener.ptr());
+  });
+  module.def("remove_listener", [](py::handle function, py::handle listener) {
+    RemoveListener(function.ptr(), listener.ptr());
   });
   module.def("add_indexing_hooks", [](const py::type& type) {
     AddIndexingHooks(reinterpret_cast<PyTypeObject*>(type.ptr()));
@@ -200,7 +183,8 @@ void BindOperatorTable(py::module_& module) {
   py::enum_<Fact>(module, "Fact")
       .value("ALLOCATES", Fact::kAllocates)
       .value("DECOMPOSES", Fact::kDecomposes)
-      .value("GRADIENT_JUMPS", Fact::kGradientJumps);
+      .value("GRADIENT_JUMPS", Fact::kGradientJumps)
+      .value("MAY_RETURN_INPUT", Fact::kMayReturnInput);
   module.def("has_fact", HasFact);
   module.def("is_staged", [](std::string_view name, bool backward) {
     return OperatorFacts(name).IsStaged(backward);
@@ -219,14 +203,12 @@ PYBIND11_MODULE(_capture, module) {
   BindMonitor(module);
   BindFreeBenchmark(module);
   BindOperatorTable(module);
-  BindMonitorLink(module, Client());
-  module.def("create", Create);
+  BindLink(module, Client());
   module.def("settings", Settings);
   module.def("selects_rank", [](int64_t r) { return probe_client_selects_rank(Client(), r) != 0; });
   module.def("lowest_rank", [] { return probe_client_lowest_rank(Client()); });
   module.def("selects_step", [](int64_t s) { return probe_client_selects_step(Client(), s) != 0; });
   module.def("describe_launch", DescribeLaunch);
-  module.def("connect", Connect);
   module.def("set_rank", SetRank);
   module.def("end_of_step", EndStep);
   module.def("set_step", SetStep);
@@ -253,8 +235,6 @@ PYBIND11_MODULE(_capture, module) {
   module.def(
       "raise_alarm", [](const std::string& why) { Sampler::Get().RaiseAlarm(why); }, Aside());
   module.def("write_files", WriteFiles, Aside());
-  module.def("drain", Drain, Aside());
-  module.def("close", [] { CloseClient(Client()); }, Aside());
 }
 
 }  // namespace probe::capture

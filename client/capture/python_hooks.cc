@@ -3,8 +3,10 @@
 #include <array>
 #include <deque>
 #include <utility>
+#include <vector>
 
 #include <c10/util/flat_hash_map.h>
+#include <pybind11/pybind11.h>
 
 #include "client/capture/python_attribute.h"
 #include "client/capture/session.h"
@@ -12,11 +14,17 @@
 namespace probe::capture {
 namespace {
 
+namespace py = pybind11;
+
 constexpr size_t kMaxMethods = 768;
 
 // A function or a builtin, entered through its vectorcall pointer.
 struct FunctionHook : Hook {
   vectorcallfunc original = nullptr;  // Null for a builtin that takes a tuple.
+  bool captured = false;              // Otherwise it is there only for its listeners.
+  PyObject* listeners = nullptr;      // A list, once it has had any.
+
+  bool HasListeners() const { return listeners != nullptr && PyList_GET_SIZE(listeners) > 0; }
 };
 
 // A method descriptor. Binding one makes a new builtin, so the hook must be in its definition. A
@@ -35,6 +43,7 @@ struct Hooks {
   Hook get_item{HookKind::kUnlistedApi};
   Hook set_item{HookKind::kApi};
   bool installed = false;
+  bool any_listeners = false;
 };
 
 Hooks& TheHooks() {
@@ -85,19 +94,47 @@ void HonourEntries(bool on) {
 void HonourEntries(bool) {}
 #endif
 
+PyObject* RunWithListeners(const FunctionHook& hook, const PythonArguments& arguments,
+                           Original original) try {
+  const auto [positional, keywords] = ToTupleAndDict(arguments);
+  PyFrameObject* frame = PyEval_GetFrame();
+  const py::handle caller = frame == nullptr ? Py_None : reinterpret_cast<PyObject*>(frame);
+  std::vector<py::object> followers;
+  // A copy, since a listener may remove itself.
+  for (const py::handle listener : py::tuple(py::reinterpret_borrow<py::list>(hook.listeners))) {
+    py::object follower = listener(py::handle(hook.callable), positional, keywords, caller);
+    if (!follower.is_none()) followers.push_back(std::move(follower));
+  }
+  auto result = py::reinterpret_steal<py::object>(original());
+  if (!result) return nullptr;
+  for (const py::object& follower : followers) follower(result);
+  return result.release().ptr();
+} catch (py::error_already_set& error) {
+  error.restore();
+  return nullptr;
+} catch (const std::exception&) {
+  return PyErr_NoMemory();
+}
+
 PyObject* FunctionTrampoline(PyObject* callable, PyObject* const* args, size_t flagged_count,
                              PyObject* names) {
-  HonourEntries(TheHooks().installed);  // Another evaluator may have gone since.
+  const Hooks& hooks = TheHooks();
+  HonourEntries(hooks.installed || hooks.any_listeners);  // Another evaluator may have gone since.
   // A copy, since the call may add hooks.
-  const FunctionHook hook = TheHooks().functions.find(callable)->second;
+  const FunctionHook hook = hooks.functions.find(callable)->second;
   const Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+  const PythonArguments arguments{.positional = {args, args + count}, .names = names};
   PyObject* route =
       hook.kind == HookKind::kOperatorObject && count > 0 ? DispatcherRoute(args[0]) : nullptr;
-  return RunHooked(hook, {.positional = {args, args + count}, .names = names}, [&] {
+  const auto original = [&] {
     if (route != nullptr) return PyObject_Vectorcall(route, args + 1, count - 1, names);
     return hook.original != nullptr ? hook.original(callable, args, flagged_count, names)
                                     : CallWithTuple(callable, args, count, names);
-  });
+  };
+  const auto run = [&] {
+    return hook.captured ? RunHooked(hook, arguments, original) : original();
+  };
+  return hook.HasListeners() ? RunWithListeners(hook, arguments, run) : run();
 }
 
 // `given` is a tuple, one argument or null, as the definition's flags say.
@@ -134,6 +171,7 @@ bool AddMethodHook(PyMethodDescrObject* descriptor, const Hook& hook) {
     return false;
   }
   constexpr auto kAll = std::make_index_sequence<kMaxMethods>();
+  Py_INCREF(descriptor);
   methods.push_back({hook, descriptor, original, *original});
   methods.back().replacement.ml_meth =
       (original->ml_flags & METH_KEYWORDS) != 0
@@ -176,10 +214,13 @@ void SetEntry(PyObject* callable, vectorcallfunc entry) {
 void Switch(bool on) {
   Hooks& hooks = TheHooks();
   hooks.installed = on;
-  HonourEntries(on);
+  hooks.any_listeners = false;
   for (const auto& [callable, hook] : hooks.functions) {
-    SetEntry(callable, on ? FunctionTrampoline : hook.original);
+    hooks.any_listeners = hooks.any_listeners || hook.HasListeners();
+    const bool hooked = (on && hook.captured) || hook.HasListeners();
+    SetEntry(callable, hooked ? FunctionTrampoline : hook.original);
   }
+  HonourEntries(on || hooks.any_listeners);
   for (MethodHook& hook : hooks.methods) {
     hook.descriptor->d_method = on ? &hook.replacement : hook.original;
   }
@@ -193,6 +234,14 @@ void Switch(bool on) {
   }
 }
 
+// Makes one that does nothing, if there is none. The reference holds until the next is made.
+FunctionHook& HookOfFunction(PyObject* callable) {
+  const auto [entry, made] =
+      TheHooks().functions.emplace(callable, FunctionHook{{.callable = callable}, Entry(callable)});
+  if (made) Py_INCREF(callable);
+  return entry->second;
+}
+
 }  // namespace
 
 bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
@@ -204,11 +253,27 @@ bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
              // The interpreter calls other kinds of builtin directly, once they are warm.
              (PyCFunction_Check(callable) &&
               (PyCFunction_GET_FLAGS(callable) & METH_VARARGS) != 0)) {
-    added = TheHooks().functions.emplace(callable, FunctionHook{hook, Entry(callable)}).second;
+    FunctionHook& function = HookOfFunction(callable);
+    added = !std::exchange(function.captured, true);
+    if (added) static_cast<Hook&>(function) = hook;
   }
-  if (added) Py_INCREF(callable);
   if (added && TheHooks().installed) Switch(true);
   return added;
+}
+
+bool AddListener(PyObject* function, PyObject* listener) {
+  if (!PyFunction_Check(function)) return false;
+  FunctionHook& hook = HookOfFunction(function);
+  if (hook.listeners == nullptr) hook.listeners = py::list().release().ptr();
+  py::reinterpret_borrow<py::list>(hook.listeners).append(listener);
+  SetEntry(function, FunctionTrampoline);
+  HonourEntries(TheHooks().any_listeners = true);
+  return true;
+}
+
+void RemoveListener(PyObject* function, PyObject* listener) {
+  py::handle(TheHooks().functions.at(function).listeners).attr("remove")(py::handle(listener));
+  Switch(TheHooks().installed);
 }
 
 void AddIndexingHooks(PyTypeObject* type) {

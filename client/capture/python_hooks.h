@@ -17,6 +17,14 @@ namespace probe::capture {
 // other object, and for one that is hooked already. It is in place at once if the others are.
 bool AddHook(PyObject* callable, HookKind kind, std::string_view name);
 
+// Tells `listener` of each call of a Python function, whether or not capture is on. Returns false
+// for any other object. `listener(function, args, kwargs, caller's frame)` is called first, and
+// returns None or a function, which gets the result unless the call raises. What either of them
+// raises reaches the caller.
+bool AddListener(PyObject* function, PyObject* listener);
+// The listener must have been added.
+void RemoveListener(PyObject* function, PyObject* listener);
+
 // Prepares hooks on `tensor[key]` and `tensor[key] = value`, for one subclass of TensorBase.
 void AddIndexingHooks(PyTypeObject* type);
 

@@ -270,6 +270,19 @@ void AddValue(Record& record, PyObject* value, const Parameter& parameter) {
   Describer(record, parameter.written).Add(value, parameter.name, 0);
 }
 
+std::pair<pybind11::tuple, pybind11::dict> ToTupleAndDict(const PythonArguments& arguments) {
+  pybind11::list positional;
+  pybind11::dict keywords;
+  arguments.ForEach([&](pybind11::handle name, pybind11::handle value) {
+    if (name) {
+      keywords[name] = value;
+    } else {
+      positional.append(value);
+    }
+  });
+  return {pybind11::tuple(positional), keywords};
+}
+
 void AddArguments(Record& record, const PythonArguments& arguments, bool written) {
   arguments.ForEach([&](PyObject* name, PyObject* value) {
     AddValue(record, value, {.name = name == nullptr ? 0 : NameOf(name), .written = written});

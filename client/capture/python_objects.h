@@ -8,6 +8,7 @@
 #include <ATen/core/Tensor.h>
 #include <Python.h>
 #include <c10/util/FunctionRef.h>
+#include <pybind11/pybind11.h>
 
 #include "client/capture/record.h"
 
@@ -23,6 +24,8 @@ struct PythonArguments {
   // The name is null for a positional argument.
   void ForEach(c10::function_ref<void(PyObject* name, PyObject* value)> visit) const;
 };
+
+std::pair<pybind11::tuple, pybind11::dict> ToTupleAndDict(const PythonArguments& arguments);
 
 // The three that follow may throw. With `written`, the tensors are read again after the call.
 void AddArguments(Record& record, const PythonArguments& arguments, bool written = false);

@@ -1,5 +1,6 @@
 #include "client/check/function_verdict.h"
 
+#include "common/record/held_chunks.h"
 #include "comparator/judge/isolated_torch_state.h"
 
 namespace probe::check {
@@ -39,8 +40,7 @@ v1::Verdict JudgeFunction(const std::string& name, const Kernel& reference,
     call.add_results()->set_tensor(position);
   }
   const auto read = [](const v1::Content& content, char* out) {
-    content.data().copy(out, content.data().size());
-    return absl::OkStatus();
+    return AssembleFrom({}, content, out);
   };
   const JudgeOptions options{
       .extensions = {.find_reference = [&](std::string_view) { return std::optional(reference); }},

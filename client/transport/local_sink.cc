@@ -80,6 +80,7 @@ void LocalSink::Deliver() {
     std::vector<probe_chunk> chunks;
     chunks.reserve(next.chunks.size());
     for (const auto& [digest, bytes] : next.chunks) {
+      static_assert(sizeof digest == PROBE_DIGEST_BYTES);
       chunks.push_back({digest.data(), bytes->data(), bytes->size()});
     }
     const probe_delivery delivery{next.gap,      next.call.data(), next.call.size(),

@@ -8,8 +8,10 @@
 extern "C" {
 #endif
 
+#define PROBE_DIGEST_BYTES 16
+
 typedef struct probe_chunk {
-  const char* digest; /* 16 bytes. */
+  const char* digest; /* PROBE_DIGEST_BYTES long. */
   const char* data;
   size_t size;
 } probe_chunk;

@@ -27,7 +27,8 @@ std::span<const OperatorRow> OperatorTable() {
        "select narrow chunk split_with_sizes unbind diagonal as_strided view_as_real "
        "view_as_complex detach setitem index_put index_put_impl index_copy index_fill scatter "
        "masked_scatter masked_fill fill_diagonal put"},
-      {kMayReturnInput, "to type type_as double float half bfloat16 contiguous dropout"},
+      {kMayReturnInput,
+       "to type type_as double float half bfloat16 cpu cuda npu contiguous dropout"},
       {kPlaces, "to type cuda npu data_ptr get_device element_size stride is_contiguous"},
       {kTakesWeights, "linear bilinear embedding prelu conv* *_norm"},
       {kReadsEveryBuffer, "all_reduce allreduce reduce send isend"},

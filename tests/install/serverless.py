@@ -1,5 +1,6 @@
 """A user's job that needs no server. It writes to the working folder, and fails if a tool does."""
 
+import csv
 import json
 import warnings
 from pathlib import Path
@@ -33,10 +34,19 @@ streams = {"wg_distribution": True, "cc_distribution": {"enable": True}, "format
 Path("monitor.json").write_text(json.dumps(streams))
 monitor = probe.TrainerMon("monitor.json")
 monitor.set_monitor(model, optimizer)
+torch.distributed.init_process_group(
+    "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+)
+for _ in range(50):  # Enough for the interpreter to specialize the calls.
+    torch.distributed.all_reduce(torch.ones(1))
+    torch.distributed.all_reduce(torch.ones(1), async_op=True).wait()
 step()
 step()
 monitor.stop()
-assert list(Path("monitor_output").rglob("*.csv"))
+torch.distributed.destroy_process_group()
+(talks,) = Path("monitor_output").rglob("other_0-0.csv")
+(row,) = csv.DictReader(talks.read_text(encoding="utf-8-sig").splitlines())
+assert (row["name"], float(row["norm"])) == ("all_reduce.post_0", 10)
 assert probe.GradComparator.compare_distributed("grads", "grads", "compared")
 
 library = torch.library.Library("aten", "IMPL")

@@ -130,7 +130,7 @@ def test_the_tools_that_need_no_server_work_from_the_wheel(installed, versions, 
         check=False,
     )
     assert done.returncode == 0, done.stderr
-    assert "needs Python 3.12" in done.stderr
+    assert "warning" not in done.stderr
 
 
 @pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)

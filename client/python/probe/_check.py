@@ -86,8 +86,8 @@ class Channel:
         with self._lock:
             for digest, data in chunks:
                 if digest not in self._sent:
-                    self._sent.add(digest)
                     self._send(b"b", digest, data)
+                    self._sent.add(digest)
             self._send(*((b"g", bytes([gap])) if gap else (b"c", call)))
 
     def _send(self, kind: bytes, *parts: bytes | memoryview) -> None:

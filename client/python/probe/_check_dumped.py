@@ -28,7 +28,6 @@ from probe._check_records import (
 from probe._check_replay import Gradients, Replay, call_on_copies, known_apis, last_node_gradients
 from probe._references import reference
 
-_MOVES = ("to", "contiguous", "cpu", "cuda", "npu", "type", "type_as")
 # What a registered API's arguments may hold.
 _PLAIN = (torch.Tensor, int, float, str, torch.dtype, torch.device, type(None))
 
@@ -96,8 +95,9 @@ class Dumped:
             return None
         # Nor does it say where the input lay, and so whether such a call just returned it.
         if (
-            name in _MOVES
+            _capture.has_fact(replay.api, _capture.Fact.MAY_RETURN_INPUT)
             and replay.outputs[:1]
+            and replay.args[:1]
             and replay.outputs[0].dtype == replay.args[0].dtype
         ):
             return None

@@ -70,7 +70,7 @@ class PrecisionDebugger:
         _refuse_within_check()
         self = super().__new__(cls)
         roots = _named_roots(model)
-        self._session = Session(
+        self._session = Session.from_config(
             None if config_path is None else os.fsencode(config_path),
             {"task": task, "dump_path": dump_path, "level": level, "step": step},
         )

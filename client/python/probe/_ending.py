@@ -2,18 +2,33 @@
 
 import atexit
 import contextlib
+import enum
 import functools
 import importlib
 import multiprocessing.process
 import multiprocessing.util
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from probe import _capture, _tool_ids
+from probe import _capture
 
+
+class Stage(enum.IntEnum):
+    """The order in which probe's parts end. Each hands over what it holds to the next."""
+
+    MONITORS = 0
+    CAPTURE = 1
+    CONNECTIONS = 2
+
+
+# Those ids of sys.monitoring that no debugger, profiler or coverage tool has.
+_SPARE_TOOL_IDS = (4, 3, 5)
+# What is still to be run at exit, by process. A forked child runs none of its parent's.
+_actions: dict[int, list[tuple[Stage, Callable[[], None]]]] = {}
 _child_status: list[object] = []
 # Held by a thread that is within `undisturbed`, and by the one that hands over after a SIGTERM.
 _busy = threading.RLock()
@@ -23,24 +38,35 @@ def _note_status(_code: CodeType, _offset: int, status: object) -> None:
     _child_status.append(status)
 
 
+@functools.cache
 def _watch_child_status() -> None:
     """multiprocessing handles a child's exception itself, and leaves only an exit status."""
     if sys.version_info < (3, 12):
         return  # There the child is finalized while its exception is still in flight.
     monitoring = sys.monitoring
-    if (tool := _tool_ids.claim("probe")) is not None:
+    tool = next((tool for tool in _SPARE_TOOL_IDS if monitoring.get_tool(tool) is None), None)
+    if tool is not None:
+        monitoring.use_tool_id(tool, "probe")
         monitoring.register_callback(tool, monitoring.events.PY_RETURN, _note_status)
         code = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
         monitoring.set_local_events(tool, code, monitoring.events.PY_RETURN)
 
 
-def at_exit(action: Callable[[], None]) -> None:
-    """`action` may be called twice."""
-    atexit.register(action)
+def _run_actions() -> None:
+    actions = _actions.get(os.getpid())
+    while actions:  # An action may add another.
+        actions.sort(key=lambda entry: entry[0])
+        actions.pop(0)[1]()
+
+
+def at_exit(stage: Stage, action: Callable[[], None]) -> None:
+    """Runs `action` once, as this process ends, even if an earlier action has raised."""
+    _actions.setdefault(os.getpid(), []).append((stage, action))
+    atexit.register(_run_actions)
     if multiprocessing.parent_process() is not None:
         _watch_child_status()
         # A child may leave without running atexit.
-        multiprocessing.util.Finalize(None, action, exitpriority=0)
+        multiprocessing.util.Finalize(None, _run_actions, exitpriority=0)
 
 
 def failure() -> str | None:

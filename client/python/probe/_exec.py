@@ -1,7 +1,7 @@
 """Drives the debugger in a job that `probe exec` started.
 
 It is loaded by its path as the import of torch ends. That may be in the middle of the import of
-probe, which it therefore leaves until capture begins.
+probe, which it therefore leaves until capture begins. The two files of events are loaded with it.
 """
 
 import atexit
@@ -9,13 +9,15 @@ import functools
 import importlib
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
+
+from probe._events.modules import NextModuleCall
+from probe._events.optimizers import Step, StepSubscriber, StepWatch
 
 # A process that has loaded one of these may well leave the training to its children.
 _LAUNCHERS = ("multiprocessing.popen_", "torch.distributed.launcher")
@@ -40,49 +42,23 @@ def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callab
     return wrapper
 
 
-class _NextForward:
-    """Runs an action once, before the next call of a module, and then leaves no trace."""
+class _Driver(StepSubscriber):
+    """Begins capture at the first call of a module, and ends a step when all optimizers have."""
 
-    def __init__(self) -> None:
-        self._original: Callable[..., Any] | None = None
-
-    def arm(self, action: Callable[[], None]) -> None:
-        def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            if self._original is not None and torch.utils.data.get_worker_info() is None:
-                self.disarm()
-                action()
-            return original(*args, **kwargs)
-
-        self.disarm()
-        self._original = torch.nn.Module.__call__
-        _wrap(torch.nn.Module, "__call__", around)
-
-    def disarm(self) -> None:
-        if self._original is not None:
-            torch.nn.Module.__call__ = self._original  # type: ignore[method-assign]
-            self._original = None
-
-
-class _Driver:
     def __init__(self) -> None:
         self._begun = False
         # The debugger's own start, stop and step, for as long as this drives them.
         self._controls: dict[str, Callable[[], None]] = {}
         self._session: Any = None
-        self._next_forward = _NextForward()
+        self._next_forward = NextModuleCall()
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._has_model = False
-        self._thread = threading.local()
 
     def install(self) -> None:
-        # torch wraps each class's step() in this, so ours stands outside the hooks and the phase.
-        profiled = Optimizer.profile_hook_step
-        Optimizer.profile_hook_step = staticmethod(  # type: ignore[assignment,method-assign]
-            lambda step: _wrapped(profiled(step), self._optimizer_step)
-        )
+        # A step that a scaler skips is counted, so that steps stay the job's iterations.
+        StepWatch(self).include_scalers()
         _wrap(Optimizer, "__init__", self._optimizer_made)
-        _wrap(torch.amp.GradScaler, "step", self._scaler_step)
         _wrap(torch.amp.GradScaler, "update", self._scaler_update)
         torch.nn.modules.module.register_module_parameter_registration_hook(self._parameter_made)
         self._next_forward.arm(self.begin)
@@ -136,39 +112,25 @@ class _Driver:
         if self._controls and not importlib.import_module("probe._capture").is_on():
             self._control("start")
 
-    def _counted(self, optimizer: Optimizer, step: Callable[[], Any], may_end: bool) -> Any:
-        """Runs an optimizer's step. One inside another's, as a wrapper makes, does not count."""
-        if getattr(self._thread, "stepping", False):
-            if optimizer not in self._stepped:
-                self._optimizers.discard(optimizer)
-            return step()
+    def step_begins(self, step: Step) -> None:
+        if step.nested:  # It is part of the outer one.
+            if step.optimizer not in self._stepped:
+                self._optimizers.discard(step.optimizer)
+            return
         self.begin()
-        if optimizer in self._stepped:
+        if step.optimizer in self._stepped:
             self._end_step()
-        self._stepped.add(optimizer)
+        self._stepped.add(step.optimizer)
         if self._controls:
             self._session.note_optimizer_step()
-        self._thread.stepping = True
-        try:
-            result = step()
-        finally:
-            self._thread.stepping = False
-        if may_end and self._optimizers <= self._stepped:
+
+    def step_ends(self, step: Step) -> None:
+        if step.nested:
+            return
+        if not step.by_scaler and self._optimizers <= self._stepped:
             self._end_step()
         else:
             self._next_forward.arm(self._end_step)
-        return result
-
-    def _optimizer_step(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return self._counted(args[0], lambda: original(*args, **kwargs), may_end=True)
-
-    def _scaler_step(
-        self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Counts the step even if the scaler skips it, so that steps stay the job's iterations."""
-        return self._counted(
-            optimizer, lambda: original(scaler, optimizer, *args, **kwargs), may_end=False
-        )
 
     def _scaler_update(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)

@@ -1,7 +1,6 @@
 """Task grad_probe: writes the figures and the signs of gradients as their optimizer steps."""
 
 import difflib
-import functools
 import json
 import os
 import sys
@@ -11,13 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from probe import _capture, _ending, _identity
 from probe import _gradient_figures as figures
+from probe._events.optimizers import Step, StepSubscriber, StepWatch
 from probe._job_folders import JobFolders
 from probe._session import warn
 from probe._text import csv_text, printable
@@ -58,7 +54,7 @@ def _whole_gradient(parameter: torch.Tensor) -> torch.Tensor | None:
     return gradient
 
 
-class GradProbe:
+class GradProbe(StepSubscriber):
     """There can be only one. Nothing that goes wrong in it reaches the job.
 
     A step takes in any number of optimizers, and ends when a parameter is stepped again.
@@ -93,9 +89,8 @@ class GradProbe:
             hint = f"; did you mean {near[0]!r}?" if near else ""
             warn(f"param_list: the model has no {name!r}{hint}")
         if self._pid is None:
-            register_optimizer_step_pre_hook(torch.compiler.disable(self._before))
-            register_optimizer_step_post_hook(torch.compiler.disable(self._after))
-            _ending.at_exit(self._at_exit)
+            StepWatch(self)
+            _ending.at_exit(_ending.Stage.CAPTURE, self._at_exit)
         self._pid = os.getpid()
 
     def _parameters(self) -> Parameters:
@@ -120,41 +115,25 @@ class GradProbe:
             if id(p) in held or (masters and _may_have_master(p))
         }
 
-    def _before(
-        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    def gradients_are_ready(self, step: Step) -> None:
         if os.getpid() != self._pid:
-            return None
+            return
+        optimizer = step.optimizer
         parameters = self._shield.attempt("a step", self._stepped_by, optimizer)
         if not parameters:
-            return None
+            return
         self._served = True
-        # A subclass that calls its base's step comes here twice, with no return between.
         # Optimizers of master copies may each stand for all the parameters.
         joins = self._masters[optimizer] and optimizer not in self._begun
         if not joins and not self._stepped.isdisjoint(parameters):
             self.move_to(self._step + 1)
         self._begun[optimizer] = set(parameters)
-        if not _capture.selects_step(self._step):
-            return None
-        _capture.note_step(self._step)
-        record = functools.partial(self._shield.attempt, "a step", self._record, parameters)
-        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        if not callable(closure):
-            record()
-            return None
+        if _capture.selects_step(self._step):
+            _capture.note_step(self._step)
+            self._shield.attempt("a step", self._record, parameters)
 
-        def then_record() -> Any:  # There are no gradients until it has run.
-            loss = closure()
-            record()
-            return loss
-
-        if "closure" in kwargs:
-            return args, kwargs | {"closure": then_record}
-        return (args[0], then_record, *args[2:]), kwargs
-
-    def _after(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        self._stepped.update(self._begun.get(optimizer, ()))
+    def step_ends(self, step: Step) -> None:
+        self._stepped.update(self._begun.get(step.optimizer, ()))
 
     def _record(self, parameters: Parameters) -> None:
         wanted = set(self._config["param_list"]) or parameters
@@ -210,8 +189,6 @@ class GradProbe:
         return ",".join([csv_text(name), *map(str, cells), shape]) + "\r\n"
 
     def _at_exit(self) -> None:
-        if os.getpid() != self._pid:
-            return
         if self._served:
             _capture.report_shortfall()
         else:

@@ -14,9 +14,7 @@ from typing import Any, ClassVar
 import torch
 
 from probe import _capture, _custom_apis, _ending, _free_benchmark, _hooks, _identity, _references
-
-# Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
-_SLICE = 0.2
+from probe._connection import Connection
 
 
 class ConfigError(ValueError):
@@ -25,22 +23,6 @@ class ConfigError(ValueError):
 
 def warn(text: str) -> None:
     print(f"probe: warning: {text}", file=sys.stderr)
-
-
-def drain(wait: Callable[[float, bool], int], goodbye: bool) -> bool:
-    """Waits for a client's acknowledgements, and says whether they all came."""
-    while (state := wait(_SLICE, goodbye)) == 0:
-        pass
-    return state > 0
-
-
-def finish(wait: Callable[[float, bool], int], close: Callable[[], None]) -> None:
-    """Ends a client at exit. Ctrl-C ends the wait, and what was not sent goes to the spool."""
-    with contextlib.suppress(KeyboardInterrupt):
-        try:
-            drain(wait, goodbye=True)
-        finally:
-            close()
 
 
 def _speaks_for_no_rank() -> bool:
@@ -55,42 +37,40 @@ def _speaks_for_no_rank() -> bool:
 class Session:
     """There is one at a time: a debugger's takes the place of one that a monitor made.
 
-    Its arguments have been checked, and it raises only ConfigError.
+    The arguments of its methods have been checked, and only `from_config` raises: ConfigError.
     """
 
     current: ClassVar[Session | None] = None
-    # Where a TrainerMon sends its readings, and the name of its run if that is known.
-    monitor: ClassVar[tuple[_capture.Link, str] | None] = None
-    # Hands over what the monitors still hold. At exit it must come before any stream ends.
-    stop_monitors: ClassVar[Callable[[], None]] = staticmethod(lambda: None)
 
-    def __init__(
-        self,
-        config_path: bytes | None,
-        overrides: dict[str, Any],
-        link: _capture.Link | None = None,
-    ) -> None:
-        """With a `link`, that is its client, and the other arguments are not used."""
+    @staticmethod
+    def from_config(path: bytes | None, overrides: dict[str, Any]) -> Session:
         # Under `probe exec --fix`, neither the script's config nor its stop() has a say.
-        self._imposed = link is None and "PROBE_EXEC_FIX" in os.environ
-        if self._imposed:
-            config_path, overrides = None, json.loads(os.environ["PROBE_EXEC_FIX"])
+        imposed = os.environ.get("PROBE_EXEC_FIX")
+        if imposed is not None:
+            path, overrides = None, json.loads(imposed)
         text = json.dumps(overrides, default=lambda v: list(v) if type(v) is range else str(v))
+        try:
+            session = Session(Connection(_capture.Link.for_capture(path, text)))
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        session._imposed = imposed is not None
+        return session
+
+    def __init__(self, connection: Connection, is_monitors: bool = False) -> None:
+        """The connection's config says what is captured."""
         earlier = Session.current
         if earlier is not None:
             earlier.stop()
-        try:
-            _capture.create(config_path, text) if link is None else link.become_session()
-            self.settings = _capture.settings()
-            self._benchmark = _free_benchmark.create(self.settings)
-        except ValueError as error:
-            raise ConfigError(str(error)) from None
+        connection.link.become_session()
+        self.settings = _capture.settings()
+        self._benchmark = _free_benchmark.create(self.settings)
         _hooks.prepare()
         if earlier is not None:
             earlier._closed = True
         Session.current = self
-        self.is_monitors = link is not None
-        self.run = ""  # Once it has connected.
+        self.connection = connection
+        self.is_monitors = is_monitors
+        self._imposed = False
         self.roots: dict[str, torch.nn.Module] = {}  # By the prefix of their modules' names.
         self.step = self.settings["first_step"]
         # Under `probe exec` a start is no sign that the job will run the step.
@@ -165,7 +145,8 @@ class Session:
             self._name_modules()
 
     def drain(self) -> bool:
-        return drain(_capture.drain, goodbye=False)
+        _capture.submit_finished()
+        return self.connection.drain()
 
     def connect_for_monitor(self) -> bool:
         """Also on a rank that the config leaves out, which then captures only what is ordered."""
@@ -199,11 +180,11 @@ class Session:
             self._close_at_exit()
             return False
         try:
+            _capture.set_rank(rank)
             if self._benchmark is not None:
-                _capture.set_rank(rank)  # It sends nothing, and so needs no sink.
-                self._benchmark.begin()
+                self._benchmark.begin()  # It sends nothing, and so needs no connection.
             else:
-                self._connect(rank)
+                self.connection.open(list(self.roots.values()))
         except ValueError as error:
             print(f"probe: capture is off: {error}", file=sys.stderr)
             self._closed = True
@@ -215,7 +196,7 @@ class Session:
     def _close_at_exit(self) -> None:
         if self._closing_pid != os.getpid():
             self._closing_pid = os.getpid()
-            _ending.at_exit(self._close)
+            _ending.at_exit(_ending.Stage.CAPTURE, self._close)
 
     def _left_dump_to_children(self) -> bool:
         """Whether this is a launcher, whose children have written the dump since it began."""
@@ -224,19 +205,9 @@ class Session:
             return _identity.is_unranked() and any(s.stat().st_mtime > self._began for s in steps)
         return False
 
-    def _connect(self, rank: int) -> None:
-        environment = _identity.environment(list(self.roots.values()))
-        link, run = _capture.Link.of_session(), _identity.default_run()
-        if Session.monitor is not None and link.goes_with(Session.monitor[0]):
-            run = Session.monitor[1] or run
-        self.run = link.run or run
-        _ending.follow_signal_handlers()
-        _capture.connect(os.fsencode(self.run), rank, json.dumps(environment))
-
     def _close(self) -> None:
-        if not self.usable() or self._closing_pid != os.getpid():
+        if not self.usable():
             return
-        Session.stop_monitors()
         if self._connected_pid is None and (
             self._left_dump_to_children() or not self._connected(settled=True)
         ):
@@ -254,7 +225,5 @@ class Session:
         if (failure := _ending.failure()) is not None:
             self.raise_alarm(f"the job is ending with {failure}")
         self._closed = True
-        try:
-            _capture.write_files(self._step_has_files)
-        finally:
-            finish(_capture.drain, _capture.close)
+        _capture.write_files(self._step_has_files)
+        _capture.submit_finished()

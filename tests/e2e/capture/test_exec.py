@@ -136,3 +136,19 @@ def test_a_bad_config_or_command_stops_it_before_the_job(tmp_path):
     one_line(probe("exec", "--config", bad, "--", "echo", "ran"), "level", "bad.json")
     good = folder_config(tmp_path / "good")
     one_line(probe("exec", "--config", good, "--", tmp_path / "absent"), "cannot run", "absent")
+
+
+def test_a_compiled_optimizer_and_one_that_raised_count_their_steps(job):
+    _, folders = job("""
+        model, loss = make()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        try:
+            optimizer.step(lambda: 1 / 0)
+        except ZeroDivisionError:
+            pass
+        step = torch.compile(optimizer.step, backend="eager")
+        for _ in range(3):
+            loss().backward()
+            step()
+    """)
+    assert list(folders) == [f"step{i}/rank" for i in range(4)]

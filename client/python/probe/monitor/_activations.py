@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from probe import _capture
+from probe._events.modules import ModuleWatch
 from probe.monitor._config import Config
-from probe.monitor._error_shield import ErrorShield, ModuleHook, first_line
+from probe.monitor._error_shield import ErrorShield, first_line
 from probe.monitor._job import Job
 from probe.monitor._names import NamedModule
 from probe.monitor._readings import Sharing, Stream
@@ -87,21 +87,18 @@ class Activations:
         ]
         self._chunks = [_Chunk() for _ in job.chunks]
         self._tokens: list[tuple[Key, Sharing]] = []
-        self._handles: list[RemovableHandle] = []
+        self._calls = ModuleWatch()
 
     def attach(self) -> None:
         for watched in self._watched:
             module = watched.named.module
-            before = ModuleHook(self._shield, module, self._before, watched)
-            after = ModuleHook(self._shield, module, self._after, watched)
-            self._handles += [
-                module.register_forward_pre_hook(before, with_kwargs=True),
-                module.register_forward_hook(after, always_call=True),
-            ]
+            self._calls.before(module, self._shield.around(self._before, watched))
+            self._calls.after(
+                module, self._shield.around(self._after, watched), even_if_raised=True
+            )
 
     def detach(self) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+        self._calls.remove()
 
     def gather(self) -> None:
         """Gives the sampler the gradients that have been measured so far."""
@@ -146,7 +143,7 @@ class Activations:
         elif self._backward:
             watched.graphless.append(call)
 
-    def _after(self, watched: _Watched, _args: tuple[Any, ...], result: Any) -> None:
+    def _after(self, watched: _Watched, _args: object, _kwargs: object, result: Any) -> None:
         if not watched.open:  # An earlier hook has raised.
             return
         chunk = self._chunks[watched.named.stage]

@@ -58,10 +58,6 @@ class Collection:
             warn(f'"module_ranks" has none of the job\'s {job.world_size} ranks')
         self._weights = Weights(parameters, job, config, self.writes, self._sampler, shield)
         self._activations = Activations(modules, job, config, self._sampler, shield)
-        if config.cc_enable and not hasattr(sys, "monitoring"):
-            config.cc_enable = False
-            if self.writes:
-                warn('"cc_distribution" is off, since it needs Python 3.12 or later')
         talks = config.cc_enable and self.writes and torch.distributed.is_available()
         self._communication = Communication(config, self._sampler, shield) if talks else None
         self._survey = None

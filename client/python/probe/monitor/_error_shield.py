@@ -1,9 +1,8 @@
 """How the monitor's code, and grad_probe's, runs inside the job: unseen, and unable to end it."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
-
-import torch
 
 from probe import _capture
 from probe._session import warn
@@ -26,6 +25,10 @@ class ErrorShield:
         except Exception as error:
             self._report(function, error)
             return None
+
+    def around(self, function: Callable[..., object], *first: Any) -> Callable[..., object]:
+        """A callback that is `run` with those first arguments, and then its own."""
+        return functools.partial(self.run, function, *first)
 
     def each(self, function: Callable[..., None], arguments: Iterable[tuple[Any, ...]]) -> None:
         """As `run` with each of them, at less cost."""
@@ -63,29 +66,3 @@ class ErrorShield:
 
 def first_line(problem: object) -> str:
     return str(problem).partition("\n")[0]
-
-
-class ModuleHook:
-    """Calls `action(subject, ...)` with what torch gives a hook, if that is for `module`.
-
-    A copy of the module, or a pickle of it, gets one that does nothing. So does compiled code,
-    whose graph would otherwise be broken at each module.
-    """
-
-    def __init__(
-        self,
-        shield: ErrorShield | None = None,
-        module: torch.nn.Module | None = None,
-        action: Callable[..., None] | None = None,
-        subject: object = None,
-    ) -> None:
-        self._shield, self._module, self._action, self._subject = shield, module, action, subject
-
-    def __call__(self, module: torch.nn.Module, *given: Any) -> None:
-        if torch.compiler.is_compiling():
-            return
-        if module is self._module and self._shield and self._action:
-            self._shield.run(self._action, self._subject, *given)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return ModuleHook, ()

@@ -1,25 +1,21 @@
-"""The way from this process to one server, and the capture that alerts can set off along it.
+"""Chooses the connection that carries the readings, and sets off the captures that alerts ask for.
 
-A process has one Session. Which client carries the readings is settled as the first step ends, so
-it does not matter whether TrainerMon or PrecisionDebugger is made first:
-
-- With a debugger that sends to the same place, readings join its stream. Its run name counts, and
-  it says where a captured step begins and ends.
-- With none, the monitor's client becomes the Session, whose steps are then the optimizer's.
-- With one that sends elsewhere, or is made later, the monitor keeps a client of its own, and passes
-  orders on to the debugger.
+The choice is made as the first step ends, so it does not matter whether TrainerMon or
+PrecisionDebugger is made first. The readings join the Session's connection if that goes to the same
+place, and otherwise use the one of the monitor's config. If the job has no Session, one is made on
+that connection, and its steps are the optimizer's.
 """
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 
 import torch
 
-from probe import _capture, _dispatch, _ending, _identity
-from probe._session import ConfigError, Session, finish, warn
+from probe import _capture, _dispatch
+from probe._connection import Connection
+from probe._session import ConfigError, Session, warn
 
 _routes: list[Route] = []
 
@@ -31,38 +27,34 @@ class Route:
     def to(config: bytes, origin: os.PathLike[str]) -> Route:
         """Checks the file's keys and certificates, and connects nothing. Raises ConfigError."""
         try:
-            link = _capture.Link(config, os.fsencode(origin))
+            link = _capture.Link.for_monitor(config, os.fsencode(origin))
         except ValueError as error:
             raise ConfigError(str(error)) from None
         for route in _routes:
-            if route._own.goes_with(link) and route._own.run == link.run:
+            if route._own.link.goes_with(link) and route._own.link.run == link.run:
                 return route
-        _routes.append(Route(link))
+        _routes.append(Route(Connection(link)))
         return _routes[-1]
 
-    def __init__(self, own: _capture.Link) -> None:
+    def __init__(self, own: Connection) -> None:
         self._own = own
         # The first and the last of each range of ranks that the server is to expect. Empty: all.
         self.chosen_ranks: list[list[int]] = []
-        self._shared: _capture.Link | None = None
-        self._session: Session | None = None  # The one that was made of `_own`.
-        self._pid: int | None = None
-        self._closed = False
-        if Session.monitor is None:
-            Session.monitor = (own, own.run)
+        self._chosen: Connection | None = None
 
     def link(self, models: Sequence[torch.nn.Module]) -> _capture.Link | None:
         """Connects, if it has not yet. None in a forked child, and once the process is ending."""
-        if self._pid is None:
-            self._pid = os.getpid()
-            self._connect(models)
-        if self._closed or self._pid != os.getpid():
+        if self._chosen is None:
+            self._chosen = self._joined() or self._own
+            spans = [{"first": first, "last": last} for first, last in self.chosen_ranks]
+            run = Session.current.connection.run if Session.current else ""
+            self._chosen.open(models, run, chosen_ranks=spans)
+        if not self._chosen.usable:
             return None
         if Session.current is None and not _dispatch.in_progress():
-            self._session = Session(None, {}, self._own)
             prefixes = [""] if len(models) == 1 else [f"{i}." for i in range(len(models))]
-            self._session.roots = dict(zip(prefixes, models, strict=True))
-        return self._shared or self._own
+            Session(self._own, is_monitors=True).roots = dict(zip(prefixes, models, strict=True))
+        return self._chosen.link
 
     def capturer(self) -> Session | None:
         """The session that can capture a step for a server, if there is one."""
@@ -74,14 +66,14 @@ class Route:
 
     def begin_step(self, step: int) -> None:
         """Between two steps of the optimizer."""
-        if _dispatch.in_progress():
+        if (session := self.capturer()) is None:
             return
-        if self._session is not None and self._session is Session.current:
-            self._session.move_to(step)
-            if not self._session.started:
-                self._session.start(None)
-        elif self._shared is None and (session := self.capturer()) is not None:
-            whole, recorder = self._own.take_orders()
+        if session.connection is self._own:
+            session.move_to(step)
+            if not session.started:
+                session.start(None)
+        elif self._chosen is self._own:  # Its server's orders do not reach the session by itself.
+            whole, recorder = self._own.link.take_orders()
             if whole:
                 self.order_capture(1)
             if recorder:
@@ -89,49 +81,26 @@ class Route:
 
     def order_capture(self, steps: int) -> None:
         if (session := self.capturer()) is not None and session.connect_for_monitor():
-            _capture.Link.of_session().order_capture(steps)
+            session.connection.link.order_capture(steps)
 
     def pause(self) -> None:
         """Nobody counts the steps any more, so one that is being captured would never end."""
-        if self._session is not None and self._session.started:
-            self._session.stop()
-
-    def _connect(self, models: Sequence[torch.nn.Module]) -> None:
         session = Session.current
-        if session is not None and self._joins(session):
-            self._shared = _capture.Link.of_session()
-            return
-        run = self._own.run or (session.run if session else "") or _identity.default_run()
-        spans = [{"first": first, "last": last} for first, last in self.chosen_ranks]
-        environment = json.dumps(_identity.environment(models) | {"chosen_ranks": spans})
-        _ending.follow_signal_handlers()
-        try:
-            self._own.connect(os.fsencode(run), _identity.rank(), environment)
-        except ValueError:
-            self._closed = True
-            raise
-        _ending.at_exit(self._close)
-        if session is None:
-            Session.monitor = (self._own, run)
+        if session is not None and session.connection is self._own and session.started:
+            session.stop()
 
-    def _joins(self, session: Session) -> bool:
+    def _joined(self) -> Connection | None:
+        """The debugger's connection, opened, if the readings can go by it."""
+        session = Session.current
         # Tasks free_benchmark and grad_probe have no stream to share.
-        if session.settings["tool"]:
-            return False
-        if session.is_monitors or not self._own.goes_with(_capture.Link.of_session()):
-            return False
-        if not session.connect_for_monitor():
-            return False
-        if self._own.run not in ("", session.run):
+        if session is None or session.is_monitors or session.settings["tool"]:
+            return None
+        theirs = session.connection
+        if not (self._own.link.goes_with(theirs.link) and session.connect_for_monitor()):
+            return None
+        if self._own.run not in ("", theirs.run):
             warn(
-                f"the monitor's readings join PrecisionDebugger's run {session.run!r}, "
+                f"the monitor's readings join PrecisionDebugger's run {theirs.run!r}, "
                 f"and do not go to {self._own.run!r}"
             )
-        return True
-
-    def _close(self) -> None:
-        if self._closed or self._pid != os.getpid():
-            return
-        Session.stop_monitors()
-        self._closed = True
-        finish(self._own.drain, self._own.close)
+        return theirs

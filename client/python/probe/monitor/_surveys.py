@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
+from probe._events.collectives import frames
+from probe._events.modules import ModuleWatch
 from probe._text import csv_text
 from probe.monitor import _folders
 from probe.monitor._activations import inputs_of, outputs_of
-from probe.monitor._communication import frames
-from probe.monitor._error_shield import ErrorShield, ModuleHook
+from probe.monitor._error_shield import ErrorShield
 from probe.monitor._names import NamedModule
 
 # Frames of these say nothing of the model.
-_PLUMBING = (os.path.dirname(__file__), torch.nn.modules.module.__file__)
+_PLUMBING = (os.path.dirname(os.path.dirname(__file__)) + os.sep, torch.nn.modules.module.__file__)
 
 
 class SurveyFinished(Exception):
@@ -46,16 +46,14 @@ class Survey:
         self._modules, self._shield = modules, shield
         self._structure: dict[str, dict[str, dict[str, str]]] = {}
         self._stacks: dict[str, str] = {}
-        self._handles: list[RemovableHandle] = []
+        self._calls = ModuleWatch()
 
     def attach(self) -> None:
         for named in self._modules:
-            hook = ModuleHook(self._shield, named.module, self._note, named)
-            self._handles.append(named.module.register_forward_hook(hook, with_kwargs=True))
+            self._calls.after(named.module, self._shield.around(self._note, named))
 
     def detach(self) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+        self._calls.remove()
 
     def write_structure(self, path: Path) -> None:
         names = (f"{named.stage}:{named.name}" for named in self._modules)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from probe import _ending, _identity
-from probe._session import ConfigError, Session, warn
+from probe._events.optimizers import Step, StepSubscriber, StepWatch
+from probe._session import ConfigError, warn
 from probe.monitor import _config
 from probe.monitor._collection import Collection
 from probe.monitor._dynamic import ConfigWatch
@@ -18,7 +19,6 @@ from probe.monitor._error_shield import ErrorShield, first_line
 from probe.monitor._job import Job
 from probe.monitor._outputs import Destination
 from probe.monitor._readings import Reading, Stream
-from probe.monitor._stepping import StepWatch
 from probe.monitor._surveys import SurveyFinished
 
 Model = torch.nn.Module | Sequence[torch.nn.Module]
@@ -42,9 +42,8 @@ def _hand_over_all(fatal: bool) -> None:
 
 @functools.cache
 def _stop_at_exit(_pid: int) -> None:
-    _ending.at_exit(_stop_all)
+    _ending.at_exit(_ending.Stage.MONITORS, _stop_all)
     _ending.at_sigterm(_hand_over_all)
-    Session.stop_monitors = _stop_all
 
 
 def _integer(name: str, value: Any, least: int) -> int:
@@ -54,7 +53,7 @@ def _integer(name: str, value: Any, least: int) -> int:
     return least
 
 
-class TrainerMon:
+class TrainerMon(StepSubscriber):
     """Takes statistics of a model at each step of its optimizer. docs/monitor.md is the manual.
 
     `process_group` is the pipeline's, and only orders alerts. With `params_have_main_grad`, a
@@ -133,7 +132,7 @@ class TrainerMon:
             except Exception as error:  # As from a version of FSDP that keeps things elsewhere.
                 warn(f"the monitor is off, after {type(error).__name__}: {first_line(error)}")
                 return
-        self._stepping = StepWatch(optimizer, self._before_update, self._after_update)
+        self._stepping = StepWatch(self, optimizer)
         _running[self] = os.getpid()
         _stop_at_exit(os.getpid())
         self._end_if_finished()
@@ -248,7 +247,7 @@ class TrainerMon:
             self._end_collection()
             self._shield.run(self._watch.switch_off)
 
-    def _before_update(self) -> None:
+    def gradients_are_ready(self, step: Step) -> None:
         try:
             if self._collection is not None:
                 self._collection.before_update()
@@ -256,7 +255,7 @@ class TrainerMon:
             self.stop()
             raise
 
-    def _after_update(self) -> None:
+    def step_ends(self, step: Step) -> None:
         if self._collection is not None:
             self._shield.run(self._collection.after_update)
         self._step += 1

@@ -1,14 +1,14 @@
 """Measures parameters, their gradients and the optimizer's state."""
 
 import collections
-import functools
 import math
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from probe._events.modules import ModuleWatch
 from probe.monitor._config import Config
-from probe.monitor._error_shield import ErrorShield, ModuleHook
+from probe.monitor._error_shield import ErrorShield
 from probe.monitor._job import Job, rank_in
 from probe.monitor._optimizers import Moments, Share, States, find_shares
 from probe.monitor._parameters import Parameter, fully_sharded_units, is_partial, local
@@ -113,6 +113,7 @@ class Weights:
         self._most = [0] * len(job.chunks)  # The greatest of those counts in each stage.
         self._unhooked: list[Parameter] = []
         self._handles: list[RemovableHandle] = []
+        self._calls = ModuleWatch()
 
     def shards(self) -> dict[Key, Shards]:
         slots = [slot for _, by_stream in self._slots for slot in by_stream.values()]
@@ -125,10 +126,10 @@ class Weights:
         if self._unhooked:  # FSDP2 makes them when it first gathers.
             for module in (m for chunk in self._job.chunks for m in chunk.modules()):
                 if fully_sharded_units(module):
-                    hook = ModuleHook(self._shield, module, self._hook_accumulators)
-                    self._handles.append(module.register_forward_hook(hook))
+                    self._calls.after(module, self._shield.around(self._hook_accumulators))
 
     def detach(self) -> None:
+        self._calls.remove()
         while self._handles:
             self._handles.pop().remove()
 
@@ -217,7 +218,7 @@ class Weights:
                 self._unhooked.append(parameter)
             elif leaf.requires_grad:
                 # It runs before the hooks with which DDP, FSDP and Megatron begin to reduce.
-                hook = functools.partial(self._shield.run, self._accumulated, parameter)
+                hook = self._shield.around(self._accumulated, parameter)
                 self._handles.append(leaf.register_post_accumulate_grad_hook(hook))
 
     def _accumulated(self, parameter: Parameter, leaf: torch.Tensor) -> None:

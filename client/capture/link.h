@@ -1,4 +1,4 @@
-// The binding through which the monitor's readings reach a client of the transport.
+// A link is Python's handle on one client of the transport, which carries calls or readings.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -9,6 +9,6 @@ namespace probe::capture {
 
 // Adds the class Link, which probe/_capture.pyi describes. `job_client` is where the client
 // of the job's session is kept; it is null until there is one.
-void BindMonitorLink(pybind11::module_& module, probe_client*& job_client);
+void BindLink(pybind11::module_& module, probe_client*& job_client);
 
 }  // namespace probe::capture

@@ -1,4 +1,4 @@
-#include "client/capture/monitor_link.h"
+#include "client/capture/link.h"
 
 #include <array>
 #include <deque>
@@ -9,6 +9,9 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Dtype.h>
 
+#include "client/capture/record.h"
+#include "client/capture/sampler.h"
+#include "client/capture/scope.h"
 #include "client/capture/session.h"
 #include "client/capture/termination.h"
 #include "common/torch/torch_types.h"
@@ -131,15 +134,26 @@ class FlatStep {
   std::deque<std::string> messages_;
 };
 
+// Hands the session's client the records and counts that capture still holds.
+void SubmitFinished() {
+  Record::SubmitFinished(true);
+  Sampler::Get().Report(true);
+}
+
 // A client is destroyed with its link only if nothing has used it.
 class Link {
  public:
-  explicit Link(probe_client* client) : client_(client) {}
-  Link(const std::string& config, const std::string& origin) {
+  static Link ForCapture(const std::optional<std::string>& path, const std::string& overrides) {
     ErrorText error{};
-    client_ = probe_monitor_create(config.c_str(), origin.c_str(), error.data(), error.size());
-    if (client_ == nullptr) throw py::value_error(error.data());
-    unused_.reset(client_);
+    return {probe_client_create(path ? path->c_str() : nullptr, overrides.c_str(), error.data(),
+                                error.size()),
+            error};
+  }
+
+  static Link ForMonitor(const std::string& config, const std::string& origin) {
+    ErrorText error{};
+    return {probe_monitor_create(config.c_str(), origin.c_str(), error.data(), error.size()),
+            error};
   }
 
   probe_client* client() const { return client_; }
@@ -156,6 +170,7 @@ class Link {
 
   void BecomeSession(probe_client*& job_client) {
     std::ignore = unused_.release();
+    if (job_client != nullptr) SubmitFinished();
     Session::Create(job_client = client_);
   }
 
@@ -175,20 +190,25 @@ class Link {
   }
 
  private:
-  probe_client* client_ = nullptr;
-  std::unique_ptr<probe_client, decltype(&probe_client_destroy)> unused_{nullptr,
-                                                                         probe_client_destroy};
+  Link(probe_client* client, const ErrorText& error)
+      : client_(client), unused_(client, probe_client_destroy) {
+    if (client == nullptr) throw py::value_error(error.data());
+  }
+
+  probe_client* client_;
+  std::unique_ptr<probe_client, decltype(&probe_client_destroy)> unused_;
 };
 
 }  // namespace
 
-void BindMonitorLink(py::module_& module, probe_client*& job_client) {
+void BindLink(py::module_& module, probe_client*& job_client) {
   module.def("ordered_steps",
              [&job_client] { return job_client == nullptr ? 0 : probe_ordered_steps(job_client); });
-  using Blocking = py::call_guard<py::gil_scoped_release>;
+  using Blocking = py::call_guard<Unobserved, py::gil_scoped_release>;
+  module.def("submit_finished", SubmitFinished, Blocking());
   py::class_<Link>(module, "Link")
-      .def(py::init<const std::string&, const std::string&>())
-      .def_static("of_session", [&job_client] { return Link(job_client); })
+      .def_static("for_capture", Link::ForCapture)
+      .def_static("for_monitor", Link::ForMonitor)
       .def_property_readonly("run",
                              [](const Link& link) { return probe_client_run(link.client()); })
       .def("goes_with",
