@@ -5,7 +5,9 @@
 #include "client/check/checker.h"
 #include "client/check/function_verdict.h"
 #include "common/config/policy_config.h"
+#include "common/record/held_chunks.h"
 #include "common/record/record.h"
+#include "comparator/judge/isolated_torch_state.h"
 #include "comparator/judge/python_references.h"
 
 namespace probe::check {
@@ -57,6 +59,29 @@ std::optional<std::vector<bool>> WrongResults(const std::string& name,
   for (const v1::OutputCheck& output : verdict.outputs())
     wrong.push_back(output.outcome() == v1::OUTCOME_FAIL);
   return wrong;
+}
+
+// Judges a call as a server would, from what a receiver was given for it earlier.
+py::dict JudgeCall(std::string_view serialized, const py::dict& chunks) {
+  v1::Call call;
+  if (!call.ParseFromString(serialized)) throw py::value_error("these bytes are not a call");
+  HeldChunks held;
+  for (const auto& [digest, data] : chunks) {
+    held[digest.cast<std::string_view>()] = data.cast<std::string_view>();
+  }
+  const auto read = [&](const v1::Content& from, char* to) { return AssembleFrom(held, from, to); };
+  const IsolatedTorchState isolation;
+  const v1::Verdict verdict = Judge(call, read, {}).verdict;
+  const auto or_none = [](const std::string& text) {
+    return text.empty() ? py::object(py::none()) : py::str(ValidUtf8(text));
+  };
+  return py::dict("op"_a = call.op().name().text(), "verdict"_a = Word(verdict.outcome()),
+                  "reason"_a = ValidUtf8(verdict.reason()),
+                  "skip"_a = or_none(Word(verdict.skip())),
+                  "cause"_a = or_none(Word(verdict.cause())),
+                  "cause_detail"_a = or_none(verdict.cause_detail()),
+                  "overflow"_a = or_none(Word(verdict.overflow())),
+                  "known_inaccuracy"_a = or_none(verdict.known_inaccuracy()));
 }
 
 // A checker, with the Python functions that it calls.
@@ -129,6 +154,7 @@ PYBIND11_MODULE(_judge, module) {
       .value("FAILED", Checker::Dump::kFailed);
   module.def("knows_operator", KnowsOperator);
   module.def("wrong_results", WrongResults);
+  module.def("judge_call", JudgeCall);
   py::class_<BoundChecker>(module, "Checker")
       .def(py::init([](Checker::Dump dump, std::vector<std::string> listed, bool debug) {
         auto bound = std::make_unique<BoundChecker>();

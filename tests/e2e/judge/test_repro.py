@@ -11,11 +11,10 @@ import sys
 import pytest
 import torch
 
-from tests.e2e.helpers import in_one_step, one_line, only
-from tests.e2e.judge import test_verdict_rules
+from tests.e2e.helpers import in_one_step, one_line, only, with_fault
 from tests.e2e.judge.test_planted_faults import ALL, train_with
 from trials import faults, jobs
-from trials.more_faults import flipping, on_call
+from trials.more_faults import flipping, on_call, spoiling
 from trials.torch_inaccuracies import INACCURACIES
 
 
@@ -178,8 +177,13 @@ def overrun_by_one(script):
     return result
 
 
+def overrun():
+    flat = torch.zeros(2000)
+    with_fault("aten::exp_", spoiling(lambda _: flat[1400:1401].fill_(9)), flat[1000:1400].exp_)
+
+
 def test_repro_shows_a_write_beside_the_output(server, judge, run, tmp_path):
-    script = write_repro(server, run, judge(test_verdict_rules.overrun, 1400), tmp_path)
+    script = write_repro(server, run, judge(overrun), tmp_path)
     assert outcome(script, None)[0] == 0
     assert "written outside an output" in jobs.run(None, overrun_by_one, script).value[1]
 

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 import probe
-from tests.e2e.helpers import findings, in_one_step, only, with_fault
+from tests.comparator.judging import in_one_step, judge, with_fault
+from tests.e2e.helpers import findings, only
 from trials import jobs, saturated
 from trials.more_faults import spoiling
 
@@ -23,7 +24,7 @@ def every_case():
         in_one_step(saturated.CASES[name], dtype)
 
 
-def test_saturated_activations_losses_and_norms_pass(judge):
+def test_saturated_activations_losses_and_norms_pass():
     rows = judge(every_case)
     assert [(CASES[row["step"]], *findings([row])) for row in rows if findings([row])] == []
     assert {row["skip"] for row in rows} <= {None, "uninitialised"}
@@ -49,6 +50,8 @@ def probabilities_in_float16(_, grad, logp, dim, *args):
 
 
 LOG_SOFTMAX = "aten::_log_softmax_backward_data"
+
+
 FAULTS = {
     "the cancelled element is off by 2%": (
         LOG_SOFTMAX,
@@ -74,8 +77,29 @@ def faulty(name):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_where_a_result_cancels_still_fails(judge, name):
+def test_a_fault_where_a_result_cancels_still_fails(name):
     assert only(judge(faulty, name), FAULTS[name][0])["verdict"] == "fail"
+
+
+def first_layer():
+    """Its weight's gradient is one sum over 100,000 positions."""
+    layer = torch.nn.Conv2d(3, 16, 3, padding=1)
+    pictures = F.interpolate(torch.randn(8, 3, 12, 12), size=112, mode="bilinear")
+    grad = torch.randn(8, 16, 112, 112) + 0.03 * torch.randn(8, 16, 1, 1)
+    in_one_step(lambda: layer(pictures).backward(grad))
+    with_fault(
+        "aten::convolution_backward",
+        spoiling(lambda weight: weight.mul_(1.001), 1),
+        lambda: layer(pictures).backward(grad),
+    )
+
+
+def test_a_convolutions_weight_gradient_may_be_summed_in_sequence():
+    rows = [row for row in judge(first_layer) if row["op"] == "aten::convolution_backward"]
+    assert [(row["verdict"], row["known_inaccuracy"]) for row in rows] == [
+        ("pass", None),
+        ("fail", None),
+    ]
 
 
 def fused_loss_gradient():
@@ -99,24 +123,3 @@ def fused_loss_gradient():
 
 def test_a_users_reference_has_its_intermediate_results_allowed_for_too():
     assert jobs.run(None, fused_loss_gradient).value == (1, 0)
-
-
-def first_layer():
-    """Its weight's gradient is one sum over 100,000 positions."""
-    layer = torch.nn.Conv2d(3, 16, 3, padding=1)
-    pictures = F.interpolate(torch.randn(8, 3, 12, 12), size=112, mode="bilinear")
-    grad = torch.randn(8, 16, 112, 112) + 0.03 * torch.randn(8, 16, 1, 1)
-    in_one_step(lambda: layer(pictures).backward(grad))
-    with_fault(
-        "aten::convolution_backward",
-        spoiling(lambda weight: weight.mul_(1.001), 1),
-        lambda: layer(pictures).backward(grad),
-    )
-
-
-def test_a_convolutions_weight_gradient_may_be_summed_in_sequence(judge):
-    rows = [row for row in judge(first_layer) if row["op"] == "aten::convolution_backward"]
-    assert [(row["verdict"], row["known_inaccuracy"]) for row in rows] == [
-        ("pass", None),
-        ("fail", None),
-    ]
