@@ -1,18 +1,17 @@
 // Writes the TypeScript types of the page's answers, as common/view/print.h prints them, to the
-// file that its argument names. The page imports them from 'probe/answers', so an answer that
-// changes in its proto file stops the page from compiling until the page has followed.
+// file that its first argument names. The other arguments are the proto files of the views. The
+// page imports the types from 'probe/answers', so an answer that changes in its proto file stops
+// the page from compiling until the page has followed.
 #include <fstream>
 #include <map>
+#include <span>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
-#include "probe/view/page_calls.pb.h"
-#include "probe/view/page_graph.pb.h"
-#include "probe/view/page_monitor.pb.h"
-#include "probe/view/page_runs.pb.h"
+#include "probe/view/options.pb.h"
 
 namespace probe {
 namespace {
@@ -99,13 +98,12 @@ class Declarations {
 }  // namespace probe
 
 int main(int argc, char** argv) {
-  namespace view = probe::view;
-  if (argc != 2) return 2;
+  if (argc < 3) return 2;
   probe::Declarations declarations;
-  // One message of each of the page's files.
-  for (const auto* message : {view::Runs::descriptor(), view::Call::descriptor(),
-                              view::Graph::descriptor(), view::Charts::descriptor()}) {
-    declarations.Add(*message->file());
+  for (const char* name : std::span(argv + 2, argv + argc)) {
+    const auto* file = google::protobuf::DescriptorPool::generated_pool()->FindFileByName(name);
+    if (file == nullptr) return 2;
+    declarations.Add(*file);
   }
   return std::ofstream(argv[1]) << declarations.Text() << std::flush ? 0 : 1;
 }

@@ -7,7 +7,8 @@ cmake_path(GET PROBE_TSC PARENT_PATH tsc_folder)
 cmake_path(GET tsc_folder PARENT_PATH tsc_prefix)
 set(page_modules ${PROBE_GENERATED_DIR}/page)
 set(page_types ${PROBE_GENERATED_DIR}/answers.d.ts)
-add_custom_command(OUTPUT ${page_types} COMMAND page_types ${page_types} DEPENDS page_types)
+file(GLOB views CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto ${PROJECT_SOURCE_DIR}/proto/probe/view/*.proto)
+add_custom_command(OUTPUT ${page_types} COMMAND page_types ${page_types} ${views} DEPENDS page_types)
 # The page's own settings, and the generated types of its answers.
 file(CONFIGURE OUTPUT tsconfig.json CONTENT [[{
   "extends": "@CMAKE_CURRENT_LIST_DIR@/page/tsconfig.json",

@@ -2,6 +2,8 @@
 // flags and its work. A command prints its answer, and returns its exit status or an error.
 #pragma once
 
+#include <array>
+
 #include "cli/commands/command_line.h"
 
 namespace probe {
@@ -41,5 +43,17 @@ void AddStatusCommand(CommandLine& line);
 void AddHealthCommand(CommandLine& line);
 void AddDoctorCommand(CommandLine& line);
 void AddCompletionCommand(CommandLine& line);
+
+// `probe --help` lists them in this order.
+inline constexpr std::array kCommands = {
+    AddRunsCommand,     AddResultsCommand,      AddShowCommand,        AddReproCommand,
+    AddReportCommand,   AddRecheckCommand,      AddCaptureCommand,     AddUiCommand,
+    AddCompareCommand,  AddCompareGradsCommand, AddMergeResultCommand, AddGraphCommand,
+    AddFirstNanCommand, AddRanksCommand,        AddFindCommand,        AddTensorCommand,
+    AddDiffCommand,     AddParseCommand,        AddMetricsCommand,     AddAlertsCommand,
+    AddExecCommand,     AddSuspectsCommand,     AddCheckCommand,       AddExportCommand,
+    AddImportCommand,   AddUploadCommand,       AddDeleteCommand,      AddBackupCommand,
+    AddRestoreCommand,  AddCheckStoreCommand,   AddCertsCommand,       AddStatusCommand,
+    AddHealthCommand,   AddDoctorCommand,       AddCompletionCommand};
 
 }  // namespace probe

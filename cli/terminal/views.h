@@ -5,6 +5,7 @@
 #include "probe/v1/monitor.pb.h"
 #include "probe/v1/query.pb.h"
 #include "probe/view/commands.pb.h"
+#include "probe/view/first_nan.pb.h"
 
 namespace probe {
 
