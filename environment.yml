@@ -13,6 +13,7 @@ dependencies:
   - rocksdb=11.8
   - openssl=3
   - zlib
+  - libcurl=8
   - libiconv
   - libdeflate=1
   - libzip=1.11
@@ -50,4 +51,6 @@ dependencies:
   - mypy=1.20
   - grpcurl
   - transformers=5.9
+  - accelerate=1
+  - lightning=2
   - pip

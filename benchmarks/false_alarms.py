@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from trials import jobs, real_models, workloads
+from probe_selftest import workloads
+from trials import jobs, real_models
 from trials.local_server import LocalServer
 
 # In "bf16-weights" the model itself is in bfloat16, where "bf16" is autocast.

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from probe import _dispatch
-from trials import faults, jobs, workloads
+from probe_selftest import workloads
+from trials import faults, jobs
 from trials.more_faults import MORE_FAULTS
 
 PLANTED = faults.FAULTS | {name: fault for name, (fault, _) in MORE_FAULTS.items()}

@@ -9,7 +9,8 @@ from pathlib import Path
 from benchmarks import harness, peer, servers
 from benchmarks.harness import Options, Row, at_least, at_most, benchmark, ratios, seconds
 from probe import PrecisionDebugger
-from trials import jobs, workloads
+from probe_selftest import workloads
+from trials import jobs
 
 WARM_UP = 1
 

@@ -10,7 +10,8 @@ from typing import Any
 from benchmarks import harness, peer
 from benchmarks.harness import Options, Row, at_most, benchmark, ratios
 from probe import TrainerMon
-from trials import jobs, workloads
+from probe_selftest import workloads
+from trials import jobs
 
 STEPS = 16
 

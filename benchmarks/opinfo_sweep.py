@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from probe_selftest.torch_samples import SOURCES
 from trials import jobs
 from trials.local_server import LocalServer
-from trials.torch_samples import SOURCES
 
 Row = dict[str, Any]
 

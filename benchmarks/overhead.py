@@ -18,7 +18,8 @@ import torch
 from benchmarks import floor, harness, peer, servers
 from benchmarks.harness import Options, Row, at_least, at_most, benchmark, ratios, seconds
 from probe import PrecisionDebugger
-from trials import faults, jobs, workloads
+from probe_selftest import workloads
+from trials import faults, jobs
 from trials.local_server import LocalServer
 
 BUDGET, BUDGET_STEPS, BLOCK = 0.03, 200, 10

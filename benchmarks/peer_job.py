@@ -10,7 +10,7 @@ import numpy
 import torch
 
 from benchmarks.harness import seconds
-from trials import workloads
+from probe_selftest import workloads
 
 
 def main(workload: str, task: str, folder: Path) -> None:

@@ -11,7 +11,7 @@ import numpy
 import torch
 
 from benchmarks.harness import processor_seconds
-from trials import workloads
+from probe_selftest import workloads
 
 
 def main(workload: str, folder: Path) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import Options, Row, at_most, benchmark, ratios, timed
 from probe import PrecisionDebugger
-from trials import jobs, mending, workloads
+from probe_selftest import workloads
+from trials import jobs, mending
 
 STEPS = 8
 _SECTIONS: dict[str, dict[str, object]] = {

@@ -4,6 +4,6 @@
 
 int main(int argc, char** argv) {
   probe::CommandLine line;
-  for (const auto add : probe::kCommands) add(line);
+  probe::AddCommands(line);
   return line.Run(argc, argv);
 }

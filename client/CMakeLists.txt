@@ -4,10 +4,10 @@ probe_library(probe_transport_core
           transport/folder_sink.cc transport/send_queue.cc transport/sender.cc transport/sink.cc
           transport/shared_folder_sink.cc transport/snapshotter.cc transport/spool.cc
           transport/spooler.cc transport/local_sink.cc transport/monitoring_records.cc
-          transport/fork_delay.cc transport/launch.cc transport/shortfall.cc
+          transport/fork_delay.cc transport/launch.cc transport/shortfall.cc transport/verdict_news.cc
   DEPS probe_completeness probe_dump probe_net
   PCH ${PROBE_PCH_GRPC})
-target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared)
+target_link_libraries(probe_transport_core PRIVATE libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
 
 # Knows no torch, and exports nothing but the C functions of probe_transport.h.
 add_library(probe_transport SHARED transport/client_state.cc transport/probe_ending.cc
@@ -48,3 +48,6 @@ foreach(file ${python_files})
   file(MAKE_DIRECTORY ${PROBE_PYTHON_DIR}/${folder})
   file(CREATE_LINK ${package}/${file} ${PROBE_PYTHON_DIR}/${file} SYMBOLIC)
 endforeach()
+# So that pytest finds the plug-in under `./dev run` too, as it does in the wheel.
+file(WRITE ${PROBE_PYTHON_DIR}/probe.dist-info/METADATA "Name: probe\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${PROBE_PYTHON_DIR}/probe.dist-info/entry_points.txt "[pytest11]\nprobe = pytest_probe\n")

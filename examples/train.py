@@ -7,7 +7,8 @@ from pathlib import Path
 from probe import PrecisionDebugger
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from trials import faults, workloads
+from probe_selftest import workloads
+from trials import faults
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ probe_library(probe_server SOURCES query_service.cc server.cc server_config.cc $
   DEPS probe_backup probe_log probe_query probe_server_proto
   PCH ${PROBE_PCH_GRPC} <probe/v1/peers.pb.h>)
 target_link_libraries(probe_server PRIVATE RocksDB::rocksdb-shared gRPC::grpc++_reflection
-  prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
+  CURL::libcurl prometheus-cpp::pull absl::log_initialize absl::log_sink absl::log_sink_registry)
 
 add_executable(probe-server main.cc)
 target_link_libraries(probe-server PRIVATE probe_server probe_cli11)

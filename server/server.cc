@@ -26,6 +26,7 @@
 #include "server/replay/remote_service.h"
 #include "server/replay/replay_service.h"
 #include "server/store/migration.h"
+#include "server/watch/webhook.h"
 
 namespace probe {
 namespace {
@@ -102,7 +103,9 @@ struct Server::Parts {
     housekeeper.emplace(store, config.store, shared_expiry);
     housekeeper->Start();
     scheduler.emplace(*reader, *writer, config.replay);
-    const Destination destination{store, [this] { scheduler->Wake(); }};
+    webhook.emplace(config.webhook_url, store);
+    const Destination destination{store, [this] { scheduler->Wake(); },
+                                  [this] { return WorkerProblem().empty(); }};
     ingest.emplace(destination, config.uploads);
     arrivals = destination.arrivals;
     dispatcher.emplace(*reader, *writer, *scheduler);
@@ -194,6 +197,7 @@ struct Server::Parts {
   Presence presence;
   ExpiredRuns expired;
   std::optional<Housekeeper> housekeeper;
+  std::optional<Webhook> webhook;
   std::optional<Scheduler> scheduler;
   std::optional<IngestService> ingest;
   std::optional<JobDispatcher> dispatcher;

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "common/config/policy_config.h"
 #include "server/log.h"
+#include "server/watch/webhook.h"
 
 namespace probe {
 namespace {
@@ -20,6 +22,11 @@ std::vector<std::string> ReadNames(ConfigObject& section, const std::string& key
 
 absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   ServerConfig config;
+  if (const char* url = std::getenv("PROBE_WEBHOOK_URL"); url != nullptr && *url != '\0') {
+    config.webhook_url = absl::StripAsciiWhitespace(url);
+    if (const absl::Status valid = CheckWebhookUrl(config.webhook_url); !valid.ok())
+      return absl::InvalidArgumentError(absl::StrCat("PROBE_WEBHOOK_URL ", valid.message()));
+  }
   if (file.empty()) return config;
   config.file = file;
   ABSL_ASSIGN_OR_RETURN(ConfigObject top, ConfigObject::Load(file));
@@ -38,6 +45,11 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   config.replay.black_list = ReadNames(section, "black_list");
   config.replay.rank_list = section.Ranges("rank_list");
   config.replay.error_data_path = section.String("error_data_path");
+  if (const std::string url = section.String("webhook_url"); !url.empty()) {
+    config.webhook_url = url;
+    if (const absl::Status valid = CheckWebhookUrl(url); !valid.ok())
+      section.Reject("webhook_url", valid.message());
+  }
   section.Boolean("is_online", true);
   config.nfs_path = section.String("nfs_path");
 

@@ -23,6 +23,7 @@ struct ServerConfig {
   std::string metrics_host = "127.0.0.1";
   int metrics_port = -1;  // Negative: none. 0: any that is free.
   int stop_seconds = 5;
+  std::string webhook_url;         // Empty: none. It is a secret, and is never logged.
   std::string nfs_path;            // Empty: no folder is watched.
   std::vector<std::string> peers;  // Every server of the group, this one too. Empty: it is alone.
   int ordinal = 0;                 // Of this one among them.

@@ -25,12 +25,16 @@ def platform_tag(prefix: Path) -> str:
 
 def metadata(version: str, tag: str) -> dict[str, str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    scripts = "".join(f"{name} = {entry}\n" for name, entry in project["scripts"].items())
+    groups = {"console_scripts": project["scripts"], **project["entry-points"]}
+    entry_points = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {entry}\n" for name, entry in entries.items())
+        for group, entries in groups.items()
+    )
     return {
         "METADATA": f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: {version}\n"
         f"Summary: {project['description']}\nRequires-Python: {project['requires-python']}\n",
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: probe\nRoot-Is-Purelib: false\nTag: {tag}\n",
-        "entry_points.txt": f"[console_scripts]\n{scripts}",
+        "entry_points.txt": entry_points,
     }
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 from probe import TrainerMon
-from trials import faults, jobs, training, workloads
+from probe_selftest import workloads
+from trials import faults, jobs, training
 from trials.local_server import LocalServer
 from trials.page import PATIENCE_MS, LocalPage, launch_chromium
 

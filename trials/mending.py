@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from trials import faults, jobs, more_faults, workloads
+from probe_selftest import workloads
+from trials import faults, jobs, more_faults
 from trials.jobs import captured
 from trials.training import fingerprint
 

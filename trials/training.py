@@ -5,7 +5,8 @@ import importlib
 
 import torch
 
-from trials import faults, workloads
+from probe_selftest import workloads
+from trials import faults
 from trials.jobs import captured
 
 

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from trials import faults, workloads
+from probe_selftest import workloads
+from trials import faults
 from trials.jobs import captured
 
 

@@ -33,7 +33,7 @@ absl::StatusOr<bool> Catalog::AddFolder(const fs::path& path) {
   const std::string name = ValidUtf8(path.string());
   if (std::ranges::count(folders_, name, &Subject::name) > 0) return true;
   if (CheckState::IsIn(path)) {
-    ABSL_ASSIGN_OR_RETURN(CheckServer check, CheckServer::Start(path, DefaultPython(), ""));
+    ABSL_ASSIGN_OR_RETURN(CheckServer check, CheckServer::Start(path, DefaultPython()));
     folders_.push_back({name, check.server->connection(), check.run});
     private_servers_.push_back(std::move(check.server));
     return true;

@@ -28,7 +28,9 @@ CommandLine::CommandLine()
   endpoint_.warn = [](const std::string& line) { Note("warning: ", line); };
   app_.set_version_flag("--version", PROBE_VERSION);
   app_.require_subcommand(1);
-  app_.footer("Exit status: 0, nothing found; 1, something found; 2, could not tell.");
+  app_.footer(
+      "To begin, run: probe check -- python train.py\nExit status: 0, nothing found; 1, something "
+      "found; 2, could not tell.");
   AddServerOptions(app_);
   // For probe.Client, which must tell an error from an answer of "could not tell".
   app_.add_option("--error-file", error_file_)->group("");
@@ -40,9 +42,10 @@ CLI::App& CommandLine::AddLocal(const CommandHelp& help, const LocalCommand& run
   for (const auto& [purpose, words] : help.examples) {
     absl::StrAppend(&examples, "  # ", purpose, "\n  probe ", words, "\n");
   }
-  return *app_.add_subcommand(help.name, help.summary)->footer(examples)->callback([this, run] {
-    outcome_ = run();
-  });
+  return *app_.add_subcommand(help.name, help.summary)
+              ->group(group_)
+              ->footer(examples)
+              ->callback([this, run] { outcome_ = run(); });
 }
 
 CLI::App& CommandLine::AddWithEndpoint(const CommandHelp& help, const EndpointCommand& run) {
@@ -60,8 +63,7 @@ CLI::App& CommandLine::Add(const CommandHelp& help, const Command& run, std::str
 absl::StatusOr<Exit> CommandLine::RunConnected(const Endpoint& endpoint, const Command& run,
                                                std::string* run_name) {
   if (run_name != nullptr && !run_name->empty() && CheckState::IsIn(*run_name)) {
-    ABSL_ASSIGN_OR_RETURN(const CheckServer check,
-                          CheckServer::Start(*run_name, DefaultPython(), ""));
+    ABSL_ASSIGN_OR_RETURN(const CheckServer check, CheckServer::Start(*run_name, DefaultPython()));
     *run_name = check.run;
     return run(check.server->connection());
   }
@@ -90,6 +92,11 @@ CLI::App& CommandLine::AddAdmin(const CommandHelp& help, const Command& run) {
   });
 }
 
+bool CommandLine::names_server() const {
+  return !FromEnvironment("PROBE_SERVER", "").empty() || app_.count("--server") > 0 ||
+         app_.get_subcommands().front()->count("--server") > 0;
+}
+
 int CommandLine::Run(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "--complete") {
     Complete(app_, {argv + 2, argv + argc}, endpoint_);
@@ -100,6 +107,7 @@ int CommandLine::Run(int argc, char** argv) {
                                  std::make_reverse_iterator(argv + std::min(argc, 1)));
   if (std::ranges::count(words, "graph") > 0)
     std::ranges::replace(words, "-oc", "--overflow_check");
+  has_dashes_ = std::ranges::count(words, "--") > 0;
   try {
     app_.parse(words);
   } catch (const CLI::ParseError& error) {

@@ -58,6 +58,14 @@ class CommandLine {
   // A command that uses the server's AdminService. It shows admin.crt, if the folder has one.
   CLI::App& AddAdmin(const CommandHelp& help, const Command& run);
 
+  // The commands that are added from now on are listed under this heading.
+  void BeginGroup(std::string heading) { group_ = std::move(heading); }
+
+  // For a command that is running: whether its words have "--", and whether they or PROBE_SERVER
+  // name a server.
+  bool has_dashes() const { return has_dashes_; }
+  bool names_server() const;
+
   // Has `action` called if the command ends in an error, even one in its flags.
   void OnError(std::function<void(const absl::Status&)> action) {
     on_error_.push_back(std::move(action));
@@ -73,6 +81,8 @@ class CommandLine {
   CLI::App app_{"Finds the operator that computes wrong numbers.", "probe"};
   Endpoint endpoint_;
   std::string error_file_;
+  std::string group_;
+  bool has_dashes_ = false;
   std::vector<std::function<void(const absl::Status&)>> on_error_;
   absl::StatusOr<Exit> outcome_;
 };

@@ -2,7 +2,7 @@
 // flags and its work. A command prints its answer, and returns its exit status or an error.
 #pragma once
 
-#include <array>
+#include <initializer_list>
 
 #include "cli/commands/command_line.h"
 
@@ -31,6 +31,7 @@ void AddAlertsCommand(CommandLine& line);
 void AddExecCommand(CommandLine& line);
 void AddSuspectsCommand(CommandLine& line);
 void AddCheckCommand(CommandLine& line);
+void AddSelftestCommand(CommandLine& line);
 void AddExportCommand(CommandLine& line);
 void AddImportCommand(CommandLine& line);
 void AddUploadCommand(CommandLine& line);
@@ -44,16 +45,24 @@ void AddHealthCommand(CommandLine& line);
 void AddDoctorCommand(CommandLine& line);
 void AddCompletionCommand(CommandLine& line);
 
-// `probe --help` lists them in this order.
-inline constexpr std::array kCommands = {
-    AddRunsCommand,     AddResultsCommand,      AddShowCommand,        AddReproCommand,
-    AddReportCommand,   AddRecheckCommand,      AddCaptureCommand,     AddUiCommand,
-    AddCompareCommand,  AddCompareGradsCommand, AddMergeResultCommand, AddGraphCommand,
-    AddFirstNanCommand, AddRanksCommand,        AddFindCommand,        AddTensorCommand,
-    AddDiffCommand,     AddParseCommand,        AddMetricsCommand,     AddAlertsCommand,
-    AddExecCommand,     AddSuspectsCommand,     AddCheckCommand,       AddExportCommand,
-    AddImportCommand,   AddUploadCommand,       AddDeleteCommand,      AddBackupCommand,
-    AddRestoreCommand,  AddCheckStoreCommand,   AddCertsCommand,       AddStatusCommand,
-    AddHealthCommand,   AddDoctorCommand,       AddCompletionCommand};
+// `probe --help` lists them under these headings, in this order.
+inline void AddCommands(CommandLine& line) {
+  const auto group = [&](const char* heading, std::initializer_list<void (*)(CommandLine&)> adds) {
+    line.BeginGroup(heading);
+    for (const auto add : adds) add(line);
+  };
+  group("EVERYDAY COMMANDS", {AddCheckCommand, AddSelftestCommand, AddResultsCommand,
+                              AddShowCommand, AddReproCommand, AddReportCommand, AddUiCommand});
+  group("FINDING A CAUSE",
+        {AddFirstNanCommand, AddCompareCommand, AddRanksCommand, AddSuspectsCommand,
+         AddGraphCommand, AddFindCommand, AddTensorCommand, AddDiffCommand, AddParseCommand,
+         AddCompareGradsCommand, AddMergeResultCommand});
+  group("JOBS ON A SERVER", {AddRunsCommand, AddExecCommand, AddCaptureCommand, AddAlertsCommand,
+                             AddMetricsCommand, AddRecheckCommand, AddUploadCommand,
+                             AddExportCommand, AddImportCommand, AddDeleteCommand});
+  group("RUNNING A SERVER", {AddCertsCommand, AddStatusCommand, AddHealthCommand, AddDoctorCommand,
+                             AddBackupCommand, AddRestoreCommand, AddCheckStoreCommand});
+  group("THE SHELL", {AddCompletionCommand});
+}
 
 }  // namespace probe

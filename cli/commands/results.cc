@@ -120,7 +120,8 @@ absl::Status PrintList(const Connection& server, const ResultsOptions& options,
                        const v1::GetSummaryResponse& summary) {
   if (!options.follow) {
     // How far a fault has spread is a question about the whole run.
-    ABSL_ASSIGN_OR_RETURN(const auto whole, server.Summary(options.run, {}));
+    ABSL_ASSIGN_OR_RETURN(const auto whole,
+                          server.Summary(options.run, {}, {.find_last_passes = true}));
     v1::ListResultsRequest request = RequestFor(options);
     uint64_t left = RowLimit(options);
     ABSL_RETURN_IF_ERROR(PrintRows(server, request, options.json, whole, left));

@@ -21,6 +21,7 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 constexpr size_t kMostHosts = 4;
+constexpr int kMostFailingRuns = 20;
 
 std::string TimeText(int64_t unix_seconds) { return UtcText(absl::FromUnixSeconds(unix_seconds)); }
 
@@ -34,6 +35,18 @@ void AddClients(const v1::GetStatusResponse& status, Rows& rows) {
                                      hosts.size() > kMostHosts ? Counted(hosts.size(), "host")
                                                                : absl::StrJoin(hosts, ", "))});
   }
+}
+
+void AddFindings(const v1::GetStatusResponse& status, Rows& rows) {
+  const auto& runs = status.failing_runs();
+  rows.push_back({"findings", runs.empty() ? "none in any run's latest job"
+                                           : "in " + Counted(runs.size(), "run")});
+  for (int i = 0; i < std::min(runs.size(), kMostFailingRuns); ++i) {
+    rows.push_back(
+        {"", absl::StrCat("run \"", runs[i].run(), "\": ", Counted(runs[i].findings(), "finding"),
+                          ", in ", Counted(runs[i].failed_calls(), "failed call"))});
+  }
+  if (runs.size() > kMostFailingRuns) rows.push_back({"", "... and more, which --json lists"});
 }
 
 std::string DiskText(const v1::GetStatusResponse::Disk& disk) {
@@ -83,6 +96,7 @@ absl::StatusOr<Exit> RunStatus(const Connection& server, bool json) {
                                           " running")});
   rows.push_back({"store", absl::StrCat(Counted(status.runs(), "run"), " with ",
                                         Counted(StoredCalls(status.counts()), "call"))});
+  AddFindings(status, rows);
   rows.push_back({"disk", DiskText(status.disk())});
   AddCertificates(status, rows);
   for (const std::string& warning : status.warnings()) rows.push_back({"WARNING", warning});

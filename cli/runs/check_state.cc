@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/progress.h"
 #include "common/base/files.h"
 #include "common/record/record.h"
 
@@ -16,6 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kResultStem = "accuracy_checking_result_";
 constexpr std::string_view kFingerprintFile = "dump_fingerprint";
+// It is empty. A command line may hold a secret, and is not kept.
+constexpr std::string_view kJobFile = "check_of_a_job";
 constexpr size_t kTimeDigits = 14;
 
 std::string Fingerprint(const Dump& dump) {
@@ -29,18 +32,8 @@ CheckState StateAt(const fs::path& output, std::string_view time) {
           std::string(time)};
 }
 
-}  // namespace
-
-fs::path CheckState::result_csv() const {
-  return output() / absl::StrCat(kResultStem, time, ".csv");
-}
-
-bool CheckState::IsIn(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::is_regular_file(folder / kFingerprintFile, ignored);
-}
-
-absl::StatusOr<CheckState> CheckState::Begin(const fs::path& output, const Dump& dump) {
+absl::StatusOr<CheckState> NewState(const fs::path& output, std::string_view marker,
+                                    std::string_view contents) {
   ABSL_RETURN_IF_ERROR(MakeFolder(output));
   // Checks that begin in the same second take the following ones.
   for (absl::Time time = absl::Now();; time += absl::Seconds(1)) {
@@ -49,11 +42,31 @@ absl::StatusOr<CheckState> CheckState::Begin(const fs::path& output, const Dump&
     std::error_code error;
     if (!fs::exists(state.result_csv(), error) && fs::create_directory(state.folder, error)) {
       fs::permissions(state.folder, static_cast<fs::perms>(0750), error);
-      ABSL_RETURN_IF_ERROR(WriteFile(state.folder / kFingerprintFile, Fingerprint(dump)));
+      ABSL_RETURN_IF_ERROR(WriteFile(state.folder / marker, contents));
       return state;
     }
     if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + state.folder.string());
   }
+}
+
+}  // namespace
+
+fs::path CheckState::result_csv() const {
+  return output() / absl::StrCat(kResultStem, time, ".csv");
+}
+
+bool CheckState::IsIn(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::is_regular_file(folder / kFingerprintFile, ignored) ||
+         fs::is_regular_file(folder / kJobFile, ignored);
+}
+
+absl::StatusOr<CheckState> CheckState::Begin(const fs::path& output, const Dump& dump) {
+  return NewState(output, kFingerprintFile, Fingerprint(dump));
+}
+
+absl::StatusOr<CheckState> CheckState::BeginForJob(const fs::path& output) {
+  return NewState(output, kJobFile, "");
 }
 
 absl::StatusOr<CheckState> CheckState::Resume(const fs::path& csv, const Dump& dump) {
@@ -88,11 +101,13 @@ absl::StatusOr<CheckState> CheckState::Resume(const fs::path& csv, const Dump& d
 }
 
 absl::StatusOr<CheckServer> CheckServer::Start(const fs::path& folder, const std::string& python,
-                                               const std::string& config) {
+                                               const std::vector<std::string>& flags) {
   const fs::path references = ProgramFolder().parent_path() / "share/probe/check_references.py";
   PrivateServer::Options options{folder / "store", {"--python", python}};
-  if (!config.empty()) options.flags.insert(options.flags.end(), {"--config", config});
-  options.flags.insert(options.flags.end(), {"--load-library", references});
+  options.flags.insert(options.flags.end(), flags.begin(), flags.end());
+  if (std::error_code ignored; fs::exists(folder / kFingerprintFile, ignored))
+    options.flags.insert(options.flags.end(), {"--load-library", references});
+  const Progress progress("starting a private server");
   CheckServer self;
   ABSL_ASSIGN_OR_RETURN(self.server, PrivateServer::Start(options));
   ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Run> runs, self.server->connection().Runs());

@@ -20,6 +20,8 @@ struct CheckState {
 
   // A new state under `output`.
   static absl::StatusOr<CheckState> Begin(const std::filesystem::path& output, const Dump& dump);
+  // The same for the check of a job, which cannot be resumed.
+  static absl::StatusOr<CheckState> BeginForJob(const std::filesystem::path& output);
   // The state beside one of a check's result files. FailedPrecondition if it is of another dump. If
   // there is none, a new one takes its place, and the CSV files are first copied to *.bak.
   static absl::StatusOr<CheckState> Resume(const std::filesystem::path& csv, const Dump& dump);
@@ -34,9 +36,10 @@ struct CheckServer {
   std::unique_ptr<PrivateServer> server;
   std::string run;
 
-  // `python` runs the workers. `config` is a server's config file, or empty.
+  // `python` runs the workers that need one. `flags` are further flags of probe-server.
   static absl::StatusOr<CheckServer> Start(const std::filesystem::path& folder,
-                                           const std::string& python, const std::string& config);
+                                           const std::string& python,
+                                           const std::vector<std::string>& flags = {});
 };
 
 }  // namespace probe

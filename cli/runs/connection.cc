@@ -81,11 +81,13 @@ absl::StatusOr<v1::ListAttemptsResponse> Connection::Attempts(const std::string&
 
 absl::StatusOr<v1::GetSummaryResponse> Connection::Summary(const std::string& run,
                                                            const v1::Filter& filter,
-                                                           bool compare_ranks) const {
+                                                           SummaryWork work) const {
   auto request = About<v1::GetSummaryRequest>(run);
   *request.mutable_filter() = filter;
-  request.set_compare_ranks(compare_ranks);
-  return Ask<v1::GetSummaryResponse>(request, {.limit = compare_ranks ? kWorkLimit : kQueryLimit});
+  request.set_compare_ranks(work.compare_ranks);
+  request.set_find_last_passes(work.find_last_passes);
+  return Ask<v1::GetSummaryResponse>(request,
+                                     {.limit = work.compare_ranks ? kWorkLimit : kQueryLimit});
 }
 
 absl::Status Connection::ForEachResult(v1::ListResultsRequest& request,

@@ -66,9 +66,14 @@ class Connection {
   absl::StatusOr<std::vector<v1::Run>> Runs() const;
   absl::StatusOr<v1::FindJobResponse> Job(const std::string& run) const;
   absl::StatusOr<v1::ListAttemptsResponse> Attempts(const std::string& run) const;
-  // With `compare_ranks`, the server first compares the ranks in every step that it can.
+  // The flags of GetSummaryRequest, which cost the server more than a poll should.
+  struct SummaryWork {
+    bool compare_ranks;
+    bool find_last_passes;
+  };
   absl::StatusOr<v1::GetSummaryResponse> Summary(const std::string& run, const v1::Filter& filter,
-                                                 bool compare_ranks = false) const;
+                                                 SummaryWork work = {}) const;
+
   // Visits results to the last page, or until `visit` returns false. Leaves in `request` the token
   // with which to go on.
   absl::Status ForEachResult(v1::ListResultsRequest& request,

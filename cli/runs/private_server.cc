@@ -57,7 +57,8 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const Option
                   "--log-format", "json", "--tls-path", certificates, "--data",
                   options.store.empty() ? self->scratch_ / "store"
                                         : fs::absolute(options.store, ignored)},
-      .log = self->scratch_ / "server.log"};
+      .log = self->scratch_ / "server.log",
+      .variables = {"PROBE_WEBHOOK_URL="}};
   server.command.insert(server.command.end(), options.flags.begin(), options.flags.end());
   absl::StatusOr<std::string> address;
   for (const absl::Time deadline = absl::Now() + kStopLimit;;

@@ -30,13 +30,14 @@ absl::Status WaitUntilJudged(const Connection& server, const std::string& run) {
 absl::StatusOr<v1::GetSummaryResponse> SummaryWithRanksCompared(const Connection& server,
                                                                 const VerdictQuery& query) {
   Progress progress("counting the calls");
-  ABSL_ASSIGN_OR_RETURN(auto summary, server.Summary(query.run, query.filter));
+  ABSL_ASSIGN_OR_RETURN(auto summary,
+                        server.Summary(query.run, query.filter, {.find_last_passes = true}));
   // The server takes up the last steps only a moment after their last verdict.
   constexpr uint32_t kFewSteps = 2;
   const bool soon = summary.uncompared_steps() <= kFewSteps && summary.counts().pending() == 0;
   if (summary.uncompared_steps() == 0 || !(query.wait || soon)) return summary;
   progress.Show("comparing the ranks");
-  return server.Summary(query.run, query.filter, /*compare_ranks=*/true);
+  return server.Summary(query.run, query.filter, {.compare_ranks = true, .find_last_passes = true});
 }
 
 }  // namespace

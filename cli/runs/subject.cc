@@ -1,6 +1,8 @@
 #include "cli/runs/subject.h"
 
+#include "cli/runs/check_state.h"
 #include "common/base/text.h"
+#include "common/config/python_command.h"
 #include "comparator/analysis/compare/compare.h"
 #include "msprobe/dump/dump_folders.h"
 #include "query/paged_source.h"
@@ -48,6 +50,7 @@ absl::StatusOr<std::unique_ptr<RunSource>> Subject::OpenRecord(
 }
 
 absl::StatusOr<Subject> Subjects::Find(const std::string& name) {
+  if (!name.empty() && CheckState::IsIn(name)) return FindCheck(name);
   if (NamesDump(name)) return Subject::OfDump(name);
   absl::Status status = FindRun(name);
   if (status.ok()) return Subject{name, *server_, name};
@@ -55,6 +58,17 @@ absl::StatusOr<Subject> Subjects::Find(const std::string& name) {
   return absl::Status(status.code(),
                       absl::StrCat(status.message(), " (\"", name,
                                    "\" was taken for a run, since no dump is at that path)"));
+}
+
+absl::StatusOr<Subject> Subjects::FindCheck(const std::string& folder) {
+  for (const Subject& open : checks_) {
+    if (std::error_code ignored; std::filesystem::equivalent(open.name, folder, ignored))
+      return open;
+  }
+  ABSL_ASSIGN_OR_RETURN(CheckServer check,
+                        CheckServer::Start(folder, DefaultPython(), {"--workers", "0"}));
+  const Connection connection = check.server->connection().Pinning();
+  return checks_.emplace_back(folder, connection, check.run, "", std::move(check.server));
 }
 
 absl::Status Subjects::FindRun(const std::string& name) {

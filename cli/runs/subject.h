@@ -1,5 +1,5 @@
-// A Subject is what a user has named: a run of a server, or a dump. Either is asked about in the
-// same way, so only this file decides which a name is.
+// A Subject is what a user has named: a run of a server, the folder of a check, or a dump. All are
+// asked about in the same way, so only this file decides which a name is.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +8,7 @@
 #include <string>
 
 #include "cli/runs/connection.h"
+#include "cli/runs/private_server.h"
 #include "probe/v1/compare.pb.h"
 
 namespace probe {
@@ -34,6 +35,7 @@ struct Subject {
   std::string run;  // The name to put in requests.
   // For msprobe's output files, whose names follow the layout of a dump. Empty for a run.
   std::filesystem::path dump;
+  std::shared_ptr<PrivateServer> private_server;  // For the folder of a check.
 };
 
 // Finds the subjects of one command. It connects once, and only if a name is a run's. Each run is
@@ -46,9 +48,11 @@ class Subjects {
 
  private:
   absl::Status FindRun(const std::string& name);
+  absl::StatusOr<Subject> FindCheck(const std::string& folder);
 
   const Endpoint endpoint_;
   std::optional<Connection> server_;
+  std::vector<Subject> checks_;  // A store can have only one server.
 };
 
 // A name is a dump's path if a dump is there, or if it begins with "/", "./" or "../".

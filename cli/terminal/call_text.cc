@@ -48,8 +48,10 @@ std::string Describe(const v1::Call& call, const v1::Value::Fields& fields) {
 
 std::string Describe(const v1::Call& call, const v1::Value& value) {
   switch (value.kind_case()) {
-    case v1::Value::kTensor:
-      return Describe(call.tensors(value.tensor()));
+    case v1::Value::kTensor: {
+      const v1::Tensor& tensor = call.tensors(value.tensor());
+      return absl::StrCat(UserName(tensor), tensor.has_name() ? ", " : "", Describe(tensor));
+    }
     case v1::Value::kInteger:
       return absl::StrCat(value.integer());
     case v1::Value::kReal:

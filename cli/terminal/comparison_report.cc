@@ -7,6 +7,7 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/views.h"
 #include "common/base/text.h"
+#include "common/record/record_names.h"
 
 namespace probe {
 namespace {
@@ -47,8 +48,8 @@ void PrintInFull(std::string_view lead, const Divergence& finding) {
   const auto add = [&](const std::string& label, const std::string& text) {
     if (!text.empty()) rows.push_back({"  " + label, text});
   };
-  add("call", absl::StrCat(finding.name(), " (step ", finding.step(), ", rank ", finding.rank(),
-                           ", ", Word(finding.phase()), ")"));
+  add("call", absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
+                           ", rank ", finding.rank(), ", ", Word(finding.phase()), ")"));
   if (finding.reference_name() != finding.name()) add("reference", finding.reference_name());
   add("module", finding.module());
   add("source", absl::StrCat(finding.source(), finding.code().empty() ? "" : "  ", finding.code()));

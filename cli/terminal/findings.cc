@@ -98,6 +98,12 @@ std::string SpreadAdvice(const Finding& finding) {
   return "";
 }
 
+std::string LastPassAdvice(const Finding& finding) {
+  if (!finding.has_last_passed_step()) return "";
+  return absl::StrCat("This operator last passed in step ", finding.last_passed_step(),
+                      ". Go back to a checkpoint from that step or before it.");
+}
+
 std::string BlameAdvice(const v1::Verdict& verdict) {
   if (!verdict.known_inaccuracy().empty()) {
     return "This is a known inaccuracy of PyTorch. " + verdict.known_inaccuracy();

@@ -41,6 +41,9 @@ std::string SpreadWord(Spread spread);
 // What that suggests, or nothing.
 std::string SpreadAdvice(const Finding& finding);
 
+// When the operator last passed, if it did before it first failed; or nothing.
+std::string LastPassAdvice(const Finding& finding);
+
 // Who else gets the call wrong, and what that suggests; or nothing.
 std::string BlameAdvice(const v1::Verdict& verdict);
 

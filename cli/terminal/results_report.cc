@@ -9,6 +9,7 @@
 #include "cli/terminal/findings.h"
 #include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
+#include "common/record/record_names.h"
 #include "comparator/analysis/diagnosis/jobs.h"
 
 namespace probe {
@@ -27,15 +28,18 @@ void PrintFinding(const Finding& finding) {
   const v1::Result& first = finding.first();
   const v1::Verdict& verdict = first.verdict();
   PrintColoured(verdict.outcome(), Headline(finding));
-  PrintField("first", absl::StrCat(first.name(), ", step ", first.step(), ", ", Word(first.phase()),
-                                   ", id ", IdText(first.id())));
+  PrintField("first",
+             absl::StrCat(NameInPhase(first.name(), first.phase()), ", step ", first.step(), ", ",
+                          Word(first.phase()), ", id ", IdText(first.id())));
   PrintField("where", absl::StrCat(first.module(),
                                    first.module().empty() || first.source().empty() ? "" : ", ",
                                    first.source()));
+  PrintField("tensors", absl::StrJoin(verdict.tensors(), ", "));
   PrintField("error", verdict.reason());
   PrintField("cause", CauseText(verdict));
   PrintField("blame", BlameAdvice(verdict));
   PrintField("spread", SpreadAdvice(finding));
+  PrintField("since", LastPassAdvice(finding));
 }
 
 // One bad card stands out here, whatever operators it spoils.

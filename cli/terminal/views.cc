@@ -81,8 +81,11 @@ view::Result ViewOf(const v1::Result& result, const v1::GetSummaryResponse& summ
   out.set_overflow(verdict.overflow());
   out.set_view(verdict.view());
   out.set_accepted(verdict.accepted());
-  if (const Finding* finding = FindingOf(summary, result))
+  *out.mutable_tensors() = verdict.tensors();
+  if (const Finding* finding = FindingOf(summary, result)) {
     out.set_spread(SpreadWord(SpreadOf(*finding)));
+    if (finding->has_last_passed_step()) out.set_last_passed_step(finding->last_passed_step());
+  }
   const v1::Attempt& attempt = AttemptOf(summary, result.id().rank(), result.id().attempt());
   out.set_host(attempt.environment().host());
   out.set_device(attempt.environment().device());

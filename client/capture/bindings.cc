@@ -46,7 +46,11 @@ py::dict Settings() {
                   "follows_dataloader"_a = settings.follows_dataloader != 0,
                   "samples"_a = settings.budget > 0 ||
                                 (settings.recorder_bytes > 0 && settings.overflow_limit == 0),
-                  "first_step"_a = settings.first_step, "saves"_a = settings.level == PROBE_DEBUG,
+                  "first_step"_a = settings.first_step, "first_steps"_a = settings.first_steps,
+                  "last_step"_a = settings.last_step,
+                  "raises_on_fail"_a = settings.raises_on_fail != 0,
+                  "verdict_wait_seconds"_a = settings.verdict_wait_seconds,
+                  "saves"_a = settings.level == PROBE_DEBUG,
                   "tool"_a = settings.task == PROBE_FREE_BENCHMARK ? "free_benchmark"
                              : settings.task == PROBE_GRAD_PROBE   ? "grad_probe"
                                                                    : "",
@@ -118,6 +122,7 @@ void BindHooks(py::module_& module) {
       .value("OPERATOR_OBJECT", HookKind::kOperatorObject)
       .value("MODULE", HookKind::kModule)
       .value("OPTIMIZER", HookKind::kOptimizer)
+      .value("OPTIMIZER_STEP", HookKind::kOptimizerStep)
       .value("CLIPPING", HookKind::kClipping)
       .value("PLACE", HookKind::kPlace)
       .value("UNSEEN", HookKind::kUnseen)

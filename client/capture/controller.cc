@@ -60,7 +60,8 @@ void Decide() {
       !whole && settings.overflow_limit == 0 && (budget > 0 || settings.recorder_bytes > 0);
   // The monitor connects the ranks that the config leaves out, too.
   const bool listed = probe_client_selects_step(session.client(), session.step()) != 0 &&
-                      probe_client_selects_rank(session.client(), state.rank) != 0;
+                      probe_client_selects_rank(session.client(), state.rank) != 0 &&
+                      !FirstStepsAreOver();
   const bool wanted = !OverflowLimitReached() &&
                       (orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON);
   state.captured = whole || (wanted && (!sampled || sampler.BeginStep(budget, orders, state.rank)));

@@ -227,6 +227,14 @@ void BindLink(py::module_& module, probe_client*& job_client) {
             return probe_client_drain(link.client(), seconds, goodbye);
           },
           Blocking())
+      .def(
+          "await_verdicts",
+          [](const Link& link, double seconds) {
+            return probe_client_await_verdicts(link.client(), seconds);
+          },
+          Blocking())
+      .def("failure", [](const Link& link,
+                         size_t index) { return probe_client_failure(link.client(), index); })
       .def("close", [](const Link& link) { CloseClient(link.client()); }, Blocking());
 }
 

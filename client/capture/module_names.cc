@@ -5,9 +5,12 @@
 #include <utility>
 
 #include <pybind11/pybind11.h>
+#include <torch/csrc/autograd/python_variable.h>
 
 #include "client/capture/python_attribute.h"
+#include "client/capture/python_objects.h"
 #include "client/capture/session.h"
+#include "client/capture/tensor_names.h"
 
 namespace probe::capture {
 namespace {
@@ -62,12 +65,29 @@ bool IsPlain(PyObject* module) {
   return true;
 }
 
+void NameOwnTensors(PyObject* module, const std::string& path) {
+  Session& session = Session::Get();
+  for (const bool parameters : {true, false}) {
+    PyObject* tensors = OwnAttribute(module, parameters ? "_parameters" : "_buffers");
+    if (tensors == nullptr || !PyDict_Check(tensors)) continue;
+    PythonArguments{.keywords = tensors}.ForEach([&](PyObject* key, PyObject* value) {
+      const char* leaf = PyUnicode_Check(key) ? PyUnicode_AsUTF8(key) : nullptr;
+      if (leaf == nullptr || !THPVariable_Check(value)) return;
+      const uint32_t name = session.Intern(path + leaf);
+      parameters ? NameParameter(THPVariable_Unpack(value), name)
+                 : NameTensor(THPVariable_Unpack(value), {name});
+    });
+  }
+}
+
 // `path` is empty or ends in a dot. A module that occurs twice keeps its first name.
 void Walk(PyObject* module, const std::string& path, bool root) {
   Names& names = TheModules().named;
   if (names.Find(module) != nullptr) return;
   const uint32_t name = root ? 0 : Session::Get().Intern(path + Py_TYPE(module)->tp_name);
   names.Add(module, {name, IsPlain(module)});
+  // A dump folder has no place for the names of tensors.
+  if (Session::Get().settings().to_folder == 0) NameOwnTensors(module, path);
   PyObject* children = OwnAttribute(module, "_modules");
   if (children != nullptr && PyDict_Check(children)) {
     PyObject* key = nullptr;
@@ -112,6 +132,7 @@ bool DumpingModule() { return !TheModules().dumped.empty(); }
 void ForgetModules() {
   EndModuleDump();
   TheModules().named.Clear();
+  ForgetTensorNames();
   TheModules().given = false;
 }
 

@@ -15,7 +15,7 @@ struct NamedModule {
 };
 
 // Names each module below `root` "<prefix><path>.<Class>", until ForgetModules.
-// The root itself gets no name.
+// The root itself gets no name. Parameters and buffers get theirs too, as in tensor_names.h.
 void NameModules(PyObject* root, const std::string& prefix);
 
 // If no model was named, a module that is called from outside any other is taken as one.

@@ -12,6 +12,7 @@
 #include "client/capture/judged_call.h"
 #include "client/capture/module_names.h"
 #include "client/capture/observer.h"
+#include "client/capture/optimizer_names.h"
 #include "client/capture/precision.h"
 #include "client/capture/provenance.h"
 #include "client/capture/python_attribute.h"
@@ -20,6 +21,7 @@
 #include "client/capture/session.h"
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
+#include "client/capture/tensor_names.h"
 #include "common/torch/python_values.h"
 
 namespace probe::capture {
@@ -186,6 +188,7 @@ PyObject* RunApi(const Hook& hook, const PythonArguments& arguments, Original or
   std::optional<Record::Heading> heading;
   Site& site = scope.site;
   Quietly(Record::Kind::kFunction, [&] {
+    OptimizerNames::Update();
     site.api = Session::Get().NextLabel(hook.name);
     site.marks =
         MarksOfApi(site.api, site.marks, HasRecord(hook.kind) || Session::Get().plan().operators);
@@ -325,11 +328,18 @@ PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original
   switch (hook.kind) {
     case HookKind::kOptimizer:
     case HookKind::kClipping: {
+      if (!CurrentScope().in_optimizer) Quietly(Record::Kind::kFunction, NameGradients);
       Scope scope = ScopeHere();
       scope.in_optimizer = true;
       scope.clipping = scope.clipping || hook.kind == HookKind::kClipping;
       scope.in_module = false;
       return RunIn(scope, original);
+    }
+    case HookKind::kOptimizerStep: {
+      if (arguments.positional.empty()) return original();
+      const OptimizerNames names(arguments.positional.front());
+      Quietly(Record::Kind::kFunction, NameGradients);
+      return original();
     }
     case HookKind::kPlace:
       return RunIn(ScopeHere(), original);

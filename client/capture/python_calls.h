@@ -21,6 +21,7 @@ enum class HookKind {
   kModule,          // Module.__call__.
   kOptimizer,       // Part of the optimizer's phase.
   kClipping,        // Likewise.
+  kOptimizerStep,   // An optimizer's `step`, whose state gets names.
   kPlace,           // Only gives the calls inside it a source line.
   kUnseen,          // Runs kernels without the dispatcher.
   kCompiler,        // What runs inside it is not the job's computation.

@@ -9,6 +9,7 @@ namespace {
 
 // See Session::turn.
 std::atomic<uint64_t> opened_turn = 0, counted_turn = 0;
+std::atomic<uint64_t> chosen_steps_run = 0;
 std::atomic<bool> has_optimizer = false;
 
 }  // namespace
@@ -21,7 +22,8 @@ void OpenStep(bool certain) {
 void ConfirmStep() {
   if (!StepIsInDoubt()) return;
   const Session& session = Session::Get();
-  counted_turn = session.turn();
+  if (counted_turn.exchange(session.turn()) == session.turn()) return;
+  chosen_steps_run += probe_client_selects_step(session.client(), session.step());
   probe_note_step(session.client(), session.step());
 }
 
@@ -33,6 +35,12 @@ void NoteOptimizerStep() {
 
 void NoteCallInStep() {
   if (!has_optimizer) ConfirmStep();
+}
+
+bool FirstStepsAreOver() {
+  const Session& session = Session::Get();
+  const uint64_t limit = session.settings().first_steps;
+  return limit > 0 && chosen_steps_run >= limit + (counted_turn == session.turn() ? 1 : 0);
 }
 
 bool StepIsInDoubt() {

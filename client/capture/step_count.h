@@ -20,4 +20,7 @@ void NoteCallInStep();
 
 bool StepIsInDoubt();
 
+// Whether the config's `first_steps` have been run, before the present step.
+bool FirstStepsAreOver();
+
 }  // namespace probe::capture

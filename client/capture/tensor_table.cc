@@ -8,6 +8,7 @@
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
+#include "client/capture/tensor_names.h"
 #include "common/torch/torch_types.h"
 
 namespace probe::capture {
@@ -116,6 +117,9 @@ uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
   entry.storage_offset = tensor.storage_offset();
   entry.storage = StorageNumber(tensor.storage().unsafeGetStorageImpl());
   if (manner_.depth == Depth::kGeometry) return position;
+  const TensorName name = FindTensorName(tensor);
+  entry.name = name.name;
+  entry.part = name.part;
 
   const int64_t size = tensor.element_size();
   const int64_t extent = Extent(tensor);

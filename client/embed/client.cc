@@ -42,6 +42,7 @@ const char* NeedsPython(const probe_settings& settings) {
   if (*settings.tool_section != 0) return "this task needs Python";
   if (settings.level == PROBE_DEBUG) return "the level debug needs Python";
   if (settings.follows_dataloader != 0) return "enable_dataloader needs Python";
+  if (settings.raises_on_fail != 0) return "on_fail needs Python";
   if (settings.level == PROBE_L2) return "the level L2 needs Python";
   if (settings.to_folder != 0) return "a dump folder needs Python; give a host or an nfs_path";
   if (settings.task == PROBE_STRUCTURE) return "the task structure needs Python";
@@ -97,7 +98,10 @@ Debugger::Debugger(const Options& options) {
 
 Debugger::~Debugger() {
   Stop();
-  if (selected_) Drain(/*goodbye=*/true);
+  if (selected_ && Drain(/*goodbye=*/true)) {
+    const Session& session = Session::Get();
+    probe_client_await_verdicts(session.client(), session.settings().verdict_wait_seconds);
+  }
   capture::CloseClient(Session::Get().client());
 }
 

@@ -27,9 +27,13 @@ void probe_client::NoteWaitForRoom(absl::Duration waited) {
 
 namespace probe {
 
+void Say(std::string_view line) {
+  std::fputs(absl::StrCat("probe: ", Printable(line), "\n").c_str(), stderr);
+}
+
 void Report(const probe_client& client, std::string_view line) {
   const std::string rank = client.rank < 0 ? "" : absl::StrCat("rank ", client.rank.load(), ": ");
-  std::fputs(absl::StrCat("probe: ", rank, Printable(line), "\n").c_str(), stderr);
+  Say(absl::StrCat(rank, line));
 }
 
 std::string CauseOfDelay(const probe_client& client) {

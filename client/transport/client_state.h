@@ -22,6 +22,7 @@
 #include "client/transport/shortfall.h"
 #include "client/transport/sink.h"
 #include "client/transport/snapshotter.h"
+#include "client/transport/verdict_news.h"
 #include "common/base/text.h"
 #include "common/config/client_config.h"
 #include "common/record/record.h"
@@ -60,6 +61,7 @@ struct probe_client {
   probe::ShortfallTracker shortfall;
   std::atomic<bool> shortfall_reported = false;
   probe::Orders orders;
+  probe::VerdictNews verdicts;
   // By reason: of calls, and of the monitor's readings.
   std::array<std::atomic<bool>, probe::v1::Gap::Reason_ARRAYSIZE> gap_reported{},
       lost_readings_reported{};
@@ -69,6 +71,7 @@ struct probe_client {
   probe::HoldNotices queue_notices, drain_notices;
   absl::Mutex mu;
   bool connected ABSL_GUARDED_BY(mu) = false;
+  std::string run ABSL_GUARDED_BY(mu);
   bool wait_reported ABSL_GUARDED_BY(mu) = false;
   absl::Duration drained_for ABSL_GUARDED_BY(mu);  // How long the present drain has lasted.
   std::unique_ptr<probe::Sink> sink ABSL_GUARDED_BY(mu);
@@ -77,6 +80,9 @@ struct probe_client {
 };
 
 namespace probe {
+
+// One line on standard error, about the whole job.
+void Say(std::string_view line);
 
 // One line on standard error, with the client's rank.
 void Report(const probe_client& client, std::string_view line);

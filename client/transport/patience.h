@@ -33,10 +33,13 @@ class Patience {
   // Rises with each Ctrl-C, so a wait can tell whether one has come since it began.
   uint64_t interrupts() const { return interrupts_; }
 
+  // Whether a signal came a short while ago.
+  bool hurried() const { return Seconds() < hurried_until_; }
+
   // How long to bear with a silent server or disk, if the config allows `configured`. It is short
   // for a while after a signal, because whoever sent the signal is waiting for the job to end.
   absl::Duration Limit(absl::Duration configured) const {
-    return Seconds() < hurried_until_ ? std::min(configured, kHurriedLimit) : configured;
+    return hurried() ? std::min(configured, kHurriedLimit) : configured;
   }
 
  private:

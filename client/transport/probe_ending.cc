@@ -67,6 +67,9 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
   return probe::OrZero([&]() -> int {
     absl::MutexLock lock(client->mu);
     if (client->sink == nullptr) return client->connected ? PROBE_GAVE_UP : PROBE_DRAINED;
+    // The acknowledgement of the goodbye then has the counts, which saves a round trip.
+    if (goodbye != 0 && client->config.verdict_limit > absl::ZeroDuration())
+      client->verdicts.StartAsking();
     if (goodbye != 0) probe::SayGoodbye(*client);
     const absl::Duration before = std::exchange(client->drained_for, absl::ZeroDuration());
     if (client->queue.WaitUntilEmpty(absl::Seconds(seconds))) return PROBE_DRAINED;
@@ -79,6 +82,27 @@ int probe_client_drain(probe_client* client, double seconds, int goodbye) {
     probe::ReportDrain(*client, left);
     return PROBE_DRAINING;
   });
+}
+
+int probe_client_await_verdicts(probe_client* client, double seconds) {
+  return probe::OrZero([&]() -> int {
+    bool may_come = !client->config.host.empty() && !probe::Patience::OfProcess().hurried();
+    {
+      absl::MutexLock lock(client->mu);
+      may_come = may_come && client->sink != nullptr && !probe::ServerIsAway(*client);
+    }
+    if (may_come) client->verdicts.StartAsking();
+    if (may_come &&
+        !client->verdicts.AwaitFinalCounts(client->queue.last_position(), absl::Seconds(seconds))) {
+      return PROBE_DRAINING;
+    }
+    client->verdicts.StopAsking();
+    return may_come ? PROBE_DRAINED : PROBE_GAVE_UP;
+  });
+}
+
+const char* probe_client_failure(const probe_client* client, size_t index) {
+  return client->verdicts.FailureJson(index);
 }
 
 void probe_client_end_stream(probe_client* client, int goodbye) {
@@ -142,6 +166,10 @@ void probe_client_close(probe_client* client) {
       absl::StrAppend(&line, "; ", probe::Counted(totals.compiled, "compiled call"), " not seen");
     }
     probe::Report(*client, line);
+    if (const std::string summary = client->verdicts.Summary(client->run);
+        !summary.empty() && client->config.verdict_limit > absl::ZeroDuration()) {
+      probe::Report(*client, summary);
+    }
   });
 }
 

@@ -15,6 +15,7 @@
 #include "common/base/token.h"
 #include "common/config/client_config.h"
 #include "common/record/content.h"
+#include "common/record/failure_text.h"
 #include "common/record/record.h"
 #include "google/protobuf/util/json_util.h"
 
@@ -24,11 +25,11 @@ namespace {
 static_assert(PROBE_CHUNK_BYTES == kChunkBytes);
 
 absl::StatusOr<ClientConfig> Configure(const char* path, const char* overrides) {
-  ABSL_ASSIGN_OR_RETURN(
-      auto file, path == nullptr ? ConfigObject::Parse(R"({"dump_path": "dump_path"})", "defaults")
-                                 : ConfigObject::Load(path));
   ABSL_ASSIGN_OR_RETURN(auto arguments,
                         ConfigObject::Parse(overrides == nullptr ? "{}" : overrides, "arguments"));
+  ABSL_ASSIGN_OR_RETURN(
+      auto file, path == nullptr ? ConfigObject::Parse(DefaultConfigText(arguments), "defaults")
+                                 : ConfigObject::Load(path));
   ABSL_ASSIGN_OR_RETURN(ClientConfig config, ReadClientConfig(file, arguments));
   return CheckPaths(file, std::move(config));
 }
@@ -58,6 +59,15 @@ absl::StatusOr<v1::Hello> MakeHello(const ClientConfig& config, const char* defa
   return hello;
 }
 
+void Hear(probe_client& client, const v1::UploadResponse& response) {
+  client.orders.Hear(response);
+  // Every rank hears of every failure, and one line in the job's log is enough.
+  const bool speaks = client.rank == probe_client_lowest_rank(&client);
+  for (const v1::Failure& failure : client.verdicts.Hear(response)) {
+    if (speaks) Say("FAIL: " + FailureText(failure));
+  }
+}
+
 std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
   const ClientConfig& config = client.config;
   const auto report = [&client](const std::string& line) { Report(client, line); };
@@ -73,6 +83,7 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
                             /*claims_at_once=*/config.tool_section.empty()},
         client.queue, client.dictionary);
   }
+  const uint32_t ranks = hello.environment().world_size();
   Endpoint endpoint = Endpoint::Of(config, hello.rank());
   endpoint.warn = [report](const std::string& line) { report("warning: " + line); };
   return std::make_unique<Sender>(
@@ -83,7 +94,8 @@ std::unique_ptr<Sink> MakeSink(probe_client& client, v1::Hello hello) {
           .spool_bytes = config.spool_bytes,
           .report = report,
           .on_missing_chunks = on_missing_chunks,
-          .on_response = [&client](const auto& response) { client.orders.Hear(response); }},
+          .on_response = [&client](const auto& response) { Hear(client, response); },
+          .verdict_interval = [&client, ranks] { return client.verdicts.AskingInterval(ranks); }},
       client.queue, client.dictionary);
 }
 
@@ -171,6 +183,7 @@ int probe_client_connect(probe_client* client, const char* default_run, uint32_t
     hello.set_protocol_version(probe::kProtocolVersion);
     client->connected = true;
     client->rank = rank;
+    client->run = hello.run();
     client->shortfall.SetRank(rank, hello.environment().world_size());
     client->sink = probe::MakeSink(*client, std::move(hello));
     return absl::OkStatus();

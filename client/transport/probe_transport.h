@@ -58,6 +58,10 @@ typedef struct probe_settings {
   int64_t queue_bytes, recorder_bytes;
   int64_t overflow_limit;
   uint64_t first_step;
+  uint64_t first_steps; /* 0: all. */
+  uint64_t last_step;   /* The greatest that the config chooses. */
+  uint8_t raises_on_fail;
+  double verdict_wait_seconds;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
   const char* const* tensor_list; /* Likewise. */
@@ -85,6 +89,15 @@ enum { PROBE_DRAINED = 1, PROBE_DRAINING = 0, PROBE_GAVE_UP = -1 };
  * been silent for the config's exit_wait_seconds (see also probe_note_signal). With `goodbye`, ends
  * the stream first: whatever is submitted afterwards is ignored. */
 PROBE_API int probe_client_drain(probe_client* client, double seconds, int goodbye);
+
+/* After probe_client_drain, waits up to `seconds` until the server has judged all that it has of
+ * this rank, and has told of each failure. PROBE_GAVE_UP: no verdicts can come, or the process has
+ * been asked to end. */
+PROBE_API int probe_client_await_verdicts(probe_client* client, double seconds);
+
+/* The kinds of failure that the server has told of, on any rank, from 0 in the order of telling.
+ * Each is a JSON object that is valid as long as the client is. NULL after the last. */
+PROBE_API const char* probe_client_failure(const probe_client* client, size_t index);
 
 /* Has the folder's files written once all that was submitted is in them; with `even_if_empty`,
  * those of `step` too. probe_client_drain waits for that. Does nothing if calls go to a server. */
@@ -224,7 +237,7 @@ typedef struct probe_tensor {
   int64_t storage_offset;
   int64_t content_size;
   int32_t dtype;
-  uint32_t flags, storage, device, unreadable, type, other_dtype, checksum, dims;
+  uint32_t flags, storage, device, unreadable, type, other_dtype, name, part, checksum, dims;
   uint32_t geometry;  /* Where its shape, then its strides, begin in probe_call.integers. */
   uint32_t reference; /* Where its content's reference begins in probe_call.bytes. */
   uint32_t margins;   /* Likewise its lower margin, then its upper one. */

@@ -212,8 +212,13 @@ absl::Status Sender::Pump(Stream& stream, uint64_t position, const absl::Notific
   Dictionary::Cursor cursor;
   absl::Time asked = absl::Now(), counted = asked;
   while (!broken.HasBeenNotified()) {
-    SendQueue::Batch taken = queue_.Read(position, batch_bytes, kBatchDelay);
-    const bool due = absl::Now() - asked > kHeartbeat;
+    SendQueue::Batch taken =
+        queue_.Read(position, batch_bytes, std::min(kBatchDelay, options_.verdict_interval()));
+    // Counts are of no use before all has been sent.
+    const absl::Duration verdict_interval = taken.last || (taken.entries.empty() && !taken.spooled)
+                                                ? options_.verdict_interval()
+                                                : absl::InfiniteDuration();
+    const bool due = absl::Now() - asked > std::min(kHeartbeat, verdict_interval);
     if (taken.entries.empty() && !taken.spooled && unacknowledged == 0 && !due) continue;
     google::protobuf::Arena arena;
     auto& request = *google::protobuf::Arena::Create<v1::UploadRequest>(&arena);
@@ -234,6 +239,7 @@ absl::Status Sender::Pump(Stream& stream, uint64_t position, const absl::Notific
     }
     unacknowledged += taken.bytes;
     batch.set_acknowledge(taken.last || due || unacknowledged >= acknowledge_every);
+    batch.set_ask_verdicts(verdict_interval != absl::InfiniteDuration());
     if (batch.acknowledge()) unacknowledged = 0, asked = absl::Now();
     if (!stream.Write(request)) break;
     if (absl::Now() - counted > kHeartbeat) {

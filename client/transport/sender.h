@@ -35,6 +35,8 @@ class Sender final : public Sink {
     std::function<void()> on_missing_chunks;
     // Called with each acknowledgement, for the orders in it.
     std::function<void(const v1::UploadResponse&)> on_response;
+    // How often to ask for the counts of the verdicts, at present.
+    std::function<absl::Duration()> verdict_interval = absl::InfiniteDuration;
   };
 
   // `queue` and `dictionary` must outlive the sender.

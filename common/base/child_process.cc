@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -16,6 +17,20 @@
 #include "common/base/files.h"
 
 namespace probe {
+
+namespace {
+
+std::vector<std::string> EnvironmentWith(const std::vector<std::string>& variables) {
+  std::vector<std::string> all = variables;
+  for (char** own = environ; *own != nullptr; ++own) {
+    const std::string_view entry = *own, name = entry.substr(0, entry.find('=') + 1);
+    if (std::ranges::none_of(variables, [&](const std::string& v) { return v.starts_with(name); }))
+      all.emplace_back(entry);
+  }
+  return all;
+}
+
+}  // namespace
 
 std::filesystem::path ProgramFolder() {
   std::error_code ignored;
@@ -33,11 +48,16 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const Options&
     const int error = errno;
     return absl::ErrnoToStatus(error, "cannot " + what);
   };
-  const int log = open(options.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC,
-                       kOwnerAndGroup);
-  if (log < 0) return failure("write " + options.log.string());
+  const bool logged = !options.log.empty();
+  const int log = !logged
+                      ? -1
+                      : open(options.log.c_str(),
+                             O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, kOwnerAndGroup);
+  if (logged && log < 0) return failure("write " + options.log.string());
   const absl::Cleanup closer = [log] { close(log); };
   const std::vector<char*> arguments = ArgumentVector(options.command);
+  const std::vector<std::string> variables = EnvironmentWith(options.variables);
+  const std::vector<char*> environment = ArgumentVector(variables);
   const std::string not_run = absl::StrCat("cannot run ", options.command[0], "\n");
   const pid_t parent = getpid();
   const pid_t pid = fork();
@@ -49,10 +69,13 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const Options&
   } else {
     prctl(PR_SET_PDEATHSIG, SIGTERM);
   }
-  dup2(log, STDOUT_FILENO);
-  dup2(log, STDERR_FILENO);
-  if (getppid() == parent) execvp(arguments[0], arguments.data());
-  _exit(write(log, not_run.data(), not_run.size()) < 0 ? 126 : 127);
+  if (logged) {
+    setpgid(0, 0);
+    dup2(log, STDERR_FILENO);
+  }
+  if (logged || options.keeps_output_clear) dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (getppid() == parent) execvpe(arguments[0], arguments.data(), environment.data());
+  _exit(write(STDERR_FILENO, not_run.data(), not_run.size()) < 0 ? 126 : 127);
 }
 
 ChildProcess::~ChildProcess() { End(SIGTERM); }

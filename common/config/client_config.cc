@@ -111,7 +111,30 @@ void ReadServers(ConfigObject section, ClientConfig& config) {
   config.port = config.servers[0].port;
 }
 
-void ReadDestination(ConfigObject section, ClientConfig& config) {
+std::string FromEnvironment(const char* variable, const std::string& fallback = "") {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? fallback : value;
+}
+
+// The variables are those of the `probe` command. The section's own keys win over them.
+void ReadServerFromEnvironment(ConfigObject section, ClientConfig& config) {
+  const std::string address = FromEnvironment("PROBE_SERVER");
+  if (address.empty()) return;
+  const std::optional<ServerAddress> server = ServerAddress::Parse(address, config.port);
+  if (!server || server->host.empty()) {
+    return section.Reject("host", absl::StrCat("is missing, and PROBE_SERVER is \"", address,
+                                               "\", which is neither HOST nor HOST:PORT"));
+  }
+  config.servers = {*server};
+  config.host = server->host;
+  config.port = server->port;
+  config.tls_path = section.String("tls_path", FromEnvironment("PROBE_TLS_PATH", "./"));
+  config.tls_server_name =
+      section.String("tls_server_name", FromEnvironment("PROBE_TLS_SERVER_NAME"));
+}
+
+// With `needs_server`, the config names no folder for the calls to go to instead.
+void ReadDestination(ConfigObject section, ClientConfig& config, bool needs_server) {
   ReadServers(section, config);
   config.tls_path = section.String("tls_path", "./");
   config.tls_server_name = section.String("tls_server_name");
@@ -119,6 +142,8 @@ void ReadDestination(ConfigObject section, ClientConfig& config) {
   config.nfs_path = section.String("nfs_path");
   // msprobe gives up on backward for the sake of recomputation. probe tells the two apart.
   section.Boolean("online_run_ut_recompute", false);
+  if (config.to_dump_folder() && section.Boolean("online_run_ut", needs_server))
+    ReadServerFromEnvironment(section, config);
   const bool online = section.Boolean("online_run_ut", !config.to_dump_folder());
   if (!online && config.task == "tensor") {
     if (!config.to_dump_folder()) {
@@ -134,7 +159,8 @@ void ReadDestination(ConfigObject section, ClientConfig& config) {
   }
 }
 
-void ReadLimits(ConfigObject file, ClientConfig& config) {
+// `budgeted` is where the key "budget" is read from.
+void ReadLimits(ConfigObject file, ConfigObject budgeted, ClientConfig& config) {
   config.queue_bytes =
       file.Integer("queue_bytes", config.queue_bytes, kLeastQueueBytes, int64_t{1} << 50);
   config.spool_path = file.String("spool_path");
@@ -149,10 +175,13 @@ void ReadLimits(ConfigObject file, ClientConfig& config) {
   if (const auto limit = file.Number("exit_wait_seconds")) {
     config.exit_limit = absl::Seconds(*limit);
   }
-  if (const auto budget = file.Number("budget")) {
+  if (const auto limit = file.Number("verdict_wait_seconds")) {
+    config.verdict_limit = absl::Seconds(*limit);
+  }
+  if (const auto budget = budgeted.Number("budget")) {
     config.budget = *budget;
     if (*budget == 0 || *budget > 1) {
-      file.Reject("budget", "must be above 0 and at most 1; 0.03 allows 3% more time");
+      budgeted.Reject("budget", "must be above 0 and at most 1; 0.03 allows 3% more time");
     }
   }
   // The ring shares the queue's memory, and must leave room for what is being sent.
@@ -218,7 +247,8 @@ const std::vector<std::string>& TaskNames() {
 const std::vector<std::string>& ClientKeys() {
   static const auto* const keys = new std::vector<std::string>(absl::StrSplit(
       "task dump_path level rank step async_dump enable_dataloader run queue_bytes block_seconds "
-      "exit_wait_seconds budget flight_recorder spool_path spool_bytes first_step",
+      "exit_wait_seconds budget flight_recorder spool_path spool_bytes first_step first_steps "
+      "on_fail verdict_wait_seconds",
       ' '));
   return *keys;
 }
@@ -244,14 +274,16 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   }
   config.steps = source("step").Ranges("step");
   config.first_step = file.Integer("first_step", 0, 0, (int64_t{1} << 62) - 1);
+  config.first_steps = source("first_steps").Integer("first_steps", 0, 1, int64_t{1} << 62);
   config.ranks = file.Ranges("rank");
-  ReadRun(file, config);
+  ReadRun(source("run"), config);
   // Tensors always leave a device without a wait, which is all that this asks for.
   file.Boolean("async_dump", false);
   config.follows_dataloader = file.Boolean("enable_dataloader", false);
 
   const ConfigObject section = source(config.task.c_str()).Object(config.task);
-  ReadDestination(section, config);
+  const bool is_tool = config.task == "free_benchmark" || config.task == "grad_probe";
+  ReadDestination(section, config, !is_tool && !source("dump_path").Has("dump_path"));
   if (config.task == "free_benchmark") {
     if (config.level != "L1") source("level").Reject("level", "must be L1 for task free_benchmark");
     config.tool_section = ReadFreeBenchmark(section, config);
@@ -260,7 +292,15 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   } else if (config.task != "structure") {
     ReadFilters(section, config);
   }
-  ReadLimits(file, config);
+  ReadLimits(file, source("budget"), config);
+  config.raises_on_fail = source("on_fail").Choice("on_fail", {"warn", "raise"}) == "raise";
+  if (config.raises_on_fail && (config.host.empty() || !config.tool_section.empty())) {
+    source("on_fail").Reject(
+        "on_fail", R"(needs a server, since only that gives verdicts; name one with "host")");
+  }
+  if (config.first_steps > 0 && !config.tool_section.empty()) {
+    source("first_steps").Reject("first_steps", R"(does not apply to this task; use "step")");
+  }
   if (config.task == "overflow_check") {
     ReadOverflowCheck(section, config);
     if (config.level == "L2" || config.level == "debug") {
@@ -294,14 +334,25 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
 absl::StatusOr<ClientConfig> ReadMonitorDestination(ConfigObject file) {
   ClientConfig config{.task = "tensor", .level = "L1"};
   ReadRun(file, config);
-  ReadDestination(file, config);
+  ReadDestination(file, config, /*needs_server=*/false);
   if (config.to_dump_folder()) file.Reject("host", R"(is needed, or "nfs_path", to send readings)");
-  ReadLimits(file, config);
+  ReadLimits(file, file, config);
   if (config.spool_path.empty()) config.spool_path = kDefaultSpoolName;
   if (config.budget == 0 && config.recorder_bytes == 0) config.steps.ranges = {{-1, -1}};
   std::vector<std::string> unknown_keys;
   ABSL_RETURN_IF_ERROR(file.Finish(unknown_keys));
   return config;
+}
+
+std::string DefaultConfigText(ConfigObject overrides) {
+  const std::string task = overrides.String("task", "tensor");
+  if (FromEnvironment("PROBE_SERVER").empty() || overrides.Has("dump_path") ||
+      task == "free_benchmark" || task == "grad_probe") {
+    return R"({"dump_path": "dump_path"})";
+  }
+  // Every step whole would fill the server's disk.
+  const bool unlimited = task == "tensor" && !overrides.Has("step") && !overrides.Has("budget");
+  return unlimited ? R"({"task": "tensor", "first_steps": 2})" : R"({"task": "tensor"})";
 }
 
 absl::StatusOr<ClientConfig> LoadClientConfig(const std::string& path) {

@@ -40,6 +40,9 @@ struct ClientConfig {
   Selection ranks;
   Selection steps;
   int64_t first_step = 0;
+  // Only the first so many steps that the job runs are captured, whatever their numbers. 0: all.
+  int64_t first_steps = 0;
+  bool raises_on_fail = false;
   bool follows_dataloader = false;
 
   std::vector<ScopeEnd> scope;  // None, or two.
@@ -74,6 +77,8 @@ struct ClientConfig {
   // How long the server may stay silent before a full queue drops calls, and before exit gives up.
   absl::Duration block_limit = absl::Seconds(30);
   absl::Duration exit_limit = absl::Seconds(60);
+  // How long exit waits for the verdicts of the last calls.
+  absl::Duration verdict_limit = absl::Seconds(10);
   std::vector<std::string> warnings;
 
   bool to_dump_folder() const { return host.empty() && nfs_path.empty(); }
@@ -81,6 +86,10 @@ struct ClientConfig {
 
 // `overrides` holds the constructor's arguments, under the file's top-level keys.
 absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject overrides);
+// The file that stands for none. It sends to PROBE_SERVER, if that is set and `overrides` have no
+// `dump_path`.
+std::string DefaultConfigText(ConfigObject overrides);
+
 // With no overrides.
 absl::StatusOr<ClientConfig> LoadClientConfig(const std::string& path);
 

@@ -162,6 +162,8 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
     if (tensor.has_unreadable()) visit(*tensor.mutable_unreadable());
     if (tensor.has_type()) visit(*tensor.mutable_type());
     if (tensor.has_other_dtype()) visit(*tensor.mutable_other_dtype());
+    if (tensor.has_name()) visit(*tensor.mutable_name());
+    if (tensor.has_part()) visit(*tensor.mutable_part());
   }
   if (call.has_monitoring()) ForEachName(*call.mutable_monitoring(), visit);
   ForEachName(*call.mutable_arguments(), visit);
@@ -225,6 +227,17 @@ std::string CallName(const v1::Call& call) {
   }
   return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.", OperatorName(name).base, ".",
                       call.op().index());
+}
+
+std::string UserName(const v1::Tensor& tensor) {
+  const std::string &name = tensor.name().text(), &part = tensor.part().text();
+  if (name.empty() || part.empty()) return name;
+  return absl::StrCat(part == "grad" ? "the gradient" : "the optimizer's " + part, " of ", name);
+}
+
+std::string NameOrShape(const v1::Tensor& tensor) {
+  const std::string name = UserName(tensor);
+  return name.empty() ? DescribeTensor(tensor.dtype(), tensor.shape()) : name;
 }
 
 std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape) {

@@ -50,6 +50,13 @@ std::string_view BareApiName(const v1::Call& call);
 // operator has msprobe's name: "Module.head.Linear.parameters_grad", "logits_grad.0.debug".
 std::string CallName(const v1::Call& call);
 
+// What the user calls the tensor: "head.weight", "the gradient of head.weight", or "the optimizer's
+// exp_avg of head.weight". Empty if it has no name.
+std::string UserName(const v1::Tensor& tensor);
+
+// That name, or else the dtype and the shape.
+std::string NameOrShape(const v1::Tensor& tensor);
+
 // "float32[4, 8]".
 std::string DescribeTensor(v1::DType dtype, std::span<const int64_t> shape);
 

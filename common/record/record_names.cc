@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/record/record.h"
 
@@ -77,6 +78,11 @@ std::string FrameText(const v1::Frame& frame) {
   if (!frame.has_file()) return frame.source().text();
   return absl::StrCat("File ", frame.file().text(), ", line ", frame.line(), ", in ",
                       frame.function().text(), ", \n ", frame.source().text());
+}
+
+std::string NameInPhase(std::string_view name, v1::Phase phase) {
+  if (phase != v1::PHASE_OPTIMIZER) return std::string(name);
+  return absl::StrReplaceAll(absl::StripSuffix(name, ".forward"), {{".forward/", "/"}});
 }
 
 bool ParseRecordName(std::string_view name, v1::Call& call) {

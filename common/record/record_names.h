@@ -18,6 +18,10 @@ bool InDumpAt(std::string_view level, const v1::Call& call);
 // As CallName, but an operator is "Aten.addmm.0.forward", or "C10d.allreduce_.0.forward".
 std::string RecordName(const v1::Call& call);
 
+// A call's name for a line that also gives its phase. msprobe's names say "forward" of whatever is
+// not backward, which is left out for a call of the optimizer.
+std::string NameInPhase(std::string_view name, v1::Phase phase);
+
 // The reverse of RecordName: sets the kind, the labels and the direction that follow from a name.
 // Any API or operator becomes a KIND_FUNCTION. Returns false if no record has a name of that form.
 bool ParseRecordName(std::string_view name, v1::Call& call);

@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include "absl/strings/str_cat.h"
+#include "common/record/record.h"
 #include "common/record/verdict.h"
 #include "comparator/judge/call_parts.h"
 #include "comparator/judge/error_data.h"
@@ -74,7 +75,37 @@ const Assessed& Worst(const std::vector<Assessed>& outputs) {
   });
 }
 
-v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, bool cautious) {
+// What a reason calls one of the call's tensors: the user's name for it, or else `otherwise`.
+std::string NameInReason(const v1::Call& call, int position, const std::string& otherwise) {
+  const std::string name = position < 0 ? "" : UserName(call.tensors(position));
+  return name.empty() ? otherwise : name;
+}
+
+// Adds the user's names for the tensors behind a wrong output.
+void AddTensorNames(const v1::Call& call, const Slot& wrong, v1::Verdict& verdict) {
+  constexpr int kMostNames = 4;
+  const auto add = [&](int position) {
+    const std::string name = NameInReason(call, position, "");
+    if (!name.empty() && verdict.tensors_size() < kMostNames &&
+        std::ranges::count(verdict.tensors(), name) == 0) {
+      verdict.add_tensors(name);
+    }
+  };
+  add(wrong.operand);
+  if (!verdict.tensors().empty()) return;
+  for (const v1::Argument& argument : call.arguments()) {
+    const auto& items = argument.value().list().items();
+    // In a foreach call, each result comes from the items in its own place.
+    if (OperatorName(call.op().name().text()).base.starts_with("_foreach_")) {
+      if (wrong.result >= 0 && wrong.result < items.size()) ForEachTensor(items[wrong.result], add);
+    } else {
+      ForEachTensor(argument.value(), add);
+    }
+  }
+}
+
+v1::Verdict Conclude(const v1::Call& call, Examination& examination, const v1::Policy::Rule& rule,
+                     bool cautious) {
   const Reference& reference = examination.reference();
   const bool by_user = reference.source() == Reference::Source::kUser;
   if (examination.outputs().empty()) {
@@ -95,7 +126,11 @@ v1::Verdict Conclude(Examination& examination, const v1::Policy::Rule& rule, boo
   verdict.set_outcome(outcome);
   if (known) verdict.set_known_inaccuracy(known->description);
   if (IsFinding(outcome)) {
-    verdict.set_reason(absl::StrCat(check.name(), ": ", check.problem()));
+    const auto slot = std::ranges::find(examination.slots(), check.name(), &Slot::name);
+    const Slot wrong = slot == examination.slots().end() ? Slot() : *slot;
+    verdict.set_reason(
+        absl::StrCat(NameInReason(call, wrong.operand, check.name()), ": ", check.problem()));
+    AddTensorNames(call, wrong, verdict);
     if (by_user && !reference.last_error().empty()) {
       absl::StrAppend(verdict.mutable_reason(),
                       "; the allowance may be too tight, because on slightly different inputs the "
@@ -147,7 +182,11 @@ void AddIllegalWrites(const Recording& recording, const std::vector<Slot>& slots
     verdict.clear_known_inaccuracy();
     verdict.set_score(INFINITY);
     verdict.set_cause(illegal.cause);
-    verdict.set_reason(absl::StrCat(memory.name(), ": ", illegal.problem));
+    const int operand = static_cast<int>(illegal.operand);
+    verdict.set_reason(absl::StrCat(NameInReason(recording.call(), operand, memory.name()), ": ",
+                                    illegal.problem));
+    verdict.clear_tensors();
+    AddTensorNames(recording.call(), {.operand = operand}, verdict);
   }
 }
 
@@ -179,7 +218,7 @@ Judgement JudgePart(const v1::Call& call, int first_item, const WrittenMemory* o
       verdict = JudgeRandom(recording, traits, rule);
     } else {
       examination.emplace(recording, traits, rule, options.extensions, options.bench, first_item);
-      verdict = Conclude(*examination, rule, options.cautious);
+      verdict = Conclude(call, *examination, rule, options.cautious);
       judgement.finite_where_written =
           std::ranges::all_of(examination->outputs(), [](const Examined& output) {
             return output.unwritten && output.actual.isfinite().all().item<bool>();

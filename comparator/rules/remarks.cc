@@ -44,10 +44,10 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
   found.set_outcome(outcome);
   found.set_score(INFINITY);
   found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
-  found.set_reason(absl::StrCat("its input ", DescribeTensor(tensor.dtype(), tensor.shape()),
-                                " changed after ", alteration.producer().name().text(), " (call ",
-                                alteration.producer_sequence(),
-                                ") made it, and no operator wrote to it"));
+  found.set_reason(absl::StrCat(
+      "its input ", NameOrShape(tensor), " changed after ", alteration.producer().name().text(),
+      " (call ", alteration.producer_sequence(), ") made it, and no operator wrote to it"));
+  if (tensor.has_name()) found.add_tensors(UserName(tensor));
   found.set_cause_detail(
       alteration.shared()   ? "its memory is shared with NumPy or another library, which may have"
       : alteration.zeroed() ? "it was all zeros, so it may be a buffer that an extension fills"

@@ -50,6 +50,36 @@ void AddFindings(const std::vector<v1::ShardSummary>& answers, v1::GetSummaryRes
   std::ranges::sort(*whole.mutable_findings(), IsWorseOrEarlier);
 }
 
+absl::Status AddLastPasses(const FanOut& fan_out, const ShardedRun& run,
+                           v1::GetSummaryResponse& whole) {
+  auto request = run.Addressed(v1::FindLastPassesRequest());
+  for (const Finding& finding : whole.findings()) {
+    const v1::Result& first = finding.first();
+    if (first.verdict().outcome() != v1::OUTCOME_FAIL) continue;
+    uint64_t& before =
+        request.mutable_before()->try_emplace(first.op(), first.step()).first->second;
+    before = std::min(before, first.step());
+  }
+  if (request.before().empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const auto answers,
+                        fan_out.AskEach<v1::FindLastPassesResponse>(run.holders(), request));
+  for (Finding& finding : *whole.mutable_findings()) {
+    if (finding.first().verdict().outcome() != v1::OUTCOME_FAIL) continue;
+    for (const v1::FindLastPassesResponse& answer : answers) {
+      if (const auto step = answer.steps().find(finding.first().op()); step != answer.steps().end())
+        finding.set_last_passed_step(std::max(finding.last_passed_step(), step->second));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Whether the summary may lack the first failure of an operator that it has.
+bool SplitsOperators(v1::Filter filter) {
+  filter.clear_outcomes();
+  filter.clear_ops();
+  return filter.ByteSizeLong() > 0;
+}
+
 // Keeps only the entries that `part` has too: one that matches on any shard has matched.
 void KeepShared(const google::protobuf::RepeatedPtrField<std::string>& part,
                 google::protobuf::RepeatedPtrField<std::string>& whole) {
@@ -130,6 +160,8 @@ absl::StatusOr<v1::GetSummaryResponse> GetSummary(const FanOut& fan_out,
   whole.set_uncompared_steps(std::min(due.size(), kListedSteps));
   SortByAttempt(*whole.mutable_attempts());
   AddFindings(answers, whole);
+  if (request.find_last_passes() && !SplitsOperators(request.filter()))
+    ABSL_RETURN_IF_ERROR(AddLastPasses(fan_out, run, whole));
   AddOmissions(answers, whole);
   *whole.mutable_completeness() = CompletenessOf(whole, request.filter());
   return whole;

@@ -50,6 +50,10 @@ void AddStatus(const v1::GetStatusResponse& status, Families& out) {
       .With(counts.warned(), {{"verdict", "warn"}})
       .With(counts.passed(), {{"verdict", "pass"}})
       .With(counts.skipped(), {{"verdict", "skip"}});
+  out.Add("findings", "Kinds of failure in the latest job of each run that has any.");
+  for (const auto& run : status.failing_runs()) out.With(run.findings(), {{"run", run.run()}});
+  out.Add("failed_calls", "Failed calls in those jobs.");
+  for (const auto& run : status.failing_runs()) out.With(run.failed_calls(), {{"run", run.run()}});
   out.Add("lost_calls", "Calls in the gaps of the stored runs.").With(counts.lost());
   out.Add("damaged_chunks", "Stored chunks that are known to be damaged.")
       .With(status.damaged_chunks());

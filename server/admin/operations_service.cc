@@ -23,6 +23,18 @@ void Warn(std::string_view warning, v1::GetStatusResponse& status) {
   if (!warning.empty()) status.add_warnings(ValidUtf8(warning));
 }
 
+v1::GetStatusResponse::FailingRun FailuresOf(const stored::Run& job,
+                                             const v1::GetSummaryResponse& summary) {
+  v1::GetStatusResponse::FailingRun failing;
+  failing.set_run(job.name());
+  failing.set_job(JobIdOf(job));
+  failing.set_failed_calls(summary.counts().failed());
+  failing.set_findings(std::ranges::count(summary.findings(), v1::OUTCOME_FAIL, [](const auto& f) {
+    return f.first().verdict().outcome();
+  }));
+  return failing;
+}
+
 absl::Status AddDamage(const StoreReader& reader, v1::GetStatusResponse& status) {
   constexpr size_t kNamedJobs = 10;
   if (const auto found = reader.database().Get(keys::kDamagedRecords); found.ok()) {
@@ -94,10 +106,18 @@ absl::Status OperationsService::AddCounts(v1::GetStatusResponse& status) {
     v1::Counts& sum = *counted.mutable_counts();
     ABSL_ASSIGN_OR_RETURN(const auto runs,
                           sources_.reader.Runs("", std::numeric_limits<size_t>::max()));
+    std::map<std::string, std::pair<int64_t, v1::GetStatusResponse::FailingRun>> latest;
     for (const stored::Run& run : runs) {
       ABSL_ASSIGN_OR_RETURN(const auto part,
                             Summarise(sources_.reader, sources_.presence, run.id(), {}));
       probe::AddCounts(part.summary().counts(), sum);
+      auto& [started, failing] = latest[run.name()];
+      if (run.started_unix_micros() < started) continue;
+      started = run.started_unix_micros();
+      failing = FailuresOf(run, part.summary());
+    }
+    for (const auto& [name, job] : latest) {
+      if (job.second.failed_calls() > 0) *counted.add_failing_runs() = job.second;
     }
     counted.set_runs(runs.size());
     counted.set_backlog(sum.pending());

@@ -33,10 +33,6 @@ absl::StatusOr<bool> DeleteIfDone(const FanOut& fan_out, const std::string& name
 
 void ClusterSync::Run() {
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-    std::set<uint32_t> live;
-    for (const AttemptKey& key : store_.presence.All()) live.insert(key.run);
-    // The comparison of ranks logs a server that cannot be asked.
-    for (const uint32_t run : live) HearOfFailures(run).IgnoreError();
     for (const auto& [run, since] : expired_.Take()) {
       Delete(run, since, ExpiredRuns::kWhy).IgnoreError();
     }
@@ -46,19 +42,6 @@ void ClusterSync::Run() {
     };
     surplus.Shed(store_.writer.disk(), remove).IgnoreError();
   }
-}
-
-absl::Status ClusterSync::HearOfFailures(uint32_t run) {
-  ABSL_ASSIGN_OR_RETURN(const stored::Run record, store_.reader.RunWithId(run));
-  v1::ListFailedOpsRequest request;
-  request.set_run(JobNameOf(record));
-  for (size_t server = 0; server < shards_.size(); ++server) {
-    if (server == shards_.own()) continue;
-    const auto answer = FanOut(shards_, caller_).Ask<v1::ListFailedOpsResponse>(server, request);
-    if (answer.ok())
-      store_.writer.HearOfFailedOps(run, {answer->ops().begin(), answer->ops().end()});
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> ClusterSync::Delete(const std::string& run, absl::Time unwritten_since,

@@ -10,8 +10,7 @@
 
 namespace probe {
 
-// It learns which operators have failed elsewhere in the runs that are uploading here, for their
-// ranks to be told, and deletes from every server the runs that retention has let go of here.
+// It deletes from every server the runs that retention has let go of here.
 class ClusterSync {
  public:
   // The arguments must outlive this object.
@@ -23,7 +22,6 @@ class ClusterSync {
 
  private:
   void Run();
-  absl::Status HearOfFailures(uint32_t run);
   // Returns whether the run is gone, and logs an error.
   absl::StatusOr<bool> Delete(const std::string& run, absl::Time unwritten_since,
                               std::string_view why);

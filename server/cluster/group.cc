@@ -11,7 +11,8 @@ Group::Group(const Options& options, StoreShard::Parts parts)
       rank_watcher_(shards_, background_, ranks_,
                     std::bind_front(&StoreWriter::steps_marked, &parts.store.writer)),
       outlier_watcher_(shards_, background_, outliers_,
-                       std::bind_front(&StoreWriter::last_peer_mark, &parts.store.writer)) {
+                       std::bind_front(&StoreWriter::last_peer_mark, &parts.store.writer)),
+      failure_watch_(shards_, background_, parts.store) {
   if (options.expired != nullptr)
     sync_.emplace(shards_, background_, parts.store, *options.expired);
 }

@@ -1,5 +1,5 @@
 // A Group is this server's view of all the servers that share its runs: a shard for each, the
-// engine that answers queries over them, and the threads that compare ranks. A lone server is a
+// engine that answers queries over them, and the threads that watch its runs. A lone server is a
 // group of one, and calls its only shard directly. docs/servers.md is the manual.
 #pragma once
 
@@ -13,6 +13,7 @@
 #include "server/cluster/peer_shard.h"
 #include "server/query_service.h"
 #include "server/shard/store_shard.h"
+#include "server/watch/failure_watch.h"
 #include "server/watch/outlier_check.h"
 #include "server/watch/rank_comparer.h"
 
@@ -62,6 +63,7 @@ class Group {
   // These have threads, and so come last. Each check has its own, since one can take minutes.
   StepWatcher rank_watcher_;
   StepWatcher outlier_watcher_;
+  FailureWatch failure_watch_;
   std::optional<ClusterSync> sync_;
 };
 

@@ -43,6 +43,7 @@ absl::Status Upload::Take(Received received) {
     return absl::UnavailableError("the server is stopping");
   }
   const v1::Batch& batch = received.request->batch();
+  verdicts_asked_ = batch.ask_verdicts();
   const bool heartbeat = batch.entries().empty() && batch.dictionary().ByteSizeLong() == 0 &&
                          batch.earlier_calls() == 0 && batch.earlier_records() == 0;
   if (heartbeat) return absl::OkStatus();
@@ -57,6 +58,37 @@ absl::Status Upload::Take(Received received) {
   destination_.arrivals->chunk_bytes += chunk_bytes;
   ABSL_RETURN_IF_ERROR(intake_.Take(std::move(received), destination_.presence.streams()));
   destination_.on_calls();
+  return absl::OkStatus();
+}
+
+absl::Status Upload::AddFindings(v1::UploadResponse& response) {
+  // Counted first, so that every failure among the counts has its notice below.
+  if (verdicts_asked_) {
+    v1::UploadResponse::Verdicts& sums = *response.mutable_verdicts();
+    ABSL_RETURN_IF_ERROR(destination_.database.Scan(
+        keys::Tallies(key_), "", [&](auto, std::string_view value) -> absl::StatusOr<bool> {
+          ABSL_ASSIGN_OR_RETURN(const auto tally, ParseStored<stored::Tally>(value));
+          const v1::Outcome outcome = tally.first().verdict().outcome();
+          if (outcome == v1::OUTCOME_FAIL) sums.set_failed(sums.failed() + tally.calls());
+          if (outcome == v1::OUTCOME_PENDING) {
+            sums.set_pending(sums.pending() + tally.calls());
+          } else if (outcome != v1::OUTCOME_SKIP) {
+            sums.set_checked(sums.checked() + tally.calls() - tally.views());
+          }
+          return true;
+        }));
+    sums.set_more_to_come(sums.pending() > 0 && destination_.is_judging());
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto notices, destination_.writer.notices().OfRun(key_.run));
+  for (const stored::Notice& notice : notices) {
+    const v1::Failure& failure = notice.failure();
+    if (told_failed_ops_.insert(failure.op()).second) response.add_failed_ops(failure.op());
+    if (!notice.described()) {
+      if (verdicts_asked_) response.mutable_verdicts()->set_more_to_come(true);
+    } else if (told_failures_.emplace(failure.op(), failure.cause()).second) {
+      *response.add_failures() = failure;
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -86,11 +118,7 @@ absl::StatusOr<v1::UploadResponse> Upload::Acknowledge() {
     told_damage_ = damage.marked_unix_nanos();
     response.set_forget_chunks(true);
   }
-  ABSL_ASSIGN_OR_RETURN(const std::set<std::string> failed,
-                        destination_.writer.FailedOps(key_.run));
-  for (const std::string& op : failed) {
-    if (told_failed_ops_.insert(op).second) response.add_failed_ops(op);
-  }
+  ABSL_RETURN_IF_ERROR(AddFindings(response));
   for (const v1::Gap& gap : record.attempt().gaps()) {
     if (gap.reason() != v1::Gap::REASON_UNDELIVERED) continue;
     v1::Gap& sum = *response.mutable_undelivered();

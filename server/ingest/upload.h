@@ -25,6 +25,8 @@ struct Arrivals {
 struct Destination : Store {
   // Called after calls may have been queued.
   std::function<void()> on_calls;
+  // Whether the queued calls are being judged.
+  std::function<bool()> is_judging = [] { return false; };
   std::shared_ptr<Arrivals> arrivals = std::make_shared<Arrivals>();
 };
 
@@ -44,6 +46,9 @@ class Upload {
  private:
   Upload(const Destination& destination, const AttemptKey& key, Verdicts verdicts);
 
+  // Adds the job's new failures and, if they were asked for, the attempt's verdicts.
+  absl::Status AddFindings(v1::UploadResponse& response);
+
   const Destination& destination_;
   const AttemptKey key_;
   const Verdicts verdicts_;
@@ -53,6 +58,8 @@ class Upload {
   uint64_t told_removals_ = 0;
   int64_t told_damage_ = 0;
   std::set<std::string> told_failed_ops_;
+  std::set<std::pair<std::string, v1::Cause>> told_failures_;
+  bool verdicts_asked_ = false;
 };
 
 }  // namespace probe

@@ -32,6 +32,11 @@ absl::Status ReadChunks(Context&, const v1::ReadChunksRequest&, Reply<v1::ReadCh
 // curves.cc. Its memory does not grow with the number of steps.
 absl::Status ReadCurves(Context&, const v1::ReadCurvesRequest&, Reply<v1::ReadCurvesResponse>);
 
+// failures.cc
+absl::StatusOr<v1::FindLastPassesResponse> FindLastPasses(Context&,
+                                                          const v1::FindLastPassesRequest&);
+absl::StatusOr<v1::Done> NoteFailures(Context&, const v1::NoteFailuresRequest&);
+
 // histograms.cc. It is ResourceExhausted if the answer would not fit into one message.
 absl::StatusOr<v1::ReadHistogramsResponse> ReadHistograms(Context&,
                                                           const v1::ReadHistogramsRequest&);
@@ -53,7 +58,6 @@ absl::StatusOr<v1::MapRunResponse> FillMap(Context&, const v1::MapFrame&);
 // orders.cc
 absl::StatusOr<v1::ControlRunResponse> ControlRun(Context&, const v1::ControlRunRequest&);
 absl::StatusOr<v1::Done> OrderCaptures(Context&, const v1::OrderCapturesRequest&);
-absl::StatusOr<v1::ListFailedOpsResponse> ListFailedOps(Context&, const v1::ListFailedOpsRequest&);
 
 // replays.cc
 absl::StatusOr<v1::ExplainCallResponse> ExplainCall(Context&, const v1::ExplainCallRequest&);

@@ -1,4 +1,4 @@
-// Passes orders to the ranks that are connected, and tells them what has failed on other servers.
+// Passes orders to the ranks that are connected.
 #include <map>
 #include <set>
 
@@ -34,14 +34,6 @@ absl::StatusOr<v1::Done> OrderCaptures(Context& context, const v1::OrderCaptures
     ABSL_RETURN_IF_ERROR(context.writer.GiveOrder(context.run.id(), group.first, wants).status());
   }
   return v1::Done();
-}
-
-absl::StatusOr<v1::ListFailedOpsResponse> ListFailedOps(Context& context,
-                                                        const v1::ListFailedOpsRequest&) {
-  ABSL_ASSIGN_OR_RETURN(const auto ops, context.writer.FailedOps(context.run.id()));
-  v1::ListFailedOpsResponse response;
-  response.mutable_ops()->Assign(ops.begin(), ops.end());
-  return response;
 }
 
 }  // namespace probe::shard

@@ -30,16 +30,17 @@ Table AboutOneRun() {
   table.Add(shard::ExplainCall);
   table.Add(shard::ExportAttempt);
   table.Add(shard::FillMap);
+  table.Add(shard::FindLastPasses);
   table.Add(shard::GetCall);
   table.Add(shard::GetInventory);
   table.Add(shard::GetSummary);
   table.Add(shard::ListAlerts);
-  table.Add(shard::ListFailedOps);
   table.Add(shard::ListResults);
   table.Add(shard::ListSeries);
   table.Add(shard::ListSharedCalls);
   table.Add(shard::ListSteps);
   table.Add(shard::MeasureMap);
+  table.Add(shard::NoteFailures);
   table.Add(shard::OrderCaptures);
   table.Add(shard::ReadCalls);
   table.Add(shard::ReadChunks);

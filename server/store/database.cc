@@ -236,6 +236,23 @@ absl::Status Database::Scan(const std::string& prefix, std::string_view start,
   return ScanIn(Map::kRecords, prefix, start, visit);
 }
 
+absl::Status Database::ScanBackward(const std::string& prefix, const std::string& end,
+                                    Visitor visit) const {
+  const auto held = engine();
+  const rocksdb::Slice lower(prefix), upper(end);
+  rocksdb::ReadOptions options;
+  options.iterate_lower_bound = &lower;
+  options.iterate_upper_bound = &upper;
+  options.snapshot = snapshot_;
+  const std::unique_ptr<rocksdb::Iterator> at(held->db().NewIterator(options, held->records()));
+  for (at->SeekToLast(); at->Valid(); at->Prev()) {
+    ABSL_ASSIGN_OR_RETURN(const bool more,
+                          visit(at->key().ToStringView(), at->value().ToStringView()));
+    if (!more) break;
+  }
+  return FromRocksDb(at->status());
+}
+
 absl::Status Database::ScanChunkEntries(const std::string& prefix, Visitor visit) const {
   return ScanIn(Map::kChunks, prefix, "", visit);
 }

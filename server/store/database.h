@@ -80,6 +80,8 @@ class Database {
   using Visitor =
       absl::FunctionRef<absl::StatusOr<bool>(std::string_view key, std::string_view value)>;
   absl::Status Scan(const std::string& prefix, std::string_view start, Visitor visit) const;
+  // Likewise for those below `end`, from the greatest down.
+  absl::Status ScanBackward(const std::string& prefix, const std::string& end, Visitor visit) const;
   absl::Status ScanChunkEntries(const std::string& prefix, Visitor visit) const;
 
   // The database as it is now, for long reads, which pass by the cache. It holds up Recover.

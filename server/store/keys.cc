@@ -111,6 +111,10 @@ std::string ResultsOfStep(uint32_t run, Severity severity, uint64_t step) {
 
 std::string Judged(uint32_t run, uint64_t number) { return Join(Table::kJudged, run, number); }
 
+std::string Notice(uint32_t run, const v1::Failure& failure) {
+  return Join(Table::kNotice, run, failure.cause(), failure.op());
+}
+
 std::string Tallies(const AttemptKey& key) { return Join(Table::kTally, key); }
 
 std::string Tally(uint32_t run, const v1::Result& result) {

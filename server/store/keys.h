@@ -54,6 +54,7 @@ enum class Table : char {
   kPoint = 'p',
   kQueue = 'q',
   kRun = 'r',
+  kNotice = 's',
   kTally = 't',
   kEarlierVerdict = 'u',
   kVerdict = 'v',
@@ -65,12 +66,12 @@ enum class Table : char {
 
 // Those whose keys go on with a run's id.
 inline constexpr std::array kTablesOfRuns = {
-    Table::kAttempt,    Table::kCall,    Table::kRemovals,      Table::kFrame,
-    Table::kRunName,    Table::kJudged,  Table::kName,          Table::kResult,
-    Table::kTally,      Table::kVerdict, Table::kProgress,      Table::kShared,
-    Table::kDue,        Table::kAlert,   Table::kRaised,        Table::kSeries,
-    Table::kMonitoring, Table::kPoint,   Table::kPeersDue,      Table::kReplicasCompared,
-    Table::kDamage,     Table::kHeld,    Table::kEarlierVerdict};
+    Table::kAttempt,    Table::kCall,    Table::kRemovals,       Table::kFrame,
+    Table::kRunName,    Table::kJudged,  Table::kName,           Table::kResult,
+    Table::kTally,      Table::kVerdict, Table::kProgress,       Table::kShared,
+    Table::kDue,        Table::kAlert,   Table::kRaised,         Table::kSeries,
+    Table::kMonitoring, Table::kPoint,   Table::kPeersDue,       Table::kReplicasCompared,
+    Table::kDamage,     Table::kHeld,    Table::kEarlierVerdict, Table::kNotice};
 
 inline constexpr std::string_view kFormat = "#format";
 inline constexpr std::string_view kMigration = "#migration";
@@ -103,6 +104,7 @@ uint64_t ParseQueue(std::string_view key);
 std::string Results(uint32_t run, Severity severity);
 std::string Result(uint32_t run, const v1::Result& result);
 std::string Judged(uint32_t run, uint64_t number);
+std::string Notice(uint32_t run, const v1::Failure& failure);
 std::string Tallies(const AttemptKey& key);
 std::string Tally(uint32_t run, const v1::Result& result);
 std::string Progress(const AttemptKey& key);

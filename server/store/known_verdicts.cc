@@ -36,6 +36,8 @@ Signature StripToSignature(const AttemptKey& key, v1::Call& call) {
   for (v1::Tensor& tensor : *call.mutable_tensors()) {
     tensor.clear_statistics();
     tensor.clear_checksum();
+    tensor.clear_name();
+    tensor.clear_part();
     unread |= Layout::Of(tensor).ElementCount() != 0;
   }
   if (unread) {

@@ -301,21 +301,6 @@ absl::StatusOr<uint32_t> StoreWriter::GiveOrder(
   return reached.size();
 }
 
-absl::StatusOr<std::set<std::string>> StoreWriter::FailedOps(uint32_t run) {
-  absl::MutexLock lock(mu_);
-  if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) return known->second;
-  std::set<std::string> ops;
-  ABSL_RETURN_IF_ERROR(database_.Scan(keys::Prefix(Table::kTally, run), "",
-                                      [&](auto, std::string_view value) -> absl::StatusOr<bool> {
-                                        ABSL_ASSIGN_OR_RETURN(const auto tally,
-                                                              ParseStored<stored::Tally>(value));
-                                        if (tally.first().verdict().outcome() == v1::OUTCOME_FAIL)
-                                          ops.insert(tally.first().op());
-                                        return true;
-                                      }));
-  return failed_ops_[run] = std::move(ops);
-}
-
 absl::Status StoreWriter::RecordVerdicts(std::span<Judged> verdicts) {
   absl::MutexLock lock(mu_);
   Change change(database_);
@@ -336,6 +321,7 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* 
   Database::Batch start(database_);
   start.Put(keys::Run(run.name(), run.job()), run);
   start.DeletePrefix(keys::Prefix(Table::kJudged, run.id()));
+  start.DeletePrefix(keys::Prefix(Table::kNotice, run.id()));
   ABSL_RETURN_IF_ERROR(deleted_.UnlessDeleted(run.id(), [&] { return database_.Write(start); }));
 
   // In the calls' own order, in which workers find their tensors still cached. A page at a time, so
@@ -348,7 +334,6 @@ absl::StatusOr<uint64_t> StoreWriter::Requeue(const stored::Run& run, uint64_t* 
     EndWatchOf(run.id());
     Change change(database_);
     ABSL_ASSIGN_OR_RETURN(const stored::Removals removals, reader_.Removals(run.id()));
-    failed_ops_.erase(run.id());
     count = 0;
     const auto requeue = [&](std::string_view at, std::string_view value)
                              ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) -> absl::StatusOr<bool> {
@@ -418,15 +403,16 @@ void StoreWriter::AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& v
   change.batch.Put(keys::Call(Table::kVerdict, CallKey::Of(run, row.id())), verdict);
   change.tallies.Add(run, row);
   if (verdict.outcome() != v1::OUTCOME_FAIL) return;
-  if (const auto known = failed_ops_.find(run); known != failed_ops_.end()) {
-    known->second.insert(row.op());
-  }
+  v1::Failure& failure = change.failures.emplace_back(run, v1::Failure()).second;
+  failure.set_op(row.op());
+  failure.set_cause(verdict.cause());
+  failure.set_step(row.step());
 }
 
 absl::Status StoreWriter::Commit(Change& change) {
   ABSL_RETURN_IF_ERROR(change.tallies.AddTo(change.batch, database_));
   change.batch.Put(keys::kCounters, counters_);
-  ABSL_RETURN_IF_ERROR(database_.Write(change.batch));
+  ABSL_RETURN_IF_ERROR(notices_.WriteWith(change.batch, change.failures));
   NoteDescribed(change);
   return absl::OkStatus();
 }

@@ -18,6 +18,7 @@
 #include "server/store/chunk_index.h"
 #include "server/store/known_verdicts.h"
 #include "server/store/monitoring_index.h"
+#include "server/store/notices.h"
 #include "server/store/reader.h"
 #include "server/store/tally.h"
 
@@ -49,10 +50,8 @@ class StoreWriter {
   absl::StatusOr<uint32_t> GiveOrder(uint32_t run, v1::Control order,
                                      absl::FunctionRef<bool(const AttemptKey&)> connected);
 
-  // The operators of which a call in the run has the verdict `fail`.
-  absl::StatusOr<std::set<std::string>> FailedOps(uint32_t run);
-  // Adds to those, once they have been asked for, the ones that have failed on another server.
-  void HearOfFailedOps(uint32_t run, const std::set<std::string>& ops);
+  // Each verdict `fail` is noted there, in the same write.
+  Notices& notices() { return notices_; }
 
   // The same for all who hold it at one time.
   absl::StatusOr<std::shared_ptr<ChunkFile>> ChunkFileOf(uint32_t run);
@@ -131,6 +130,7 @@ class StoreWriter {
     Database::Batch batch;
     TallyChanges tallies;
     SeriesSet described;
+    Notices::Found failures;
   };
 
   StoreWriter(Database& database, const StoreReader& reader, uint64_t cached_bytes,
@@ -200,6 +200,7 @@ class StoreWriter {
   RecentWrites recent_writes_;
   DiskGuard disk_;
   DeletedRuns deleted_;
+  Notices notices_{database_, deleted_};
   absl::Mutex files_mu_;
   absl::flat_hash_map<uint32_t, OpenFile> files_ ABSL_GUARDED_BY(files_mu_);
   absl::Mutex mu_;
@@ -207,8 +208,6 @@ class StoreWriter {
   Watched watched_ ABSL_GUARDED_BY(mu_);
   SeriesSet described_ ABSL_GUARDED_BY(mu_);  // Known to be in the table of series.
   int64_t last_peer_mark_ ABSL_GUARDED_BY(mu_) = 0;
-  // By run; read from the tallies when first asked for.
-  absl::flat_hash_map<uint32_t, std::set<std::string>> failed_ops_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace probe

@@ -43,12 +43,6 @@ absl::Status StoreWriter::ReviseVerdict(const AttemptKey& key, const v1::Call& c
   return Commit(change);
 }
 
-void StoreWriter::HearOfFailedOps(uint32_t run, const std::set<std::string>& ops) {
-  absl::MutexLock lock(mu_);
-  const auto known = failed_ops_.find(run);
-  if (known != failed_ops_.end()) known->second.insert(ops.begin(), ops.end());
-}
-
 absl::Status StoreWriter::ClearDue(uint32_t run, uint64_t step, std::string_view mark) {
   absl::MutexLock lock(mu_);
   const std::string key = keys::Step(Table::kDue, run, step);

@@ -36,7 +36,6 @@ absl::Status StoreWriter::EraseRun(uint32_t run) {
   if (!absl::IsNotFound(name.status())) ABSL_RETURN_IF_ERROR(name.status());
   for (const Table table : keys::kTablesOfRuns) change.batch.DeletePrefix(keys::Prefix(table, run));
   change.batch.DeleteChunkEntries(keys::Chunks(run));
-  failed_ops_.erase(run);
   ABSL_RETURN_IF_ERROR(Commit(change));
   return database_.Sync();
 }

@@ -48,6 +48,24 @@ TEST(ConfigTest, AHostIsNotUsedWhileTheOnlineCheckIsOff) {
   EXPECT_THAT(config->warnings, testing::ElementsAre(HasSubstr("\"tensor.host\" is not used")));
 }
 
+TEST(ConfigTest, TheEnvironmentsServerIsUsedOnlyWhereTheFileNamesNoOtherPlace) {
+  setenv("PROBE_SERVER", "shared:7", 1);
+  setenv("PROBE_TLS_PATH", "keys", 1);
+  using Place = std::tuple<std::string, int, std::string>;
+  for (const auto& [keys, place] : std::vector<std::pair<std::string, Place>>{
+           {R"("tensor": {})", {"shared", 7, "keys"}},
+           {R"("tensor": {"tls_path": "own"})", {"shared", 7, "own"}},
+           {R"("tensor": {"host": "own"})", {"own", kDefaultPort, "./"}},
+           {R"("tensor": {"nfs_path": "n"})", {"", kDefaultPort, "./"}},
+           {R"("dump_path": "d")", {"", kDefaultPort, "./"}},
+           {R"("dump_path": "d", "tensor": {"online_run_ut": true})", {"shared", 7, "keys"}}}) {
+    const auto config = Read(R"({"task": "tensor", )" + keys + "}").value_or(ClientConfig{});
+    EXPECT_EQ(Place(config.host, config.port, config.tls_path), place) << keys;
+  }
+  unsetenv("PROBE_SERVER");
+  unsetenv("PROBE_TLS_PATH");
+}
+
 TEST(ConfigTest, SeveralServersAreAPatternOrAList) {
   const auto servers = [](const std::string& keys) {
     const auto config = Read(R"({"statistics": {)" + keys + "}}");
@@ -102,6 +120,9 @@ TEST(ConfigTest, TextIsMadeSafeWhateverItsBytes) {
 TEST(ConfigTest, ErrorsNameTheLineAndTheKey) {
   for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
            {"{\n\"step\": [1],\n\"step\": [2]}", "config.json:3: \"step\" appears twice"},
+           {R"({"dump_path": "d", "on_fail": "raise"})", "\"on_fail\" needs a server"},
+           {R"({"dump_path": "d", "on_fail": "stop"})", "\"on_fail\" must be"},
+           {R"({"dump_path": "d", "first_steps": 0})", "\"first_steps\" must be"},
            {"{\n\"step\": [1,]}", "config.json:2: not valid JSON"},
            {"{\n\n\"rank\": [true]}", "config.json:3: \"rank\" must be a list of integers"},
            {R"({"step": ["6-4"]})", "\"step\" must be"},

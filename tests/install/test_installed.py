@@ -49,7 +49,7 @@ def unpacked(tmp_path_factory):
 
 def train(environment, config, *arguments, ranks=1):
     """Returns what each rank wrote: the libraries that it had loaded, and its standard error."""
-    for file in (ROOT / "tests/install/job.py", ROOT / "trials/workloads.py"):
+    for file in (ROOT / "tests/install/job.py", ROOT / "client/python/probe_selftest/workloads.py"):
         shutil.copy(file, config.parent)
     variables = environment.variables | {"WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
     started = [
@@ -78,7 +78,12 @@ def assert_caught(rows, ranks=1):
     assert findings[0]["module"] == "Module.blocks.0.Block.backward.0"
     path, line = findings[0]["source"].rsplit(":", 1)
     assert path.endswith("workloads.py")
-    assert "F.gelu" in (ROOT / "trials/workloads.py").read_text().splitlines()[int(line) - 1]
+    assert (
+        "F.gelu"
+        in (ROOT / "client/python/probe_selftest/workloads.py")
+        .read_text()
+        .splitlines()[int(line) - 1]
+    )
     # Written in Python and called from Python, which some interpreters do by a short cut.
     assert "Functional.layer_norm.0.forward" in {row["api"] for row in rows}
 

@@ -18,7 +18,8 @@ from tests.manual.pages import ROOT
 MODEL = f"""
 import os, sys, torch
 sys.path.append({str(ROOT)!r})
-from trials import faults, workloads
+from probe_selftest import workloads
+from trials import faults
 if "WORLD_SIZE" in os.environ:
     torch.distributed.init_process_group("gloo")
 if "FAULT" in os.environ and int(os.getenv("RANK", 0)) + 1 == int(os.getenv("WORLD_SIZE", 1)):

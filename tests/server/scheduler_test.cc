@@ -85,9 +85,11 @@ TEST_F(SchedulerTest, AWorkerKilledFromOutsideIsNotHeldAgainstItsCallUnlessItAlw
 }
 
 TEST_F(SchedulerTest, NoVerdictFromBeforeARecheckSurvivesIt) {
-  EXPECT_THAT(writer_->FailedOps(1).value(), testing::IsEmpty());
+  EXPECT_THAT(writer_->notices().OfRun(1).value(), testing::IsEmpty());
   Answer(Take(), v1::OUTCOME_FAIL);
-  EXPECT_THAT(writer_->FailedOps(1).value(), testing::ElementsAre("aten::neg"));
+  const std::vector<stored::Notice> notices = writer_->notices().OfRun(1).value();
+  ASSERT_EQ(notices.size(), 1);
+  EXPECT_EQ(notices[0].failure().op(), "aten::neg");
   std::vector<Scheduler::Lease> in_flight = Take();
   const uint64_t judged = Counts().failed();
   EXPECT_EQ(scheduler_.Recheck(*reader_.FindRun("r"), {}).value_or(0), judged);
@@ -96,7 +98,7 @@ TEST_F(SchedulerTest, NoVerdictFromBeforeARecheckSurvivesIt) {
   while (Counts().pending() > 0) Answer(Take(), v1::OUTCOME_PASS);
   EXPECT_EQ(std::tuple(Counts().failed(), Counts().passed()), std::tuple(0, kCalls));
   EXPECT_THAT(Take(), testing::IsEmpty());
-  EXPECT_THAT(writer_->FailedOps(1).value(), testing::IsEmpty());
+  EXPECT_THAT(writer_->notices().OfRun(1).value(), testing::IsEmpty());
 }
 
 TEST_F(SchedulerTest, ACallWithNoBytesIsJudgedOnceForAllThatAreLikeIt) {

@@ -86,6 +86,8 @@ ReportedFinding Summarised(const Finding& finding, const v1::GetSummaryResponse&
                 {"Error", values ? verdict.reason() : ""},
                 {"Who is wrong", BlameAdvice(verdict)},
                 {"Spread", SpreadAdvice(finding)},
+                {"Last pass", LastPassAdvice(finding)},
+                {"Tensors", absl::StrJoin(verdict.tensors(), ", ")},
                 {"First call", absl::StrCat(first.name(), ", step ", first.step(), ", ",
                                             Word(first.phase()), ", id ", IdText(first.id()))},
                 {"Module", first.module()},

@@ -11,6 +11,7 @@ from probe._comparing import (
 )
 from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._dispatch import PtdbgDispatch, check_operators
+from probe._failures import Failure, WrongResultError
 from probe._references import reference
 from probe._seeding import seed_all
 from probe._session import ConfigError
@@ -23,6 +24,7 @@ __all__ = [
     "ClientError",
     "CompareError",
     "ConfigError",
+    "Failure",
     "Gap",
     "GradComparator",
     "IncompleteError",
@@ -35,6 +37,7 @@ __all__ = [
     "Summary",
     "TensorSummary",
     "TrainerMon",
+    "WrongResultError",
     "check_operators",
     "compare",
     "compare_distributed",

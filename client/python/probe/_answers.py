@@ -91,6 +91,8 @@ class Result(_Place):
     host: str
     device: str
     known_inaccuracy: str | None = None
+    tensors: tuple[str, ...] = ()
+    last_passed_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -178,9 +180,8 @@ def summary_from(row: Mapping[str, Any]) -> Summary:
 
 def result_from(run: str, row: Mapping[str, Any]) -> Result:
     # JSON has no infinity.
-    return _fill(
-        Result, row, run=run, score=float("inf") if row["score"] == 1e308 else row["score"]
-    )
+    score = float("inf") if row["score"] == 1e308 else row["score"]
+    return _fill(Result, row, run=run, score=score, tensors=tuple(row["tensors"]))
 
 
 def _tensor_from(row: Mapping[str, Any]) -> TensorSummary:

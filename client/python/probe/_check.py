@@ -16,10 +16,8 @@ It sends frames, each of one byte for its kind, four for its size, and that many
 import argparse
 import contextlib
 import dataclasses
-import importlib
 import json
 import os
-import runpy
 import select
 import socket
 import struct
@@ -36,8 +34,7 @@ from probe import _capture, _hooks, _identity
 from probe._check_dumped import Dumped, check_fused, is_fused
 from probe._check_records import CannotRun, Record
 from probe._check_replay import Replay
-
-_loaded: list[object] = []
+from probe._loading import preload
 
 
 @dataclasses.dataclass
@@ -131,15 +128,6 @@ def _run(
     return outcome
 
 
-def _preload(name: str) -> None:
-    if name.endswith(".py"):
-        _loaded.append(runpy.run_path(name, run_name="probe_preload"))
-    elif name.endswith(".so"):
-        torch.ops.load_library(name)
-    else:
-        importlib.import_module(name)
-
-
 def _device(name: str) -> torch.device:
     """A number is that of an accelerator. With none in the machine, 0 is the CPU."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -174,7 +162,7 @@ def _serve() -> None:
     threading.Thread(target=_end_with_the_cli, daemon=True).start()
     warnings.simplefilter("ignore")
     for name in options.preload:
-        _preload(name)
+        preload(name)
     device = _device(options.device)
     if device.type == "npu":
         torch.get_device_module(device).set_compile_mode(jit_compile=options.jit_compile)

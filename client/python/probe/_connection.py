@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 
 from probe import _capture, _ending, _identity
+from probe._failures import Failure, failure_from
 
 # Waits are cut into slices this long, in seconds, so that Ctrl-C is heard.
 _SLICE = 0.2
@@ -29,6 +31,8 @@ class Connection:
         self.run = link.run  # Until it is open, that of its config, which may be empty.
         self._pid: int | None = None
         self._closed = False
+        self._failures: list[Failure] = []
+        self.verdict_wait_seconds = 0.0  # At exit.
         Connection._all.append(self)
 
     @property
@@ -61,11 +65,25 @@ class Connection:
             pass
         return state > 0
 
+    def await_verdicts(self, seconds: float) -> None:
+        """After `drain`, waits until its calls are judged, unless no verdicts can come."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if self.link.await_verdicts(min(left, _SLICE)) != 0:
+                return
+
+    def failures(self) -> list[Failure]:
+        """Those of the whole job that the server has told of so far."""
+        while self.usable and (text := self.link.failure(len(self._failures))) is not None:
+            self._failures.append(failure_from(json.loads(text)))
+        return list(self._failures)
+
     def _close(self) -> None:
         """Ctrl-C ends the wait, and what was not sent goes to the spool."""
         self._closed = True
         with contextlib.suppress(KeyboardInterrupt):
             try:
-                self.drain(goodbye=True)
+                if self.drain(goodbye=True):
+                    self.await_verdicts(self.verdict_wait_seconds)
             finally:
                 self.link.close()

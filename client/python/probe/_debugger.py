@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import torch
 
 from probe import _capture, _custom_apis, _dataloader, _dispatch, _saving
+from probe._failures import Failure
 from probe._grad_probe import GradProbe
 from probe._session import Session, warn
 
@@ -46,8 +48,8 @@ class PrecisionDebugger:
 
     There is one for each process: constructing it again returns the first and ignores the
     arguments. Every method may be called on the class, from any file. Only the constructor, bad
-    arguments and a call within PtdbgDispatch raise; trouble with the server or the disk is reported
-    on standard error, and training goes on.
+    arguments, a call within PtdbgDispatch and `on_fail` raise; trouble with the server or the disk
+    is reported on standard error, and training goes on.
     """
 
     _instance: ClassVar[PrecisionDebugger | None] = None
@@ -63,6 +65,11 @@ class PrecisionDebugger:
         level: str | None = None,
         model: Models = None,
         step: Sequence[int | str] | None = None,
+        *,
+        run: str | None = None,
+        first_steps: int | None = None,
+        budget: float | None = None,
+        on_fail: str | Callable[[list[Failure]], object] | None = None,
     ) -> PrecisionDebugger:
         """The arguments override the file's keys of the same names. Raises ConfigError."""
         if PrecisionDebugger._instance is not None:
@@ -72,7 +79,8 @@ class PrecisionDebugger:
         roots = _named_roots(model)
         self._session = Session.from_config(
             None if config_path is None else os.fsencode(config_path),
-            {"task": task, "dump_path": dump_path, "level": level, "step": step},
+            {"task": task, "dump_path": dump_path, "level": level, "step": step}
+            | {"run": run, "first_steps": first_steps, "budget": budget, "on_fail": on_fail},
         )
         self._session.roots = roots
         if (settings := self._session.settings)["tool"] == "grad_probe":
@@ -162,6 +170,18 @@ class PrecisionDebugger:
         """
         session = _session()
         return session.usable() and session.drain()
+
+    @classmethod
+    def findings(cls, wait: bool = False) -> list[Failure]:
+        """The kinds of failure that the server has found so far, on any rank of this job.
+
+        With `wait`, it first waits until all that this rank has captured is judged. An empty list
+        is no proof that everything was checked; `probe.Client.summary` gives that.
+        """
+        session = _session()
+        if wait and session.usable() and session.drain():
+            session.connection.await_verdicts(math.inf)
+        return session.connection.failures()
 
     @classmethod
     def register_custom_api(

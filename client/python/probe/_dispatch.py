@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import os
 import re
@@ -65,6 +66,8 @@ class _Block:
     """The one check that is on, if any. A forked child is not in its parent's."""
 
     pid: int | None = None
+    # It is the pytest plug-in's, which steps aside for a check that the test makes itself.
+    yielding: OperatorCheck | None = None
 
 
 def in_progress() -> bool:
@@ -128,6 +131,8 @@ class OperatorCheck:
         self._root = None if dump_path is None else os.fsencode(os.path.abspath(dump_path))
         self._tag = tag or ""
         self._opened = False
+        self.yields = False
+        self._suspended: OperatorCheck | None = None
         self.result = Result()
 
     @contextlib.contextmanager
@@ -140,6 +145,9 @@ class OperatorCheck:
             self._end()
 
     def _begin(self) -> None:
+        if in_progress() and _Block.yielding is not None:
+            self._suspended = _Block.yielding
+            self._suspended._end()
         if in_progress():
             raise RuntimeError("a check of operators is on already, and there can be only one")
         if not self._opened:
@@ -152,12 +160,13 @@ class OperatorCheck:
             self._opened = True
         if Session.current is not None and Session.current.is_monitors:
             Session.current.stop()  # Its monitor starts it again at the next step.
-        _Block.pid = os.getpid()
+        _Block.pid, _Block.yielding = os.getpid(), self if self.yields else None
         try:
             _capture.begin_check(self._checker.receiver(), _hooks.prepare)
         except BaseException:
             _Block.pid = None
             raise
+        _hooks.hook_optimizers()
 
     def _end(self) -> None:
         if not in_progress():
@@ -184,6 +193,9 @@ class OperatorCheck:
         )
         if found["problem"]:
             warn(f"the check's files are incomplete: {found['problem']}")
+        if (suspended := self._suspended) is not None:
+            self._suspended = None
+            suspended._begin()
 
 
 class PtdbgDispatch(OperatorCheck):
@@ -245,16 +257,36 @@ def check_operators(
     """
     __tracebackhide__ = True
     check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts, accept_gaps)
+    with _asserting(check, may_be_empty=False):
+        yield check
+
+
+@contextlib.contextmanager
+def check_test(arguments: dict[str, Any], may_be_empty: bool) -> Iterator[OperatorCheck]:
+    """`check_operators(**arguments)`, for the pytest plug-in."""
+    __tracebackhide__ = True
+    given = inspect.signature(check_operators).bind(**arguments)
+    given.apply_defaults()
+    check = OperatorCheck(debug=False, **given.kwargs)
+    check.yields = True
+    with _asserting(check, may_be_empty):
+        yield check
+
+
+@contextlib.contextmanager
+def _asserting(check: OperatorCheck, may_be_empty: bool) -> Iterator[None]:
+    __tracebackhide__ = True
     try:
         with check.block():
-            yield check
+            yield
     except Exception:
         # The body's own exception goes first, and a wrong operator may be why it was raised.
         if check.result.failed > 0:
             print(f"probe: {check.result.report}", file=sys.stderr)
         raise
     result = check.result
-    if result.status != 0:
+    is_empty = {gap.kind for gap in result.gaps if not gap.accepted} == {"nothing_checked"}
+    if result.status == 1 or (result.status != 0 and not (is_empty and may_be_empty)):
         raise AssertionError(result.report)
     if result.warned + result.skipped + result.unseen > 0:
         print(f"probe: {result.report}", file=sys.stderr)

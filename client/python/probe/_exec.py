@@ -1,7 +1,7 @@
 """Drives the debugger in a job that `probe exec` started.
 
 It is loaded by its path as the import of torch ends. That may be in the middle of the import of
-probe, which it therefore leaves until capture begins. The two files of events are loaded with it.
+probe, which it therefore leaves until capture begins. What it imports of probe is loaded with it.
 """
 
 import atexit
@@ -18,9 +18,16 @@ from torch.optim import Optimizer
 
 from probe._events.modules import NextModuleCall
 from probe._events.optimizers import Step, StepSubscriber, StepWatch
+from probe._imports import when_imported
 
 # A process that has loaded one of these may well leave the training to its children.
 _LAUNCHERS = ("multiprocessing.popen_", "torch.distributed.launcher")
+# The classes that hold a trainer's callbacks, and the modules of probe that have one for them.
+_TRAINERS = {
+    ("transformers.trainer_callback", "CallbackHandler"): "probe.huggingface",
+    ("lightning.pytorch.trainer.trainer", "Trainer"): "probe.lightning",
+    ("pytorch_lightning.trainer.trainer", "Trainer"): "probe.lightning",
+}
 
 
 def _say(text: str) -> None:
@@ -42,6 +49,16 @@ def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callab
     return wrapper
 
 
+def _give_callbacks(holder: str, integration: str, module: object) -> None:
+    """Has each trainer get probe's callback as it is made."""
+
+    def made(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        importlib.import_module(integration)._add_for_exec(args[0])
+
+    _wrap(getattr(module, holder), "__init__", made)
+
+
 class _Driver(StepSubscriber):
     """Begins capture at the first call of a module, and ends a step when all optimizers have."""
 
@@ -54,6 +71,7 @@ class _Driver(StepSubscriber):
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._has_model = False
+        self._trainer_counts = False
 
     def install(self) -> None:
         # A step that a scaler skips is counted, so that steps stay the job's iterations.
@@ -61,27 +79,46 @@ class _Driver(StepSubscriber):
         _wrap(Optimizer, "__init__", self._optimizer_made)
         _wrap(torch.amp.GradScaler, "update", self._scaler_update)
         torch.nn.modules.module.register_module_parameter_registration_hook(self._parameter_made)
+        for (module, holder), integration in _TRAINERS.items():
+            when_imported(module, functools.partial(_give_callbacks, holder, integration))
         self._next_forward.arm(self.begin)
         atexit.register(self._explain_silence)
 
     def begin(self) -> None:
-        if self._begun:
-            return
+        if not self._begun and self._take_controls():
+            self._control("start")
+            self._session.steps_by_optimizer = not self._session.settings["follows_dataloader"]
+
+    def yield_to_trainer(self) -> bool:
+        """Stops counting steps. Returns whether the trainer's callback is to count them instead."""
+        if not self._begun:
+            self._take_controls()
+        self._next_forward.disarm()
+        if self._controls:
+            self._control("stop")
+            self._session.steps_by_optimizer = False
+            self._controls, self._trainer_counts = {}, True
+        return self._trainer_counts
+
+    def _take_controls(self) -> bool:
+        """Returns whether this is to start, stop and step the debugger."""
         self._begun = True
         self._next_forward.disarm()
         debugger = importlib.import_module("probe").PrecisionDebugger
         if "PROBE_EXEC_FIX" in os.environ:  # It holds to the end, so there are no steps to count.
             debugger().start()
-            return
-        if debugger._instance is not None:
+            return False
+        own = debugger._instance
+        if own is not None and "PROBE_CHECK" not in os.environ:
             _say("the script has its own PrecisionDebugger, and that one's config applies")
-            return
+            return False
+        if own is not None and own._session.ever_started:
+            return False
         self._session = debugger(os.environ["PROBE_EXEC_CONFIG"])._session
         for name in ("start", "stop", "step"):
             self._controls[name] = getattr(debugger, name)
             setattr(debugger, name, staticmethod(_wrapped(self._controls[name], self._stand_back)))
-        self._control("start")
-        self._session.steps_by_optimizer = not self._session.settings["follows_dataloader"]
+        return True
 
     def _control(self, name: str) -> None:
         if self._controls:
@@ -146,8 +183,10 @@ class _Driver(StepSubscriber):
             _say("this process called no module, so it captured nothing; see --from-import")
 
 
+driver = _Driver()
+
+
 def install() -> None:
-    driver = _Driver()
     driver.install()
     # If it is probe that imports torch, there is no debugger yet.
     if os.environ.get("PROBE_EXEC_FROM") == "import" and "probe" not in sys.modules:

@@ -83,6 +83,14 @@ def hook_replacements(prefix: str, owner: object, names: Iterable[str]) -> None:
         _hook_apis(prefix, owner, names)
 
 
+def hook_optimizers(kind: type = torch.optim.Optimizer) -> None:
+    """For the names of their state. torch wraps a class's `step` as it makes an instance."""
+    for subclass in kind.__subclasses__():
+        if getattr(step := vars(subclass).get("step"), "hooked", False):
+            _capture.add_hook(step, HookKind.OPTIMIZER_STEP, "")
+        hook_optimizers(subclass)
+
+
 def _hook_other_builtins(prefix: str, owner: object, operators: set[str], stem: str = "") -> None:
     """Gives a name to what msprobe does not record, such as `view` and the foreach functions.
 

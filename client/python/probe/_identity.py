@@ -97,7 +97,14 @@ def _training_device(models: Sequence[torch.nn.Module]) -> torch.device:
     return torch.device("cpu")
 
 
-def _describe_device(device: torch.device) -> dict[str, str]:
+def describe_device(device: torch.device) -> dict[str, str]:
+    """Empty for a backend that will not describe itself."""
+    with contextlib.suppress(Exception):
+        return _properties(device)
+    return {}
+
+
+def _properties(device: torch.device) -> dict[str, str]:
     if device.type == "cpu":
         return {
             "device_name": _first_match("/proc/cpuinfo", r"^model name\s*: (.*)")
@@ -135,5 +142,5 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, object]:
     with contextlib.suppress(Exception):
         device = _training_device(models)
         fields["device"] = str(device)
-        fields.update(_describe_device(device))
+        fields.update(describe_device(device))
     return fields

@@ -13,8 +13,18 @@ from typing import Any, ClassVar
 
 import torch
 
-from probe import _capture, _custom_apis, _ending, _free_benchmark, _hooks, _identity, _references
+from probe import (
+    _capture,
+    _custom_apis,
+    _ending,
+    _free_benchmark,
+    _hooks,
+    _identity,
+    _references,
+    _under_check,
+)
 from probe._connection import Connection
+from probe._failures import Failure, FailureSchedule, raise_error
 
 
 class ConfigError(ValueError):
@@ -48,12 +58,19 @@ class Session:
         imposed = os.environ.get("PROBE_EXEC_FIX")
         if imposed is not None:
             path, overrides = None, json.loads(imposed)
+        elif (checks := _under_check.config_path()) is not None:
+            path, overrides = checks, {"on_fail": overrides.get("on_fail")}
+        action = overrides.get("on_fail")
+        if callable(action):
+            overrides = overrides | {"on_fail": "raise"}  # It needs what that needs.
         text = json.dumps(overrides, default=lambda v: list(v) if type(v) is range else str(v))
         try:
             session = Session(Connection(_capture.Link.for_capture(path, text)))
         except ValueError as error:
             raise ConfigError(str(error)) from None
         session._imposed = imposed is not None
+        if session.settings["raises_on_fail"]:
+            session._on_fail = action if callable(action) else raise_error
         return session
 
     def __init__(self, connection: Connection, is_monitors: bool = False) -> None:
@@ -69,7 +86,12 @@ class Session:
             earlier._closed = True
         Session.current = self
         self.connection = connection
+        connection.verdict_wait_seconds = self.settings["verdict_wait_seconds"]
         self.is_monitors = is_monitors
+        self._on_fail: Callable[[list[Failure]], object] | None = None
+        self._schedule = FailureSchedule()
+        self._steps_ended = 0
+        self._ends_check = _under_check.config_path() is not None
         self._imposed = False
         self.roots: dict[str, torch.nn.Module] = {}  # By the prefix of their modules' names.
         self.step = self.settings["first_step"]
@@ -82,6 +104,7 @@ class Session:
         self._began = time.time()
         self._closed: bool = False
         self.started = False
+        self.ever_started = False
         self._step_has_files = False
 
     def usable(self) -> bool:
@@ -99,6 +122,7 @@ class Session:
         return captured
 
     def start(self, token_range: tuple[int, int] | None) -> None:
+        self.ever_started = True
         captured = self.joins_step()
         if not self.usable() or self._connected_pid is None:
             return
@@ -122,12 +146,25 @@ class Session:
         if self.usable():
             _capture.note_optimizer_step()
 
-    def next_step(self) -> None:
+    def next_step(self, step: int | None = None) -> None:
+        """Ends the present step. What `on_fail` raises comes out of this."""
         # A process that ends a step is a trainer, and knows its rank. Even if its chosen steps
         # never come, it must take the place of the earlier job of that name.
         if self.usable() and not self.settings["tool"]:
             self._connected(settled=True)
-        self.move_to(self.step + 1)
+        self.move_to(self.step + 1 if step is None else step)
+        if not self.usable():
+            return
+        self._steps_ended += 1
+        if self._on_fail and (due := self._schedule.end_step(self.connection.failures())):
+            self._on_fail(due)
+        if self._ends_check and self._chosen_steps_are_over():
+            self._ends_check = False
+            _under_check.after_last_step()
+
+    def _chosen_steps_are_over(self) -> bool:
+        settings = self.settings
+        return 0 < settings["first_steps"] <= self._steps_ended or self.step > settings["last_step"]
 
     def move_to(self, step: int) -> None:
         self.step = step
@@ -157,6 +194,7 @@ class Session:
             _capture.raise_alarm(reason.encode(errors="replace"))
 
     def _name_modules(self) -> None:
+        _hooks.hook_optimizers()
         for prefix, root in self.roots.items():
             _capture.name_modules(root, prefix)
 

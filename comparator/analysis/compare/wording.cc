@@ -2,13 +2,19 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "common/record/record.h"
 
 namespace probe::compare {
 namespace {
 
 using Basis = Difference::Basis;
 
-std::string Subject(const Leaf& leaf) { return leaf.path.empty() ? "the value" : leaf.path; }
+std::string Subject(const Leaf& leaf) {
+  // A finding in a parameter's gradient says itself that it is the gradient.
+  const bool named = leaf.tensor >= 0 && leaf.AsTensor().has_name() &&
+                     leaf.call->kind() != v1::Call::KIND_PARAMETER_GRADIENTS;
+  return named ? UserName(leaf.AsTensor()) : leaf.path.empty() ? "the value" : leaf.path;
+}
 
 std::string Shown(const std::optional<Leaf>& leaf) {
   if (!leaf) return "not given";

@@ -125,8 +125,8 @@ absl::Status ReportDrifts(RunSource& source, const SourceAttempt& attempt, uint6
       continue;
     v1::Verdict& verdict = found.mapped().verdict;
     const v1::Tensor& weight = call.tensors(static_cast<int>(found.mapped().tensor));
-    verdict.set_reason(absl::StrCat("the weight ", DescribeTensor(weight.dtype(), weight.shape()),
-                                    " ", verdict.reason()));
+    verdict.set_reason(absl::StrCat("the weight ", NameOrShape(weight), " ", verdict.reason()));
+    if (weight.has_name()) verdict.add_tensors(UserName(weight));
     ABSL_RETURN_IF_ERROR(sink(attempt, *cursor, call, std::move(verdict)));
   }
   return absl::OkStatus();

@@ -17,9 +17,10 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from probe import PrecisionDebugger
+from probe_selftest import workloads
 from tests.e2e.dumps import Dump, dumped
 from tests.e2e.helpers import findings, in_one_step, of, only, shown
-from trials import jobs, training, workloads
+from trials import jobs, training
 from trials.jobs import captured
 
 

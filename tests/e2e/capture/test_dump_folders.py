@@ -11,9 +11,10 @@ import numpy
 import pytest
 import torch
 
+from probe_selftest import workloads
 from tests.e2e.dumps import SAMPLES, dump, read, records
 from tests.e2e.helpers import one_line
-from trials import jobs, workloads
+from trials import jobs
 from trials.jobs import captured
 
 ABS = "Torch.abs.{}.forward"

@@ -16,9 +16,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from probe import CompareError, GradComparator, PrecisionDebugger
+from probe_selftest import workloads
 from tests.e2e.helpers import one_line
 from tests.e2e.ranks import on_ranks
-from trials import jobs, training, workloads
+from trials import jobs, training
 
 
 def config(folder, section=None, **top):

@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from probe_selftest import workloads
 from tests.e2e.dumps import SAMPLES, dump, folder_config, probe, records
 from tests.e2e.helpers import findings, one_line
 from tests.e2e.judge.test_repro import outcome
 from tests.e2e.ranks import on_ranks
-from trials import faults, workloads
+from trials import faults
 from trials.jobs import captured
 from trials.local_server import LocalServer
 

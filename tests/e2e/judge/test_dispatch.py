@@ -18,8 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import probe
 from benchmarks import in_process
 from probe import ConfigError, PrecisionDebugger, PtdbgDispatch, check_operators
+from probe_selftest import workloads
 from tests.e2e.capture.test_simulated_device import load_device, tf32_matmul
-from trials import faults, jobs, training, workloads
+from trials import faults, jobs, training
 from trials.more_faults import spoiling
 
 

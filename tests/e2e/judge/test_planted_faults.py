@@ -2,8 +2,9 @@
 
 import pytest
 
+from probe_selftest import workloads
 from tests.e2e.helpers import failed_ops, in_one_step
-from trials import faults, jobs, training, workloads
+from trials import faults, jobs, training
 from trials.more_faults import MORE_FAULTS
 
 CAUSES = {

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmarks import false_alarms, opinfo_sweep
-from trials import real_models, workloads
+from probe_selftest import workloads
+from trials import real_models
 from trials.local_server import LocalServer
 
 DTYPES = ["float32", "bfloat16"]

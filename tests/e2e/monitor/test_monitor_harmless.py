@@ -10,6 +10,7 @@ from torch import nn
 
 from probe import PrecisionDebugger
 from probe.monitor._readings import Stream
+from probe_selftest import workloads
 from tests.e2e.dumps import dumped
 from tests.e2e.monitoring import (
     EVERY_STREAM,
@@ -22,7 +23,7 @@ from tests.e2e.monitoring import (
     rows,
     train,
 )
-from trials import jobs, workloads
+from trials import jobs
 
 pytestmark = pytest.mark.usefixtures("no_failure_of_the_monitor")
 

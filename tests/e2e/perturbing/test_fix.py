@@ -83,7 +83,8 @@ def test_the_config_takes_its_operators_from_a_runs_failures(tmp_path, server, f
 SCRIPT = """
 import json, sys
 sys.path.insert(0, {root!r})
-from trials import faults, mending, workloads
+from probe_selftest import workloads
+from trials import faults, mending
 debugger = {debugger}
 model, step = workloads.build("small")
 planted = faults.plant(mending.EVERY_FAULT["halved_update"])

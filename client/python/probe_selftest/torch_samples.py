@@ -24,11 +24,11 @@ def _forward_and_backward(function: Any, *args: Any, **kwargs: Any) -> None:
     torch.autograd.backward(outputs, [torch.randn_like(x) for x in outputs])
 
 
-def _of_operator(op: Any, dtype: torch.dtype) -> Iterator[Sample]:
-    if dtype not in op.supported_dtypes("cpu"):
+def _of_operator(op: Any, device: torch.device, dtype: torch.dtype) -> Iterator[Sample]:
+    if dtype not in op.supported_dtypes(device.type):
         return
-    grad = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
-    for given in op.sample_inputs("cpu", dtype, requires_grad=grad):
+    grad = op.supports_autograd and dtype in op.supported_backward_dtypes(device.type)
+    for given in op.sample_inputs(str(device), dtype, requires_grad=grad):
         yield functools.partial(_forward_and_backward, op, given.input, *given.args, **given.kwargs)
 
 
@@ -67,10 +67,13 @@ def _of_optimizer(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
             yield functools.partial(_take_steps, optimizer, weights)
 
 
-def operators() -> list[Entry]:
+def operators(device: torch.device | str = "cpu") -> list[Entry]:
     from torch.testing._internal.common_methods_invocations import op_db  # noqa: PLC0415
 
-    return [Entry(op.full_name, functools.partial(_of_operator, op)) for op in op_db]
+    return [
+        Entry(op.full_name, functools.partial(_of_operator, op, torch.device(device)))
+        for op in op_db
+    ]
 
 
 def modules() -> list[Entry]:

@@ -1,0 +1,98 @@
+"""What a job is told of its own wrong results, and how its ranks agree on when to act on them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch.distributed
+
+from probe import _identity
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The calls of one operator that failed with one cause, described by the first of them.
+
+    docs/cli.md describes the fields, as those of `probe results --json`.
+    """
+
+    op: str
+    cause: str
+    rank: int
+    step: int
+    phase: str
+    id: str
+    module: str | None
+    source: str | None
+    tensors: tuple[str, ...]
+    blame: str | None
+    known_inaccuracy: str | None
+    last_passed_step: int | None
+    text: str  # The line that the job's log has for it.
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def failure_from(fields: dict[str, Any]) -> Failure:
+    return Failure(**fields | {"tensors": tuple(fields["tensors"])})
+
+
+class WrongResultError(RuntimeError):
+    """Raised at the end of a step under `on_fail="raise"`. `failures` are the new ones."""
+
+    def __init__(self, failures: Sequence[Failure]) -> None:
+        super().__init__(failures)
+        self.failures = tuple(failures)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.failures))
+
+
+def raise_error(failures: list[Failure]) -> None:
+    raise WrongResultError(failures)
+
+
+class FailureSchedule:
+    """Gives each failure to all the ranks of a job at the end of one and the same step.
+
+    Ranks hear of a failure at different times, and one that stopped alone would leave the others
+    waiting in a collective. So they keep one record in the process group's store, of how many steps
+    the fastest rank has ended and of when each failure is due. A new failure is made due at the
+    first step that no rank has ended yet. No rank waits for another, and there is no collective.
+    """
+
+    def __init__(self) -> None:
+        self._key = "probe/on_fail/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        self._record = ""  # As this rank last saw it.
+        self._ended = 0
+        self._given: set[tuple[str, str]] = set()
+
+    def end_step(self, heard: list[Failure]) -> list[Failure]:
+        """Takes all that this rank has heard of, and returns the failures that are due now."""
+        self._ended += 1
+        try:
+            due = self._agree(heard) if _identity.has_process_group() else heard
+        except torch.distributed.DistError:  # The store has gone with its rank.
+            due = heard
+        due = [failure for failure in due if (failure.op, failure.cause) not in self._given]
+        self._given.update((failure.op, failure.cause) for failure in due)
+        return due
+
+    def _agree(self, heard: list[Failure]) -> list[Failure]:
+        store = torch.distributed.distributed_c10d._get_default_store()
+        while True:
+            ended, entries = json.loads(self._record or "[0, []]")
+            known = {(fields["op"], fields["cause"]) for _, fields in entries}
+            news = [failure for failure in heard if (failure.op, failure.cause) not in known]
+            if ended >= self._ended and not news:
+                return [failure_from(fields) for due, fields in entries if due <= self._ended]
+            entries += [[max(ended + 1, self._ended), asdict(failure)] for failure in news]
+            wanted = json.dumps([max(ended, self._ended), entries])
+            found = bytes(store.compare_set(self._key, self._record, wanted)).decode()
+            # A store that lacks the key, as a new group's does, answers with what was expected.
+            self._record = "" if found == self._record else found
