@@ -11,8 +11,13 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
+#include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/native_batch_norm.h>
+#include <ATen/ops/native_layer_norm_backward.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -156,6 +161,68 @@ at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,
   return self;
 }
 
+using MaybeTensor = std::optional<at::Tensor>;
+using Gradients = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+// As accelerators do, the next three kernels compute 16-bit values in float32, and round once.
+at::Tensor Widened(const MaybeTensor& tensor) {
+  if (!tensor || !tensor->defined()) return {};
+  return OnHost(*tensor).to(c10::promoteTypes(tensor->scalar_type(), c10::kFloat));
+}
+
+Gradients Rounded(const Gradients& wide, const at::Tensor& input, const MaybeTensor& weight) {
+  const auto like = [](const at::Tensor& values, const at::Tensor& model) {
+    return values.defined() ? values.to(model.options()) : values;
+  };
+  const at::Tensor& parameter = weight && weight->defined() ? *weight : input;
+  const auto& [of_input, of_weight, of_bias] = wide;
+  return {like(of_input, input), like(of_weight, parameter), like(of_bias, parameter)};
+}
+
+at::Tensor Convolution(const at::Tensor& input, const at::Tensor& weight, const MaybeTensor& bias,
+                       c10::IntArrayRef stride, c10::IntArrayRef padding, c10::IntArrayRef dilation,
+                       bool transposed, c10::IntArrayRef output_padding, int64_t groups) {
+  return at::convolution(Widened(input), Widened(weight), Widened(bias), stride, padding, dilation,
+                         transposed, output_padding, groups)
+      .to(input.options());
+}
+
+Gradients ConvolutionBackward(const at::Tensor& grad, const at::Tensor& input,
+                              const at::Tensor& weight, c10::IntArrayRef stride,
+                              c10::IntArrayRef padding, c10::IntArrayRef dilation, bool transposed,
+                              c10::IntArrayRef output_padding, int64_t groups,
+                              std::array<bool, 3> wanted) {
+  return Rounded(at::convolution_backward(Widened(grad), Widened(input), Widened(weight),
+                                          c10::IntArrayRef{grad.size(1)}, stride, padding, dilation,
+                                          transposed, output_padding, groups, wanted),
+                 input, weight);
+}
+
+Gradients LayerNormBackward(const at::Tensor& grad, const at::Tensor& input, c10::IntArrayRef shape,
+                            const at::Tensor& mean, const at::Tensor& rstd,
+                            const MaybeTensor& weight, const MaybeTensor& bias,
+                            std::array<bool, 3> wanted) {
+  return Rounded(
+      at::native_layer_norm_backward(Widened(grad), Widened(input), shape, Widened(mean),
+                                     Widened(rstd), Widened(weight), Widened(bias), wanted),
+      input, weight);
+}
+
+// Its schema does not say that it writes the running statistics, so the fallback would lose them.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> BatchNorm(const at::Tensor& input,
+                                                         const MaybeTensor& weight,
+                                                         const MaybeTensor& bias,
+                                                         const MaybeTensor& mean,
+                                                         const MaybeTensor& variance, bool training,
+                                                         double momentum, double eps) {
+  const auto host = [](const MaybeTensor& t) {
+    return t && t->defined() ? OnHost(*t) : at::Tensor();
+  };
+  const auto [result, batch_mean, batch_rstd] = at::native_batch_norm(
+      OnHost(input), host(weight), host(bias), host(mean), host(variance), training, momentum, eps);
+  return {result.to(input.device()), batch_mean.to(input.device()), batch_rstd.to(input.device())};
+}
+
 void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   at::native::cpu_fallback(op, stack);
 }
@@ -204,6 +271,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("set_.source_Storage_storage_offset", SetStorage);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
+  library.impl("_reshape_alias", at::native::_reshape_alias);
+  library.impl("convolution_overrideable", Convolution);
+  library.impl("convolution_backward_overrideable", ConvolutionBackward);
+  library.impl("native_batch_norm", BatchNorm);
+  library.impl("native_layer_norm_backward", LayerNormBackward);
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {

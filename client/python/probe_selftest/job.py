@@ -32,8 +32,8 @@ class Selftest:
         self.device = device
         self.cases: list[Case] = []
         self._step = 0
-        # From here on `probe check` leaves the steps to this script.
-        PrecisionDebugger().start()
+        # From here on `probe check` leaves the steps to this script. The module names the device.
+        PrecisionDebugger().start(torch.nn.Linear(1, 1).to(device))
         PrecisionDebugger.stop()
 
     def run(self, name: str, work: Callable[..., None], *args: Any) -> None:
@@ -132,8 +132,8 @@ class Selftest:
         pairs = [(seconds(capture=False), seconds(capture=True)) for _ in range(3)]
         plain, whole = (statistics.median(times) for times in zip(*pairs, strict=True))
         case.detail = (
-            f"a step with all its tensors takes {whole / plain:.1f} times the plain "
-            f"{1000 * plain:.0f} ms"
+            f"with the server on this host, a whole step takes {whole / plain:.1f} times the "
+            f"plain {1000 * plain:.0f} ms"
         )
 
     def plant(self, case: Case, op: str) -> None:

@@ -34,6 +34,10 @@ def _operators(rows: list[Row]) -> str:
     return ", ".join(dict.fromkeys(row["op"] for row in rows))
 
 
+def _cause(row: Row) -> str:
+    return str(row["cause"]).replace("_", " ")
+
+
 def judge_case(case: Case, all_rows: list[Row]) -> Line:
     steps = set(case.steps)
     rows = [row for row in all_rows if row["step"] in steps]
@@ -43,7 +47,7 @@ def judge_case(case: Case, all_rows: list[Row]) -> Line:
     if case.planted:
         caught = [row for row in failed if row["op"] == case.planted]
         if caught:
-            return Line(case.name, "pass", f"caught, as {caught[0]['cause']}")
+            return Line(case.name, "pass", f"caught, as {_cause(caught[0])}")
         return Line(case.name, "could not tell", "it was not caught, so a real one may not be")
 
     wrong = [row for row in failed if not row["known_inaccuracy"]]
@@ -99,7 +103,7 @@ def report_text(heading: str, lines: list[Line], kept: str) -> str:
         first = rows[0]
         text += ["", f"FAIL  {op}  {len(rows):,} of its calls", f"      error   {first['reason']}"]
         text += [
-            f"      cause   {first['cause']}",
+            f"      cause   {_cause(first)}",
             f"      next    probe repro {kept} {first['id']}",
         ]
     if known:

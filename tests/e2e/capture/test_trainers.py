@@ -71,13 +71,15 @@ def lightning(arguments, resumes):
             return torch.optim.AdamW(self.parameters())
 
     loader, module = torch.utils.data.DataLoader(samples(), 2), Module()
-    saving = pl.callbacks.ModelCheckpoint("out", "{step}", every_n_train_steps=1, save_top_k=-1)
+    folder = "resumed" if resumes else "out"
+    saving = pl.callbacks.ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
     trainer = pl.Trainer(
         max_steps=STEPS,
         accumulate_grad_batches=ACCUMULATED,
         val_check_interval=3,  # In the middle of a step.
         accelerator="cpu",
         logger=False,
+        enable_progress_bar=False,
         callbacks=[saving] + ([] if arguments is None else [ProbeCallback(**arguments)]),
     )
     trainer.fit(
