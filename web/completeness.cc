@@ -63,8 +63,11 @@ void AddProblems(const std::vector<std::string>& problems, v1::Completeness& out
 }
 
 absl::StatusOr<v1::GetSummaryResponse> VerdictSummary(const Subject& subject,
-                                                      const v1::Filter& filter) {
-  ABSL_ASSIGN_OR_RETURN(auto summary, subject.connection.Summary(subject.run, filter));
+                                                      const v1::Filter& filter,
+                                                      bool find_last_passes) {
+  ABSL_ASSIGN_OR_RETURN(
+      auto summary,
+      subject.connection.Summary(subject.run, filter, {.find_last_passes = find_last_passes}));
   ABSL_RETURN_IF_ERROR(AddJobGaps(subject, "", *summary.mutable_completeness()));
   return summary;
 }
@@ -87,7 +90,8 @@ absl::StatusOr<v1::Completeness> AlertCompleteness(const Subject& subject,
 }
 
 absl::StatusOr<JobStanding> JobStanding::Of(const Subject& subject) {
-  ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary, VerdictSummary(subject, {}));
+  ABSL_ASSIGN_OR_RETURN(v1::GetSummaryResponse summary,
+                        VerdictSummary(subject, {}, /*find_last_passes=*/true));
   ABSL_ASSIGN_OR_RETURN(const MonitorTotals monitor,
                         MonitorTotalsOf(subject.connection, subject.run));
   JobStanding self{.summary = std::move(summary), .monitor = monitor};

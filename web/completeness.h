@@ -25,7 +25,8 @@ void AddProblems(const std::vector<std::string>& problems, v1::Completeness& out
 
 // The summary, with the gaps that `probe results` would list.
 absl::StatusOr<v1::GetSummaryResponse> VerdictSummary(const Subject& subject,
-                                                      const v1::Filter& filter);
+                                                      const v1::Filter& filter,
+                                                      bool find_last_passes = false);
 
 // The gaps that keep `probe alerts` from exiting with 0.
 absl::StatusOr<v1::Completeness> AlertCompleteness(const Subject& subject,

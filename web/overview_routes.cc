@@ -54,6 +54,7 @@ absl::StatusOr<view::Overview> OverviewRoute(const Request& request) {
     row.set_extent(ExtentText(finding));
     row.set_blame_advice(BlameAdvice(finding.first().verdict()));
     row.set_spread_advice(SpreadAdvice(finding));
+    row.set_last_pass_advice(LastPassAdvice(finding));
   }
   out.set_all_findings(summary.findings_size());
   for (const v1::Attempt& attempt : summary.attempts()) {

@@ -69,7 +69,8 @@ absl::Status Follow(const Connection& server, const ResultsOptions& options, uin
   bool announced = false;
   // Returns whether there may be more.
   const auto look = [&]() -> absl::StatusOr<bool> {
-    const absl::StatusOr<v1::GetSummaryResponse> summary = server.Summary(options.run, {});
+    const absl::StatusOr<v1::GetSummaryResponse> summary =
+        server.Summary(options.run, {}, {.find_last_passes = options.json});
     // Once a page has been read, the run has been deleted.
     if (absl::IsNotFound(summary.status()) && request.page_token().empty()) {
       ABSL_RETURN_IF_ERROR(RefuseToAwaitDump(options.run));

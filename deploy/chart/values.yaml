@@ -36,6 +36,9 @@ storage:
 
 server:
   config: {}  # The server's config file: lists of operators, and thresholds.
+  # A Secret whose key `url` is the webhook to which findings are posted; see docs/notifications.md.
+  webhookSecret: ""
+  webhookPort: 443  # With that Secret, the NetworkPolicy lets servers dial this port anywhere.
   stopSeconds: 20  # What open calls get after SIGTERM.
   startSeconds: 600  # What opening the store may take.
   extraArgs: []

@@ -66,8 +66,9 @@ def dry_run(cluster, text):
         ["replicas=12", "workers.autoscaling.kind=hpa", "backup.enabled=true", "backup.claim=b"],
         ["workers.gpu.count=1", "workers.benchDevice=cuda", "workers.nodeSelector.pool=bench"],
         ["storage.className=fast", "storage.keepRuns=90d", "image.pullSecrets={a}", "port=6000"],
+        ["server.webhookSecret=slack"],
     ],
-    ids=["defaults", "large", "gpu", "storage"],
+    ids=["defaults", "large", "gpu", "storage", "webhook"],
 )
 def test_the_api_server_accepts_it_under_the_restricted_standard(cluster, settings):
     done = dry_run(cluster, rendered(cluster, *settings, release="1".rjust(53, "x")).stdout)
@@ -98,6 +99,17 @@ def test_bad_values_are_named(cluster, setting, words):
     done = rendered(cluster, setting)
     assert done.returncode != 0
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("secret", ["", "slack"])
+def test_only_servers_with_a_webhook_may_dial_out(cluster, secret):
+    made = objects(cluster, f"server.webhookSecret={secret}")
+    rule = {"ports": [{"port": 443}]}
+    open_to_all = [
+        o["metadata"]["name"] for o in made if rule in o.get("spec", {}).get("egress", [])
+    ]
+    assert open_to_all == (["probe-server"] if secret else [])
+    assert ("PROBE_WEBHOOK_URL" in str(made)) == bool(secret)
 
 
 def test_cert_manager_is_asked_for_every_secret_that_is_mounted(cluster):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.e2e import scripts
 from tests.install.environments import ROOT, Environment, outside
 from tools import bundle
 from trials.local_server import LocalServer
@@ -141,6 +142,14 @@ def test_the_tools_that_need_no_server_work_from_the_wheel(installed, versions, 
 @pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
 def test_the_wheel_runs_the_main_job_and_catches_a_fault(installed, versions, tmp_path):
     run_the_main_job(installed(versions), tmp_path)
+
+
+@pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
+def test_the_selftest_and_a_check_work_from_the_wheel(installed, versions, tmp_path):
+    environment = installed(versions)
+    assert "\nPassed" in environment.run("probe", "selftest", "-o", tmp_path).stdout
+    (tmp_path / "train.py").write_text(scripts.PLAIN)
+    environment.run("probe", "check", "-o", tmp_path, "--", "python", tmp_path / "train.py")
 
 
 @pytest.mark.parametrize(("job", "bench"), [(OLD, NEW), (NEW, OLD)], ids="-".join)

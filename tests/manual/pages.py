@@ -7,7 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 NAMES = [
     "README.md",
     "certs/README.md",
-    *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md"))),
+    *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/**/*.md"))),
 ]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n", re.S | re.M)
 

@@ -5,11 +5,20 @@ import re
 
 import pytest
 
+from tests.e2e import scripts
 from tests.manual.hosts import LOOP, MODEL
 
 pytestmark = pytest.mark.slow
 
 GELU = "FAULT=approximate_gelu"
+LIGHTNING = """
+from lightning import LightningModule, Trainer
+class Module(LightningModule):
+    def training_step(self, batch): return self.net(batch).sum()
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters())
+module, loader = Module(), torch.utils.data.DataLoader(torch.ones(8, 4))
+module.net = torch.nn.Linear(4, 4)
+"""
 
 
 @pytest.mark.doc("README.md")
@@ -17,41 +26,49 @@ def test_readme(host, doc):
     host.type("./dev demo", says="FAIL  aten::gelu_backward  3 of 3 calls on rank 0")
     doc.take("./dev test")  # This is a part of it.
     doc.take("./dev wheel")  # tests/install/test_installed.py
-    host.type("probe certs")
-    host.start(doc.take("probe-server"))
-    config = doc.take('"task"')
-    host.write("config.json", config)
-    host.write("train.py", MODEL + doc.take("PrecisionDebugger"))
-    own = doc.take("python train.py")
-    host.run("./dev run python " + own.split("kernel: ")[1])
-    host.type("export")
-    host.type("probe results", 1, r"FAIL  aten::mm (.*\n)+?.* id 0:0:61\n")
-    script = re.search(r"\S+\.py", host.type("probe repro"))[0]
-    host.run(f"./dev run python {script}")  # The faulty kernel went with the job.
-    host.type("probe report", 1)
-    assert "aten::mm" in (host.folder / "report.html").read_text()
-    address = re.search(r"http://\S+", host.start(doc.take("probe ui")))[0]
-    assert "first-try" in host.fetch(address.replace("/?", "/api/runs?"))
-
-    for run, before in (("old", ""), ("new", "NAN_STEP=0")):
-        host.write("config.json", config.replace("first-try", run))
-        host.run(f"{before} {own}")
-    host.type("probe compare", 1, "First divergence")
-    host.type("probe first-nan", 1, "aten::log_")
-
-    host.write("config.json", config.replace('"step": [0]', '"budget": 0.03'))
-    host.run(own, says="calls stored")
-    host.run("probe results first-try --wait", says="Coverage:")
-    host.write("config.json", config)
-    host.run(
-        "./dev run python " + own.split("kernel: ")[1]
-    )  # For --fix, which reads the latest job.
-    host.write("config.json", re.sub(r'"tensor": \{.*?\}', '"dump_path": "dump"', config))
+    doc.take("pip install")
+    (faulty,) = re.findall(r"`(examples/train.py .*?)`", doc.prose)
+    line = doc.take("probe check")
     host.write("train.py", MODEL + LOOP)
-    host.type("probe exec")
-    host.type("probe check", says="0 fail")
-    (fix,) = re.findall(r"`(probe exec --fix .*?)`", doc.prose)
-    host.run(fix, says="fixed .* of aten::mm")
+    host.run(line, says="no call failed")
+    said = host.run("./dev run " + line.replace("train.py", faulty), 1, "FAIL  aten::mm")
+    script = re.search(r"\S+\.py", host.run(re.search("probe repro .*", said)[0]))[0]
+    host.run(f"python {script}")  # The faulty kernel went with the job.
+
+
+@pytest.mark.doc("docs/check.md")
+def test_check(host, doc):
+    host.write("train.py", MODEL + LOOP)
+    kept = re.search(r"kept .* in (\S+)", host.run(f"{GELU} {doc.take('check')}", 1))[1]
+    host.run("export STEPS=9")
+    host.type("torchrun", says="ended here")
+    host.type("--budget", says="Coverage:")
+    host.run(f"probe report {kept} -o report.html", 1)
+    host.run(f"probe recheck {kept}", 1, "aten::gelu")
+    host.run(f"probe first-nan {kept}")
+    host.run(f"probe exec --fix {kept} -- python train.py", says="fixed .* of aten::gelu")
+    address = re.search(r"http://\S+", host.start(f"probe ui {kept}"))[0]
+    assert "probe_check" in host.fetch(address.replace("/?", "/api/runs?"))
+
+
+@pytest.mark.doc("docs/notifications.md")
+def test_notifications(host, doc):
+    host.serve()
+    host.write("probe.json", {"task": "tensor", "tensor": {"host": "bench", "tls_path": "certs"}})
+    host.python(doc.take("on_fail"), f"STEPS=200 {GELU}", says="aten::gelu 0 None")
+    assert host.has("after-failure-in-step-0.pt")
+
+
+@pytest.mark.doc("docs/trainers.md")
+def test_trainers(host, doc):
+    host.serve()
+    host.run("export PROBE_SERVER=bench")
+    host.write("probe.json", {"task": "tensor", "run": "own"})
+    head, _ = scripts.HUGGING_FACE.split("Trainer(GPT2")
+    host.write("hf.py", head + "model = GPT2LMHeadModel(config)\n" + doc.take("huggingface"))
+    host.run(f"{GELU} python hf.py", says="FAIL: aten::gelu")
+    host.python(LIGHTNING + doc.take("lightning"))
+    host.run("probe results finetune --wait", says="Coverage:")
 
 
 @pytest.mark.doc("docs/completeness.md")
@@ -146,6 +163,8 @@ def test_in_process(host, doc):
     host.run("mkdir out")
     host.python(layer + doc.take("PtdbgDispatch") + "test_my_layer()\n", says=r"\n0 \(\)")
     assert host.has("out/*/accuracy_checking_result_*.csv")
+    host.write("test_block.py", MODEL + layer + doc.take("mark.probe"))
+    host.run(doc.take("--probe") + " test_block.py", says="probe: checked .* 1 of the 1 tests")
 
 
 @pytest.mark.doc("docs/monitor.md")

@@ -41,6 +41,7 @@ function findingCard(run: string, finding: OverviewFinding): HTMLElement {
       facts(
           ['Likely cause', causeText(first)], ['Error', first.reason],
           ['Who is wrong', finding.blame_advice], ['Spread', finding.spread_advice],
+          ['Since', finding.last_pass_advice], ['Tensors', first.tensors.join(', ')],
           [
             'First call',
             [code(first.name), `, rank ${first.rank}, step ${first.step}, ${first.phase}`]

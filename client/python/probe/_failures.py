@@ -45,6 +45,8 @@ def failure_from(fields: dict[str, Any]) -> Failure:
 class WrongResultError(RuntimeError):
     """Raised at the end of a step under `on_fail="raise"`. `failures` are the new ones."""
 
+    __module__ = "probe"  # As a traceback names it.
+
     def __init__(self, failures: Sequence[Failure]) -> None:
         super().__init__(failures)
         self.failures = tuple(failures)

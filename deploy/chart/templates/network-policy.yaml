@@ -33,5 +33,8 @@ spec:
         - podSelector:
             matchLabels: {{- include "probe.selector" (list $ "server") | nindent 14 }}
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    {{- if and (eq $component "server") $.Values.server.webhookSecret }}
+    - ports: [{port: {{ $.Values.server.webhookPort | default 443 }}}]
+    {{- end }}
 {{- end }}
 {{- end }}

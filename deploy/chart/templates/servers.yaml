@@ -64,6 +64,11 @@ spec:
             - name: POD_INDEX
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}
+            {{- with .Values.server.webhookSecret }}
+            - name: PROBE_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: url}
+            {{- end }}
           ports:
             - {name: grpc, containerPort: {{ .Values.port }}}
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}

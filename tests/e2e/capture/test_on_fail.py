@@ -21,7 +21,7 @@ def test_the_log_names_a_failure_once_and_sums_up(server, run):
     assert done.stderr.count("aten::gelu failed in step 40") == 1
     assert failure.text in done.stderr
     assert re.search(rf"5 of this rank's [\d,]+ checked calls FAILED.*results {run}", done.stderr)
-    assert "step 39" in server.probe("results", run).stdout
+    assert "last passed in step 39" in server.probe("results", run).stdout
 
 
 def test_a_sound_job_hears_that_nothing_failed(server, run):

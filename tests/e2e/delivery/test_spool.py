@@ -73,9 +73,7 @@ def test_a_stalled_server_costs_no_call_and_no_wait(server, run, tmp_path, spool
         running = server.probe("upload", spool)
         assert (running.returncode, "still running" in running.stderr) == (2, True)
         link.resume()
-        assert job.finish().stderr.endswith(
-            f'100 calls stored as run "{run}" (with 100 other records)\n'
-        )
+        assert f'100 calls stored as run "{run}" (with 100 other records)\n' in job.finish().stderr
     assert [row["verdict"] for row in server.results(run)] == ["pass"] * 100
     assert list(spool.iterdir()) == []
 

@@ -72,10 +72,11 @@ def check_faults(played):
     reason = played.found(s.different_reductions)[0]["reason"]
     assert "rank 1: all-reduce (MAX) of 8 float32; ranks 0, 2, 3: all-reduce (SUM)" in reason
 
-    for scenario, step, weight in [
-        (s.one_gradient_not_reduced, 1, "float32[2, 8]"),
-        (s.zero_bias_never_reduced, 0, "float32[8]"),
+    for scenario, step, name, shape in [
+        (s.one_gradient_not_reduced, 1, "2.weight", "float32[2, 8]"),
+        (s.zero_bias_never_reduced, 0, "1.bias", "float32[8]"),
     ]:
+        weight = shape if played.rows is None else name  # A dump has no names for an API's tensors.
         first = [row for row in played.found(scenario) if row["phase"] == "optimizer"]
         assert places(first, scenario) == on_all(step, "replica_drift")
         assert all(weight in row["reason"] for row in played.found(scenario))

@@ -31,7 +31,7 @@ def train(op):
     planted = faults.plant(faults.Fault(op, "", off_by_one))
     with captured(model):
         model.blocks[0](torch.randn(4, 16)).sum().backward()
-        model.blocks[0].up.weight.grad.sin()
+        nn.utils.clip_grad_value_(model.parameters(), 0.1, foreach=False)
         optimizer.step()
     del planted
 
@@ -42,7 +42,7 @@ def train(op):
         ("aten::addmm", ["blocks.0.up.weight", "blocks.0.up.bias"]),
         ("aten::cos", ["blocks.0.inv_freq"]),
         ("aten::lerp_.Scalar", ["the optimizer's exp_avg of blocks.0.up.weight"]),
-        ("aten::sin", ["the gradient of blocks.0.up.weight"]),
+        ("aten::clamp_", ["the gradient of blocks.0.up.weight"]),
     ],
 )
 def test_a_finding_names_the_tensors_of_its_call(server, run, op, names):

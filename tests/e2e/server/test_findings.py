@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import re
 import signal
 import threading
 
@@ -11,6 +12,7 @@ import pytest
 from tests.e2e import late_fault
 from tests.e2e.helpers import wait_for
 from tests.e2e.ranks import on_ranks
+from tests.e2e.server.test_operations import metrics
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer
 
@@ -63,8 +65,8 @@ def fail_last(server, hook):
 
 
 def test_many_failed_calls_make_one_message_even_across_a_restart(tmp_path, hook):
-    name = "<!channel> & co"
-    with LocalServer(tmp_path, hook.flags) as server:
+    name = '<!channel> & "co"'
+    with LocalServer(tmp_path, [*hook.flags, "--metrics-port", "0"]) as server:
         on_ranks(server.config(name), 2, late_fault.train, 60, "all")
         wait_for(lambda: hook.bodies)
         (event,) = server.events("finding")
@@ -72,6 +74,7 @@ def test_many_failed_calls_make_one_message_even_across_a_restart(tmp_path, hook
         (failing,) = json.loads(server.probe("status", "--json").stdout)["failing_runs"]
         assert (failing["run"], int(failing["failed_calls"])) == (name, 40)
         assert name in server.probe("status").stdout
+        assert metrics(server)[f"probe_findings{{run={json.dumps(name)}}}"] == 1
         fail_last(server, hook)
         server.stop()
         server.start()
@@ -81,15 +84,9 @@ def test_many_failed_calls_make_one_message_even_across_a_restart(tmp_path, hook
     body = hook.bodies[0]
     (finding,) = body["findings"]
     assert (finding["op"], finding["step"], finding["last_passed_step"]) == ("aten::gelu", 40, 39)
-    assert "&lt;!channel&gt; &amp; co" in body["text"]
+    assert "&lt;!channel&gt; &amp;" in body["text"]
     assert "<" not in body["text"]
-    assert not any(character.isdigit() for character in _after_points(body["text"]))
-
-
-def _after_points(text):
-    """A tensor's value would have digits after a point, where a module's name has `.1.`."""
-    words = (word.strip(".,") for word in text.split() if "Module" not in word)
-    return [word.partition(".")[2][:1] for word in words]
+    assert not re.search(r"\d\.\d", body["text"]), "that would be a tensor's value"
 
 
 def test_a_group_posts_once(tmp_path, hook):
