@@ -22,8 +22,10 @@ std::vector<std::string> ReadNames(ConfigObject& section, const std::string& key
 
 absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   ServerConfig config;
-  if (const char* url = std::getenv("PROBE_WEBHOOK_URL"); url != nullptr && *url != '\0') {
-    config.webhook_url = absl::StripAsciiWhitespace(url);
+  const char* const variable = std::getenv("PROBE_WEBHOOK_URL");
+  const bool webhook_is_off = variable != nullptr && *variable == '\0';
+  if (variable != nullptr && !webhook_is_off) {
+    config.webhook_url = absl::StripAsciiWhitespace(variable);
     if (const absl::Status valid = CheckWebhookUrl(config.webhook_url); !valid.ok())
       return absl::InvalidArgumentError(absl::StrCat("PROBE_WEBHOOK_URL ", valid.message()));
   }
@@ -45,7 +47,7 @@ absl::StatusOr<ServerConfig> LoadServerConfig(const std::string& file) {
   config.replay.black_list = ReadNames(section, "black_list");
   config.replay.rank_list = section.Ranges("rank_list");
   config.replay.error_data_path = section.String("error_data_path");
-  if (const std::string url = section.String("webhook_url"); !url.empty()) {
+  if (const std::string url = section.String("webhook_url"); !url.empty() && !webhook_is_off) {
     config.webhook_url = url;
     if (const absl::Status valid = CheckWebhookUrl(url); !valid.ok())
       section.Reject("webhook_url", valid.message());

@@ -82,8 +82,8 @@ absl::Status RefuseFlags(const CLI::App& command, std::string_view group, std::s
 
 absl::StatusOr<Exit> RunCheck(const CommandLine& line, const CLI::App& command,
                               const Endpoint& endpoint, CheckOptions options) {
-  const bool is_job = line.has_dashes() && !options.dump.empty() &&
-                      (!options.command.empty() || !FindDump(options.dump).ok());
+  const bool is_job =
+      !line.job().empty() && (!options.command.empty() || !FindDump(options.dump).ok());
   if (!is_job && (options.dump.empty() || !options.command.empty())) {
     return absl::InvalidArgumentError(
         "give a job after --, as in `probe check -- python train.py`, or else one DUMP");
@@ -94,7 +94,10 @@ absl::StatusOr<Exit> RunCheck(const CommandLine& line, const CLI::App& command,
     return CheckDump(options);
   }
   ABSL_RETURN_IF_ERROR(RefuseFlags(command, kDumpFlags, " is for a dump, and not for a job"));
-  options.command.insert(options.command.begin(), options.dump);
+  if (options.dump != line.job().front())
+    return absl::InvalidArgumentError("\"" + options.dump +
+                                      "\" is no flag; the whole job goes after --");
+  options.command = line.job();
   const bool endless = options.steps.empty()
                            ? options.budget > 0 && options.results.filter.steps().empty()
                            : options.steps == "all";

@@ -1,5 +1,7 @@
 #include "cli/commands/command_line.h"
 
+#include <span>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "cli/runs/check_state.h"
@@ -105,9 +107,11 @@ int CommandLine::Run(int argc, char** argv) {
   // The parser takes its words last first, and would read msprobe's -oc as -o c.
   std::vector<std::string> words(std::make_reverse_iterator(argv + argc),
                                  std::make_reverse_iterator(argv + std::min(argc, 1)));
+  const std::span<char*> given_words(argv + std::min(argc, 1), argv + argc);
+  const auto dashes = std::ranges::find(given_words, std::string_view("--"));
+  if (dashes != given_words.end()) job_.assign(dashes + 1, given_words.end());
   if (std::ranges::count(words, "graph") > 0)
     std::ranges::replace(words, "-oc", "--overflow_check");
-  has_dashes_ = std::ranges::count(words, "--") > 0;
   try {
     app_.parse(words);
   } catch (const CLI::ParseError& error) {

@@ -61,9 +61,10 @@ class CommandLine {
   // The commands that are added from now on are listed under this heading.
   void BeginGroup(std::string heading) { group_ = std::move(heading); }
 
-  // For a command that is running: whether its words have "--", and whether they or PROBE_SERVER
-  // name a server.
-  bool has_dashes() const { return has_dashes_; }
+  // For a command that is running: the words after "--", exactly as they were given. The parser's
+  // own copy will not do for a job, since it reads "[1,2]" as two words.
+  const std::vector<std::string>& job() const { return job_; }
+  // Whether its words or PROBE_SERVER name a server.
   bool names_server() const;
 
   // Has `action` called if the command ends in an error, even one in its flags.
@@ -82,7 +83,7 @@ class CommandLine {
   Endpoint endpoint_;
   std::string error_file_;
   std::string group_;
-  bool has_dashes_ = false;
+  std::vector<std::string> job_;
   std::vector<std::function<void(const absl::Status&)>> on_error_;
   absl::StatusOr<Exit> outcome_;
 };

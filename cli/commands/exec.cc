@@ -111,8 +111,10 @@ void AddExecCommand(CommandLine& line) {
                    {"Without one operator", "exec --fix-op aten::mm -- python train.py"}}};
   auto& job = line.Keep<ExecOptions>();
   auto& run = line.Keep<std::string>();
-  CLI::App& command = line.AddWithEndpoint(
-      help, [&](const Endpoint& endpoint) { return Exec(endpoint, run, job); });
+  CLI::App& command = line.AddWithEndpoint(help, [&](const Endpoint& endpoint) {
+    if (!line.job().empty() && line.job().front() == job.command.front()) job.command = line.job();
+    return Exec(endpoint, run, job);
+  });
   CLI::Option* config = command.add_option("--config", job.config, "The job's config.json");
   command
       .add_option("--fix", run,

@@ -170,6 +170,7 @@ void BindSignals(py::module_& module) {
 
 void BindShortfall(py::module_& module) {
   module.def("open_step", OpenStep);
+  module.def("restart_first_steps", RestartFirstSteps);
   module.def("note_optimizer_step", NoteOptimizerStep);
   module.def("note_step", [](uint64_t step) { probe_note_step(Client(), step); });
   module.def("report_shortfall", [] { probe_report_shortfall(Client()); });

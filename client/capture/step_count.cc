@@ -43,6 +43,11 @@ bool FirstStepsAreOver() {
   return limit > 0 && chosen_steps_run >= limit + (counted_turn == session.turn() ? 1 : 0);
 }
 
+void RestartFirstSteps() {
+  ConfirmStep();
+  chosen_steps_run = 0;
+}
+
 bool StepIsInDoubt() {
   const uint64_t turn = Session::Get().turn();
   return counted_turn != turn && opened_turn == turn;

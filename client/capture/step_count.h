@@ -22,5 +22,7 @@ bool StepIsInDoubt();
 
 // Whether the config's `first_steps` have been run, before the present step.
 bool FirstStepsAreOver();
+// The steps so far, the present one too, are not to count among those.
+void RestartFirstSteps();
 
 }  // namespace probe::capture

@@ -14,6 +14,9 @@
 namespace probe::capture {
 namespace {
 
+// A job with an optimizer for each parameter would otherwise take quadratic time.
+constexpr int kMostPassesInStep = 16;
+
 // A storage, and the offset and the size of a tensor within it.
 using Memory = std::tuple<const c10::StorageImpl*, int64_t, int64_t>;
 
@@ -35,6 +38,8 @@ struct NameTable {
   std::mutex mutex;
   std::unordered_map<Memory, NamedMemory, c10::hash<Memory>> by_memory;   // Guarded by mutex.
   std::unordered_map<const c10::TensorImpl*, NamedParameter> parameters;  // Guarded by mutex.
+  uint64_t turn = 0;  // Guarded by mutex, as is the count of NameGradients' passes in it.
+  int passes = 0;
   std::atomic<bool> any = false;  // Spares a job with no names the lock.
 };
 
@@ -77,6 +82,9 @@ void NameGradients() {
   std::vector<std::pair<at::Tensor, uint32_t>> parameters;
   {
     const std::lock_guard lock(table.mutex);
+    if (const uint64_t turn = Session::Get().turn(); std::exchange(table.turn, turn) != turn)
+      table.passes = 0;
+    if (++table.passes > kMostPassesInStep) return;
     // A flat buffer may have been laid out anew, as DDP's buckets are after the first step.
     std::erase_if(table.by_memory, [](const auto& entry) {
       return entry.second.name.part != 0 || entry.second.storage.expired();

@@ -20,7 +20,7 @@ void NameTensor(const at::Tensor& tensor, TensorName name);
 // Also remembers the parameter itself, for the two functions that follow.
 void NameParameter(const at::Tensor& parameter, uint32_t name);
 uint32_t NameOfParameter(const at::Tensor& parameter);
-// Names the gradients that the parameters have now.
+// Names the gradients that the parameters have now. Only the first few calls in a step do so.
 void NameGradients();
 
 // `tensor` has a storage, and is of no subclass.

@@ -51,7 +51,7 @@ def _run_checked(item: pytest.Item, run_test: Callable[[], None]) -> None:
     # A suite has tests that compute nothing. One that is marked is meant to.
     with check_test(arguments, may_be_empty=marker is None) as check:
         run_test()
-    item.user_properties.append((_CHECKED, check.result.checked))
+    item.user_properties.append((_CHECKED, check.result.checked + check.checked_within))
 
 
 class _Summary:
@@ -61,7 +61,7 @@ class _Summary:
         self._counts: list[int] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "call" and report.passed:
+        if report.skipped or (report.when == "call" and report.passed):
             properties: dict[str, Any] = dict(report.user_properties)
             self._counts.append(properties.get(_CHECKED, 0))
 
@@ -75,7 +75,7 @@ class _Summary:
         checked = sum(count > 0 for count in self._counts)
         terminalreporter.write_line(
             f"probe: checked {sum(self._counts):,} calls, in {checked:,} of the "
-            f"{len(self._counts):,} tests that passed"
+            f"{len(self._counts):,} tests that did not fail"
             + ("" if checked else ". Nothing was checked, so this is no pass"),
             red=not checked,
         )

@@ -14,27 +14,40 @@ absl::StatusOr<v1::FindLastPassesResponse> FindLastPasses(
   const uint32_t run = context.run.id();
   // The tallies tell which operators have any earlier pass, so no search is in vain.
   std::map<uint64_t, std::set<std::string>> wanted;  // By the step that they must lie before.
+  std::map<std::string, uint64_t> passes;
   ABSL_RETURN_IF_ERROR(context.database.Scan(
       keys::Prefix(keys::Table::kTally, run), "",
       [&](auto, std::string_view value) -> absl::StatusOr<bool> {
         ABSL_ASSIGN_OR_RETURN(const auto tally, ParseStored<stored::Tally>(value));
         const v1::Result& first = tally.first();
         const auto before = request.before().find(first.op());
-        if (before != request.before().end() && first.step() < before->second &&
-            first.verdict().outcome() == v1::OUTCOME_PASS) {
-          wanted[before->second].insert(first.op());
-        }
+        if (before == request.before().end() || first.verdict().outcome() != v1::OUTCOME_PASS)
+          return true;
+        passes[first.op()] += tally.calls();
+        if (first.step() < before->second) wanted[before->second].insert(first.op());
         return true;
       }));
 
   v1::FindLastPassesResponse response;
   for (auto& [before, ops] : wanted) {
+    const auto question = [&](const std::string& op) {
+      return LastPassCache::Question(run, op, before, passes[op]);
+    };
+    std::erase_if(ops, [&](const std::string& op) {
+      const std::optional<uint64_t> known = context.last_passes.Find(question(op));
+      if (known) (*response.mutable_steps())[op] = *known;
+      return known.has_value();
+    });
+    if (ops.empty()) continue;
     v1::Result result;
     ABSL_RETURN_IF_ERROR(context.database.ScanBackward(
         keys::Results(run, Severity::kPasses), keys::ResultsOfStep(run, Severity::kPasses, before),
         [&](auto, std::string_view value) -> absl::StatusOr<bool> {
           ABSL_RETURN_IF_ERROR(ParseStored(value, result));
-          if (ops.erase(result.op()) > 0) (*response.mutable_steps())[result.op()] = result.step();
+          if (ops.erase(result.op()) > 0) {
+            (*response.mutable_steps())[result.op()] = result.step();
+            context.last_passes.Add(question(result.op()), result.step());
+          }
           return !ops.empty();
         }));
   }

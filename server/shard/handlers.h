@@ -12,6 +12,7 @@ struct Context : Store {
   const Caller& caller;
   const StoreShard::Parts& parts;
   TicketTimes& tickets;
+  LastPassCache& last_passes;
   stored::Run run;  // The job that the request names. Empty for a request about the whole store.
 };
 

@@ -59,7 +59,7 @@ Table AboutOneRun() {
 absl::Status StoreShard::Answer(const Caller& caller, const Message& request,
                                 Reply<Message> reply) const {
   static const absl::NoDestructor<Table> about_store(AboutTheStore()), about_run(AboutOneRun());
-  shard::Context context{parts_.store, caller, parts_, tickets_};
+  shard::Context context{parts_.store, caller, parts_, tickets_, last_passes_};
   if (!about_run->Has(request)) return about_store->Answer(context, request, reply);
 
   const std::string name =

@@ -10,6 +10,7 @@
 #include "query/queries.h"
 #include "server/admin/housekeeper.h"
 #include "server/replay/scheduler.h"
+#include "server/shard/last_pass_cache.h"
 #include "server/store/store.h"
 
 namespace probe {
@@ -39,6 +40,7 @@ class StoreShard final : public Queries {
  private:
   const Parts parts_;
   mutable TicketTimes tickets_;
+  mutable LastPassCache last_passes_;
 };
 
 }  // namespace probe

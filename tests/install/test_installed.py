@@ -144,6 +144,12 @@ def test_the_wheel_runs_the_main_job_and_catches_a_fault(installed, versions, tm
     run_the_main_job(installed(versions), tmp_path)
 
 
+def test_the_wheel_and_the_checkout_are_small_enough_to_carry(tmp_path):
+    tracked = subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines()
+    files = [Path(packed("wheel", tmp_path)), *(ROOT / name for name in tracked)]
+    assert sum(file.stat().st_size for file in files) < 60e6
+
+
 @pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
 def test_the_selftest_and_a_check_work_from_the_wheel(installed, versions, tmp_path):
     environment = installed(versions)

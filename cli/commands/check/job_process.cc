@@ -102,7 +102,8 @@ class Orphans {
 }  // namespace
 
 absl::StatusOr<std::string> RunJobProcess(const ChildProcess::Options& options,
-                                          absl::FunctionRef<void()> tick) {
+                                          absl::FunctionRef<void()> tick,
+                                          absl::FunctionRef<bool()> still_trains) {
   const EndingCounter counter;
   const Orphans orphans;
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<ChildProcess> job, ChildProcess::Start(options));
@@ -125,8 +126,11 @@ absl::StatusOr<std::string> RunJobProcess(const ChildProcess::Options& options,
     tick();
   }
   const std::string ending = job->Kill();
+  const bool cut_short = still_trains();
   orphans.End();
-  return endings_received > 0 ? "was interrupted" : job->Succeeded() ? "" : ending;
+  if (endings_received > 0) return "was interrupted";
+  if (!job->Succeeded()) return ending;
+  return cut_short ? "ended while a process of it was still training in the background" : "";
 }
 
 }  // namespace probe

@@ -1,7 +1,11 @@
 // `probe check -- COMMAND` runs a job under `probe exec`, and reports its verdicts.
 // docs/check.md describes it.
 
+#include <fcntl.h>
 #include <unistd.h>
+
+#include <ranges>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
@@ -32,7 +36,20 @@ struct JobDestination {
   std::string run;
   std::filesystem::path scratch;  // For the job's config.
   std::filesystem::path spool;
+
+  std::filesystem::path config() const { return scratch / "config.json"; }
+  // Each process that trains makes this file, and holds a lock on it; see _under_check.py.
+  std::filesystem::path trainers() const { return scratch / "config.json.trainers"; }
 };
+
+bool IsLocked(const std::filesystem::path& file) {
+  const int descriptor = open(file.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const absl::Cleanup closing = [&] { close(descriptor); };
+  struct flock lock = {};
+  lock.l_type = F_WRLCK;
+  return fcntl(descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
 
 // 0 if the first steps are not what is checked.
 int64_t FirstSteps(const CheckOptions& options) {
@@ -108,7 +125,7 @@ class JobProgress {
 
 // Returns what went wrong with the job, as RunJobProcess does.
 absl::StatusOr<std::string> RunJob(const CheckOptions& options, const JobDestination& to) {
-  const std::string config = to.scratch / "config.json";
+  const std::string config = to.config();
   ABSL_RETURN_IF_ERROR(WriteFile(config, JobConfig(options, to)));
   ChildProcess::Options job{.command = {ProgramFolder() / "probe", "exec", "--config", config},
                             .keeps_output_clear = options.results.json || options.results.summary,
@@ -124,7 +141,7 @@ absl::StatusOr<std::string> RunJob(const CheckOptions& options, const JobDestina
   }
   Note(PlanText(options));
   JobProgress progress(to);
-  return RunJobProcess(job, progress);
+  return RunJobProcess(job, progress, [&] { return IsLocked(to.trainers()); });
 }
 
 absl::Status NothingArrived(const std::string& trouble) {
@@ -186,9 +203,11 @@ absl::StatusOr<Exit> CheckJobOnServer(const CheckOptions& options, const Endpoin
   // This also finds a server that is away, or a certificate that may not read, before the job runs.
   const absl::StatusOr<v1::GetSummaryResponse> before = server.Summary(run, {});
   if (!before.ok() && !absl::IsNotFound(before.status())) return before.status();
-  const auto latest_job = [&] { return server.Job(run).value_or(v1::FindJobResponse()).job(); };
+  std::set<std::string> ended_jobs;
+  const v1::FindJobResponse earlier = server.Job(run).value_or(v1::FindJobResponse());
+  for (const auto& job : earlier.jobs()) ended_jobs.insert(job.id());
   // A job of that name that is running may be this one's other nodes.
-  const std::string ended_job = before.ok() && !IsLive(*before) ? latest_job() : "";
+  if (before.ok() && IsLive(*before)) ended_jobs.erase(earlier.job());
 
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path scratch, MakeScratchFolder());
   const absl::Cleanup tidy = [&] {
@@ -200,8 +219,19 @@ absl::StatusOr<Exit> CheckJobOnServer(const CheckOptions& options, const Endpoin
   ABSL_ASSIGN_OR_RETURN(const std::string trouble, RunJob(options, to));
   const absl::StatusOr<v1::FindJobResponse> job = server.Job(run);
   if (!job.ok() && !absl::IsNotFound(job.status())) return job.status();
-  if (!job.ok() || job->job() == ended_job) return NothingArrived(trouble);
-  return ReportJob(options, to, trouble);
+  std::error_code ignored;
+  if (!job.ok() || ended_jobs.contains(job->job()) ||
+      !std::filesystem::exists(to.trainers(), ignored))
+    return NothingArrived(trouble);
+  // Under a name of the user's, a command that launches several times makes several jobs.
+  Exit worst = Exit::kNothingFound;
+  for (const auto& each : std::views::reverse(job->jobs())) {
+    if (ended_jobs.contains(each.id())) continue;
+    const std::string name = each.id() == job->job() ? run : absl::StrCat(run, "@", each.id());
+    ABSL_ASSIGN_OR_RETURN(const Exit exit, ReportJob(options, {server, name, {}, {}}, trouble));
+    if (worst != Exit::kSomethingFound && exit != Exit::kNothingFound) worst = exit;
+  }
+  return worst;
 }
 
 }  // namespace probe

@@ -132,6 +132,7 @@ class OperatorCheck:
         self._tag = tag or ""
         self._opened = False
         self.yields = False
+        self.checked_within = 0  # By the checks to which it has yielded.
         self._suspended: OperatorCheck | None = None
         self.result = Result()
 
@@ -171,6 +172,7 @@ class OperatorCheck:
     def _end(self) -> None:
         if not in_progress():
             return  # A forked child, which must not write its parent's rows again.
+        checked_before = self.result.checked
         try:
             _capture.end_check()
         finally:
@@ -195,6 +197,7 @@ class OperatorCheck:
             warn(f"the check's files are incomplete: {found['problem']}")
         if (suspended := self._suspended) is not None:
             self._suspended = None
+            suspended.checked_within += self.result.checked - checked_before
             suspended._begin()
 
 

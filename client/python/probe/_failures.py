@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,6 +10,8 @@ from typing import Any
 import torch.distributed
 
 from probe import _identity
+
+_KEY = "probe/on_fail"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Failure:
 
 
 def failure_from(fields: dict[str, Any]) -> Failure:
-    return Failure(**fields | {"tensors": tuple(fields["tensors"])})
+    fields = fields | {"tensors": tuple(fields["tensors"])}
+    return Failure(**fields)
 
 
 class WrongResultError(RuntimeError):
@@ -66,11 +68,15 @@ class FailureSchedule:
     waiting in a collective. So they keep one record in the process group's store, of how many steps
     the fastest rank has ended and of when each failure is due. A new failure is made due at the
     first step that no rank has ended yet. No rank waits for another, and there is no collective.
+
+    The store may outlive a restart of the ranks. So the record has an epoch, and a rank that finds
+    that an earlier process of its number has used that epoch begins the next.
     """
 
     def __init__(self) -> None:
-        self._key = "probe/on_fail/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._record = ""  # As this rank last saw it.
+        self._stale_epoch: int | None = None
+        self._epoch = 0
         self._ended = 0
         self._given: set[tuple[str, str]] = set()
 
@@ -87,14 +93,22 @@ class FailureSchedule:
 
     def _agree(self, heard: list[Failure]) -> list[Failure]:
         store = torch.distributed.distributed_c10d._get_default_store()
+        own_key = f"{_KEY}/epoch_of/{torch.distributed.get_rank()}"
+        if self._stale_epoch is None:
+            self._stale_epoch = store.add(own_key, 0)
         while True:
-            ended, entries = json.loads(self._record or "[0, []]")
+            epoch, ended, entries = json.loads(self._record or "[0, 0, []]")
+            if epoch <= self._stale_epoch:
+                epoch, ended, entries = self._stale_epoch + 1, 0, []
             known = {(fields["op"], fields["cause"]) for _, fields in entries}
             news = [failure for failure in heard if (failure.op, failure.cause) not in known]
             if ended >= self._ended and not news:
+                if self._epoch != epoch:
+                    self._epoch = epoch
+                    store.set(own_key, str(epoch))
                 return [failure_from(fields) for due, fields in entries if due <= self._ended]
             entries += [[max(ended + 1, self._ended), asdict(failure)] for failure in news]
-            wanted = json.dumps([max(ended, self._ended), entries])
-            found = bytes(store.compare_set(self._key, self._record, wanted)).decode()
+            wanted = json.dumps([epoch, max(ended, self._ended), entries])
+            found = bytes(store.compare_set(_KEY, self._record, wanted)).decode()
             # A store that lacks the key, as a new group's does, answers with what was expected.
             self._record = "" if found == self._record else found

@@ -60,6 +60,7 @@ class Session:
             path, overrides = None, json.loads(imposed)
         elif (checks := _under_check.config_path()) is not None:
             path, overrides = checks, {"on_fail": overrides.get("on_fail")}
+            _under_check.announce(checks)
         action = overrides.get("on_fail")
         if callable(action):
             overrides = overrides | {"on_fail": "raise"}  # It needs what that needs.
@@ -90,7 +91,9 @@ class Session:
         self.is_monitors = is_monitors
         self._on_fail: Callable[[list[Failure]], object] | None = None
         self._schedule = FailureSchedule()
-        self._steps_ended = 0
+        # These two follow the job's calls alone, and so are the same on ranks that capture nothing.
+        self._steps_run = 0
+        self._step_is_started = self._stays_started = False
         self._ends_check = _under_check.config_path() is not None
         self._imposed = False
         self.roots: dict[str, torch.nn.Module] = {}  # By the prefix of their modules' names.
@@ -122,7 +125,7 @@ class Session:
         return captured
 
     def start(self, token_range: tuple[int, int] | None) -> None:
-        self.ever_started = True
+        self.ever_started = self._step_is_started = self._stays_started = True
         captured = self.joins_step()
         if not self.usable() or self._connected_pid is None:
             return
@@ -136,6 +139,7 @@ class Session:
             _capture.start_for_tokens(self._token_model, *token_range)
 
     def stop(self) -> None:
+        self._stays_started = False
         if self.usable() and not self._imposed:
             self.started = False
             _capture.stop()
@@ -155,16 +159,23 @@ class Session:
         self.move_to(self.step + 1 if step is None else step)
         if not self.usable():
             return
-        self._steps_ended += 1
+        self._steps_run += self._step_is_started
+        self._step_is_started = self._stays_started
         if self._on_fail and (due := self._schedule.end_step(self.connection.failures())):
             self._on_fail(due)
-        if self._ends_check and self._chosen_steps_are_over():
+        # Ending the job now would hide an exception that is on its way out of this step.
+        if self._ends_check and self._chosen_steps_are_over() and sys.exc_info()[0] is None:
             self._ends_check = False
             _under_check.after_last_step()
 
+    def forget_prelude(self) -> None:
+        """What ran before the first step, such as a validation, does not use up `first_steps`."""
+        if self.usable() and self._steps_run == 0:
+            _capture.restart_first_steps()
+
     def _chosen_steps_are_over(self) -> bool:
         settings = self.settings
-        return 0 < settings["first_steps"] <= self._steps_ended or self.step > settings["last_step"]
+        return 0 < settings["first_steps"] <= self._steps_run or self.step > settings["last_step"]
 
     def move_to(self, step: int) -> None:
         self.step = step

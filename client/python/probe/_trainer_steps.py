@@ -39,6 +39,7 @@ class TrainerSteps:
         """Before each batch. The batches that are accumulated for one step have its number."""
         if (session := self._session()) is not None:
             if session.step != step:
+                session.forget_prelude()
                 PrecisionDebugger.set_init_step(step)
             session.start(None)
 

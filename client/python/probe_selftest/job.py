@@ -156,18 +156,17 @@ def _require_identical(case: Case, results: Callable[[bool], list[torch.Tensor]]
     def same(a: list[torch.Tensor], b: list[torch.Tensor]) -> bool:
         return all(torch.allclose(x, y, 0, 0, equal_nan=True) for x, y in zip(a, b, strict=True))
 
-    plain, captured = results(False), results(True)
-    repeats = same(plain, captured) or same(plain, results(False))
-    if not repeats:  # The device's usual kernels add in any order.
+    plain, captured = [results(False)], [results(True)]
+    if not same(plain[0], captured[0]):
+        # Some kernels add in any order, and even two runs of those may agree by chance.
         torch.use_deterministic_algorithms(True, warn_only=True)
         try:
-            plain, captured = results(False), results(True)
-            repeats = same(plain, results(False))
+            plain, captured = ([results(on) for _ in range(3)] for on in (False, True))
         finally:
             torch.use_deterministic_algorithms(False)
-    if same(plain, captured):
+    if all(same(plain[0], other) for other in captured):
         case.detail = "bit-identical to a run without probe"
-    elif repeats:
+    elif all(same(plain[0], other) for other in plain):
         case.outcome, case.detail = "FAIL", "capture changed the results, which is a bug in probe"
     else:
         case.outcome, case.detail = (

@@ -47,6 +47,8 @@ def hugging_face(arguments, resumes):
     )
     callbacks = [] if arguments is None else [ProbeCallback(**arguments)]
     trainer = Trainer(model, settings, train_dataset=data, eval_dataset=data, callbacks=callbacks)
+    if resumes:
+        trainer.evaluate()
     trainer.train(resume_from_checkpoint=f"out/checkpoint-{RESUMED_AT}" if resumes else None)
     return model
 
@@ -82,6 +84,8 @@ def lightning(arguments, resumes):
         enable_progress_bar=False,
         callbacks=[saving] + ([] if arguments is None else [ProbeCallback(**arguments)]),
     )
+    if resumes:
+        trainer.validate(module, loader)
     trainer.fit(
         module, loader, loader, ckpt_path=f"out/step={RESUMED_AT}.ckpt" if resumes else None
     )
@@ -120,7 +124,9 @@ def test_exec_follows_the_trainer_after_a_resume(server, run, tmp_path, trainer)
         cwd=tmp_path,
         check=True,
     )
-    assert batches_by_step(server, run) == {RESUMED_AT: ACCUMULATED}
+    # The evaluation before it is captured as step 0, and does not use up `first_steps`.
+    steps = [row["step"] for row in server.results(run, "--op", "gelu_backward")]
+    assert steps == [RESUMED_AT] * ACCUMULATED
 
 
 def test_importing_probe_imports_no_framework():

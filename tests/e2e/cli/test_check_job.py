@@ -9,7 +9,9 @@ import subprocess
 import pytest
 
 from tests.e2e import scripts
-from tests.e2e.helpers import one_line
+from tests.e2e.helpers import one_line, wait_for
+from tests.e2e.server.test_access import stored, trains_until
+from trials import jobs
 
 GELU = "approximate_gelu"
 PYTHON = ["python"]
@@ -107,6 +109,40 @@ def test_a_job_that_fails_is_never_a_pass(folder, variables, status):
     assert [gap["kind"] for gap in json.loads(done.stdout)["gaps"]] == ["job_failed"]
 
 
+OWN_STEPS = """
+import torch
+from probe import PrecisionDebugger
+debugger = PrecisionDebugger()
+for step in range(9):
+    if step < 3:
+        debugger.step()
+        continue
+    with debugger.capture():
+        torch.ones(4).exp()
+        assert step != 4
+"""
+
+
+def test_stop_counts_only_captured_steps_and_hides_no_crash(folder):
+    (folder / "train.py").write_text(OWN_STEPS)
+    done = check(folder, "--json", "--stop")
+    assert (done.returncode, "AssertionError" in done.stderr) == (2, True), done
+    assert {row["step"] for row in rows_of(done)} == {3, 4}
+
+
+def test_a_trainer_that_is_left_in_the_background_is_a_gap(folder):
+    waits = "python train.py >log & until grep -q 'step 3' log; do sleep 0.1; done"
+    done = probe(folder, "check", "--summary", "--", "sh", "-c", waits, STEPS="999999999")
+    assert done.returncode == 2, done
+    assert [gap["kind"] for gap in json.loads(done.stdout)["gaps"]] == ["job_failed"]
+
+
+def test_the_jobs_words_reach_it_unchanged(folder):
+    words = ["[1,2]", "[]", "[[a]]", "", "graph", "-oc", "--", "--stop", "a,b", '"q"']
+    done = probe(folder, "check", "--", "printf", "%s\\n", *words)
+    assert done.stdout.splitlines() == words
+
+
 @pytest.mark.parametrize("command", [["true"], ["false"], ["no-such-program"]])
 def test_a_job_that_trains_nothing_leaves_no_folder(folder, command):
     done = probe(folder, "check", "--", *command)
@@ -133,13 +169,23 @@ def test_an_interrupted_check_reports_and_leaves_no_process(folder, send, number
 
 def test_a_server_of_the_users_is_used_in_place_of_a_private_one(folder, server, run):
     named = {"PROBE_SERVER": server.address, "PROBE_TLS_PATH": str(server.certs)}
-    done = check(folder, "--run", run, FAULT=GELU, **named)
-    assert done.returncode == 1, done
-    assert server.probe("results", run).returncode == 1
+    twice = f"FAULT={GELU} python train.py; python train.py"
+    done = probe(folder, "check", "--run", run, "--", "sh", "-c", twice, **named)
+    assert (done.returncode, "FAIL  aten::gelu" in done.stdout) == (1, True), done
+    assert server.probe("results", run).returncode == 0
     assert list(folder.glob("probe_check*")) == []
-    # The earlier job of that name must not stand in for one that sent nothing.
-    again = probe(folder, "check", "--run", run, "--", "true", **named)
-    assert (again.returncode, again.stdout) == (2, "")
+
+
+def test_another_job_of_that_name_never_stands_in(folder, server, run):
+    def status():
+        return probe(folder, *server.command("check", "--run", run, "--", "true")[1:]).returncode
+
+    other = jobs.Job(server.config(run), trains_until, folder / "stop")
+    wait_for(lambda: stored(server, run))
+    while_running = status()
+    (folder / "stop").touch()
+    other.finish()
+    assert (while_running, status()) == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ def test_marked_and_accepted(): wrong()
 @pytest.mark.no_probe
 def test_left_out(): wrong()
 
+def test_skipped(): pytest.skip()
+
 def test_own_check():
     from probe import check_operators
     with pytest.raises(AssertionError), check_operators():
@@ -58,6 +60,7 @@ def test_which_tests_fail(tmp_path, flags, failed):
     assert "FAIL  aten::embedding_dense_backward" in said
 
 
-def test_a_session_that_checks_nothing_is_no_pass(tmp_path):
-    done = run_suite(tmp_path, "--probe", "-k", "no_tensors")
-    assert (done.returncode, "Nothing was checked" in done.stdout) == (1, True), done
+@pytest.mark.parametrize(("only", "status"), [("no_tensors", 1), ("skipped", 1), ("own_check", 0)])
+def test_a_session_that_checks_nothing_is_no_pass(tmp_path, only, status):
+    done = run_suite(tmp_path, "--probe", "-k", only)
+    assert (done.returncode, "Nothing was checked" in done.stdout) == (status, status == 1), done

@@ -5,11 +5,12 @@ import http.server
 import json
 import re
 import signal
+import subprocess
 import threading
 
 import pytest
 
-from tests.e2e import late_fault
+from tests.e2e import late_fault, scripts
 from tests.e2e.helpers import wait_for
 from tests.e2e.ranks import on_ranks
 from tests.e2e.server.test_operations import metrics
@@ -123,3 +124,15 @@ def test_a_webhook_that_hangs_harms_nothing_and_loses_nothing(tmp_path, hook, en
         hook.bodies.clear()
         server.start()
         wait_for(lambda: sorted(hook.runs()) == ["first", "second"])
+
+
+def test_the_server_of_a_check_posts_nothing(tmp_path, hook):
+    (tmp_path / "train.py").write_text(scripts.PLAIN)
+    done = subprocess.run(
+        ["probe", "check", *hook.flags[:2], "--", "python", "train.py"],
+        cwd=tmp_path,
+        env=scripts.variables(FAULT="approximate_gelu", AFTER="import time; time.sleep(0.7)"),
+        capture_output=True,
+        check=False,
+    )
+    assert (done.returncode, hook.bodies) == (1, [])
