@@ -93,7 +93,8 @@ std::string VerdictNews::Summary(const std::string& run) const {
   if (counts_ && counts_->checked() > 0) {
     parts.push_back(absl::StrCat(counts_->failed() == 0 ? "none" : WithCommas(counts_->failed()),
                                  " of this rank's ", Counted(counts_->checked(), "checked call"),
-                                 counts_->failed() == 0 ? " failed" : " FAILED"));
+                                 counts_->failed() == 0 ? " failed" : " FAILED",
+                                 " (views are not counted)"));
   }
   if (counts_ && counts_->pending() > 0) {
     parts.push_back(Counted(counts_->pending(), "call") + " had no verdict yet");

@@ -26,8 +26,12 @@ std::string_view PhaseText(v1::Phase phase) {
 std::string FailureText(const v1::Failure& failure) {
   std::string text =
       absl::StrCat(failure.op(), " failed in step ", failure.step(), " on rank ", failure.rank());
-  if (failure.cause() > v1::CAUSE_UNKNOWN)
+  // With no detail, the name of this cause would seem to blame the caller.
+  if (failure.cause() == v1::CAUSE_WRONG_ARGUMENT) {
+    absl::StrAppend(&text, " (the kernel acted on another value of an argument)");
+  } else if (failure.cause() > v1::CAUSE_UNKNOWN) {
     absl::StrAppend(&text, " (", Spaced(Word(failure.cause())), ")");
+  }
   absl::StrAppend(&text, ", in ", PhaseText(failure.phase()));
   if (!failure.module().empty()) absl::StrAppend(&text, " of ", failure.module());
   if (!failure.source().empty()) absl::StrAppend(&text, " at ", failure.source());

@@ -95,7 +95,7 @@ class Selftest:
         except ImportError as error:
             case.outcome, case.detail = (
                 "not run",
-                f"torch's own tests need the package {error.name}",
+                f"torch's own tests need a package: pip install {error.name}",
             )
             return
         case.may_skip, tried, refused = True, 0, 0

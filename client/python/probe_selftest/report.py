@@ -89,8 +89,9 @@ def report_text(heading: str, lines: list[Line], kept: str) -> str:
     """`kept` is the folder that has the failed calls, as a word for a shell."""
     wrong = _by_operator([row for line in lines for row in line.wrong])
     known = _by_operator([row for line in lines for row in line.known])
+    left_out = "".join(f" Not run: {line.name}." for line in lines if line.outcome == "not run")
     conclusion = (
-        "Passed: no wrong result was found, and probe works on this device.",
+        "Passed: no wrong result was found, and probe works on this device." + left_out,
         f"FAILED: wrong results from {', '.join(wrong)}."
         if wrong
         else "FAILED: see the lines below.",

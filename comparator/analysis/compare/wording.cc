@@ -25,6 +25,9 @@ std::string Shown(const std::optional<Leaf>& leaf) {
 }  // namespace
 
 std::string Against(const LeafPair& row) {
+  if (!row.reference)
+    return absl::StrCat(Subject(row.either()), " is ", Shown(row.tested),
+                        ", and the reference does not give it");
   return absl::StrCat(Subject(row.either()), " is ", Shown(row.tested), ", against ",
                       Shown(row.reference), " in the reference");
 }

@@ -110,8 +110,8 @@ class Descent {
     switch (root.kind) {
       case Kind::kOutside:
         return set(v1::NanOrigin::KIND_INPUT, "it met ", value,
-                   " that no recorded call had made: from the data, a weight, or code that was not "
-                   "captured");
+                   " that no recorded call had made: from the data, a weight, code that was not "
+                   "captured, or an earlier step that was not recorded");
       case Kind::kGarbageRead:
         return set(v1::NanOrigin::KIND_UNINITIALISED, "it got ", value,
                    " by computing with memory that no recorded call had written");
