@@ -274,7 +274,8 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   }
   config.steps = source("step").Ranges("step");
   config.first_step = file.Integer("first_step", 0, 0, (int64_t{1} << 62) - 1);
-  config.first_steps = source("first_steps").Integer("first_steps", 0, 1, int64_t{1} << 62);
+  if (ConfigObject given = source("first_steps"); given.Has("first_steps"))
+    config.first_steps = given.Integer("first_steps", 1, 1, int64_t{1} << 62);
   config.ranks = file.Ranges("rank");
   ReadRun(source("run"), config);
   // Tensors always leave a device without a wait, which is all that this asks for.

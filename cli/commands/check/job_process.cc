@@ -125,7 +125,7 @@ absl::StatusOr<std::string> RunJobProcess(const ChildProcess::Options& options,
     orphans.Living(job->pid());
     tick();
   }
-  const std::string ending = job->Kill();
+  std::string ending = job->Kill();
   const bool cut_short = still_trains();
   orphans.End();
   if (endings_received > 0) return "was interrupted";
