@@ -34,6 +34,9 @@ void AddJobFlags(CLI::App& command, CheckOptions& options) {
         const bool valid = absl::SimpleAtod(text, &share) && share > 0 && share <= 1;
         return valid ? "" : "it must be above 0 and at most 1; 0.03 allows 3% more time";
       });
+  command.add_flag("--rerun", options.rerun,
+                   "Have the job run compiled functions uncompiled, and opaque custom functions "
+                   "again, as references");
   command.add_flag("--stop", options.stop, "End the job once those steps have been captured");
   command.add_flag("--from-import", options.from_import,
                    "Begin once torch is imported, not at the first call of a module");

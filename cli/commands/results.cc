@@ -111,6 +111,7 @@ absl::Status PrintSummaryJson(const Connection& server, const std::string& run,
   row.set_skipped(counts.skipped());
   row.set_pending(counts.pending());
   row.set_lost(counts.lost());
+  if (const auto share = JudgedShare(counts)) row.set_judged_arithmetic(*share);
   *row.mutable_completeness() = ViewOf(summary.completeness(), counts.failed() > 0);
   PrintJson(row);
   return absl::OkStatus();

@@ -19,9 +19,8 @@ namespace {
 
 // Whether the call's own kernel computed something wrong.
 bool BlamesKernel(const v1::Result& result) {
-  const v1::Cause cause = result.verdict().cause();
-  return !Communicates(OperatorName(result.op()).space) && cause != v1::CAUSE_REPLICA_DRIFT &&
-         cause != v1::CAUSE_CHANGED_IN_MEMORY;
+  return !Communicates(OperatorName(result.op()).space) &&
+         TroubleAroundCall(result.verdict().cause()).empty();
 }
 
 std::vector<Suspect> SuspectsIn(const v1::GetSummaryResponse& summary) {

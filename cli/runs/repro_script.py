@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs one operator call again and checks its result. Written by `probe repro`; needs only torch.
+"""Runs one call again and checks its result. Written by `probe repro`; needs only torch.
 
 Exit status: 1 if the result is wrong, 0 if it is right, 2 if the call could not be run.
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import base64
+import builtins
 import copy
 import ctypes
 import functools
@@ -17,6 +18,7 @@ import hashlib
 import importlib
 import json
 import math
+import operator
 import os
 import runpy
 import sys
@@ -97,6 +99,35 @@ def flatten(value: Any) -> list[Any]:
         if isinstance(value, (list, tuple))
         else [value]
     )
+
+
+def decode(value: Json, tensor: Callable[[int], Any], device_for: Callable[[str], str]) -> Any:
+    """Of a probe.v1.Value."""
+    convert: dict[str, Callable[[Any], Any]] = {
+        "tensor": tensor,
+        "integer": int,
+        "real": float,
+        "boolean": bool,
+        "complex": lambda x: complex(float(x["real"]), float(x["imaginary"])),
+        "text": lambda x: x["text"],
+        "list": lambda x: [decode(item, tensor, device_for) for item in x["items"]],
+        "dtype": dtype_of,
+        "device": lambda x: torch.device(device_for(x["text"])),
+        "layout": lambda _: torch.strided,
+        "memory_format": lambda x: getattr(torch, MEMORY_FORMATS[x]),
+        "opaque": lambda _: None,
+    }
+    return next((convert[kind](item) for kind, item in value.items()), None)
+
+
+def by_keyword(
+    function: Callable[..., Any], named: Sequence[tuple[str | None, Any]]
+) -> tuple[tuple[Any, ...], Json]:
+    """Splits the arguments into those that go by position and the others."""
+    schema = getattr(function, "_schema", None)
+    keywords = {a.name for a in schema.arguments if a.kwarg_only} if schema else dict(named).keys()
+    by_name = {name: value for name, value in named if name and name in keywords}
+    return tuple(value for name, value in named if name not in by_name), by_name
 
 
 class Case:
@@ -226,19 +257,9 @@ class Trial:
         named = [
             (a.get("name", {}).get("text"), self.value(a["value"])) for a in case.call["arguments"]
         ]
-        schema = getattr(function, "_schema", None)
-        keywords = (
-            {a.name for a in schema.arguments if a.kwarg_only}
-            if schema
-            else {n for n, _ in named if n}
-        )
+        args, kwargs = by_keyword(function, named)
         with torch.no_grad():
-            results = flatten(
-                function(
-                    *(v for n, v in named if n not in keywords),
-                    **{n: v for n, v in named if n in keywords},
-                )
-            )
+            results = flatten(function(*args, **kwargs))
         self.outputs = [
             self.tensors[output["written_tensor"]]
             if "written_tensor" in output
@@ -267,25 +288,11 @@ class Trial:
         return torch._neg_view(view) if about["negative"] else view
 
     def value(self, value: Json) -> Any:
-        for kind, item in value.items():
-            if kind == "tensor":
-                wrapped = self.case.call["tensors"][item]["wrapped_number"]
-                return self.case.inputs[item].item() if wrapped else self.tensors[item]
-            convert: dict[str, Callable[[Any], Any]] = {
-                "integer": int,
-                "real": float,
-                "boolean": bool,
-                "complex": lambda x: complex(float(x["real"]), float(x["imaginary"])),
-                "text": lambda x: x["text"],
-                "list": lambda x: [self.value(v) for v in x["items"]],
-                "dtype": dtype_of,
-                "device": lambda x: torch.device(self.device_for(x["text"])),
-                "layout": lambda _: torch.strided,
-                "memory_format": lambda x: getattr(torch, MEMORY_FORMATS[x]),
-                "opaque": lambda _: None,
-            }
-            return convert[kind](item)
-        return None
+        def tensor(position: int) -> Any:
+            wrapped = self.case.call["tensors"][position]["wrapped_number"]
+            return self.case.inputs[position].item() if wrapped else self.tensors[position]
+
+        return decode(value, tensor, self.device_for)
 
     def check_values(self) -> Iterator[str]:
         for output, bounds, value in zip(
@@ -308,6 +315,9 @@ class Trial:
         written += [
             o["written_tensor"] for o in self.case.record["outputs"] if "written_tensor" in o
         ]
+        arguments = self.case.call["arguments"]
+        for number in self.case.record.get("program", {}).get("written_inputs", ()):
+            written.append(arguments[number]["value"]["tensor"])
         for position, buffer in self.buffers.items():
             tensor = self.tensors[position]
             if tensor.shape != self.case.inputs[position].shape:  # An `out` that was resized.
@@ -462,6 +472,47 @@ def run_dumped(
     return leaving
 
 
+def build_graph(program: Json, device: str) -> torch.fx.GraphModule:
+    """The ATen graph that a probe.v1.Program describes."""
+    importlib.import_module("torch._inductor.inductor_prims")
+    graph = torch.fx.Graph()
+    values = {number: graph.placeholder(f"input_{number}") for number in range(program["inputs"])}
+    for node in program["nodes"]:
+        arguments = [
+            (
+                a.get("name", {}).get("text"),
+                decode(a["value"], values.__getitem__, lambda _: device),
+            )
+            for a in node["arguments"]
+        ]
+        space, _, name = node["op"].partition("::")
+        scalar = {"and": "and_", "or": "or_", "not": "not_"}.get(name, name)
+        function = (
+            next(getattr(m, scalar) for m in (operator, math, builtins) if hasattr(m, scalar))
+            if space == "python"
+            else find_operator(node["op"])
+        )
+        made = graph.call_function(function, *by_keyword(function, arguments))
+        returns = function._schema.returns if hasattr(function, "_schema") else [None]
+        several = len(returns) > 1 or any("List" in str(getattr(x, "type", "")) for x in returns)
+        for result in node["results"]:
+            item = (
+                graph.call_function(operator.getitem, (made, result["index"])) if several else made
+            )
+            values[result["value"]] = item
+    graph.output([values[output["tensor"]] for output in program["outputs"]])
+    return torch.fx.GraphModule(torch.nn.Module(), graph)
+
+
+def find_operator(qualified: str) -> Callable[..., Any]:
+    space, _, name = qualified.partition("::")
+    base, _, overload = name.partition(".")
+    function: Callable[..., Any] = getattr(
+        getattr(getattr(torch.ops, space), base), overload or "default"
+    )
+    return function
+
+
 def find_function(call: Json, named: str | None) -> Callable[..., Any]:
     if named:
         module, _, attribute = named.partition(":")
@@ -472,12 +523,7 @@ def find_function(call: Json, named: str | None) -> Callable[..., Any]:
             api = functools.reduce(getattr, path[2:], API_OWNERS[path[1]])
             return functools.partial(run_dumped, api)
         raise ValueError("this call is to a Python function; name it with --function MODULE:NAME")
-    space, _, name = call["op"]["name"]["text"].partition("::")
-    base, _, overload = name.partition(".")
-    function: Callable[..., Any] = getattr(
-        getattr(getattr(torch.ops, space), base), overload or "default"
-    )
-    return function
+    return find_operator(call["op"]["name"]["text"])
 
 
 def set_precision(flags: Json) -> None:
@@ -517,6 +563,9 @@ def main() -> int:
     parser.add_argument(
         "--function", metavar="MODULE:NAME", help="what to call, for a registered API"
     )
+    parser.add_argument(
+        "--eager", action="store_true", help="print a compiled graph, and run it uncompiled"
+    )
     options = parser.parse_args()
 
     script = Path(__file__)
@@ -526,7 +575,15 @@ def main() -> int:
         "cpu"
     }
     device = options.device or min(devices, default="cpu")
-    function = find_function(case.call, options.function)
+    function: Callable[..., Any]
+    if "program" in case.record:
+        function = graph = build_graph(case.record["program"], device)
+        if options.eager:
+            print(graph.code.strip())
+        else:
+            function = torch.compile(graph, dynamic=False)
+    else:
+        function = find_function(case.call, options.function)
     set_precision(case.call["precision"])
     print(f"{case.call['op']['name']['text']!a} on {device}, torch {torch.__version__}")
     if options.repeat:

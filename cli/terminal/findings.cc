@@ -1,6 +1,7 @@
 #include "cli/terminal/findings.h"
 
 #include "common/base/text.h"
+#include "common/record/verdict_text.h"
 
 namespace probe {
 namespace {
@@ -32,6 +33,11 @@ std::string_view TroubleAroundCall(v1::Cause cause) {
       return "replicas of a weight drifted apart";
     case v1::CAUSE_CHANGED_IN_MEMORY:
       return "a tensor changed between two operators";
+    case v1::CAUSE_SAVED_TENSOR_CHANGED:
+      return "a saved tensor changed before its backward";
+    case v1::CAUSE_NEW_RANDOM_DRAW:
+    case v1::CAUSE_RECOMPUTED_FROM_OTHER_INPUTS:
+      return "activation checkpointing recomputed other values";
     default:
       return "";
   }
@@ -116,7 +122,7 @@ std::string BlameAdvice(const v1::Verdict& verdict) {
       return "Replaying the call on the server gives a wrong result too, so this is probably a bug "
              "in PyTorch.";
     default:
-      return "";
+      return StageText(verdict);
   }
 }
 

@@ -163,6 +163,11 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
   PrintDevices(summary);
   Print(CoverageText(summary));
   if (!summary.skipped().empty()) Print("Skipped: ", SkipsText(summary));
+  if (const auto share = JudgedShare(summary.counts());
+      share && AnyValueChecked(summary.counts())) {
+    // Rounded down, so that 100% means all.
+    Print("Judged: ", std::floor(*share * 1000) / 10, "% of the arithmetic of the stored calls");
+  }
 }
 
 void PrintNextSteps(const std::string& run, const v1::GetSummaryResponse& summary) {
@@ -171,7 +176,9 @@ void PrintNextSteps(const std::string& run, const v1::GetSummaryResponse& summar
   const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
                                         IdText(findings[0].first().id()));
   const v1::Verdict& top = findings[0].first().verdict();
-  Print("Next: probe show ", call, top.reference().empty() ? "" : ", or probe repro " + call);
+  const bool has_repro =
+      !top.reference().empty() && !findings[0].first().op().starts_with("Autograd.");
+  Print("Next: probe show ", call, has_repro ? ", or probe repro " + call : "");
 }
 
 }  // namespace probe

@@ -77,6 +77,8 @@ view::Result ViewOf(const v1::Result& result, const v1::GetSummaryResponse& summ
   out.set_cause_detail(verdict.cause_detail());
   out.set_blame(verdict.blame());
   out.set_known_inaccuracy(verdict.known_inaccuracy());
+  out.set_stage(verdict.stage());
+  out.set_kernel(verdict.kernel());
   out.set_skip(verdict.skip());
   out.set_overflow(verdict.overflow());
   out.set_view(verdict.view());

@@ -22,6 +22,7 @@
 #include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/termination.h"
+#include "client/capture/watchers.h"
 #include "common/operators/operator_facts.h"
 #include "common/torch/reference_wire.h"
 
@@ -188,10 +189,14 @@ void BindModules(py::module_& module) {
 void BindOperatorTable(py::module_& module) {
   py::enum_<Fact>(module, "Fact")
       .value("ALLOCATES", Fact::kAllocates)
+      .value("ONLY_DRAWS", Fact::kOnlyDraws)
+      .value("STEPS", Fact::kSteps)
       .value("DECOMPOSES", Fact::kDecomposes)
       .value("GRADIENT_JUMPS", Fact::kGradientJumps)
       .value("MAY_RETURN_INPUT", Fact::kMayReturnInput);
   module.def("has_fact", HasFact);
+  module.def("hides_write", HidesWrite);
+  module.def("communicates", Communicates);
   module.def("is_staged", [](std::string_view name, bool backward) {
     return OperatorFacts(name).IsStaged(backward);
   });
@@ -207,6 +212,7 @@ PYBIND11_MODULE(_capture, module) {
   BindSignals(module);
   BindShortfall(module);
   BindMonitor(module);
+  BindRegions(module);
   BindFreeBenchmark(module);
   BindOperatorTable(module);
   BindLink(module, Client());
@@ -225,11 +231,14 @@ PYBIND11_MODULE(_capture, module) {
   });
   module.def("stop", StopCapture);
   module.def("receiver_of", PythonReceiver);
-  module.def("begin_check", [](const py::capsule& receiver, const py::function& prepare) {
-    const void* pointer = PyCapsule_GetPointer(receiver.ptr(), PROBE_RECEIVER_CAPSULE);
-    if (pointer == nullptr) throw py::error_already_set();
-    BeginCheck(*static_cast<const probe_receiver*>(pointer), [&] { prepare(); });
-  });
+  module.def(
+      "begin_check",
+      [](const py::capsule& receiver, const py::function& prepare, bool reruns) {
+        const void* pointer = PyCapsule_GetPointer(receiver.ptr(), PROBE_RECEIVER_CAPSULE);
+        if (pointer == nullptr) throw py::error_already_set();
+        BeginCheck(*static_cast<const probe_receiver*>(pointer), reruns, [&] { prepare(); });
+      },
+      py::arg("receiver"), py::arg("prepare"), py::arg("reruns") = false);
   module.def("end_check", [] {
     EndCheck();
     ForgetModules();

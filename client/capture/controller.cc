@@ -42,7 +42,8 @@ Plan PlanFor(const probe_settings& settings, bool whole, bool sampled) {
           .values = values,
           .bytes = settings.task == PROBE_TENSORS || whole || sampled,
           .sampled = sampled,
-          .overflows = settings.overflow_limit != 0 && !whole};
+          .overflows = settings.overflow_limit != 0 && !whole,
+          .reruns = settings.reruns != 0 && !sampled};
 }
 
 void Decide() {
@@ -147,7 +148,7 @@ void SetStep(uint64_t step) {
   Switch(captured && (following || state.steered));
 }
 
-void BeginCheck(const probe_receiver& receiver, const std::function<void()>& prepare) {
+void BeginCheck(const probe_receiver& receiver, bool reruns, const std::function<void()>& prepare) {
   if (state.started) {
     throw std::runtime_error(
         "operators cannot be checked in the process while PrecisionDebugger is started, since "
@@ -164,7 +165,7 @@ void BeginCheck(const probe_receiver& receiver, const std::function<void()>& pre
   Session& session = Session::Get();
   probe_local_attach(session.client(), &receiver);
   session.SetStep(0);
-  session.SetPlan({.operators = true, .values = true, .bytes = true});
+  session.SetPlan({.operators = true, .values = true, .bytes = true, .reruns = reruns});
   Switch(true);
 }
 

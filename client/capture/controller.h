@@ -37,7 +37,7 @@ void SetStep(uint64_t step);
 // job, as soon as its tensors are on the host. `prepare` declares the hooks, if none are yet.
 // Throws std::runtime_error between the job's StartCapture and StopCapture. The job's session is
 // left as it was, and nothing else here may be called in the meantime.
-void BeginCheck(const probe_receiver& receiver, const std::function<void()>& prepare);
+void BeginCheck(const probe_receiver& receiver, bool reruns, const std::function<void()>& prepare);
 void EndCheck();
 
 // Whether it is on, or would be but for the token range.

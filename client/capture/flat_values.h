@@ -1,7 +1,10 @@
-// Walks the arguments of a probe_call.
+// Walks the arguments of a probe_call, and hashes its tensors.
 #pragma once
 
 #include <span>
+#include <string_view>
+
+#include <c10/util/hash.h>
 
 #include "client/capture/session.h"
 #include "common/operators/value_roles.h"
@@ -34,6 +37,23 @@ void ForEachValueRead(const probe_call& call, ValueRole role, Visit visit) {
 inline ValueRole ValueRoleOf(const probe_call& call, bool named_by_user) {
   return named_by_user ? ValueRole::kComputes
                        : probe::ValueRoleOf(Session::Get().Text(call.op.name));
+}
+
+inline uint64_t Mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
+
+inline bool HasBytes(const probe_tensor& tensor) {
+  return (tensor.flags & PROBE_TENSOR_HAS_CONTENT) != 0;
+}
+
+// Of a tensor that HasBytes.
+inline uint64_t HashOfBytes(const probe_call& call, const probe_tensor& tensor) {
+  return std::hash<std::string_view>()(
+      {call.bytes + tensor.reference, probe_reference_size(tensor.content_size)});
+}
+
+inline uint64_t HashOf(const probe_statistics& statistics) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(&statistics), sizeof statistics});
 }
 
 }  // namespace probe::capture

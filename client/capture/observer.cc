@@ -13,6 +13,7 @@
 #include "client/capture/provenance.h"
 #include "client/capture/readings.h"
 #include "client/capture/record.h"
+#include "client/capture/region.h"
 #include "client/capture/scope.h"
 #include "client/capture/session.h"
 #include "client/capture/step_count.h"
@@ -34,7 +35,8 @@ struct OpenCall {
   size_t results = 0;
   std::shared_ptr<Transfer> transfer;
   std::unique_ptr<Substitution> substitution;
-  std::optional<Scope> outer;  // At level L2, where the calls inside are recorded too.
+  const OperatorInfo* followed = nullptr;  // Set if regions have been told of the call.
+  std::optional<Scope> outer;              // At level L2, where the calls inside are recorded too.
 };
 
 // Kernels do not nest, so a thread needs one.
@@ -65,7 +67,9 @@ std::unique_ptr<Context> EnterNode(std::string_view name) {
   Scope scope{.site = OriginOf(node->thread_id(), node->sequence_nr()),
               .anchor = outer.anchor,
               .node = Session::Get().Intern(name),
+              .node_number = node->sequence_nr(),
               .in_backward = true,
+              .in_checkpoint_node = name.find("Checkpoint") != name.npos,
               .backward_has_grad = c10::GradMode::is_enabled()};
   if (scope.site.frame == 0) scope.site.frame = outer.site.frame;
   EnterStretch(Unit::kApi, scope.site.api, Direction::kBackward);
@@ -114,7 +118,8 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
   call.heading = {.kind = kind,
                   .op = {info.name, base.index},
                   .depth = call.substitution != nullptr ? Depth::kBytes : DepthOf(marks, direction),
-                  .communicates = info.communicates};
+                  .communicates = info.communicates,
+                  .random = info.random};
   if (!call.heading.depth) return;
   // A view or an allocation has nothing to check, so it must not take the place of a call that has.
   if (plan.sampled && !info.has_values) return Sampler::Get().PassOver();
@@ -138,9 +143,20 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
   call.outer = ExchangeScope(inner);
 }
 
+void TellRegions(OpenCall& call, const OperatorInfo& info,
+                 c10::ArrayRef<const c10::IValue> arguments) {
+  call.followed = &info;
+  call.exceptions = std::uncaught_exceptions();
+  Region::BeforeOperator(info, arguments);
+}
+
 void Close(OpenCall& call, c10::ArrayRef<c10::IValue> results) {
   if (call.outer) ExchangeScope(*std::exchange(call.outer, std::nullopt));
   const bool raised = std::uncaught_exceptions() > call.exceptions;
+  if (const OperatorInfo* info = std::exchange(call.followed, nullptr);
+      info != nullptr && !raised) {
+    Region::AfterOperator(*info, Topmost(results, info->handle.schema().returns().size()));
+  }
   const std::shared_ptr<Transfer> transfer = std::move(call.transfer);
   if (transfer != nullptr && !raised) LaunchTransfer(transfer, results);
   results = Topmost(results, call.results);
@@ -182,7 +198,14 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
   const auto arguments = Topmost(function.inputs(), info->parameters.size());
   const OperatorInfo::Role role = info->RoleFor(arguments);
   if (role == OperatorInfo::Role::kOuter) {
-    return Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
+    std::unique_ptr<Context> context =
+        Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
+    // A compiled graph has functional collectives, and not the transfers that they come to.
+    if (info->forwards && Region::AnyFollows()) {
+      if (context == nullptr) context = std::make_unique<Context>();
+      TellRegions(context->call, *info, arguments);
+    }
+    return context;
   }
 
   NoteCallInStep();
@@ -201,6 +224,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
     open.exceptions = std::uncaught_exceptions();
     open.transfer = BeginTransfer(*info, arguments);
   }
+  if (Region::AnyFollows()) TellRegions(open, *info, arguments);
   Open(open, Record::Kind::kOperator, *info, arguments);
   for (size_t i = 0; i < arguments.size() && Session::Get().plan().traces(); ++i) {
     if (info->parameters[i].written) ForEachTensor(arguments[i], Provenance::NoteWrite);
@@ -232,10 +256,14 @@ at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
 
 }  // namespace
 
-void CountUnseenKernel() {
+void NoteUnseenKernel() {
   Readings::OfThisThread().End();
+  if (!CurrentScope().in_registered) Provenance::GiveUpStep();
+}
+
+void CountUnseenKernel() {
+  NoteUnseenKernel();
   if (CurrentScope().in_registered) return;
-  Provenance::GiveUpStep();
   probe_gap(Session::Get().client(), PROBE_GAP_COMPILED_KERNEL, Session::Get().step(), nullptr);
 }
 

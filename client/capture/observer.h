@@ -8,7 +8,8 @@ namespace probe::capture {
 void AttachObserver();
 void DetachObserver();
 
-// Counts, as a gap, kernels that are about to run without the dispatcher.
+// Says that kernels are about to run without the dispatcher. The second also counts them as a gap.
+void NoteUnseenKernel();
 void CountUnseenKernel();
 
 }  // namespace probe::capture

@@ -66,6 +66,7 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   info->name = session.Intern(c10::toString(schema.operator_name()));
   info->counter = session.Intern(base);
   info->communicates = space == "c10d";
+  info->random = handle.hasTag(at::Tag::nondeterministic_seeded);
   info->forwards = space.find("c10d_functional") != space.npos || space == "_dtensor";
   info->has_values = info->communicates || !(Communicates(space) || IsView(handle) ||
                                              (aten && HasFact(base, Fact::kAllocates)));

@@ -76,8 +76,6 @@ State& TheState() {
   return *state;
 }
 
-uint64_t Mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
-
 // The same for dense tensors that cover the same elements, in any shape. 0 for any other.
 uint64_t RegionOf(const at::Tensor& tensor) {
   // Bytes are the scratch space of kernels that write to it and do not say so.
@@ -86,17 +84,12 @@ uint64_t RegionOf(const at::Tensor& tensor) {
              static_cast<uint64_t>(tensor.scalar_type()));
 }
 
-bool HasBytes(const probe_tensor& tensor) { return (tensor.flags & PROBE_TENSOR_HAS_CONTENT) != 0; }
-
 uint64_t Fingerprint(const probe_call& call, const probe_tensor& tensor, bool on_device) {
-  if (HasBytes(tensor)) {
-    return std::hash<std::string_view>()(
-        {call.bytes + tensor.reference, probe_reference_size(tensor.content_size)});
-  }
+  if (HasBytes(tensor)) return HashOfBytes(call, tensor);
   probe_statistics exact = tensor.statistics;
   // One reading may be reduced on the device and the next on the host, which adds in another order.
   if (on_device) exact.sum = exact.sum_of_squares = 0, exact.min += 0.0, exact.max += 0.0;
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(&exact), sizeof exact});
+  return HashOf(exact);
 }
 
 bool IsRead(const probe_call& call, uint32_t position) {

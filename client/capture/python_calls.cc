@@ -22,6 +22,7 @@
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
 #include "client/capture/tensor_names.h"
+#include "client/capture/watchers.h"
 #include "common/torch/python_values.h"
 
 namespace probe::capture {
@@ -36,13 +37,6 @@ void Quietly(Record::Kind kind, Body body) noexcept try {
   Session& session = Session::Get();
   probe_gap_of_kind(session.client(), PROBE_GAP_CAPTURE_ERROR, static_cast<int32_t>(kind),
                     session.step(), error.what());
-}
-
-Scope ScopeHere() {
-  Scope scope = CurrentScope();
-  Quietly(Record::Kind::kFunction, [&] { scope.anchor = CurrentFrame(scope.anchor); });
-  scope.site.frame = scope.anchor.id;
-  return scope;
 }
 
 PyObject* RunIn(const Scope& scope, Original original) {
@@ -307,6 +301,13 @@ bool InsideTheJob() {
 
 }  // namespace
 
+Scope ScopeHere() {
+  Scope scope = CurrentScope();
+  Quietly(Record::Kind::kFunction, [&] { scope.anchor = CurrentFrame(scope.anchor); });
+  scope.site.frame = scope.anchor.id;
+  return scope;
+}
+
 bool Observing() { return Session::Capturing() && InsideTheJob(); }
 
 PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original original) {
@@ -346,6 +347,8 @@ PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original
     case HookKind::kUnseen:
       CountUnseenKernel();
       return original();
+    case HookKind::kWatched:
+      return RunWatched(hook.watcher, arguments, original);
     case HookKind::kCompiler: {
       const Unobserved unobserved;
       return original();

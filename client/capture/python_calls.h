@@ -8,6 +8,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "client/capture/python_objects.h"
+#include "client/capture/scope.h"
 
 namespace probe::capture {
 
@@ -24,6 +25,7 @@ enum class HookKind {
   kOptimizerStep,   // An optimizer's `step`, whose state gets names.
   kPlace,           // Only gives the calls inside it a source line.
   kUnseen,          // Runs kernels without the dispatcher.
+  kWatched,         // A watcher in Python stands around the call; see watchers.h.
   kCompiler,        // What runs inside it is not the job's computation.
 };
 
@@ -31,6 +33,7 @@ struct Hook {
   HookKind kind = HookKind::kApi;
   uint32_t name = 0;             // Of an API.
   PyObject* callable = nullptr;  // Borrowed. Calls the API again, with `self` as first argument.
+  PyObject* watcher = nullptr;
 };
 
 // Calls the original, and returns its result: null if it raised.
@@ -38,6 +41,9 @@ using Original = c10::function_ref<PyObject*()>;
 
 // Calls `original` once, and returns what it does. Throws nothing of its own.
 PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original original);
+
+// The thread's scope, with the present line of Python as its site.
+Scope ScopeHere();
 
 // Whether a call made now is one that the user's program makes, to be counted and recorded.
 bool Observing();

@@ -33,6 +33,7 @@ struct MethodHook : Hook {
   PyMethodDescrObject* descriptor = nullptr;
   PyMethodDef* original = nullptr;
   PyMethodDef replacement{};
+  PyCFunction function = nullptr;  // The original's own.
 };
 
 struct Hooks {
@@ -143,7 +144,7 @@ template <typename... Keywords>
                                        Keywords... keywords) {
   const MethodHook& hook = TheHooks().methods[index];
   const auto original = reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Keywords...)>(
-      reinterpret_cast<void (*)()>(hook.original->ml_meth));
+      reinterpret_cast<void (*)()>(hook.function));
   PythonArguments arguments{self, {&given, given == nullptr ? 0U : 1U}, nullptr, keywords...};
   if ((hook.original->ml_flags & METH_VARARGS) != 0) {
     arguments.positional = {PySequence_Fast_ITEMS(given), static_cast<size_t>(Py_SIZE(given))};
@@ -172,7 +173,7 @@ bool AddMethodHook(PyMethodDescrObject* descriptor, const Hook& hook) {
   }
   constexpr auto kAll = std::make_index_sequence<kMaxMethods>();
   Py_INCREF(descriptor);
-  methods.push_back({hook, descriptor, original, *original});
+  methods.push_back({hook, descriptor, original, *original, original->ml_meth});
   methods.back().replacement.ml_meth =
       (original->ml_flags & METH_KEYWORDS) != 0
           ? TrampolineAt<PyObject*, PyObject*, PyObject*>(index, kAll)
@@ -222,7 +223,12 @@ void Switch(bool on) {
   }
   HonourEntries(on || hooks.any_listeners);
   for (MethodHook& hook : hooks.methods) {
-    hook.descriptor->d_method = on ? &hook.replacement : hook.original;
+    // A class method is often bound once and for all, as in `swiglu = Swiglu.apply`.
+    if (Py_IS_TYPE(hook.descriptor, &PyClassMethodDescr_Type)) {
+      hook.original->ml_meth = on ? hook.replacement.ml_meth : hook.function;
+    } else {
+      hook.descriptor->d_method = on ? &hook.replacement : hook.original;
+    }
   }
   for (PyMappingMethods* slots : hooks.indexed) {
     // A slot that the user has overridden since is left alone.
@@ -244,10 +250,10 @@ FunctionHook& HookOfFunction(PyObject* callable) {
 
 }  // namespace
 
-bool AddHook(PyObject* callable, HookKind kind, std::string_view name) {
-  const Hook hook{kind, Session::Get().Intern(name), callable};
+bool AddHook(PyObject* callable, HookKind kind, std::string_view name, PyObject* watcher) {
+  const Hook hook{kind, Session::Get().Intern(name), callable, Py_XNewRef(watcher)};
   bool added = false;
-  if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) {
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyClassMethodDescr_Type)) {
     added = AddMethodHook(reinterpret_cast<PyMethodDescrObject*>(callable), hook);
   } else if (PyFunction_Check(callable) ||
              // The interpreter calls other kinds of builtin directly, once they are warm.

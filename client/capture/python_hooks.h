@@ -15,7 +15,7 @@ namespace probe::capture {
 
 // Prepares a hook on a Python function, a builtin or a method descriptor. Returns false for any
 // other object, and for one that is hooked already. It is in place at once if the others are.
-bool AddHook(PyObject* callable, HookKind kind, std::string_view name);
+bool AddHook(PyObject* callable, HookKind kind, std::string_view name, PyObject* watcher = nullptr);
 
 // Tells `listener` of each call of a Python function, whether or not capture is on. Returns false
 // for any other object. `listener(function, args, kwargs, caller's frame)` is called first, and

@@ -46,6 +46,7 @@ void Record::Recycle::operator()(Record* record) const {
   std::unique_ptr<Record> owned(record);
   if (Spares::gone || spares.records.size() == kMaxSpares) return;
   record->operands_.clear();
+  record->ForgetReadings();
   record->tensors_.Reset({});
   spares.records.push_back(std::move(owned));
 }
@@ -70,6 +71,9 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   record->in_results_ = record->abandoned_ = false;
   record->values_.clear();
   record->writes_.clear();
+  record->parts_.clear();
+  record->part_values_.clear();
+  record->recomputation_ = record->traced_ ? Recomputation(scope, heading.random) : Recomputation();
   const bool in_api = heading.kind < Kind::kModule || heading.kind == Kind::kNestedOperator;
   record->call_ = {.sequence = heading.kind == Kind::kModule ? 0 : session.NextSequence(),
                    .step = session.step(),
@@ -85,9 +89,10 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
       {.depth = heading.depth.value_or(Depth::kGeometry),
        .judged = record->judged(),
        .held = held,
-       .checksums =
-           settings.checksums != 0 && (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
-                                       settings.level == PROBE_L2 || heading.communicates),
+       .checksums = record->recomputation_.needs_checksums() ||
+                    (settings.checksums != 0 &&
+                     (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
+                      settings.level == PROBE_L2 || heading.communicates)),
        // One call must not push the others, and its own first tensors, out of the ring.
        .room = held ? settings.recorder_bytes / 2 : INT64_MAX});
   return record;
@@ -226,8 +231,13 @@ void Record::Submit() {
   call_.value_count = values_.size();
   call_.writes = writes_.data();
   call_.write_count = writes_.size();
+  call_.parts = parts_.data();
+  call_.part_count = parts_.size();
+  call_.part_values = part_values_.data();
+  call_.part_value_count = part_values_.size();
   if (sifted_) return SubmitIfOverflowing(heading_, call_);
   provenance_.Settle(call_);
+  recomputation_.Settle(call_);
   Session& session = Session::Get();
   probe_submit(session.client(), &call_);
   if (heading_.held) Sampler::Get().NoteHeld(call_.sequence);
@@ -293,6 +303,7 @@ uint32_t Record::AddResult(const at::Tensor& tensor) {
 probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter, uint32_t type) {
   if (!tensor.defined()) return {PROBE_NONE, parameter.name};
   const auto add = [&](const at::Tensor& plain) {
+    if (in_read_) return AddOnce(plain);
     return in_results_ ? AddResult(plain) : AddOperand(plain, parameter.written);
   };
   const bool subclass = tensor.key_set().has(c10::DispatchKey::Python);

@@ -4,13 +4,16 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
 
+#include "client/capture/place.h"
 #include "client/capture/provenance.h"
+#include "client/capture/recomputation.h"
 #include "client/capture/scope.h"
 #include "client/capture/tensor_table.h"
 #include "client/transport/probe_transport.h"
@@ -48,6 +51,7 @@ class Record {
     bool gradient = false;
     bool held = false;          // It goes to the flight recorder.
     bool communicates = false;  // Its tensors are written later, by another thread.
+    bool random = false;        // Its operator may draw random numbers.
   };
 
   // Records are reused, and then allocate nothing.
@@ -79,6 +83,32 @@ class Record {
   // device graph is being recorded.
   static bool SubmitOldest() noexcept;
 
+  // The next four are for a region, which reads its values whenever they come by, and later says
+  // what they are. Adding such values as arguments or results reads nothing again.
+  using Values = std::vector<probe_value>;
+  // What `add` has added; nothing if the record has been given up.
+  Values Read(Part add) noexcept;
+  // Notes a write to a tensor that was read as `before`, if it is `declared` or has happened.
+  // Returns the tensor as it is now.
+  probe_value ReadAgain(const probe_value& before, const at::Tensor& tensor,
+                        bool declared) noexcept;
+  // Until this is called, Read takes each tensor only once.
+  void ForgetReadings() { read_.clear(); }
+  // `kind` is a v1::Part::Kind.
+  static constexpr int32_t kOperatorPart = 1;
+  void AddPart(int32_t kind, uint32_t name, const Values& arguments, const Values& results);
+
+  // The tensors that a forward call has read, and the operators that ran inside it. The tensors'
+  // bytes are not held: they have been sent.
+  class Memory;
+  // Null if the record has been given up.
+  std::shared_ptr<const Memory> Remember() noexcept;
+  // Makes that call's Values valid in this record, which has read nothing yet. Returns false if the
+  // bytes are out of reach, because they went to another session.
+  bool Recall(const Memory& memory) noexcept;
+  // In place of Finish, for a record that was only there to be remembered.
+  static void Discard(Pointer record) noexcept;
+
   // Returns the value's place, for SetItemCount.
   size_t Add(const probe_value& value);
   void SetItemCount(size_t place, int64_t count) { values_[place].integer = count; }
@@ -104,6 +134,7 @@ class Record {
   void Guarded(Part body) noexcept;
   bool Takes(bool results) const;
   uint32_t AddOperand(const at::Tensor& tensor, bool written);
+  uint32_t AddOnce(const at::Tensor& tensor);
   uint32_t AddResult(const at::Tensor& tensor);
   void NoteProduced(const at::Tensor& tensor, uint32_t position);
   void AddWrites();
@@ -118,10 +149,15 @@ class Record {
   std::vector<probe_value> values_;
   std::vector<probe_write> writes_;
   std::vector<Operand> operands_;
+  std::vector<probe_part> parts_;
+  std::vector<probe_value> part_values_;
+  std::unordered_map<Place, uint32_t, Place::Hash> read_;
   Provenance provenance_;
+  Recomputation recomputation_;
   bool traced_ = false;  // Its tensors' provenance is followed.
   bool sifted_ = false;  // It is submitted only if it overflows.
   bool in_results_ = false;
+  bool in_read_ = false;
   bool abandoned_ = false;
 };
 

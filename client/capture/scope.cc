@@ -79,7 +79,9 @@ Scope ExchangeScope(const Scope& scope) {
     const uint64_t epoch = Session::Get().epoch();
     const uint64_t first = std::exchange(self.next_node, end);
     if (std::exchange(self.epoch, epoch) == epoch && first < end) {
-      TheOrigins().Note(at::RecordFunction::currentThreadId(), first, end, self.scope.site);
+      Site origin = self.scope.site;
+      origin.turn = Session::Get().turn();
+      TheOrigins().Note(at::RecordFunction::currentThreadId(), first, end, origin);
     }
   }
   return std::exchange(self.scope, scope);

@@ -18,6 +18,7 @@ struct Site {
   probe_label module{};
   uint32_t frame = 0;
   Marks marks;
+  uint64_t turn = 0;     // For the origin of a node: the session's, when the node was made.
   bool builtin = false;  // `api` is torch's own, so its kernels all go through the dispatcher.
 };
 
@@ -30,16 +31,18 @@ struct Anchor {
 struct Scope {
   Site site;
   Anchor anchor;
-  probe_label outer{};   // At level L2, the operator that is running.
-  uint32_t node = 0;     // The running autograd node's name, while `site.api` is its origin's.
-  uint8_t autocast = 0;  // As it was when the API was entered.
-  bool in_api = false;   // Only the outermost API counts.
+  probe_label outer{};       // At level L2, the operator that is running.
+  uint32_t node = 0;         // The running autograd node's name, while `site.api` is its origin's.
+  uint64_t node_number = 0;  // The sequence number of the innermost running node.
+  uint8_t autocast = 0;      // As it was when the API was entered.
+  bool in_api = false;       // Only the outermost API counts.
   bool in_registered = false;  // It is a registered one, which is recorded whole.
   bool in_optimizer = false;
   bool clipping = false;
   bool in_backward = false;
-  bool backward_has_grad = false;  // The backward pass is itself being differentiated.
-  bool in_module = false;          // A module was entered since the optimizer or the node was.
+  bool in_checkpoint_node = false;  // That node is the backward of reentrant checkpointing.
+  bool backward_has_grad = false;   // The backward pass is itself being differentiated.
+  bool in_module = false;           // A module was entered since the optimizer or the node was.
 
   Phase phase(bool operands_require_grad) const;
 };

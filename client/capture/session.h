@@ -20,6 +20,8 @@ struct Plan {
   bool sampled = false;    // The sampler says which calls are sent.
   bool overflows = false;  // Only the calls that touch a NaN or an infinity are.
 
+  bool reruns = false;  // The job computes the references that only it can.
+
   // Whether tensors are followed from the operator that makes them to those that read them.
   bool traces() const { return operators && !sampled && !overflows; }
 };

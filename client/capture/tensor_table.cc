@@ -63,6 +63,13 @@ void TensorTable::Reset(const Manner& manner) {
   copies_.clear();
 }
 
+void TensorTable::Recall(const TensorTable& earlier) {
+  const Manner own = manner_;
+  *this = earlier;
+  manner_ = own;
+  std::ranges::fill(storages_, nullptr);  // Their addresses may have been used again.
+}
+
 uint32_t TensorTable::StorageNumber(const c10::StorageImpl* storage) {
   const size_t number = std::find(storages_.begin(), storages_.end(), storage) - storages_.begin();
   if (number == storages_.size()) storages_.push_back(storage);

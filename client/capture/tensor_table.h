@@ -42,6 +42,9 @@ class TensorTable {
 
   void Reset(const Manner& manner);
 
+  // Takes over the tensors of an earlier call, at the same positions. This table must be empty.
+  void Recall(const TensorTable& earlier);
+
   // Takes the tensor as it is now, and returns its position.
   uint32_t Add(const at::Tensor& tensor, bool with_margins);
   probe_tensor& at(uint32_t position) { return entries_[position]; }

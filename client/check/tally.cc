@@ -39,8 +39,10 @@ void Tally::Add(const v1::Call& call, const std::string& row, std::string_view s
             finding.verdict.cause() == verdict.cause());
   });
   if (place == findings_.end() || place->verdict.outcome() != verdict.outcome()) {
-    place = findings_.insert(place, {op, 0, row, CallName(call), ModuleName(call),
-                                     ValidUtf8(source), call.phase(), verdict});
+    place = findings_.insert(
+        place,
+        {op, 0, row, CallName(call), ModuleOfFinding(ModuleName(call), verdict),
+         ValidUtf8(verdict.source().empty() ? source : verdict.source()), call.phase(), verdict});
   }
   ++place->calls;
 }
@@ -105,6 +107,7 @@ void Tally::Describe(const Finding& finding, std::vector<std::string>& lines) co
                      finding.source));
   field("error", verdict.reason());
   field("cause", CauseText(verdict));
+  field("stage", StageText(verdict));
   field("known", verdict.known_inaccuracy());
 }
 

@@ -20,7 +20,9 @@ template <typename Call, typename Visit>
 void ForEachArray(Call& call, Visit visit) {
   visit(call.tensors, call.tensor_count);
   visit(call.values, call.value_count);
+  visit(call.part_values, call.part_value_count);
   visit(call.integers, call.integer_count);
+  visit(call.parts, call.part_count);
   visit(call.writes, call.write_count);
   visit(call.bytes, call.byte_count);
 }
@@ -133,6 +135,21 @@ void Encode(const probe_alteration& from, v1::Alteration& out) {
   out.set_zeroed(from.zeroed != 0);
 }
 
+void Encode(const probe_recomputation& from, v1::Recomputation& out) {
+  out.set_original_sequence(from.original_sequence);
+  out.set_same_inputs(from.same_inputs != 0);
+  if (out.same_inputs()) EncodeStatistics(from.original, *out.mutable_original());
+}
+
+void Encode(const probe_call& call, const probe_part& from, v1::Part& out) {
+  out.set_kind(static_cast<v1::Part::Kind>(from.kind));
+  if (from.name != 0) out.mutable_name()->set_id(from.name);
+  out.set_earlier(from.earlier != 0);
+  const probe_value* next = call.part_values + from.begin;
+  while (next < call.part_values + from.results_begin) Encode(next, *out.add_arguments());
+  while (next < call.part_values + from.end) Encode(next, *out.add_results());
+}
+
 void Encode(const probe_precision& from, v1::Precision& out) {
   out.set_matmul(static_cast<v1::Precision::Float32>(from.matmul));
   out.set_convolution(static_cast<v1::Precision::Float32>(from.convolution));
@@ -202,6 +219,12 @@ void EncodeFlatCall(const char* flat, v1::Call& out) {
   if (call.outer.name != 0) Encode(call.outer, *out.mutable_outer());
   if (call.collective.group != 0) Encode(call.collective, *out.mutable_collective());
   if (call.alteration.producer_sequence != 0) Encode(call.alteration, *out.mutable_alteration());
+  if (call.recomputation.original_sequence != 0) {
+    Encode(call.recomputation, *out.mutable_recomputation());
+  }
+  for (const probe_part& part : std::span(call.parts, call.part_count)) {
+    Encode(call, part, *out.add_parts());
+  }
   out.set_raised((call.flags & PROBE_CALL_RAISED) != 0);
   out.set_gradient((call.flags & PROBE_CALL_GRADIENT) != 0);
   out.set_omits_arguments((call.flags & PROBE_CALL_OMITS_ARGUMENTS) != 0);

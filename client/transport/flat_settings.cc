@@ -41,6 +41,7 @@ FlatSettings::FlatSettings(const ClientConfig& config, Dictionary& dictionary)
           .first_steps = static_cast<uint64_t>(config.first_steps),
           .last_step = config.steps.ranges.empty() ? UINT64_MAX : config.steps.ranges.back().last,
           .raises_on_fail = config.raises_on_fail,
+          .reruns = config.reruns,
           .verdict_wait_seconds = absl::ToDoubleSeconds(config.verdict_limit),
           .list = list_.data(),
           .tensor_list = tensor_list_.data(),

@@ -51,6 +51,16 @@ void LocalSink::AddCall(const probe_call& call) {
   if (receiver_ && GetsVerdict(encoded)) waiting_.push_back(std::move(waiting));
 }
 
+void LocalSink::CountUses(const probe_call& call, int uses) {
+  absl::MutexLock lock(mu_);
+  AllDigests(reinterpret_cast<const char*>(&call), [&](const Digest& digest) {
+    mu_.AssertHeld();
+    const auto found = chunks_.find(digest);
+    if (found != chunks_.end() && (found->second.uses += uses) <= 0) chunks_.erase(found);
+    return true;
+  });
+}
+
 void LocalSink::AddGap(v1::Gap::Reason reason) {
   absl::MutexLock lock(mu_);
   if (receiver_) waiting_.push_back({.gap = reason});

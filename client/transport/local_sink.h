@@ -25,6 +25,7 @@ class LocalSink {
   // A chunk is to be added once for each time that a call names it, and before that call.
   void AddChunk(const SendQueue::Entry& chunk);
   void AddCall(const probe_call& call);
+  void CountUses(const probe_call& call, int uses);
   void AddGap(v1::Gap::Reason reason);
 
   void Attach(const probe_receiver& receiver);

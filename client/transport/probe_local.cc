@@ -12,6 +12,10 @@ void probe_local_attach(probe_client* client, const probe_receiver* receiver) {
   client->local->Attach(*receiver);
 }
 
+void probe_local_count_uses(probe_client* client, const probe_call* call, int uses) {
+  if (client->local != nullptr) client->local->CountUses(*call, uses);
+}
+
 void probe_local_deliver(probe_client* client) {
   probe::OrZero([&] { client->local->Deliver(); });
 }

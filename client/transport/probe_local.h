@@ -42,6 +42,11 @@ PROBE_API probe_client* probe_local_create(void);
 /* `receiver` must stay usable until probe_local_detach returns. */
 PROBE_API void probe_local_attach(probe_client* client, const probe_receiver* receiver);
 
+/* A chunk is kept until each call that read it has been submitted. This adds `uses`, which may be
+ * negative, to the count of each of the call's chunks, for tensors that a later call names without
+ * reading them again. It does nothing for any other kind of client. */
+PROBE_API void probe_local_count_uses(probe_client* client, const probe_call* call, int uses);
+
 /* Gives the receiver what was submitted, on the calling thread, which should hold no lock. */
 PROBE_API void probe_local_deliver(probe_client* client);
 

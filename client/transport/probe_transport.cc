@@ -120,9 +120,9 @@ std::string WhyDropped(const probe_client& client, v1::Gap::Reason reason) {
 std::string DescribeGap(const probe_client& client, v1::Gap::Reason reason, bool readings,
                         const char* detail) {
   if (reason == v1::Gap::REASON_COMPILED_KERNEL) {
-    return "this job runs compiled kernels (from torch.compile, Triton, TorchScript or a device "
-           "graph), which probe cannot check; it counts them, and captures the other calls as "
-           "usual";
+    return "this job runs compiled kernels that probe cannot record here (from an extension, "
+           "TorchScript or a device graph, or from torch.compile or Triton where no tensors go to "
+           "a server); it counts them, and captures the other calls as usual";
   }
   return absl::StrCat("dropping ", readings ? "the monitor's readings" : "calls", ", because ",
                       WhyDropped(client, reason), " (the results will say how many were lost)",

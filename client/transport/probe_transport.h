@@ -60,7 +60,7 @@ typedef struct probe_settings {
   uint64_t first_step;
   uint64_t first_steps; /* 0: all. */
   uint64_t last_step;   /* The greatest that the config chooses. */
-  uint8_t raises_on_fail;
+  uint8_t raises_on_fail, reruns;
   double verdict_wait_seconds;
   probe_scope_end scope[2];       /* Without a scope, their names are 0. */
   const char* const* list;        /* Ends with NULL. */
@@ -287,6 +287,19 @@ typedef struct probe_alteration {
   uint8_t shared, zeroed;
 } probe_alteration;
 
+typedef struct probe_recomputation {
+  uint64_t original_sequence; /* 0: there is none. */
+  probe_statistics original;
+  uint8_t same_inputs;
+} probe_recomputation;
+
+typedef struct probe_part {
+  int32_t kind;
+  uint32_t name, earlier;
+  /* Where in probe_call.part_values its arguments begin, its results begin, and they end. */
+  uint32_t begin, results_begin, end;
+} probe_part;
+
 typedef struct probe_precision {
   uint8_t matmul, convolution, rnn, float16_reduction, bfloat16_reduction, float16_accumulation,
       autocast, default_dtype, deterministic;
@@ -309,14 +322,18 @@ typedef struct probe_call {
   uint32_t node, frame, flags;
   probe_collective collective;
   probe_alteration alteration;
+  probe_recomputation recomputation;
   probe_precision precision;
   /* Where in `values` the parameters begin, after the arguments, and where the results do. */
   uint32_t parameters_begin, results_begin;
   uint32_t tensor_count, value_count, integer_count, write_count, byte_count;
+  uint32_t part_count, part_value_count;
   const probe_tensor* tensors;
   const probe_value* values;
   const int64_t* integers;
   const probe_write* writes;
+  const probe_part* parts;
+  const probe_value* part_values;
   const char* bytes;
 } probe_call;
 

@@ -27,9 +27,12 @@ void AddLoss(const v1::Gap& lost, Completeness& out) {
   const std::string were = lost.calls() + lost.records() == 1 ? " was " : " were ";
   switch (lost.reason()) {
     case v1::Gap::REASON_COMPILED_KERNEL:
-      return AddGap(out, Completeness::KIND_UNSEEN_KERNEL,
-                    what + " ran compiled code, whose kernels probe cannot see",
-                    "Run those steps eagerly, for example with TORCHDYNAMO_DISABLE=1.");
+      return AddGap(
+          out, Completeness::KIND_UNSEEN_KERNEL,
+          what + " ran compiled code or an extension, whose kernels probe cannot see",
+          "Compiled graphs and Triton kernels are recorded only under the task \"tensor\", with a "
+          "server. Register an extension's functions with register_custom_api, and run those steps "
+          "without TorchScript or device graphs.");
     case v1::Gap::REASON_GRAPH_RECORDING:
       return AddGap(
           out, Completeness::KIND_UNSEEN_KERNEL,

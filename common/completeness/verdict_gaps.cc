@@ -45,6 +45,10 @@ std::string_view SkipPhrase(v1::Skip skip) {
       return "that ended early, by an exception or by checkpointing's early stop";
     case v1::SKIP_DAMAGED:
       return "with damaged tensors";
+    case v1::SKIP_BY_DESIGN:
+      return "whose backward is by design no derivative of the forward";
+    case v1::SKIP_OPAQUE:
+      return "with kernels that probe cannot see into";
     default:
       return "that could not be replayed";
   }
@@ -116,7 +120,10 @@ GapKind GapOfSkip(const v1::Result& skipped, const v1::Attempt& attempt) {
     case v1::SKIP_UNINITIALISED:
     case v1::SKIP_NO_VALUES:
     case v1::SKIP_RAISED:
+    case v1::SKIP_BY_DESIGN:
       return Completeness::KIND_UNSPECIFIED;
+    case v1::SKIP_OPAQUE:
+      return Completeness::KIND_UNSEEN_KERNEL;
     case v1::SKIP_UNKNOWN_OPERATOR:
       return Completeness::KIND_UNKNOWN_OPERATOR;
     case v1::SKIP_DAMAGED:
@@ -173,6 +180,14 @@ void AddSkipGaps(const v1::GetSummaryResponse& summary, Completeness& out) {
                "Give each such operator one with @probe.reference, under exactly that name; a "
                "server loads it with --load-library.");
         break;
+      case Completeness::KIND_UNSEEN_KERNEL:
+        AddGap(
+            out, group.gap(), "probe cannot see all that is computed in " + calls,
+            "Give a Triton kernel or a custom function a reference with @probe.reference. The job "
+            "can also check an opaque function's backward itself: use `probe check --rerun`, "
+            "\"rerun\": true in the config, or check_operators(rerun=True).",
+            group.reason());
+        break;
       case Completeness::KIND_DAMAGED_DATA:
         AddGap(out, group.gap(), "stored tensors are damaged in " + calls,
                "Run `probe check-store`, and then the job again.");
@@ -220,6 +235,12 @@ uint64_t CheckedCalls(const v1::Counts& counts) {
 
 uint64_t StoredCalls(const v1::Counts& counts) {
   return CheckedCalls(counts) + counts.skipped() + counts.pending();
+}
+
+std::optional<double> JudgedShare(const v1::Counts& counts) {
+  const double all = counts.judged_arithmetic() + counts.skipped_arithmetic();
+  if (all == 0 || counts.pending() > 0) return std::nullopt;
+  return counts.judged_arithmetic() / all;
 }
 
 bool AnyValueChecked(const v1::Counts& counts) { return CheckedCalls(counts) > counts.views(); }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "common/completeness/completeness.h"
@@ -51,5 +52,9 @@ bool AnyValueChecked(const v1::Counts& counts);
 
 // Of a summary whose other fields are all filled in, and that was made with `filter`.
 v1::Completeness CompletenessOf(const v1::GetSummaryResponse& summary, const v1::Filter& filter);
+
+// The share of the arithmetic of the stored calls that was judged. Nothing if that is not known,
+// as while calls are pending or for what an earlier release stored.
+std::optional<double> JudgedShare(const v1::Counts& counts);
 
 }  // namespace probe

@@ -248,7 +248,7 @@ const std::vector<std::string>& ClientKeys() {
   static const auto* const keys = new std::vector<std::string>(absl::StrSplit(
       "task dump_path level rank step async_dump enable_dataloader run queue_bytes block_seconds "
       "exit_wait_seconds budget flight_recorder spool_path spool_bytes first_step first_steps "
-      "on_fail verdict_wait_seconds",
+      "on_fail verdict_wait_seconds rerun",
       ' '));
   return *keys;
 }
@@ -298,6 +298,10 @@ absl::StatusOr<ClientConfig> ReadClientConfig(ConfigObject file, ConfigObject ov
   if (config.raises_on_fail && (config.host.empty() || !config.tool_section.empty())) {
     source("on_fail").Reject(
         "on_fail", R"(needs a server, since only that gives verdicts; name one with "host")");
+  }
+  config.reruns = source("rerun").Boolean("rerun", false);
+  if (config.reruns && (config.task != "tensor" || config.budget > 0)) {
+    source("rerun").Reject("rerun", R"(needs the task "tensor" and whole steps, with no budget)");
   }
   if (config.first_steps > 0 && !config.tool_section.empty()) {
     source("first_steps").Reject("first_steps", R"(does not apply to this task; use "step")");

@@ -43,6 +43,8 @@ struct ClientConfig {
   // Only the first so many steps that the job runs are captured, whatever their numbers. 0: all.
   int64_t first_steps = 0;
   bool raises_on_fail = false;
+  // The job computes references that only it can: see docs/compiled.md.
+  bool reruns = false;
   bool follows_dataloader = false;
 
   std::vector<ScopeEnd> scope;  // None, or two.

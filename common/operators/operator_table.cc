@@ -107,6 +107,10 @@ std::span<const OperatorRow> OperatorTable() {
        "*max_pool* max min amax amin aminmax maximum minimum fmax fmin cummax cummin sort msort "
        "topk kthvalue median nanmedian quantile nanquantile mode clamp* clip hardtanh relu6 "
        "threshold hardshrink softshrink"},
+      {kOnlyDraws,
+       "rand* uniform normal bernoulli exponential cauchy geometric log_normal multinomial "
+       "poisson"},
+      {kSteps, "round floor ceil trunc sign sgn heaviside floor_divide fake_quantize_*"},
       {kDecomposes, "svd eig symeig qr geqrf lu lu_factor* ldl_factor*"},
       {kOneResult,
        "embedding_bag embedding_bag_forward_only ctc_loss log_sigmoid_forward "

@@ -62,7 +62,9 @@ enum class Fact : uint8_t {
   kRunningExtreme,
   kPicksElement,
   kGradientJumps,  // By definition, where two values change order or one crosses a bound.
-  kDecomposes,     // The signs of its vectors, or its pivots, are a choice.
+  kOnlyDraws,      // Its result is a random draw, which has no derivative by any of its arguments.
+  kSteps,  // It is flat between jumps, so a backward around it may pass the gradient on by design.
+  kDecomposes,  // The signs of its vectors, or its pivots, are a choice.
   // After that many results comes what the backend keeps for its own backward pass.
   kOneResult,
   kTwoResults,

@@ -120,6 +120,12 @@ absl::Status ValidateCall(const v1::Call& call) {
     for (const v1::Argument& argument : *arguments) census.Add(argument.value());
   }
   for (const v1::Value& result : call.results()) census.Add(result);
+  for (const v1::Part& part : call.parts()) {
+    ++census.values;
+    for (const auto* values : {&part.arguments(), &part.results()}) {
+      for (const v1::Argument& argument : *values) census.Add(argument.value());
+    }
+  }
   for (const v1::Write& write : call.writes()) {
     census.AddPosition(std::max(write.before(), write.after()));
   }
@@ -169,6 +175,11 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
   ForEachName(*call.mutable_arguments(), visit);
   ForEachName(*call.mutable_parameters(), visit);
   for (v1::Value& result : *call.mutable_results()) ForEachName(result, visit);
+  for (v1::Part& part : *call.mutable_parts()) {
+    if (part.has_name()) visit(*part.mutable_name());
+    ForEachName(*part.mutable_arguments(), visit);
+    ForEachName(*part.mutable_results(), visit);
+  }
 }
 
 void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit) {
@@ -181,6 +192,11 @@ void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> vis
   if (value.has_tensor()) visit(value.tensor());
   for (const v1::Value& item : value.list().items()) ForEachTensor(item, visit);
   for (const v1::Argument& field : FieldsOf(value).items()) ForEachTensor(field.value(), visit);
+}
+
+const v1::Part* FindPart(const v1::Call& call, v1::Part::Kind kind) {
+  const auto found = std::ranges::find(call.parts(), kind, &v1::Part::kind);
+  return found == call.parts().end() ? nullptr : &*found;
 }
 
 bool OperatorMatches(std::string_view pattern, std::string_view op) {

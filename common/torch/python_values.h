@@ -1,10 +1,11 @@
-// Python objects as IValues, for the two extension modules. Needs the GIL.
+// Python objects as IValues and back, for the two extension modules. Needs the GIL.
 #pragma once
 
 #include <ATen/core/ivalue.h>
 #include <pybind11/pybind11.h>
 #include <torch/csrc/Device.h>
 #include <torch/csrc/Dtype.h>
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 namespace probe {
@@ -38,6 +39,32 @@ inline c10::IValue FromPython(pybind11::handle object, int depth = 0) {
     return list;
   }
   return c10::IValue::make_capsule(c10::make_intrusive<torch::CustomClassHolder>());
+}
+
+inline pybind11::object ToPython(c10::ScalarType dtype) {
+  return pybind11::reinterpret_borrow<pybind11::object>(
+      reinterpret_cast<PyObject*>(torch::getTHPDtype(dtype)));
+}
+
+// A dtype stays a number. Whatever has no counterpart becomes None.
+inline pybind11::object ToPython(const c10::IValue& value) {
+  if (value.isTensor())
+    return pybind11::reinterpret_steal<pybind11::object>(THPVariable_Wrap(value.toTensor()));
+  if (value.isBool()) return pybind11::bool_(value.toBool());
+  if (value.isInt()) return pybind11::int_(value.toInt());
+  if (value.isDouble()) return pybind11::float_(value.toDouble());
+  if (value.isString()) return pybind11::str(value.toStringRef());
+  if (value.isComplexDouble()) {
+    const c10::complex<double> number = value.toComplexDouble();
+    return pybind11::reinterpret_steal<pybind11::object>(
+        PyComplex_FromDoubles(number.real(), number.imag()));
+  }
+  if (value.isDevice())
+    return pybind11::reinterpret_steal<pybind11::object>(THPDevice_New(value.toDevice()));
+  if (!value.isList()) return pybind11::none();
+  pybind11::list items;
+  for (const c10::IValue& item : value.toListRef()) items.append(ToPython(item));
+  return items;
 }
 
 }  // namespace probe

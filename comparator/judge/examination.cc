@@ -24,10 +24,6 @@ std::string Describe(const at::Tensor& tensor) {
   return DescribeTensor(DTypeOf(tensor), {tensor.sizes().data(), tensor.sizes().size()});
 }
 
-bool SameBits(const at::Tensor& a, const at::Tensor& b) {
-  return a.numel() == 0 || std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
-}
-
 bool Alike(const at::Tensor& a, const at::Tensor& b) {
   return b.defined() && a.sizes() == b.sizes() && a.scalar_type() == b.scalar_type();
 }
@@ -92,6 +88,14 @@ bool HasNanOrPositiveInfinity(const Recording& recording) {
     const v1::Statistics& statistics = recording.call().tensors(position).statistics();
     return statistics.nan_count() + statistics.positive_infinity_count() > 0;
   });
+}
+
+// A compiler may keep a program's roundings or drop them, and so each element may follow either the
+// bench or the reference. That matters where a rounding decides a comparison, or overflows.
+at::Tensor NearerOf(const at::Tensor& actual, const at::Tensor& bench, const at::Tensor& expected) {
+  const at::Tensor numbers = Numbers(actual), kept = Numbers(bench);
+  const at::Tensor same = (numbers == kept) | (numbers.isnan() & kept.isnan());
+  return at::where(same | ((numbers - kept).abs() < (numbers - expected).abs()), kept, expected);
 }
 
 // Makes `expected` agree with `actual` where a difference in non-finite values means nothing.
@@ -236,6 +240,13 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
   if (IsFloating(actual)) {
     output.expected = ExcuseNonFinite(recording_, traits_, actual, Numbers(expected));
     if (output.unwritten) output.expected = WithZeros(output.expected, *output.unwritten);
+    if (traits_.follows_chain() && output.bench.defined()) {
+      output.expected = NearerOf(actual, output.bench, output.expected);
+    }
+    // A hand-written backward is often there to stay finite where the derivative is not.
+    if (traits_.chain != nullptr && traits_.chain->may_stay_finite) {
+      output.expected = at::where(output.expected.isfinite(), output.expected, Numbers(actual));
+    }
     ExamineFloating(output);
   } else {
     output.expected = expected;
@@ -333,7 +344,13 @@ void Examination::ExamineDiscrete(Examined& output) {
   };
   v1::Errors errors = measure(output.actual);
   // Whether a float is compared before or after rounding is the backend's choice.
-  if (errors.wrong_count() > 0) {
+  if (errors.wrong_count() > 0 && traits_.chain != nullptr) {
+    if (output.bench.defined()) {
+      output.expected = at::where(output.actual == output.bench, output.bench, output.expected);
+    }
+    output.expected = model_->AdoptFlips(output.slot, output.actual, output.expected);
+    errors = measure(output.actual);
+  } else if (errors.wrong_count() > 0) {
     const std::optional<Outputs>& other = InOtherWidth();
     const at::Tensor second = other ? slots_[output.slot].In(*other) : at::Tensor();
     if (Alike(output.actual, second)) {

@@ -95,6 +95,39 @@ IntermediateNoise::~IntermediateNoise() {
   }
 }
 
+void Perturb(v1::Value& value, double step, std::mt19937_64& random) {
+  if (value.has_real() && value.real() != std::round(value.real())) {
+    value.set_real(value.real() * (1 + step * Uniform(random)));
+  }
+  if (!value.has_list()) return;
+  for (v1::Value& item : *value.mutable_list()->mutable_items()) Perturb(item, step, random);
+}
+
+bool IntermediateNoise::Present() { return current != nullptr; }
+
+void IntermediateNoise::MayRound(const at::Tensor& value, double roundoff) {
+  if (current == nullptr || !IsWideAndDense(value)) return;
+  auto* values = static_cast<double*>(value.data_ptr());
+  const double step = current->options_.narrow_step * roundoff;
+  const double common = kCommonShare * Uniform(current->random_);
+  ForEachUniform(value.numel() * (value.is_complex() ? 2 : 1), current->random_,
+                 [=](int64_t i, double u) { values[i] *= 1 + step * (common + u); });
+}
+
+void IntermediateNoise::MoveConstant(v1::Value& constant) {
+  if (current != nullptr) Perturb(constant, current->options_.constant_step, current->random_);
+}
+
+at::Tensor IntermediateNoise::OffZero(const at::Tensor& value) {
+  constexpr double kTiny = 1e-60;
+  at::Tensor copy = value.clone(at::MemoryFormat::Contiguous);
+  if (current == nullptr || copy.scalar_type() != at::kDouble) return copy;
+  auto* values = copy.data_ptr<double>();
+  ForEachUniform(copy.numel(), current->random_,
+                 [=](int64_t i, double u) { values[i] = values[i] == 0 ? kTiny * u : values[i]; });
+  return copy;
+}
+
 // This and Drift write to the memory, so that a reference that uses autograd notices nothing.
 void IntermediateNoise::Round(const at::Tensor& result) {
   // A number that float32 holds exactly was not rounded. It may be a count, or select a branch.

@@ -6,7 +6,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "probe/v1/record.pb.h"
+
 namespace probe {
+
+// Multiplies each real number in `value` by up to 1 + step. Whole numbers are left alone: they are
+// exact, and often select a branch.
+void Perturb(v1::Value& value, double step, std::mt19937_64& random);
 
 // While one exists, the float64 result of each operator on the calling thread that has to round is
 // moved a little, before the next operator reads it. In `g - logp.exp() * g.sum()` four are moved.
@@ -24,6 +30,10 @@ class IntermediateNoise {
     double drift_step = 0;
     // The unit roundoff of that accumulator.
     double roundoff = 0;
+    // How far a value of a program moves where the job may round it to a 16-bit type, for each unit
+    // roundoff of that type; and how far its constants move.
+    double narrow_step = 0;
+    double constant_step = 0;
   };
 
   // `random` must outlive this. They do not nest.
@@ -31,6 +41,20 @@ class IntermediateNoise {
   ~IntermediateNoise();
   IntermediateNoise(const IntermediateNoise&) = delete;
   IntermediateNoise& operator=(const IntermediateNoise&) = delete;
+
+  // Whether the calling thread has one.
+  static bool Present();
+
+  // For a program, whose interpreter knows more than the operators show. They do nothing on a
+  // thread that has no IntermediateNoise.
+  //
+  // The job may round `value` to a type with this unit roundoff. It must not be a view of another.
+  static void MayRound(const at::Tensor& value, double roundoff);
+  // The job holds the numbers in `constant` in float32.
+  static void MoveConstant(v1::Value& constant);
+  // A copy of `value` whose zeros lie just to one side of zero or the other. Where a function bends
+  // at zero, a backward may take the slope of either side.
+  static at::Tensor OffZero(const at::Tensor& value);
 
  private:
   struct Hook;

@@ -1,6 +1,7 @@
 #include "comparator/judge/invocation.h"
 
 #include <ATen/ATen.h>
+#include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DefaultDtype.h>
 
@@ -81,6 +82,13 @@ c10::IValue Coerce(const c10::IValue& value, const c10::TypePtr& type) {
     return list;
   }
   if (type->kind() == c10::TypeKind::TensorType && value.isNone()) return at::Tensor();
+  // A program spells its arguments as Python does.
+  if (type->kind() == c10::TypeKind::TensorType && value.isScalar()) {
+    return at::native::wrapped_scalar_tensor(value.toScalar());
+  }
+  if (type->kind() == c10::TypeKind::FloatType && value.isInt()) {
+    return static_cast<double>(value.toInt());
+  }
   if (type->kind() == c10::TypeKind::NumberType && value.isBool()) return value;
   TORCH_CHECK(value.type()->isSubtypeOf(*type), "an argument is a ", value.tagKind(),
               " where the schema wants ", type->str());
@@ -112,16 +120,9 @@ Results CallOperator(const c10::OperatorHandle& handle, const Arguments& argumen
   return stack;
 }
 
-void Flatten(const c10::IValue& value, std::vector<c10::IValue>& out) {
+void FlattenList(const c10::IValue& value, std::vector<c10::IValue>& out) {
   if (!value.isList()) return out.push_back(value);
-  for (const c10::IValue& item : value.toListRef()) Flatten(item, out);
-}
-
-// A named tuple is its items, as it is among a reference's results.
-void Flatten(const v1::Value& value, std::vector<const v1::Value*>& out) {
-  if (!value.has_list() && !value.has_named_tuple()) return out.push_back(&value);
-  for (const v1::Argument& field : value.named_tuple().items()) Flatten(field.value(), out);
-  for (const v1::Value& item : value.list().items()) Flatten(item, out);
+  for (const c10::IValue& item : value.toListRef()) FlattenList(item, out);
 }
 
 at::Tensor AsTensor(const c10::IValue& value) {
@@ -140,7 +141,7 @@ void SpellOutDefault(const v1::Call& call, c10::ScalarType type, bool wide, Argu
     return;
   }
   std::vector<c10::IValue> flat;
-  for (const c10::IValue& value : arguments.values) Flatten(value, flat);
+  for (const c10::IValue& value : arguments.values) FlattenList(value, flat);
   const auto typed = [](const c10::IValue& value) {
     return value.isTensor() && IsFloating(value.toTensor()) &&
            !value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
@@ -159,6 +160,12 @@ void SpellOutDefault(const v1::Call& call, c10::ScalarType type, bool wide, Argu
 }
 
 }  // namespace
+
+void Flatten(const v1::Value& value, std::vector<const v1::Value*>& out) {
+  if (!value.has_list() && !value.has_named_tuple()) return out.push_back(&value);
+  for (const v1::Argument& field : value.named_tuple().items()) Flatten(field.value(), out);
+  for (const v1::Value& item : value.list().items()) Flatten(item, out);
+}
 
 std::optional<Kernel> FindOperatorKernel(std::string_view name) {
   const std::optional<c10::OperatorHandle> handle = FindHandle(name);
@@ -209,7 +216,7 @@ Outputs Invoke(const Kernel& kernel, const v1::Call& call, Tensors tensors,
   } else {
     c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
   }
-  for (const c10::IValue& result : kernel(arguments)) Flatten(result, outputs.results);
+  for (const c10::IValue& result : kernel(arguments)) FlattenList(result, outputs.results);
   return outputs;
 }
 

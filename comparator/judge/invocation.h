@@ -19,6 +19,9 @@ bool OperatorHasTag(std::string_view name, at::Tag tag);
 // Whether that operator returns a view of an argument, or turns one into another view.
 bool OperatorIsView(std::string_view name);
 
+// Adds the value, or its items. A named tuple is its items, as it is among a reference's results.
+void Flatten(const v1::Value& value, std::vector<const v1::Value*>& out);
+
 // A call's argument, or null.
 const v1::Value* FindArgument(const v1::Call& call, std::string_view name);
 

@@ -81,17 +81,6 @@ class Surroundings {
   std::vector<ByteRange> neighbours_;
 };
 
-// Gaps between an input's elements are not the input's, and may be anybody's.
-int64_t ChangedElements(const Recording& recording, const v1::Write& write) {
-  const at::Tensor before = Plain(recording.at(write.before()));
-  const at::Tensor after = Plain(recording.at(write.after()));
-  if (before.sizes() != after.sizes() || before.dtype() != after.dtype()) return before.numel();
-  const auto bytes = [](const at::Tensor& t) {
-    return t.view({-1}).view(at::kByte).view({t.numel(), t.element_size()});
-  };
-  return (bytes(before) != bytes(after)).any(1).sum().item<int64_t>();
-}
-
 std::string DescribeGeometry(c10::IntArrayRef shape, c10::IntArrayRef strides, int64_t offset) {
   return absl::StrCat("shape [", absl::StrJoin(shape, ", "), "], strides [",
                       absl::StrJoin(strides, ", "), "] and offset ", offset);
@@ -136,6 +125,17 @@ std::vector<ByteRange> WrittenMemory::Within(uint32_t storage, int64_t begin, in
     if (entry->range.end > begin) found.push_back(entry->range);
   }
   return found;
+}
+
+// Gaps between an input's elements are not the input's, and may be anybody's.
+int64_t ChangedElements(const Recording& recording, const v1::Write& write) {
+  const at::Tensor before = Plain(recording.at(write.before()));
+  const at::Tensor after = Plain(recording.at(write.after()));
+  if (before.sizes() != after.sizes() || before.dtype() != after.dtype()) return before.numel();
+  const auto bytes = [](const at::Tensor& t) {
+    return t.view({-1}).view(at::kByte).view({t.numel(), t.element_size()});
+  };
+  return (bytes(before) != bytes(after)).any(1).sum().item<int64_t>();
 }
 
 std::vector<IllegalWrite> FindIllegalWrites(const Recording& recording,

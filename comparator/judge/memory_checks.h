@@ -42,4 +42,7 @@ std::vector<IllegalWrite> FindIllegalWrites(const Recording& recording,
 // Replays a view on tensors with no memory, and compares shapes, strides and offsets.
 v1::Verdict JudgeView(const v1::Call& call);
 
+// How many elements have other bits after the write than before it.
+int64_t ChangedElements(const Recording& recording, const v1::Write& write);
+
 }  // namespace probe

@@ -10,26 +10,6 @@
 
 namespace probe {
 
-inline pybind11::object ToPython(const c10::IValue& value) {
-  if (value.isTensor())
-    return pybind11::reinterpret_steal<pybind11::object>(THPVariable_Wrap(value.toTensor()));
-  if (value.isBool()) return pybind11::bool_(value.toBool());
-  if (value.isInt()) return pybind11::int_(value.toInt());
-  if (value.isDouble()) return pybind11::float_(value.toDouble());
-  if (value.isString()) return pybind11::str(value.toStringRef());
-  if (value.isComplexDouble()) {
-    const c10::complex<double> number = value.toComplexDouble();
-    return pybind11::reinterpret_steal<pybind11::object>(
-        PyComplex_FromDoubles(number.real(), number.imag()));
-  }
-  if (value.isDevice())
-    return pybind11::reinterpret_steal<pybind11::object>(THPDevice_New(value.toDevice()));
-  if (!value.isList()) return pybind11::none();
-  pybind11::list items;
-  for (const c10::IValue& item : value.toListRef()) items.append(ToPython(item));
-  return items;
-}
-
 // Runs `body` with the GIL, and turns a Python exception into one that needs none.
 template <typename Body>
 auto InPython(Body body) {
@@ -53,10 +33,7 @@ inline Results CallReference(const pybind11::function& call, std::string_view na
     pybind11::list values;
     for (size_t i = 0; i < arguments.values.size(); ++i) {
       const c10::IValue& value = arguments.values[i];
-      values.append(arguments.is_dtype[i]
-                        ? pybind11::reinterpret_borrow<pybind11::object>(
-                              reinterpret_cast<PyObject*>(torch::getTHPDtype(value.toScalarType())))
-                        : ToPython(value));
+      values.append(arguments.is_dtype[i] ? ToPython(value.toScalarType()) : ToPython(value));
     }
     return Results{FromPython(call(name, arguments.names, values))};
   });

@@ -64,6 +64,10 @@ at::Tensor Plain(const at::Tensor& tensor) {
   return tensor.cpu().resolve_conj().resolve_neg().contiguous();
 }
 
+bool SameBits(const at::Tensor& a, const at::Tensor& b) {
+  return a.numel() == 0 || std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
+}
+
 Elements ElementsOf(const at::Tensor& tensor) {
   return {DTypeOf(tensor), tensor.const_data_ptr(), tensor.numel()};
 }
@@ -116,6 +120,12 @@ const at::Tensor& Recording::at(uint32_t position) const {
           ? bytes(position).view(ToScalarType(record.dtype())).view(Ints(Layout::Of(record).shape))
           : ViewInto(bytes(position), 0, record);
   return value = WithLazyBits(raw, record);
+}
+
+at::Tensor Recording::Take(uint32_t position) const {
+  at(position);
+  bytes_[position].reset();
+  return std::exchange(values_[position], {});
 }
 
 Tensors Recording::Dense(bool wide) const {

@@ -36,6 +36,8 @@ bool IsFloating(const at::Tensor& tensor);
 c10::ScalarType Widest(c10::ScalarType type);
 // Row-major on the CPU, with no lazy bits. Shares the tensor's memory if that is so already.
 at::Tensor Plain(const at::Tensor& tensor);
+// Of two plain tensors with one shape and dtype.
+bool SameBits(const at::Tensor& a, const at::Tensor& b);
 // Of a plain tensor.
 Elements ElementsOf(const at::Tensor& tensor);
 // A plain float64 tensor; a complex one gains a last dimension of 2.
@@ -53,6 +55,8 @@ class Recording {
 
   // The tensor's values, on the CPU, with its strides unless it was packed. Do not write to it.
   const at::Tensor& at(uint32_t position) const;
+  // The same, but it is read anew and is not kept, so the caller may write to it.
+  at::Tensor Take(uint32_t position) const;
   // Its content as recorded, one byte an element.
   const at::Tensor& bytes(uint32_t position) const;
 

@@ -36,6 +36,9 @@ bool NeedsWidening(const v1::Call& call, const Traits& traits, const std::vector
 }  // namespace
 
 std::optional<Kernel> FindBenchKernel(const v1::Call& call, const Extensions& extensions) {
+  if (const Meaning* meaning = extensions.meaning) {
+    return meaning->bench ? std::optional(meaning->bench) : std::nullopt;
+  }
   const std::string& op = call.op().name().text();
   const bool allowed =
       op.starts_with("aten::") || (extensions.is_loaded && extensions.is_loaded(op));
@@ -48,8 +51,14 @@ Reference::Reference(const Recording& recording, const Traits& traits,
   const v1::Call& call = recording.call();
   const std::string& op = call.op().name().text();
   std::optional<Kernel> kernel;
-  if (extensions.find_reference) kernel = extensions.find_reference(op);
   std::string_view source = "the user's reference";
+  if (extensions.meaning != nullptr) {
+    kernel = extensions.meaning->reference;
+    source = extensions.meaning->description;
+    source_ = Source::kProgram;
+  } else if (extensions.find_reference) {
+    kernel = extensions.find_reference(op);
+  }
   if (!kernel) {
     kernel = FindFormula(op);
     source = "probe's own formula";
@@ -64,6 +73,12 @@ Reference::Reference(const Recording& recording, const Traits& traits,
   // A formula that only copies takes any dtype.
   if (own_kernel || (source_ == Source::kFormula && traits.exact)) {
     wide_ = NeedsWidening(call, traits, slots);
+  }
+  if (!kernel && op.starts_with("Triton.")) {
+    throw CannotJudge{v1::SKIP_OPAQUE,
+                      absl::StrCat("the Triton kernel has no reference; give it one "
+                                   "with @probe.reference(\"",
+                                   op, "\")")};
   }
   if (!kernel) {
     throw CannotJudge{v1::SKIP_UNKNOWN_OPERATOR,

@@ -11,12 +11,22 @@
 
 namespace probe {
 
+// What a call that stands for a program should compute.
+struct Meaning {
+  Kernel reference;
+  Kernel bench;  // The same in the job's own dtypes. May be empty.
+  std::string description;
+  Chain chain;
+};
+
 // Where the judge may find kernels beyond ATen. Only the server's own configuration fills this.
 struct Extensions {
   // A user's reference for an operator or a registered API, by its recorded name. May be empty.
   std::function<std::optional<Kernel>(std::string_view name)> find_reference;
   // Whether a library that the user loaded defined this operator. May be empty.
   std::function<bool(std::string_view name)> is_loaded;
+  // If set, it takes the place of any other kernel. Only the judge itself sets it.
+  const Meaning* meaning = nullptr;
 };
 
 // The kernel that the bench runs for a call: ATen's or a loaded library's, and no other.
@@ -26,7 +36,7 @@ std::optional<Kernel> FindBenchKernel(const v1::Call& call, const Extensions& ex
 // reference, then probe's own formula, then the operator's kernel.
 class Reference {
  public:
-  enum class Source { kUser, kFormula, kKernel };
+  enum class Source { kUser, kFormula, kKernel, kProgram };
 
   // Throws CannotJudge if there is no kernel, or what the kernel throws. `recording` must outlive
   // it.

@@ -13,6 +13,8 @@ namespace {
 // The greatest change over the samples is kept, so each one lowers the chance that an element seems
 // calmer than it is.
 constexpr int kMaxSamples = 16;
+// A program may have thousands of comparisons that its roundings flip, and each must be seen to.
+constexpr int kMaxSamplesOfProgram = 40;
 // A change must stand well clear of the reference's own rounding.
 constexpr double kLeastStep = 0x1p-44;
 // Several roundings of float32, so that a jump in the function that they could cross is seen.
@@ -30,22 +32,13 @@ bool HasIntermediateResults(const Reference& reference, const Traits& traits) {
 }
 
 // Multiplies each number by 1 + step * (shift + U), with U uniform between -1 and 1.
-void Perturb(at::Tensor& tensor, double step, double shift, std::mt19937_64& random) {
+void PerturbTensor(at::Tensor& tensor, double step, double shift, std::mt19937_64& random) {
   const at::Tensor numbers = Numbers(tensor);
   auto* values = numbers.data_ptr<double>();
   ForEachUniform(numbers.numel(), random,
                  [=](int64_t i, double uniform) { values[i] *= 1 + step * (shift + uniform); });
   if (values != tensor.data_ptr())
     tensor.copy_(tensor.is_complex() ? at::view_as_complex(numbers) : numbers);
-}
-
-// Whole numbers are left alone: they are exact, and often select a branch.
-void Perturb(v1::Value& value, double step, std::mt19937_64& random) {
-  if (value.has_real() && value.real() != std::round(value.real())) {
-    value.set_real(value.real() * (1 + step * Uniform(random)));
-  }
-  if (!value.has_list()) return;
-  for (v1::Value& item : *value.mutable_list()->mutable_items()) Perturb(item, step, random);
 }
 
 // The usual case of KeepChanges, in one pass. All three are plain float64.
@@ -74,10 +67,14 @@ Sensitivity::Sensitivity(const Reference& reference, const Traits& traits,
   if (!HasIntermediateResults(reference, traits)) return;
   intermediate_ = {.step = step_ * intermediate.step,
                    .drift_step = step_ * intermediate.drift_step,
-                   .roundoff = intermediate.roundoff};
+                   .roundoff = intermediate.roundoff,
+                   .narrow_step = step_ * intermediate.narrow_step,
+                   .constant_step = std::min(step_, kLeastFloat32Step)};
 }
 
-bool Sensitivity::complete() const { return samples_ == kMaxSamples; }
+bool Sensitivity::complete() const {
+  return samples_ >= (traits_.chain != nullptr ? kMaxSamplesOfProgram : kMaxSamples);
+}
 
 void Sensitivity::Refine() {
   // Where one run can give a firm estimate, it spares most calls the sampling.
@@ -85,8 +82,7 @@ void Sensitivity::Refine() {
       !std::exchange(tried_one_run_, true)) {
     return traits_.pointwise ? AddFirstDerivative() : AddClosedForm();
   }
-  for (const int target = samples_ < 8 ? samples_ + 2 : kMaxSamples; samples_ < target;
-       ++samples_) {
+  for (const int target = samples_ + (samples_ < 8 ? 2 : 8); samples_ < target; ++samples_) {
     AddSample();
   }
 }
@@ -148,7 +144,7 @@ std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
   for (at::Tensor& input : inputs) {
     if (!IsFloating(input)) continue;
     const bool scalar = input.unsafeGetTensorImpl()->is_wrapped_number();
-    Perturb(input, scalar ? scalar_step : step_, shrink_only ? -1 : 0, random_);
+    PerturbTensor(input, scalar ? scalar_step : step_, shrink_only ? -1 : 0, random_);
   }
   v1::Call call = reference_.recording().call();
   for (v1::Argument& argument : *call.mutable_arguments()) {
@@ -169,7 +165,11 @@ void Sensitivity::KeepChanges(const std::optional<Outputs>& outputs) {
   for (size_t i = 0; outputs && i < slots_.size(); ++i) {
     const at::Tensor moved = slots_[i].In(*outputs);
     const at::Tensor still = slots_[i].In(reference_.outputs());
-    if (!IsFloating(moved) || !still.defined() || moved.sizes() != still.sizes()) continue;
+    if (!moved.defined() || !still.defined() || moved.sizes() != still.sizes()) continue;
+    if (!IsFloating(moved)) {
+      if (traits_.chain != nullptr) Keep(i, (moved != still).to(at::kDouble));
+      continue;
+    }
     if (moved.scalar_type() == at::kDouble && still.scalar_type() == at::kDouble) {
       if (!estimates_[i].defined()) estimates_[i] = at::zeros_like(still);
       KeepGreaterChange(moved, still, 1 / step_, estimates_[i]);

@@ -32,7 +32,8 @@ class Sensitivity {
   bool sampled() const { return samples_ > 0; }
   bool complete() const;
 
-  // float64, of the output's shape. Undefined while it is zero.
+  // float64, of the output's shape. Undefined while it is zero. For a program's integer or bool
+  // output it is 1 where some run gave another value.
   const at::Tensor& Of(size_t slot) const { return estimates_[slot]; }
 
  private:

@@ -26,6 +26,12 @@ constexpr double kStagedSumNoise = 8;
 constexpr double kIntermediateNoise = 12;
 // For one that is rounded to a narrow type.
 constexpr double kNarrowIntermediateNoise = 2;
+// For each value that a program may round to a narrow type. Its errors are summed by sampling, and
+// this must cover their rare large sums.
+constexpr double kProgramRoundingNoise = 8;
+// A program's allowance is this many times the perturbations that it is found by, so that a
+// comparison that they flip passes without a warning.
+constexpr double kJumpMargin = 3;
 // Times the most that such a result may drift by, if it is a sum. A score of a half still passes.
 constexpr double kDriftMargin = 2;
 
@@ -73,10 +79,11 @@ v1::Errors Tolerance::Measure(const at::Tensor& actual, const at::Tensor& expect
 ToleranceModel::ToleranceModel(const Reference& reference, const Traits& traits,
                                const std::vector<Slot>& slots, const v1::Policy::Rule& rule)
     : reference_(reference), traits_(traits), slots_(slots), rule_(rule) {
-  for (const v1::Tensor& tensor : reference.recording().call().tensors()) {
-    const DTypeInfo& type = Info(tensor.dtype());
-    if (type.floating() && type.mantissa_bits < Info(coarsest_).mantissa_bits) {
-      coarsest_ = tensor.dtype();
+  if (traits.chain != nullptr) {
+    coarsest_ = traits.chain->narrowest;
+  } else {
+    for (const v1::Tensor& tensor : reference.recording().call().tensors()) {
+      coarsest_ = Narrower(coarsest_, tensor.dtype());
     }
   }
   const double roundoff = Info(coarsest_).unit_roundoff();
@@ -119,14 +126,18 @@ bool ToleranceModel::Narrow(Level level) const {
 ToleranceModel::Noise ToleranceModel::NoiseAt(Level level, bool in_sequence) const {
   // A reference in the call's own precision errs as much as the device.
   const double both = reference_.wide() && Info(coarsest_).mantissa_bits < 52 ? 1 : 2;
-  const double computed = both * compute_roundoff_ *
-                          (kFormulaNoise + SummationNoise(traits_.reduction_length, in_sequence));
+  const double formulas = traits_.chain != nullptr ? 2 * kFormulaNoise : kFormulaNoise;
+  const double computed =
+      both * compute_roundoff_ * (formulas + SummationNoise(traits_.reduction_length, in_sequence));
   const double roundings = both * (traits_.accumulates ? kStagedSumNoise : kStagedNoise);
   return {computed, roundings,
           computed + Declared().first + (Narrow(level) ? roundings * staged_roundoff_ : 0)};
 }
 
 Sensitivity& ToleranceModel::SensitivityAt(Level level) {
+  // A program says which of its values are narrow, so the others are not taken to be.
+  const bool program = traits_.follows_chain();
+  if (program) level = Level::kOneRounding;
   std::optional<Sensitivity>& sensitivity = Narrow(level) ? coarse_ : fine_;
   if (sensitivity) return *sensitivity;
   // A kernel that is built from other operators holds their results in its tensors' type. Of the
@@ -138,11 +149,15 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
   // Attention sums in short blocks, and is judged against the whole tensor's size anyway.
   const double drift = traits_.attention ? 0 : kDriftMargin * compute_roundoff_;
   const double relative = NoiseAt(level).relative;
-  return sensitivity.emplace(reference_, traits_, slots_,
-                             Narrow(level) ? staged_roundoff_ : compute_roundoff_,
-                             IntermediateNoise::Options{.step = rounding / relative,
-                                                        .drift_step = drift / relative,
-                                                        .roundoff = compute_roundoff_});
+  const double roundoff = program         ? relative / kJumpMargin
+                          : Narrow(level) ? staged_roundoff_
+                                          : compute_roundoff_;
+  return sensitivity.emplace(
+      reference_, traits_, slots_, roundoff,
+      IntermediateNoise::Options{.step = rounding / relative,
+                                 .drift_step = drift / relative,
+                                 .roundoff = compute_roundoff_,
+                                 .narrow_step = program ? kProgramRoundingNoise / relative : 0});
 }
 
 // The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is
@@ -205,7 +220,8 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
                            ? underflow + (computed + declared + (narrow ? staged_roundoff_ : 0)) *
                                              OverallScale(expected, scale)
                            : 0;
-  const double of_scale = relative + (complex ? Info(dtype).unit_roundoff() : 0);
+  const double of_scale = (traits_.follows_chain() ? computed + declared : relative) +
+                          (complex ? Info(dtype).unit_roundoff() : 0);
   const double run = known && length > 1 ? std::min<double>(length, kSameSignRun) : 0;
   tolerance.noise = at::empty_like(expected);
   auto* noise = tolerance.noise.data_ptr<double>();
@@ -235,6 +251,17 @@ ToleranceModel::Fit ToleranceModel::FitTo(size_t slot, const at::Tensor& actual,
       return {std::move(tolerance), std::move(errors)};
     }
     tolerance.noise.reset();
+    sensitivity.Refine();
+  }
+}
+
+at::Tensor ToleranceModel::AdoptFlips(size_t slot, const at::Tensor& actual, at::Tensor expected) {
+  Sensitivity& sensitivity = SensitivityAt(Level::kStaged);
+  while (true) {
+    if (const at::Tensor& flips = sensitivity.Of(slot); flips.defined()) {
+      expected = at::where(flips > 0, actual, expected);
+    }
+    if (sensitivity.complete() || expected.equal(actual)) return expected;
     sensitivity.Refine();
   }
 }

@@ -46,11 +46,17 @@ class ToleranceModel {
   Fit FitTo(size_t slot, const at::Tensor& actual, const at::Tensor& expected, Level level,
             bool quickly = false);
 
+  // The tolerance as far as it has been refined. This never runs the reference.
+  Tolerance Current(size_t slot, v1::DType dtype, const at::Tensor& expected, Level level);
+
+  // For an integer or bool output of a program: `expected`, with the values of `actual` wherever
+  // rounding can decide the element either way.
+  at::Tensor AdoptFlips(size_t slot, const at::Tensor& actual, at::Tensor expected);
+
   // |reference| plus its sensitivity, laid out as `expected`: the scale of its rounding errors.
   at::Tensor ErrorScale(size_t slot, const at::Tensor& expected);
 
  private:
-  Tolerance Current(size_t slot, v1::DType dtype, const at::Tensor& expected, Level level);
   // The relative error that the call's precision flags allow, and their name; 0 for none.
   std::pair<double, std::string> Declared() const;
   // Whether intermediate results are taken to be rounded to a 16-bit type.

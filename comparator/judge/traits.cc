@@ -71,9 +71,34 @@ int64_t ReductionLength(const v1::Call& call, const Traits& traits) {
 
 }  // namespace
 
+v1::DType Narrower(v1::DType a, v1::DType b) {
+  const auto digits = [](v1::DType type) {
+    return Info(Info(type).floating() ? type : v1::DTYPE_FLOAT64).mantissa_bits;
+  };
+  const v1::DType narrower = digits(b) < digits(a) ? b : a;
+  return Info(narrower).floating() ? narrower : v1::DTYPE_FLOAT64;
+}
+
+void Chain::Join(const Chain& other) {
+  narrowest = Narrower(narrowest, other.narrowest);
+  reduction_length = std::max(reduction_length, other.reduction_length);
+  exact = exact && other.exact;
+  matmul = matmul || other.matmul;
+  convolution = convolution || other.convolution;
+}
+
 // `probe check` names an API's backward half "dumped.<API>.backward".
-Traits::Traits(const v1::Call& call)
-    : facts(absl::StripSuffix(call.op().name().text(), ".backward")) {
+Traits::Traits(const v1::Call& call, const Chain* of_program)
+    : facts(of_program != nullptr ? "" : absl::StripSuffix(call.op().name().text(), ".backward")),
+      chain(of_program) {
+  if (chain != nullptr) {
+    exact = chain->exact;
+    matmul = chain->matmul;
+    convolution = chain->convolution;
+    staged = true;
+    reduction_length = chain->reduction_length;
+    return;
+  }
   const std::string& op = call.op().name().text();
   if (op.starts_with("fsdp::") && FindFormula(op)) {
     exact = true;

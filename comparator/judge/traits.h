@@ -11,9 +11,31 @@
 
 namespace probe {
 
+// The same for the operators that lead from a program's inputs to one of its values.
+struct Chain {
+  // Adds the operators of `other`, whose value is used in a computation.
+  void Join(const Chain& other);
+  bool operator==(const Chain&) const = default;
+
+  // The floating type with the fewest digits that a value on the way is rounded to.
+  v1::DType narrowest = v1::DTYPE_FLOAT64;
+  int64_t reduction_length = 1;
+  bool exact = true;
+  bool matmul = false;
+  bool convolution = false;
+  // The job ran these very operators, so it is known where it may round. Otherwise it reached the
+  // value in a way of its own, as a hand-written backward does.
+  bool as_written = true;
+  // The value is a gradient that may be finite where the exact derivative is not.
+  bool may_stay_finite = false;
+};
+
+// Of two floating types, the one with fewer digits. Any other type counts as float64.
+v1::DType Narrower(v1::DType a, v1::DType b);
+
 struct Traits {
-  // `call` must outlive this.
-  explicit Traits(const v1::Call& call);
+  // Both must outlive this. With `of_program`, the call stands for a program.
+  explicit Traits(const v1::Call& call, const Chain* of_program = nullptr);
 
   std::string_view stem() const { return facts.stem(); }
 
@@ -39,6 +61,9 @@ struct Traits {
 
   // The most terms that are summed into one result; 1 if none are.
   int64_t reduction_length = 1;
+
+  const Chain* chain = nullptr;
+  bool follows_chain() const { return chain != nullptr && chain->as_written; }
 };
 
 // Whether the slot is scratch space, was not asked for, or is not unique, and so goes unchecked.

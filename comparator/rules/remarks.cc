@@ -1,6 +1,7 @@
 #include "comparator/rules/remarks.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/record/dtype.h"
 #include "common/record/record.h"
 #include "common/record/verdict.h"
 #include "comparator/rules/policy.h"
@@ -55,6 +56,69 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
                               "it on purpose, register that function");
   ApplyAcceptance(RuleFor(policy, call), found);
   // An accepted change leaves the call to its own verdict.
+  if (!found.accepted()) verdict = std::move(found);
+}
+
+namespace {
+
+// Whether two results differ by no more than another order of summation would explain.
+bool WithinRounding(const v1::Tensor& now, const v1::Statistics& before) {
+  const DTypeInfo& type = Info(now.dtype());
+  const v1::Statistics& after = now.statistics();
+  if (!type.floating() || after.nan_count() != before.nan_count()) return false;
+  // A 16-bit result is summed in float32, and so moves by a last place or two.
+  const double relative = (type.size <= 2 ? 8 : 256) * type.unit_roundoff();
+  const double norm = std::sqrt(before.sum_of_squares());
+  const double largest = std::max(std::abs(before.min()), std::abs(before.max()));
+  return std::abs(after.sum() - before.sum()) <= relative * norm &&
+         std::abs(std::sqrt(after.sum_of_squares()) - norm) <= relative * norm &&
+         std::abs(after.min() - before.min()) <= relative * largest &&
+         std::abs(after.max() - before.max()) <= relative * largest;
+}
+
+}  // namespace
+
+void ReportRecomputation(const v1::Call& call, bool random, const v1::Policy& policy,
+                         v1::Verdict& verdict) {
+  const v1::Recomputation& recomputation = call.recomputation();
+  const v1::Tensor* output = nullptr;
+  for (const v1::Value& result : call.results()) {
+    ForEachTensor(result, [&](uint32_t position) {
+      if (output == nullptr) output = &call.tensors(static_cast<int>(position));
+    });
+  }
+  if (output == nullptr || IsFinding(verdict.outcome())) return;
+  v1::Verdict found;
+  found.set_outcome(v1::OUTCOME_FAIL);
+  found.set_score(INFINITY);
+  found.set_reason(absl::StrCat("activation checkpointing ran it again on the inputs of call ",
+                                recomputation.original_sequence(), ", and its result is another"));
+  if (!recomputation.same_inputs()) {
+    found.set_cause(v1::CAUSE_RECOMPUTED_FROM_OTHER_INPUTS);
+    found.set_reason(
+        "activation checkpointing ran it again on inputs that it did not have in the forward pass");
+    found.set_cause_detail(
+        "a weight, a buffer or a Python value has changed since then, so the gradients are those "
+        "of another function");
+  } else if (random) {
+    found.set_cause(v1::CAUSE_NEW_RANDOM_DRAW);
+    found.set_cause_detail(
+        "the random state was not restored, so the gradients are those of another draw; pass "
+        "preserve_rng_state=True, and draw only from generators that checkpointing saves");
+  } else if (verdict.outcome() == v1::OUTCOME_PASS ||
+             WithinRounding(*output, recomputation.original())) {
+    found.set_outcome(v1::OUTCOME_WARN);
+    found.set_score(verdict.score());
+    found.set_cause(v1::CAUSE_NOT_DETERMINISTIC);
+    found.set_cause_detail(
+        WithinRounding(*output, recomputation.original())
+            ? "they differ only by rounding, as the results of a kernel with atomic adds do"
+            : "this result is right, so see the verdict of the earlier call");
+  } else {
+    found.set_cause(v1::CAUSE_NOT_REPEATABLE);
+    found.set_cause_detail("they differ by more than rounding, so suspect the device or a race");
+  }
+  ApplyAcceptance(RuleFor(policy, call), found);
   if (!found.accepted()) verdict = std::move(found);
 }
 

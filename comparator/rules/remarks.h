@@ -11,6 +11,11 @@ void AttributeOverflow(const v1::Call& call, v1::Verdict& verdict);
 // Makes the call's alteration the finding, unless the verdict has one that is as bad.
 void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdict& verdict);
 
+// Likewise for the way in which a recomputed call differs from its original. `random` says that the
+// call draws random numbers.
+void ReportRecomputation(const v1::Call& call, bool random, const v1::Policy& policy,
+                         v1::Verdict& verdict);
+
 // If the job and the bench have different releases of torch, names both: with the reference, and in
 // the reason of a finding or of a skip that the difference may explain.
 void NoteReleases(std::string_view of_job, std::string_view of_bench, v1::Verdict& verdict);

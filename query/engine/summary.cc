@@ -113,6 +113,8 @@ void AddCounts(const v1::Counts& from, v1::Counts& to) {
   to.set_skipped(to.skipped() + from.skipped());
   to.set_pending(to.pending() + from.pending());
   to.set_lost(to.lost() + from.lost());
+  to.set_judged_arithmetic(to.judged_arithmetic() + from.judged_arithmetic());
+  to.set_skipped_arithmetic(to.skipped_arithmetic() + from.skipped_arithmetic());
   to.set_views(to.views() + from.views());
   to.set_accepted(to.accepted() + from.accepted());
 }

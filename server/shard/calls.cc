@@ -56,6 +56,7 @@ absl::StatusOr<v1::GetCallResponse> GetCall(Context& context, const v1::GetCallR
   ABSL_ASSIGN_OR_RETURN(result, reader.Describe(key.attempt, response.call()));
   if (GetsVerdict(response.call())) {
     ABSL_ASSIGN_OR_RETURN(*result.mutable_verdict(), reader.Verdict(key));
+    PlaceFinding(result);
   }
   ABSL_ASSIGN_OR_RETURN(const auto stack, reader.Stack(key.attempt, response.call().frame()));
   ABSL_ASSIGN_OR_RETURN(const stored::Attempt record, reader.Attempt(key.attempt));

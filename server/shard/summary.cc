@@ -21,6 +21,11 @@ using RankAndAttempt = std::pair<uint32_t, uint32_t>;
 void Count(const stored::Tally& tally, v1::Counts& counts) {
   const v1::Outcome outcome = tally.first().verdict().outcome();
   CountCalls(outcome, tally.calls(), counts);
+  if (outcome == v1::OUTCOME_SKIP) {
+    counts.set_skipped_arithmetic(counts.skipped_arithmetic() + tally.arithmetic());
+  } else if (outcome != v1::OUTCOME_PENDING) {
+    counts.set_judged_arithmetic(counts.judged_arithmetic() + tally.arithmetic());
+  }
   if (outcome != v1::OUTCOME_PASS) return;
   counts.set_views(counts.views() + tally.views());
   counts.set_accepted(counts.accepted() + tally.accepted());

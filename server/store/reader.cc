@@ -4,9 +4,11 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/record/arithmetic.h"
 #include "common/record/jobs.h"
 #include "common/record/limits.h"
 #include "common/record/record.h"
+#include "common/record/verdict_text.h"
 #include "server/store/chunk_file.h"
 #include "server/store/jobs.h"
 
@@ -233,8 +235,16 @@ absl::StatusOr<v1::Result> StoreReader::Describe(const AttemptKey& key,
   ABSL_ASSIGN_OR_RETURN(*result.mutable_source(), Source(key, call.frame()));
   result.set_step(call.step());
   result.set_phase(call.phase());
-  if (GetsVerdict(call)) *result.mutable_verdict() = PendingVerdict();
+  if (!GetsVerdict(call)) return result;
+  *result.mutable_verdict() = PendingVerdict();
+  result.set_arithmetic(ArithmeticOf(call));
   return result;
+}
+
+void PlaceFinding(v1::Result& result) {
+  const v1::Verdict& verdict = result.verdict();
+  result.set_module(ModuleOfFinding(result.module(), verdict));
+  if (!verdict.source().empty()) result.set_source(verdict.source());
 }
 
 absl::StatusOr<QueueTickets> StoreReader::QueueEnds() const {

@@ -94,4 +94,7 @@ class StoreReader {
   mutable std::atomic<uint64_t> oldest_pending_ = 0;
 };
 
+// Gives a result that has just got its verdict the module and the source line that that names.
+void PlaceFinding(v1::Result& result);
+
 }  // namespace probe

@@ -5,7 +5,9 @@
 namespace probe {
 namespace {
 
-void Count(const v1::Verdict& verdict, stored::Tally& tally) {
+void Count(const v1::Result& result, stored::Tally& tally) {
+  const v1::Verdict& verdict = result.verdict();
+  tally.set_arithmetic(tally.arithmetic() + result.arithmetic());
   tally.set_calls(tally.calls() + 1);
   tally.set_views(tally.views() +
                   (verdict.view() && verdict.outcome() == v1::OUTCOME_PASS ? 1 : 0));
@@ -21,13 +23,14 @@ void KeepEarlier(const v1::Result& result, stored::Tally& tally) {
 
 stored::Tally TallyOf(const v1::Result& result) {
   stored::Tally tally;
-  Count(result.verdict(), tally);
+  Count(result, tally);
   KeepEarlier(result, tally);
   return tally;
 }
 
 void Merge(const stored::Tally& from, stored::Tally& into) {
   into.set_calls(into.calls() + from.calls());
+  into.set_arithmetic(into.arithmetic() + from.arithmetic());
   into.set_views(into.views() + from.views());
   into.set_accepted(into.accepted() + from.accepted());
   into.set_max_score(std::max(into.max_score(), from.max_score()));
@@ -36,12 +39,12 @@ void Merge(const stored::Tally& from, stored::Tally& into) {
 
 void TallyChanges::Add(uint32_t run, const v1::Result& result) {
   stored::Tally& added = changes_[keys::Tally(run, result)].added;
-  Count(result.verdict(), added);
+  Count(result, added);
   KeepEarlier(result, added);
 }
 
 void TallyChanges::Remove(uint32_t run, const v1::Result& result) {
-  Count(result.verdict(), changes_[keys::Tally(run, result)].removed);
+  Count(result, changes_[keys::Tally(run, result)].removed);
 }
 
 absl::Status TallyChanges::AddTo(Database::Batch& batch, const Database& database) const {
@@ -51,6 +54,8 @@ absl::Status TallyChanges::AddTo(Database::Batch& batch, const Database& databas
     if (!status.ok() && !absl::IsNotFound(status)) return status;
     Merge(change.added, tally);
     tally.set_calls(tally.calls() - change.removed.calls());
+    // A store of an earlier release has totals without it.
+    tally.set_arithmetic(std::max(0.0, tally.arithmetic() - change.removed.arithmetic()));
     tally.set_views(tally.views() - change.removed.views());
     tally.set_accepted(tally.accepted() - change.removed.accepted());
     if (tally.calls() == 0) {

@@ -396,6 +396,7 @@ void StoreWriter::AddVerdict(uint32_t run, v1::Result& row, const v1::Verdict& v
                              Change& change) {
   *row.mutable_verdict() = verdict;
   row.mutable_verdict()->clear_outputs();
+  PlaceFinding(row);
   const std::string row_key = keys::Result(run, row);
   counters_.set_verdict(counters_.verdict() + 1);
   change.batch.Put(row_key, row);

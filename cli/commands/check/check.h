@@ -18,6 +18,7 @@ struct CheckOptions {
 
   // These are for a job.
   std::vector<std::string> command;
+  bool rerun = false;
   std::string steps;  // A number or "all". Empty: by the other flags.
   double budget = 0;
   bool stop = false;

@@ -80,6 +80,7 @@ std::string JobConfig(const CheckOptions& options, const JobDestination& to) {
                              {"tls_path", absolute(endpoint.tls_path)},
                              {"tls_server_name", endpoint.server_name},
                              {"tls_passphrase_file", absolute(endpoint.passphrase_file)}}}};
+  if (options.rerun) config["rerun"] = true;
   if (options.budget > 0) config["budget"] = options.budget;
   if (const int64_t first = FirstSteps(options); first > 0) config["first_steps"] = first;
   return config.dump(1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -13,9 +13,12 @@ from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._dispatch import PtdbgDispatch, check_operators
 from probe._failures import Failure, WrongResultError
 from probe._references import reference
+from probe._regions import compiler_hooks as _compiler_hooks
 from probe._seeding import seed_all
 from probe._session import ConfigError
 from probe.monitor import TrainerMon, csv2tensorboard_by_step
+
+_compiler_hooks.install()
 
 __all__ = [
     "Alert",

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from probe import _capture
+from probe._regions import forward_tape, functions
 
 # None stands for an attribute that is inherited, and so is restored by deleting ours.
 _originals: dict[tuple[int, str], Any] = {}
@@ -31,7 +32,12 @@ def register(module: object, api: str | None, api_prefix: str | None) -> None:
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
         CALLED[name] = True
-        return _capture.call_api(name, function, args, kwargs)
+        with (
+            forward_tape.as_one_node(name, args, kwargs) as results,
+            functions.registered_api(name, args, kwargs, results),
+        ):
+            results.append(_capture.call_api(name, function, args, kwargs))
+        return results[0]
 
     _originals[id(module), api] = vars(module).get(api)
     bound = isinstance(inspect.getattr_static(module, api, None), staticmethod | classmethod)

@@ -86,6 +86,7 @@ class OperatorCheck:
         tag: str | None,
         verdicts: Sequence[Mapping[str, Any]] | None,
         accept_gaps: str | Sequence[str],
+        rerun: bool = False,
     ) -> None:
         # It brings protobuf and the whole judge into the process, which capture alone does not.
         from probe import _judge  # noqa: PLC0415
@@ -95,8 +96,9 @@ class OperatorCheck:
         names = [] if api_list is None else api_list
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             raise ConfigError(f"api_list must be a list of operators' names, not {api_list!r}")
-        if not isinstance(debug, bool):
-            raise ConfigError(f"debug must be True or False, not {debug!r}")
+        for name, flag in (("debug", debug), ("rerun", rerun)):
+            if not isinstance(flag, bool):
+                raise ConfigError(f"{name} must be True or False, not {flag!r}")
         if tag is not None and not (isinstance(tag, str) and re.fullmatch(r"[\w-]+", tag, re.A)):
             raise ConfigError(f"tag must be made of letters, digits, _ and -, not {tag!r}")
         if dump_path is None and dump_mode != "OFF":
@@ -130,6 +132,7 @@ class OperatorCheck:
             raise ConfigError(f"accept_gaps is invalid: {error}") from None
         self._root = None if dump_path is None else os.fsencode(os.path.abspath(dump_path))
         self._tag = tag or ""
+        self._rerun = rerun
         self._opened = False
         self.yields = False
         self.checked_within = 0  # By the checks to which it has yielded.
@@ -163,11 +166,11 @@ class OperatorCheck:
             Session.current.stop()  # Its monitor starts it again at the next step.
         _Block.pid, _Block.yielding = os.getpid(), self if self.yields else None
         try:
-            _capture.begin_check(self._checker.receiver(), _hooks.prepare)
+            _capture.begin_check(self._checker.receiver(), _hooks.prepare, self._rerun)
         except BaseException:
             _Block.pid = None
             raise
-        _hooks.hook_optimizers()
+        _hooks.refresh()
 
     def _end(self) -> None:
         if not in_progress():
@@ -251,15 +254,17 @@ def check_operators(
     tag: str | None = None,
     verdicts: Sequence[Mapping[str, Any]] | None = None,
     accept_gaps: str | Sequence[str] = (),
+    rerun: bool = False,
 ) -> Iterator[OperatorCheck]:
     """`PtdbgDispatch` for unit tests, as a context manager or a decorator.
 
     Raises AssertionError with the report if a call failed, or if something went unchecked, such as
     an operator with no reference. `accept_gaps` names the kinds of gap that may pass. It writes
-    files only with a `dump_path`.
+    files only with a `dump_path`. With `rerun`, compiled functions and opaque custom functions are
+    run again as references for themselves.
     """
     __tracebackhide__ = True
-    check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts, accept_gaps)
+    check = OperatorCheck(dump_mode, api_list, False, dump_path, tag, verdicts, accept_gaps, rerun)
     with _asserting(check, may_be_empty=False):
         yield check
 

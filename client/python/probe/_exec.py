@@ -130,6 +130,7 @@ class _Driver(StepSubscriber):
             self._control("stop")
             self._controls = {}
             self._session.steps_by_optimizer = False
+            self._session.count_steps_anew()
         return original(*args, **kwargs)
 
     def _parameter_made(self, *_: object) -> None:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 
 import torch
@@ -13,6 +13,7 @@ import torch.nn.functional
 
 from probe import _capture, _imports, _msprobe_apis
 from probe._capture import HookKind
+from probe._regions import compiled, functions, rerun, triton_kernels
 
 # They reach operators, though no operator has their name.
 _CONVERSIONS = {"as_tensor", "cpu", "cuda", "new_tensor", "tensor", "type", "xpu", "__invert__"}
@@ -27,12 +28,8 @@ _CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "get_total_norm", "clip_grad
 _LATER = {
     "torch._dynamo.convert_frame": {"_compile": HookKind.COMPILER},
     "torch._inductor.compile_fx": {"compile_fx_inner": HookKind.COMPILER},
-    "torch._inductor.output_code": {
-        "CompiledFxGraph.__call__": HookKind.UNSEEN,
-        "CompiledAOTI.__call__": HookKind.UNSEEN,
-    },
+    "torch._inductor.output_code": {"CompiledAOTI.__call__": HookKind.UNSEEN},
     "torch.cuda.graphs": {"CUDAGraph.replay": HookKind.UNSEEN},
-    "triton.runtime.jit": {"JITFunction.run": HookKind.UNSEEN},
     "megatron.core.optimizer.optimizer": {"MegatronOptimizer.clip_grad_norm": HookKind.CLIPPING},
     "accelerate.accelerator": {
         "Accelerator.clip_grad_norm_": HookKind.CLIPPING,
@@ -45,6 +42,12 @@ _LATER = {
         "ShardedGradScaler.unscale_": HookKind.OPTIMIZER,
         "ShardedGradScaler.update": HookKind.OPTIMIZER,
     },
+}
+
+_WATCHED_LATER: dict[str, tuple[str, Callable[..., None]]] = {
+    "torch._inductor.output_code": ("CompiledFxGraph.__call__", compiled.watch_graph),
+    "triton.runtime.jit": ("JITFunction.run", triton_kernels.watch_launch),
+    "triton.runtime.interpreter": ("InterpretedFunction.run", triton_kernels.watch_launch),
 }
 
 _prepared = False
@@ -66,6 +69,10 @@ def _hook_others(kinds: dict[str, HookKind], owner: object) -> None:
         _capture.add_hook(_find(owner, path), kind, "")
 
 
+def _watch(path: str, watcher: Callable[..., None], owner: object) -> None:
+    _capture.add_watcher(_find(owner, path), watcher)
+
+
 def _hook_torch_npu(torch_npu: ModuleType) -> None:
     """Those of its APIs that are operator objects are named as such, and need no hook."""
     names = [n for n in vars(torch_npu) if n.startswith(("npu_", "_npu_")) or n in _NPU_OTHERS]
@@ -83,12 +90,18 @@ def hook_replacements(prefix: str, owner: object, names: Iterable[str]) -> None:
         _hook_apis(prefix, owner, names)
 
 
-def hook_optimizers(kind: type = torch.optim.Optimizer) -> None:
+def refresh() -> None:
+    """Hooks what the job has made since the last captured step."""
+    _hook_optimizers(torch.optim.Optimizer)
+    rerun.watch_entries()
+
+
+def _hook_optimizers(kind: type) -> None:
     """For the names of their state. torch wraps a class's `step` as it makes an instance."""
     for subclass in kind.__subclasses__():
         if getattr(step := vars(subclass).get("step"), "hooked", False):
             _capture.add_hook(step, HookKind.OPTIMIZER_STEP, "")
-        hook_optimizers(subclass)
+        _hook_optimizers(subclass)
 
 
 def _hook_other_builtins(prefix: str, owner: object, operators: set[str], stem: str = "") -> None:
@@ -144,6 +157,11 @@ def prepare() -> None:
         _capture.add_hook(entry, HookKind.PLACE, "")
     for module, kinds in _LATER.items():
         _imports.when_imported(module, functools.partial(_hook_others, kinds))
+    for module, (path, watcher) in _WATCHED_LATER.items():
+        _imports.when_imported(module, functools.partial(_watch, path, watcher))
+    _capture.add_watcher(vars(torch._C._FunctionBase)["apply"], functions.watch_apply)
+    for path in ("apply", "apply_boxed"):
+        _watch(path, functions.watch_backward, torch.autograd.function.BackwardCFunction)
 
     folders = [os.path.dirname(torch.__file__), os.path.dirname(__file__)]
     folders.append(sysconfig.get_path("stdlib"))

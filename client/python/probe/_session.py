@@ -173,6 +173,12 @@ class Session:
         if self.usable() and self._steps_run == 0:
             _capture.restart_first_steps()
 
+    def count_steps_anew(self) -> None:
+        """The steps that a script marks itself are the ones to check, whatever ran before them."""
+        self._steps_run = 0
+        self._ends_check = _under_check.config_path() is not None
+        self.forget_prelude()
+
     def _chosen_steps_are_over(self) -> bool:
         settings = self.settings
         return 0 < settings["first_steps"] <= self._steps_run or self.step > settings["last_step"]
@@ -205,7 +211,7 @@ class Session:
             _capture.raise_alarm(reason.encode(errors="replace"))
 
     def _name_modules(self) -> None:
-        _hooks.hook_optimizers()
+        _hooks.refresh()
         for prefix, root in self.roots.items():
             _capture.name_modules(root, prefix)
 

@@ -14,6 +14,8 @@ struct Tables {
     AddFsdpFormulas(fsdp);
     AddNormalisationFormulas(aten);
     AddOptimizerFormulas(aten, npu);
+    AddPrimitiveFormulas(prims);
+    AddScalarFormulas(python);
     AddProductFormulas(aten, npu);
     AddNpuFormulas(npu);
     AddNpuAttentionFormulas(npu);
@@ -21,6 +23,8 @@ struct Tables {
   FormulaTable aten;
   FormulaTable fsdp;
   FormulaTable npu;
+  FormulaTable prims;
+  FormulaTable python;
 };
 
 std::optional<Kernel> Find(const FormulaTable& table, std::string_view name) {
@@ -38,6 +42,8 @@ std::optional<Kernel> FindFormula(std::string_view name) {
     return Find(tables->npu, base);
   }
   if (op.space == "fsdp") return Find(tables->fsdp, base);
+  if (op.space == "prims") return Find(tables->prims, base);
+  if (op.space == "python") return Find(tables->python, base);
   if (op.space != "aten") return std::nullopt;
   if (op.overload == "out" || op.overload == "grad_input") {
     return Find(tables->aten, absl::StrCat(base, ".out"));

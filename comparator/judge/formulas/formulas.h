@@ -27,6 +27,8 @@ void AddAttentionFormulas(FormulaTable& aten);
 void AddFsdpFormulas(FormulaTable& fsdp);
 void AddNormalisationFormulas(FormulaTable& aten);
 void AddOptimizerFormulas(FormulaTable& aten, FormulaTable& npu);
+void AddPrimitiveFormulas(FormulaTable& prims);
+void AddScalarFormulas(FormulaTable& python);
 void AddProductFormulas(FormulaTable& aten, FormulaTable& npu);
 void AddNpuFormulas(FormulaTable& npu);
 void AddNpuAttentionFormulas(FormulaTable& npu);

@@ -1,0 +1,166 @@
+"""Notes the graphs that torch.compile makes, whether or not capture is on.
+
+A graph is there only while it is compiled, which may be long before a step is captured. Nothing here
+changes what is compiled, or any key of torch's caches.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from probe import _capture, _imports
+from probe._regions import compiled, inductor_graphs
+from probe._regions.dynamo_graph import DynamoGraph, location_of
+from probe._regions.program import flatten
+
+# What torch.compile has returned for the job's functions.
+ENTRIES: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+on_entry: Callable[[Callable[..., Any]], None] | None = None  # Is told of each further one.
+
+
+@dataclasses.dataclass
+class _Thread(threading.local):
+    compiling: bool = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def _harmless() -> Iterator[None]:
+    """A graph that probe fails to note is a gap later, and must not stop its compilation."""
+    with contextlib.suppress(Exception):
+        yield
+
+
+def _replace(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """`around(original, *args, **kwargs)` takes the place of a function of the compiler."""
+    if inspect.isfunction(original := getattr(owner, name, None)):
+
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        setattr(owner, name, replacement)
+
+
+def _function_name() -> str:
+    """Of the Python function that Dynamo is compiling."""
+    translator = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator
+    frame = translator.current_tx()
+    name = str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name))
+    # A module's own `forward` is often inlined into a wrapper of torch's or of probe's.
+    if frame.f_globals.get("__name__", "").startswith(("torch.", "probe.")):
+        for local in flatten(list(frame.f_locals.values())):
+            owner = getattr(local, "__self__", local)
+            if isinstance(owner, torch.nn.Module):
+                return f"{type(owner).__name__}.forward"
+    return name.rpartition("<locals>.")[2]
+
+
+def _compile_dynamo_graph(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if _thread.compiling:  # It calls itself again with the options applied.
+        return original(*args, **kwargs)
+    region = None
+    with _harmless():
+        name = _function_name()
+        options = kwargs.get("config_patches") or {}
+        settings = sys.modules["torch._inductor.config"]
+        falls_back = options.get("fallback_random", settings.fallback_random)
+        region = compiled.CompiledFunction(name, DynamoGraph(args[0]), not falls_back)
+    _thread.compiling = True
+    try:
+        function = original(*args, **kwargs)
+    finally:
+        _thread.compiling = False
+    if region is None or not inspect.isfunction(function):
+        return function
+    watcher = region.watch
+
+    @functools.wraps(function)
+    def watched(*inputs: Any) -> Any:
+        return _capture.watch(watcher, function, *inputs)
+
+    return watched
+
+
+def _compile_aten_graph(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    noted = None
+    with _harmless():  # Inductor's passes change the graph in place.
+        module = args[0]
+        nodes = list(module.graph.nodes)
+        noted = inductor_graphs.Text(
+            module.print_readable(print_output=False),
+            {x.target: getattr(module, x.target, None) for x in nodes if x.op == "get_attr"},
+            {node.name: location_of(node) for node in nodes},
+        )
+    result = original(*args, **kwargs)
+    if noted is not None:
+        with _harmless():
+            inductor_graphs.note(result, noted)
+    return result
+
+
+def _load_from_cache(original: Callable[..., Any], entry: Any, *args: Any, **kwargs: Any) -> Any:
+    """A hit in AOTAutograd's cache compiles no graph, and has kept the text of each."""
+    with _harmless():
+        for loadable, text in (
+            (entry.compiled_fw, entry.aot_forward_graph_str),
+            (entry.compiled_bw, entry.aot_backward_graph_str),
+        ):
+            if loadable is not None and text:
+                inductor_graphs.note_cached(_cache_key(loadable), text)
+    return original(entry, *args, **kwargs)
+
+
+def _cache_key(loadable: Any) -> str:
+    if hasattr(loadable, "fx_graph_cache_info"):
+        return str(loadable.fx_graph_cache_info[0])
+    if hasattr(loadable, "result"):
+        return str(loadable.result._fx_graph_cache_key)
+    return str(loadable.fx_graph_cache_key)
+
+
+def _make_entry(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    entry = original(*args, **kwargs)
+    if inspect.isfunction(entry) and getattr(args[0], "callback", None):
+        ENTRIES.add(entry)
+        if on_entry is not None:
+            on_entry(entry)
+    return entry
+
+
+def _hook_inductor(module: ModuleType) -> None:
+    _replace(module, "compile_fx", _compile_dynamo_graph)
+    _replace(module, "_compile_fx_inner", _compile_aten_graph)
+
+
+def _hook_cache(name: str, module: ModuleType) -> None:
+    _replace(getattr(module, name, None), "wrap_post_compile", _load_from_cache)
+
+
+def install() -> None:
+    """Imports no part of the compiler. Call it once."""
+    _imports.when_imported("torch._inductor.compile_fx", _hook_inductor)
+    _imports.when_imported(
+        "torch._dynamo.eval_frame",
+        lambda module: _replace(module._TorchDynamoContext, "__call__", _make_entry),
+    )
+    # The second is where torch 2.7 has it.
+    for module, name in (
+        ("aot_autograd_result", "GenericAOTAutogradResult"),
+        ("autograd_cache", "AOTAutogradCacheEntry"),
+    ):
+        hook = functools.partial(_hook_cache, name)
+        _imports.when_imported(f"torch._functorch._aot_autograd.{module}", hook)

@@ -1,0 +1,149 @@
+"""The tape of a custom function's forward, which the job itself runs while capture listens."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from probe import _capture
+from probe._capture import Region
+from probe._regions import program
+from probe._regions.program import Node, NoProgramError, flatten
+from probe._regions.tape import Tape
+from probe._regions.watching import OPEN
+
+if TYPE_CHECKING:
+    from probe._regions.tracing import Trace
+
+aten = torch.ops.aten
+OUTSIDE = "its forward computes something outside the dispatcher"
+
+
+def communicates(op: str) -> bool:
+    return _capture.communicates(op.partition("::")[0])
+
+
+@functools.cache
+def _functional_form(operator: Any) -> Any:
+    """The overload that returns what this one writes to `out`. Autograd knows only that one."""
+    kept = [(x.name, x.type) for x in operator._schema.arguments if not x.is_out]
+    packet = operator.overloadpacket
+    for name in packet.overloads():
+        if [(x.name, x.type) for x in getattr(packet, name)._schema.arguments] == kept:
+            return getattr(packet, name)
+    return None
+
+
+class ForwardTape(Tape):
+    """Its nodes can be differentiated: random draws are inputs, and no node has an `out`."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(lambda tensor: self.read.append(region.read(tensor)))
+        self.read: list[_capture.Value] = []  # What was read for each input.
+        self.communicates = False
+        self.muted = False
+        self._region = region
+        self._running: tuple[Any, Node] | None = None
+
+    def hear(self, op: str, after: bool, values: list[Any]) -> None:
+        """The listener for the region."""
+        if communicates(op):
+            self.communicates = True
+        if self.muted or self.communicates or op.startswith("profiler::"):
+            return
+        if not after:
+            operator = program.find_operator(op)
+            # torch.from_numpy announces its result in this way.
+            if op == "aten::lift_fresh" and not values[0].untyped_storage().resizable():
+                self.flaw = self.flaw or OUTSIDE
+            self._running = operator, self.begin(operator, values, {})
+        elif self._running is not None:
+            (operator, node), self._running = self._running, None
+            self._add(operator, node, values)
+
+    def _add(self, operator: Any, node: Node, results: list[Any]) -> None:
+        arguments = dict(node.arguments)
+        outs = [x.name for x in operator._schema.arguments if x.is_out]
+        if node.op == "aten::detach":
+            return  # Nothing has a gradient inside a forward, and the result has the same place.
+        if node.op == "aten::native_dropout" and arguments["train"] and arguments["p"] < 1:
+            mask = self._new_input(results[1])
+            operands = [arguments["input"], mask, 1 / (1 - arguments["p"])]
+            scale = aten.native_dropout_backward.default
+            self.end(program.node_of(scale, operands, {}, node.location), results[0])
+        elif node.random and _capture.has_fact(node.op, _capture.Fact.ONLY_DRAWS):
+            drawn = self._new_input(results[0], assigned=not node.written)
+            for target in node.written:
+                self._copy(target, drawn)
+        elif outs and (functional := _functional_form(operator)) is not None:
+            kept = [value for name, value in node.arguments if name not in outs]
+            self.nodes.append(made := program.node_of(functional, kept, {}, node.location))
+            for index, (name, result) in enumerate(zip(outs, results, strict=False)):
+                value = made.result(index, result.dtype)
+                if self.known(result) is None:  # It was given its size by this call.
+                    self.assign(result, value)
+                else:
+                    self._copy(arguments[name], value)
+        else:
+            self.end(node, results)
+
+    def _new_input(self, tensor: torch.Tensor, assigned: bool = True) -> program.Value:
+        self._region.forget_readings()
+        self.read.append(self._region.read(tensor))
+        self.inputs.append(value := program.Value(tensor.dtype))
+        if assigned:
+            self.assign(tensor, value)
+        return value
+
+    def _copy(self, target: program.Value, source: program.Value) -> None:
+        self.nodes.append(program.node_of(aten.copy_.default, [target, source], {}, self.location))
+
+    def add_compiled(
+        self, trace: Trace | NoProgramError, args: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
+        """For a compiled graph that has run. `args` has the values of its tensors."""
+        if isinstance(trace, NoProgramError):
+            self.flaw = self.flaw or "its forward runs compiled code that probe cannot follow"
+            return
+        given = [*args, *self.value_of(trace.constants)]
+        values = dict(zip(trace.inputs, given, strict=True))
+        self.splice(trace.nodes, values)
+        for tensor, value in zip(outputs, trace.outputs, strict=True):
+            if isinstance(value, program.Value):
+                self.assign(tensor, values[value])
+
+
+@contextlib.contextmanager
+def muted_tapes(flaw: str = "") -> Iterator[None]:
+    """The open tapes take no operator of the body. With a `flaw`, that leaves them incomplete."""
+    tapes = [tape for tape in OPEN.tapes if not tape.muted]
+    for tape in tapes:
+        tape.muted, tape.flaw = True, tape.flaw or flaw
+    try:
+        yield
+    finally:
+        for tape in tapes:
+            tape.muted = False
+
+
+def call_node(tape: Tape, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Node:
+    """A call of something that only a user's reference gives a meaning. It may write anything."""
+    named = [*(("", arg) for arg in args), *kwargs.items()]
+    node = Node(name, [(key, tape.value_of(value)) for key, value in named], tape.location)
+    node.written = list(node.operands())
+    return node
+
+
+@contextlib.contextmanager
+def as_one_node(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[list[Any]]:
+    """The body is one such call. It puts its results into the list."""
+    nodes = [(tape, call_node(tape, name, args, kwargs)) for tape in OPEN.tapes if not tape.muted]
+    results: list[Any] = []
+    with muted_tapes():
+        yield results
+    for tape, node in nodes:
+        tape.end(node, flatten(results))

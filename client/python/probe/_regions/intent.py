@@ -1,0 +1,45 @@
+"""Recognises a custom function whose backward is not meant to be the derivative of its forward."""
+
+from collections.abc import Collection, Sequence
+
+from probe import _capture
+from probe._regions.program import Node, Value, needed
+
+_KEEPS_VALUES = {"aten::alias", "aten::clone", "aten::detach", "aten::_to_copy", "aten::view"}
+
+
+def _is_coarse(value: Value) -> bool:
+    """Whether converting to its dtype quantises."""
+    dtype = value.dtype
+    return dtype is not None and (dtype.itemsize == 1 or not dtype.is_floating_point)
+
+
+def _quantises(node: Node) -> bool:
+    if _capture.has_fact(node.op, _capture.Fact.STEPS) or node.op == "aten::view.dtype":
+        return True
+    rounds = node.op.startswith("aten::div") and dict(node.arguments).get("rounding_mode")
+    converts = node.op in ("aten::_to_copy", "aten::copy_")
+    return bool(rounds) or (converts and any(map(_is_coarse, node.results.values())))
+
+
+def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence[Value]) -> str:
+    """The reason, or an empty text. `sources` and `outputs` are the values that have gradients."""
+    unchanged, dependent = set(sources), set(sources)
+    leading = set(needed(nodes, outputs))
+    for node in nodes:
+        operands = [
+            value for value in node.operands() if value in dependent or value.base in dependent
+        ]
+        if not any(value.dtype and value.dtype.is_floating_point for value in operands):
+            continue
+        if node.op == "aten::_local_scalar_dense":
+            return "its forward turns a value that has a gradient into a Python number"
+        if node in leading and _quantises(node):
+            return "its forward rounds or quantises, so its backward is a straight-through estimate"
+        dependent.update(node.results.values(), (value.base for value in node.written))
+        unchanged.difference_update(value.base for value in node.written)
+        if node.op in _KEEPS_VALUES and operands[0] in unchanged:
+            unchanged.update(node.results.values())
+    if not unchanged.isdisjoint(outputs):
+        return "its forward passes a value on unchanged, so it is there only to alter the gradient"
+    return ""
