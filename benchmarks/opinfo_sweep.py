@@ -7,6 +7,7 @@ import itertools
 import random
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,13 @@ Row = dict[str, Any]
 NOT_DETERMINISTIC = {"random", "uninitialised", "no_values", "raised"}
 
 
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    torch.compiler.reset()
+    return torch.compile(lambda *args, **kwargs: function(*args, **kwargs))
+
+
 def run_samples(
-    source: str, dtypes: list[str], entries: int | None, samples: int | None, only: str
+    source: str, dtypes: list[str], entries: int | None, samples: int | None, only: str, compiled: bool
 ) -> list[str]:
     """Each entry and dtype takes one step. Returns their names, by step."""
     warnings.simplefilter("ignore")
@@ -40,7 +46,7 @@ def run_samples(
         with jobs.captured():
             for sample in taken:
                 with contextlib.suppress(Exception):  # What torch refuses is not at issue.
-                    sample()
+                    sample(_compile if compiled else None)
         names.append(f"{entry.name} {dtype}")
     return names
 
@@ -72,9 +78,10 @@ def sweep(
     samples: int | None = None,
     only: str = "",
     source: str = "operators",
+    compiled: bool = False,
 ) -> Sweep:
     names = jobs.run(
-        server.config(source), run_samples, source, dtypes, entries, samples, only
+        server.config(source), run_samples, source, dtypes, entries, samples, only, compiled
     ).value
     return Sweep([row | {"sample": names[row["step"]]} for row in server.results(source)])
 
@@ -106,6 +113,8 @@ def main() -> None:
     parser.add_argument("--source", choices=SOURCES, default="operators")
     parser.add_argument("--dtypes", default="float32,bfloat16")
     parser.add_argument("--samples", type=int, help="at most this many of each entry")
+    parser.add_argument("--entries", type=int, help="a seeded choice of this many")
+    parser.add_argument("--compile", action="store_true", help="each operator by torch.compile")
     parser.add_argument("--only", default="", help="entries' names, separated by commas")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the store")
     options = parser.parse_args()
@@ -114,7 +123,7 @@ def main() -> None:
         LocalServer(Path(folder)) as server,
     ):
         dtypes = options.dtypes.split(",")
-        report(sweep(server, dtypes, None, options.samples, options.only, options.source))
+        report(sweep(server, dtypes, options.entries, options.samples, options.only, options.source, options.compile))
         print(f"workers lost: {server.log.read_text().count('starting another')}")
 
 

@@ -154,7 +154,7 @@ std::unique_ptr<Region> Begin(const std::string& api, bool backward, const py::i
   if (Session::Get().plan().sampled) {
     for (const py::handle value : sampled) values.push_back(FromPython(value));
   }
-  return Region::Begin(api, backward, ScopeHere(), {values.data(), values.size()});
+  return Region::Begin(api, backward, ScopeHere(), c10::ArrayRef<const c10::IValue>(values.data(), values.size()));
 }
 
 py::object Watch(py::handle watcher, const py::function& function, const py::args& args,

@@ -163,8 +163,10 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
 // The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is
 // greater: an activation far out on its flat side is computed as a difference of numbers that
 // large.
-double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale) {
+double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale, bool narrow) {
   if (traits_.arithmetic) return 0;
+  // Such a program's sensitivity has its 16-bit roundings in it already.
+  if (narrow && traits_.follows_chain()) return TypicalSize(SampleOf(expected));
   const Recording& recording = reference_.recording();
   const double own =
       TypicalSize(SampleOf(expected).nan_to_num(0, 0, 0).abs_().add_(SampleOf(scale)));
@@ -218,7 +220,7 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   const double underflow = underflows ? roundings * kHalfUnderflow : 0;
   const double floor = staged
                            ? underflow + (computed + declared + (narrow ? staged_roundoff_ : 0)) *
-                                             OverallScale(expected, scale)
+                                             OverallScale(expected, scale, narrow)
                            : 0;
   const double of_scale = (traits_.follows_chain() ? computed + declared : relative) +
                           (complex ? Info(dtype).unit_roundoff() : 0);

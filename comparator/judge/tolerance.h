@@ -70,7 +70,7 @@ class ToleranceModel {
   // With `in_sequence`, sums are not taken to be made in blocks.
   Noise NoiseAt(Level level, bool in_sequence = false) const;
   Sensitivity& SensitivityAt(Level level);
-  double OverallScale(const at::Tensor& expected, const at::Tensor& scale);
+  double OverallScale(const at::Tensor& expected, const at::Tensor& scale, bool narrow);
 
   const Reference& reference_;
   const Traits& traits_;

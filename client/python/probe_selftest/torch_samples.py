@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-Sample = Callable[[], object]
+Transform = Callable[[Callable[..., Any]], Callable[..., Any]]
+# It may be given a Transform, such as torch.compile, to apply to what it runs.
+Sample = Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,8 @@ class Entry:
     samples: Callable[[torch.dtype], Iterator[Sample]]
 
 
-def _forward_and_backward(function: Any, *args: Any, **kwargs: Any) -> None:
-    results = tree_leaves(function(*args, **kwargs))
+def _forward_and_backward(function: Any, args: Any, kwargs: Any, transform: Transform | None = None) -> None:
+    results = tree_leaves((transform(function) if transform else function)(*args, **kwargs))
     outputs = [x for x in results if torch.is_tensor(x) and x.requires_grad]
     torch.autograd.backward(outputs, [torch.randn_like(x) for x in outputs])
 
@@ -29,7 +31,7 @@ def _of_operator(op: Any, device: torch.device, dtype: torch.dtype) -> Iterator[
         return
     grad = op.supports_autograd and dtype in op.supported_backward_dtypes(device.type)
     for given in op.sample_inputs(str(device), dtype, requires_grad=grad):
-        yield functools.partial(_forward_and_backward, op, given.input, *given.args, **given.kwargs)
+        yield functools.partial(_forward_and_backward, op, (given.input, *given.args), given.kwargs)
 
 
 def _of_module(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
@@ -41,18 +43,19 @@ def _of_module(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
             if called is None:
                 continue
             module = info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
-            yield functools.partial(_forward_and_backward, module, *called.args, **called.kwargs)
+            yield functools.partial(_forward_and_backward, module, called.args, called.kwargs)
 
 
-def _take_steps(optimizer: torch.optim.Optimizer, weights: list[torch.Tensor]) -> None:
+def _take_steps(optimizer: torch.optim.Optimizer, weights: list[torch.Tensor], transform: Transform | None = None) -> None:
     def closure() -> Any:
         optimizer.zero_grad()
         loss = torch.stack([weight.sin().sum() for weight in weights]).sum()
         torch.autograd.backward(loss)
         return loss
 
+    step = transform(optimizer.step) if transform else optimizer.step
     for _ in range(3):
-        optimizer.step(closure)
+        step(closure)
 
 
 def _of_optimizer(info: Any, dtype: torch.dtype) -> Iterator[Sample]:

@@ -239,8 +239,9 @@ void Interpreter::Run(const Node& node, BoundNode& bound) {
     if (value.isTensor() && value.toTensor().defined() && dtype != v1::DTYPE_UNSPECIFIED) {
       const at::Tensor& tensor = value.toTensor();
       Describe(tensor, dtype, *call.mutable_tensors(static_cast<int>(call.results(i).tensor())));
-      if (mode_ == Mode::kAsInTheJob && IsFloating(tensor)) {
-        value = tensor.to(ToScalarType(dtype));
+      if (mode_ == Mode::kAsInTheJob) {
+        // A formula gives float64.
+        if (tensor.scalar_type() == at::kDouble) value = tensor.to(ToScalarType(dtype));
       } else if (!view && Info(dtype).floating() && Info(dtype).size == 1) {
         // Nothing drops a rounding to 8 bits.
         tensor.copy_(tensor.to(ToScalarType(dtype)));
@@ -258,8 +259,9 @@ void Interpreter::Run(const Node& node, BoundNode& bound) {
       IntermediateNoise::MayRound(value.toTensor(), Info(dtype).unit_roundoff());
     }
   };
-  if (node.written().empty()) {
-    for (const Node::Result& result : node.results()) may_round(result.value());
+  for (const Node::Result& result : node.results()) {
+    const auto is_it = [&](uint32_t written) { return Get(written).isAliasOf(Get(result.value())); };
+    if (std::ranges::none_of(node.written(), is_it)) may_round(result.value());
   }
   std::ranges::for_each(node.written(), may_round);
 }

@@ -60,8 +60,9 @@ def _function_name() -> str:
     translator = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator
     frame = translator.current_tx()
     name = str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name))
-    # A module's own `forward` is often inlined into a wrapper of torch's or of probe's.
-    if frame.f_globals.get("__name__", "").startswith(("torch.", "probe.")):
+    # A module's own `forward` is often inlined into a decorator, or into a wrapper of torch's.
+    in_torch = frame.f_globals.get("__name__", "").startswith("torch.")
+    if in_torch or frame.f_code.co_flags & inspect.CO_VARARGS:
         for local in flatten(list(frame.f_locals.values())):
             owner = getattr(local, "__self__", local)
             if isinstance(owner, torch.nn.Module):

@@ -145,6 +145,7 @@ class _Tracer(Recorder):
     def _drop_out(self, source: Value, rate: float, results: Sequence[torch.Tensor]) -> None:
         output, mask = results
         drawn = self._draw(prims.inductor_random, mask, mode="rand")
+        drawn = self._emit(aten._to_copy, output.dtype, drawn, dtype=output.dtype)
         kept = self._emit(aten.gt.Scalar, torch.bool, drawn, rate)
         scaled = self._emit(
             aten.native_dropout_backward, output.dtype, source, kept, 1 / (1 - rate)
