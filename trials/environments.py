@@ -34,3 +34,18 @@ def python_with(name: str, *installs: Sequence[str], shares_torch: bool = False)
                 call(python, "-m", "pip", "install", *arguments)
             (home / ".complete").touch()
     return python
+
+
+def folder_with(name: str, version: str) -> Path:
+    """A folder in $PROBE_CACHE to add to sys.path. It has the package and none that it requires."""
+    cache = Path(os.environ["PROBE_CACHE"])
+    home = cache / f"{name}-{version}-for-{Path(sys.prefix).name}"
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (home / ".complete").exists():
+            print(f"Installing {name} in {home} (once)", file=sys.stderr)
+            shutil.rmtree(home, ignore_errors=True)
+            pip = [sys.executable, "-m", "pip"]
+            call(*pip, "install", "--no-deps", "--target", home, f"{name}=={version}")
+            (home / ".complete").touch()
+    return home
