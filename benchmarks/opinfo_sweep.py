@@ -30,7 +30,12 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def run_samples(
-    source: str, dtypes: list[str], entries: int | None, samples: int | None, only: str, compiled: bool
+    source: str,
+    dtypes: list[str],
+    entries: int | None,
+    samples: int | None,
+    only: str,
+    compiled: bool,
 ) -> list[str]:
     """Each entry and dtype takes one step. Returns their names, by step."""
     warnings.simplefilter("ignore")
@@ -123,7 +128,17 @@ def main() -> None:
         LocalServer(Path(folder)) as server,
     ):
         dtypes = options.dtypes.split(",")
-        report(sweep(server, dtypes, options.entries, options.samples, options.only, options.source, options.compile))
+        report(
+            sweep(
+                server,
+                dtypes,
+                options.entries,
+                options.samples,
+                options.only,
+                options.source,
+                options.compile,
+            )
+        )
         print(f"workers lost: {server.log.read_text().count('starting another')}")
 
 

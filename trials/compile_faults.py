@@ -39,7 +39,7 @@ class Fault:
     backward: bool = False  # Whether the wrong call is the backward one.
     trains: bool = False  # Whether a backward call follows a wrong forward call.
     stage: str = "inductor"
-    # Part of the name of the generated kernel that must be blamed, or None if none is at fault.
+    # Part of the name of the generated kernel that must be blamed, or None if none is named.
     kernel: str | None = "cpp_fused"
 
     @property
@@ -423,7 +423,10 @@ FAULTS = {
         in_wrapper(r"buf1 = empty_strided_cpu\(.*", "buf1 = buf0"), two_branches, (SQUARE, SQUARE)
     ),
     "input_overwritten": Fault(
-        in_wrapper(r"buf0 = empty_strided_cpu\(.*", "buf0 = arg0_1"), gated, (ROWS, ROWS)
+        in_wrapper(r"buf0 = empty_strided_cpu\(.*", "buf0 = arg0_1"),
+        gated,
+        (ROWS, ROWS),
+        kernel=None,
     ),
     # These lie in lowerings.
     "epsilon_added_twice": Fault(

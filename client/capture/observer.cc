@@ -256,6 +256,11 @@ at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
 
 }  // namespace
 
+const OperatorInfo* RunningCustomOperator() {
+  const OperatorInfo* info = kernel.function == nullptr ? nullptr : FindOperator(*kernel.function);
+  return info == nullptr || info->handle.schema().name().starts_with("aten::") ? nullptr : info;
+}
+
 void NoteUnseenKernel() {
   Readings::OfThisThread().End();
   if (!CurrentScope().in_registered) Provenance::GiveUpStep();

@@ -66,6 +66,7 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   info->name = session.Intern(c10::toString(schema.operator_name()));
   info->counter = session.Intern(base);
   info->communicates = space == "c10d";
+  info->autocasts_inside = aten && HasFact(base, Fact::kAutocastsInside);
   info->random = handle.hasTag(at::Tag::nondeterministic_seeded);
   info->forwards = space.find("c10d_functional") != space.npos || space == "_dtensor";
   info->has_values = info->communicates || !(Communicates(space) || IsView(handle) ||
@@ -105,7 +106,8 @@ OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> argume
 
   if (const DispatchKeySet autocast = keys & c10::autocast_dispatch_keyset; !autocast.empty()) {
     const DispatchKey key = autocast.highestPriorityTypeId();
-    if (handle.hasKernelForDispatchKey(key) && !handle.isKernelFallthroughKernel(key)) {
+    if (autocasts_inside ||
+        (handle.hasKernelForDispatchKey(key) && !handle.isKernelFallthroughKernel(key))) {
       return Role::kOuter;
     }
   }

@@ -24,8 +24,9 @@ struct OperatorInfo {
   uint32_t counter = 0;    // The name that its calls are numbered under, shared by its overloads.
   bool has_values = true;  // Not so for a view, or for memory that nothing has written.
   bool communicates = false;  // It is one of c10d's, and may finish after it returns.
-  bool random = false;        // It may draw random numbers.
-  bool forwards = false;      // It only calls one of those.
+  bool autocasts_inside = false;
+  bool random = false;    // It may draw random numbers.
+  bool forwards = false;  // It only calls one of those.
   std::vector<Parameter> parameters;
   int non_blocking = -1;  // The position of the argument of that name.
 

@@ -325,6 +325,9 @@ PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original
     const Hook api = HookOfOperatorObject(object);
     return api.name == 0 ? original() : RunApi(api, rest, original);
   }
+  if (hook.kind == HookKind::kWatchedInKernels && Session::Capturing() && RunningCustomOperator()) {
+    return RunWatched(hook.watcher, arguments, original);
+  }
   if (!Observing()) return original();
   switch (hook.kind) {
     case HookKind::kOptimizer:
@@ -348,6 +351,7 @@ PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original
       CountUnseenKernel();
       return original();
     case HookKind::kWatched:
+    case HookKind::kWatchedInKernels:
       return RunWatched(hook.watcher, arguments, original);
     case HookKind::kCompiler: {
       const Unobserved unobserved;

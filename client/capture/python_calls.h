@@ -13,20 +13,21 @@
 namespace probe::capture {
 
 enum class HookKind {
-  kApi,             // One of torch's APIs that msprobe records.
-  kUnlistedApi,     // Another of torch's, which only gives its name to its operators.
-  kVendorApi,       // A backend's own, which msprobe records.
-  kCollective,      // One of torch.distributed's.
-  kRegisteredApi,   // The user's, which is judged whole.
-  kOperatorObject,  // The __call__ of torch.ops' objects; the API is named after the object.
-  kModule,          // Module.__call__.
-  kOptimizer,       // Part of the optimizer's phase.
-  kClipping,        // Likewise.
-  kOptimizerStep,   // An optimizer's `step`, whose state gets names.
-  kPlace,           // Only gives the calls inside it a source line.
-  kUnseen,          // Runs kernels without the dispatcher.
-  kWatched,         // A watcher in Python stands around the call; see watchers.h.
-  kCompiler,        // What runs inside it is not the job's computation.
+  kApi,               // One of torch's APIs that msprobe records.
+  kUnlistedApi,       // Another of torch's, which only gives its name to its operators.
+  kVendorApi,         // A backend's own, which msprobe records.
+  kCollective,        // One of torch.distributed's.
+  kRegisteredApi,     // The user's, which is judged whole.
+  kOperatorObject,    // The __call__ of torch.ops' objects; the API is named after the object.
+  kModule,            // Module.__call__.
+  kOptimizer,         // Part of the optimizer's phase.
+  kClipping,          // Likewise.
+  kOptimizerStep,     // An optimizer's `step`, whose state gets names.
+  kPlace,             // Only gives the calls inside it a source line.
+  kUnseen,            // Runs kernels without the dispatcher.
+  kWatched,           // A watcher in Python stands around the call; see watchers.h.
+  kWatchedInKernels,  // Likewise, and also inside the kernel of a custom operator.
+  kCompiler,          // What runs inside it is not the job's computation.
 };
 
 struct Hook {

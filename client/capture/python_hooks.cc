@@ -36,7 +36,14 @@ struct MethodHook : Hook {
   PyCFunction function = nullptr;  // The original's own.
 };
 
+// A builtin that takes a vector, as pybind11 makes them. The interpreter calls its definition's
+// function directly, so the hook must be there. It is known by its `self`, which is its own.
+struct VectorHook : Hook {
+  PyCFunction function = nullptr;  // The definition's own.
+};
+
 struct Hooks {
+  ska::flat_hash_map<PyObject*, VectorHook> vectors;
   ska::flat_hash_map<PyObject*, FunctionHook> functions;
   std::deque<MethodHook> methods;
   std::vector<PyMappingMethods*> indexed;
@@ -181,6 +188,26 @@ bool AddMethodHook(PyMethodDescrObject* descriptor, const Hook& hook) {
   return true;
 }
 
+PyObject* VectorTrampoline(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                           PyObject* names) {
+  const VectorHook hook = TheHooks().vectors.find(self)->second;
+  const auto original =
+      reinterpret_cast<decltype(&VectorTrampoline)>(reinterpret_cast<void (*)()>(hook.function));
+  return RunHooked(hook, {.positional = {args, args + count}, .names = names},
+                   [&] { return original(self, args, count, names); });
+}
+
+bool AddVectorHook(const Hook& hook) {
+  PyObject* self = PyCFunction_GET_SELF(hook.callable);
+  const bool added =
+      self != nullptr && !PyModule_Check(self) &&
+      TheHooks()
+          .vectors.emplace(self, VectorHook{hook, PyCFunction_GET_FUNCTION(hook.callable)})
+          .second;
+  if (added) Py_INCREF(hook.callable);
+  return added;
+}
+
 PyObject* GetItemTrampoline(PyObject* self, PyObject* key) {
   const Hooks& hooks = TheHooks();
   return RunHooked(hooks.get_item, {self, {&key, 1}},
@@ -230,6 +257,11 @@ void Switch(bool on) {
       hook.descriptor->d_method = on ? &hook.replacement : hook.original;
     }
   }
+  for (const auto& [self, hook] : hooks.vectors) {
+    reinterpret_cast<PyCFunctionObject*>(hook.callable)->m_ml->ml_meth =
+        on ? reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(VectorTrampoline))
+           : hook.function;
+  }
   for (PyMappingMethods* slots : hooks.indexed) {
     // A slot that the user has overridden since is left alone.
     const auto swap = [on](auto& slot, auto original, auto trampoline) {
@@ -255,6 +287,9 @@ bool AddHook(PyObject* callable, HookKind kind, std::string_view name, PyObject*
   bool added = false;
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyClassMethodDescr_Type)) {
     added = AddMethodHook(reinterpret_cast<PyMethodDescrObject*>(callable), hook);
+  } else if (kind == HookKind::kWatched && PyCFunction_Check(callable) &&
+             PyCFunction_GET_FLAGS(callable) == (METH_FASTCALL | METH_KEYWORDS)) {
+    added = AddVectorHook(hook);
   } else if (PyFunction_Check(callable) ||
              // The interpreter calls other kinds of builtin directly, once they are warm.
              (PyCFunction_Check(callable) &&

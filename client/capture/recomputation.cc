@@ -109,6 +109,7 @@ Recomputation::Recomputation(const Scope& scope, bool random) : random_(random) 
   if (phase == Phase::kRecompute && scope.site.turn == turn_ &&
       (PacksSavedTensors() || scope.in_checkpoint_node)) {
     role_ = Role::kRepeat;
+    originals_had_gradients_ = !scope.in_checkpoint_node;
   } else if (phase == Phase::kForward && (PacksSavedTensors() || !c10::GradMode::is_enabled())) {
     role_ = Role::kOriginal;
   }
@@ -139,6 +140,11 @@ void Recomputation::Settle(probe_call& call) const {
     return;
   }
   if (originals.outputs.count(output) > 0 || originals.reported.count(node_) > 0) return;
+  // A fused recurrent layer has another kernel for when gradients are off.
+  if (!originals_had_gradients_ && HasFact(Session::Get().Text(call.op.name), Fact::kRecurrent)) {
+    originals.rerouted.insert(node_);
+    return;
+  }
   if (const auto same = originals.by_inputs.find(digests.inputs);
       same != originals.by_inputs.end()) {
     call.recomputation = {same->second.sequence, same->second.output, /*same_inputs=*/1};

@@ -35,6 +35,7 @@ class Recomputation {
 
   Role role_ = Role::kNone;
   bool random_ = false;
+  bool originals_had_gradients_ = true;
   uint64_t turn_ = 0;
   uint64_t node_ = 0;  // The autograd node whose backward set the recomputation off.
 };

@@ -98,7 +98,7 @@ class Record {
   static constexpr int32_t kOperatorPart = 1;
   void AddPart(int32_t kind, uint32_t name, const Values& arguments, const Values& results);
 
-  // The tensors that a forward call has read, and the operators that ran inside it. The tensors'
+  // The tensors that a forward call has read, and its parts. The tensors'
   // bytes are not held: they have been sent.
   class Memory;
   // Null if the record has been given up.

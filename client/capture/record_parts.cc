@@ -26,7 +26,7 @@ class Record::Memory {
         part_values(record.part_values_) {
     for (probe_part part : record.parts_) {
       part.earlier = 1;
-      if (part.kind == kOperatorPart) parts.push_back(part);
+      parts.push_back(part);
     }
     CountUses(session, tensors, 1);
   }

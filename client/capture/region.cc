@@ -23,7 +23,8 @@ bool IsWait(const OperatorInfo& info) {
 bool Region::Wanted() {
   const Session& session = Session::Get();
   const Plan plan = session.plan();
-  return plan.operators && plan.bytes && !plan.overflows && (session.local() || session.settings().to_folder == 0);
+  return plan.operators && plan.bytes && !plan.overflows &&
+         (session.local() || session.settings().to_folder == 0);
 }
 
 std::unique_ptr<Region> Region::Begin(std::string_view api, bool backward, Scope scope,
@@ -98,7 +99,8 @@ void Region::AfterOperator(const OperatorInfo& info, c10::ArrayRef<c10::IValue> 
   for (Region* region : open_regions) {
     if (region->takes_operators_) region->ClosePart(info, results);
     if (region->listener_) {
-      region->listener_(info, /*after=*/true, c10::ArrayRef<const c10::IValue>(results.data(), results.size()));
+      region->listener_(info, /*after=*/true,
+                        c10::ArrayRef<const c10::IValue>(results.data(), results.size()));
     }
   }
 }

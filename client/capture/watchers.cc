@@ -154,7 +154,8 @@ std::unique_ptr<Region> Begin(const std::string& api, bool backward, const py::i
   if (Session::Get().plan().sampled) {
     for (const py::handle value : sampled) values.push_back(FromPython(value));
   }
-  return Region::Begin(api, backward, ScopeHere(), c10::ArrayRef<const c10::IValue>(values.data(), values.size()));
+  return Region::Begin(api, backward, ScopeHere(),
+                       c10::ArrayRef<const c10::IValue>(values.data(), values.size()));
 }
 
 py::object Watch(py::handle watcher, const py::function& function, const py::args& args,
@@ -170,6 +171,7 @@ py::object Watch(py::handle watcher, const py::function& function, const py::arg
 }  // namespace
 
 PyObject* RunWatched(PyObject* watcher, const PythonArguments& arguments, Original original) {
+  const bool in_kernel = InsideKernel();
   bool ran = false;
   py::object result;
   std::optional<py::error_already_set> raised;
@@ -179,7 +181,7 @@ PyObject* RunWatched(PyObject* watcher, const PythonArguments& arguments, Origin
     const auto run = [&](bool observed) {
       if (std::exchange(ran, true)) throw py::value_error("the call has been made already");
       const DynamoCallback as_before(untraced.before());
-      InsideKernel() = !observed;
+      InsideKernel() = in_kernel || !observed;
       result = py::reinterpret_steal<py::object>(original());
       InsideKernel() = true;
       if (!result) throw raised.emplace();
@@ -247,8 +249,17 @@ void BindRegions(py::module_& module) {
            })
       .def("finish", Finish)
       .def("discard", &Region::Discard);
-  module.def("add_watcher", [](py::handle callable, const py::function& watcher) {
-    return AddHook(callable.ptr(), HookKind::kWatched, "", watcher.ptr());
+  module.def(
+      "add_watcher",
+      [](py::handle callable, const py::function& watcher, bool in_kernels) {
+        return AddHook(callable.ptr(),
+                       in_kernels ? HookKind::kWatchedInKernels : HookKind::kWatched, "",
+                       watcher.ptr());
+      },
+      py::arg("callable"), py::arg("watcher"), py::arg("in_kernels") = false);
+  module.def("running_custom_operator", [] {
+    const OperatorInfo* info = RunningCustomOperator();
+    return std::string(info == nullptr ? "" : Session::Get().Text(info->name));
   });
   module.def("watch", Watch);
   module.def("note_unseen_kernel", NoteUnseenKernel);

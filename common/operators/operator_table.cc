@@ -39,6 +39,7 @@ std::span<const OperatorRow> OperatorTable() {
        "native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm_update_stats "
        "batch_norm_gather_stats batch_norm_gather_stats_with_counts"},
 
+      {kAutocastsInside, "transformer_encoder_layer_fwd native_multi_head_attention"},
       {kSideEffects, "from_file print record_stream backward pin_memory cufft_*"},
       {kDescribesMemory,
        "is_set_to is_pinned has_same_storage_numel has_compatible_shallow_copy_type "

@@ -26,6 +26,7 @@ enum class Fact : uint8_t {
   // What its schema leaves out.
   kUndeclaredView,
   kWritesRunningStatistics,
+  kAutocastsInside,  // Its kernel calls operators that autocast then rewrites.
 
   // Why replaying it is unsafe, or proves nothing.
   kSideEffects,

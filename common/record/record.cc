@@ -194,8 +194,10 @@ void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> vis
   for (const v1::Argument& field : FieldsOf(value).items()) ForEachTensor(field.value(), visit);
 }
 
-const v1::Part* FindPart(const v1::Call& call, v1::Part::Kind kind) {
-  const auto found = std::ranges::find(call.parts(), kind, &v1::Part::kind);
+const v1::Part* FindPart(const v1::Call& call, v1::Part::Kind kind, bool earlier) {
+  const auto found = std::ranges::find_if(call.parts(), [&](const v1::Part& part) {
+    return part.kind() == kind && part.earlier() == earlier;
+  });
   return found == call.parts().end() ? nullptr : &*found;
 }
 

@@ -33,8 +33,8 @@ absl::Status ValidateRunName(std::string_view name);
 void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit);
 void ForEachName(v1::Frame& frame, absl::FunctionRef<void(v1::Name&)> visit);
 
-// The call's first part of that kind, or null.
-const v1::Part* FindPart(const v1::Call& call, v1::Part::Kind kind);
+// The call's first part of that kind, or with `earlier` that of its forward call. Null if none.
+const v1::Part* FindPart(const v1::Call& call, v1::Part::Kind kind, bool earlier = false);
 
 // Visits the position of each tensor in `value`, in order.
 void ForEachTensor(const v1::Value& value, absl::FunctionRef<void(uint32_t)> visit);

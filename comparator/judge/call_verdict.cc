@@ -25,6 +25,10 @@ Diagnosis Diagnose(Examination& examination, const Examined& output, bool cautio
         FindIgnoredStrides, FindIsolatedElements, FindNarrowOperands, FindScaleOrOffset,
         FindWrongArgument, FindMisplacement, FindGarbageRegion, FindNarrowArithmetic}) {
     if (cautious && (find == FindIgnoredStrides || find == FindWrongArgument)) continue;
+    // These two go by the one sum and the one precision of an operator.
+    if (examination.traits().chain != nullptr &&
+        (find == FindStalledSum || find == FindNarrowArithmetic))
+      continue;
     if (MaybeDiagnosis found = find(evidence)) return *std::move(found);
   }
   return {};

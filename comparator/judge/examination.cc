@@ -348,6 +348,9 @@ void Examination::ExamineDiscrete(Examined& output) {
     if (output.bench.defined()) {
       output.expected = at::where(output.actual == output.bench, output.bench, output.expected);
     }
+    if (traits_.chain->may_stay_finite && traits_.exact) {
+      output.expected = at::where(output.expected == 0, output.actual, output.expected);
+    }
     output.expected = model_->AdoptFlips(output.slot, output.actual, output.expected);
     errors = measure(output.actual);
   } else if (errors.wrong_count() > 0) {

@@ -20,13 +20,15 @@ void AddBounds(const Examined& output, const ChunkSink& emit, v1::Expectation::O
   const at::Tensor allowed = at::empty_like(output.expected);
   const at::Tensor forgiven = at::empty_like(allowed), typical = at::empty_like(allowed);
   const double* expected = output.expected.const_data_ptr<double>();
+  const bool leans = output.check.device().bias_score() > 1;
+  const Allowance of_bias = output.tolerance.OfBias();
   const std::array columns = {allowed.data_ptr<double>(), forgiven.data_ptr<double>(),
                               typical.data_ptr<double>()};
   for (int64_t i = 0, count = allowed.numel(); i < count; ++i) {
     const Bounds bounds = BoundsAt(out.dtype(), output.tolerance.allowance, expected[i], i);
     columns[0][i] = bounds.allowed;
     columns[1][i] = bounds.forgiven;
-    columns[2][i] = bounds.typical;
+    columns[2][i] = leans ? BoundsAt(out.dtype(), of_bias, expected[i], i).typical : bounds.typical;
   }
   if (output.unwritten) {
     output.unwritten->Of(allowed).fill_(INFINITY);

@@ -74,7 +74,8 @@ Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOpti
   });
   if (skip) judgement = {*skip};
   // A region passes masks on, and its program has not been followed from input to output.
-  if (!judgement.finite_where_written && call.parts().empty()) AttributeOverflow(call, judgement.verdict);
+  if (!judgement.finite_where_written && call.parts().empty())
+    AttributeOverflow(call, judgement.verdict);
   if (options.explain) return judgement;
   ReportAlteration(call, options.policy, judgement.verdict);
   if (call.has_recomputation()) {

@@ -72,8 +72,19 @@ at::Tensor PerNumber(const at::Tensor& per_element, const at::Tensor& expected) 
 
 v1::Errors Tolerance::Measure(const at::Tensor& actual, const at::Tensor& expected, uint8_t* wrong,
                               double enough) const {
-  return probe::Measure(ElementsOf(actual), expected.const_data_ptr<double>(), allowance, wrong,
-                        enough);
+  const auto* numbers = expected.const_data_ptr<double>();
+  v1::Errors errors = probe::Measure(ElementsOf(actual), numbers, allowance, wrong, enough);
+  if (bias_noise.defined() && errors.score() <= enough) {
+    errors.set_bias_score(probe::Measure(ElementsOf(actual), numbers, OfBias()).bias_score());
+    errors.set_score(std::max(errors.score(), errors.bias_score()));
+  }
+  return errors;
+}
+
+Allowance Tolerance::OfBias() const {
+  Allowance of_bias = allowance;
+  if (bias_noise.defined()) of_bias.noise = bias_noise.const_data_ptr<double>();
+  return of_bias;
 }
 
 ToleranceModel::ToleranceModel(const Reference& reference, const Traits& traits,
@@ -163,7 +174,8 @@ Sensitivity& ToleranceModel::SensitivityAt(Level level) {
 // The typical size of |expected| + `scale`, or for a pointwise call of its first operand if that is
 // greater: an activation far out on its flat side is computed as a difference of numbers that
 // large.
-double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale, bool narrow) {
+double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor& scale,
+                                    bool narrow) {
   if (traits_.arithmetic) return 0;
   // Such a program's sensitivity has its 16-bit roundings in it already.
   if (narrow && traits_.follows_chain()) return TypicalSize(SampleOf(expected));
@@ -237,6 +249,10 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
     noise[i] = floor + of_scale * scales[i] + roundoff * agreeing * std::abs(values[i]);
   }
   tolerance.allowance.noise = noise;
+  // What covers the rare large sums of a program's roundings is far more than they lean by.
+  if (narrow && known && traits_.follows_chain()) {
+    tolerance.bias_noise = (tolerance.noise - floor).div_(kProgramRoundingNoise).add_(floor);
+  }
   return tolerance;
 }
 

@@ -15,6 +15,11 @@ struct Tolerance {
   Allowance allowance;
   at::Tensor noise;
   std::string description;
+  // If it is defined, the bias is measured against this in place of `noise`.
+  at::Tensor bias_noise;
+
+  // With the noise that the bias is measured against.
+  Allowance OfBias() const;
 
   // `actual` is plain and floating; `expected` is from Numbers.
   v1::Errors Measure(const at::Tensor& actual, const at::Tensor& expected, uint8_t* wrong = nullptr,

@@ -83,6 +83,7 @@ void Chain::Join(const Chain& other) {
   narrowest = Narrower(narrowest, other.narrowest);
   reduction_length = std::max(reduction_length, other.reduction_length);
   exact = exact && other.exact;
+  may_stay_finite = may_stay_finite || other.may_stay_finite;
   matmul = matmul || other.matmul;
   convolution = convolution || other.convolution;
 }

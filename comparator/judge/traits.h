@@ -26,7 +26,8 @@ struct Chain {
   // The job ran these very operators, so it is known where it may round. Otherwise it reached the
   // value in a way of its own, as a hand-written backward does.
   bool as_written = true;
-  // The value is a gradient that may be finite where the exact derivative is not.
+  // Any value is right where the reference is not finite. That holds for a gradient, and for memory
+  // that nothing has written, which the interpreter fills with NaN or with integer zeros.
   bool may_stay_finite = false;
 };
 

@@ -13,7 +13,7 @@ import torch.nn.functional
 
 from probe import _capture, _imports, _msprobe_apis
 from probe._capture import HookKind
-from probe._regions import compiled, functions, rerun, triton_kernels
+from probe._regions import compiled, extensions, functions, rerun, triton_kernels
 
 # They reach operators, though no operator has their name.
 _CONVERSIONS = {"as_tensor", "cpu", "cuda", "new_tensor", "tensor", "type", "xpu", "__invert__"}
@@ -42,12 +42,6 @@ _LATER = {
         "ShardedGradScaler.unscale_": HookKind.OPTIMIZER,
         "ShardedGradScaler.update": HookKind.OPTIMIZER,
     },
-}
-
-_WATCHED_LATER: dict[str, tuple[str, Callable[..., None]]] = {
-    "torch._inductor.output_code": ("CompiledFxGraph.__call__", compiled.watch_graph),
-    "triton.runtime.jit": ("JITFunction.run", triton_kernels.watch_launch),
-    "triton.runtime.interpreter": ("InterpretedFunction.run", triton_kernels.watch_launch),
 }
 
 _prepared = False
@@ -94,6 +88,7 @@ def refresh() -> None:
     """Hooks what the job has made since the last captured step."""
     _hook_optimizers(torch.optim.Optimizer)
     rerun.watch_entries()
+    extensions.watch_loaded()
 
 
 def _hook_optimizers(kind: type) -> None:
@@ -157,9 +152,14 @@ def prepare() -> None:
         _capture.add_hook(entry, HookKind.PLACE, "")
     for module, kinds in _LATER.items():
         _imports.when_imported(module, functools.partial(_hook_others, kinds))
-    for module, (path, watcher) in _WATCHED_LATER.items():
-        _imports.when_imported(module, functools.partial(_watch, path, watcher))
-    _capture.add_watcher(vars(torch._C._FunctionBase)["apply"], functions.watch_apply)
+    run_graph = functools.partial(_watch, "CompiledFxGraph.__call__", compiled.watch_graph)
+    _imports.when_imported("torch._inductor.output_code", run_graph)
+    for module, path in triton_kernels.LAUNCHERS.items():
+        _imports.when_imported(module, functools.partial(_watch, path, triton_kernels.watch_launch))
+    _capture.add_watcher(
+        vars(torch._C._FunctionBase)["apply"], functions.watch_apply, in_kernels=True
+    )
+    _watch("mark_dirty", functions.watch_mark_dirty, torch.autograd.function.FunctionCtx)
     for path in ("apply", "apply_boxed"):
         _watch(path, functions.watch_backward, torch.autograd.function.BackwardCFunction)
 

@@ -20,7 +20,9 @@ class Entry:
     samples: Callable[[torch.dtype], Iterator[Sample]]
 
 
-def _forward_and_backward(function: Any, args: Any, kwargs: Any, transform: Transform | None = None) -> None:
+def _forward_and_backward(
+    function: Any, args: Any, kwargs: Any, transform: Transform | None = None
+) -> None:
     results = tree_leaves((transform(function) if transform else function)(*args, **kwargs))
     outputs = [x for x in results if torch.is_tensor(x) and x.requires_grad]
     torch.autograd.backward(outputs, [torch.randn_like(x) for x in outputs])
@@ -46,7 +48,11 @@ def _of_module(info: Any, dtype: torch.dtype) -> Iterator[Sample]:
             yield functools.partial(_forward_and_backward, module, called.args, called.kwargs)
 
 
-def _take_steps(optimizer: torch.optim.Optimizer, weights: list[torch.Tensor], transform: Transform | None = None) -> None:
+def _take_steps(
+    optimizer: torch.optim.Optimizer,
+    weights: list[torch.Tensor],
+    transform: Transform | None = None,
+) -> None:
     def closure() -> Any:
         optimizer.zero_grad()
         loss = torch.stack([weight.sin().sum() for weight in weights]).sum()

@@ -82,7 +82,7 @@ std::optional<v1::Errors> ProgramChecker::PassesAtOnce(const Check& check, const
 
 void ProgramChecker::Add(Check check, const at::Tensor& exact, const at::Tensor& eager) {
   dataflow_.Stamp(check);
-  check.chain.may_stay_finite = options_.gradients;
+  check.chain.may_stay_finite |= options_.gradients;
   const at::Tensor recorded = recording_.Take(check.recorded.tensor());
   ++verdict_.checked;
   if (!options_.whole && recorded.sizes() == exact.sizes() &&

@@ -80,12 +80,15 @@ std::string OperatorInAnyForm(std::string_view op) {
   return absl::StrCat(name.space, "::", StemOf(name.base), name.for_each() ? "[]" : "");
 }
 
-Cuts::Cuts(const Recording& recording, bool earlier_too) : recording_(recording) {
+Cuts::Cuts(const Recording& recording, const v1::Part& of) : recording_(recording) {
   absl::flat_hash_map<std::string, int> own_calls;
   for (const v1::Part& part : recording.call().parts()) {
-    if (part.kind() != v1::Part::KIND_OPERATOR || (part.earlier() && !earlier_too)) continue;
+    const bool own = part.earlier() == of.earlier();
+    if (part.kind() != v1::Part::KIND_OPERATOR ||
+        !(own || (part.earlier() && of.kind() == v1::Part::KIND_DYNAMO_GRAPH)))
+      continue;
     const std::string op = OperatorInAnyForm(part.name().text());
-    by_operator_[op].push_back({&part, part.earlier() ? 0 : own_calls[op]++});
+    by_operator_[op].push_back({&part, own ? own_calls[op]++ : 0});
   }
 }
 

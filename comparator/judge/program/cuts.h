@@ -32,9 +32,9 @@ struct Cut {
 
 class Cuts {
  public:
-  // With `earlier_too`, the calls of the forward call count as well. `recording` is the region's,
-  // and must outlive this.
-  Cuts(const Recording& recording, bool earlier_too);
+  // Of the calls that the program `of` may stand for. Only Dynamo's graph of a backward call
+  // has the forward's too. `recording` is the region's, and must outlive this.
+  Cuts(const Recording& recording, const v1::Part& of);
 
   // The call with the node's operator and plain arguments whose tensors are nearest to the node's.
   // Unless `loosely`, they must be near. An operand that is an undefined tensor matches any.

@@ -48,6 +48,7 @@ void Dataflow::AddStep(const Node& node, const BoundNode& bound, const Interpret
   const bool moves =
       !converts && (view || traits.exact || ValueRoleOf(node.op()) == ValueRole::kAllocates);
   Group made;
+  made.chain.may_stay_finite = ValueRoleOf(node.op()) == ValueRole::kAllocates;
   ForEachOperand(node, [&](uint32_t value) {
     AddNeeds(value, step.needs);
     made.chain.Join(GroupOf(value).chain);
@@ -68,6 +69,10 @@ void Dataflow::AddStep(const Node& node, const BoundNode& bound, const Interpret
   if (floating && (converts || (moves && !view && bound.tensors.empty()))) {
     made.converted = own;  // A constant is converted too.
   } else if (floating && !moves) {
+    // One operation rounds once, and so only as a conversion does.
+    const bool once = traits.arithmetic || (traits.accumulates && !traits.staged && !traits.matmul);
+    const bool narrow = Narrower(own, v1::DTYPE_FLOAT32) == own && own != v1::DTYPE_FLOAT32;
+    if (once && narrow) made.converted = std::exchange(own, v1::DTYPE_FLOAT32);
     made.chain.Join({.narrowest = own,
                      .reduction_length = traits.reduction_length,
                      .exact = false,

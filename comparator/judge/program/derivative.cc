@@ -25,6 +25,28 @@ constexpr double kOtherForward = 0.1;
 
 bool IsNone(const v1::Value& value) { return value.kind_case() == v1::Value::KIND_NOT_SET; }
 
+// Whether both are tensors with the same layout and bytes.
+bool SameValues(const v1::Call& call, const v1::Value& a, const v1::Value& b) {
+  if (!a.has_tensor() || !b.has_tensor()) return false;
+  const v1::Tensor &x = call.tensors(static_cast<int>(a.tensor())),
+                   &y = call.tensors(static_cast<int>(b.tensor()));
+  return x.has_content() && x.dtype() == y.dtype() && std::ranges::equal(x.shape(), y.shape()) &&
+         std::ranges::equal(x.strides(), y.strides()) &&
+         x.content().digests() == y.content().digests() && x.content().data() == y.content().data();
+}
+
+// Whether the one output with a gradient is an input, whatever the forward did to it.
+bool ReturnsItsInput(const v1::Call& call, const v1::Part& forward) {
+  for (int i = 0; forward.results_size() == 1 && i < call.results_size(); ++i) {
+    const v1::Value& input = forward.arguments(i + 1).value();
+    if (call.results(i).has_tensor() && SameValues(call, input, forward.results(0).value()) &&
+        call.tensors(static_cast<int>(input.tensor())).statistics().sum_of_squares() > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Whether the user has written a reference for the function itself, such as "Autograd.Swiglu".
 std::optional<Kernel> FindOwnReference(const v1::Call& call, const Extensions& extensions) {
   return extensions.find_reference ? extensions.find_reference(call.api().name().text())
@@ -112,6 +134,26 @@ class Derivative {
  private:
   size_t inputs() const { return forward_.arguments_size() - 1; }
 
+  const v1::Tensor& RecordOf(const v1::Value& value) const {
+    return call_.tensors(static_cast<int>(value.tensor()));
+  }
+  bool IsZero(const v1::Value& value) const {
+    return RecordOf(value).statistics().sum_of_squares() == 0;
+  }
+
+  // Whether the backward hands an incoming gradient on whole, where the forward only keeps or drops
+  // each element. That is the straight-through estimate of a clamp or a mask.
+  bool PassesGate(const v1::Value& given, const at::Tensor& derivative,
+                  const std::vector<c10::IValue>& arguments) const {
+    for (int i = 0; i < call_.arguments_size(); ++i) {
+      if (!SameValues(call_, given, call_.arguments(i).value())) continue;
+      const at::Tensor& incoming = arguments[inputs() + i].toTensor();
+      const at::Tensor kept = derivative == incoming;
+      if (!kept.all().item<bool>() && (kept | (derivative == 0)).all().item<bool>()) return true;
+    }
+    return false;
+  }
+
   void RequireSameForward(const Recording& recording) const {
     std::vector<c10::IValue> values;
     for (int i = 1; i < forward_.arguments_size(); ++i) {
@@ -130,7 +172,9 @@ class Derivative {
       };
       if (ours.sizes() != theirs.sizes() || (ours.isnan() & theirs.isfinite()).any().item<bool>() ||
           norm(ours - theirs) > kOtherForward * std::max(norm(ours), norm(theirs))) {
-        throw CannotJudge{v1::SKIP_OPAQUE, "its forward computes something outside the dispatcher"};
+        throw CannotJudge{v1::SKIP_OPAQUE,
+                          "the operators of its forward do not lead to its outputs, so it computes "
+                          "something outside the dispatcher, or one of its kernels is wrong"};
       }
     }
   }
@@ -206,11 +250,12 @@ class Derivative {
       const v1::Value& given = call_.results(asked[i]);
       if (!found[i].defined()) {
         gives_surrogate_ |=
-            given.has_tensor() &&
-            call_.tensors(static_cast<int>(given.tensor())).statistics().sum_of_squares() > 0;
+            given.has_tensor() && (!IsZero(given) || std::ranges::any_of(call_.results(), IsNone));
         if (given.has_tensor()) gradients[asked[i]] = at::zeros_like(sources[i].detach());
       } else if (given.has_tensor() || found[i].nan_to_num(0, 0, 0).any().item<bool>()) {
         gradients[asked[i]] = found[i].detach();
+        if (!IntermediateNoise::Present())
+          gives_surrogate_ |= PassesGate(given, found[i], arguments);
       }
     }
     return gradients;
@@ -242,22 +287,18 @@ std::optional<v1::Verdict> FindChangedSavedTensor(const Recording& recording) {
         !part.results(0).value().has_tensor()) {
       continue;
     }
-    const uint32_t before = part.arguments(0).value().tensor(),
-                   after = part.results(0).value().tensor();
-    const v1::Tensor &then = call.tensors(static_cast<int>(before)),
-                     &now = call.tensors(static_cast<int>(after));
-    if (!then.has_content() || !now.has_content() ||
-        (then.content().digests() == now.content().digests() &&
-         then.content().data() == now.content().data())) {
+    const v1::Value &then = part.arguments(0).value(), &now = part.results(0).value();
+    const uint32_t before = then.tensor(), after = now.tensor();
+    if (SameValues(call, then, now) || !call.tensors(static_cast<int>(after)).has_content())
       continue;
-    }
     v1::Write write;
     write.set_before(before);
     write.set_after(after);
     if (const int64_t changed = ChangedElements(recording, write); changed > 0) {
       return Failure(
           v1::CAUSE_SAVED_TENSOR_CHANGED,
-          absl::StrCat(Counted(changed, "element"), " of ", NameOrShape(then),
+          absl::StrCat(Counted(changed, "element"), " of ",
+                       NameOrShape(call.tensors(static_cast<int>(before))),
                        ", which its forward saved, changed before its backward read them"),
           "something wrote to it and did not tell autograd, such as a Triton kernel or an "
           "assignment through .data");
@@ -310,11 +351,12 @@ Judgement JudgeDerivative(const Recording& recording, const ContentReader& read,
     verdict = *skip;
   }
   if (verdict.outcome() == v1::OUTCOME_PASS) return judgement;
-  if (by_design != nullptr || surrogate) {
-    return {Skipped(v1::SKIP_BY_DESIGN,
-                    by_design != nullptr
-                        ? by_design->name().text()
-                        : "its forward has no derivative, so its backward stands in for one")};
+  if (by_design != nullptr || surrogate || ReturnsItsInput(call, forward)) {
+    return {Skipped(
+        v1::SKIP_BY_DESIGN,
+        by_design != nullptr
+            ? by_design->name().text()
+            : "its backward is a surrogate, such as a straight-through estimate or a reversal")};
   }
   if (verdict.skip() == v1::SKIP_OPAQUE || verdict.skip() == v1::SKIP_RANDOM ||
       verdict.skip() == v1::SKIP_REPLAY_ERROR) {

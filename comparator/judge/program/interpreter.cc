@@ -260,7 +260,9 @@ void Interpreter::Run(const Node& node, BoundNode& bound) {
     }
   };
   for (const Node::Result& result : node.results()) {
-    const auto is_it = [&](uint32_t written) { return Get(written).isAliasOf(Get(result.value())); };
+    const auto is_it = [&](uint32_t written) {
+      return Get(written).isAliasOf(Get(result.value()));
+    };
     if (std::ranges::none_of(node.written(), is_it)) may_round(result.value());
   }
   std::ranges::for_each(node.written(), may_round);

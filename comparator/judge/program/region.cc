@@ -46,6 +46,11 @@ class CompiledRegion {
       const v1::Part* part = FindPart(recording_.call(), level.kind);
       if (part == nullptr) continue;
       ProgramVerdict found = Walk(level, *part);
+      if (found.finding && level.kind == v1::Part::KIND_DYNAMO_GRAPH && ForwardWasWrong()) {
+        found = {.unchecked = 1,
+                 .why_unchecked =
+                     CannotJudge{v1::SKIP_UNSUPPORTED, "it inherits an error of its forward call"}};
+      }
       score_ = std::max(score_, found.score);
       if (found.finding) {
         const bool placed = level.stage != v1::STAGE_AOT_AUTOGRAD || !complete.empty();
@@ -77,7 +82,7 @@ class CompiledRegion {
   }
 
   ProgramVerdict Walk(const Level& level, const v1::Part& part) {
-    WalkOptions options = OptionsFor(level);
+    WalkOptions options = part.earlier() ? WalkOptions() : OptionsFor(level);
     Walked walked;
     const std::optional<v1::Verdict> skip = SkipOnError([&] {
       walked = WalkProgram(part, recording_, read_, options_, rule_, options);
@@ -90,6 +95,14 @@ class CompiledRegion {
     });
     if (!skip) return std::move(walked.verdict);
     return {.unchecked = 1, .why_unchecked = CannotJudge{skip->skip(), skip->reason()}};
+  }
+
+  // The derivative is that of a right forward, and the backward has read what a wrong one saved.
+  bool ForwardWasWrong() {
+    return std::ranges::any_of(kLevels, [this](const Level& level) {
+      const v1::Part* part = FindPart(recording_.call(), level.kind, /*earlier=*/true);
+      return part != nullptr && Walk(level, *part).finding.has_value();
+    });
   }
 
   void Keep(const Level& level, const v1::Part& part, v1::Stage stage, ProgramVerdict& found) {

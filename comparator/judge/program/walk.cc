@@ -38,7 +38,7 @@ class Walk {
         last_use_(LastUses(*program_)),
         next_value_(last_use_.size()),
         exact_(recording.call(), judge_options.extensions, Interpreter::Mode::kWide),
-        cuts_(recording, /*earlier_too=*/part.kind() != v1::Part::KIND_INDUCTOR_GRAPH),
+        cuts_(recording, part),
         checker_(recording, read, dataflow_, judge_options, rule, options.checker) {
     if (options.with_eager) {
       eager_.emplace(recording.call(), judge_options.extensions, Interpreter::Mode::kAsInTheJob);
@@ -267,7 +267,7 @@ class Walk {
   void CutAt(const Node& node, const Cut& cut) {
     // The forward call has had its own verdict.
     for (const Cut::Operand& operand : cut.operands) {
-      if (cut.call->earlier() || options_.checker.whole) break;
+      if (cut.call->earlier() != part_.earlier() || options_.checker.whole) break;
       Judge({.value = operand.value,
              .recorded = ValueNumbered(operand.position),
              .name = absl::StrCat("the operand ", operand.name, " of ",

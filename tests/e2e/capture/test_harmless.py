@@ -17,7 +17,6 @@ from torch import nn
 
 from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs
-from tests.e2e.answers import could_not_tell
 from tests.e2e.dumps import dumped, leaves, new_dump
 from tests.e2e.helpers import findings
 from tests.e2e.ranks import on_ranks
@@ -86,16 +85,18 @@ def plain_inductor():
 @pytest.mark.parametrize(
     "way", [*(pytest.param(way, marks=pytest.mark.slow) for way in TO_FOLDER), "server"]
 )
-def test_compiled_kernels_are_a_gap_and_nobodys_fault(way, plain_inductor, server, run, tmp_path):
+def test_compiled_kernels_are_judged_or_else_a_gap(way, plain_inductor, server, run, tmp_path):
     config = config_for(way, server, run, tmp_path)
     done = jobs.run(config, fingerprints, [awkward_jobs.inductor], True)
     assert done.value == plain_inductor
     # Forward and backward, in each of two steps.
-    assert ("4 compiled calls not seen" in done.stderr) == (way != "debug"), done.stderr
+    assert ("4 compiled calls not seen" in done.stderr) == (way not in ("debug", "server")), (
+        done.stderr
+    )
     assert "dropping" not in done.stderr
     if way == "server":
         assert findings(server.results(run)) == []
-        could_not_tell(server, run, ["unseen_kernel"], "4 calls ran compiled code")
+        assert server.probe("results", run, "--wait").returncode == 0
 
 
 class Keeps(nn.Module):

@@ -13,7 +13,9 @@ from tests.e2e.judge.test_repro import write_repro
 from trials import compile_faults, jobs
 from trials.compile_faults import FAULTS
 
-QUICK = ("alpha_dropped", "tail_not_computed")
+QUICK = ("alpha_dropped", "wrong_row_stride")
+# Each is within what one rounding to bfloat16 between two fused operators could do.
+MISSED = ("truncating_cast", "ties_rounded_away", "unbiased_variance_in_bf16")
 PLANTED, SOUND = 0, 1  # The steps of a job.
 
 PLANT_SCRIPT = """
@@ -46,10 +48,12 @@ def with_and_without(name, cache):
                 compile_faults.call(fault)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in FAULTS],
-)
+def marks_of(name):
+    missed = pytest.mark.xfail(reason="it is within the allowance", strict=True)
+    return [pytest.mark.slow] * (name not in QUICK) + [missed] * (name in MISSED)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in FAULTS])
 def test_planted_fault_is_placed_and_its_sound_twin_passes(judge, cache, name):
     fault = FAULTS[name]
     rows = judge(with_and_without, name, cache)

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from probe import _capture, _imports
-from probe._regions import compiled, inductor_graphs
+from probe._regions import compiled, extensions, inductor_graphs
 from probe._regions.dynamo_graph import DynamoGraph, location_of
 from probe._regions.program import flatten
 
@@ -142,6 +142,13 @@ def _make_entry(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return entry
 
 
+def _import_extension(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    built = original(*args, **kwargs)
+    if inspect.ismodule(built):
+        extensions.BUILT.add(built)
+    return built
+
+
 def _hook_inductor(module: ModuleType) -> None:
     _replace(module, "compile_fx", _compile_dynamo_graph)
     _replace(module, "_compile_fx_inner", _compile_aten_graph)
@@ -157,6 +164,10 @@ def install() -> None:
     _imports.when_imported(
         "torch._dynamo.eval_frame",
         lambda module: _replace(module._TorchDynamoContext, "__call__", _make_entry),
+    )
+    _imports.when_imported(
+        "torch.utils.cpp_extension",
+        lambda module: _replace(module, "_import_module_from_library", _import_extension),
     )
     # The second is where torch 2.7 has it.
     for module, name in (

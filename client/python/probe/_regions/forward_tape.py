@@ -46,6 +46,7 @@ class ForwardTape(Tape):
         self.read: list[_capture.Value] = []  # What was read for each input.
         self.communicates = False
         self.muted = False
+        self.context: object = None  # The function's node, if it has come by.
         self._region = region
         self._running: tuple[Any, Node] | None = None
 
@@ -79,6 +80,10 @@ class ForwardTape(Tape):
             drawn = self._new_input(results[0], assigned=not node.written)
             for target in node.written:
                 self._copy(target, drawn)
+        elif self._chooses(node, results):
+            chosen = self._new_input(results[-1])
+            if len(results) == 2:  # The values at those indices, as of topk.
+                self._gather(arguments, chosen, results[0])
         elif outs and (functional := _functional_form(operator)) is not None:
             kept = [value for name, value in node.arguments if name not in outs]
             self.nodes.append(made := program.node_of(functional, kept, {}, node.location))
@@ -91,6 +96,29 @@ class ForwardTape(Tape):
         else:
             self.end(node, results)
 
+    def _chooses(self, node: Node, results: list[Any]) -> bool:
+        """Whether it compares rounded values, so that float64 could choose otherwise than the job."""
+        last = results[-1] if results else None
+        if node.written or not isinstance(last, torch.Tensor) or node.viewed is not None:
+            return False
+        if last.dtype == torch.bool and len(results) == 1:
+            computed = [value for value in node.operands() if value.base not in self.inputs]
+            return any(value.dtype and value.dtype.is_floating_point for value in computed)
+        picks = (_capture.Fact.ORDERS, _capture.Fact.PICKS_ELEMENT) if len(results) == 2 else ()
+        facts = (_capture.Fact.RETURNS_ONLY_INDICES, *picks)
+        return last.dim() > 0 and any(_capture.has_fact(node.op, fact) for fact in facts)
+
+    def _gather(
+        self, arguments: dict[str, Any], indices: program.Value, values: torch.Tensor
+    ) -> None:
+        dim, drops_dim = arguments["dim"], not arguments.get("keepdim", True)
+        if drops_dim:
+            indices = self.emit(aten.unsqueeze.default, torch.int64, indices, dim)
+        taken = self.emit(aten.gather.default, values.dtype, arguments["self"], dim, indices)
+        self.assign(
+            values, self.emit(aten.squeeze.dim, values.dtype, taken, dim) if drops_dim else taken
+        )
+
     def _new_input(self, tensor: torch.Tensor, assigned: bool = True) -> program.Value:
         self._region.forget_readings()
         self.read.append(self._region.read(tensor))
@@ -100,7 +128,7 @@ class ForwardTape(Tape):
         return value
 
     def _copy(self, target: program.Value, source: program.Value) -> None:
-        self.nodes.append(program.node_of(aten.copy_.default, [target, source], {}, self.location))
+        self.emit(aten.copy_.default, target.dtype, target, source)
 
     def add_compiled(
         self, trace: Trace | NoProgramError, args: Sequence[Any], outputs: Sequence[Any]

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import inspect
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -65,6 +66,7 @@ class _Forward:
     inputs: list[Value]  # Of the program. The function's arguments come first.
     outputs: list[Value]
     shapes: list[torch.Size | None]  # Of the arguments whose gradients are to be checked.
+    weights: dict[int, weakref.ref[torch.Tensor]]  # Those of the arguments that are leaves.
     saved: list[Value]
     differences: list[tuple[list[Value], list[Value]]]
 
@@ -83,6 +85,7 @@ class _Forward:
                 return
             del gradients
             listener = _BackwardListener()
+            earlier = {i: _gradient_state(weight()) for i, weight in self.weights.items()}
             region.listen(listener.hear)
             try:
                 returned = run()
@@ -91,6 +94,12 @@ class _Forward:
             region.forget_readings()
             leaving = list(returned) if isinstance(returned, tuple) else [returned]
             leaving += [None] * (len(self.shapes) - len(leaving))
+            for i, weight in self.weights.items():
+                # It has delivered that gradient itself.
+                if leaving[i] is None and (
+                    listener.runs_autograd or earlier[i] != _gradient_state(weight())
+                ):
+                    leaving[i] = object()
             results = [
                 region.read(_as_delivered(*x)) for x in zip(leaving, self.shapes, strict=False)
             ]
@@ -108,13 +117,21 @@ class _BackwardListener:
     def __init__(self) -> None:
         self.by_design = ""
         self.narrowest = torch.float64
+        self.runs_autograd = False
+        self._task = torch._C._current_graph_task_id()
 
     def hear(self, op: str, after: bool, values: list[Any]) -> None:
+        self.runs_autograd |= torch._C._current_graph_task_id() != self._task
         if communicates(op):
             self.by_design = _COMMUNICATES
         for value in flatten(values) if after else ():
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 self.narrowest = max(self.narrowest, value.dtype, key=lambda x: torch.finfo(x).eps)
+
+
+def _gradient_state(weight: torch.Tensor | None) -> tuple[int, int] | None:
+    gradient = None if weight is None else weight.grad
+    return None if gradient is None else (gradient._cdata, gradient._version)
 
 
 def _is_subclass(item: object) -> bool:
@@ -171,12 +188,15 @@ def _may_be_opaque(tape: ForwardTape) -> bool:
     )
 
 
-def _record_forward(run: Run, function: Any, args: list[Any], region: Region) -> None:
+def _record_forward(
+    run: Run, function: Any, args: list[Any], region: Region, name: str, op: str
+) -> None:
+    """`op` is the custom operator whose autograd kernel the function is, or is empty."""
     tape = ForwardTape(region)
     for arg in args:
         tape.declare(arg)
-        name = "parameter" if isinstance(arg, torch.nn.Parameter) else ""
-        tape.read.append(region.read(_checkable(arg), name))
+        role = "parameter" if isinstance(arg, torch.nn.Parameter) else ""
+        tape.read.append(region.read(_checkable(arg), role))
     trained = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
     sources = {tape.inputs[position] for position in trained}
     places = [tape.known(arg) for arg in args]
@@ -186,6 +206,8 @@ def _record_forward(run: Run, function: Any, args: list[Any], region: Region) ->
     as_api = api and call_node(tape, api.name, api.args, api.kwargs)
     before = differences.Before(args) if _capture.reruns() else None
     hooked = _capture.packs_saved_tensors()
+    # That operator's kernel has begun, so nothing is heard. torch passes its own object last.
+    whole = op and tape.begin(program.find_operator(op), args[:-1], args[-1].keyword_only_args)
     region.listen(tape.hear)
     try:
         with pushed(OPEN.tapes, tape):
@@ -193,8 +215,11 @@ def _record_forward(run: Run, function: Any, args: list[Any], region: Region) ->
     finally:
         region.listen(None)
     outputs = list(returned) if isinstance(returned, tuple) else [returned]
+    if whole:
+        tape.end(whole, outputs)
     ends = [x if getattr(x, "requires_grad", False) else None for x in outputs]
-    nodes = [end.grad_fn for end in ends if end is not None]
+    # Where it has written to a view, the node of its output is one of torch's around its own.
+    nodes = [tape.context, *(end.grad_fn for end in ends if end is not None)]
     node = next((x for x in nodes if getattr(x, "_forward_cls", None) is function), None)
     if node is None or any(map(_is_subclass, ends)):
         return
@@ -203,19 +228,21 @@ def _record_forward(run: Run, function: Any, args: list[Any], region: Region) ->
         tape.flaw = tape.flaw or OUTSIDE
     known = [value for value in values if value is not None]
     by_design = _COMMUNICATES if tape.communicates else intent.differs(tape.nodes, sources, known)
+    by_design = intent.KNOWN.get(f"{function.__module__}.{function.__name__}", by_design)
     # Megatron adds a weight's gradient to `main_grad`, and returns a stand-in.
     checked = [position for position in trained if not hasattr(args[position], "main_grad")]
     opaque = _may_be_opaque(tape) and not tape.communicates
     region.forget_readings()
     measured = before.take(region, function, checked, ends) if before and opaque else []
     forward = _Forward(
-        name=f"Autograd.{function.__name__}",
+        name=name,
         encoded=program.encode(tape.inputs, tape.nodes, values),
         flaw=_COMMUNICATES if tape.communicates else tape.flaw,
         by_design=by_design,
         inputs=tape.read,
         outputs=[region.read(x if isinstance(x, torch.Tensor) else None) for x in outputs],
         shapes=[arg.shape if i in checked else None for i, arg in enumerate(args)],
+        weights={i: weakref.ref(args[i]) for i in checked if args[i].is_leaf},
         # Hooks may recompute a saved tensor, or fetch it, when it is asked for.
         saved=[] if hooked else [region.read(tensor) for tensor in _saved(node)],
         differences=measured,
@@ -232,7 +259,7 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
     if not Region.wanted():
         return
     if hasattr(function, "_aot_id"):
-        return compiled.note_apply(args, run())
+        return None if _capture.running_custom_operator() else compiled.note_apply(args, run())
     # Checkpointing's backward is autograd's own, and its recomputation has a check of its own.
     if not torch.is_grad_enabled() or "Checkpoint" in function.__name__:
         return
@@ -243,10 +270,19 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
         or torch._C._are_functorch_transforms_active()
     ):
         return
-    region = Region.begin(f"Autograd.{function.__name__}", False, given)
+    op = _capture.running_custom_operator()
+    if op and not hasattr(given[-1], "keyword_only_args"):
+        return  # It is some function inside the kernel, or that of an operator with lists.
+    name = "Autograd." + (op.replace("::", ".") or function.__name__)
+    region = Region.begin(name, False, given)
     with ending(region):
         if region is not None:
-            _record_forward(run, function, given, region)
+            _record_forward(run, function, given, region, name, op)
+
+
+def watch_mark_dirty(run: Run, context: Any, *_: Any) -> None:
+    if OPEN.tapes and OPEN.tapes[-1].context is None:
+        OPEN.tapes[-1].context = context
 
 
 def watch_backward(run: Run, context: Any, *gradients: Any) -> None:

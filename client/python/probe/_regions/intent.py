@@ -3,9 +3,20 @@
 from collections.abc import Collection, Sequence
 
 from probe import _capture
-from probe._regions.program import Node, Value, needed
+from probe._regions.program import Node, Value
 
 _KEEPS_VALUES = {"aten::alias", "aten::clone", "aten::detach", "aten::_to_copy", "aten::view"}
+
+
+# Functions of libraries that differ in a way that their operators do not show.
+KNOWN = {
+    "transformers.models.yoso.modeling_yoso.YosoCumulation": (
+        "YOSO's authors replace its derivative with a lower bound"
+    ),
+    "transformers.models.reformer.modeling_reformer._ReversibleFunction": (
+        "it swaps the gradients of its input's halves, which Reformer makes equal"
+    ),
+}
 
 
 def _is_coarse(value: Value) -> bool:
@@ -25,7 +36,6 @@ def _quantises(node: Node) -> bool:
 def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence[Value]) -> str:
     """The reason, or an empty text. `sources` and `outputs` are the values that have gradients."""
     unchanged, dependent = set(sources), set(sources)
-    leading = set(needed(nodes, outputs))
     for node in nodes:
         operands = [
             value for value in node.operands() if value in dependent or value.base in dependent
@@ -34,8 +44,8 @@ def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence
             continue
         if node.op == "aten::_local_scalar_dense":
             return "its forward turns a value that has a gradient into a Python number"
-        if node in leading and _quantises(node):
-            return "its forward rounds or quantises, so its backward is a straight-through estimate"
+        if _quantises(node):
+            return "its forward rounds or quantises, so its backward is an estimate"
         dependent.update(node.results.values(), (value.base for value in node.written))
         unchanged.difference_update(value.base for value in node.written)
         if node.op in _KEEPS_VALUES and operands[0] in unchanged:

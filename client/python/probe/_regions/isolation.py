@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import random
 import sys
 import types
@@ -14,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from probe import _capture
 from probe._capture import Place
+from probe._regions import triton_kernels
 from probe._regions.forward_tape import communicates
 from probe._regions.program import NoProgramError, flatten
 
@@ -69,15 +71,25 @@ class _Undo(TorchDispatchMode):
             self._new |= {x.storage: x for x in _places(results) if x.storage not in shared}
         return results
 
-    def _keep(self, tensor: object, operator: Any) -> None:
+    def before_launch(self, _: object, args: Any, kwargs: Any, __: object) -> None:
+        """A Triton kernel may write to any tensor that it is given."""
+        for item in (*args, *kwargs.values()):
+            self._keep(item)
+
+    def _keep(self, tensor: object, writer: Any = None) -> None:
         if not isinstance(tensor, torch.Tensor):
             return
         if (place := Place.of(tensor)) is not None and place.storage in self._new:
             return
-        if torch.Tag.inplace_view in operator.tags:
-            raise NoProgramError(f"it calls {operator.name()} on a tensor that it did not make")
+        if writer is not None and torch.Tag.inplace_view in writer.tags:
+            raise NoProgramError(f"it calls {writer.name()} on a tensor that it did not make")
+        tensor = (
+            tensor[tuple(slice(None if step else 1) for step in tensor.stride())]
+            if 0 in tensor.stride()
+            else tensor
+        )
         self._copies.append(
-            (tensor, tensor.clone(), None if tensor.is_inference() else tensor._version)
+            (tensor, tensor.detach().clone(), None if tensor.is_inference() else tensor._version)
         )
 
     def undo(self) -> None:
@@ -177,8 +189,8 @@ class Objects:
 def undone(roots: Sequence[object]) -> Iterator[None]:
     """Afterwards the random state, all tensors and whatever `roots` lead to are as they were.
 
-    Raises NoProgramError if that cannot be promised. A kernel that goes around the dispatcher is
-    not seen, and so must write only to the copies that it is given.
+    Raises NoProgramError if that cannot be promised. An extension's kernel is not seen, and so must
+    write only to the copies that it is given.
     """
     objects = Objects(roots)
     state, undo = RandomState(objects.devices), _Undo()
@@ -188,5 +200,12 @@ def undone(roots: Sequence[object]) -> Iterator[None]:
         stack.callback(undo.undo)
         if _capture.packs_saved_tensors():  # Checkpointing counts what is saved.
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda x: x))
+        for module, path in triton_kernels.LAUNCHERS.items():
+            if module in sys.modules:
+                launch = operator.attrgetter(path)(sys.modules[module])
+                _capture.add_listener(launch, undo.before_launch)
+                stack.callback(_capture.remove_listener, launch, undo.before_launch)
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(undo)
         yield

@@ -48,7 +48,7 @@ class _Uncompiled:
 
         tape = Tape(on_input)
         args, kwargs = _pytree.tree_map(_apart, (args, kwargs))
-        with isolation.undone([function, args, kwargs]), torch.compiler.set_stance("force_eager"):
+        with isolation.undone([function, args, kwargs]):
             with Recorder(tape):
                 results = _tensors(function(*args, **kwargs))
             outputs = tape.value_of(results)

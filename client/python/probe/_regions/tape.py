@@ -65,6 +65,11 @@ class Tape:
             if isinstance(result, torch.Tensor):
                 self.assign(result, node.result(index, result.dtype))
 
+    def emit(self, operator: Any, dtype: torch.dtype | None, /, *args: Any, **kwargs: Any) -> Value:
+        """Adds a node that did not run, and returns its result."""
+        self.nodes.append(node := node_of(operator, args, kwargs, self.location))
+        return node.result(0, dtype)
+
     def assign(self, tensor: torch.Tensor, value: Value) -> None:
         if (place := Place.of(tensor)) is not None:
             self._values[place] = value

@@ -122,33 +122,30 @@ class _Tracer(Recorder):
             self._convert(self._draw(prims.inductor_random, first, mode=mode), first)
         return results
 
-    def _emit(self, packet: Any, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Value:
-        operator = getattr(packet, "default", packet)
-        self.tape.nodes.append(node := program.node_of(operator, args, kwargs, self.tape.location))
-        return node.result(0, dtype)
-
     def _draw(self, packet: Any, like: torch.Tensor, **kwargs: Any) -> Value:
         """Inductor numbers the draws of a graph in their order, and has a seed for each."""
         if self._seeds is None:
             self._seeds = graph_text.seeds_node(0, self.tape.location)
             self.tape.nodes.append(self._seeds)
         seeds = self._seeds.result(0, torch.int64)
-        seed = self._emit(prims.inductor_lookup_seed, torch.int64, seeds, self._draws)
+        seed = self.tape.emit(prims.inductor_lookup_seed.default, torch.int64, seeds, self._draws)
         self._draws += 1
         self._seeds.arguments = graph_text.seeds_node(self._draws, Location()).arguments
         dtype = torch.float32 if packet is prims.inductor_random else torch.int64
-        return self._emit(packet, dtype, size=list(like.shape), seed=seed, **kwargs)
+        return self.tape.emit(packet.default, dtype, size=list(like.shape), seed=seed, **kwargs)
 
     def _convert(self, value: Value, result: torch.Tensor) -> None:
-        self.tape.assign(result, self._emit(aten._to_copy, result.dtype, value, dtype=result.dtype))
+        self.tape.assign(
+            result, self.tape.emit(aten._to_copy.default, result.dtype, value, dtype=result.dtype)
+        )
 
     def _drop_out(self, source: Value, rate: float, results: Sequence[torch.Tensor]) -> None:
         output, mask = results
         drawn = self._draw(prims.inductor_random, mask, mode="rand")
-        drawn = self._emit(aten._to_copy, output.dtype, drawn, dtype=output.dtype)
-        kept = self._emit(aten.gt.Scalar, torch.bool, drawn, rate)
-        scaled = self._emit(
-            aten.native_dropout_backward, output.dtype, source, kept, 1 / (1 - rate)
+        drawn = self.tape.emit(aten._to_copy.default, output.dtype, drawn, dtype=output.dtype)
+        kept = self.tape.emit(aten.gt.Scalar, torch.bool, drawn, rate)
+        scaled = self.tape.emit(
+            aten.native_dropout_backward.default, output.dtype, source, kept, 1 / (1 - rate)
         )
         self.tape.assign(mask, kept)
         self.tape.assign(output, scaled)

@@ -11,6 +11,12 @@ from probe._capture import Region
 from probe._regions.forward_tape import as_one_node
 from probe._regions.watching import Run, ending
 
+# The functions that launch a kernel, by their modules.
+LAUNCHERS = {
+    "triton.runtime.jit": "JITFunction.run",
+    "triton.runtime.interpreter": "InterpretedFunction.run",
+}
+
 
 def _arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """In the kernel's order, with None for what a reference cannot be given, such as a `tl.dtype`."""
