@@ -26,7 +26,8 @@ NOT_DETERMINISTIC = {"random", "uninitialised", "no_values", "raised"}
 
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.reset()
-    return torch.compile(lambda *args, **kwargs: function(*args, **kwargs))
+    # Dynamo starts from a Python function, which an entry is not.
+    return torch.compile(lambda *args, **kwargs: function(*args, **kwargs))  # noqa: PLW0108
 
 
 def run_samples(

@@ -1,4 +1,4 @@
-"""A decoder layer of the size and kind that language models have, so that costs scale as they do there.
+"""A decoder layer of the size and kind that language models have.
 
 llm        one layer of a 1B model (width 2,048) on 1,024 tokens: 44 million weights
 llm-7b     one layer of a 7B model (width 4,096) on 2,048 tokens: 218 million weights
@@ -60,7 +60,7 @@ class Decoder(nn.Module):
 
 
 def build(name: str, bf16: bool = False) -> tuple[nn.Module, Callable[[], torch.Tensor]]:
-    """Returns the model and a function that runs one training step, on new tokens, and returns its loss."""
+    """Returns the model and a function that trains one step on new tokens and returns its loss."""
     torch.manual_seed(0)
     *shape, tokens = SIZES[name]
     model = Decoder(*shape)

@@ -64,7 +64,7 @@ class Selftest:
         _require_identical(case, weights)
 
     def train_compiled(self, case: Case, dtype: torch.dtype) -> None:
-        """Compiled kernels get no verdicts, so their gradients are held against eager's."""
+        """Besides the verdicts of its graphs, its gradients are held against eager's."""
         backend = "inductor" if _has_inductor(self.device) else "aot_eager"
 
         def gradients(

@@ -125,7 +125,6 @@ class CompiledForward:
                     entering = _recall(region, derivative, gradients)
                 except NoProgramError as error:
                     derivative = error
-            del gradients  # The graph frees them as it goes.
             leaving = run()
             if region is None or call.arguments is None:
                 return

@@ -1,13 +1,12 @@
 """Notes the graphs that torch.compile makes, whether or not capture is on.
 
-A graph is there only while it is compiled, which may be long before a step is captured. Nothing here
-changes what is compiled, or any key of torch's caches.
+A graph is there only while it is compiled, which may be long before a step is captured. Nothing
+here changes what is compiled, or any key of torch's caches.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import inspect
 import sys
@@ -29,7 +28,6 @@ ENTRIES: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 on_entry: Callable[[Callable[..., Any]], None] | None = None  # Is told of each further one.
 
 
-@dataclasses.dataclass
 class _Thread(threading.local):
     compiling: bool = False
 

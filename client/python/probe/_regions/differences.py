@@ -1,4 +1,4 @@
-"""Takes finite differences of a custom function's forward, for one that probe cannot differentiate."""
+"""Takes finite differences of a custom function's forward, where that is opaque."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ class DynamoGraph:
         self.module = module  # The higher-order operators take a subgraph only in this form.
         # The positions of the inputs that stand for Python's numbers.
         self.numbers: list[int] = []
-        results: dict[torch.fx.Node, _Result] = {}
+        results: dict[torch.fx.Node, Any] = {}
         for node in module.graph.nodes:
             target = node.target
             if node.op in ("get_attr", "call_module"):
@@ -81,7 +81,8 @@ class DynamoGraph:
 
     def run(self, inputs: list[Any], call: Call) -> Any:
         """`call(step, args, kwargs)` runs each step that computes."""
-        given, results = iter(inputs), []
+        given = iter(inputs)
+        results: list[Any] = []
 
         def resolve(item: Any) -> Any:
             return results[item.step] if isinstance(item, _Result) else item

@@ -1,4 +1,4 @@
-"""Counts, as a gap, each call that gives a tensor to a compiled extension such as TransformerEngine."""
+"""Counts, as a gap, each call that gives a tensor to a compiled extension."""
 
 import ctypes
 import inspect

@@ -97,7 +97,7 @@ class ForwardTape(Tape):
             self.end(node, results)
 
     def _chooses(self, node: Node, results: list[Any]) -> bool:
-        """Whether it compares rounded values, so that float64 could choose otherwise than the job."""
+        """Whether it compares rounded values, so that float64 could choose otherwise."""
         last = results[-1] if results else None
         if node.written or not isinstance(last, torch.Tensor) or node.viewed is not None:
             return False

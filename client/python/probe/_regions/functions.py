@@ -1,4 +1,4 @@
-"""Records the backward of each custom autograd function, along with the operators of its forward."""
+"""Records the backward of each custom autograd function, with the operators of its forward."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _apis = _Apis()
 def registered_api(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any], results: list[Any]
 ) -> Iterator[None]:
-    """Lends the API's reference to an opaque function in it. The body puts its result in `results`."""
+    """Lends the API's reference to an opaque function in it. The body fills `results`."""
     with pushed(_apis.open, _Api(name, args, kwargs)) as api:
         yield
     if api.candidate is not None:
@@ -83,7 +83,6 @@ class _Forward:
                 region.add_part(Part.SAVED_TENSOR, "", [before], [region.read(tensor)])
             if any(_is_subclass(x) for x in gradients):
                 return
-            del gradients
             listener = _BackwardListener()
             earlier = {i: _gradient_state(weight()) for i, weight in self.weights.items()}
             region.listen(listener.hear)

@@ -101,7 +101,7 @@ class _Parser:
 
     def _constant(self, name: str, dtype: torch.dtype | None) -> Value | Node:
         tensor = self._constants.get(name)
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        if tensor is None or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             # A subgraph, or a small tensor that Inductor has written into its code.
             return self._add(Node(f"the graph's constant {name}", [], self._location))
         value = Value(dtype)
@@ -151,7 +151,7 @@ class _Parser:
         if function == "complex":
             return complex(*args)
         if function == "torch.sym_sum":
-            total = 0
+            total: Value | int = 0
             for term in args[0]:
                 total = self._scalar("add", total, term).result(0, None)
             return total

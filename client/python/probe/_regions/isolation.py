@@ -48,7 +48,7 @@ class _Undo(TorchDispatchMode):
     """Copies each tensor that was there before, just before an operator writes to it."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._new: dict[int, Place] = {}
         self._copies: list[tuple[torch.Tensor, torch.Tensor, int | None]] = []
 

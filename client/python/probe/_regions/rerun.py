@@ -82,8 +82,8 @@ def _watch(function: Callable[..., Any], run: Run, *args: Any, **kwargs: Any) ->
         with pushed(OPEN.reruns, region):
             tensors = _tensors(run())
         region.forget_readings()
-        tensors = (tensors + [None] * uncompiled.outputs)[: uncompiled.outputs]
-        results = [region.read(tensor) for tensor in tensors + uncompiled.written]
+        outputs = [*tensors, *[None] * uncompiled.outputs][: uncompiled.outputs]
+        results = [region.read(tensor) for tensor in (*outputs, *uncompiled.written)]
         given = [region.read(uncompiled.encoded), *uncompiled.read]
         region.add_part(Part.PYTHON_FUNCTION, "", given, results)
         region.finish(uncompiled.read, results)
@@ -92,7 +92,7 @@ def _watch(function: Callable[..., Any], run: Run, *args: Any, **kwargs: Any) ->
 def watch_entry(entry: Callable[..., Any]) -> None:
     if entry not in _watched and _capture.reruns():
         _watched.add(entry)
-        function = getattr(entry, "_torchdynamo_orig_callable", None) or entry.__wrapped__
+        function = getattr(entry, "_torchdynamo_orig_callable", None) or vars(entry)["__wrapped__"]
         _capture.add_watcher(entry, functools.partial(_watch, function))
 
 

@@ -77,7 +77,7 @@ class Tape:
                 self._made.add(place.storage)
 
     def splice(self, nodes: Sequence[Node], values: dict[Value, Value]) -> None:
-        """Adds copies of another tape's nodes. `values` maps its inputs, and gains their results."""
+        """Adds copies of another tape's nodes. `values` maps its inputs, and gains the rest."""
 
         def mapped(item: Any) -> Any:
             if isinstance(item, list | tuple):
@@ -101,7 +101,7 @@ class Recorder(TorchDispatchMode):
     """Fills a tape with the operators of code that probe itself runs."""
 
     def __init__(self, tape: Tape) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.tape = tape
 
     def __torch_dispatch__(

@@ -19,7 +19,7 @@ LAUNCHERS = {
 
 
 def _arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """In the kernel's order, with None for what a reference cannot be given, such as a `tl.dtype`."""
+    """In the kernel's order, with None for what a reference cannot take, such as a dtype."""
     function = kernel.fn
     names = list(kernel.arg_names)
     defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
