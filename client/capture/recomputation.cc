@@ -20,7 +20,7 @@ namespace {
 // Once a step has had this many calls that might be recomputed, its recomputations are not checked.
 constexpr size_t kMostOriginals = 1 << 20;
 
-struct Original {
+struct ForwardCall {
   uint64_t sequence = 0;
   probe_statistics output{};
 };
@@ -29,7 +29,7 @@ struct Original {
 struct Originals {
   uint64_t turn = 0;
   ska::flat_hash_map<uint64_t, uint64_t> by_shapes;  // To a sequence number.
-  ska::flat_hash_map<uint64_t, Original> by_inputs;
+  ska::flat_hash_map<uint64_t, ForwardCall> by_inputs;
   ska::flat_hash_set<uint64_t> outputs;
   // In the recomputation of these nodes a difference has been reported, or other kernels have run.
   ska::flat_hash_set<uint64_t> reported;
@@ -135,7 +135,7 @@ void Recomputation::Settle(probe_call& call) const {
   if (role_ == Role::kOriginal) {
     originals.by_shapes.emplace(digests.shapes, call.sequence);
     originals.by_inputs.emplace(digests.inputs,
-                                Original{call.sequence, digests.output->statistics});
+                                ForwardCall{call.sequence, digests.output->statistics});
     originals.outputs.insert(output);
     return;
   }

@@ -108,7 +108,7 @@ struct Value {
   Record::Values items;
 };
 
-struct Memory {
+struct KeptMemory {
   std::shared_ptr<const Record::Memory> of_record;
 };
 
@@ -215,7 +215,7 @@ void BindRegions(py::module_& module) {
       .def("__hash__", [](const Place& place) { return Place::Hash()(place); })
       .def("__eq__", [](const Place& a, const Place& b) { return a == b; }, py::is_operator());
   const py::class_<Value> value(module, "Value");
-  const py::class_<Memory> memory(module, "Memory");
+  const py::class_<KeptMemory> memory(module, "Memory");
   py::class_<Region>(module, "Region")
       .def_static("wanted", Region::Wanted)
       .def_static("begin", Begin)
@@ -237,9 +237,9 @@ void BindRegions(py::module_& module) {
            [](Region& region, py::handle listener) {
              region.Listen(listener.is_none() ? nullptr : ListenerOf(listener));
            })
-      .def("remember", [](Region& region) { return Memory{RecordOf(region).Remember()}; })
+      .def("remember", [](Region& region) { return KeptMemory{RecordOf(region).Remember()}; })
       .def("recall",
-           [](Region& region, const Memory& memory) {
+           [](Region& region, const KeptMemory& memory) {
              return memory.of_record != nullptr && RecordOf(region).Recall(*memory.of_record);
            })
       .def("charged",

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include <ATen/ATen.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 

@@ -1,5 +1,6 @@
 """Each call of a compiled graph gets a verdict, and compiling under probe changes nothing."""
 
+import json
 import os
 import subprocess
 import sys
@@ -385,3 +386,20 @@ def test_a_call_into_an_extension_is_a_gap(tmp_path):
         for _ in range(100):  # The interpreter calls a builtin in another way once it is warm.
             twice(x * built.version())
     assert check.result.unseen == 100
+
+
+def mostly_unknown():
+    @torch.library.custom_op("compiled::unknown", mutates_args=())
+    def unknown(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    left, right, other = torch.ones(4, 8), torch.ones(8, 2), torch.ones(384)
+    with captured():
+        left @ right  # 4 * 2 sums of 8 products are 128 operations.
+        unknown(other)
+
+
+def test_results_give_the_share_of_the_arithmetic_that_was_judged(judge, server, run):
+    judge(mostly_unknown)
+    assert "Judged: 25% of the arithmetic" in server.probe("results", run).stdout
+    assert json.loads(server.probe("results", run, "--summary").stdout)["judged_arithmetic"] == 0.25
