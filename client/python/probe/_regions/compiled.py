@@ -81,6 +81,7 @@ def watch_graph(run: Run, graph: Any, inputs: list[object]) -> None:
         call = CompiledCall(region)
         call.run_graph(run, graph, inputs)
         if region is not None:
+            region.add_part(Part.DYNAMO_GRAPH, "probe did not see it being compiled", [], [])
             region.finish(call.arguments or [], call.results)
 
 

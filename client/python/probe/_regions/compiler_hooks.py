@@ -91,6 +91,8 @@ def _compile_dynamo_graph(original: Callable[..., Any], *args: Any, **kwargs: An
     def watched(*inputs: Any) -> Any:
         return _capture.watch(watcher, function, *inputs)
 
+    # Dynamo would take the copy of this attribute as leave to call the function directly.
+    vars(watched).pop("_torchdynamo_orig_callable", None)
     return watched
 
 
