@@ -17,7 +17,15 @@ from tests.e2e.ranks import on_ranks
 from trials import jobs
 from trials.more_faults import spoiling
 
-NOTHING_TO_CHECK = {None, "no_values", "uninitialised", "side_effects", "random", "raised"}
+NOTHING_TO_CHECK = {
+    None,
+    "by_design",
+    "no_values",
+    "uninitialised",
+    "side_effects",
+    "random",
+    "raised",
+}
 FSDP_OPS = ("fsdp::all_gather_copy_in", "fsdp::split_with_sizes_copy", "fsdp::chunk_cat")
 
 

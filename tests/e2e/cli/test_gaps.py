@@ -221,9 +221,10 @@ def compiled_calls_and_an_eager_one():
 
 @pytest.mark.slow
 def test_compiled_kernels(server, run):
+    """They are recorded only along with their tensors."""
     for name in (run, run + "-again"):
-        jobs.run(server.config(name), compiled_calls_and_an_eager_one)
-    could_not_tell(server, run, ["unseen_kernel"], "200 calls ran compiled code")
+        jobs.run(server.config(name, "statistics"), compiled_calls_and_an_eager_one)
+    assert "200 calls ran compiled code" in server.probe("results", run, "--wait").stdout
     compared = server.probe("compare", run, run + "-again")
     assert (compared.returncode, "compiled code" in compared.stdout) == (2, True)
 
