@@ -57,9 +57,10 @@ Call = Callable[[Step, list[Any], dict[str, Any]], Any]
 
 
 class DynamoGraph:
-    def __init__(self, module: torch.fx.GraphModule) -> None:
+    def __init__(self, module: torch.fx.GraphModule, is_subgraph: bool = False) -> None:
         self.steps: list[Step] = []
-        self.module = module  # The higher-order operators take a subgraph only in this form.
+        # The higher-order operators take a subgraph only in its own form.
+        self.module = module if is_subgraph else None
         # The positions of the inputs that stand for Python's numbers.
         self.numbers: list[int] = []
         results: dict[torch.fx.Node, Any] = {}
@@ -68,7 +69,7 @@ class DynamoGraph:
             if node.op in ("get_attr", "call_module"):
                 target = functools.reduce(getattr, target.split("."), module)
                 if isinstance(target, torch.fx.GraphModule):
-                    target = DynamoGraph(target)
+                    target = DynamoGraph(target, is_subgraph=True)
             if node.op == "placeholder" and any(user.target == "item" for user in node.users):
                 self.numbers.append(self.inputs)
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), results.__getitem__)
