@@ -67,6 +67,7 @@ absl::StatusOr<view::Overview> OverviewRoute(const Request& request) {
   out.set_views(summary.counts().views());
   out.set_accepted(summary.counts().accepted());
   out.set_skipped(SkipsText(summary));
+  out.set_judged(JudgedText(summary.counts()));
   *out.mutable_completeness() = standing.completeness;
   *out.mutable_counts() = ViewOf(summary.counts());
   AddAttempts(summary, out);

@@ -163,10 +163,8 @@ void PrintReport(const std::string& run, const v1::GetSummaryResponse& summary) 
   PrintDevices(summary);
   Print(CoverageText(summary));
   if (!summary.skipped().empty()) Print("Skipped: ", SkipsText(summary));
-  if (const auto share = JudgedShare(summary.counts());
-      share && AnyValueChecked(summary.counts())) {
-    // Rounded down, so that 100% means all.
-    Print("Judged: ", std::floor(*share * 1000) / 10, "% of the arithmetic of the stored calls");
+  if (const std::string judged = JudgedText(summary.counts()); !judged.empty()) {
+    Print("Judged: ", judged);
   }
 }
 

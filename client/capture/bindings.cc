@@ -75,12 +75,7 @@ py::object CallApi(const std::string& name, const py::function& function, const 
                    const py::dict& kwargs) {
   const Hook hook{HookKind::kRegisteredApi, Observing() ? Session::Get().Intern(name) : 0,
                   function.ptr()};
-  PyObject* result = RunHooked(
-      hook,
-      {.positional = {PySequence_Fast_ITEMS(args.ptr()), args.size()}, .keywords = kwargs.ptr()},
-      [&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
-  if (result == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
+  return CallHooked(hook, function, args, kwargs);
 }
 
 // Calls `take(gap, call, chunks)`, where a chunk is a digest and its bytes. Returns false, after

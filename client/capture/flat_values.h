@@ -39,6 +39,7 @@ inline ValueRole ValueRoleOf(const probe_call& call, bool named_by_user) {
                        : probe::ValueRoleOf(Session::Get().Text(call.op.name));
 }
 
+// `hash` is 0 or an earlier result. Two small numbers would cancel.
 inline uint64_t Mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
 
 inline bool HasBytes(const probe_tensor& tensor) {

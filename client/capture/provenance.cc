@@ -3,10 +3,13 @@
 #include <array>
 #include <mutex>
 
+#include <ATen/SequenceNumber.h>
 #include <c10/util/flat_hash_map.h>
 #include <c10/util/hash.h>
+#include <torch/csrc/autograd/function.h>
 
 #include "client/capture/flat_values.h"
+#include "client/capture/recomputation.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {
@@ -15,11 +18,14 @@ namespace {
 // A result is forgotten once this many have followed it.
 constexpr size_t kRememberedResults = 1 << 15;
 constexpr size_t kLeastSweep = 1024;
+// Tensors that a step saves after this many are not followed.
+constexpr size_t kMostSaved = 1 << 20;
 
 struct Memory {
   // Keeps the storage's address from being used again, and not its bytes.
   c10::weak_intrusive_ptr<c10::StorageImpl> storage{c10::intrusive_ptr<c10::StorageImpl>()};
-  uint64_t stamp = 0;  // 0: what it holds is not known.
+  uint64_t number = 0;  // Never used again, unlike the address.
+  uint64_t stamp = 0;   // 0: what it holds is not known.
   uint64_t region = 0;
   bool weight = false;
   bool temporary = false;  // This step made it, so it is no weight, though it may get a gradient.
@@ -34,12 +40,20 @@ struct Result {
   bool zeros = false;
 };
 
+// A tensor as the forward operator of an autograd node read it or made it.
+struct AsSaved {
+  Result result;
+  std::optional<WeakTensor> base;
+};
+
 struct State {
   // Starts afresh if calls may have gone unseen.
   void Refresh() {
     const Session& session = Session::Get();
     const std::pair now(session.turn(), session.epoch());
-    if (std::exchange(stretch, now) != now) memories.clear();
+    if (std::exchange(stretch, now) == now) return;
+    memories.clear();
+    saved.clear();
   }
 
   Memory* Find(const at::Tensor& tensor) {
@@ -57,13 +71,16 @@ struct State {
     }
     Memory& added = memories[tensor.storage().unsafeGetStorageImpl()];
     added.storage = tensor.storage().getWeakStorageImpl();
+    added.number = ++last_number;
     return added;
   }
 
   std::mutex mutex;
   // All guarded by mutex.
   ska::flat_hash_map<const c10::StorageImpl*, Memory> memories;
+  ska::flat_hash_map<uint64_t, AsSaved> saved;
   size_t next_sweep = kLeastSweep;
+  uint64_t last_number = 0;
   std::pair<uint64_t, uint64_t> stretch;
   uint64_t last_stamp = 0;
   uint64_t last_void_stamp = 0;
@@ -101,20 +118,70 @@ bool IsRead(const probe_call& call, uint32_t position) {
   return read;
 }
 
-}  // namespace
-
-void Provenance::Reset() {
-  consumed_.clear();
-  produced_.clear();
+// Whether the call reads other values there than those that were `made`.
+bool ReadsOther(const probe_call& call, uint32_t position, bool on_device, const Result& made) {
+  const probe_tensor& tensor = call.tensors[position];
+  return (tensor.flags & PROBE_TENSOR_HAS_STATISTICS) != 0 && made.has_bytes == HasBytes(tensor) &&
+         made.fingerprint != Fingerprint(call, tensor, on_device) && IsRead(call, position);
 }
 
-bool Provenance::Consume(const at::Tensor& tensor, uint32_t position) {
+Result ResultAt(const probe_call& call, uint32_t position, bool on_device, uint64_t stamp) {
+  const probe_tensor& tensor = call.tensors[position];
+  return {stamp,
+          Fingerprint(call, tensor, on_device),
+          call.sequence,
+          call.op,
+          HasBytes(tensor),
+          tensor.statistics.min == 0 && tensor.statistics.max == 0};
+}
+
+const at::TensorBase& BaseOf(const at::TensorBase& tensor) {
+  return tensor.is_view() ? tensor._base() : tensor;
+}
+
+}  // namespace
+
+void Provenance::Reset(const Scope& scope) {
+  consumed_.clear();
+  produced_.clear();
+  saved_.clear();
+  differentiated_ = false;
+  half_ = Half::kNeither;
+  if (scope.node != 0 && scope.phase(false) == Phase::kBackward) {
+    half_ = Half::kBackward;
+    node_ = scope.node_number;
+  } else if (!scope.in_backward && c10::GradMode::is_enabled() && !PacksSavedTensors()) {
+    half_ = Half::kForward;
+    node_ = at::sequence_number::peek();
+  }
+}
+
+void Provenance::AddSaved(const at::Tensor& tensor, uint32_t position, uint64_t memory,
+                          bool result) {
+  const uint64_t region = RegionOf(tensor);
+  if (region == 0) return;
+  Saved& saved = saved_.emplace_back(
+      Saved{position, Mix(Mix(Mix(region, node_), memory), result ? 1 : 0), !tensor.is_cpu()});
+  if (result) saved.base.emplace(BaseOf(tensor).getIntrusivePtr());
+}
+
+bool Provenance::Consume(const at::Tensor& tensor, uint32_t position, bool written) {
   const bool leaf = tensor.requires_grad() && tensor.is_leaf() && !tensor.is_view();
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
   state.Refresh();
-  Memory* memory = leaf ? &state.Add(tensor) : state.Find(tensor);
+  Memory* memory = leaf || half_ == Half::kForward ? &state.Add(tensor) : state.Find(tensor);
   if (memory == nullptr) return false;
+  differentiated_ = differentiated_ || tensor.requires_grad();
+  // What an operator writes, such as a running mean, its later calls write again.
+  if (half_ != Half::kNeither && !written) AddSaved(tensor, position, memory->number, false);
+  if (half_ == Half::kBackward && tensor.requires_grad()) {
+    const torch::autograd::Node* maker =
+        torch::autograd::impl::grad_fn_unsafe(at::Tensor(BaseOf(tensor)));
+    if (maker != nullptr && maker->sequence_nr() == node_) {
+      AddSaved(tensor, position, memory->number, true);
+    }
+  }
   memory->weight = memory->weight || (leaf && !memory->temporary);
   if (memory->stamp > state.last_void_stamp && memory->region == RegionOf(tensor)) {
     // torch marks so the memory that it has lent to NumPy, or borrowed from anyone.
@@ -127,9 +194,11 @@ void Provenance::Produce(const at::Tensor& tensor, uint32_t position) {
   const uint64_t region = RegionOf(tensor);
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
-  if (region == 0 || state.turn_given_up == Session::Get().turn()) return;
+  if (region == 0) return;
   state.Refresh();
   Memory& memory = state.Add(tensor);
+  if (half_ == Half::kForward && differentiated_) AddSaved(tensor, position, memory.number, true);
+  if (state.turn_given_up == Session::Get().turn()) return;
   memory.stamp = ++state.last_stamp;
   memory.region = region;
   memory.temporary = !memory.weight;
@@ -137,30 +206,53 @@ void Provenance::Produce(const at::Tensor& tensor, uint32_t position) {
 }
 
 void Provenance::Settle(probe_call& call) {
-  if (consumed_.empty() && produced_.empty()) return;
+  if (consumed_.empty() && produced_.empty() && saved_.empty()) return;
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
   for (const Link& link : consumed_) {
-    const probe_tensor& tensor = call.tensors[link.position];
     Result& made = state.results[link.stamp % kRememberedResults];
-    if ((tensor.flags & PROBE_TENSOR_HAS_STATISTICS) == 0 || made.stamp != link.stamp ||
-        made.has_bytes != HasBytes(tensor) ||
-        made.fingerprint == Fingerprint(call, tensor, link.on_device) ||
-        !IsRead(call, link.position)) {
+    if (made.stamp != link.stamp || !ReadsOther(call, link.position, link.on_device, made))
       continue;
-    }
     made.stamp = 0;  // One change is one finding.
     call.alteration = {made.sequence, made.op, link.position, link.shared, made.zeros};
     break;
   }
   for (const Link& link : produced_) {
-    const probe_tensor& tensor = call.tensors[link.position];
-    if ((tensor.flags & PROBE_TENSOR_HAS_STATISTICS) == 0) continue;
-    state.results[link.stamp % kRememberedResults] = {
-        link.stamp,       Fingerprint(call, tensor, link.on_device),
-        call.sequence,    call.op,
-        HasBytes(tensor), tensor.statistics.min == 0 && tensor.statistics.max == 0};
+    if ((call.tensors[link.position].flags & PROBE_TENSOR_HAS_STATISTICS) == 0) continue;
+    state.results[link.stamp % kRememberedResults] =
+        ResultAt(call, link.position, link.on_device, link.stamp);
   }
+  SettleSaved(call);
+}
+
+void Provenance::SettleSaved(probe_call& call) {
+  auto& all = TheState().saved;
+  for (Saved& saved : saved_) {
+    if (half_ == Half::kForward) {
+      if (differentiated_ && all.size() < kMostSaved &&
+          (call.tensors[saved.position].flags & PROBE_TENSOR_HAS_STATISTICS) != 0) {
+        all[saved.key] = {ResultAt(call, saved.position, saved.on_device, 0),
+                          std::move(saved.base)};
+      }
+      continue;
+    }
+    const auto found = all.find(saved.key);
+    // Autograd unpacks a saved result as a new tensor. The result itself comes back only as a
+    // gradient, from a kernel that has reused its memory.
+    if (found == all.end() || (saved.base && saved.base == found->second.base) ||
+        !ReadsOther(call, saved.position, saved.on_device, found->second.result)) {
+      continue;
+    }
+    const Result& made = found->second.result;
+    // A write that nothing explains says more.
+    const probe_alteration& other = call.alteration;
+    if (other.producer_sequence == 0 || other.shared != 0 || other.zeroed != 0) {
+      call.alteration = {made.sequence, made.op, saved.position, 0, 0, /*saved=*/1};
+    }
+    all.erase(found);
+    break;
+  }
+  saved_.clear();
 }
 
 void Provenance::NoteWrite(const at::Tensor& tensor) {

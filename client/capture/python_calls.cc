@@ -310,6 +310,16 @@ Scope ScopeHere() {
 
 bool Observing() { return Session::Capturing() && InsideTheJob(); }
 
+pybind11::object CallHooked(const Hook& hook, const pybind11::function& function,
+                            const pybind11::tuple& args, const pybind11::dict& kwargs) {
+  PyObject* result = RunHooked(
+      hook,
+      {.positional = {PySequence_Fast_ITEMS(args.ptr()), args.size()}, .keywords = kwargs.ptr()},
+      [&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
+  if (result == nullptr) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
+}
+
 PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original original) {
   // These two are functions of a class, and get the object first.
   if (hook.kind == HookKind::kModule || hook.kind == HookKind::kOperatorObject) {

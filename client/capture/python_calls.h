@@ -6,6 +6,7 @@
 
 #include <Python.h>
 #include <c10/util/FunctionRef.h>
+#include <pybind11/pybind11.h>
 
 #include "client/capture/python_objects.h"
 #include "client/capture/scope.h"
@@ -42,6 +43,10 @@ using Original = c10::function_ref<PyObject*()>;
 
 // Calls `original` once, and returns what it does. Throws nothing of its own.
 PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original original);
+
+// Calls `function` as if it had that hook. Throws what it raises.
+pybind11::object CallHooked(const Hook& hook, const pybind11::function& function,
+                            const pybind11::tuple& args, const pybind11::dict& kwargs);
 
 // The thread's scope, with the present line of Python as its site.
 Scope ScopeHere();

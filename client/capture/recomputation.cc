@@ -60,7 +60,8 @@ uint64_t ValuesOf(const probe_call& call, const probe_tensor& tensor) {
 
 // What Settle needs to know of a call.
 struct Digests {
-  Digests(const probe_call& call, ValueRole role) : shapes(Mix(call.op.name, call.api.name)) {
+  Digests(const probe_call& call, ValueRole role)
+      : shapes(Mix(Mix(0, call.op.name), call.api.name)) {
     ForEachValueRead(call, role, [&](const probe_value& value, size_t) {
       if (value.kind != PROBE_TENSOR) {
         inputs = Mix(Mix(inputs, value.integer), std::bit_cast<uint64_t>(value.real));

@@ -66,7 +66,7 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   const bool held = record->heading_.held = heading.held || sifted;
   record->sifted_ = sifted;
   record->traced_ = plan.traces() && heading.kind == Kind::kOperator;
-  record->provenance_.Reset();
+  record->provenance_.Reset(scope);
   record->scope_ = scope;
   record->in_results_ = record->abandoned_ = false;
   record->values_.clear();
@@ -253,7 +253,7 @@ uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
   probe_tensor& entry = tensors_.at(position);
   // A buffer that a collective is about to fill may hold anything.
   if (traced_ && entry.storage != 0 && !(written && heading_.communicates) &&
-      provenance_.Consume(tensor, position) && written) {
+      provenance_.Consume(tensor, position, written) && written) {
     entry.flags |= PROBE_TENSOR_WEIGHT;
   }
   return position;

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include <c10/util/StringUtil.h>
-#include <c10/util/hash.h>
 
+#include "client/capture/flat_values.h"
 #include "client/capture/session.h"
 #include "client/capture/step_count.h"
 #include "client/capture/tensor_kinds.h"
@@ -31,11 +31,9 @@ double Seconds(Sampler::Clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
-uint64_t Mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
-
-uint64_t Mix(uint64_t hash, const c10::IValue& value) {
+uint64_t MixLayout(uint64_t hash, const c10::IValue& value) {
   if (value.isList()) {
-    for (const c10::IValue& item : value.toListRef()) hash = Mix(hash, item);
+    for (const c10::IValue& item : value.toListRef()) hash = MixLayout(hash, item);
   }
   if (!value.isTensor() || !value.toTensor().defined()) return hash;
   const at::Tensor& tensor = value.toTensor();
@@ -171,8 +169,8 @@ bool Sampler::FitsTheQueue(uint32_t op, c10::ArrayRef<const c10::IValue> argumen
 }
 
 Sampler::Choice Sampler::Choose(uint32_t op, c10::ArrayRef<const c10::IValue> arguments) {
-  uint64_t combination = op;
-  for (const c10::IValue& argument : arguments) combination = Mix(combination, argument);
+  uint64_t combination = Mix(0, op);
+  for (const c10::IValue& argument : arguments) combination = MixLayout(combination, argument);
   const Session& session = Session::Get();
   const bool recorder = session.settings().recorder_bytes > 0;
 

@@ -160,12 +160,7 @@ std::unique_ptr<Region> Begin(const std::string& api, bool backward, const py::i
 
 py::object Watch(py::handle watcher, const py::function& function, const py::args& args,
                  const py::kwargs& kwargs) {
-  PyObject* result = RunHooked(
-      {.kind = HookKind::kWatched, .watcher = watcher.ptr()},
-      {.positional = {PySequence_Fast_ITEMS(args.ptr()), args.size()}, .keywords = kwargs.ptr()},
-      [&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
-  if (result == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
+  return CallHooked({.kind = HookKind::kWatched, .watcher = watcher.ptr()}, function, args, kwargs);
 }
 
 }  // namespace

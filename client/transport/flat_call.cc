@@ -133,6 +133,7 @@ void Encode(const probe_alteration& from, v1::Alteration& out) {
   Encode(from.producer, *out.mutable_producer());
   out.set_shared(from.shared != 0);
   out.set_zeroed(from.zeroed != 0);
+  out.set_saved(from.saved != 0);
 }
 
 void Encode(const probe_recomputation& from, v1::Recomputation& out) {

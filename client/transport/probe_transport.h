@@ -284,7 +284,7 @@ typedef struct probe_alteration {
   uint64_t producer_sequence; /* 0: there is none. */
   probe_label producer;
   uint32_t tensor;
-  uint8_t shared, zeroed;
+  uint8_t shared, zeroed, saved;
 } probe_alteration;
 
 typedef struct probe_recomputation {

@@ -1,6 +1,7 @@
 #include "common/completeness/verdict_gaps.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -241,6 +242,13 @@ std::optional<double> JudgedShare(const v1::Counts& counts) {
   const double all = counts.judged_arithmetic() + counts.skipped_arithmetic();
   if (all == 0 || counts.pending() > 0) return std::nullopt;
   return counts.judged_arithmetic() / all;
+}
+
+std::string JudgedText(const v1::Counts& counts) {
+  const std::optional<double> share = JudgedShare(counts);
+  if (!share || !AnyValueChecked(counts)) return "";
+  // Rounded down, so that 100% means all.
+  return absl::StrCat(std::floor(*share * 1000) / 10, "% of the arithmetic of the stored calls");
 }
 
 bool AnyValueChecked(const v1::Counts& counts) { return CheckedCalls(counts) > counts.views(); }

@@ -56,5 +56,7 @@ v1::Completeness CompletenessOf(const v1::GetSummaryResponse& summary, const v1:
 // The share of the arithmetic of the stored calls that was judged. Nothing if that is not known,
 // as while calls are pending or for what an earlier release stored.
 std::optional<double> JudgedShare(const v1::Counts& counts);
+// The same as "99.5% of the arithmetic of the stored calls", or an empty text.
+std::string JudgedText(const v1::Counts& counts);
 
 }  // namespace probe

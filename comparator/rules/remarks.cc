@@ -44,16 +44,25 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
   v1::Verdict found;
   found.set_outcome(outcome);
   found.set_score(INFINITY);
-  found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
-  found.set_reason(absl::StrCat(
-      "its input ", NameOrShape(tensor), " changed after ", alteration.producer().name().text(),
-      " (call ", alteration.producer_sequence(), ") made it, and no operator wrote to it"));
   if (tensor.has_name()) found.add_tensors(UserName(tensor));
-  found.set_cause_detail(
-      alteration.shared()   ? "its memory is shared with NumPy or another library, which may have"
-      : alteration.zeroed() ? "it was all zeros, so it may be a buffer that an extension fills"
-                            : "suspect a stray write, a race or bad memory; if an extension writes "
-                              "it on purpose, register that function");
+  const std::string producer = absl::StrCat(alteration.producer().name().text(), " (call ",
+                                            alteration.producer_sequence(), ")");
+  if (alteration.saved()) {
+    found.set_cause(v1::CAUSE_SAVED_TENSOR_CHANGED);
+    found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), ", which ", producer,
+                                  " saved for its backward, has changed since then"));
+    found.set_cause_detail(kSavedTensorChanged);
+  } else {
+    found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
+    found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), " changed after ", producer,
+                                  " made it, and no operator wrote to it"));
+    found.set_cause_detail(
+        alteration.shared() ? "its memory is shared with NumPy or another library, which may have"
+        : alteration.zeroed()
+            ? "it was all zeros, so it may be a buffer that an extension fills"
+            : "suspect a stray write, a race or bad memory; if an extension writes "
+              "it on purpose, register that function");
+  }
   ApplyAcceptance(RuleFor(policy, call), found);
   // An accepted change leaves the call to its own verdict.
   if (!found.accepted()) verdict = std::move(found);

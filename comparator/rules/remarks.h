@@ -8,6 +8,11 @@ namespace probe {
 // Says whose doing the non-finite values in the call's results are, if it was replayed.
 void AttributeOverflow(const v1::Call& call, v1::Verdict& verdict);
 
+// The detail of CAUSE_SAVED_TENSOR_CHANGED.
+inline constexpr std::string_view kSavedTensorChanged =
+    "something wrote to it and did not tell autograd, such as a Triton kernel or an assignment "
+    "through .data";
+
 // Makes the call's alteration the finding, unless the verdict has one that is as bad.
 void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdict& verdict);
 

@@ -111,7 +111,7 @@ function coverageCard(run: string, overview: Overview): HTMLElement {
             'Of the passes',
             overview.accepted > 0 && `${commas(overview.accepted)} accepted by the policy`
           ],
-          ['Skipped', overview.skipped],
+          ['Skipped', overview.skipped], ['Judged', overview.judged],
           ['Views', views > 0 && `${commas(views)}, whose layout alone is checked`],
           [
             'Records',

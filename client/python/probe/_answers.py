@@ -54,6 +54,7 @@ class Summary:
     skipped: int
     pending: int
     lost: int
+    judged_arithmetic: float | None
     gaps: tuple[Gap, ...]
     notes: tuple[str, ...]
 

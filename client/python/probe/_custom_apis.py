@@ -32,6 +32,8 @@ def register(module: object, api: str | None, api_prefix: str | None) -> None:
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
         CALLED[name] = True
+        if not _capture.Region.wanted():
+            return _capture.call_api(name, function, args, kwargs)
         with (
             forward_tape.as_one_node(name, args, kwargs) as results,
             functions.registered_api(name, args, kwargs, results),

@@ -38,8 +38,6 @@ std::optional<double> NumberOf(const v1::Value& value) {
   return value.has_real() ? std::optional(value.real()) : std::nullopt;
 }
 
-bool IsNone(const v1::Value& value) { return value.kind_case() == v1::Value::KIND_NOT_SET; }
-
 // An `out` form has these from the tensor that it is given.
 bool OnlyPlacesResult(std::string_view argument) {
   return IsOneOf(argument, {"dtype", "layout", "device", "pin_memory", "memory_format"});

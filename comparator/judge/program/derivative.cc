@@ -16,6 +16,7 @@
 #include "comparator/judge/program/loading.h"
 #include "comparator/judge/program/piece.h"
 #include "comparator/rules/policy.h"
+#include "comparator/rules/remarks.h"
 
 namespace probe {
 namespace {
@@ -23,8 +24,6 @@ namespace {
 // A replay of the forward that is further than this from what the job got, relative to its size,
 // has missed something that the forward did. Smaller errors are for the operators' own verdicts.
 constexpr double kOtherForward = 0.1;
-
-bool IsNone(const v1::Value& value) { return value.kind_case() == v1::Value::KIND_NOT_SET; }
 
 // Whether both are tensors with the same layout and bytes.
 bool SameValues(const v1::Call& call, const v1::Value& a, const v1::Value& b) {
@@ -143,14 +142,17 @@ class Derivative {
   }
 
   // Whether the backward hands an incoming gradient on whole, where the forward only keeps or drops
-  // each element. That is the straight-through estimate of a clamp or a mask.
-  bool PassesGate(const v1::Value& given, const at::Tensor& derivative,
+  // each element. That is the straight-through estimate of a clamp or a mask. A
+  // ReLU is no such gate, and a backward that ignores its mask has forgotten it.
+  bool PassesGate(const v1::Value& given, const at::Tensor& input, const at::Tensor& derivative,
                   const std::vector<c10::IValue>& arguments) const {
     for (int i = 0; i < call_.arguments_size(); ++i) {
       if (!SameValues(call_, given, call_.arguments(i).value())) continue;
       const at::Tensor& incoming = arguments[inputs() + i].toTensor();
       const at::Tensor kept = derivative == incoming;
-      if (!kept.all().item<bool>() && (kept | (derivative == 0)).all().item<bool>()) return true;
+      if (kept.all().item<bool>() || !(kept | (derivative == 0)).all().item<bool>()) continue;
+      return input.is_complex() ||
+             !((kept == (input > 0)) | (incoming == 0) | (input == 0)).all().item<bool>();
     }
     return false;
   }
@@ -232,6 +234,14 @@ class Derivative {
       values[i] =
           sources.emplace_back(IntermediateNoise::OffZero(values[i].toTensor()).requires_grad_());
       asked.push_back(i);
+      // A tensor that is given again has the sum of its gradients in its first place.
+      const uint32_t position = forward_.arguments(i + 1).value().tensor();
+      for (int again = i + 1; again < call_.results_size(); ++again) {
+        const v1::Value& other = forward_.arguments(again + 1).value();
+        if (call_.results(again).has_opaque() && other.has_tensor() && other.tensor() == position) {
+          values[again] = values[i];
+        }
+      }
     }
     const Results outputs = Forward(given_arguments, values);
     Tensors ends, incoming;
@@ -256,7 +266,7 @@ class Derivative {
       } else if (given.has_tensor() || found[i].nan_to_num(0, 0, 0).any().item<bool>()) {
         gradients[asked[i]] = found[i].detach();
         if (!IntermediateNoise::Present())
-          gives_surrogate_ |= PassesGate(given, found[i], arguments);
+          gives_surrogate_ |= PassesGate(given, sources[i].detach(), found[i], arguments);
       }
     }
     return gradients;
@@ -301,8 +311,7 @@ std::optional<v1::Verdict> FindChangedSavedTensor(const Recording& recording) {
           absl::StrCat(Counted(changed, "element"), " of ",
                        NameOrShape(call.tensors(static_cast<int>(before))),
                        ", which its forward saved, changed before its backward read them"),
-          "something wrote to it and did not tell autograd, such as a Triton kernel or an "
-          "assignment through .data");
+          kSavedTensorChanged);
     }
   }
   return std::nullopt;
@@ -332,6 +341,12 @@ Judgement JudgeDerivative(const Recording& recording, const ContentReader& read,
     throw CannotJudge{v1::SKIP_UNSUPPORTED,
                       "a custom function's backward is the job's own code; call it in "
                       "check_operators() to see the fault again"};
+  }
+  if (forward.arguments().empty()) {
+    return {by_design != nullptr
+                ? Skipped(v1::SKIP_BY_DESIGN, by_design->name().text())
+                : Skipped(v1::SKIP_UNSUPPORTED,
+                          "probe cannot take its derivative: " + forward.name().text())};
   }
   if (call.arguments_size() != forward.results_size() ||
       call.results_size() >= forward.arguments_size()) {

@@ -11,6 +11,8 @@ namespace probe {
 
 using Node = v1::Program::Node;
 
+inline bool IsNone(const v1::Value& value) { return value.kind_case() == v1::Value::KIND_NOT_SET; }
+
 // Visits the number of each value that the node reads.
 void ForEachOperand(const Node& node, absl::FunctionRef<void(uint32_t)> visit);
 

@@ -329,11 +329,23 @@ class Walk {
     Drop(product);
   }
 
+  // The job has a tensor where the program has none.
+  void JudgeUnexpected(const Check& check) {
+    const v1::Statistics& found = RecordOf(check.recorded).statistics();
+    if (!options_.checker.gradients) {
+      checker_.AddUnchecked({v1::SKIP_UNSUPPORTED, "the graph has no tensor for " + check.name});
+    } else if (found.sum_of_squares() > 0 || found.nan_count() > 0) {
+      checker_.AddFailure(check, v1::CAUSE_WRONG_DERIVATIVE,
+                          "it is not zero, although no output depends on that input");
+    }
+  }
+
   void Judge(Check check) {
     if (const CannotJudge* why = dataflow_.WhyUnknown(check.value))
       return checker_.AddUnchecked(*why);
     const c10::IValue& exact = exact_.Get(check.value);
     const bool wanted = exact.isTensor() && exact.toTensor().defined();
+    if (!wanted && check.recorded.has_tensor()) return JudgeUnexpected(check);
     if (!wanted) {
       if (exact.isInt() && check.recorded.has_integer() &&
           exact.toInt() != check.recorded.integer()) {
@@ -344,8 +356,7 @@ class Walk {
       return;
     }
     if (!check.recorded.has_tensor()) {
-      if (check.recorded.kind_case() == v1::Value::KIND_NOT_SET &&
-          exact.toTensor().any().item<bool>()) {
+      if (IsNone(check.recorded) && exact.toTensor().any().item<bool>()) {
         checker_.AddFailure(
             check, options_.checker.gradients ? v1::CAUSE_MISSING_GRADIENT : v1::CAUSE_WRONG_SHAPE,
             "it is missing");
@@ -356,6 +367,12 @@ class Walk {
       return checker_.AddUnchecked(
           {v1::SKIP_UNSUPPORTED, "probe cannot read " + record.unreadable().text() + " tensors"});
     }
+    const v1::DType dtype = RecordOf(check.recorded).dtype(), due = exact_.DTypeInJob(check.value);
+    if (dtype != due && due != v1::DTYPE_UNSPECIFIED) {
+      return checker_.AddFailure(
+          check, v1::CAUSE_WRONG_SHAPE,
+          absl::StrCat("it is ", Info(dtype).name, " where the graph gives ", Info(due).name));
+    }
     const bool has_eager = eager_ && eager_->Get(check.value).isTensor();
     const at::Tensor eager = has_eager ? eager_->Get(check.value).toTensor() : at::Tensor();
     checker_.Add(std::move(check), exact.toTensor(), eager);
@@ -364,7 +381,18 @@ class Walk {
   void CheckOutput(int index) {
     const v1::Value& output = program_->outputs(index);
     const v1::Argument& recorded = part_.results(index);
-    if (!output.has_tensor()) return;
+    std::string name = recorded.value().has_tensor() ? UserName(RecordOf(recorded.value())) : "";
+    if (name.empty()) name = recorded.name().text();
+    Check check{
+        .value = output.tensor(),
+        .recorded = recorded.value(),
+        .name = name.empty() ? absl::StrCat("output ", index) : name,
+        .kernel = index < program_->output_kernels_size() ? program_->output_kernels(index) : ""};
+    if (!output.has_tensor()) {
+      if (!recorded.value().has_tensor()) return;
+      SetLeaf(check.value = next_value_++, v1::Value::default_instance());
+      return JudgeUnexpected(check);
+    }
     const uint32_t value = output.tensor();
     const bool input = value < program_->inputs();
     // An input that is only passed on is the very tensor that was read.
@@ -373,13 +401,7 @@ class Walk {
       return;
     }
     LoadInput(value);
-    std::string name = recorded.value().has_tensor() ? UserName(RecordOf(recorded.value())) : "";
-    if (name.empty()) name = recorded.name().text();
-    Judge(
-        {.value = value,
-         .recorded = recorded.value(),
-         .name = name.empty() ? absl::StrCat("output ", index) : name,
-         .kernel = index < program_->output_kernels_size() ? program_->output_kernels(index) : ""});
+    Judge(std::move(check));
   }
 
   const v1::Part& part_;

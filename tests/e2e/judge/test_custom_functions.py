@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.testing._internal.two_tensor import TwoTensor
 
 import probe
 from probe import _custom_apis, _references
@@ -81,6 +82,10 @@ FORMULAS = {
     "written into an empty tensor": (filled, filled_backward),
     "through .data and detach": (lambda x: x.data * x.detach(), lambda g, x, k: g * x * 2 * k),
     "a mask": (lambda x: x * (x > 0), lambda g, x, k: g * (x > 0) * k),
+    "a signed logarithm": (
+        lambda x: x.sign() * x.abs().log1p(),
+        lambda g, x, k: g * k / (1 + x.abs()),
+    ),
     "a transpose": (lambda x: x.t().clone(), lambda g, x, k: g.t() * k),
 }
 
@@ -98,8 +103,65 @@ def test_a_backward_must_be_the_derivative(name, dtype, wrong):
         assert (causes(result), result.gaps) == (expected, ()), result.report
 
 
-def test_only_a_gate_may_pass_its_gradient_straight_through():
-    assert check(function_of(F.silu, lambda g, x: g).apply, torch.randn(64)).status == 1
+@pytest.mark.parametrize("forward", [F.silu, F.relu, lambda x: x * (x > 0)])
+def test_an_activation_may_not_pass_its_gradient_straight_through(forward):
+    assert check(function_of(forward, lambda g, x: g).apply, torch.randn(64)).status == 1
+
+
+@pytest.mark.parametrize(("k", "status"), [(1.0, 0), (0.99, 1)])
+@pytest.mark.parametrize("way", ["recorded", "reference", "rerun"])
+def test_a_tensor_that_is_given_twice_has_the_sum_of_its_gradients(way, k, status):
+    def opaque(a, b):
+        return torch.from_numpy(np.sin(a.detach().numpy()) * b.detach().numpy())
+
+    if way == "reference":
+        probe.reference("Autograd.Custom")(lambda a, b: a.sin() * b)
+    function = function_of(
+        (lambda a, b: a.sin() * b) if way == "recorded" else opaque,
+        lambda g, a, b: (g * a.cos() * b, (2 * k - 1) * g * a.sin()),
+    )
+    result = check(lambda x: function.apply(x, x), torch.randn(256), rerun=way == "rerun")
+    assert result.status == status, result.report
+
+
+@pytest.mark.parametrize(("reference", "status"), [(False, 2), (True, 0)])
+def test_a_tensor_and_its_detached_self_need_a_reference(reference, status):
+    if reference:
+        probe.reference("Autograd.Custom")(lambda a, b: a.sin() * b)
+    function = function_of(lambda a, b: a.sin() * b, lambda g, a, b: (g * a.cos() * b, None))
+    assert check(lambda x: function.apply(x, x.detach()), torch.randn(64)).status == status
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return x * x
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * g * ctx.saved_tensors[0]
+
+
+def under_a_transform():
+    torch.func.grad(lambda x: Square.apply(x).sum())(torch.randn(8))
+
+
+def of_a_subclass():
+    pair = TwoTensor(torch.randn(8), torch.randn(8)).requires_grad_()
+    Square.apply(pair).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("job", "why"), [(under_a_transform, "torch.func"), (of_a_subclass, "given a TwoTensor")]
+)
+def test_a_backward_whose_derivative_cannot_be_taken_is_a_gap(job, why):
+    with pytest.raises(AssertionError, match=why), probe.check_operators() as checked:
+        job()
+    assert checked.result.status == 2
 
 
 @pytest.mark.parametrize(("k", "status"), [(2, 0), (3, 1)])
@@ -257,6 +319,18 @@ def test_register_autograd_is_held_against_the_operators_reference(k, status):
     )
     probe.reference(f"derivatives::cube{status}")(lambda x: x**3)
     result = check(cube, torch.randn(64))
+    assert result.status == status, result.report
+
+
+@pytest.mark.parametrize(("k", "status"), [(1.0, 0), (0.99, 1)])
+def test_so_is_that_of_an_operator_with_lists(k, status):
+    @torch.library.custom_op(f"derivatives::scale{status}", mutates_args=())
+    def scale(xs: list[torch.Tensor], by: float) -> list[torch.Tensor]:
+        return [x * by for x in xs]
+
+    scale.register_autograd(lambda ctx, gs: ([gs[0] * 3, gs[1] * 3 * k], None))
+    probe.reference(f"derivatives::scale{status}")(lambda xs, by: [x * by for x in xs])
+    result = check(lambda a, b: torch.mul(*scale([a, b], 3.0)), torch.randn(64), torch.randn(64))
     assert result.status == status, result.report
 
 

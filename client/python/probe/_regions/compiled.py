@@ -7,6 +7,7 @@ autograd node. Each runs one of Inductor's graphs, whose inputs and outputs are 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,6 +67,8 @@ class CompiledCall:
         given = [region.read(found.encoded), *self.arguments, *_read_all(region, found.constants)]
         results = self.results + [now[position] for position in found.written]
         region.add_part(Part.INDUCTOR_GRAPH, "", given, results)
+        if found.masks:  # From this, `first-nan` knows that they are no overflow.
+            self.arguments.append(region.read(-math.inf, "mask"))
 
 
 def watch_graph(run: Run, graph: Any, inputs: list[object]) -> None:

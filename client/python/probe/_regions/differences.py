@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from probe._capture import Region, Value
-from probe._regions import isolation
+from probe._regions import function_arguments, isolation
 
 # The steps of probe.v1.Part.KIND_DIFFERENCE, in its order.
 _MULTIPLES = (1, -1, 2, -2)
@@ -27,6 +27,7 @@ class Before:
 
     def __init__(self, args: Sequence[Any]) -> None:
         self._args = [_copy(arg) for arg in args]
+        self._repeats_of = function_arguments.repeats(args)
         self._random = isolation.RandomState(
             {x.device for x in args if isinstance(x, torch.Tensor)}
         )
@@ -73,5 +74,7 @@ class Before:
         for multiple in _MULTIPLES:
             args = [_copy(arg, widened) for arg in self._args]
             args[position] = start + multiple * step
+            for again, first in self._repeats_of.items():
+                args[again] = args[first]
             runs.append(region.read(self._forward(function, args, ends)))
         return [region.read(position), region.read(step)], runs

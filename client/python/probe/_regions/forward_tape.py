@@ -41,14 +41,20 @@ def _functional_form(operator: Any) -> Any:
 class ForwardTape(Tape):
     """Its nodes can be differentiated: random draws are inputs, and no node has an `out`."""
 
-    def __init__(self, region: Region) -> None:
-        super().__init__(lambda tensor: self.read.append(region.read(tensor)))
+    def __init__(self, region: Region, reads: bool = True) -> None:
+        """Without `reads` it only notes which operators ran."""
+        super().__init__(self._read)
+        self._reads = reads
         self.read: list[_capture.Value] = []  # What was read for each input.
         self.communicates = False
         self.muted = False
         self.context: object = None  # The function's node, if it has come by.
         self._region = region
         self._running: tuple[Any, Node] | None = None
+
+    def _read(self, tensor: torch.Tensor) -> None:
+        if self._reads:
+            self.read.append(self._region.read(tensor))
 
     def hear(self, op: str, after: bool, values: list[Any]) -> None:
         """The listener for the region."""
@@ -121,7 +127,7 @@ class ForwardTape(Tape):
 
     def _new_input(self, tensor: torch.Tensor, assigned: bool = True) -> program.Value:
         self._region.forget_readings()
-        self.read.append(self._region.read(tensor))
+        self._read(tensor)
         self.inputs.append(value := program.Value(tensor.dtype))
         if assigned:
             self.assign(tensor, value)

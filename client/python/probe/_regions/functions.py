@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import inspect
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,14 @@ from probe import _capture
 from probe._capture import Memory, Region, Value
 from probe._regions import compiled, differences, intent, program
 from probe._regions.forward_tape import OUTSIDE, ForwardTape, call_node, communicates
+from probe._regions.function_arguments import (
+    arrived,
+    checkable,
+    in_order,
+    of_operator,
+    repeats,
+    special_kind,
+)
 from probe._regions.program import Part, flatten
 from probe._regions.watching import FORWARD, OPEN, Run, ending, pushed
 
@@ -55,6 +62,28 @@ def registered_api(
 
 
 @dataclasses.dataclass
+class _Unfollowed:
+    """A forward call whose derivative probe cannot take. Its backward is recorded to say so."""
+
+    name: str
+    why: str
+    by_design: str = ""
+
+    def watch_backward(self, run: Run, *_: object) -> None:
+        region = Region.begin(self.name, True, ())
+        with ending(region):
+            if region is not None:
+                self.record(run, region)
+
+    def record(self, run: Run, region: Region) -> None:
+        _, listener = _BackwardListener.around(run, region)
+        region.add_part(Part.FORWARD, self.why, [], [])
+        if by_design := self.by_design or listener.by_design:
+            region.add_part(Part.BY_DESIGN, by_design, [], [])
+        region.finish([], [region.read(None)])
+
+
+@dataclasses.dataclass
 class _Forward:
     """What a backward call needs of its forward call."""
 
@@ -67,6 +96,7 @@ class _Forward:
     outputs: list[Value]
     shapes: list[torch.Size | None]  # Of the arguments whose gradients are to be checked.
     weights: dict[int, weakref.ref[torch.Tensor]]  # Those of the arguments that are leaves.
+    repeats: dict[int, int]
     saved: list[Value]
     differences: list[tuple[list[Value], list[Value]]]
 
@@ -75,21 +105,18 @@ class _Forward:
         with ending(region):
             if region is None or not region.recall(self.memory):
                 return
+            if not self.by_design:
+                gradients = [arrived(gradient) for gradient in gradients]
+            if kind := special_kind(gradients):
+                why = f"its backward is given a {kind}"
+                return _Unfollowed(self.name, why, self.by_design).record(run, region)
             # A backward may overwrite both the gradients and the saved tensors.
-            entering = [region.read(_checkable(x)) for x in gradients]
-            for before, tensor in zip(
-                self.saved, _saved(context) if self.saved else (), strict=False
-            ):
+            entering = [region.read(checkable(x)) for x in gradients]
+            saved = _saved(context) if self.saved else ()
+            for before, tensor in zip(self.saved, saved, strict=False):
                 region.add_part(Part.SAVED_TENSOR, "", [before], [region.read(tensor)])
-            if any(_is_subclass(x) for x in gradients):
-                return
-            listener = _BackwardListener()
             earlier = {i: _gradient_state(weight()) for i, weight in self.weights.items()}
-            region.listen(listener.hear)
-            try:
-                returned = run()
-            finally:
-                region.listen(None)
+            returned, listener = _BackwardListener.around(run, region)
             region.forget_readings()
             leaving = list(returned) if isinstance(returned, tuple) else [returned]
             leaving += [None] * (len(self.shapes) - len(leaving))
@@ -99,11 +126,20 @@ class _Forward:
                     listener.runs_autograd or earlier[i] != _gradient_state(weight())
                 ):
                     leaving[i] = object()
-            results = [
-                region.read(_as_delivered(*x)) for x in zip(leaving, self.shapes, strict=False)
-            ]
+            flaw = self.flaw or listener.by_design
+            if not listener.by_design:
+                leaving = [arrived(gradient) for gradient in leaving]
+            if kind := special_kind(leaving):
+                flaw = flaw or f"its backward returns a {kind}"
+            leaving = [_as_delivered(*x) for x in zip(leaving, self.shapes, strict=False)]
+            for position, first in self.repeats.items():
+                leaving[first], leaving[position] = (
+                    _sum(leaving[first], leaving[position]),
+                    object(),
+                )
+            results = [region.read(gradient) for gradient in leaving]
             given = [region.read(self.encoded), *self.inputs]
-            region.add_part(Part.FORWARD, self.flaw or listener.by_design, given, self.outputs)
+            region.add_part(Part.FORWARD, flaw, given, self.outputs)
             region.add_part(Part.NARROWEST_DTYPE, "", [region.read(listener.narrowest)], [])
             if by_design := listener.by_design or self.by_design:
                 region.add_part(Part.BY_DESIGN, by_design, [], [])
@@ -119,6 +155,16 @@ class _BackwardListener:
         self.runs_autograd = False
         self._task = torch._C._current_graph_task_id()
 
+    @classmethod
+    def around(cls, run: Run, region: Region) -> tuple[Any, _BackwardListener]:
+        """Runs the backward, and gives what it has returned."""
+        listener = cls()
+        region.listen(listener.hear)
+        try:
+            return run(), listener
+        finally:
+            region.listen(None)
+
     def hear(self, op: str, after: bool, values: list[Any]) -> None:
         self.runs_autograd |= torch._C._current_graph_task_id() != self._task
         if communicates(op):
@@ -133,25 +179,9 @@ def _gradient_state(weight: torch.Tensor | None) -> tuple[int, int] | None:
     return None if gradient is None else (gradient._cdata, gradient._version)
 
 
-def _is_subclass(item: object) -> bool:
-    """Such as a DTensor. The operators of its own tensors are judged, and nothing above them."""
-    return isinstance(item, torch.Tensor) and (
-        type(item).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        or item.layout != torch.strided
-        or item.is_nested
-        or item.is_meta
-    )
-
-
-def _checkable(item: object) -> object:
-    """The item, if a reference can be given it."""
-    plain = torch.Tensor | int | float | str | torch.dtype | torch.device | None
-    return item if all(isinstance(leaf, plain) for leaf in flatten(item)) else None
-
-
 def _as_delivered(gradient: object, shape: torch.Size | None) -> object:
     """The engine sums a gradient over the dimensions along which its input was broadcast."""
-    if shape is None or _is_subclass(gradient):
+    if shape is None or special_kind([gradient]):
         return object()
     if isinstance(gradient, torch.Tensor) and gradient.shape != shape:
         with contextlib.suppress(RuntimeError):
@@ -159,23 +189,20 @@ def _as_delivered(gradient: object, shape: torch.Size | None) -> object:
     return gradient
 
 
+def _sum(a: object, b: object) -> object:
+    """Of two gradients of one tensor, as the engine adds them."""
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        return a.detach() + b.detach()
+    return b if a is None else a if b is None else object()
+
+
 def _saved(context: Any) -> Sequence[object]:
     if getattr(context._forward_cls, "clear_saved_tensors_on_access", False):
         return ()
     try:
-        return [None if _is_subclass(tensor) else tensor for tensor in context.saved_tensors]
+        return [None if special_kind([tensor]) else tensor for tensor in context.saved_tensors]
     except RuntimeError:  # The backward will be told the same.
         return ()
-
-
-def _in_order(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments as the backward gives their gradients."""
-    if not kwargs:
-        return list(args)
-    takes_context = function.setup_context is torch.autograd.Function.setup_context
-    bound = inspect.signature(function.forward).bind(*[None] * takes_context, *args, **kwargs)
-    bound.apply_defaults()
-    return list(bound.args[takes_context:])
 
 
 def _may_be_opaque(tape: ForwardTape) -> bool:
@@ -187,41 +214,68 @@ def _may_be_opaque(tape: ForwardTape) -> bool:
     )
 
 
-def _record_forward(
-    run: Run, function: Any, args: list[Any], region: Region, name: str, op: str
-) -> None:
-    """`op` is the custom operator whose autograd kernel the function is, or is empty."""
-    tape = ForwardTape(region)
-    for arg in args:
-        tape.declare(arg)
-        role = "parameter" if isinstance(arg, torch.nn.Parameter) else ""
-        tape.read.append(region.read(_checkable(arg), role))
-    trained = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
-    sources = {tape.inputs[position] for position in trained}
-    places = [tape.known(arg) for arg in args]
-    if any(places.count(places[position]) > 1 for position in trained):
-        return  # Which of two equal arguments an operator used cannot be told.
-    api = _apis.open[-1] if _apis.open else None
-    as_api = api and call_node(tape, api.name, api.args, api.kwargs)
-    before = differences.Before(args) if _capture.reruns() else None
-    hooked = _capture.packs_saved_tensors()
-    # That operator's kernel has begun, so nothing is heard. torch passes its own object last.
-    whole = op and tape.begin(program.find_operator(op), args[:-1], args[-1].keyword_only_args)
+def _node_of(function: Any, outputs: Sequence[Any], context: object = None) -> Any:
+    """Where it has written to a view, the node of its output is one of torch's around its own."""
+    nodes = [context, *(getattr(output, "grad_fn", None) for output in outputs)]
+    return next((x for x in nodes if getattr(x, "_forward_cls", None) is function), None)
+
+
+def _listen_to(run: Run, region: Region, tape: ForwardTape) -> list[Any]:
+    """Runs the forward, and gives its outputs."""
     region.listen(tape.hear)
     try:
         with pushed(OPEN.tapes, tape):
             returned = run()
     finally:
         region.listen(None)
-    outputs = list(returned) if isinstance(returned, tuple) else [returned]
+    return list(returned) if isinstance(returned, tuple) else [returned]
+
+
+def _note_unfollowed(node: Any, name: str, why: str, tape: ForwardTape) -> None:
+    """`tape` has the operators on the tensors that the special ones wrap."""
+    by_design = _COMMUNICATES if tape.communicates else intent.differs_beneath(tape.nodes)
+    if node is not None:
+        setattr(node, FORWARD, _Unfollowed(name, why, by_design))
+
+
+def _declare(tape: ForwardTape, region: Region, args: Sequence[Any]) -> None:
+    """Makes the arguments the first inputs of the tape."""
+    first_at: dict[object, Any] = {}
+    for arg in args:
+        value = tape.declare(plain := arrived(arg))
+        other = first_at.setdefault(tape.known(plain) or value, arg)
+        if other is not arg and (other.requires_grad or arg.requires_grad):
+            tape.flaw = (
+                "two of its arguments share their memory, so its operators could be of either"
+            )
+            region.forget_readings()
+        role = "parameter" if isinstance(arg, torch.nn.Parameter) else ""
+        tape.read.append(region.read(checkable(plain), role))
+
+
+def _record_forward(
+    run: Run, function: Any, args: list[Any], region: Region, name: str, op: str
+) -> None:
+    """`op` is the custom operator whose autograd kernel the function is, or is empty."""
+    tape = ForwardTape(region)
+    _declare(tape, region, args)
+    trained = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
+    sources = {tape.inputs[position] for position in trained}
+    api = _apis.open[-1] if _apis.open else None
+    as_api = api and call_node(tape, api.name, api.args, api.kwargs)
+    before = differences.Before(args) if _capture.reruns() else None
+    hooked = _capture.packs_saved_tensors()
+    # That operator's kernel has begun, so nothing is heard.
+    call = of_operator(args) if op else None
+    whole = call and tape.begin(program.find_operator(op), *call)
+    outputs = _listen_to(run, region, tape)
     if whole:
         tape.end(whole, outputs)
     ends = [x if getattr(x, "requires_grad", False) else None for x in outputs]
-    # Where it has written to a view, the node of its output is one of torch's around its own.
-    nodes = [tape.context, *(end.grad_fn for end in ends if end is not None)]
-    node = next((x for x in nodes if getattr(x, "_forward_cls", None) is function), None)
-    if node is None or any(map(_is_subclass, ends)):
+    if (node := _node_of(function, ends, tape.context)) is None:
         return
+    if kind := special_kind(ends):
+        return _note_unfollowed(node, name, f"its forward returns a {kind}", tape)
     values = [tape.known(end) for end in ends]
     if any(end is not None and value is None for end, value in zip(ends, values, strict=True)):
         tape.flaw = tape.flaw or OUTSIDE
@@ -232,7 +286,9 @@ def _record_forward(
     checked = [position for position in trained if not hasattr(args[position], "main_grad")]
     opaque = _may_be_opaque(tape) and not tape.communicates
     region.forget_readings()
-    measured = before.take(region, function, checked, ends) if before and opaque else []
+    again = repeats(args)
+    distinct = [position for position in checked if position not in again]
+    measured = before.take(region, function, distinct, ends) if before and opaque else []
     forward = _Forward(
         name=name,
         encoded=program.encode(tape.inputs, tape.nodes, values),
@@ -242,6 +298,7 @@ def _record_forward(
         outputs=[region.read(x if isinstance(x, torch.Tensor) else None) for x in outputs],
         shapes=[arg.shape if i in checked else None for i, arg in enumerate(args)],
         weights={i: weakref.ref(args[i]) for i in checked if args[i].is_leaf},
+        repeats=again,
         # Hooks may recompute a saved tensor, or fetch it, when it is asked for.
         saved=[] if hooked else [region.read(tensor) for tensor in _saved(node)],
         differences=measured,
@@ -253,6 +310,15 @@ def _record_forward(
         api.candidate = forward, outputs, program.encode(tape.inputs, [as_api], results)
 
 
+def _known_to_be_unfollowed(function: Any, name: str) -> _Unfollowed | None:
+    if function.__module__.startswith("torch.distributed."):
+        why = "it is torch's own, and moves tensors between ranks or layouts"
+        return _Unfollowed(name, why, by_design=why)
+    if torch._C._are_functorch_transforms_active():
+        return _Unfollowed(name, "it runs under a transform of torch.func")
+    return None
+
+
 def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
     """For Function.apply."""
     if not Region.wanted():
@@ -262,20 +328,26 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
     # Checkpointing's backward is autograd's own, and its recomputation has a check of its own.
     if not torch.is_grad_enabled() or "Checkpoint" in function.__name__:
         return
-    given = _in_order(function, args, kwargs)
-    if (
-        not any(getattr(arg, "requires_grad", False) for arg in given)
-        or any(map(_is_subclass, given))
-        or torch._C._are_functorch_transforms_active()
-    ):
-        return
+    given = in_order(function, args, kwargs)
+    trained = [arg for arg in given if getattr(arg, "requires_grad", False)]
     op = _capture.running_custom_operator()
-    if op and not hasattr(given[-1], "keyword_only_args"):
-        return  # It is some function inside the kernel, or that of an operator with lists.
+    # Inside an operator's kernel, only the function that gives that operator its backward counts.
+    if not trained or trained[0].is_meta or (op and of_operator(given) is None):
+        return
     name = "Autograd." + (op.replace("::", ".") or function.__name__)
+    if (unfollowed := _known_to_be_unfollowed(function, name)) is not None:
+        if (node := _node_of(function, flatten(run()))) is not None:
+            setattr(node, FORWARD, unfollowed)
+        return
     region = Region.begin(name, False, given)
     with ending(region):
-        if region is not None:
+        if region is None:
+            return
+        if kind := special_kind([arrived(arg) for arg in given]):
+            tape = ForwardTape(region, reads=False)
+            node = _node_of(function, _listen_to(run, region, tape), tape.context)
+            _note_unfollowed(node, name, f"its forward is given a {kind}", tape)
+        else:
             _record_forward(run, function, given, region, name, op)
 
 
@@ -290,7 +362,7 @@ def watch_backward(run: Run, context: Any, *gradients: Any) -> None:
     if forward is None or not Region.wanted():
         return
     given = gradients[0] if len(gradients) == 1 and isinstance(gradients[0], list) else gradients
-    if isinstance(forward, _Forward):
+    if isinstance(forward, _Forward | _Unfollowed):
         forward.watch_backward(run, given, context)
     else:
         forward.watch_backward(run, given)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ class InductorProgram:
     encoded: torch.Tensor
     constants: list[torch.Tensor]
     written: list[int]
+    masks: bool  # It puts negative infinities somewhere on purpose.
 
 
 class _Unsaved:
@@ -73,7 +75,8 @@ def _make(compiled_graph: Any) -> InductorProgram:
         graph.outputs + [graph.inputs[position] for position in written],
         **generated_code.kernels_of(compiled_graph.source_code or "", written),
     )
-    return InductorProgram(encoded, list(graph.constants.values()), written)
+    masks = any(value == -math.inf for node in graph.nodes for _, value in node.arguments)
+    return InductorProgram(encoded, list(graph.constants.values()), written, masks)
 
 
 def program_of(compiled_graph: Any) -> InductorProgram | NoProgramError:

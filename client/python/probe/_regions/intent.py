@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+import torch
+
 from probe import _capture
 from probe._regions.program import Node, Value
 
@@ -33,6 +35,32 @@ def _quantises(node: Node) -> bool:
     return bool(rounds) or (converts and any(map(_is_coarse, node.results.values())))
 
 
+def _restores_sign(node: Node, nodes: Sequence[Node]) -> bool:
+    """Whether it takes signs only to put them on a function of each size, as in sign(x) * |x|**p."""
+    if node.op not in ("aten::sign", "aten::sgn"):
+        return False
+    by_element, signs = set(node.operands()), set(node.results.values())
+    for other in nodes:
+        operands = set(other.operands())
+        if not signs.isdisjoint(operands):
+            if not other.op.startswith("aten::mul") or by_element.isdisjoint(operands):
+                return False
+        elif other.pointwise and other is not node and not by_element.isdisjoint(operands):
+            by_element.update(other.results.values())
+    return True
+
+
+def differs_beneath(nodes: Sequence[Node]) -> str:
+    """As `differs`, for a function of tensor subclasses, whose nodes are of what those wrap."""
+    computing = [node for node in nodes if node.viewed is None and node.op not in _KEEPS_VALUES]
+    values = [value for node in nodes for value in (*node.operands(), *node.results.values())]
+    if any(
+        value.dtype and value.dtype.itemsize == 1 and value.dtype != torch.bool for value in values
+    ):
+        return "its forward works on quantised tensors, so its backward is an estimate"
+    return "" if computing else "its forward only wraps or unwraps a tensor"
+
+
 def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence[Value]) -> str:
     """The reason, or an empty text. `sources` and `outputs` are the values that have gradients."""
     unchanged, dependent = set(sources), set(sources)
@@ -44,7 +72,7 @@ def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence
             continue
         if node.op == "aten::_local_scalar_dense":
             return "its forward turns a value that has a gradient into a Python number"
-        if _quantises(node):
+        if _quantises(node) and not _restores_sign(node, nodes):
             return "its forward rounds or quantises, so its backward is an estimate"
         dependent.update(node.results.values(), (value.base for value in node.written))
         unchanged.difference_update(value.base for value in node.written)

@@ -67,6 +67,7 @@ class Node:
     results: dict[int, Value] = dataclasses.field(default_factory=dict)
     viewed: Value | None = None  # Its results share this value's memory.
     random: bool = False
+    pointwise: bool = False
 
     def result(self, index: int, dtype: torch.dtype | None) -> Value:
         return self.results.setdefault(index, Value(dtype, self.viewed))
@@ -100,6 +101,7 @@ def node_of(
     schema = operator._schema
     node = Node(operator.name(), [], location)
     node.random = torch.Tag.nondeterministic_seeded in operator.tags
+    node.pointwise = torch.Tag.pointwise in operator.tags
     for position, parameter in enumerate(schema.arguments):
         if position < len(args):
             value = args[position]

@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from probe import _capture
 from probe._regions import graph_text, intent, program
 from probe._regions.dynamo_graph import DynamoGraph, Step
+from probe._regions.forward_tape import communicates
 from probe._regions.program import Location, Node, NoProgramError, Value
 from probe._regions.tape import Recorder, Tape
 
@@ -212,7 +213,10 @@ class _Tracer(Recorder):
 
 
 def _communicates(step: Step) -> bool:
-    return "c10d" in str(step.target) or "distributed" in getattr(step.target, "__module__", "")
+    """Dynamo's graph has a collective as an operator, or as a function of torch.distributed."""
+    name = getattr(step.target, "_qualified_op_name", None) or getattr(step.target, "_name", "")
+    module = getattr(step.target, "__module__", None) or ""
+    return communicates(name) or module.startswith("torch.distributed.")
 
 
 def _fake(mode: FakeTensorMode, shape: object) -> object:
