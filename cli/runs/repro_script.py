@@ -309,6 +309,10 @@ class Trial:
                 yield f"{output['name']} has the shape {list(actual.shape)}, not {output['shape']}"
             elif bounds and (problem := compare(actual, bounds)):
                 yield f"{output['name']}: {problem}"
+            elif (allowed := output.get("allowed_lean")) and abs(
+                found := lean(actual, bounds["expected"])
+            ) > allowed:
+                yield f"{output['name']}: it leans by {found:.3g} of its size (allowed: {allowed:.3g})"
 
     def check_memory(self, before: dict[int, torch.Tensor]) -> Iterator[str]:
         written = [w["before"] for w in self.case.call["writes"] if w["declared"]]
@@ -332,6 +336,13 @@ class Trial:
                 yield f"{count} elements were written " + (
                     "outside an output" if output else "in or beside an input"
                 )
+
+
+def lean(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The summed errors away from zero, as a share of the summed sizes. Masks are left out."""
+    outward = (actual.double() - expected) * expected.sign()
+    counted = outward.isfinite() & (expected.abs() < 1e4)
+    return float(outward[counted].sum() / expected[counted].abs().sum())
 
 
 def compare(actual: torch.Tensor, bounds: dict[str, torch.Tensor]) -> str | None:

@@ -10,6 +10,7 @@
 #include "common/record/record.h"
 #include "common/record/verdict.h"
 #include "comparator/judge/ties.h"
+#include "comparator/rules/lean.h"
 #include "comparator/rules/policy.h"
 #include "comparator/rules/standard_metrics.h"
 #include "comparator/rules/standards.h"
@@ -129,6 +130,7 @@ Examination::Examination(const Recording& recording, const Traits& traits,
       traits_(traits),
       rule_(rule),
       bench_device_(bench),
+      meaning_(extensions.meaning),
       slots_(SlotsOf(recording.call(), first_item)),
       reference_(recording, traits, slots_, extensions) {
   AddSlotsForHiddenWrites(first_item);
@@ -248,6 +250,7 @@ void Examination::Examine(Examined& output, const at::Tensor& expected) {
       output.expected = at::where(output.expected.isfinite(), output.expected, Numbers(actual));
     }
     ExamineFloating(output);
+    if (meaning_ != nullptr && meaning_->rounded_at_random) ExamineLean(output, Numbers(expected));
   } else {
     output.expected = expected;
     ExamineDiscrete(output);
@@ -326,6 +329,34 @@ void Examination::ExamineFloating(Examined& output) {
   output.check.set_tolerance(fit.tolerance.description);
   output.exact = fit.tolerance.allowance.exact;
   output.tolerance = std::move(fit.tolerance);
+}
+
+void Examination::ExamineLean(Examined& output, const at::Tensor& exact) {
+  constexpr int kMostRuns = 16;
+  // An absolute tolerance of the user's says that errors of some size do not matter.
+  if (output.check.outcome() == v1::OUTCOME_FAIL || rule_.atol() > 0) return;
+  const auto lean_of = [&](const at::Tensor& values) {
+    return MeasureLean(ElementsOf(Plain(values.to(output.actual.scalar_type()))),
+                       exact.const_data_ptr<double>());
+  };
+  const Lean lean = lean_of(output.actual);
+  const double roundoff = Info(traits_.chain->narrowest).unit_roundoff();
+  double of_roundings = output.bench.defined() ? std::abs(lean_of(output.bench).outward) : 0;
+  const auto allowed = [&] { return AllowedLean(lean, roundoff, of_roundings) + rule_.rtol(); };
+  const auto score = [&] { return std::abs(lean.outward) / allowed(); };
+  for (int run = 0; run < kMostRuns && IsFinding(OutcomeFor(score(), rule_)); ++run) {
+    const Outputs rounded =
+        Invoke(meaning_->rounded_at_random, recording_.call(), reference_.Inputs(), {.wide = true});
+    of_roundings =
+        std::max(of_roundings, std::abs(lean_of(slots_[output.slot].In(rounded)).outward));
+  }
+  const v1::Outcome outcome = OutcomeFor(score(), rule_);
+  if (!IsFinding(outcome) || !IsWorse(outcome, output.check.outcome())) return;
+  output.check.set_outcome(outcome);
+  output.check.mutable_device()->set_bias_score(score());
+  output.check.mutable_device()->set_score(score());
+  output.expected = exact;
+  output.allowed_lean = allowed();
 }
 
 // Nothing unless the call has floating operands. The reference runs once, for all outputs.

@@ -23,6 +23,7 @@ struct Examined {
   bool as_bench = false;  // `actual` and `bench` have the same bits.
   // It is not compared: `actual`, `bench` and `expected` all hold zeros there.
   std::optional<UnwrittenPart> unwritten;
+  double allowed_lean = 0;  // Set if the lean is what it fails by; see lean.h.
   v1::OutputCheck check;
 };
 
@@ -48,6 +49,7 @@ class Examination {
   void Examine(Examined& output, const at::Tensor& expected);
   StagedCase StagedCaseOf(const Examined& output) const;
   void ExamineFloating(Examined& output);
+  void ExamineLean(Examined& output, const at::Tensor& exact);
   void ExamineDiscrete(Examined& output);
   const std::optional<Outputs>& InOtherWidth();
   void ApplyStandard(Examined& output) const;
@@ -56,6 +58,7 @@ class Examination {
   const Traits& traits_;
   const v1::Policy::Rule& rule_;
   const c10::Device bench_device_;
+  const Meaning* const meaning_;  // May be null.
   std::vector<Slot> slots_;
   Reference reference_;
   std::optional<ToleranceModel> model_;

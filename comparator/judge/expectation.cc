@@ -34,6 +34,7 @@ void AddBounds(const Examined& output, const ChunkSink& emit, v1::Expectation::O
     output.unwritten->Of(allowed).fill_(INFINITY);
     output.unwritten->Of(forgiven).fill_(INFINITY);
   }
+  out.set_allowed_lean(output.allowed_lean);
   *out.mutable_allowed() = ContentOf(allowed, emit);
   *out.mutable_forgiven() = ContentOf(forgiven, emit);
   *out.mutable_typical() = ContentOf(typical, emit);

@@ -17,6 +17,9 @@ struct Meaning {
   Kernel bench;  // The same in the job's own dtypes. May be empty.
   std::string description;
   Chain chain;
+  // In float64, with another choice in each run of the roundings that the job may keep or drop.
+  // Empty unless those are all the roundings that the job makes to 16 bits.
+  Kernel rounded_at_random;
 };
 
 // Where the judge may find kernels beyond ATen. Only the server's own configuration fills this.

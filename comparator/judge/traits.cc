@@ -86,6 +86,11 @@ void Chain::Join(const Chain& other) {
   may_stay_finite = may_stay_finite || other.may_stay_finite;
   matmul = matmul || other.matmul;
   convolution = convolution || other.convolution;
+  scatters_sums = scatters_sums || other.scatters_sums;
+}
+
+bool Chain::RoundsOnlyBetweenOperators() const {
+  return Info(narrowest).size == 2 && !exact && !matmul && !convolution && !scatters_sums;
 }
 
 // `probe check` names an API's backward half "dumped.<API>.backward".

@@ -16,6 +16,8 @@ struct Chain {
   // Adds the operators of `other`, whose value is used in a computation.
   void Join(const Chain& other);
   bool operator==(const Chain&) const = default;
+  // Whether it rounds to 16 bits, and no operator may do so inside itself, where that is not seen.
+  bool RoundsOnlyBetweenOperators() const;
 
   // The floating type with the fewest digits that a value on the way is rounded to.
   v1::DType narrowest = v1::DTYPE_FLOAT64;
@@ -23,6 +25,7 @@ struct Chain {
   bool exact = true;
   bool matmul = false;
   bool convolution = false;
+  bool scatters_sums = false;
   // The job ran these very operators, so it is known where it may round. Otherwise it reached the
   // value in a way of its own, as a hand-written backward does.
   bool as_written = true;

@@ -110,6 +110,46 @@ def test_a_graph_is_cut_at_its_calls_and_the_first_wrong_value_is_named(name):
     assert row["reason"].startswith(wrong or "within")
 
 
+def in_float32(function, then=lambda y: y):
+    return fused(lambda *args: then(function(*(x.float() for x in args))).bfloat16())
+
+
+def truncated(y):
+    return (y.view(torch.int32) & -0x10000).view(torch.float32)
+
+
+def gated(x, y):
+    return x * x.sigmoid() * y
+
+
+def shares_a_scale(x, _):
+    """The scale lies nearly halfway between two bfloat16 numbers, so that all its products lean."""
+    return x * (torch.ones_like(x[0, 0]) + 0.0038)
+
+
+def saturates(x, _):
+    return (x.abs() + 6).sigmoid() * x
+
+
+LEANS = {
+    "every rounding dropped": (gated, in_float32(gated), "pass"),
+    "every rounding kept": (gated, fused(gated), "pass"),
+    "a shared scale that is rounded": (shares_a_scale, fused(shares_a_scale), "pass"),
+    "one that is not": (shares_a_scale, in_float32(shares_a_scale), "pass"),
+    "values that all round up": (saturates, fused(saturates), "pass"),
+    "a cast that truncates": (gated, in_float32(gated, truncated), "fail"),
+    "a scale of 1.003": (gated, in_float32(gated, lambda y: y * 1.003), "fail"),
+}
+
+
+@pytest.mark.parametrize("name", LEANS)
+def test_errors_in_16_bits_may_lean_only_as_the_graphs_own_roundings_do(name):
+    function, compiled, verdict = LEANS[name]
+    inputs = list(torch.randn(2, 128, 128, generator=torch.Generator().manual_seed(0)).bfloat16())
+    row = verdict_of(graph_of(function, inputs), compiled, inputs)
+    assert row["verdict"] == verdict, row["reason"]
+
+
 def one_node(op, **arguments):
     named = [{"name": {"text": name}, "value": value} for name, value in arguments.items()]
     result = {"value": 1, "dtype": "DTYPE_FLOAT32"}

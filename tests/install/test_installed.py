@@ -18,7 +18,6 @@ pytestmark = pytest.mark.slow
 
 # Python and torch. Each of these Pythons has its own way of calling functions.
 OLD, NEW = ("3.10", "2.7.1"), ("3.11", "2.16.0")
-SERVERLESS = "tests/install/serverless.py"
 
 
 def packed(kind, folder):
@@ -125,17 +124,18 @@ def test_ranks_that_start_together_fit_capture_once(installed, versions, tmp_pat
 
 
 @pytest.mark.parametrize("versions", [OLD, NEW], ids="-".join)
-def test_the_tools_that_need_no_server_work_from_the_wheel(installed, versions, tmp_path):
+@pytest.mark.parametrize("job", ["serverless.py", "regions.py"])
+def test_the_tools_that_need_no_server_work_from_the_wheel(installed, versions, job, tmp_path):
     environment = installed(versions)
     done = subprocess.run(
-        [environment.folder / "bin/python", shutil.copy(ROOT / SERVERLESS, tmp_path)],
-        env=environment.variables,
+        [environment.folder / "bin/python", shutil.copy(ROOT / "tests/install" / job, tmp_path)],
+        env=environment.variables | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")},
         cwd=tmp_path,
         capture_output=True,
         text=True,
         check=False,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     assert "warning" not in done.stderr
 
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "common/record/verdict.h"
 #include "comparator/judge/tolerance.h"
+#include "comparator/rules/lean.h"
 #include "comparator/rules/policy.h"
 
 namespace probe {
@@ -61,6 +62,10 @@ ProgramChecker::ProgramChecker(const Recording& recording, const ContentReader& 
       rule_(rule),
       options_(std::move(options)) {}
 
+bool ProgramChecker::MayNotLean(const Chain& chain) const {
+  return options_.has_every_rounding && chain.RoundsOnlyBetweenOperators();
+}
+
 // The errors, if they pass with no further run of the program.
 std::optional<v1::Errors> ProgramChecker::PassesAtOnce(const Check& check, const at::Tensor& actual,
                                                        const at::Tensor& exact) const {
@@ -72,6 +77,11 @@ std::optional<v1::Errors> ProgramChecker::PassesAtOnce(const Check& check, const
   const Reference reference(nothing, traits, slots, {.meaning = &none});
   ToleranceModel model(reference, traits, slots, rule_);
   const double passing = std::min(rule_.warn_above(), rule_.fail_above());
+  if (MayNotLean(check.chain)) {
+    const Lean lean = MeasureLean(ElementsOf(actual), exact.const_data_ptr<double>());
+    const double roundoff = Info(check.chain.narrowest).unit_roundoff();
+    if (std::abs(lean.outward) > passing * AllowedLean(lean, roundoff, 0)) return std::nullopt;
+  }
   for (const auto level : {ToleranceModel::Level::kOneRounding, ToleranceModel::Level::kStaged}) {
     v1::Errors errors =
         model.Current(0, DTypeOf(actual), exact, level).Measure(actual, exact, nullptr, passing);
@@ -157,15 +167,16 @@ void ProgramChecker::Keep(const Check& check, Judgement judgement) {
 
 void ProgramChecker::JudgeTogether(const std::vector<Check>& checks, const Chain& chain) {
   Piece piece = dataflow_.Extract(recording_.call(), checks);
+  uint64_t runs = 0;
   const auto in = [&](Interpreter::Mode mode) {
     return [&, mode](const Arguments& arguments) {
-      return piece.Run(arguments.values, judge_options_.extensions, mode);
+      return piece.Run(arguments.values, judge_options_.extensions, mode, ++runs);
     };
   };
-  Judgement judgement =
-      piece.Judge({in(Interpreter::Mode::kWide), in(Interpreter::Mode::kAsInTheJob),
-                   options_.description, chain},
-                  read_, judge_options_, rule_);
+  Meaning meaning{in(Interpreter::Mode::kWide), in(Interpreter::Mode::kAsInTheJob),
+                  options_.description, chain};
+  if (MayNotLean(chain)) meaning.rounded_at_random = in(Interpreter::Mode::kRoundedAtRandom);
+  Judgement judgement = piece.Judge(meaning, read_, judge_options_, rule_);
   v1::Verdict& verdict = judgement.verdict;
   if (verdict.outcome() == v1::OUTCOME_SKIP)
     return AddUnchecked({verdict.skip(), verdict.reason()});

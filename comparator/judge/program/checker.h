@@ -37,7 +37,9 @@ class ProgramChecker {
   struct Options {
     std::string description;  // Of the program.
     bool gradients = false;   // See Chain::may_stay_finite.
-    bool whole = false;       // All checks go into one piece, whether or not they are in doubt.
+    // The compiler adds no 16-bit value to those of the program, as it does to Dynamo's graph.
+    bool has_every_rounding = false;
+    bool whole = false;  // All checks go into one piece, whether or not they are in doubt.
   };
 
   // The references must outlive this. `recording` is the region's.
@@ -56,6 +58,7 @@ class ProgramChecker {
  private:
   std::optional<v1::Errors> PassesAtOnce(const Check& check, const at::Tensor& actual,
                                          const at::Tensor& exact) const;
+  bool MayNotLean(const Chain& chain) const;
   void JudgeDoubtful();
   void JudgeTogether(const std::vector<Check>& checks, const Chain& chain);
   void Keep(const Check& check, Judgement judgement);

@@ -77,7 +77,8 @@ void Dataflow::AddStep(const Node& node, const BoundNode& bound, const Interpret
                      .reduction_length = traits.reduction_length,
                      .exact = false,
                      .matmul = traits.matmul,
-                     .convolution = traits.convolution});
+                     .convolution = traits.convolution,
+                     .scatters_sums = traits.facts.Has(Fact::kScattersSums)});
   }
   for (const uint32_t value : node.written()) {
     Group& group = groups_[values_[value].group];

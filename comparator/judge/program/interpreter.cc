@@ -185,6 +185,11 @@ Results Interpreter::RunWide(const Node& node, BoundNode& bound, const Kernel& k
                 "the program writes an input that it has not declared");
     // Autograd keeps operands and results, and a later node may write to either.
     operands[i] = differentiable ? Widened(operands[i]).clone() : Widened(operands[i]);
+    if (mode_ == Mode::kRoundedAtRandom && !Writes(node, bound.values[i]) &&
+        IsFloating(operands[i]) && std::bernoulli_distribution()(random_)) {
+      operands[i] =
+          Widened(operands[i].to(ToScalarType(call.tensors(static_cast<int>(i)).dtype())));
+    }
   }
   Results results;
   try {

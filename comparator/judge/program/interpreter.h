@@ -2,6 +2,7 @@
 // references that the server has loaded, and nothing with effects outside its tensors.
 #pragma once
 
+#include <random>
 #include <vector>
 
 #include "comparator/judge/reference.h"
@@ -31,14 +32,15 @@ struct BoundNode {
 class Interpreter {
  public:
   enum class Mode {
-    kWide,            // In float64.
-    kDifferentiable,  // Likewise, and so that autograd can go back through writes in place.
-    kAsInTheJob,      // With every rounding that the program spells out.
+    kWide,             // In float64.
+    kDifferentiable,   // Likewise, and so that autograd can go back through writes in place.
+    kRoundedAtRandom,  // Likewise, but each use of a value may round it to its dtype in the job.
+    kAsInTheJob,       // With every rounding that the program spells out.
   };
 
   // `region` is the call that the program belongs to. Both references must outlive this.
-  Interpreter(const v1::Call& region, const Extensions& extensions, Mode mode)
-      : region_(region), extensions_(extensions), mode_(mode) {}
+  Interpreter(const v1::Call& region, const Extensions& extensions, Mode mode, uint64_t seed = 0)
+      : region_(region), extensions_(extensions), mode_(mode), random_(seed) {}
 
   // `dtype` is the value's in the job. In float64, a tensor that nothing writes may be given in
   // that dtype, and is then widened where it is used.
@@ -71,6 +73,7 @@ class Interpreter {
   const v1::Call& region_;
   const Extensions& extensions_;
   const Mode mode_;
+  std::mt19937_64 random_;
   std::vector<Value> values_;
 };
 

@@ -35,7 +35,7 @@ uint32_t Piece::AddInput(const v1::Value& value, uint32_t memory) {
 void Piece::AddResult(const v1::Value& value) { *call_.add_results() = Adopt(value, 0); }
 
 Results Piece::Run(const std::vector<c10::IValue>& inputs, const Extensions& extensions,
-                   Interpreter::Mode mode) const {
+                   Interpreter::Mode mode, uint64_t seed) const {
   std::vector<const v1::Tensor*> records;
   std::vector<v1::DType> dtypes;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -48,7 +48,7 @@ Results Piece::Run(const std::vector<c10::IValue>& inputs, const Extensions& ext
   for (const uint32_t input : program_.written_inputs()) written.at(input) = true;
   std::vector<c10::IValue> arranged = inputs;
   ArrangeInputs(records, written, mode != Interpreter::Mode::kAsInTheJob, arranged);
-  return Interpreter(region_, extensions, mode).RunAll(program_, arranged, dtypes);
+  return Interpreter(region_, extensions, mode, seed).RunAll(program_, arranged, dtypes);
 }
 
 Judgement Piece::Judge(const Meaning& meaning, const ContentReader& read, JudgeOptions options,

@@ -25,7 +25,7 @@ class Piece {
 
   // Runs the program on the first of a kernel's arguments, which are the inputs.
   Results Run(const std::vector<c10::IValue>& inputs, const Extensions& extensions,
-              Interpreter::Mode mode) const;
+              Interpreter::Mode mode, uint64_t seed = 0) const;
 
   // `meaning` is what the results are held against.
   Judgement Judge(const Meaning& meaning, const ContentReader& read, JudgeOptions options,

@@ -77,7 +77,8 @@ class CompiledRegion {
     const bool backward = recording_.call().op().name().text().ends_with(".backward");
     return {.checker = {.description = absl::StrCat(traced && backward ? "the derivative of " : "",
                                                     level.description),
-                        .gradients = traced && backward},
+                        .gradients = traced && backward,
+                        .has_every_rounding = level.kind == v1::Part::KIND_INDUCTOR_GRAPH},
             .with_eager = traced && !failed()};
   }
 

@@ -14,8 +14,8 @@ from trials import compile_faults, jobs
 from trials.compile_faults import FAULTS
 
 QUICK = ("alpha_dropped", "wrong_row_stride")
-# Each is within what one rounding to bfloat16 between two fused operators could do.
-MISSED = ("truncating_cast", "ties_rounded_away", "unbiased_variance_in_bf16")
+# Its results are as near to the exact ones as those of rounding to even.
+MISSED = ("ties_rounded_away",)
 PLANTED, SOUND = 0, 1  # The steps of a job.
 
 PLANT_SCRIPT = """
@@ -90,7 +90,7 @@ def test_each_fault_is_far_beyond_rounding_without_probe(cache):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["wrong_row_stride", "scatter_overwrites", "approximate_gelu"])
+@pytest.mark.parametrize("name", ["wrong_row_stride", "scatter_overwrites", "approximate_gelu", "truncating_cast"])
 def test_repro_fails_only_when_compiled_with_the_fault(server, judge, run, cache, tmp_path, name):
     script = write_repro(server, run, judge(with_and_without, name, cache), tmp_path)
     root = str(Path(compile_faults.__file__).parents[1])
