@@ -611,6 +611,15 @@ def main() -> int:
         small = shrink(case, fails)
         if write_smaller(script, case, small):
             problems = Trial(small, function, device).problems or problems
+    if (
+        not problems
+        and "program" in case.record
+        and case.call["op"]["name"]["text"].endswith(".backward")
+    ):
+        print(
+            "This compiles the right derivative as one graph. So it cannot show a fault of the stage"
+            " aot_autograd that lies in a custom backward or in partitioning."
+        )
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
     return int(bool(problems))
 

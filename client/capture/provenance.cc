@@ -135,6 +135,10 @@ Result ResultAt(const probe_call& call, uint32_t position, bool on_device, uint6
           tensor.statistics.min == 0 && tensor.statistics.max == 0};
 }
 
+bool IsLeaf(const at::Tensor& tensor) {
+  return tensor.requires_grad() && tensor.is_leaf() && !tensor.is_view();
+}
+
 const at::TensorBase& BaseOf(const at::TensorBase& tensor) {
   return tensor.is_view() ? tensor._base() : tensor;
 }
@@ -160,13 +164,19 @@ void Provenance::AddSaved(const at::Tensor& tensor, uint32_t position, uint64_t 
                           bool result) {
   const uint64_t region = RegionOf(tensor);
   if (region == 0) return;
+  // Autograd saves a weight itself, so the backward follows it to any memory that it is given.
+  const uint64_t identity =
+      IsLeaf(tensor) ? Mix(Mix(Mix(0, reinterpret_cast<uintptr_t>(tensor.unsafeGetTensorImpl())),
+                               tensor.numel()),
+                           static_cast<uint64_t>(tensor.scalar_type()))
+                     : Mix(region, memory);
   Saved& saved = saved_.emplace_back(
-      Saved{position, Mix(Mix(Mix(region, node_), memory), result ? 1 : 0), !tensor.is_cpu()});
+      Saved{position, Mix(Mix(identity, node_), result ? 1 : 0), !tensor.is_cpu()});
   if (result) saved.base.emplace(BaseOf(tensor).getIntrusivePtr());
 }
 
 bool Provenance::Consume(const at::Tensor& tensor, uint32_t position, bool written) {
-  const bool leaf = tensor.requires_grad() && tensor.is_leaf() && !tensor.is_view();
+  const bool leaf = IsLeaf(tensor);
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
   state.Refresh();

@@ -30,6 +30,7 @@ struct Originals {
   uint64_t turn = 0;
   ska::flat_hash_map<uint64_t, uint64_t> by_shapes;  // To a sequence number.
   ska::flat_hash_map<uint64_t, ForwardCall> by_inputs;
+  ska::flat_hash_set<uint64_t> operands;
   ska::flat_hash_set<uint64_t> outputs;
   // In the recomputation of these nodes a difference has been reported, or other kernels have run.
   ska::flat_hash_set<uint64_t> reported;
@@ -72,6 +73,7 @@ struct Digests {
       inputs = Mix(inputs, ValuesOf(call, tensor));
       differentiated = differentiated || (tensor.flags & PROBE_TENSOR_REQUIRES_GRAD) != 0;
     });
+    operands = Mix(inputs, shapes);
     // Later results are often scratch space.
     const std::span results(call.values + call.results_begin, call.values + call.value_count);
     const auto first = std::ranges::find(results, PROBE_TENSOR, &probe_value::kind);
@@ -90,6 +92,7 @@ struct Digests {
 
   uint64_t shapes;
   uint64_t inputs = 0;
+  uint64_t operands = 0;  // As `inputs`, without the shape of the output.
   bool differentiated = false;
   const probe_tensor* output = nullptr;
 };
@@ -97,6 +100,12 @@ struct Digests {
 }  // namespace
 
 bool PacksSavedTensors() { return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
+
+bool RecomputationDiffered(uint64_t node) {
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  return state.originals.turn == Session::Get().turn() && state.originals.reported.count(node) > 0;
+}
 
 Recomputation::Recomputation(const Scope& scope, bool random) : random_(random) {
   const Session& session = Session::Get();
@@ -124,10 +133,14 @@ void Recomputation::Settle(probe_call& call) const {
   if (role_ == Role::kNone) return;
   const ValueRole role = ValueRoleOf(call, /*named_by_user=*/false);
   const Digests digests(call, role);
-  if (digests.output == nullptr || (digests.output->flags & PROBE_TENSOR_HAS_STATISTICS) == 0) {
+  // Checkpointing stops its last call as soon as that has saved its tensors.
+  const bool stopped =
+      role_ == Role::kRepeat && originals_had_gradients_ && (call.flags & PROBE_CALL_RAISED) != 0;
+  if (!stopped &&
+      (digests.output == nullptr || (digests.output->flags & PROBE_TENSOR_HAS_STATISTICS) == 0)) {
     return;
   }
-  const uint64_t output = Mix(digests.shapes, ValuesOf(call, *digests.output));
+  const uint64_t output = stopped ? 0 : Mix(digests.shapes, ValuesOf(call, *digests.output));
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
   Originals& originals = state.originals;
@@ -137,10 +150,18 @@ void Recomputation::Settle(probe_call& call) const {
     originals.by_shapes.emplace(digests.shapes, call.sequence);
     originals.by_inputs.emplace(digests.inputs,
                                 ForwardCall{call.sequence, digests.output->statistics});
+    originals.operands.insert(digests.operands);
     originals.outputs.insert(output);
     return;
   }
-  if (originals.outputs.count(output) > 0 || originals.reported.count(node_) > 0) return;
+  if (originals.reported.count(node_) > 0 || (stopped ? originals.operands.count(digests.operands)
+                                                      : originals.outputs.count(output)) > 0) {
+    return;
+  }
+  if (!originals_had_gradients_) {  // A checkpoint inside this one repeats this very call.
+    originals.operands.insert(digests.operands);
+    originals.outputs.insert(output);
+  }
   // A fused recurrent layer has another kernel for when gradients are off.
   if (!originals_had_gradients_ && HasFact(Session::Get().Text(call.op.name), Fact::kRecurrent)) {
     originals.rerouted.insert(node_);
@@ -155,11 +176,11 @@ void Recomputation::Settle(probe_call& call) const {
   // Other values matter only on their way to a gradient. A counter or a running mean may move on.
   if (!digests.differentiated || role != ValueRole::kComputes) return;
   const auto alike = originals.by_shapes.find(digests.shapes);
-  if (alike == originals.by_shapes.end()) {
+  if (alike == originals.by_shapes.end() && !originals_had_gradients_) {
     // torch picks some kernels by whether gradients are on, and they round differently.
     originals.rerouted.insert(node_);
   } else if (originals.rerouted.count(node_) == 0) {
-    call.recomputation = {alike->second};
+    call.recomputation = {alike == originals.by_shapes.end() ? call.sequence : alike->second};
     originals.reported.insert(node_);
   }
 }

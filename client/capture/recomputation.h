@@ -13,6 +13,9 @@ namespace probe::capture {
 // both in the forward pass and when it recomputes.
 bool PacksSavedTensors();
 
+// Whether a difference has been reported in the recomputation of that autograd node, in this step.
+bool RecomputationDiffered(uint64_t node);
+
 // One operator's part in that. Different objects may be used on different threads.
 //
 // Calls are paired by their inputs, and not by their order, since a recomputation may stop early,

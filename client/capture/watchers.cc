@@ -261,6 +261,7 @@ void BindRegions(py::module_& module) {
   module.def("count_unseen_kernel", CountUnseenKernel);
   module.def("in_registered_api", [] { return CurrentScope().in_registered; });
   module.def("packs_saved_tensors", PacksSavedTensors);
+  module.def("recomputation_differed", RecomputationDiffered);
   module.def("tensor_name", [](const at::Tensor& tensor) {
     const TensorName found = FindTensorName(tensor);
     return std::string(found.name == 0 || found.part != 0 ? "" : Session::Get().Text(found.name));

@@ -96,7 +96,7 @@ void ReportRecomputation(const v1::Call& call, bool random, const v1::Policy& po
       if (output == nullptr) output = &call.tensors(static_cast<int>(position));
     });
   }
-  if (output == nullptr || IsFinding(verdict.outcome())) return;
+  if ((output == nullptr && recomputation.same_inputs()) || IsFinding(verdict.outcome())) return;
   v1::Verdict found;
   found.set_outcome(v1::OUTCOME_FAIL);
   found.set_score(INFINITY);
@@ -106,9 +106,7 @@ void ReportRecomputation(const v1::Call& call, bool random, const v1::Policy& po
     found.set_cause(v1::CAUSE_RECOMPUTED_FROM_OTHER_INPUTS);
     found.set_reason(
         "activation checkpointing ran it again on inputs that it did not have in the forward pass");
-    found.set_cause_detail(
-        "a weight, a buffer or a Python value has changed since then, so the gradients are those "
-        "of another function");
+    found.set_cause_detail(kRecomputedFromOtherInputs);
   } else if (random) {
     found.set_cause(v1::CAUSE_NEW_RANDOM_DRAW);
     found.set_cause_detail(

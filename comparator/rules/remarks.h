@@ -8,7 +8,10 @@ namespace probe {
 // Says whose doing the non-finite values in the call's results are, if it was replayed.
 void AttributeOverflow(const v1::Call& call, v1::Verdict& verdict);
 
-// The detail of CAUSE_SAVED_TENSOR_CHANGED.
+// The details of the causes with these names.
+inline constexpr std::string_view kRecomputedFromOtherInputs =
+    "a weight, a buffer or a Python value has changed since then, so the gradients are those of "
+    "another function";
 inline constexpr std::string_view kSavedTensorChanged =
     "something wrote to it and did not tell autograd, such as a Triton kernel or an assignment "
     "through .data";

@@ -145,7 +145,7 @@ LEANS = {
 @pytest.mark.parametrize("name", LEANS)
 def test_errors_in_16_bits_may_lean_only_as_the_graphs_own_roundings_do(name):
     function, compiled, verdict = LEANS[name]
-    inputs = list(torch.randn(2, 128, 128, generator=torch.Generator().manual_seed(0)).bfloat16())
+    inputs = list(torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0)).bfloat16())
     row = verdict_of(graph_of(function, inputs), compiled, inputs)
     assert row["verdict"] == verdict, row["reason"]
 

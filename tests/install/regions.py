@@ -69,7 +69,9 @@ def overwrites_a_saved_tensor():
 
 def checkpointed(restores):
     x = torch.randn(64, requires_grad=True)
-    y = checkpoint(lambda x: F.dropout(x).sin(), x, use_reentrant=False, preserve_rng_state=restores)
+    y = checkpoint(
+        lambda x: F.dropout(x).sin(), x, use_reentrant=False, preserve_rng_state=restores
+    )
     y.sum().backward()
 
 

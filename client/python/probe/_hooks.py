@@ -13,7 +13,7 @@ import torch.nn.functional
 
 from probe import _capture, _imports, _msprobe_apis
 from probe._capture import HookKind
-from probe._regions import compiled, extensions, functions, rerun, triton_kernels
+from probe._regions import checkpoints, compiled_call, extensions, functions, rerun, triton_kernels
 
 # They reach operators, though no operator has their name.
 _CONVERSIONS = {"as_tensor", "cpu", "cuda", "new_tensor", "tensor", "type", "xpu", "__invert__"}
@@ -152,13 +152,16 @@ def prepare() -> None:
         _capture.add_hook(entry, HookKind.PLACE, "")
     for module, kinds in _LATER.items():
         _imports.when_imported(module, functools.partial(_hook_others, kinds))
-    run_graph = functools.partial(_watch, "CompiledFxGraph.__call__", compiled.watch_graph)
+    run_graph = functools.partial(_watch, "CompiledFxGraph.__call__", compiled_call.watch_graph)
     _imports.when_imported("torch._inductor.output_code", run_graph)
     for module, path in triton_kernels.LAUNCHERS.items():
         _imports.when_imported(module, functools.partial(_watch, path, triton_kernels.watch_launch))
     _capture.add_watcher(
         vars(torch._C._FunctionBase)["apply"], functions.watch_apply, in_kernels=True
     )
+    _watch("_engine_run_backward", checkpoints.watch_engine, torch.autograd.graph)
+    for path in ("tolist", "numpy"):
+        _watch(path, functions.watch_taking_out, torch._C.TensorBase)
     _watch("mark_dirty", functions.watch_mark_dirty, torch.autograd.function.FunctionCtx)
     for path in ("apply", "apply_boxed"):
         _watch(path, functions.watch_backward, torch.autograd.function.BackwardCFunction)

@@ -70,9 +70,11 @@ AttentionOutputs Attend(const AttentionInputs& inputs) {
   const at::Tensor sum = at::empty_like(max);
   h.ForEachPart([&](const auto& part, at::Tensor& scores, const at::Tensor& hidden) {
     const at::Tensor blind = hidden.all(-1, true);
-    const at::Tensor top = scores.amax(-1, true).masked_fill_(blind, 0);
+    const at::Tensor top = scores.detach().amax(-1, true).masked_fill_(blind, 0);
     const at::Tensor total = scores.sub_(top).exp_().sum(-1, true).masked_fill_(blind, 1);
-    part(output).copy_(Mix(scores.div_(total), hidden, part(h.value)));
+    // A custom function's forward is differentiated, and autograd has saved the exponentials.
+    const at::Tensor weights = scores.requires_grad() ? scores / total : scores.div_(total);
+    part(output).copy_(Mix(weights, hidden, part(h.value)));
     part(max).copy_(top.squeeze(-1));
     part(sum).copy_(total.squeeze(-1));
   });

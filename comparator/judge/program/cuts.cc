@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/operators/value_roles.h"
 #include "common/record/layout.h"
+#include "common/record/record.h"
 
 namespace probe {
 namespace {
@@ -50,6 +51,13 @@ const v1::Value& ArgumentOf(const google::protobuf::RepeatedPtrField<v1::Argumen
   return found == arguments.end() ? v1::Value::default_instance() : found->value();
 }
 
+// Whether a compiler may make such a call of its own, as it takes another operator apart.
+bool IsSmallStep(const std::string& op) {
+  return op.starts_with("aten::") && !OperatorHasTag(op, at::Tag::nondeterministic_seeded) &&
+         (OperatorHasTag(op, at::Tag::pointwise) || HasFact(op, Fact::kPlainSum) ||
+          ValueRoleOf(op) != ValueRole::kComputes);
+}
+
 // The call without its bias, which is returned. Inductor adds that in a generated kernel on a GPU.
 std::optional<uint32_t> RemoveBias(v1::Call& call) {
   const std::string& op = call.op().name().text();
@@ -79,12 +87,15 @@ std::string OperatorInAnyForm(std::string_view op) {
 }
 
 Cuts::Cuts(const Recording& recording, const v1::Part& of) : recording_(recording) {
+  // Another back end may run every step as a call. Many of those are near a node that they are not.
+  const bool fuses = FindPart(recording.call(), v1::Part::KIND_INDUCTOR_GRAPH) != nullptr;
   absl::flat_hash_map<std::string, int> own_calls;
   for (const v1::Part& part : recording.call().parts()) {
     const bool own = part.earlier() == of.earlier();
     if (part.kind() != v1::Part::KIND_OPERATOR ||
         !(own || (part.earlier() && of.kind() == v1::Part::KIND_DYNAMO_GRAPH)))
       continue;
+    if (!fuses && IsSmallStep(part.name().text())) continue;
     const std::string op = OperatorInAnyForm(part.name().text());
     by_operator_[op].push_back({&part, own ? own_calls[op]++ : 0});
   }

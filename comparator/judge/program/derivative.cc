@@ -35,8 +35,14 @@ bool SameValues(const v1::Call& call, const v1::Value& a, const v1::Value& b) {
          x.content().digests() == y.content().digests() && x.content().data() == y.content().data();
 }
 
+int64_t AskedGradients(const v1::Call& call) {
+  return std::ranges::count_if(call.results(), [](const v1::Value& v) { return !v.has_opaque(); });
+}
+
 // Whether the one output with a gradient is an input, whatever the forward did to it.
 bool ReturnsItsInput(const v1::Call& call, const v1::Part& forward) {
+  // With a second input it may only be that a scale is still 1, or an adapter 0.
+  if (AskedGradients(call) != 1) return false;
   for (int i = 0; forward.results_size() == 1 && i < call.results_size(); ++i) {
     const v1::Value& input = forward.arguments(i + 1).value();
     if (call.results(i).has_tensor() && SameValues(call, input, forward.results(0).value()) &&
@@ -247,8 +253,12 @@ class Derivative {
     Tensors ends, incoming;
     for (size_t i = 0; i < outputs.size(); ++i) {
       const c10::IValue& gradient = arguments[inputs() + i];
-      if (!gradient.isTensor() || !outputs[i].isTensor() || !outputs[i].toTensor().requires_grad())
+      if (!gradient.isTensor() || !outputs[i].isTensor()) continue;
+      if (!outputs[i].toTensor().requires_grad()) {
+        // The job trains through an output that has no derivative, such as a spike.
+        gives_surrogate_ |= gradient.toTensor().any().item<bool>();
         continue;
+      }
       ends.push_back(outputs[i].toTensor());
       incoming.push_back(gradient.toTensor());
     }
@@ -265,7 +275,7 @@ class Derivative {
         if (given.has_tensor()) gradients[asked[i]] = at::zeros_like(sources[i].detach());
       } else if (given.has_tensor() || found[i].nan_to_num(0, 0, 0).any().item<bool>()) {
         gradients[asked[i]] = found[i].detach();
-        if (!IntermediateNoise::Present())
+        if (!IntermediateNoise::Present() && AskedGradients(call_) == 1)
           gives_surrogate_ |= PassesGate(given, sources[i].detach(), found[i], arguments);
       }
     }
@@ -367,13 +377,17 @@ Judgement JudgeDerivative(const Recording& recording, const ContentReader& read,
     verdict = *skip;
   }
   if (verdict.outcome() == v1::OUTCOME_PASS) return judgement;
-  if (by_design != nullptr || surrogate || ReturnsItsInput(call, forward)) {
+  const v1::Part* doubt = FindPart(call, v1::Part::KIND_DOUBT);
+  const bool doubted = doubt != nullptr && IsFinding(verdict.outcome()) &&
+                       !FindOwnReference(call, options.extensions);
+  if (by_design != nullptr || (surrogate && !doubted) || ReturnsItsInput(call, forward)) {
     return {Skipped(
         v1::SKIP_BY_DESIGN,
         by_design != nullptr
             ? by_design->name().text()
             : "its backward is a surrogate, such as a straight-through estimate or a reversal")};
   }
+  if (doubted) verdict = Skipped(v1::SKIP_OPAQUE, doubt->name().text());
   if (verdict.skip() == v1::SKIP_OPAQUE || verdict.skip() == v1::SKIP_RANDOM ||
       verdict.skip() == v1::SKIP_REPLAY_ERROR) {
     if (std::optional<v1::Verdict> measured = JudgeByDifferences(recording, strict)) {

@@ -149,7 +149,10 @@ Kernel Interpreter::KernelFor(const v1::Call& call) const {
   }
   // A loaded library's kernel would be differentiated by the very backward that is in doubt.
   const bool may_run = name.space == "aten" || mode_ != Mode::kDifferentiable;
-  if (!kernel && mode_ == Mode::kAsInTheJob) kernel = FindBenchKernel(call, extensions_);
+  // torch's own derivative reads what the kernel has saved, as a hand-written one does.
+  if (!kernel && may_run && (mode_ == Mode::kAsInTheJob || mode_ == Mode::kDifferentiable)) {
+    kernel = FindBenchKernel(call, extensions_);
+  }
   if (!kernel) kernel = FindFormula(op);
   if (!kernel && may_run) kernel = FindBenchKernel(call, extensions_);
   if (!kernel) throw CannotJudge{v1::SKIP_OPAQUE, absl::StrCat(op, " has no reference")};
@@ -185,6 +188,12 @@ Results Interpreter::RunWide(const Node& node, BoundNode& bound, const Kernel& k
                 "the program writes an input that it has not declared");
     // Autograd keeps operands and results, and a later node may write to either.
     operands[i] = differentiable ? Widened(operands[i]).clone() : Widened(operands[i]);
+    // A compiler may take a product apart, and round each of its terms.
+    if (i == 0 && IntermediateNoise::Present() && node.written().empty() &&
+        IsOneOf(name.base, {"mm", "bmm"}) && IsNarrow(call.tensors(0).dtype())) {
+      operands[i] = operands[i].clone();
+      IntermediateNoise::MayRound(operands[i], Info(call.tensors(0).dtype()).unit_roundoff());
+    }
     if (mode_ == Mode::kRoundedAtRandom && !Writes(node, bound.values[i]) &&
         IsFloating(operands[i]) && std::bernoulli_distribution()(random_)) {
       operands[i] =

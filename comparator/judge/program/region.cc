@@ -10,6 +10,7 @@
 #include "common/record/verdict.h"
 #include "comparator/judge/call_verdict.h"
 #include "comparator/judge/program/derivative.h"
+#include "comparator/judge/program/recomputed.h"
 #include "comparator/judge/program/walk.h"
 #include "comparator/rules/policy.h"
 
@@ -46,7 +47,11 @@ class CompiledRegion {
       const v1::Part* part = FindPart(recording_.call(), level.kind);
       if (part == nullptr) continue;
       ProgramVerdict found = Walk(level, *part);
-      if (found.finding && level.kind == v1::Part::KIND_DYNAMO_GRAPH && ForwardWasWrong()) {
+      const bool inherits =
+          found.finding && level.kind == v1::Part::KIND_DYNAMO_GRAPH && ForwardWasWrong();
+      // Each level takes in the stages of those before it.
+      if (!inherits) uncovered_ = found.unchecked > 0 ? found.why_unchecked : std::nullopt;
+      if (inherits) {
         found = {.unchecked = 1,
                  .why_unchecked =
                      CannotJudge{v1::SKIP_UNSUPPORTED, "it inherits an error of its forward call"}};
@@ -160,6 +165,12 @@ class CompiledRegion {
       return Skipped(lacks_bytes || why.skip == v1::SKIP_RANDOM ? why.skip : v1::SKIP_OPAQUE,
                      why.reason);
     }
+    if (uncovered_) {
+      return Skipped(v1::SKIP_UNSUPPORTED, absl::StrCat("it agrees with ", complete.back(),
+                                                        ", but the compiler's earlier "
+                                                        "stages could not be checked: ",
+                                                        uncovered_->reason));
+    }
     v1::Verdict verdict;
     verdict.set_outcome(v1::OUTCOME_PASS);
     verdict.set_score(score_);
@@ -203,6 +214,7 @@ class CompiledRegion {
   uint32_t wrong_position_ = 0;
   double score_ = 0;
   ProgramVerdict accuracy_;
+  std::optional<CannotJudge> uncovered_;  // Why the outermost level is not complete.
   std::vector<std::pair<std::string_view, CannotJudge>> omissions_;
 };
 
@@ -211,6 +223,12 @@ class CompiledRegion {
 Judgement JudgeRegion(const v1::Call& call, const ContentReader& read, const JudgeOptions& options,
                       const v1::Policy::Rule& rule) {
   const Recording recording(call, read);
+  if (const v1::Part* recomputed = FindPart(call, v1::Part::KIND_RECOMPUTED)) {
+    if (options.explain) {
+      throw CannotJudge{v1::SKIP_UNSUPPORTED, "a checkpointed function is the job's own code"};
+    }
+    return {JudgeRecomputed(recording, *recomputed, rule)};
+  }
   return FindPart(call, v1::Part::KIND_FORWARD) != nullptr
              ? JudgeDerivative(recording, read, options, rule)
              : CompiledRegion(recording, read, options, rule).Judge();

@@ -90,7 +90,9 @@ def test_each_fault_is_far_beyond_rounding_without_probe(cache):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["wrong_row_stride", "scatter_overwrites", "approximate_gelu", "truncating_cast"])
+@pytest.mark.parametrize(
+    "name", ["wrong_row_stride", "scatter_overwrites", "approximate_gelu", "truncating_cast"]
+)
 def test_repro_fails_only_when_compiled_with_the_fault(server, judge, run, cache, tmp_path, name):
     script = write_repro(server, run, judge(with_and_without, name, cache), tmp_path)
     root = str(Path(compile_faults.__file__).parents[1])

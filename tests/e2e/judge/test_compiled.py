@@ -1,11 +1,13 @@
 """Each call of a compiled graph gets a verdict, and compiling under probe changes nothing."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch._functorch.config
@@ -121,6 +123,36 @@ def compiled_optimizer():
             step()
 
 
+def draws_in_other_layouts():
+    def function(x, image):
+        noisy = image + torch.randn_like(image)
+        return F.dropout(x.t(), 0.5) * 3, F.dropout(noisy, 0.5), F.gumbel_softmax(x)
+
+    x = torch.randn(8, 16, requires_grad=True)
+    image = torch.randn(2, 4, 5, 5).to(memory_format=torch.channels_last)
+    with captured():
+        sum(y.square().sum() for y in torch.compile(function)(x, image)).backward()
+
+
+def shapes_from_values(slope=1.0):
+    def function(x):
+        chosen = x[x > 0]
+        return Silu.apply(torch.cat([chosen, chosen.sin()])), (x > 1).sum().item() * x
+
+    SLOPE[0] = slope
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
+        differentiate(function, (64,), fullgraph=True)
+
+
+def single_row_products():
+    """Inductor takes these apart, and rounds each term to bfloat16."""
+    x, weights = torch.randn(512, 1, 16).bfloat16(), torch.randn(512, 16, 16).bfloat16()
+    with captured():
+        torch.compile(lambda x, w: torch.bmm(x, w) * 3)(x, weights)
+
+
 def unfused_bias():
     """As Inductor does on a GPU."""
     aten = torch.ops.aten
@@ -188,9 +220,11 @@ class Round(torch.autograd.Function):
         return g
 
 
-def custom_functions(slope=1.0):
+def custom_functions(slope=1.0, backend="inductor"):
     SLOPE[0] = slope
-    differentiate(lambda x, y: Silu.apply(x) * Round.apply(y), (64,), (64,), fullgraph=True)
+    differentiate(
+        lambda x, y: Silu.apply(x) * Round.apply(y), (64,), (64,), fullgraph=True, backend=backend
+    )
 
 
 def compiled_halves(slope=1.0):
@@ -225,6 +259,7 @@ def compiled_halves(slope=1.0):
             (views_and_unused_outputs, changing_scalar, overlapping_inputs, compiled_optimizer),
         ),
         *map(slow, (unfused_bias, eager_random_numbers, custom_functions, compiled_halves)),
+        *map(slow, (draws_in_other_layouts, shapes_from_values, single_row_products)),
     ],
 )
 def test_healthy_code_passes_against_both_graphs(judge, job):
@@ -250,6 +285,12 @@ def recomputed_dropout():
     [
         slow(recomputed_dropout, "Compiled.<lambda>.backward", "aot_autograd"),
         slow(partial(custom_functions, 0.99), "Compiled.<lambda>.backward", "aot_autograd"),
+        slow(partial(shapes_from_values, 0.99), "Compiled.function.backward", "aot_autograd"),
+        (
+            partial(custom_functions, 0.99, "aot_eager"),
+            "Compiled.<lambda>.backward",
+            "after_dynamo",
+        ),
         slow(partial(compiled_halves, 0.99), "Autograd.Fused.backward", None),
     ],
 )
@@ -257,6 +298,50 @@ def test_a_backward_that_is_not_the_derivative_fails(judge, job, op, stage):
     (row,) = (row for row in judge(job) if row["verdict"] == "fail")
     assert (row["op"], row["stage"], row["phase"]) == (op, stage, "backward")
     assert row["source"].startswith(__file__)
+
+
+def vendors_back_end(error):
+    def backend(graph, _):
+        return lambda x: [torch.from_numpy(np.tanh(x.numpy() * 2) * (1 + error))]
+
+    with captured():
+        torch.compile(lambda x: (x * 2).tanh(), backend=backend)(torch.randn(64))
+
+
+@pytest.mark.parametrize(
+    ("job", "verdict"),
+    [
+        (partial(train, partial(torch.compile, backend="aot_eager")), "pass"),
+        (partial(train, partial(torch.compile, backend="aot_eager"), dtype=torch.bfloat16), "pass"),
+        (partial(vendors_back_end, 0), "pass"),
+        (partial(vendors_back_end, 0.001), "fail"),
+    ],
+)
+def test_any_back_end_is_held_against_dynamos_graph(judge, job, verdict):
+    assert {row["verdict"] for row in compiled_rows(judge(job))} == {verdict}
+
+
+def trained_with(optimizer, backend, within):
+    weight = nn.Parameter(torch.ones(4))
+    optimizer = optimizer([weight], lr=0.1)
+    step = torch.compile(optimizer.step, backend=backend)
+    for gradient in (1.0, 2.0, 3.0):
+        weight.grad = torch.full((4,), gradient)
+        with within():
+            step()
+    return [(x.tolist(), x._version) for x in (weight, *optimizer.state[weight].values())]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", slow("inductor")])
+@pytest.mark.parametrize(
+    "optimizer", [torch.optim.Adam, partial(torch.optim.SGD, momentum=0.9), slow(torch.optim.NAdam)]
+)
+def test_a_compiled_optimizer_is_judged_and_its_state_is_left_alone(
+    server, run, optimizer, backend
+):
+    watched = jobs.run(server.config(run), trained_with, optimizer, backend, captured).value
+    assert watched == jobs.run(None, trained_with, optimizer, backend, contextlib.nullcontext).value
+    assert_all_judged(server.results(run))
 
 
 def rounds_less():
@@ -339,9 +424,10 @@ model, run = make()
 step()
 if way != "plain":
     import probe
-    with probe.check_operators() as check:
+    with probe.check_operators(accept_gaps="not_replayed") as check:
         step()
-    assert check.result.skipped == 0, check.result.report
+    late = "it agrees with the graph that Inductor was given, but" in check.result.report
+    assert (check.result.skipped, late) == ((0, False) if way == "checked" else (2, True))
 cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
 for folder, _, files in sorted(os.walk(cache)):
     if "graph" in os.path.relpath(folder, cache) or "aotautograd" in folder:

@@ -10,7 +10,7 @@ from torch.distributed import _functional_collectives as collectives
 from tests.e2e.answers import summary
 from tests.e2e.capture.test_simulated_device import load_device
 from tests.e2e.helpers import failed_ops, only
-from tests.e2e.judge.test_compiled import assert_all_judged, compiled_rows, train
+from tests.e2e.judge.test_compiled import BOTH, assert_all_judged, compiled_rows, train
 from tests.e2e.judge.test_custom_functions import function_of, silu_slope
 from tests.e2e.ranks import on_ranks
 from trials import jobs
@@ -54,11 +54,24 @@ def tensor_parallel():
         torch.compile(model)(torch.randn(8, 16, requires_grad=True)).square().sum().backward()
 
 
+def of_dtensors():
+    from torch.distributed.tensor import Shard, distribute_tensor  # noqa: PLC0415
+
+    mesh = dist.init_device_mesh("cpu", (2,))
+    x, w = (
+        distribute_tensor(torch.randn(8, 8), mesh, [Shard(dim)]).requires_grad_() for dim in (1, 0)
+    )
+    with captured():
+        partial_sums, sharded = torch.compile(lambda x, w: (x.sin() @ w, w.tanh()))(x, w)
+        (partial_sums.full_tensor().square().sum() + sharded.to_local().sum()).backward()
+
+
 @slow
-@pytest.mark.parametrize("job", [reduces_inside_the_graph, tensor_parallel])
+@pytest.mark.parametrize("job", [reduces_inside_the_graph, tensor_parallel, of_dtensors])
 def test_a_graph_is_cut_at_its_collectives(server, run, job):
     on_ranks(server.config(run), 2, job)
-    assert_all_judged(server.results(run))
+    assert_all_judged(rows := server.results(run))
+    assert all(BOTH in row["reason"] for row in compiled_rows(rows))
     assert summary(server, run)["gaps"] == []
 
 

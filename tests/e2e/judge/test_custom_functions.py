@@ -248,6 +248,104 @@ def test_what_differs_on_purpose_is_neither_a_failure_nor_a_gap(name):
     assert "1 whose backward is by design" in result.report
 
 
+def logs_its_loss(x):
+    loss = x.square().mean()
+    loss.item()
+    return loss
+
+
+# Each is wrong, and looks in some way like one that differs on purpose.
+NOT_BY_DESIGN = {
+    "a scale that is still 1": (torch.mul, lambda g, x, w: (g * w, g), (8,), torch.ones(8)),
+    "a loss that is logged": (logs_its_loss, lambda g, x: g * 2 * x, (8,)),
+    "a forgotten mask after a bias": (
+        lambda x, b: (x + b).relu(),
+        lambda g, *_: (g, g),
+        (64,),
+        (64,),
+    ),
+    "a maximum": (torch.maximum, lambda g, *_: (g, g), (64,), (64,)),
+    "a comparison with 0": (lambda x: x * x * x.bool(), lambda g, x: g * x, (8,)),
+}
+
+
+@pytest.mark.parametrize("name", NOT_BY_DESIGN)
+@pytest.mark.parametrize("called", ["Custom", "CheckpointedCustom"])
+def test_a_likeness_to_those_excuses_nothing(name, called):
+    forward, backward, *given = NOT_BY_DESIGN[name]
+    inputs = [x.clone() if torch.is_tensor(x) else torch.randn(x) for x in given]
+    assert check(function_of(forward, backward, called).apply, *inputs).status == 1
+
+
+def two_outputs(forward, backward):
+    methods = {"forward": lambda _, x: forward(x), "backward": lambda _, *g: backward(*g)}
+    function = type(
+        "Pair", (torch.autograd.Function,), {k: staticmethod(v) for k, v in methods.items()}
+    )
+    return lambda x: torch.mul(*function.apply(x))
+
+
+def test_an_output_that_is_passed_on_does_not_excuse_the_other():
+    assert check(two_outputs(lambda x: (x * 2, x.clone()), torch.add), torch.randn(8)).status == 1
+
+
+def test_an_output_with_no_derivative_makes_the_backward_a_surrogate():
+    spiking = two_outputs(lambda x: ((x > 0).float(), x * 2), torch.add)
+    assert check(spiking, torch.randn(64)).status == 0
+
+
+@pytest.mark.parametrize(("k", "status"), [(1, 0), (2, 1)])
+def test_a_cast_that_autocast_has_kept_is_traced_to_its_weight(k, status):
+    def backward(g, x, weight):
+        return g @ weight.t().bfloat16(), x.t() @ g * k
+
+    def twice(x, weight):
+        with torch.autocast("cpu"):
+            return function_of(torch.mm, backward).apply(x @ weight, weight)
+
+    result = check(twice, torch.randn(8, 8), torch.randn(8, 8))
+    assert (result.status, result.skipped) == (status, 0)
+
+
+def bisected_root(x):
+    low = torch.zeros_like(x)
+    for halvings in range(24):
+        middle = low + 2.0**-halvings
+        low = torch.where(middle * middle <= x, middle, low)
+    return (low + x / low) / 2 + low
+
+
+DOUBTED = {
+    "a number that comes back": (
+        lambda x: x / x.norm().tolist(),
+        lambda g, x: g / x.norm() - x * (g @ x) / x.norm() ** 3,
+    ),
+    "a bisection": (bisected_root, lambda g, x: g / x.sqrt()),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTED)
+@pytest.mark.parametrize(("rerun", "status"), [(False, 2), (True, 0)])
+def test_operators_that_may_have_another_derivative_cannot_fail_a_backward(name, rerun, status):
+    result = check(function_of(*DOUBTED[name]).apply, torch.rand(16) + 0.5, rerun=rerun)
+    assert result.status == status, result.report
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "forward",
+    [lambda x: (x * 8).softmax(-1), lambda x: F.scaled_dot_product_attention(x, x, x)],
+    ids=["a peaked softmax", "attention"],
+)
+def test_torchs_own_backward_passes(forward, dtype):
+    def backward(g, x):
+        with torch.enable_grad():
+            return torch.autograd.grad(forward(x := x.detach().requires_grad_()), x, g)
+
+    result = check(function_of(forward, backward).apply, torch.randn(2, 2, 64, 24, dtype=dtype))
+    assert (causes(result), result.gaps) == ([], ()), result.report
+
+
 @pytest.mark.parametrize(("k", "status"), [(1.0, 0), (0.9, 1)])
 def test_a_gradient_that_goes_to_main_grad_is_left_out_and_the_other_is_checked(k, status):
     weight = torch.nn.Parameter(torch.randn(4, 16))

@@ -257,7 +257,6 @@ def quantised(dtype, folder, recipe):
         ("float8", ["matmul_with_hp_or_float8_args"]),
         ("int8_mixed", ["_Int8MixedPrecisionTrainingLinearFunction"]),
         ("supermask", ["GetSubnet", "ApplyMask"]),
-        # These functions take tensor subclasses, so only their operators are recorded.
         ("int8_weights", []),
         ("bitnet", []),
         ("nf4", []),
@@ -386,6 +385,7 @@ def checkpointed(dtype, layers, manner):
             for manner in ("reentrant", "hooks", "selective")
         ),
         ("fused_attention", "reentrant"),
+        ("fused_attention", "hooks_in_reentrant"),
         ("lstm", "reentrant"),
         ("dropout", "hooks_in_hooks"),
         ("dropout", "hooks_in_reentrant"),
@@ -463,7 +463,7 @@ def parallel(dtype, kind, variant):
         ("fsdp1", "checkpointed", []),
         ("fsdp2", "plain", ["RegisterPostBackwardFunction"]),
         ("fsdp2", "checkpointed", ["RegisterPostBackwardFunction"]),
-        ("tensor_parallel", "plain", []),
+        ("tensor_parallel", "plain", ["Redistribute", "_FromTorchTensor", "_ToTorchTensor"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

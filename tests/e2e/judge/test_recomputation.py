@@ -62,7 +62,7 @@ FOUND = {
 
 @pytest.mark.parametrize("trouble", FOUND)
 @pytest.mark.parametrize(
-    ("reentrant", "task"), [(False, "statistics"), (True, "statistics"), (False, "tensor")]
+    ("reentrant", "task"), list(itertools.product([False, True], ["statistics", "tensor"]))
 )
 def test_each_way_of_differing_is_told_apart(judge, reentrant, task, trouble):
     rows = [
@@ -75,6 +75,36 @@ def test_each_way_of_differing_is_told_apart(judge, reentrant, task, trouble):
         expected = {("aten::tanh", "fail", "isolated_elements")}
     assert {(row["op"], row["verdict"], row["cause"]) for row in rows} == expected
     assert all(row["phase"] == "recompute" for row in rows)
+
+
+def takes_another_path(reentrant, first, second):
+    functions = {
+        "dropout": lambda x: nn.functional.dropout(x.sin()),
+        "shifted": lambda x: (x + 1).sin(),
+        "sin": torch.sin,
+        "tanh": torch.tanh,
+    }
+    chosen = [first]
+    with captured():
+        x = torch.randn(64, requires_grad=True)
+        y = checkpoint(lambda x: functions[chosen[-1]](x), x, use_reentrant=reentrant)
+        chosen.append(second)
+        y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("reentrant", "first", "second", "op"),
+    [
+        (True, "dropout", "sin", "Checkpoint.CheckpointFunction.backward"),
+        (True, "sin", "tanh", "Checkpoint.CheckpointFunction.backward"),
+        (False, "shifted", "sin", "aten::sin"),
+        (False, "sin", "tanh", "aten::tanh"),
+    ],
+)
+def test_a_recomputation_that_runs_other_operators_fails(judge, reentrant, first, second, op):
+    rows = judge(takes_another_path, reentrant, first, second)
+    failed = [(row["op"], row["cause"]) for row in rows if row["verdict"] == "fail"]
+    assert failed == [(op, "recomputed_from_other_inputs")]
 
 
 class Reversible(torch.autograd.Function):

@@ -46,6 +46,14 @@ def weight_changed_early():
         loss.backward()
 
 
+def weight_replaced():
+    model = nn.Conv1d(4, 4, 1)
+    with captured(model):
+        loss = model(torch.randn(3, 4, 2, requires_grad=True)).sum()
+        model.weight.data = model.weight.data * 3
+        loss.backward()
+
+
 def weight_put_back():
     """As a framework does that frees a weight after the forward pass and gathers it again."""
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))
@@ -76,6 +84,7 @@ CASES = {
     "a result, through .data": ((fused_loss, nn.Tanh(), through_data), "aten::tanh_backward"),
     "a result, outside torch": ((fused_loss, nn.Tanh(), through_numpy), "aten::tanh_backward"),
     "a weight": ((weight_changed_early,), "aten::mm"),
+    "a weight in other memory": ((weight_replaced,), "aten::convolution_backward"),
     "a result that was not saved": ((fused_loss, nn.GELU(), through_data), None),
     "the same of a product": ((fused_loss, nn.Identity(), through_data), None),
     "the same values again": ((weight_put_back,), None),

@@ -19,7 +19,9 @@ from typing import Any
 import torch
 
 from probe import _capture, _imports
-from probe._regions import compiled, extensions, inductor_graphs
+from probe._regions import extensions, inductor_graphs
+from probe._regions.compiled import CompiledFunction
+from probe._regions.compiled_call import Backend
 from probe._regions.dynamo_graph import DynamoGraph, location_of
 from probe._regions.program import flatten
 
@@ -30,6 +32,7 @@ on_entry: Callable[[Callable[..., Any]], None] | None = None  # Is told of each 
 
 class _Thread(threading.local):
     compiling: bool = False
+    has_compiled: bool = False
 
 
 _thread = _Thread()
@@ -42,8 +45,11 @@ def _harmless() -> Iterator[None]:
         yield
 
 
-def _replace(owner: Any, name: str, around: Callable[..., Any]) -> None:
+def _replace(owner: Any, path: str, around: Callable[..., Any]) -> None:
     """`around(original, *args, **kwargs)` takes the place of a function of the compiler."""
+    *owners, name = path.split(".")
+    for inner in owners:
+        owner = getattr(owner, inner, None)
     if inspect.isfunction(original := getattr(owner, name, None)):
 
         @functools.wraps(original)
@@ -68,22 +74,14 @@ def _function_name() -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def _compile_dynamo_graph(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if _thread.compiling:  # It calls itself again with the options applied.
-        return original(*args, **kwargs)
-    region = None
+def _region_for(module: torch.fx.GraphModule, backend: Backend) -> CompiledFunction | None:
     with _harmless():
-        name = _function_name()
-        options = kwargs.get("config_patches") or {}
-        settings = sys.modules["torch._inductor.config"]
-        falls_back = options.get("fallback_random", settings.fallback_random)
-        region = compiled.CompiledFunction(name, DynamoGraph(args[0]), not falls_back)
-    _thread.compiling = True
-    try:
-        function = original(*args, **kwargs)
-    finally:
-        _thread.compiling = False
-    if region is None or not inspect.isfunction(function):
+        return CompiledFunction(_function_name(), DynamoGraph(module), backend)
+    return None
+
+
+def _watched(function: Any, region: CompiledFunction | None) -> Any:
+    if region is None:
         return function
     watcher = region.watch
 
@@ -94,6 +92,52 @@ def _compile_dynamo_graph(original: Callable[..., Any], *args: Any, **kwargs: An
     # Dynamo would take the copy of this attribute as leave to call the function directly.
     vars(watched).pop("_torchdynamo_orig_callable", None)
     return watched
+
+
+def _compile_with(
+    backend: Backend, module: torch.fx.GraphModule, compile: Callable[[], Any]
+) -> Any:
+    if _thread.compiling:  # Inductor calls itself again with its options applied, and AOTAutograd.
+        return compile()
+    region = _region_for(module, backend)
+    _thread.compiling = _thread.has_compiled = True
+    try:
+        function = compile()
+    finally:
+        _thread.compiling = False
+    return _watched(function, region) if inspect.isfunction(function) else function
+
+
+def _compile_with_inductor(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    options = kwargs.get("config_patches") or {}
+    settings = sys.modules["torch._inductor.config"]
+    falls_back = options.get("fallback_random", settings.fallback_random)
+    backend = Backend.INDUCTOR_WITH_EAGER_DRAWS if falls_back else Backend.INDUCTOR
+    return _compile_with(
+        backend, args[0] if args else kwargs.get("model_"), lambda: original(*args, **kwargs)
+    )
+
+
+def _compile_with_aot(
+    original: Callable[..., Any], backend: Any, gm: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """For `aot_eager`, and for vendors' back ends that are built on AOTAutograd as it is."""
+    return _compile_with(Backend.OTHER, gm, lambda: original(backend, gm, *args, **kwargs))
+
+
+def _compile_with_any(original: Callable[..., Any], output: Any, gm: Any, *args: Any) -> Any:
+    """For the other back ends. What is torch's own, or is a graph, runs only the dispatcher."""
+    region = _region_for(gm, Backend.OTHER)
+    _thread.has_compiled = False
+    function = original(output, gm, *args)
+    is_graph = isinstance(getattr(function, "__self__", function), torch.fx.GraphModule)
+    if (
+        _thread.has_compiled
+        or is_graph
+        or str(getattr(function, "__module__", "")).startswith("torch.")
+    ):
+        return function
+    return _watched(function, region)
 
 
 def _compile_aten_graph(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -150,29 +194,26 @@ def _import_extension(original: Callable[..., Any], *args: Any, **kwargs: Any) -
 
 
 def _hook_inductor(module: ModuleType) -> None:
-    _replace(module, "compile_fx", _compile_dynamo_graph)
+    _replace(module, "compile_fx", _compile_with_inductor)
     _replace(module, "_compile_fx_inner", _compile_aten_graph)
-
-
-def _hook_cache(name: str, module: ModuleType) -> None:
-    _replace(getattr(module, name, None), "wrap_post_compile", _load_from_cache)
 
 
 def install() -> None:
     """Imports no part of the compiler. Call it once."""
     _imports.when_imported("torch._inductor.compile_fx", _hook_inductor)
-    _imports.when_imported(
-        "torch._dynamo.eval_frame",
-        lambda module: _replace(module._TorchDynamoContext, "__call__", _make_entry),
-    )
-    _imports.when_imported(
-        "torch.utils.cpp_extension",
-        lambda module: _replace(module, "_import_module_from_library", _import_extension),
-    )
+    for module, path, around in (
+        ("torch._dynamo.eval_frame", "_TorchDynamoContext.__call__", _make_entry),
+        ("torch._dynamo.backends.common", "AotAutograd.__call__", _compile_with_aot),
+        ("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", _compile_with_any),
+        ("torch.utils.cpp_extension", "_import_module_from_library", _import_extension),
+    ):
+        _imports.when_imported(module, functools.partial(_replace, path=path, around=around))
     # The second is where torch 2.7 has it.
     for module, name in (
         ("aot_autograd_result", "GenericAOTAutogradResult"),
         ("autograd_cache", "AOTAutogradCacheEntry"),
     ):
-        hook = functools.partial(_hook_cache, name)
+        hook = functools.partial(
+            _replace, path=f"{name}.wrap_post_compile", around=_load_from_cache
+        )
         _imports.when_imported(f"torch._functorch._aot_autograd.{module}", hook)

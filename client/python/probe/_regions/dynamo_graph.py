@@ -63,6 +63,8 @@ class DynamoGraph:
         self.module = module if is_subgraph else None
         # The positions of the inputs that stand for Python's numbers.
         self.numbers: list[int] = []
+        # The tensors that it holds, as an optimizer's graph does its state. They are its last inputs.
+        self.attributes: list[torch.Tensor] = []
         results: dict[torch.fx.Node, Any] = {}
         for node in module.graph.nodes:
             target = node.target
@@ -70,6 +72,9 @@ class DynamoGraph:
                 target = functools.reduce(getattr, target.split("."), module)
                 if isinstance(target, torch.fx.GraphModule):
                     target = DynamoGraph(target, is_subgraph=True)
+                elif isinstance(target, torch.Tensor) and not is_subgraph:
+                    if not any(target is held for held in self.attributes):
+                        self.attributes.append(target)
             if node.op == "placeholder" and any(user.target == "item" for user in node.users):
                 self.numbers.append(self.inputs)
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), results.__getitem__)
@@ -83,6 +88,7 @@ class DynamoGraph:
     def run(self, inputs: list[Any], call: Call) -> Any:
         """`call(step, args, kwargs)` runs each step that computes."""
         given = iter(inputs)
+        held = dict(zip(map(id, self.attributes), inputs[self.inputs :], strict=False))
         results: list[Any] = []
 
         def resolve(item: Any) -> Any:
@@ -95,7 +101,7 @@ class DynamoGraph:
             if step.kind == "placeholder":
                 results.append(next(given))
             elif step.kind == "get_attr":
-                results.append(step.target)
+                results.append(held.get(id(step.target), step.target))
             else:
                 results.append(call(step, list(args), dict(kwargs)))
         return None

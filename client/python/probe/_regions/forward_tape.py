@@ -46,8 +46,12 @@ class ForwardTape(Tape):
         super().__init__(self._read)
         self._reads = reads
         self.read: list[_capture.Value] = []  # What was read for each input.
+        self.weights: list[tuple[torch.Tensor, program.Value]] = []  # That autocast may have cast.
         self.communicates = False
         self.muted = False
+        # The longest row of choices of which each depends on the one before, as in a bisection.
+        self.deepest_choice = 0
+        self._choices_behind: dict[program.Value, int] = {}
         self.context: object = None  # The function's node, if it has come by.
         self._region = region
         self._running: tuple[Any, Node] | None = None
@@ -75,6 +79,7 @@ class ForwardTape(Tape):
     def _add(self, operator: Any, node: Node, results: list[Any]) -> None:
         arguments = dict(node.arguments)
         outs = [x.name for x in operator._schema.arguments if x.is_out]
+        behind = max((self._choices_behind.get(x.base, 0) for x in node.operands()), default=0)
         if node.op == "aten::detach":
             return  # Nothing has a gradient inside a forward, and the result has the same place.
         if node.op == "aten::native_dropout" and arguments["train"] and arguments["p"] < 1:
@@ -88,6 +93,8 @@ class ForwardTape(Tape):
                 self._copy(target, drawn)
         elif self._chooses(node, results):
             chosen = self._new_input(results[-1])
+            self._choices_behind[chosen] = behind + 1
+            self.deepest_choice = max(self.deepest_choice, behind + 1)
             if len(results) == 2:  # The values at those indices, as of topk.
                 self._gather(arguments, chosen, results[0])
         elif outs and (functional := _functional_form(operator)) is not None:
@@ -101,6 +108,23 @@ class ForwardTape(Tape):
                     self._copy(arguments[name], value)
         else:
             self.end(node, results)
+            for value in (*node.results.values(), *node.written):
+                self._choices_behind[value.base] = behind
+
+    def value_of(self, item: Any) -> Any:
+        """Autocast keeps the cast of a weight for its later uses, which then run no operator."""
+        if self.weights and isinstance(item, torch.Tensor) and self.known(item) is None:
+            for weight, value in self.weights:
+                alike = (weight.shape, weight.device) == (item.shape, item.device)
+                if (
+                    alike
+                    and weight.dtype != item.dtype
+                    and item.equal(weight.detach().to(item.dtype))
+                ):
+                    cast = self.emit(aten._to_copy.default, item.dtype, value, dtype=item.dtype)
+                    self.assign(item, cast)
+                    break
+        return super().value_of(item)
 
     def _chooses(self, node: Node, results: list[Any]) -> bool:
         """Whether it compares rounded values, so that float64 could choose otherwise."""

@@ -13,7 +13,7 @@ import torch
 
 from probe import _capture
 from probe._capture import Memory, Region, Value
-from probe._regions import compiled, differences, intent, program
+from probe._regions import checkpoints, compiled_call, differences, intent, program
 from probe._regions.forward_tape import OUTSIDE, ForwardTape, call_node, communicates
 from probe._regions.function_arguments import (
     arrived,
@@ -24,9 +24,10 @@ from probe._regions.function_arguments import (
     special_kind,
 )
 from probe._regions.program import Part, flatten
-from probe._regions.watching import FORWARD, OPEN, Run, ending, pushed
+from probe._regions.watching import FORWARD, OPEN, Run, ending, node_of_function, pushed
 
 _COMMUNICATES = "it communicates with other ranks, so its backward is no local derivative"
+_ITERATED_CHOICES = 8
 
 
 @dataclasses.dataclass
@@ -92,6 +93,7 @@ class _Forward:
     encoded: torch.Tensor
     flaw: str
     by_design: str
+    doubt: str
     inputs: list[Value]  # Of the program. The function's arguments come first.
     outputs: list[Value]
     shapes: list[torch.Size | None]  # Of the arguments whose gradients are to be checked.
@@ -143,6 +145,8 @@ class _Forward:
             region.add_part(Part.NARROWEST_DTYPE, "", [region.read(listener.narrowest)], [])
             if by_design := listener.by_design or self.by_design:
                 region.add_part(Part.BY_DESIGN, by_design, [], [])
+            if self.doubt:
+                region.add_part(Part.DOUBT, self.doubt, [], [])
             for difference in self.differences:
                 region.add_part(Part.DIFFERENCE, "", *difference)
             region.finish(entering, results)
@@ -214,12 +218,6 @@ def _may_be_opaque(tape: ForwardTape) -> bool:
     )
 
 
-def _node_of(function: Any, outputs: Sequence[Any], context: object = None) -> Any:
-    """Where it has written to a view, the node of its output is one of torch's around its own."""
-    nodes = [context, *(getattr(output, "grad_fn", None) for output in outputs)]
-    return next((x for x in nodes if getattr(x, "_forward_cls", None) is function), None)
-
-
 def _listen_to(run: Run, region: Region, tape: ForwardTape) -> list[Any]:
     """Runs the forward, and gives its outputs."""
     region.listen(tape.hear)
@@ -238,6 +236,11 @@ def _note_unfollowed(node: Any, name: str, why: str, tape: ForwardTape) -> None:
         setattr(node, FORWARD, _Unfollowed(name, why, by_design))
 
 
+def _autocasts(tensor: torch.Tensor) -> bool:
+    device = tensor.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+
+
 def _declare(tape: ForwardTape, region: Region, args: Sequence[Any]) -> None:
     """Makes the arguments the first inputs of the tape."""
     first_at: dict[object, Any] = {}
@@ -249,6 +252,8 @@ def _declare(tape: ForwardTape, region: Region, args: Sequence[Any]) -> None:
                 "two of its arguments share their memory, so its operators could be of either"
             )
             region.forget_readings()
+        if getattr(arg, "requires_grad", False) and arg.is_leaf and _autocasts(arg):
+            tape.weights.append((arg, value))
         role = "parameter" if isinstance(arg, torch.nn.Parameter) else ""
         tape.read.append(region.read(checkable(plain), role))
 
@@ -272,7 +277,7 @@ def _record_forward(
     if whole:
         tape.end(whole, outputs)
     ends = [x if getattr(x, "requires_grad", False) else None for x in outputs]
-    if (node := _node_of(function, ends, tape.context)) is None:
+    if (node := node_of_function(function, ends, tape.context)) is None:
         return
     if kind := special_kind(ends):
         return _note_unfollowed(node, name, f"its forward returns a {kind}", tape)
@@ -284,7 +289,10 @@ def _record_forward(
     by_design = intent.KNOWN.get(f"{function.__module__}.{function.__name__}", by_design)
     # Megatron adds a weight's gradient to `main_grad`, and returns a stand-in.
     checked = [position for position in trained if not hasattr(args[position], "main_grad")]
-    opaque = _may_be_opaque(tape) and not tape.communicates
+    doubt = intent.doubt(tape.nodes, sources, known)
+    if tape.deepest_choice >= _ITERATED_CHOICES:
+        doubt = "its forward searches by comparisons, whose steps have another derivative than their limit"
+    opaque = (bool(doubt) or _may_be_opaque(tape)) and not tape.communicates
     region.forget_readings()
     again = repeats(args)
     distinct = [position for position in checked if position not in again]
@@ -294,6 +302,7 @@ def _record_forward(
         encoded=program.encode(tape.inputs, tape.nodes, values),
         flaw=_COMMUNICATES if tape.communicates else tape.flaw,
         by_design=by_design,
+        doubt=doubt,
         inputs=tape.read,
         outputs=[region.read(x if isinstance(x, torch.Tensor) else None) for x in outputs],
         shapes=[arg.shape if i in checked else None for i, arg in enumerate(args)],
@@ -324,10 +333,11 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
     if not Region.wanted():
         return
     if hasattr(function, "_aot_id"):
-        return None if _capture.running_custom_operator() else compiled.note_apply(args, run())
-    # Checkpointing's backward is autograd's own, and its recomputation has a check of its own.
-    if not torch.is_grad_enabled() or "Checkpoint" in function.__name__:
+        return None if _capture.running_custom_operator() else compiled_call.note_apply(args, run())
+    if not torch.is_grad_enabled():
         return
+    if checkpoints.is_checkpoint(function, args):
+        return checkpoints.watch_forward(run, function)
     given = in_order(function, args, kwargs)
     trained = [arg for arg in given if getattr(arg, "requires_grad", False)]
     op = _capture.running_custom_operator()
@@ -336,7 +346,7 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
         return
     name = "Autograd." + (op.replace("::", ".") or function.__name__)
     if (unfollowed := _known_to_be_unfollowed(function, name)) is not None:
-        if (node := _node_of(function, flatten(run()))) is not None:
+        if (node := node_of_function(function, flatten(run()))) is not None:
             setattr(node, FORWARD, unfollowed)
         return
     region = Region.begin(name, False, given)
@@ -345,10 +355,17 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
             return
         if kind := special_kind([arrived(arg) for arg in given]):
             tape = ForwardTape(region, reads=False)
-            node = _node_of(function, _listen_to(run, region, tape), tape.context)
+            node = node_of_function(function, _listen_to(run, region, tape), tape.context)
             _note_unfollowed(node, name, f"its forward is given a {kind}", tape)
         else:
             _record_forward(run, function, given, region, name, op)
+
+
+def watch_taking_out(run: Run, tensor: torch.Tensor, *_: Any, **__: Any) -> None:
+    """For Tensor.tolist and Tensor.numpy."""
+    for tape in OPEN.tapes:
+        if not tape.muted and (value := tape.known(tensor)) is not None:
+            tape.nodes.append(program.Node(intent.TAKES_OUT, [("", value)], tape.location))
 
 
 def watch_mark_dirty(run: Run, context: Any, *_: Any) -> None:
@@ -362,7 +379,4 @@ def watch_backward(run: Run, context: Any, *gradients: Any) -> None:
     if forward is None or not Region.wanted():
         return
     given = gradients[0] if len(gradients) == 1 and isinstance(gradients[0], list) else gradients
-    if isinstance(forward, _Forward | _Unfollowed):
-        forward.watch_backward(run, given, context)
-    else:
-        forward.watch_backward(run, given)
+    forward.watch_backward(run, given, context)

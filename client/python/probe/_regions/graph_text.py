@@ -159,8 +159,6 @@ class _Parser:
             return self._scalar(scalar[1], *args)
         if function == "torch.ops.prims.inductor_seeds.default":
             return self._add(seeds_node(args[0], self._location))
-        if function == "torch.ops.prims.convert_element_type.default":
-            function, args, kwargs = "torch.ops.aten._to_copy.default", args[:1], {"dtype": args[1]}
         operator = _find(function)
         if operator is not None:
             return self._add(node_of(operator, args, kwargs, self._location))

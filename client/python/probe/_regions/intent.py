@@ -5,8 +5,10 @@ from collections.abc import Collection, Sequence
 import torch
 
 from probe import _capture
-from probe._regions.program import Node, Value
+from probe._regions.program import Node, Value, flatten, needed
 
+# The operator of a node that stands for `tolist` or `numpy`, which the dispatcher does not see.
+TAKES_OUT = "python::take_out"
 _KEEPS_VALUES = {"aten::alias", "aten::clone", "aten::detach", "aten::_to_copy", "aten::view"}
 
 
@@ -24,7 +26,9 @@ KNOWN = {
 def _is_coarse(value: Value) -> bool:
     """Whether converting to its dtype quantises."""
     dtype = value.dtype
-    return dtype is not None and (dtype.itemsize == 1 or not dtype.is_floating_point)
+    if dtype is None or dtype == torch.bool:  # That is a comparison.
+        return False
+    return dtype.itemsize == 1 or not dtype.is_floating_point
 
 
 def _quantises(node: Node) -> bool:
@@ -71,13 +75,31 @@ def differs(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence
         if not any(value.dtype and value.dtype.is_floating_point for value in operands):
             continue
         if node.op == "aten::_local_scalar_dense":
-            return "its forward turns a value that has a gradient into a Python number"
+            continue
         if _quantises(node) and not _restores_sign(node, nodes):
             return "its forward rounds or quantises, so its backward is an estimate"
         dependent.update(node.results.values(), (value.base for value in node.written))
         unchanged.difference_update(value.base for value in node.written)
         if node.op in _KEEPS_VALUES and operands[0] in unchanged:
             unchanged.update(node.results.values())
-    if not unchanged.isdisjoint(outputs):
+    if outputs and unchanged.issuperset(outputs):
         return "its forward passes a value on unchanged, so it is there only to alter the gradient"
+    return ""
+
+
+def doubt(nodes: Sequence[Node], sources: Collection[Value], outputs: Sequence[Value]) -> str:
+    """Why the derivative of the nodes may not be that of the function, or an empty text."""
+    dependent, escaped = set(sources), False
+    leading = set(needed(nodes, outputs))
+    for node in nodes:
+        given = flatten([value for _, value in node.arguments])
+        from_python = node.op == "aten::lift_fresh" or any(isinstance(x, float) for x in given)
+        if escaped and from_python and node in leading:
+            return (
+                "its forward takes a value that has a gradient out of torch, and may bring it back"
+            )
+        operands = [x for x in node.operands() if x in dependent or x.base in dependent]
+        if any(value.dtype and value.dtype.is_floating_point for value in operands):
+            escaped |= node.op in ("aten::_local_scalar_dense", TAKES_OUT)
+            dependent.update(node.results.values(), (value.base for value in node.written))
     return ""

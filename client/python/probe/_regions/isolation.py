@@ -17,7 +17,7 @@ from probe import _capture
 from probe._capture import Place
 from probe._regions import triton_kernels
 from probe._regions.forward_tape import communicates
-from probe._regions.program import NoProgramError, flatten
+from probe._regions.program import NoProgramError, flatten, written_by
 
 # Objects beyond this many are not looked at, and then the code is not run.
 _MOST_OBJECTS = 1_000_000
@@ -58,16 +58,11 @@ class _Undo(TorchDispatchMode):
         kwargs = kwargs or {}
         if communicates(func.name()):
             raise NoProgramError("it communicates, and other ranks may not run it again")
-        schema = func._schema
-        given = dict(zip((x.name for x in schema.arguments), args, strict=False)) | kwargs
-        for parameter in schema.arguments:
-            alias = parameter.alias_info
-            if (alias and alias.is_write) or _capture.hides_write(func.name(), parameter.name):
-                for tensor in flatten(given.get(parameter.name)):
-                    self._keep(tensor, func)
+        for tensor in written_by(func, args, kwargs):
+            self._keep(tensor, func)
         results = func(*args, **kwargs)
-        if not any(result.alias_info for result in schema.returns):
-            shared = {place.storage for place in _places(list(given.values()))}
+        if not any(result.alias_info for result in func._schema.returns):
+            shared = {place.storage for place in _places([*args, *kwargs.values()])}
             self._new |= {x.storage: x for x in _places(results) if x.storage not in shared}
         return results
 

@@ -33,6 +33,8 @@ class Part(enum.IntEnum):
     SAVED_TENSOR = 7
     BY_DESIGN = 8
     NARROWEST_DTYPE = 9
+    DOUBT = 10
+    RECOMPUTED = 11
 
 
 class NoProgramError(Exception):
@@ -94,10 +96,27 @@ def find_operator(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, space), base), overload or "default")
 
 
+def _is_written(operator: Any, parameter: Any) -> bool:
+    alias = parameter.alias_info
+    return bool(alias and alias.is_write) or _capture.hides_write(operator.name(), parameter.name)
+
+
+def written_by(
+    operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[torch.Tensor]:
+    """The tensors that a call of one of torch's operators may write."""
+    for position, parameter in enumerate(operator._schema.arguments):
+        if _is_written(operator, parameter):
+            given = args[position] if position < len(args) else kwargs.get(parameter.name)
+            yield from (x for x in flatten(given) if isinstance(x, torch.Tensor))
+
+
 def node_of(
     operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], location: Location
 ) -> Node:
     """A call of one of torch's operators, with a Value for each tensor among its arguments."""
+    if operator is torch.ops.prims.convert_element_type.default:
+        return node_of(torch.ops.aten._to_copy.default, args[:1], {"dtype": args[1]}, location)
     schema = operator._schema
     node = Node(operator.name(), [], location)
     node.random = torch.Tag.nondeterministic_seeded in operator.tags
@@ -115,7 +134,7 @@ def node_of(
             value = [value] * parameter.N
         node.arguments.append((parameter.name, value))
         alias = parameter.alias_info
-        if (alias is not None and alias.is_write) or _capture.hides_write(node.op, parameter.name):
+        if _is_written(operator, parameter):
             node.written.extend(values_in(value))
         if alias is not None and node.viewed is None and isinstance(value, Value):
             shared = any(result.alias_info is not None for result in schema.returns)

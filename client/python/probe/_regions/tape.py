@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from probe._capture import Place
 from probe._regions.program import Location, Node, Value, flatten, node_of
+
+
+class Placed(Hashable, Protocol):
+    """Is equal for tensors that are the same view of the same storage."""
+
+    @property
+    def storage(self) -> int: ...
 
 
 class Tape:
@@ -23,19 +30,22 @@ class Tape:
         self.location = Location()
         self.flaw = ""  # Why the nodes do not describe all that happened; empty if they do.
         self._on_input = on_input
-        self._values: dict[Place, Value] = {}
+        self._values: dict[Placed, Value] = {}
         self._made: set[int] = set()  # The storages that nodes have made.
+
+    def place_of(self, tensor: torch.Tensor) -> Placed | None:
+        return Place.of(tensor)
 
     def declare(self, item: object) -> Value:
         """Makes the next input of the program."""
         value = Value(item.dtype if isinstance(item, torch.Tensor) else None)
         self.inputs.append(value)
-        if isinstance(item, torch.Tensor) and (place := Place.of(item)) is not None:
+        if isinstance(item, torch.Tensor) and (place := self.place_of(item)) is not None:
             self._values.setdefault(place, value)
         return value
 
     def known(self, tensor: object) -> Value | None:
-        place = Place.of(tensor) if isinstance(tensor, torch.Tensor) else None
+        place = self.place_of(tensor) if isinstance(tensor, torch.Tensor) else None
         return None if place is None else self._values.get(place)
 
     def value_of(self, item: Any) -> Any:
@@ -46,7 +56,7 @@ class Tape:
             return item
         if (value := self.known(item)) is not None:
             return value
-        place = Place.of(item)
+        place = self.place_of(item)
         if place is None:
             self.flaw = self.flaw or f"it uses {item.layout} tensors"
         elif place.storage in self._made:
@@ -71,7 +81,7 @@ class Tape:
         return node.result(0, dtype)
 
     def assign(self, tensor: torch.Tensor, value: Value) -> None:
-        if (place := Place.of(tensor)) is not None:
+        if (place := self.place_of(tensor)) is not None:
             self._values[place] = value
             if value.viewed is None:
                 self._made.add(place.storage)

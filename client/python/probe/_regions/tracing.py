@@ -13,67 +13,27 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from probe import _capture
-from probe._regions import graph_text, intent, program
+from probe._regions import intent, program
 from probe._regions.dynamo_graph import DynamoGraph, Step
 from probe._regions.forward_tape import communicates
+from probe._regions.inductor_draws import InductorDraws
 from probe._regions.program import Location, Node, NoProgramError, Value
-from probe._regions.tape import Recorder, Tape
-
-aten, prims = torch.ops.aten, torch.ops.prims
-
-
-class Shape(NamedTuple):
-    """All that a trace depends on of one tensor."""
-
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-    requires_grad: bool
-    number: float | None  # Its value, if it stands for a Python number.
-
-
-class Signature(NamedTuple):
-    """All that a trace depends on."""
-
-    inputs: tuple[object, ...]  # A Shape for each tensor.
-    with_gradients: bool
-    autocast: tuple[tuple[str, torch.dtype], ...]
-    # The outputs that get a gradient from outside, and for each whether it is its base that does.
-    differentiated: tuple[tuple[int, bool], ...] = ()
-
-
-def signature_of(graph: DynamoGraph, args: Sequence[object]) -> Signature:
-    """Must be taken before the graph runs. Raises NoProgramError."""
-    inputs: list[object] = []
-    for position, arg in enumerate(args):
-        if type(arg) in (torch.Tensor, torch.nn.Parameter):
-            assert isinstance(arg, torch.Tensor)
-            is_number = position in graph.numbers and arg.is_cpu and arg.dim() == 0
-            layout = (tuple(arg.shape), arg.stride(), arg.dtype, arg.device)
-            inputs.append(Shape(*layout, arg.requires_grad, arg.item() if is_number else None))
-        elif isinstance(arg, int | float):
-            inputs.append(arg)
-        else:
-            raise NoProgramError(f"one of its inputs is a {type(arg).__name__}")
-    devices = {shape.device.type for shape in inputs if isinstance(shape, Shape)} | {"cpu"}
-    autocast = tuple(
-        (device, torch.get_autocast_dtype(device))
-        for device in sorted(devices)
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    )
-    return Signature(tuple(inputs), torch.is_grad_enabled(), autocast)
+from probe._regions.signatures import Signature, fake, layout_of, unwrapped
+from probe._regions.symbolic_tape import SymbolicTape
+from probe._regions.tape import Recorder
 
 
 @dataclasses.dataclass
 class Trace:
+    """A tensor subclass counts as the tensors that it is made of."""
+
     # The inputs of `forward` are the graph's and then `constants`. Its outputs are the graph's and
     # then the inputs at the positions `written`.
     forward: torch.Tensor
@@ -87,15 +47,16 @@ class Trace:
     # differentiated outputs. Its outputs are the gradients of the inputs that require one.
     backward: torch.Tensor | NoProgramError | None = None
     backward_constants: list[torch.Tensor] = dataclasses.field(default_factory=list)
+    # The `layout_of` each gradient that enters and that leaves.
+    entering: list[object] = dataclasses.field(default_factory=list)
+    leaving: list[object] = dataclasses.field(default_factory=list)
 
 
 class _Tracer(Recorder):
     def __init__(self, draws_like_inductor: bool) -> None:
         self.constants: list[torch.Tensor] = []
-        super().__init__(Tape(self.constants.append))
-        self._draws_like_inductor = draws_like_inductor
-        self._seeds: Node | None = None
-        self._draws = 0
+        super().__init__(SymbolicTape(self.constants.append))
+        self._draws = InductorDraws(self) if draws_like_inductor else None
         # Where the autograd nodes from each sequence number on were made.
         self._first_numbers: list[int] = []
         self._locations: list[Location] = []
@@ -103,53 +64,23 @@ class _Tracer(Recorder):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            # DTensor would move the job's own generator on.
+            if _capture.has_fact(func.name(), _capture.Fact.ONLY_DRAWS) or "dropout" in func.name():
+                raise NoProgramError(f"it calls {func.name()} on a tensor subclass")
+            return NotImplemented  # The subclass runs operators on its parts, which come here.
         if (node := torch._C._current_autograd_node()) is not None:
             place = bisect.bisect_right(self._first_numbers, node._sequence_nr()) - 1
             self.tape.location = self._locations[max(place, 0)]
-        packet = func.overloadpacket
-        draws = (aten.rand, aten.rand_like, aten.randn, aten.randn_like, aten.randint)
-        is_dropout = packet is aten.native_dropout and args[2] and 0 < args[1] < 1
-        if not self._draws_like_inductor or not (is_dropout or packet in draws):
-            return super().__torch_dispatch__(func, types, args, kwargs)
-        results = func(*args, **(kwargs or {}))
-        first = program.flatten(results)[0]
-        if is_dropout:
-            self._drop_out(self.tape.value_of(args[0]), args[1], results)
-        elif packet is aten.randint:
-            low, high = args[:2] if len(args) > 2 else (0, args[0])
-            self._convert(self._draw(prims.inductor_randint, first, low=low, high=high), first)
-        else:
-            mode = "randn" if packet in (aten.randn, aten.randn_like) else "rand"
-            self._convert(self._draw(prims.inductor_random, first, mode=mode), first)
-        return results
-
-    def _draw(self, packet: Any, like: torch.Tensor, **kwargs: Any) -> Value:
-        """Inductor numbers the draws of a graph in their order, and has a seed for each."""
-        if self._seeds is None:
-            self._seeds = graph_text.seeds_node(0, self.tape.location)
-            self.tape.nodes.append(self._seeds)
-        seeds = self._seeds.result(0, torch.int64)
-        seed = self.tape.emit(prims.inductor_lookup_seed.default, torch.int64, seeds, self._draws)
-        self._draws += 1
-        self._seeds.arguments = graph_text.seeds_node(self._draws, Location()).arguments
-        dtype = torch.float32 if packet is prims.inductor_random else torch.int64
-        return self.tape.emit(packet.default, dtype, size=list(like.shape), seed=seed, **kwargs)
-
-    def _convert(self, value: Value, result: torch.Tensor) -> None:
-        self.tape.assign(
-            result, self.tape.emit(aten._to_copy.default, result.dtype, value, dtype=result.dtype)
-        )
-
-    def _drop_out(self, source: Value, rate: float, results: Sequence[torch.Tensor]) -> None:
-        output, mask = results
-        drawn = self._draw(prims.inductor_random, mask, mode="rand")
-        drawn = self.tape.emit(aten._to_copy.default, output.dtype, drawn, dtype=output.dtype)
-        kept = self.tape.emit(aten.gt.Scalar, torch.bool, drawn, rate)
-        scaled = self.tape.emit(
-            aten.native_dropout_backward.default, output.dtype, source, kept, 1 / (1 - rate)
-        )
-        self.tape.assign(mask, kept)
-        self.tape.assign(output, scaled)
+        # Fake tensors' own mode would run some such calls for real.
+        if not all(isinstance(x, FakeTensor) for x in program.written_by(func, args, kwargs)):
+            raise NoProgramError("it writes to a tensor that is not among its inputs")
+        if self._draws is not None and torch.Tag.nondeterministic_seeded in func.tags:
+            results = self._draws.trace(func, args, kwargs)
+            if results is not NotImplemented:
+                return results
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
     def call(self, step: Step, args: list[Any], kwargs: dict[str, Any]) -> Any:
         self.tape.location = step.location
@@ -161,6 +92,8 @@ class _Tracer(Recorder):
             return step.target.run(args, self.call)
         if isinstance(step.target, torch._ops.HigherOrderOperator):
             return self._call_higher_order(step.target, args, kwargs)
+        if step.kind == "call_module":
+            raise NoProgramError(f"Dynamo has not looked into its {type(step.target).__name__}")
         return step.target(*args, **kwargs)
 
     def _callable(self, item: Any) -> Any:
@@ -195,6 +128,8 @@ class _Tracer(Recorder):
         ) and all(node.op.startswith("aten::") for node in nodes)
         if not ends or not plain or intent.differs(nodes, sources, self.tape.value_of(ends)):
             return outputs
+        if intent.doubt(nodes, sources, self.tape.value_of(ends)):
+            return outputs
         if any(step.kind == "call_function" and _communicates(step) for step in backward.steps):
             return outputs
 
@@ -219,41 +154,37 @@ def _communicates(step: Step) -> bool:
     return communicates(name) or module.startswith("torch.distributed.")
 
 
-def _fake(mode: FakeTensorMode, shape: object) -> object:
-    if not isinstance(shape, Shape):
-        return shape
-    if shape.number is not None:
-        real = torch.tensor(shape.number, dtype=shape.dtype)
-        return mode.fake_tensor_converter.from_real_tensor(mode, real, make_constant=True)
-    with mode:
-        fake = torch.empty_strided(
-            shape.sizes, shape.strides, dtype=shape.dtype, device=shape.device
-        )
-    return fake.requires_grad_(shape.requires_grad)
+def _gradient_like(output: Any) -> Any:
+    """As AOTAutograd expects it. That of a DTensor's partial sums is whole on each rank."""
+    if hasattr(output, "__coerce_tangent_metadata__"):
+        output = output.detach().__coerce_tangent_metadata__()
+    return torch.empty_like(output, memory_format=torch.contiguous_format)
 
 
 def _trace_backward(
     tracer: _Tracer, trace: Trace, inputs: list[Any], ends: list[torch.Tensor]
 ) -> None:
     tape = tracer.tape
-    incoming = [torch.empty(end.shape, dtype=end.dtype, device=end.device) for end in ends]
-    declared = [tape.declare(gradient) for gradient in incoming]
+    incoming = [_gradient_like(end) for end in ends]
+    declared = [tape.declare(gradient) for gradient in unwrapped(incoming)]
     sources = [x for x in inputs if getattr(x, "requires_grad", False)]
     with tracer, torch.autograd.set_multithreading_enabled(False):
         gradients = torch.autograd.grad(ends, sources, incoming, allow_unused=True)
-    outputs = tape.value_of(gradients)
+    outputs = tape.value_of(unwrapped(gradients))
     others = [value for value in tape.inputs if value not in declared]
     trace.backward = program.encode(others + declared, tape.nodes, outputs)
     trace.backward_constants = list(tracer.constants)
+    trace.entering, trace.leaving = ([*map(layout_of, x)] for x in (incoming, gradients))
 
 
 def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) -> Trace:
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
-    inputs = [_fake(mode, shape) for shape in signature.inputs]
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv  # noqa: PLC0415
+
+    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+    inputs = [fake(mode, described) for described in signature.inputs]
     tracer = _Tracer(draws_like_inductor)
     tape = tracer.tape
-    for item in inputs:
-        tape.declare(item)
+    declared = [tape.declare(item) for item in unwrapped(inputs)]
     with contextlib.ExitStack() as stack:
         # The Python dispatcher gives dropout and batch normalisation the forms that get compiled.
         for context in (mode, enable_python_dispatcher()):
@@ -263,10 +194,10 @@ def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) 
             stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
         with tracer:
             results = program.flatten(graph.run(inputs, tracer.call))
-        outputs = tape.value_of(results)
+        outputs = tape.value_of(unwrapped(results))
         if tape.flaw:
             raise NoProgramError(tape.flaw)
-        written = program.written_inputs(tape.inputs[: len(inputs)], tape.nodes)
+        written = program.written_inputs(declared, tape.nodes)
         all_outputs = outputs + [tape.inputs[position] for position in written]
         encoded = program.encode(tape.inputs, tape.nodes, all_outputs)
         constants = list(tracer.constants)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from probe._capture import Region
 
 if TYPE_CHECKING:
-    from probe._regions.compiled import CompiledCall
+    from probe._regions.checkpoints import Recomputing
+    from probe._regions.compiled_call import CompiledCall
     from probe._regions.forward_tape import ForwardTape
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class _Open(threading.local):
         self.compiled_calls: list[CompiledCall] = []
         self.tapes: list[ForwardTape] = []
         self.reruns: list[Region] = []
+        self.checkpoints: list[Recomputing] = []
 
 
 OPEN = _Open()
@@ -54,3 +56,12 @@ def ending(region: Region | None) -> Iterator[None]:
     finally:
         if region is not None:
             region.discard()
+
+
+def node_of_function(function: Any, outputs: Sequence[Any], context: object = None) -> Any:
+    """The autograd node that a custom function has made, or None.
+
+    Where it has written to a view, the node of its output is one of torch's around its `context`.
+    """
+    nodes = [context, *(getattr(output, "grad_fn", None) for output in outputs)]
+    return next((x for x in nodes if getattr(x, "_forward_cls", None) is function), None)
