@@ -149,7 +149,8 @@ class Derivative {
 
   // Whether the backward hands an incoming gradient on whole, where the forward only keeps or drops
   // each element. That is the straight-through estimate of a clamp or a mask. A
-  // ReLU is no such gate, and a backward that ignores its mask has forgotten it.
+  // ReLU is no such gate, and a backward that ignores its mask has forgotten it. Nor is a choice
+  // between two trained inputs, unless the second is the mask.
   bool PassesGate(const v1::Value& given, const at::Tensor& input, const at::Tensor& derivative,
                   const std::vector<c10::IValue>& arguments) const {
     for (int i = 0; i < call_.arguments_size(); ++i) {
@@ -157,8 +158,15 @@ class Derivative {
       const at::Tensor& incoming = arguments[inputs() + i].toTensor();
       const at::Tensor kept = derivative == incoming;
       if (kept.all().item<bool>() || !(kept | (derivative == 0)).all().item<bool>()) continue;
-      return input.is_complex() ||
-             !((kept == (input > 0)) | (incoming == 0) | (input == 0)).all().item<bool>();
+      const auto keeps = [&](const at::Tensor& chosen) {
+        return ((kept == chosen) | (incoming == 0) | (input == 0)).all().item<bool>();
+      };
+      if (AskedGradients(call_) == 1) return input.is_complex() || !keeps(input > 0);
+      return std::ranges::any_of(
+          std::span(arguments).first(inputs()), [&](const c10::IValue& mask) {
+            return mask.isTensor() && mask.toTensor().sizes() == kept.sizes() &&
+                   keeps(mask.toTensor() == 1);
+          });
     }
     return false;
   }
@@ -275,7 +283,7 @@ class Derivative {
         if (given.has_tensor()) gradients[asked[i]] = at::zeros_like(sources[i].detach());
       } else if (given.has_tensor() || found[i].nan_to_num(0, 0, 0).any().item<bool>()) {
         gradients[asked[i]] = found[i].detach();
-        if (!IntermediateNoise::Present() && AskedGradients(call_) == 1)
+        if (!IntermediateNoise::Present())
           gives_surrogate_ |= PassesGate(given, sources[i].detach(), found[i], arguments);
       }
     }

@@ -189,10 +189,11 @@ Results Interpreter::RunWide(const Node& node, BoundNode& bound, const Kernel& k
     // Autograd keeps operands and results, and a later node may write to either.
     operands[i] = differentiable ? Widened(operands[i]).clone() : Widened(operands[i]);
     // A compiler may take a product apart, and round each of its terms.
-    if (i == 0 && IntermediateNoise::Present() && node.written().empty() &&
-        IsOneOf(name.base, {"mm", "bmm"}) && IsNarrow(call.tensors(0).dtype())) {
+    if (const v1::DType own = call.tensors(static_cast<int>(i)).dtype();
+        IntermediateNoise::Present() && IsNarrow(own) && i == 0 &&
+        IsOneOf(name.base, {"mm", "bmm"})) {
       operands[i] = operands[i].clone();
-      IntermediateNoise::MayRound(operands[i], Info(call.tensors(0).dtype()).unit_roundoff());
+      IntermediateNoise::MayRound(operands[i], Info(own).unit_roundoff());
     }
     if (mode_ == Mode::kRoundedAtRandom && !Writes(node, bound.values[i]) &&
         IsFloating(operands[i]) && std::bernoulli_distribution()(random_)) {

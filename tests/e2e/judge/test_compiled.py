@@ -146,6 +146,25 @@ def shapes_from_values(slope=1.0):
         differentiate(function, (64,), fullgraph=True)
 
 
+def writes_an_activation():
+    def function(x, y):
+        y = y.sin()
+        y.register_hook(lambda gradient: gradient / 2)
+        return x.relu_() * y, x[1]
+
+    x, y = (torch.randn(8, 8, requires_grad=True) for _ in range(2))
+    with captured():
+        hidden = x * 2
+        sum(z.square().sum() for z in (*torch.compile(function)(hidden, y), hidden)).backward()
+
+
+def checkpointed_dropout():
+    def block(x, w):
+        return F.silu(F.dropout(x @ w))
+
+    differentiate(partial(checkpoint, block, use_reentrant=False), (8, 8), (8, 8))
+
+
 def single_row_products():
     """Inductor takes these apart, and rounds each term to bfloat16."""
     x, weights = torch.randn(512, 1, 16).bfloat16(), torch.randn(512, 16, 16).bfloat16()
@@ -260,6 +279,7 @@ def compiled_halves(slope=1.0):
         ),
         *map(slow, (unfused_bias, eager_random_numbers, custom_functions, compiled_halves)),
         *map(slow, (draws_in_other_layouts, shapes_from_values, single_row_products)),
+        slow(writes_an_activation),
     ],
 )
 def test_healthy_code_passes_against_both_graphs(judge, job):
@@ -268,7 +288,7 @@ def test_healthy_code_passes_against_both_graphs(judge, job):
     assert [row["reason"] for row in compiled_rows(rows) if BOTH not in row["reason"]] == []
 
 
-@pytest.mark.parametrize("job", [slow(custom_operator), slow(flex)])
+@pytest.mark.parametrize("job", [slow(custom_operator), slow(flex), slow(checkpointed_dropout)])
 def test_dynamos_graph_stands_in_for_a_higher_order_operator(judge, job):
     rows = judge(job)
     assert_all_judged(rows)

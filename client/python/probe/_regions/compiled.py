@@ -7,6 +7,7 @@ node. With Inductor, each runs one of its graphs, whose inputs and outputs are t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from probe._capture import Region
 from probe._regions import compiled_backward, tracing
@@ -67,12 +68,19 @@ class CompiledFunction:
         except NoProgramError as error:
             signature, inputs = tracing.failure(error), []
         taped = [(tape, tape.value_of(plain)) for tape in OPEN.tapes]
+        makers = [getattr(arg, "grad_fn", None) for arg in args]
         with muted_tapes():
             outputs = flatten(self._backend.run(run, region))
-        slots = compiled_backward.differentiated(outputs, call.applied[1]) if call.applied else {}
+        ends: list[Any] = [*outputs, *args]
+        slots = compiled_backward.differentiated(ends, call.applied[1]) if call.applied else {}
         trace: Trace | NoProgramError
         if isinstance(signature, Signature):
-            traced = signature._replace(differentiated=tuple(slots.values()))
+            overwritten = tuple(
+                i for i, arg in enumerate(args) if getattr(arg, "grad_fn", None) is not makers[i]
+            )
+            traced = signature._replace(
+                overwritten=overwritten, differentiated=tuple(slots.values())
+            )
             trace = region.charged(lambda: self._trace(traced))
         else:
             trace = signature
@@ -89,9 +97,9 @@ class CompiledFunction:
         region.add_part(Part.DYNAMO_GRAPH, "", given, results + written)
         derivative: Derivative | str | None = None
         if call.applied is not None:
-            ends = {n: outputs[i]._base if base else outputs[i] for n, (i, base) in slots.items()}
+            of_node = {n: ends[i]._base if base else ends[i] for n, (i, base) in slots.items()}
             try:
-                derivative = Derivative(region, trace, inputs, ends)
+                derivative = Derivative(region, trace, inputs, of_node)
                 derivative.find_inputs(args, call.applied[0])
             except NoProgramError as error:
                 derivative = str(error)

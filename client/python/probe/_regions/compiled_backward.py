@@ -25,10 +25,18 @@ def differentiated(outputs: Sequence[object], node: object) -> Slots:
     for position, output in enumerate(outputs):
         if isinstance(output, torch.Tensor) and output.requires_grad:
             for tensor in (output, output._base):
-                if tensor is not None and tensor.grad_fn is node:
-                    found.setdefault(tensor.output_nr, (position, tensor is not output))
+                if tensor is not None and (number := _output_number(tensor, node)) is not None:
+                    found.setdefault(number, (position, tensor is not output))
                     break
     return found
+
+
+def _output_number(tensor: torch.Tensor, node: object) -> int | None:
+    maker, number = tensor.grad_fn, tensor.output_nr
+    # The new value of an input is an output of the node, which is then copied into that input.
+    if maker is not None and type(maker).__name__ == "CopyBackwards":
+        maker, number = maker.next_functions[1]
+    return number if maker is node else None
 
 
 class Derivative:

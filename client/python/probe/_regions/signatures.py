@@ -42,7 +42,10 @@ class Signature(NamedTuple):
     inputs: tuple[object, ...]  # A Shape or a Wrapper for each tensor.
     with_gradients: bool
     autocast: tuple[tuple[str, torch.dtype], ...]
+    # The positions of the inputs that have a gradient, and that the graph writes.
+    overwritten: tuple[int, ...] = ()
     # The outputs that get a gradient from outside, and for each whether it is its base that does.
+    # The inputs, as the graph leaves them, count as further outputs.
     differentiated: tuple[tuple[int, bool], ...] = ()
 
 

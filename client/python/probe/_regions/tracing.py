@@ -105,6 +105,8 @@ class _Tracer(Recorder):
         match operator.name():
             case "tag_activation_checkpoint" | "wrap_activation_checkpoint" | "wrap":
                 return args[0].run(args[1:], self.call)
+            case "register_hook":
+                return operator(args[0], self._callable(args[1]), *args[2:])
             case "invoke_subgraph":
                 return args[0].run(program.flatten(args[2:]), self.call)
             case "autograd_function_apply":
@@ -154,6 +156,18 @@ def _communicates(step: Step) -> bool:
     return communicates(name) or module.startswith("torch.distributed.")
 
 
+class _Activation(torch.autograd.Function):
+    """Gives a fake tensor like a leaf, which unlike a leaf may be written in place."""
+
+    @staticmethod
+    def forward(_: Any, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.new_empty_strided(leaf.shape, leaf.stride())
+
+    @staticmethod
+    def backward(_: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        return gradients[0]
+
+
 def _gradient_like(output: Any) -> Any:
     """As AOTAutograd expects it. That of a DTensor's partial sums is whole on each rank."""
     if hasattr(output, "__coerce_tangent_metadata__"):
@@ -181,15 +195,18 @@ def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) 
     from torch.fx.experimental.symbolic_shapes import ShapeEnv  # noqa: PLC0415
 
     mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-    inputs = [fake(mode, described) for described in signature.inputs]
+    leaves = [fake(mode, described) for described in signature.inputs]
     tracer = _Tracer(draws_like_inductor)
     tape = tracer.tape
-    declared = [tape.declare(item) for item in unwrapped(inputs)]
     with contextlib.ExitStack() as stack:
         # The Python dispatcher gives dropout and batch normalisation the forms that get compiled.
         for context in (mode, enable_python_dispatcher()):
             stack.enter_context(context)
         stack.enter_context(torch.set_grad_enabled(signature.with_gradients))
+        inputs = [
+            _Activation.apply(x) if i in signature.overwritten else x for i, x in enumerate(leaves)
+        ]
+        declared = [tape.declare(item) for item in unwrapped(inputs)]
         for device, dtype in signature.autocast:
             stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
         with tracer:
@@ -203,11 +220,12 @@ def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) 
         constants = list(tracer.constants)
         trace = Trace(encoded, constants, written, list(tape.inputs), list(tape.nodes), outputs)
         if signature.differentiated:
+            results += inputs
             ends = [
                 results[i]._base if base else results[i] for i, base in signature.differentiated
             ]
             try:
-                _trace_backward(tracer, trace, inputs, ends)
+                _trace_backward(tracer, trace, leaves, ends)
             except Exception as error:
                 trace.backward = failure(error)
     return trace
