@@ -309,10 +309,10 @@ class Trial:
                 yield f"{output['name']} has the shape {list(actual.shape)}, not {output['shape']}"
             elif bounds and (problem := compare(actual, bounds)):
                 yield f"{output['name']}: {problem}"
-            elif (allowed := output.get("allowed_lean")) and abs(
-                found := lean(actual, bounds["expected"])
-            ) > allowed:
-                yield f"{output['name']}: it leans by {found:.3g} of its size (allowed: {allowed:.3g})"
+            elif allowed := output.get("allowed_lean"):
+                found = lean(actual, bounds["expected"])
+                if abs(found) > allowed:
+                    yield f"{output['name']}: it leans by {found:.3g} (allowed: {allowed:.3g})"
 
     def check_memory(self, before: dict[int, torch.Tensor]) -> Iterator[str]:
         written = [w["before"] for w in self.case.call["writes"] if w["declared"]]
@@ -617,8 +617,8 @@ def main() -> int:
         and case.call["op"]["name"]["text"].endswith(".backward")
     ):
         print(
-            "This compiles the right derivative as one graph. So it cannot show a fault of the stage"
-            " aot_autograd that lies in a custom backward or in partitioning."
+            "This compiles the right derivative as one graph. So it cannot show a fault of the"
+            " stage aot_autograd that lies in a custom backward or in partitioning."
         )
     print("\n".join(f"FAIL {problem}" for problem in problems) or "PASS the result is right")
     return int(bool(problems))

@@ -139,8 +139,8 @@ bool IsLeaf(const at::Tensor& tensor) {
   return tensor.requires_grad() && tensor.is_leaf() && !tensor.is_view();
 }
 
-const at::TensorBase& BaseOf(const at::TensorBase& tensor) {
-  return tensor.is_view() ? tensor._base() : tensor;
+at::Tensor BaseOf(const at::Tensor& tensor) {
+  return tensor.is_view() ? at::Tensor(tensor._base()) : tensor;
 }
 
 }  // namespace
@@ -186,8 +186,7 @@ bool Provenance::Consume(const at::Tensor& tensor, uint32_t position, bool writt
   // What an operator writes, such as a running mean, its later calls write again.
   if (half_ != Half::kNeither && !written) AddSaved(tensor, position, memory->number, false);
   if (half_ == Half::kBackward && tensor.requires_grad()) {
-    const torch::autograd::Node* maker =
-        torch::autograd::impl::grad_fn_unsafe(at::Tensor(BaseOf(tensor)));
+    const torch::autograd::Node* maker = torch::autograd::impl::grad_fn_unsafe(BaseOf(tensor));
     if (maker != nullptr && maker->sequence_nr() == node_) {
       AddSaved(tensor, position, memory->number, true);
     }

@@ -1,4 +1,4 @@
-"""A user's job with compiled code, custom backwards and checkpoints. It fails if a verdict is wrong."""
+"""A job with compiled code, custom backwards and checkpoints. It fails if a verdict is wrong."""
 
 import contextlib
 from unittest import mock

@@ -76,7 +76,7 @@ def test_a_graph_is_cut_at_its_collectives(server, run, job):
 
 
 def between_parallel_layers(k):
-    """The function's input and its gradient are both results of a collective, not yet waited for."""
+    """The function's input and its gradient are results of collectives that are under way."""
     from torch.distributed.tensor import parallel  # noqa: PLC0415
 
     first, second = torch.nn.Linear(16, 16, bias=False), torch.nn.Linear(16, 16)

@@ -87,7 +87,7 @@ def takes_another_path(reentrant, first, second):
     chosen = [first]
     with captured():
         x = torch.randn(64, requires_grad=True)
-        y = checkpoint(lambda x: functions[chosen[-1]](x), x, use_reentrant=reentrant)
+        y = checkpoint(lambda x, names: functions[names[-1]](x), x, chosen, use_reentrant=reentrant)
         chosen.append(second)
         y.sum().backward()
 

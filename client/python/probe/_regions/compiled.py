@@ -1,7 +1,7 @@
 """Records each call of a compiled graph, with the programs that it was compiled from.
 
-A forward call is the call of what the back end gave Dynamo, and a backward call that of its autograd
-node. With Inductor, each runs one of its graphs, whose inputs and outputs are the call's own.
+A forward call is the call of what the back end gave Dynamo, and a backward call that of its
+autograd node. With Inductor, each runs one graph, whose inputs and outputs are the call's own.
 """
 
 from __future__ import annotations

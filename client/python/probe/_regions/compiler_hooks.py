@@ -114,7 +114,7 @@ def _compile_with_inductor(original: Callable[..., Any], *args: Any, **kwargs: A
     falls_back = options.get("fallback_random", settings.fallback_random)
     backend = Backend.INDUCTOR_WITH_EAGER_DRAWS if falls_back else Backend.INDUCTOR
     return _compile_with(
-        backend, args[0] if args else kwargs.get("model_"), lambda: original(*args, **kwargs)
+        backend, args[0] if args else kwargs["model_"], lambda: original(*args, **kwargs)
     )
 
 

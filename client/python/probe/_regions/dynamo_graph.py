@@ -63,8 +63,7 @@ class DynamoGraph:
         self.module = module if is_subgraph else None
         # The positions of the inputs that stand for Python's numbers.
         self.numbers: list[int] = []
-        # The tensors that it holds, as an optimizer's graph does its state. They are its last inputs.
-        self.attributes: list[torch.Tensor] = []
+        held: dict[int, torch.Tensor] = {}
         results: dict[torch.fx.Node, Any] = {}
         for node in module.graph.nodes:
             target = node.target
@@ -73,13 +72,14 @@ class DynamoGraph:
                 if isinstance(target, torch.fx.GraphModule):
                     target = DynamoGraph(target, is_subgraph=True)
                 elif isinstance(target, torch.Tensor) and not is_subgraph:
-                    if not any(target is held for held in self.attributes):
-                        self.attributes.append(target)
+                    held[id(target)] = target
             if node.op == "placeholder" and any(user.target == "item" for user in node.users):
                 self.numbers.append(self.inputs)
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), results.__getitem__)
             results[node] = _Result(len(self.steps))
             self.steps.append(Step(node.op, target, args, kwargs, location_of(node)))
+        # The tensors that it holds, such as an optimizer's state. They are its last inputs.
+        self.attributes = list(held.values())
 
     @property
     def inputs(self) -> int:

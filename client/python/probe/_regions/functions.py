@@ -291,7 +291,7 @@ def _record_forward(
     checked = [position for position in trained if not hasattr(args[position], "main_grad")]
     doubt = intent.doubt(tape.nodes, sources, known)
     if tape.deepest_choice >= _ITERATED_CHOICES:
-        doubt = "its forward searches by comparisons, whose steps have another derivative than their limit"
+        doubt = "its forward searches by comparisons, so its steps need not have its derivative"
     opaque = (bool(doubt) or _may_be_opaque(tape)) and not tape.communicates
     region.forget_readings()
     again = repeats(args)

@@ -28,7 +28,7 @@ class InductorDraws:
         self._count = 0
 
     def trace(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Gives the operator's results, or NotImplemented if Inductor leaves it to the dispatcher."""
+        """Gives the results, or NotImplemented if Inductor leaves it to the dispatcher."""
         packet = func.overloadpacket
         if packet is aten.native_dropout and args[2] and 0 < args[1] < 1:
             with self._recorder:

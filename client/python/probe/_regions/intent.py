@@ -40,7 +40,7 @@ def _quantises(node: Node) -> bool:
 
 
 def _restores_sign(node: Node, nodes: Sequence[Node]) -> bool:
-    """Whether it takes signs only to put them on a function of each size, as in sign(x) * |x|**p."""
+    """Whether its signs are only put on a function of each size, as in sign(x) * sqrt(|x|)."""
     if node.op not in ("aten::sign", "aten::sgn"):
         return False
     by_element, signs = set(node.operands()), set(node.results.values())

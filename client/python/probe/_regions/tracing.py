@@ -153,7 +153,7 @@ def _communicates(step: Step) -> bool:
     """Dynamo's graph has a collective as an operator, or as a function of torch.distributed."""
     name = getattr(step.target, "_qualified_op_name", None) or getattr(step.target, "_name", "")
     module = getattr(step.target, "__module__", None) or ""
-    return communicates(name) or module.startswith("torch.distributed.")
+    return communicates(str(name)) or module.startswith("torch.distributed.")
 
 
 class _Activation(torch.autograd.Function):
