@@ -1,5 +1,6 @@
 #include "comparator/judge/tolerance.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <ATen/ATen.h>
@@ -44,22 +45,31 @@ double SummationNoise(int64_t length, bool in_sequence = false) {
   return kWalkNoise * std::sqrt(in_sequence ? n : std::min(n, kBlockLength) + n / kBlockLength);
 }
 
-// Enough of a tensor's numbers to tell their typical size.
-at::Tensor SampleOf(const at::Tensor& numbers) {
-  constexpr int64_t kSample = 1 << 16;
-  return numbers.flatten().slice(0, 0, std::nullopt, numbers.numel() / kSample * 2 + 1);
-}
-
-// The root mean square, unless a few huge numbers such as a mask's would make up most of it.
-double TypicalSize(const at::Tensor& sample) {
-  constexpr double kHuge = 1000;  // Times the median.
-  const at::Tensor sizes = sample.abs().nan_to_num_(0, 0, 0);
-  // Not masked_select, here or elsewhere in the judge: it sizes its result by a sum, and overruns
-  // it if that kernel is the faulty one.
-  const at::Tensor nonzero = sizes.index({sizes > 0});
-  if (nonzero.numel() == 0) return 0;
-  return sizes.clamp_max(nonzero.median().item<double>() * kHuge).norm().item<double>() /
-         std::sqrt(sizes.numel());
+// The root mean square of |numbers| + `scale`, unless a few huge numbers such as a mask's would
+// make up most of it. Both are plain float64, and `scale` may be undefined.
+double TypicalSize(const at::Tensor& numbers, const at::Tensor& scale = {}) {
+  constexpr int64_t kSample = 1 << 16;  // Enough to tell.
+  constexpr double kHuge = 1000;        // Times the median.
+  const double* values = numbers.const_data_ptr<double>();
+  const double* added = scale.defined() ? scale.const_data_ptr<double>() : nullptr;
+  const auto finite = [](double x) { return x < INFINITY ? x : 0; };
+  std::vector<double> sizes;
+  double count = 0, largest = 0;
+  for (int64_t i = 0, end = numbers.numel(); i < end; i += end / kSample * 2 + 1, ++count) {
+    const double size = finite(finite(std::abs(values[i])) + (added != nullptr ? added[i] : 0));
+    if (size > 0) sizes.push_back(size);
+    largest = std::max(largest, size);
+  }
+  // If most are within that factor of the largest, so is the median, and it need not be found.
+  const auto middle = sizes.begin() + (std::ssize(sizes) - 1) / 2;
+  if (std::ranges::count_if(sizes, [&](double size) { return size * kHuge < largest; }) >
+      middle - sizes.begin()) {
+    std::ranges::nth_element(sizes, middle);
+    largest = *middle * kHuge;
+  }
+  double squares = 0;
+  for (const double size : sizes) squares += std::pow(std::min(size, largest), 2);
+  return sizes.empty() ? 0 : std::sqrt(squares / count);
 }
 
 // A per-element tensor, with a copy for each part of a complex element.
@@ -178,14 +188,13 @@ double ToleranceModel::OverallScale(const at::Tensor& expected, const at::Tensor
                                     bool narrow) {
   if (traits_.arithmetic) return 0;
   // Such a program's sensitivity has its 16-bit roundings in it already.
-  if (narrow && traits_.follows_chain()) return TypicalSize(SampleOf(expected));
+  if (narrow && traits_.follows_chain()) return TypicalSize(expected);
   const Recording& recording = reference_.recording();
-  const double own =
-      TypicalSize(SampleOf(expected).nan_to_num(0, 0, 0).abs_().add_(SampleOf(scale)));
+  const double own = TypicalSize(expected, scale);
   if (!traits_.pointwise || recording.operands().empty()) return own;
   if (!first_operand_size_) {
     const at::Tensor& first = recording.at(recording.operands().front());
-    first_operand_size_ = IsFloating(first) ? TypicalSize(SampleOf(Numbers(first))) : 0;
+    first_operand_size_ = IsFloating(first) ? TypicalSize(Numbers(first)) : 0;
   }
   return std::max(own, *first_operand_size_);
 }
@@ -223,8 +232,11 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
       sensitivity.defined() && sensitivity.numel() * (complex ? 2 : 1) == expected.numel();
   if (!known && !complex && !staged) return tolerance;
 
-  at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::zeros_like(expected);
-  if (complex) scale = scale + expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
+  at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::Tensor();
+  if (complex) {
+    scale = (known ? scale : at::zeros_like(expected)) +
+            expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
+  }
   // A small intermediate result in float16 is subnormal, and its rounding is no longer relative.
   // A wider result, such as an optimizer's second moment, may lie wholly below that range.
   const bool underflows =
@@ -239,6 +251,11 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   const double run = known && length > 1 ? std::min<double>(length, kSameSignRun) : 0;
   tolerance.noise = at::empty_like(expected);
   auto* noise = tolerance.noise.data_ptr<double>();
+  tolerance.allowance.noise = noise;
+  if (!scale.defined()) {
+    std::fill_n(noise, expected.numel(), floor);
+    return tolerance;
+  }
   const double* scales = scale.const_data_ptr<double>();
   const double* values = expected.const_data_ptr<double>();
   const double roundoff = compute_roundoff_;
@@ -248,7 +265,6 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
     const double agreeing = scales[i] > 0 ? std::min(run, ratio * ratio) : 0;
     noise[i] = floor + of_scale * scales[i] + roundoff * agreeing * std::abs(values[i]);
   }
-  tolerance.allowance.noise = noise;
   // What covers the rare large sums of a program's roundings is far more than they lean by.
   if (narrow && known && traits_.follows_chain()) {
     tolerance.bias_noise = (tolerance.noise - floor).div_(kProgramRoundingNoise).add_(floor);

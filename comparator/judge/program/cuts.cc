@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "common/operators/value_roles.h"
@@ -16,21 +17,29 @@ namespace {
 constexpr double kNear = 0.05;
 // Nothing can be nearer in any way that matters.
 constexpr double kSame = 1e-5;
-constexpr int64_t kSampleSize = 1024;
+constexpr int64_t kSampleSize = 512;
 
-// The same elements of any tensor of one shape.
-at::Tensor SampleOf(const at::Tensor& tensor) {
+// The same elements of any tensor of one shape. Those that are not finite count as 0.
+std::vector<double> SampleOf(const at::Tensor& tensor) {
   constexpr int64_t kPrime = 2'147'483'647;
-  const int64_t count = tensor.numel();
-  // `take` has no kernel for the 8-bit types.
-  const at::Tensor readable =
-      tensor.is_floating_point() && tensor.element_size() == 1 ? tensor.to(at::kFloat) : tensor;
-  const at::Tensor some =
-      count <= kSampleSize
-          ? readable
-          : readable.take(at::arange(kSampleSize, at::kLong).mul_(kPrime).remainder_(count));
-  // A mask's huge numbers must not overflow when they are squared.
-  return Numbers(some).flatten().nan_to_num(0, 0, 0).clamp_(-1e30, 1e30);
+  constexpr double kHuge = 1e30;  // A mask's numbers must not overflow when they are squared.
+  const at::Tensor plain = tensor.resolve_conj().resolve_neg();
+  const v1::DType dtype = DTypeOf(plain);
+  const c10::IntArrayRef sizes = plain.sizes(), strides = plain.strides();
+  const int64_t count = plain.numel(), taken = std::min(count, kSampleSize),
+                size = Info(dtype).size;
+  const auto* memory = static_cast<const char*>(plain.const_data_ptr());
+  std::string elements(taken * size, '\0');
+  for (int64_t i = 0; i < taken; ++i) {
+    int64_t index = i * kPrime % count, offset = 0;
+    for (size_t d = sizes.size(); d-- > 0; index /= sizes[d])
+      offset += index % sizes[d] * strides[d];
+    std::memcpy(&elements[i * size], memory + offset * size, size);
+  }
+  std::vector<double> sample(taken * Info(dtype).parts());
+  Decode(dtype, elements.data(), taken, sample.data());
+  for (double& x : sample) x = std::isfinite(x) ? std::clamp(x, -kHuge, kHuge) : 0;
+  return sample;
 }
 
 std::optional<double> NumberOf(const v1::Value& value) {
@@ -149,11 +158,19 @@ std::optional<Cut> Cuts::Align(const BoundNode& node, const v1::Call& as,
 }
 
 double Cuts::Distance(const at::Tensor& value, uint32_t position) {
-  at::Tensor& theirs = samples_[position];
-  if (!theirs.defined()) theirs = SampleOf(recording_.Take(position));
-  const at::Tensor ours = SampleOf(value);
-  const double size = std::max(ours.norm().item<double>(), theirs.norm().item<double>());
-  if (size > 0) return (ours - theirs).norm().item<double>() / size;
+  const auto [known, added] = samples_.try_emplace(position);
+  if (added) known->second = SampleOf(recording_.Take(position));
+  const std::vector<double>& theirs = known->second;
+  const std::vector<double> ours = SampleOf(value);
+  double of_ours = 0, of_theirs = 0, of_difference = 0;
+  for (size_t i = 0; i < std::min(ours.size(), theirs.size()); ++i) {
+    of_ours += ours[i] * ours[i];
+    of_theirs += theirs[i] * theirs[i];
+    of_difference += (ours[i] - theirs[i]) * (ours[i] - theirs[i]);
+  }
+  if (const double size = std::max(of_ours, of_theirs); size > 0) {
+    return std::sqrt(of_difference / size);
+  }
   // The sample of a sparse tensor may miss all that it holds.
   const v1::Tensor& record = recording_.call().tensors(static_cast<int>(position));
   const double their_norm = std::sqrt(record.statistics().sum_of_squares());

@@ -57,7 +57,7 @@ class Cuts {
 
   const Recording& recording_;
   absl::flat_hash_map<std::string, std::vector<Candidate>> by_operator_;
-  absl::flat_hash_map<uint32_t, at::Tensor> samples_;  // By position.
+  absl::flat_hash_map<uint32_t, std::vector<double>> samples_;  // By position.
   bool passed_over_ = false;
 };
 
