@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -46,6 +47,11 @@ def as_rank(rank, function, *args):
 
 def rows(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def timeless(done):
+    """A live job's start is taken from a server's clock, and a copy's from that of its ranks."""
+    return done.returncode, re.sub(r"started at [\d: -]+", "started at ", done.stdout)
 
 
 def own_calls(server):
@@ -99,7 +105,7 @@ def test_three_servers_answer_as_one_that_has_every_rank(group, server, run, tmp
         assert expected.stdout, expected.stderr
         for each in group.servers:
             done = each.probe(*words)
-            assert (done.returncode, done.stdout) == (expected.returncode, expected.stdout), words
+            assert timeless(done) == timeless(expected), words
     assert summary(group[0], run) == summary(server, run)
     assert rpc(group[1], "ListSteps", run=run) == rpc(server, "ListSteps", run=run)
 
