@@ -13,6 +13,7 @@ import torch
 import torch._functorch.config
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
@@ -362,6 +363,21 @@ def test_a_compiled_optimizer_is_judged_and_its_state_is_left_alone(
     watched = jobs.run(server.config(run), trained_with, optimizer, backend, captured).value
     assert watched == jobs.run(None, trained_with, optimizer, backend, contextlib.nullcontext).value
     assert_all_judged(server.results(run))
+
+
+def stops_the_trace_with_flags_set():
+    def function(x):
+        with sdpa_kernel(SDPBackend.MATH):
+            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    with captured():
+        torch.compile(function, backend="aot_eager")(torch.randn(8))
+    return torch.backends.cuda.flash_sdp_enabled()
+
+
+def test_a_graph_that_cannot_be_followed_is_a_gap_and_leaves_no_flag_set(server, run):
+    assert jobs.run(server.config(run), stops_the_trace_with_flags_set).value
+    assert [row["skip"] for row in compiled_rows(server.results(run))] == ["opaque"]
 
 
 def rounds_less():

@@ -1,4 +1,4 @@
-"""Records the backward of each custom autograd function, with the operators of its forward."""
+"""Watches each custom autograd function, and writes down the operators of its forward."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from probe import _capture
-from probe._capture import Memory, Region, Value
+from probe._capture import Region
 from probe._regions import checkpoints, compiled_call, differences, intent, program
-from probe._regions.forward_tape import OUTSIDE, ForwardTape, call_node, communicates
+from probe._regions.forward_tape import OUTSIDE, ForwardTape, call_node
 from probe._regions.function_arguments import (
     arrived,
     checkable,
@@ -23,10 +23,16 @@ from probe._regions.function_arguments import (
     repeats,
     special_kind,
 )
-from probe._regions.program import Part, flatten
+from probe._regions.function_backward import (
+    COMMUNICATES,
+    RecordedForward,
+    Unfollowed,
+    saved_tensors,
+)
+from probe._regions.program import flatten
 from probe._regions.watching import FORWARD, OPEN, Run, ending, node_of_function, pushed
 
-_COMMUNICATES = "it communicates with other ranks, so its backward is no local derivative"
+# A forward with this many choices, each of which depends on the one before, is a search.
 _ITERATED_CHOICES = 8
 
 
@@ -38,7 +44,7 @@ class _Api:
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     # That function's forward and its outputs, and the forward as one call of the API.
-    candidate: tuple[_Forward, list[Any], torch.Tensor] | None = None
+    candidate: tuple[RecordedForward, list[Any], torch.Tensor] | None = None
 
 
 class _Apis(threading.local):
@@ -60,153 +66,6 @@ def registered_api(
         forward, outputs, encoded = api.candidate
         if list(map(id, flatten(results))) == list(map(id, outputs)):
             forward.encoded, forward.flaw = encoded, ""
-
-
-@dataclasses.dataclass
-class _Unfollowed:
-    """A forward call whose derivative probe cannot take. Its backward is recorded to say so."""
-
-    name: str
-    why: str
-    by_design: str = ""
-
-    def watch_backward(self, run: Run, *_: object) -> None:
-        region = Region.begin(self.name, True, ())
-        with ending(region):
-            if region is not None:
-                self.record(run, region)
-
-    def record(self, run: Run, region: Region) -> None:
-        _, listener = _BackwardListener.around(run, region)
-        region.add_part(Part.FORWARD, self.why, [], [])
-        if by_design := self.by_design or listener.by_design:
-            region.add_part(Part.BY_DESIGN, by_design, [], [])
-        region.finish([], [region.read(None)])
-
-
-@dataclasses.dataclass
-class _Forward:
-    """What a backward call needs of its forward call."""
-
-    name: str
-    memory: Memory
-    encoded: torch.Tensor
-    flaw: str
-    by_design: str
-    doubt: str
-    inputs: list[Value]  # Of the program. The function's arguments come first.
-    outputs: list[Value]
-    shapes: list[torch.Size | None]  # Of the arguments whose gradients are to be checked.
-    weights: dict[int, weakref.ref[torch.Tensor]]  # Those of the arguments that are leaves.
-    repeats: dict[int, int]
-    saved: list[Value]
-    differences: list[tuple[list[Value], list[Value]]]
-
-    def watch_backward(self, run: Run, gradients: Sequence[object], context: Any) -> None:
-        region = Region.begin(self.name, True, ())
-        with ending(region):
-            if region is None or not region.recall(self.memory):
-                return
-            if not self.by_design:
-                gradients = [arrived(gradient) for gradient in gradients]
-            if kind := special_kind(gradients):
-                why = f"its backward is given a {kind}"
-                return _Unfollowed(self.name, why, self.by_design).record(run, region)
-            # A backward may overwrite both the gradients and the saved tensors.
-            entering = [region.read(checkable(x)) for x in gradients]
-            saved = _saved(context) if self.saved else ()
-            for before, tensor in zip(self.saved, saved, strict=False):
-                region.add_part(Part.SAVED_TENSOR, "", [before], [region.read(tensor)])
-            earlier = {i: _gradient_state(weight()) for i, weight in self.weights.items()}
-            returned, listener = _BackwardListener.around(run, region)
-            region.forget_readings()
-            leaving = list(returned) if isinstance(returned, tuple) else [returned]
-            leaving += [None] * (len(self.shapes) - len(leaving))
-            for i, weight in self.weights.items():
-                # It has delivered that gradient itself.
-                if leaving[i] is None and (
-                    listener.runs_autograd or earlier[i] != _gradient_state(weight())
-                ):
-                    leaving[i] = object()
-            flaw = self.flaw or listener.by_design
-            if not listener.by_design:
-                leaving = [arrived(gradient) for gradient in leaving]
-            if kind := special_kind(leaving):
-                flaw = flaw or f"its backward returns a {kind}"
-            leaving = [_as_delivered(*x) for x in zip(leaving, self.shapes, strict=False)]
-            for position, first in self.repeats.items():
-                leaving[first], leaving[position] = (
-                    _sum(leaving[first], leaving[position]),
-                    object(),
-                )
-            results = [region.read(gradient) for gradient in leaving]
-            given = [region.read(self.encoded), *self.inputs]
-            region.add_part(Part.FORWARD, flaw, given, self.outputs)
-            region.add_part(Part.NARROWEST_DTYPE, "", [region.read(listener.narrowest)], [])
-            if by_design := listener.by_design or self.by_design:
-                region.add_part(Part.BY_DESIGN, by_design, [], [])
-            if self.doubt:
-                region.add_part(Part.DOUBT, self.doubt, [], [])
-            for difference in self.differences:
-                region.add_part(Part.DIFFERENCE, "", *difference)
-            region.finish(entering, results)
-
-
-class _BackwardListener:
-    def __init__(self) -> None:
-        self.by_design = ""
-        self.narrowest = torch.float64
-        self.runs_autograd = False
-        self._task = torch._C._current_graph_task_id()
-
-    @classmethod
-    def around(cls, run: Run, region: Region) -> tuple[Any, _BackwardListener]:
-        """Runs the backward, and gives what it has returned."""
-        listener = cls()
-        region.listen(listener.hear)
-        try:
-            return run(), listener
-        finally:
-            region.listen(None)
-
-    def hear(self, op: str, after: bool, values: list[Any]) -> None:
-        self.runs_autograd |= torch._C._current_graph_task_id() != self._task
-        if communicates(op):
-            self.by_design = _COMMUNICATES
-        for value in flatten(values) if after else ():
-            if isinstance(value, torch.Tensor) and value.is_floating_point():
-                self.narrowest = max(self.narrowest, value.dtype, key=lambda x: torch.finfo(x).eps)
-
-
-def _gradient_state(weight: torch.Tensor | None) -> tuple[int, int] | None:
-    gradient = None if weight is None else weight.grad
-    return None if gradient is None else (gradient._cdata, gradient._version)
-
-
-def _as_delivered(gradient: object, shape: torch.Size | None) -> object:
-    """The engine sums a gradient over the dimensions along which its input was broadcast."""
-    if shape is None or special_kind([gradient]):
-        return object()
-    if isinstance(gradient, torch.Tensor) and gradient.shape != shape:
-        with contextlib.suppress(RuntimeError):
-            return gradient.detach().sum_to_size(shape)
-    return gradient
-
-
-def _sum(a: object, b: object) -> object:
-    """Of two gradients of one tensor, as the engine adds them."""
-    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
-        return a.detach() + b.detach()
-    return b if a is None else a if b is None else object()
-
-
-def _saved(context: Any) -> Sequence[object]:
-    if getattr(context._forward_cls, "clear_saved_tensors_on_access", False):
-        return ()
-    try:
-        return [None if special_kind([tensor]) else tensor for tensor in context.saved_tensors]
-    except RuntimeError:  # The backward will be told the same.
-        return ()
 
 
 def _may_be_opaque(tape: ForwardTape) -> bool:
@@ -231,9 +90,9 @@ def _listen_to(run: Run, region: Region, tape: ForwardTape) -> list[Any]:
 
 def _note_unfollowed(node: Any, name: str, why: str, tape: ForwardTape) -> None:
     """`tape` has the operators on the tensors that the special ones wrap."""
-    by_design = _COMMUNICATES if tape.communicates else intent.differs_beneath(tape.nodes)
+    by_design = COMMUNICATES if tape.communicates else intent.differs_beneath(tape.nodes)
     if node is not None:
-        setattr(node, FORWARD, _Unfollowed(name, why, by_design))
+        setattr(node, FORWARD, Unfollowed(name, why, by_design))
 
 
 def _autocasts(tensor: torch.Tensor) -> bool:
@@ -285,7 +144,7 @@ def _record_forward(
     if any(end is not None and value is None for end, value in zip(ends, values, strict=True)):
         tape.flaw = tape.flaw or OUTSIDE
     known = [value for value in values if value is not None]
-    by_design = _COMMUNICATES if tape.communicates else intent.differs(tape.nodes, sources, known)
+    by_design = COMMUNICATES if tape.communicates else intent.differs(tape.nodes, sources, known)
     by_design = intent.KNOWN.get(f"{function.__module__}.{function.__name__}", by_design)
     # Megatron adds a weight's gradient to `main_grad`, and returns a stand-in.
     checked = [position for position in trained if not hasattr(args[position], "main_grad")]
@@ -297,10 +156,10 @@ def _record_forward(
     again = repeats(args)
     distinct = [position for position in checked if position not in again]
     measured = before.take(region, function, distinct, ends) if before and opaque else []
-    forward = _Forward(
+    forward = RecordedForward(
         name=name,
         encoded=program.encode(tape.inputs, tape.nodes, values),
-        flaw=_COMMUNICATES if tape.communicates else tape.flaw,
+        flaw=COMMUNICATES if tape.communicates else tape.flaw,
         by_design=by_design,
         doubt=doubt,
         inputs=tape.read,
@@ -309,7 +168,7 @@ def _record_forward(
         weights={i: weakref.ref(args[i]) for i in checked if args[i].is_leaf},
         repeats=again,
         # Hooks may recompute a saved tensor, or fetch it, when it is asked for.
-        saved=[] if hooked else [region.read(tensor) for tensor in _saved(node)],
+        saved=[] if hooked else [region.read(tensor) for tensor in saved_tensors(node)],
         differences=measured,
         memory=region.remember(),
     )
@@ -319,12 +178,12 @@ def _record_forward(
         api.candidate = forward, outputs, program.encode(tape.inputs, [as_api], results)
 
 
-def _known_to_be_unfollowed(function: Any, name: str) -> _Unfollowed | None:
+def _known_to_be_unfollowed(function: Any, name: str) -> Unfollowed | None:
     if function.__module__.startswith("torch.distributed."):
         why = "it is torch's own, and moves tensors between ranks or layouts"
-        return _Unfollowed(name, why, by_design=why)
+        return Unfollowed(name, why, by_design=why)
     if torch._C._are_functorch_transforms_active():
-        return _Unfollowed(name, "it runs under a transform of torch.func")
+        return Unfollowed(name, "it runs under a transform of torch.func")
     return None
 
 

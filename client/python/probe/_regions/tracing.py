@@ -12,12 +12,13 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.nn import attention
 
 from probe import _capture
 from probe._regions import intent, program
@@ -191,6 +192,18 @@ def _trace_backward(
     trace.entering, trace.leaving = ([*map(layout_of, x)] for x in (incoming, gradients))
 
 
+@contextlib.contextmanager
+def _global_flags_kept() -> Iterator[None]:
+    """A graph may set those that all threads share, and tracing may end before it resets them."""
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        with attention.sdpa_kernel(attention._cur_sdpa_kernel_backends()):
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+
 def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) -> Trace:
     from torch.fx.experimental.symbolic_shapes import ShapeEnv  # noqa: PLC0415
 
@@ -199,6 +212,7 @@ def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) 
     tracer = _Tracer(draws_like_inductor)
     tape = tracer.tape
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_global_flags_kept())
         # The Python dispatcher gives dropout and batch normalisation the forms that get compiled.
         for context in (mode, enable_python_dispatcher()):
             stack.enter_context(context)
