@@ -16,7 +16,7 @@ from probe import _capture
 from probe._capture import Memory, Region, Value
 from probe._regions.function_arguments import special_kind
 from probe._regions.program import Part, flatten
-from probe._regions.watching import FORWARD, OPEN, Run, ending, node_of_function, pushed
+from probe._regions.watching import FORWARD, Open, Run, ending, node_of_function
 
 
 def is_checkpoint(function: Any, args: Sequence[object]) -> bool:
@@ -37,16 +37,19 @@ class _Checkpoint:
     shapes: set[torch.Size]
 
     def watch_backward(self, run: Run, _: object, context: Any) -> None:
-        with pushed(OPEN.checkpoints, Recomputing(self, context._sequence_nr())):
+        with _RECOMPUTING.pushed(_Recomputing(self, context._sequence_nr())):
             run()
 
 
 @dataclasses.dataclass
-class Recomputing:
+class _Recomputing:
     """The backward of a checkpoint, which has yet to go back through its recomputation."""
 
     checkpoint: _Checkpoint | None
     node_number: int
+
+
+_RECOMPUTING: Open[_Recomputing] = Open()
 
 
 def watch_forward(run: Run, function: Any) -> None:
@@ -64,9 +67,9 @@ def watch_forward(run: Run, function: Any) -> None:
 
 def watch_engine(run: Run, outputs: object = (), *_: Any, **__: Any) -> None:
     """For the start of any backward pass."""
-    if not OPEN.checkpoints or (checkpoint := OPEN.checkpoints[-1].checkpoint) is None:
+    recomputing = _RECOMPUTING.innermost
+    if recomputing is None or (checkpoint := recomputing.checkpoint) is None:
         return
-    recomputing = OPEN.checkpoints[-1]
     recomputing.checkpoint = None
     again = [x for x in _differentiated(outputs) if x.shape in checkpoint.shapes]
     if not again or _capture.recomputation_differed(recomputing.node_number):

@@ -12,13 +12,13 @@ from typing import Any
 from probe._capture import Region
 from probe._regions import compiled_backward, tracing
 from probe._regions.compiled_backward import CompiledForward, Derivative
-from probe._regions.compiled_call import Backend, CompiledCall, read_all
+from probe._regions.compiled_call import CALLS, Backend, CompiledCall, read_all
 from probe._regions.dynamo_graph import DynamoGraph
-from probe._regions.forward_tape import muted_tapes
-from probe._regions.program import NoProgramError, Part, flatten
+from probe._regions.forward_tape import TAPES, muted_tapes
+from probe._regions.program import NoProgramError, Part, failure, flatten
 from probe._regions.signatures import Signature, signature_of, unwrapped
 from probe._regions.tracing import Trace
-from probe._regions.watching import FORWARD, OPEN, Run, ending, pushed
+from probe._regions.watching import FORWARD, Run, ending
 
 # For each of Dynamo's graphs. With dynamic shapes each new shape has a trace of its own.
 _KEPT_TRACES = 16
@@ -46,7 +46,7 @@ class CompiledFunction:
             return
         args += tuple(self._graph.attributes)
         region = Region.begin(self._name, False, args)
-        with ending(region), pushed(OPEN.compiled_calls, CompiledCall(region)) as call:
+        with ending(region), CALLS.pushed(CompiledCall(region)) as call:
             if region is None:
                 with muted_tapes("its forward runs compiled code that was not captured"):
                     self._backend.run(run, None)
@@ -66,8 +66,8 @@ class CompiledFunction:
         try:
             signature, inputs = signature_of(self._graph, args), read_all(region, plain)
         except NoProgramError as error:
-            signature, inputs = tracing.failure(error), []
-        taped = [(tape, tape.value_of(plain)) for tape in OPEN.tapes]
+            signature, inputs = failure(error), []
+        taped = [(tape, tape.value_of(plain)) for tape in TAPES.items]
         makers = [getattr(arg, "grad_fn", None) for arg in args]
         with muted_tapes():
             outputs = flatten(self._backend.run(run, region))

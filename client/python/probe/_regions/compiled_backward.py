@@ -10,11 +10,11 @@ import torch
 
 from probe import _capture
 from probe._capture import Region, Value
-from probe._regions.compiled_call import Backend, CompiledCall, read_all
+from probe._regions.compiled_call import CALLS, Backend, CompiledCall, read_all
 from probe._regions.program import NoProgramError, Part
 from probe._regions.signatures import layout_of, unwrapped
 from probe._regions.tracing import Trace
-from probe._regions.watching import OPEN, Run, ending, pushed
+from probe._regions.watching import Run, ending
 
 # By the number of an output of the node: which of the graph's it is, and whether it is its base.
 Slots = dict[int, tuple[int, bool]]
@@ -114,7 +114,7 @@ class CompiledForward:
 
     def watch_backward(self, run: Run, gradients: Sequence[object], _: object) -> None:
         region = Region.begin(self.name, True, gradients)
-        with ending(region), pushed(OPEN.compiled_calls, CompiledCall(region)) as call:
+        with ending(region), CALLS.pushed(CompiledCall(region)) as call:
             if region is None:
                 self.backend.run(run, None)
                 return

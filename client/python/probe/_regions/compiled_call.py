@@ -15,9 +15,11 @@ from probe._capture import Region, Value
 from probe._regions import inductor_graphs
 from probe._regions.forward_tape import muted_tapes
 from probe._regions.program import Part, flatten
-from probe._regions.watching import OPEN, Run, ending
+from probe._regions.watching import Open, Run, ending
 
 _UNNAMED = "Compiled.graph"
+CALLS: Open[CompiledCall] = Open()
+RERUNS: Open[Region] = Open()  # Of the Python functions around them.
 
 
 def read_all(region: Region, items: Sequence[object]) -> list[Value]:
@@ -28,7 +30,7 @@ def read_all(region: Region, items: Sequence[object]) -> list[Value]:
 def _compiled_code_runs(region: Region | None) -> Iterator[None]:
     """The dispatcher calls of the body are where the graphs may be cut."""
     _capture.note_unseen_kernel()
-    followers = [*OPEN.reruns, *([region] if region else [])]
+    followers = [*RERUNS.items, *([region] if region else [])]
     for follower in followers:
         follower.take_operators(True)
     try:
@@ -94,8 +96,8 @@ def watch_graph(run: Run, graph: Any, inputs: list[object]) -> None:
     """For CompiledFxGraph.__call__."""
     if not Region.wanted():
         return _capture.count_unseen_kernel()
-    if OPEN.compiled_calls and OPEN.compiled_calls[-1].arguments is None:
-        return OPEN.compiled_calls[-1].run_graph(run, graph, inputs)
+    if (outer := CALLS.innermost) is not None and outer.arguments is None:
+        return outer.run_graph(run, graph, inputs)
     # Nothing is known of where it came from.
     region = Region.begin(_UNNAMED, bool(graph.fx_kwargs.get("is_backward")), inputs)
     with ending(region), muted_tapes("its forward runs compiled code"):
@@ -112,5 +114,5 @@ def note_apply(args: Sequence[object], outputs: object) -> None:
     node = next(
         (x for x in nodes if isinstance(x, torch.autograd.function.BackwardCFunction)), None
     )
-    if OPEN.compiled_calls and node is not None:
-        OPEN.compiled_calls[-1].applied = (args, node)
+    if (call := CALLS.innermost) is not None and node is not None:
+        call.applied = (args, node)

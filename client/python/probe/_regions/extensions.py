@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from probe import _capture
-from probe._regions.forward_tape import OUTSIDE
+from probe._regions.forward_tape import OUTSIDE, TAPES
 from probe._regions.program import flatten
-from probe._regions.watching import OPEN, Run
+from probe._regions.watching import Run
 
 # Their kernels go through the dispatcher, or are recorded in some other way.
 _KNOWN = {"torch", "functorch", "torch_npu", "triton", "probe"}
@@ -28,7 +28,7 @@ BUILT: weakref.WeakSet[ModuleType] = weakref.WeakSet()
 def _watch(run: Run, *args: Any, **kwargs: Any) -> None:
     if any(isinstance(arg, torch.Tensor) for arg in flatten([*args, *kwargs.values()])):
         _capture.count_unseen_kernel()
-        for tape in OPEN.tapes:
+        for tape in TAPES.items:
             tape.flaw = tape.flaw or ("" if tape.muted else OUTSIDE)
 
 

@@ -5,26 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from probe import _capture
 from probe._capture import Region
 from probe._regions import program
-from probe._regions.program import Node, NoProgramError, flatten
+from probe._regions.program import Node, NoProgramError, communicates, flatten
 from probe._regions.tape import Tape
-from probe._regions.watching import OPEN
-
-if TYPE_CHECKING:
-    from probe._regions.tracing import Trace
+from probe._regions.tracing import Trace
+from probe._regions.watching import Open
 
 aten = torch.ops.aten
 OUTSIDE = "its forward computes something outside the dispatcher"
-
-
-def communicates(op: str) -> bool:
-    return _capture.communicates(op.partition("::")[0])
+TAPES: Open[ForwardTape] = Open()
 
 
 @functools.cache
@@ -178,7 +173,7 @@ class ForwardTape(Tape):
 @contextlib.contextmanager
 def muted_tapes(flaw: str = "") -> Iterator[None]:
     """The open tapes take no operator of the body. With a `flaw`, that leaves them incomplete."""
-    tapes = [tape for tape in OPEN.tapes if not tape.muted]
+    tapes = [tape for tape in TAPES.items if not tape.muted]
     for tape in tapes:
         tape.muted, tape.flaw = True, tape.flaw or flaw
     try:
@@ -199,7 +194,7 @@ def call_node(tape: Tape, name: str, args: Sequence[Any], kwargs: Mapping[str, A
 @contextlib.contextmanager
 def as_one_node(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[list[Any]]:
     """The body is one such call. It puts its results into the list."""
-    nodes = [(tape, call_node(tape, name, args, kwargs)) for tape in OPEN.tapes if not tape.muted]
+    nodes = [(tape, call_node(tape, name, args, kwargs)) for tape in TAPES.items if not tape.muted]
     results: list[Any] = []
     with muted_tapes():
         yield results

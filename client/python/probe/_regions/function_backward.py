@@ -11,9 +11,8 @@ from typing import Any
 import torch
 
 from probe._capture import Memory, Region, Value
-from probe._regions.forward_tape import communicates
 from probe._regions.function_arguments import arrived, checkable, special_kind
-from probe._regions.program import Part, flatten
+from probe._regions.program import Part, communicates, flatten
 from probe._regions.watching import Run, ending
 
 COMMUNICATES = "it communicates with other ranks, so its backward is no local derivative"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from probe import _capture
 from probe._capture import Region
 from probe._regions import checkpoints, compiled_call, differences, intent, program
-from probe._regions.forward_tape import OUTSIDE, ForwardTape, call_node
+from probe._regions.forward_tape import OUTSIDE, TAPES, ForwardTape, call_node
 from probe._regions.function_arguments import (
     arrived,
     checkable,
@@ -30,7 +29,7 @@ from probe._regions.function_backward import (
     saved_tensors,
 )
 from probe._regions.program import flatten
-from probe._regions.watching import FORWARD, OPEN, Run, ending, node_of_function, pushed
+from probe._regions.watching import FORWARD, Open, Run, ending, node_of_function
 
 # A forward with this many choices, each of which depends on the one before, is a search.
 _ITERATED_CHOICES = 8
@@ -47,12 +46,7 @@ class _Api:
     candidate: tuple[RecordedForward, list[Any], torch.Tensor] | None = None
 
 
-class _Apis(threading.local):
-    def __init__(self) -> None:
-        self.open: list[_Api] = []
-
-
-_apis = _Apis()
+_APIS: Open[_Api] = Open()
 
 
 @contextlib.contextmanager
@@ -60,7 +54,7 @@ def registered_api(
     name: str, args: Sequence[Any], kwargs: Mapping[str, Any], results: list[Any]
 ) -> Iterator[None]:
     """Lends the API's reference to an opaque function in it. The body fills `results`."""
-    with pushed(_apis.open, _Api(name, args, kwargs)) as api:
+    with _APIS.pushed(_Api(name, args, kwargs)) as api:
         yield
     if api.candidate is not None:
         forward, outputs, encoded = api.candidate
@@ -81,7 +75,7 @@ def _listen_to(run: Run, region: Region, tape: ForwardTape) -> list[Any]:
     """Runs the forward, and gives its outputs."""
     region.listen(tape.hear)
     try:
-        with pushed(OPEN.tapes, tape):
+        with TAPES.pushed(tape):
             returned = run()
     finally:
         region.listen(None)
@@ -125,7 +119,7 @@ def _record_forward(
     _declare(tape, region, args)
     trained = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
     sources = {tape.inputs[position] for position in trained}
-    api = _apis.open[-1] if _apis.open else None
+    api = _APIS.innermost
     as_api = api and call_node(tape, api.name, api.args, api.kwargs)
     before = differences.Before(args) if _capture.reruns() else None
     hooked = _capture.packs_saved_tensors()
@@ -222,14 +216,14 @@ def watch_apply(run: Run, function: Any, *args: Any, **kwargs: Any) -> None:
 
 def watch_taking_out(run: Run, tensor: torch.Tensor, *_: Any, **__: Any) -> None:
     """For Tensor.tolist and Tensor.numpy."""
-    for tape in OPEN.tapes:
+    for tape in TAPES.items:
         if not tape.muted and (value := tape.known(tensor)) is not None:
             tape.nodes.append(program.Node(intent.TAKES_OUT, [("", value)], tape.location))
 
 
 def watch_mark_dirty(run: Run, context: Any, *_: Any) -> None:
-    if OPEN.tapes and OPEN.tapes[-1].context is None:
-        OPEN.tapes[-1].context = context
+    if (tape := TAPES.innermost) is not None and tape.context is None:
+        tape.context = context
 
 
 def watch_backward(run: Run, context: Any, *gradients: Any) -> None:

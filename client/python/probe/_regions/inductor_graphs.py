@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from probe._regions import generated_code, graph_text, program, tracing
-from probe._regions.program import Location, NoProgramError
+from probe._regions import generated_code, graph_text, program
+from probe._regions.program import Location, NoProgramError, failure
 
 # These lie on torch's own CompiledFxGraph, which the cache has copied by then, and end with it.
 _TEXT, _PROGRAM = "_probe_text", "_probe_program"
@@ -85,7 +85,7 @@ def program_of(compiled_graph: Any) -> InductorProgram | NoProgramError:
         try:
             made = _make(compiled_graph)
         except Exception as error:
-            made = tracing.failure(error)
+            made = failure(error)
         setattr(compiled_graph, _PROGRAM, _Unsaved(made))
     found: InductorProgram | NoProgramError = getattr(compiled_graph, _PROGRAM).value
     return found

@@ -16,8 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from probe import _capture
 from probe._capture import Place
 from probe._regions import triton_kernels
-from probe._regions.forward_tape import communicates
-from probe._regions.program import NoProgramError, flatten, written_by
+from probe._regions.program import NoProgramError, communicates, flatten, written_by
 
 # Objects beyond this many are not looked at, and then the code is not run.
 _MOST_OBJECTS = 1_000_000

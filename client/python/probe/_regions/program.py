@@ -41,6 +41,17 @@ class NoProgramError(Exception):
     """The message says why there is none, as a clause for the call's verdict."""
 
 
+def failure(error: Exception) -> NoProgramError:
+    if isinstance(error, NoProgramError):
+        return NoProgramError(str(error))  # Without the frames of its traceback.
+    first_line = str(error).strip().partition("\n")[0]
+    return NoProgramError(f"probe could not follow it ({type(error).__name__}: {first_line})")
+
+
+def communicates(op: str) -> bool:
+    return _capture.communicates(op.partition("::")[0])
+
+
 @dataclasses.dataclass(eq=False)
 class Value:
     """A tensor or a scalar of a program."""

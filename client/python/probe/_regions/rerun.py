@@ -12,10 +12,11 @@ from torch.utils import _pytree
 
 from probe import _capture
 from probe._capture import Region, Value
-from probe._regions import compiler_hooks, isolation, program, tracing
-from probe._regions.program import NoProgramError, Part
+from probe._regions import compiler_hooks, isolation, program
+from probe._regions.compiled_call import RERUNS
+from probe._regions.program import NoProgramError, Part, failure
 from probe._regions.tape import Recorder, Tape
-from probe._regions.watching import OPEN, Run, ending, pushed
+from probe._regions.watching import Run, ending
 
 _watched: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
@@ -65,7 +66,7 @@ class _Uncompiled:
 
 
 def _watch(function: Callable[..., Any], run: Run, *args: Any, **kwargs: Any) -> None:
-    if OPEN.reruns or not (Region.wanted() and _capture.reruns()):
+    if RERUNS.items or not (Region.wanted() and _capture.reruns()):
         return
     owner = getattr(function, "__self__", None)
     name = type(owner).__name__ if owner is not None else getattr(function, "__name__", "function")
@@ -76,10 +77,10 @@ def _watch(function: Callable[..., Any], run: Run, *args: Any, **kwargs: Any) ->
         try:
             uncompiled = _Uncompiled(region, function, args, kwargs)
         except Exception as error:
-            why = f"the function could not be run again: {tracing.failure(error)}"
+            why = f"the function could not be run again: {failure(error)}"
             region.add_part(Part.PYTHON_FUNCTION, why, [], [])
             return region.finish([], [])
-        with pushed(OPEN.reruns, region):
+        with RERUNS.pushed(region):
             tensors = _tensors(run())
         region.forget_readings()
         outputs = [*tensors, *[None] * uncompiled.outputs][: uncompiled.outputs]

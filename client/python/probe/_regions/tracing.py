@@ -23,9 +23,8 @@ from torch.nn import attention
 from probe import _capture
 from probe._regions import intent, program
 from probe._regions.dynamo_graph import DynamoGraph, Step
-from probe._regions.forward_tape import communicates
 from probe._regions.inductor_draws import InductorDraws
-from probe._regions.program import Location, Node, NoProgramError, Value
+from probe._regions.program import Location, Node, NoProgramError, Value, communicates, failure
 from probe._regions.signatures import Signature, fake, layout_of, unwrapped
 from probe._regions.symbolic_tape import SymbolicTape
 from probe._regions.tape import Recorder
@@ -243,13 +242,6 @@ def _trace(graph: DynamoGraph, signature: Signature, draws_like_inductor: bool) 
             except Exception as error:
                 trace.backward = failure(error)
     return trace
-
-
-def failure(error: Exception) -> NoProgramError:
-    if isinstance(error, NoProgramError):
-        return NoProgramError(str(error))  # Without the frames of its traceback.
-    first_line = str(error).strip().partition("\n")[0]
-    return NoProgramError(f"probe could not follow it ({type(error).__name__}: {first_line})")
 
 
 def _quietly(work: Callable[[], Trace]) -> Trace | NoProgramError:

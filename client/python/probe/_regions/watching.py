@@ -5,14 +5,9 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from probe._capture import Region
-
-if TYPE_CHECKING:
-    from probe._regions.checkpoints import Recomputing
-    from probe._regions.compiled_call import CompiledCall
-    from probe._regions.forward_tape import ForwardTape
 
 T = TypeVar("T")
 
@@ -26,26 +21,23 @@ class Run(Protocol):
     def __call__(self, observed: bool = True) -> Any: ...
 
 
-class _Open(threading.local):
-    """What is being recorded on this thread. Each list has the innermost last."""
+class Open(threading.local, Generic[T]):
+    """What is being recorded on this thread, the innermost last."""
 
     def __init__(self) -> None:
-        self.compiled_calls: list[CompiledCall] = []
-        self.tapes: list[ForwardTape] = []
-        self.reruns: list[Region] = []
-        self.checkpoints: list[Recomputing] = []
+        self.items: list[T] = []
 
+    @property
+    def innermost(self) -> T | None:
+        return self.items[-1] if self.items else None
 
-OPEN = _Open()
-
-
-@contextlib.contextmanager
-def pushed(stack: list[T], item: T) -> Iterator[T]:
-    stack.append(item)
-    try:
-        yield item
-    finally:
-        stack.pop()
+    @contextlib.contextmanager
+    def pushed(self, item: T) -> Iterator[T]:
+        self.items.append(item)
+        try:
+            yield item
+        finally:
+            self.items.pop()
 
 
 @contextlib.contextmanager
