@@ -89,7 +89,7 @@ absl::StatusOr<StepRows> ReadStepRows(const Request& request, const Subject& sub
   for (v1::Call call;;) {
     ABSL_ASSIGN_OR_RETURN(const bool more, cursor->Next(call));
     if (!more) break;
-    if (call.left_out() || call.kind() == v1::Call::KIND_MONITORING) continue;
+    if (call.left_out() || !IsCall(call)) continue;
     step.rows.push_back(RowOfRecord(call));
     if (step.rows.size() % 1000 == 0 && request.Gone()) return absl::CancelledError();
   }

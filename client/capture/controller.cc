@@ -14,6 +14,7 @@
 #include "client/capture/session.h"
 #include "client/capture/signals.h"
 #include "client/capture/step_count.h"
+#include "client/capture/state_record.h"
 
 namespace probe::capture {
 namespace {
@@ -75,6 +76,7 @@ void FinishOpenRecords(bool stopping) {
   RunAside([stopping] {
     FinishModuleGradients();
     stopping ? GiveUpTransfers() : PollTransfers({});
+    RecordState();
     Record::SubmitFinished(false);
   });
 }

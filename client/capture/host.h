@@ -7,6 +7,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
+#include <optional>
 
 namespace probe::capture {
 
@@ -25,8 +26,9 @@ void FreezeHost();
 // The tensor that a subclass only wraps; undefined if there is none. Takes the GIL.
 at::Tensor WrappedBy(const at::Tensor& subclass);
 
-// Whether that is its local shard. Takes the GIL.
-bool IsDTensor(const at::Tensor& subclass);
+// For a DTensor, the interned text of its v1::Sharding, or 0 if that is not known. Nothing for any
+// other subclass. Takes the GIL.
+std::optional<uint32_t> ShardingOfDTensor(const at::Tensor& subclass);
 
 // The global ranks of the process group of this name; none if it is unknown. Takes the GIL.
 std::vector<uint64_t> RanksOfGroup(const std::string& name);

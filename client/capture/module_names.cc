@@ -11,6 +11,7 @@
 #include "client/capture/python_objects.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_names.h"
+#include "client/capture/python_sharding.h"
 
 namespace probe::capture {
 namespace {
@@ -58,14 +59,10 @@ Modules& TheModules() {
 }
 
 bool IsPlain(PyObject* module) {
-  for (const PyTypeObject* type = Py_TYPE(module); type != nullptr; type = type->tp_base) {
-    const std::string_view name = type->tp_name;
-    if (name == "ScriptModule" || name == "FullyShardedDataParallel") return false;
-  }
-  return true;
+  return !InheritsFrom(module, "ScriptModule") && !InheritsFrom(module, "FullyShardedDataParallel");
 }
 
-void NameOwnTensors(PyObject* module, const std::string& path) {
+void NameOwnTensors(PyObject* module, const std::string& path, const Replication& replication) {
   Session& session = Session::Get();
   for (const bool parameters : {true, false}) {
     PyObject* tensors = OwnAttribute(module, parameters ? "_parameters" : "_buffers");
@@ -74,27 +71,30 @@ void NameOwnTensors(PyObject* module, const std::string& path) {
       const char* leaf = PyUnicode_Check(key) ? PyUnicode_AsUTF8(key) : nullptr;
       if (leaf == nullptr || !THPVariable_Check(value)) return;
       const uint32_t name = session.Intern(path + leaf);
-      parameters ? NameParameter(THPVariable_Unpack(value), name)
-                 : NameTensor(THPVariable_Unpack(value), {name});
+      parameters ? NameParameter(THPVariable_Unpack(value), name, DeclaredSharding(value, replication))
+                 : NameBuffer(THPVariable_Unpack(value), name);
     });
   }
 }
 
 // `path` is empty or ends in a dot. A module that occurs twice keeps its first name.
-void Walk(PyObject* module, const std::string& path, bool root) {
+void Walk(PyObject* module, const std::string& path, bool root, const Replication& outer = {}) {
   Names& names = TheModules().named;
   if (names.Find(module) != nullptr) return;
   const uint32_t name = root ? 0 : Session::Get().Intern(path + Py_TYPE(module)->tp_name);
   names.Add(module, {name, IsPlain(module)});
   // A dump folder has no place for the names of tensors.
-  if (Session::Get().settings().to_folder == 0) NameOwnTensors(module, path);
+  const bool names_tensors = Session::Get().settings().to_folder == 0;
+  const Replication own = names_tensors ? Replication::Of(module) : Replication();
+  const Replication& replication = own.sharding != 0 ? own : outer;
+  if (names_tensors) NameOwnTensors(module, path, replication);
   PyObject* children = OwnAttribute(module, "_modules");
   if (children != nullptr && PyDict_Check(children)) {
     PyObject* key = nullptr;
     PyObject* child = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(children, &at, &key, &child) != 0;) {
       const char* name = PyUnicode_AsUTF8(key);
-      if (name != nullptr && child != Py_None) Walk(child, path + name + ".", false);
+      if (name != nullptr && child != Py_None) Walk(child, path + name + ".", false, replication);
     }
   }
   PyErr_Clear();

@@ -31,10 +31,9 @@ void OptimizerNames::NameNewState() {
     if (!THPVariable_Check(parameter) || !PyDict_Check(entry)) continue;
     last_place_ = place;
     last_ = pybind11::reinterpret_borrow<pybind11::object>(entry);
-    const uint32_t name = NameOfParameter(THPVariable_Unpack(parameter));
-    if (name == 0) continue;
     PythonArguments{.keywords = entry}.ForEach([&](PyObject* key, PyObject* value) {
-      if (THPVariable_Check(value)) NameTensor(THPVariable_Unpack(value), {name, NameOf(key)});
+      if (!THPVariable_Check(value)) return;
+      NamePart(THPVariable_Unpack(parameter), NameOf(key), THPVariable_Unpack(value));
     });
   }
   sizes_ = sizes();

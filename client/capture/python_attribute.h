@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <string_view>
 
 namespace probe::capture {
 
@@ -15,6 +16,14 @@ inline PyObject* OwnAttribute(PyObject* object, const char* name) {
   PyObject* value = PyDict_GetItemString(attributes, name);
   Py_DECREF(attributes);
   return value == Py_None ? nullptr : value;
+}
+
+// Whether the object's class, or one in the chain of its first bases, has this name.
+inline bool InheritsFrom(PyObject* object, std::string_view name) {
+  for (const PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
+    if (type->tp_name == name) return true;
+  }
+  return false;
 }
 
 }  // namespace probe::capture

@@ -6,6 +6,8 @@
 #include "client/capture/host.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/signals.h"
+#include "client/capture/python_sharding.h"
+#include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
 namespace {
@@ -56,10 +58,12 @@ at::Tensor WrappedBy(const at::Tensor& subclass) {
   return THPVariable_Unpack(inner.ptr());
 }
 
-bool IsDTensor(const at::Tensor& subclass) {
+std::optional<uint32_t> ShardingOfDTensor(const at::Tensor& subclass) {
   const py::gil_scoped_acquire gil;
   const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(subclass));
-  return static_cast<bool>(Attribute(object, "_local_tensor"));
+  if (!Attribute(object, "_local_tensor")) return std::nullopt;
+  const py::object spec = Attribute(object, "_spec");
+  return spec && HasPlainShape(subclass) ? ShardingOfSpec(spec) : 0;
 }
 
 std::vector<uint64_t> RanksOfGroup(const std::string& name) {

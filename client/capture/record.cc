@@ -125,9 +125,9 @@ void Record::Guarded(Part body) noexcept {
 bool Record::Takes(bool results) const {
   const probe_settings& settings = Session::Get().settings();
   if (!heading_.depth || settings.task == PROBE_STRUCTURE) return false;
-  // A replay needs both halves, and the last two kinds have only one.
+  // A replay needs both halves, and the last three kinds have only one.
   const bool whole = (judged() && settings.to_folder == 0) || heading_.kind == Kind::kSaved ||
-                     heading_.kind == Kind::kParameterGradients;
+                     heading_.kind == Kind::kParameterGradients || heading_.kind == Kind::kState;
   return whole || (results ? settings.outputs : settings.inputs) != 0;
 }
 
@@ -309,9 +309,9 @@ probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter
   const bool subclass = tensor.key_set().has(c10::DispatchKey::Python);
   const uint32_t position = subclass ? add(Unwrapped(tensor)) : add(tensor);
   probe_tensor& entry = tensors_.at(position);
-  entry.type = subclass && IsDTensor(tensor)
-                   ? Session::Get().Intern("torch.distributed.tensor.DTensor")
-                   : type;
+  const std::optional<uint32_t> sharding = subclass ? ShardingOfDTensor(tensor) : std::nullopt;
+  entry.type = sharding ? Session::Get().Intern("torch.distributed.tensor.DTensor") : type;
+  if (sharding) entry.sharding = *sharding;
   if (tensor.requires_grad()) entry.flags |= PROBE_TENSOR_REQUIRES_GRAD;
   return {PROBE_TENSOR, parameter.name, position};
 }

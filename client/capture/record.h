@@ -42,6 +42,7 @@ class Record {
     kParameterGradients,
     kSaved,
     kNestedOperator,
+    kState = 9,
   };
 
   struct Heading {

@@ -8,7 +8,7 @@ namespace probe::capture {
 namespace {
 
 // See Session::turn.
-std::atomic<uint64_t> opened_turn = 0, counted_turn = 0;
+std::atomic<uint64_t> opened_turn = 0, counted_turn = 0, optimized_turn = 0;
 std::atomic<uint64_t> chosen_steps_run = 0;
 std::atomic<bool> has_optimizer = false;
 
@@ -30,8 +30,11 @@ void ConfirmStep() {
 void NoteOptimizerStep() {
   if (Session::Get().local()) return;
   has_optimizer = true;
+  optimized_turn = Session::Get().turn();
   ConfirmStep();
 }
+
+bool OptimizerHasStepped() { return optimized_turn == Session::Get().turn(); }
 
 void NoteCallInStep() {
   if (!has_optimizer) ConfirmStep();

@@ -25,4 +25,7 @@ bool FirstStepsAreOver();
 // The steps so far, the present one too, are not to count among those.
 void RestartFirstSteps();
 
+// Whether an optimizer has stepped in the present step.
+bool OptimizerHasStepped();
+
 }  // namespace probe::capture

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <ATen/core/Tensor.h>
+#include <vector>
 
 namespace probe::capture {
 
@@ -13,18 +14,29 @@ namespace probe::capture {
 struct TensorName {
   uint32_t name = 0;
   uint32_t part = 0;
+  uint32_t sharding = 0;
+  bool rearranged = false;
 };
 
-// A tensor that has a name keeps it, as a weight that two modules share keeps the first.
-void NameTensor(const at::Tensor& tensor, TensorName name);
-// Also remembers the parameter itself, for the two functions that follow.
-void NameParameter(const at::Tensor& parameter, uint32_t name);
-uint32_t NameOfParameter(const at::Tensor& parameter);
+// A tensor that has a name keeps it, as a weight that two modules share keeps the first. `sharding`
+// is for a parameter that is no DTensor, since a DTensor knows its own.
+void NameParameter(const at::Tensor& parameter, uint32_t name, uint32_t sharding);
+void NameBuffer(const at::Tensor& buffer, uint32_t name);
+
+// Names `tensor` as that part of the parameter, if the parameter has a name.
+void NamePart(const at::Tensor& parameter, uint32_t part, const at::Tensor& tensor);
+
 // Names the gradients that the parameters have now. Only the first few calls in a step do so.
 void NameGradients();
 
 // `tensor` has a storage, and is of no subclass.
 TensorName FindTensorName(const at::Tensor& tensor);
+
+// The buffers that FindTensorName has not been shown in this step, or only rearranged.
+std::vector<at::Tensor> UnseenBuffers();
+
+// The gradients that the named parameters have now.
+std::vector<at::Tensor> PresentGradients();
 
 void ForgetTensorNames();
 

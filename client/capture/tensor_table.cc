@@ -127,6 +127,8 @@ uint32_t TensorTable::Add(const at::Tensor& tensor, bool with_margins) {
   const TensorName name = FindTensorName(tensor);
   entry.name = name.name;
   entry.part = name.part;
+  entry.sharding = name.sharding;
+  if (name.rearranged) entry.flags |= PROBE_TENSOR_REARRANGED;
 
   const int64_t size = tensor.element_size();
   const int64_t extent = Extent(tensor);

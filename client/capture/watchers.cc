@@ -18,39 +18,12 @@
 #include "client/capture/tensor_names.h"
 #include "client/transport/probe_local.h"
 #include "common/torch/python_values.h"
+#include "client/capture/dynamo_callback.h"
 
 namespace probe::capture {
 namespace {
 
 namespace py = pybind11;
-
-// Gives the thread another callback of Dynamo's for a while. With None, Dynamo leaves frames alone.
-class DynamoCallback {
- public:
-  explicit DynamoCallback(py::handle callback) : before_(Set(callback)) {}
-  ~DynamoCallback() {
-    const py::error_scope kept;
-    Set(before_);
-  }
-  DynamoCallback(const DynamoCallback&) = delete;
-  DynamoCallback& operator=(const DynamoCallback&) = delete;
-
-  py::handle before() const { return before_; }
-
- private:
-  static py::object Set(py::handle callback) {
-    static PyObject* const set =
-        py::object(py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame"))
-            .release()
-            .ptr();
-    PyObject* before = PyObject_CallOneArg(set, callback.ptr());
-    if (before != nullptr) return py::reinterpret_steal<py::object>(before);
-    PyErr_Clear();
-    return py::none();
-  }
-
-  const py::object before_;
-};
 
 void CountError(const py::error_already_set& error) {
   // Ctrl-C is for the job.

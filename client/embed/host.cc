@@ -15,7 +15,7 @@ void FreezeHost() {}
 
 at::Tensor WrappedBy(const at::Tensor&) { return {}; }
 
-bool IsDTensor(const at::Tensor&) { return false; }
+std::optional<uint32_t> ShardingOfDTensor(const at::Tensor&) { return std::nullopt; }
 
 std::vector<uint64_t> RanksOfGroup(const std::string&) { return {}; }
 

@@ -42,6 +42,8 @@ void Encode(const probe_call& call, const probe_tensor& from, v1::Tensor& out) {
   if (from.other_dtype != 0) out.mutable_other_dtype()->set_id(from.other_dtype);
   if (from.name != 0) out.mutable_name()->set_id(from.name);
   if (from.part != 0) out.mutable_part()->set_id(from.part);
+  if (from.sharding != 0) out.mutable_sharding()->set_id(from.sharding);
+  out.set_rearranged(has(PROBE_TENSOR_REARRANGED));
   if (has(PROBE_TENSOR_HAS_CHECKSUM)) out.set_checksum(from.checksum);
   out.set_conjugate(has(PROBE_TENSOR_CONJUGATE));
   out.set_negative(has(PROBE_TENSOR_NEGATIVE));

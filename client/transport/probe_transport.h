@@ -229,7 +229,8 @@ enum {
   PROBE_TENSOR_HAS_STATISTICS = 32,
   PROBE_TENSOR_HAS_CONTENT = 64,
   PROBE_TENSOR_HAS_CHECKSUM = 128,
-  PROBE_TENSOR_WEIGHT = 256
+  PROBE_TENSOR_WEIGHT = 256,
+  PROBE_TENSOR_REARRANGED = 512
 };
 
 typedef struct probe_tensor {
@@ -237,7 +238,8 @@ typedef struct probe_tensor {
   int64_t storage_offset;
   int64_t content_size;
   int32_t dtype;
-  uint32_t flags, storage, device, unreadable, type, other_dtype, name, part, checksum, dims;
+  uint32_t flags, storage, device, unreadable, type, other_dtype, name, part, sharding;
+  uint32_t checksum, dims;
   uint32_t geometry;  /* Where its shape, then its strides, begin in probe_call.integers. */
   uint32_t reference; /* Where its content's reference begins in probe_call.bytes. */
   uint32_t margins;   /* Likewise its lower margin, then its upper one. */

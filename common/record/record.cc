@@ -144,6 +144,10 @@ absl::Status ValidateCall(const v1::Call& call) {
 
 bool GetsVerdict(const v1::Call& call) { return call.kind() <= v1::Call::KIND_API; }
 
+bool IsCall(const v1::Call& record) {
+  return !IsMonitoring(record) && record.kind() != v1::Call::KIND_STATE;
+}
+
 absl::Status ValidateRunName(std::string_view name) {
   if (name.empty() || name.size() > 256 || Printable(name) != name) {
     return absl::InvalidArgumentError(
@@ -170,6 +174,7 @@ void ForEachName(v1::Call& call, absl::FunctionRef<void(v1::Name&)> visit) {
     if (tensor.has_other_dtype()) visit(*tensor.mutable_other_dtype());
     if (tensor.has_name()) visit(*tensor.mutable_name());
     if (tensor.has_part()) visit(*tensor.mutable_part());
+    if (tensor.has_sharding()) visit(*tensor.mutable_sharding());
   }
   if (call.has_monitoring()) ForEachName(*call.mutable_monitoring(), visit);
   ForEachName(*call.mutable_arguments(), visit);

@@ -26,6 +26,9 @@ absl::Status ValidateCall(const v1::Call& call);
 // Whether the call is of a kind that is replayed, as against one that only describes the run.
 bool GetsVerdict(const v1::Call& call);
 
+// False for the records that only hold figures or tensors: the monitor's, and those of state.
+bool IsCall(const v1::Call& record);
+
 // InvalidArgument, saying what is wrong, unless `name` may name a run.
 absl::Status ValidateRunName(std::string_view name);
 

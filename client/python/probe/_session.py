@@ -21,6 +21,7 @@ from probe import (
     _hooks,
     _identity,
     _references,
+    _sharding,  # noqa: F401 - Capture calls it, at times when nothing may be imported.
     _under_check,
 )
 from probe._connection import Connection

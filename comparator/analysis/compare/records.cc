@@ -69,6 +69,8 @@ bool Scope::Holds(const v1::Call& call) const {
       return apis;
     case v1::Call::KIND_SAVED:
       return true;
+    case v1::Call::KIND_STATE:
+      return false;
     default:
       // A view computes nothing, and backends differ in those that they take.
       return operators ? !IsOperator(call) || std::ranges::any_of(call.tensors(), HasValues)

@@ -230,7 +230,7 @@ absl::StatusOr<std::unique_ptr<Graph>> BuildGraph(RunSource& source, const Sourc
       return absl::CancelledError("nobody waits for the graph");
     ABSL_ASSIGN_OR_RETURN(const bool more, cursor->Next(call));
     if (!more) break;
-    if (call.kind() != v1::Call::KIND_MONITORING) ABSL_RETURN_IF_ERROR(builder.Add(call));
+    if (IsCall(call)) ABSL_RETURN_IF_ERROR(builder.Add(call));
   }
   builder.Finish();
   return graph;

@@ -1,0 +1,45 @@
+// Says which part of a whole tensor a rank holds, and puts the parts together.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "probe/v1/record.pb.h"
+
+namespace probe {
+
+// The tensor's sharding, with the whole tensor's shape filled in. Nothing if the tensor has none, or
+// if that does not fit the tensor. The functions below take only a sharding that this has returned.
+std::optional<v1::Sharding> ShardingOf(const v1::Tensor& tensor);
+
+// How many ranks the mesh has, and this rank's place among them in row-major order.
+int64_t MeshSize(const v1::Sharding& sharding);
+int64_t MeshPosition(const v1::Sharding& sharding);
+
+// Whether the shardings are those of two ranks' parts of one tensor, or of one rank's part.
+bool SameLayout(const v1::Sharding& a, const v1::Sharding& b);
+
+// Consecutive indices of one dimension.
+struct IndexRun {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// For each dimension, the indices of the whole tensor that a part holds, in the part's own order.
+using PartIndices = std::vector<std::vector<IndexRun>>;
+
+PartIndices IndicesOf(const v1::Sharding& sharding);
+
+// Calls `visit` for each stretch of elements that lie side by side both in the part and in the whole
+// tensor. Positions are row-major and count elements.
+void ForEachStretch(const PartIndices& part, std::span<const int64_t> whole_shape,
+                    absl::FunctionRef<void(int64_t in_part, int64_t in_whole, int64_t count)> visit);
+
+// As torch prints them: "Shard(0), Partial(sum)".
+std::string PlacementsText(const v1::Sharding& sharding);
+
+}  // namespace probe
