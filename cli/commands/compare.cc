@@ -29,6 +29,7 @@ struct CompareCommand {
   std::string csv;
   std::string suffix;        // Of their names.
   std::string data_mapping;  // Files.
+  std::string join_dimensions;
   std::optional<std::string> layer_mapping;
   v1::CompareOptions options;  // Its ranks, steps, `fuzzy_match` and `exact`.
   GapKinds accepted;
@@ -45,6 +46,9 @@ absl::StatusOr<InputFile> ReadInputs(CompareCommand& command) {
   }
   if (!command.data_mapping.empty()) {
     ABSL_RETURN_IF_ERROR(ReadDataMapping(command.data_mapping, command.options));
+  }
+  if (!command.join_dimensions.empty()) {
+    ABSL_RETURN_IF_ERROR(ReadJoinDimensions(command.join_dimensions, command.options));
   }
   if (command.layer_mapping) command.options.set_fuzzy_match(true);
   if (!command.layer_mapping.value_or("").empty()) {
@@ -152,6 +156,8 @@ void AddCompareCommand(CommandLine& line) {
   AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_option("-dm,--data_mapping", options.data_mapping,
                      "A YAML file that pairs rows or records by name");
+  command.add_option("--join", options.join_dimensions,
+                     "A YAML file that gives the dimension along which each module's batch is split");
   command.add_flag("-s,--stack_mode", options.stack_mode,
                    "Add the stacks of the input file's stack_path to the table");
   command.add_flag("-c,--compare_only", options.compare_only, "Write no advice");

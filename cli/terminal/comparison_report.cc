@@ -8,6 +8,7 @@
 #include "cli/terminal/views.h"
 #include "common/base/text.h"
 #include "common/record/record_names.h"
+#include "absl/strings/str_format.h"
 
 namespace probe {
 namespace {
@@ -16,6 +17,9 @@ using v1::Divergence;
 using Place = v1::ComparedPlace;
 
 constexpr int kFurtherShown = 8;
+constexpr int kHarmlessShown = 4;
+// The headline names rounding beyond this.
+constexpr double kLargeRoundingError = 0.1;
 
 void PrintFinding(const Divergence& finding) {
   view::Divergence row;
@@ -48,13 +52,14 @@ void PrintInFull(std::string_view lead, const Divergence& finding) {
   const auto add = [&](const std::string& label, const std::string& text) {
     if (!text.empty()) rows.push_back({"  " + label, text});
   };
-  add("call", absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
+  add(finding.op().empty() ? "tensor" : "call", absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
                            ", rank ", finding.rank(), ", ", Word(finding.phase()), ")"));
   if (finding.reference_name() != finding.name()) add("reference", finding.reference_name());
   add("module", finding.module());
   add("source", absl::StrCat(finding.source(), finding.code().empty() ? "" : "  ", finding.code()));
   add("why", finding.reason());
-  if (finding.calls() > 1) add("repeats", Counted(finding.calls() - 1, "more call") + " like it");
+  const std::string_view repeated = finding.op().empty() ? "more tensor" : "more call";
+  if (finding.calls() > 1) add("repeats", Counted(finding.calls() - 1, repeated) + " like it");
   PrintTable(rows);
   Print("");
 }
@@ -85,14 +90,27 @@ void PrintFindings(const v1::CompareSummary& summary) {
   Print("");
 }
 
-std::vector<std::string> Closing(const v1::CompareSummary& summary) {
-  std::vector<std::string> lines;
-  for (const v1::CompareSummary::Setting& setting : summary.settings()) {
-    lines.push_back(absl::StrCat("Set up differently: ", setting.name(), " is ", setting.tested(),
-                                 ", against ", setting.reference(),
-                                 setting.call().empty() ? "" : ", first at ", setting.call()));
+void PrintHarmless(const v1::CompareSummary& summary) {
+  if (summary.harmless().empty()) return;
+  std::vector<std::vector<std::string>> rows;
+  for (const Divergence& note : summary.harmless()) {
+    if (rows.size() < kHarmlessShown) rows.push_back({"  " + note.name(), Headline(note)});
   }
-  const bool structure = summary.mode() == Place::MODE_STRUCTURE;
+  Print("Differences that lead to the same values");
+  PrintTable(rows);
+  const size_t unshown = summary.harmless_size() - rows.size();
+  if (unshown > 0) Print("  ... and ", WithCommas(unshown), " more; --exact reports the calls' differences");
+  Print("");
+}
+
+// The greatest relative error that was put down to rounding, and where it is.
+std::pair<double, std::string> Roughest(const v1::CompareSummary& summary) {
+  const v1::CompareSummary::Values& values = summary.values();
+  if (values.agreeing() > 0) return {values.largest_rounding(), values.roughest()};
+  return {summary.largest_rounding(), ""};
+}
+
+std::string CallCounts(const v1::CompareSummary& summary) {
   uint64_t total = 0;
   std::vector<std::string> parts;
   const auto count = [&](uint64_t calls, std::string_view words) {
@@ -101,27 +119,59 @@ std::vector<std::string> Closing(const v1::CompareSummary& summary) {
   };
   count(summary.identical(), "identical");
   count(summary.rounding(), "within rounding");
-  count(summary.introduced(), "where a difference begins");
-  count(summary.inherited(), "that differ because of an earlier call");
-  count(summary.without_values(), structure ? "in both runs" : "with no values");
+  if (summary.harmless().empty()) {
+    count(summary.introduced(), "where a difference begins");
+    count(summary.inherited(), "that differ because of an earlier call");
+  } else {
+    count(summary.introduced() + summary.inherited(), "that are not alike");
+  }
+  count(summary.without_values(), summary.mode() == Place::MODE_STRUCTURE ? "in both runs" : "with no values");
   count(summary.only_tested(), "only in the tested run");
   count(summary.only_reference(), "only in the reference");
+  return absl::StrCat("Compared ", Counted(total, "call"), " in ", Counted(summary.steps(), "step"), " of ",
+                      Counted(summary.ranks(), "rank"), ": ", absl::StrJoin(parts, ", "), ".");
+}
+
+void AddValueFigures(const v1::CompareSummary::Values& values, std::vector<std::string>& lines) {
+  const uint64_t total = values.agreeing() + values.differing();
+  if (total == 0) return;
   lines.push_back(absl::StrCat(
-      "Compared ", Counted(total, "call"), " in ", Counted(summary.steps(), "step"), " of ",
-      Counted(summary.ranks(), "rank"), ": ", absl::StrJoin(parts, ", "), "."));
-  if (summary.rounding() > 0) {
-    lines.push_back(absl::StrCat("Rounding first shows at ", summary.first_rounding(),
-                                 ", and reaches a relative error of ",
-                                 Brief(summary.largest_rounding()), "."));
+      "Compared ", Counted(total, "value"), " by name",
+      values.joined() > 0 ? absl::StrCat(", ", WithCommas(values.joined()), " of them joined from several ranks or passes") : "",
+      ": ", values.differing() == 0 ? "all agree." : absl::StrCat(WithCommas(values.differing()), values.differing() == 1 ? " differs." : " differ.")));
+  if (values.largest_rounding() > 0) {
+    lines.push_back(absl::StrCat("Their rounding reaches a relative error of ", Brief(values.largest_rounding()), ", in ", values.roughest(), "."));
   }
-  if (summary.mode() == Place::MODE_STATISTICS) {
-    lines.emplace_back("Only statistics were compared, which cannot see the order of elements.");
-  }
-  if (structure) lines.emplace_back("Only the structure was compared, and no value.");
-  return lines;
+  if (values.additions().empty()) return;
+  const auto addition = [](std::string* out, const v1::CompareSummary::Values::Addition& added) {
+    absl::StrAppend(out, added.module().empty() ? "the model" : added.module(), " (", Word(added.phase()), ", ", Brief(added.error()), ")");
+  };
+  lines.push_back(absl::StrCat("The modules that add the most: ", absl::StrJoin(values.additions(), ", ", addition), "."));
 }
 
 }  // namespace
+
+std::string AgreementText(const v1::CompareSummary& summary) {
+  if (const auto [error, where] = Roughest(summary); error > kLargeRoundingError) {
+    return absl::StrFormat("No fault was found, but rounding reaches a relative error of %.0f%%%s.", 100 * error,
+                           where.empty() ? "" : " in " + where);
+  }
+  return summary.harmless().empty() ? "No divergence." : "No divergence: the values agree, although the runs' calls differ.";
+}
+
+std::vector<std::string> ComparisonFigures(const v1::CompareSummary& summary) {
+  std::vector<std::string> lines = {CallCounts(summary)};
+  if (summary.rounding() > 0 && summary.values().largest_rounding() == 0) {
+    lines.push_back(absl::StrCat("Rounding first shows at ", summary.first_rounding(),
+                                 ", and reaches a relative error of ", Brief(summary.largest_rounding()), "."));
+  }
+  AddValueFigures(summary.values(), lines);
+  if (summary.mode() == Place::MODE_STATISTICS) {
+    lines.emplace_back("Only statistics were compared, which cannot see the order of elements.");
+  }
+  if (summary.mode() == Place::MODE_STRUCTURE) lines.emplace_back("Only the structure was compared, and no value.");
+  return lines;
+}
 
 std::string Headline(const Divergence& finding) {
   static const std::map<Divergence::Cause, std::string_view> kWords = {
@@ -133,7 +183,10 @@ std::string Headline(const Divergence& finding) {
       {Divergence::CAUSE_EXTRA_CALL, "an extra call"},
       {Divergence::CAUSE_MISSING_CALL, "a missing call"},
       {Divergence::CAUSE_COMMUNICATION, "what other ranks sent differs"},
-      {Divergence::CAUSE_RANDOMNESS, "the random numbers differ"}};
+      {Divergence::CAUSE_RANDOMNESS, "the random numbers differ"},
+      {Divergence::CAUSE_GRADIENTS, "the gradients differ"},
+      {Divergence::CAUSE_UPDATE, "the optimizer's update differs"},
+      {Divergence::CAUSE_ROUNDING, "rounding changes the values"}};
   return std::string(kWords.contains(finding.cause()) ? kWords.at(finding.cause())
                                                       : "the results differ");
 }
@@ -145,9 +198,15 @@ Exit ReportComparison(const v1::CompareSummary& summary, bool json) {
   } else if (!summary.divergences().empty()) {
     PrintFindings(summary);
   } else {
-    Print(gap.empty() ? "No divergence." : "The comparison " + gap);
+    Print(gap.empty() ? AgreementText(summary) : "The comparison " + gap);
   }
-  for (const std::string& line : Closing(summary)) json ? Note(line) : Print(line);
+  const auto say = [&](const std::string& line) { json ? Note(line) : Print(line); };
+  if (!json && summary.divergences().empty()) PrintHarmless(summary);
+  for (const v1::CompareSummary::Setting& setting : summary.settings()) {
+    say(absl::StrCat("Set up differently: ", setting.name(), " is ", setting.tested(), ", against ",
+                     setting.reference(), setting.call().empty() ? "" : ", first at ", setting.call()));
+  }
+  std::ranges::for_each(ComparisonFigures(summary), say);
   // The gaps go to standard error, where compare() in Python finds its error's message.
   return Conclude(!summary.divergences().empty(), summary.completeness(), /*aside=*/true);
 }

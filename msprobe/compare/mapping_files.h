@@ -11,6 +11,7 @@ namespace probe {
 
 absl::Status ReadDataMapping(const std::string& path, v1::CompareOptions& options);
 absl::Status ReadLayerMapping(const std::string& path, v1::CompareOptions& options);
+absl::Status ReadJoinDimensions(const std::string& path, v1::CompareOptions& options);
 
 struct MergeConfig {
   std::vector<std::string> apis;     // Never empty.

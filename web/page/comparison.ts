@@ -57,17 +57,19 @@ async function learnJobs(
 
 function findingsCard(
     comparison: Comparison, visit: (event: Event, finding: ComparisonFinding) => void): Child {
-  const {findings: [first, ...later], settings, completeness} = comparison;
+  const {findings: [first, ...later], harmless, figures, settings, completeness} = comparison;
   const line = (finding: ComparisonFinding) => {
     const {rank, step, node, name, reason, calls} = finding;
     const href = changed({rank, step, node, attempt: null});
     return [
-      h('a', {href, class: 'mono', on: {click: event => visit(event, finding)}}, name),
+      node ? h('a', {href, class: 'mono', on: {click: event => visit(event, finding)}}, name) :
+             h('span', {class: 'mono'}, name),
       h('span', {class: 'muted'},
-        ` step ${step}, rank ${rank}${calls > 1 ? `, ${counted(calls, 'call')}` : ''}`),
+        ` step ${step}, rank ${rank}${calls > 1 ? `, ${counted(calls, node ? 'call' : 'tensor')}` : ''}`),
       h('div', {}, reason),
     ];
   };
+  const titled = (finding: ComparisonFinding) => [h('strong', {}, `${sentence(finding.headline)}: `), line(finding)];
   const more = (title: string, items: Child[]) => items.length > 0 &&
       h('details', {}, h('summary', {'data-key': title}, title),
         h('ul', {}, items.map(item => h('li', {}, item))));
@@ -78,7 +80,7 @@ function findingsCard(
   const verdict = first ?
       [badge(mark, 'First divergence'), ` ${sentence(first.headline)}`] :
       mark === 'pass' ?
-      [badge(mark, 'No divergence'), ' The runs agree, within rounding'] :
+      [badge(mark, 'No finding'), ` ${comparison.agreement}`] :
       [badge(mark, 'Could not tell'), ' The runs agree only as far as they could be compared'];
   return h(
       'section', {class: 'card findings', 'aria-label': 'Findings'},
@@ -87,7 +89,9 @@ function findingsCard(
       first && h('div', {}, line(first)),
       more(
           counted(later.length, 'further finding'),
-          later.map(f => [h('strong', {}, `${sentence(f.headline)}: `), line(f)])),
+          later.map(titled)),
+      more(`Differences that lead to the same values (${commas(harmless.length)})`, harmless.map(titled)),
+      more('What was compared', figures),
       more(
           `Settings that differ (${commas(settings.length)})`,
           settings.map(({name,

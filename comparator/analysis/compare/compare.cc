@@ -1,312 +1,22 @@
 #include "comparator/analysis/compare/compare.h"
 
-#include <map>
+#include <algorithm>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/base/text.h"
 #include "common/completeness/capture_gaps.h"
-#include "common/operators/value_roles.h"
-#include "common/record/record_names.h"
-#include "comparator/analysis/compare/alignment.h"
-#include "comparator/analysis/compare/places.h"
-#include "comparator/analysis/compare/settings.h"
-#include "comparator/analysis/compare/tracer.h"
+#include "comparator/analysis/compare/call_pass.h"
+#include "comparator/analysis/compare/reconciliation.h"
 
 namespace probe {
 namespace compare {
 namespace {
 
-using Mode = v1::ComparedPlace::Mode;
+// Rounding beyond this is worth tracing to the modules that add it.
+constexpr double kNotableRounding = 1e-4;
 
-constexpr size_t kResponseRows = 1000;
-constexpr absl::Duration kProgressEvery = absl::Milliseconds(250);
-constexpr uint64_t kShownFiles = 5;
-
-// What lasts from one place to the next.
-struct Comparison {
-  // Sends what has gathered if that is much, or if nothing has been sent for a while.
-  absl::Status Send(bool now) {
-    if (!now && rows < kResponseRows && absl::Now() < next_progress) return absl::OkStatus();
-    const uint64_t done = response.records_done(), total = response.records_total();
-    if (!take(response)) return absl::CancelledError("the reader has gone");
-    response.Clear();
-    response.set_records_done(done);
-    response.set_records_total(total);
-    rows = 0;
-    next_progress = absl::Now() + kProgressEvery;
-    return absl::OkStatus();
-  }
-
-  const v1::CompareOptions& options;
-  const int64_t most_tensor_bytes;
-  const absl::FunctionRef<bool(v1::CompareResponse&)> take;
-
-  v1::CompareResponse response;
-  size_t rows = 0;
-  absl::Time next_progress;
-  v1::CompareSummary summary;
-  Divergences divergences;
-  absl::flat_hash_set<std::string> used_mappings;
-  LayerNames::Rules used_layer_rules;
-  uint64_t unreadable_files = 0;
-};
-
-// The gradients of parameters and of saved values, by record. As in a folder, the last one counts.
-class Gradients {
- public:
-  struct Merged {
-    CallPointer call;
-    std::vector<Leaf> leaves;
-  };
-
-  void Add(const std::vector<CallPointer>& calls, const RecordStream& stream) {
-    for (const CallPointer& call : calls) {
-      const bool saved = call->kind() == v1::Call::KIND_SAVED;
-      const std::string key = saved ? RecordName(*call) : stream.ModuleKey(call->op());
-      const auto [entry, added] = merged_.try_emplace(key, Merged{call});
-      if (added) order_.push_back(key);
-      MergeLeaves(LeavesOf(call), entry->second.leaves);
-    }
-  }
-
-  std::vector<std::string> TakeKeys() { return std::exchange(order_, {}); }
-  // Empty if there is none.
-  Merged Take(const std::string& key) {
-    auto node = merged_.extract(key);
-    return node.empty() ? Merged() : std::move(node.mapped());
-  }
-
- private:
-  absl::flat_hash_map<std::string, Merged> merged_;
-  std::vector<std::string> order_;
-};
-
-std::string_view Backend(const v1::Environment& environment) {
-  return std::string_view(environment.device()).substr(0, environment.device().find(':'));
-}
-
-// One step of one rank.
-class PlaceComparison {
- public:
-  PlaceComparison(Comparison& whole, const StepPair& place, CallCursor& tested,
-                  CallCursor& reference, const Scope& scope, const LayerNames* layers,
-                  MappedRows& mapped, const History& history)
-      : whole_(whole),
-        place_(place),
-        tested_(tested),
-        reference_(reference),
-        scope_(scope),
-        layers_(layers),
-        mapped_(mapped),
-        own_(tested, scope, layers),
-        other_(reference, scope, nullptr),
-        tracer_({.scope = scope,
-                 .tested = tested,
-                 .reference = reference,
-                 .divergences = whole.divergences,
-                 .rank = place.tested.attempt->rank,
-                 .attempt = place.tested.attempt->attempt,
-                 .step = place.tested.step,
-                 .exact = whole.options.exact(),
-                 .partial = place.partial,
-                 .same_backend = SameBackend(place)},
-                history) {}
-
-  absl::StatusOr<History> Run() {
-    const uint64_t done = whole_.response.records_done();
-    Aligner aligner(own_, other_);
-    for (bool more = true, first = true; more; first = false) {
-      RecordPair records;
-      ABSL_ASSIGN_OR_RETURN(more, aligner.Next(records));
-      if (first) Announce();
-      if (records.tested != nullptr) own_gradients_.Add(records.tested->gradients, own_);
-      if (records.reference != nullptr) other_gradients_.Add(records.reference->gradients, other_);
-      // A folder has only the step's last gradients, which a store may not have come to yet.
-      const bool updating = more && records.tested != nullptr && records.reference != nullptr &&
-                            records.tested->call->phase() == v1::PHASE_OPTIMIZER &&
-                            Stored(*place_.tested.attempt) == Stored(*place_.reference.attempt);
-      if (updating || !more) ABSL_RETURN_IF_ERROR(AddGradients());
-      if (more) ABSL_RETURN_IF_ERROR(AddRecords(records));
-      whole_.response.set_records_done(
-          std::min(done + own_.calls_read(), whole_.response.records_total()));
-      ABSL_RETURN_IF_ERROR(whole_.Send(/*now=*/!more));
-    }
-    whole_.summary.set_largest_rounding(
-        std::max(whole_.summary.largest_rounding(), tracer_.largest_rounding()));
-    return tracer_.history();
-  }
-
- private:
-  static bool Stored(const SourceAttempt& attempt) {
-    return !attempt.environment.torch_version().empty();
-  }
-
-  static bool SameBackend(const StepPair& place) {
-    const std::string_view own = Backend(place.tested.attempt->environment);
-    const std::string_view other = Backend(place.reference.attempt->environment);
-    return own == other || own.empty() || other.empty();
-  }
-
-  void Announce() {
-    const SourceAttempt &own = *place_.tested.attempt, &other = *place_.reference.attempt;
-    const bool tensors = own.environment.task() == "tensor" && other.environment.task() == "tensor";
-    const Mode mode = !scope_.values                           ? v1::ComparedPlace::MODE_STRUCTURE
-                      : tensors                                ? v1::ComparedPlace::MODE_TENSOR
-                      : own_.checksums() && other_.checksums() ? v1::ComparedPlace::MODE_MD5
-                                                               : v1::ComparedPlace::MODE_STATISTICS;
-    v1::ComparedPlace& place = *whole_.response.mutable_place();
-    place.set_rank(own.rank);
-    place.set_step(place_.tested.step);
-    place.set_reference_rank(other.rank);
-    place.set_reference_step(place_.reference.step);
-    place.set_mode(mode);
-    place.set_unranked(own.environment.unranked());
-    place.set_among_steps(whole_.summary.steps() > 1);
-    whole_.summary.set_mode(std::max(whole_.summary.mode(), mode));
-  }
-
-  absl::Status AddRecords(const RecordPair& records) {
-    const auto whole = [&](const std::unique_ptr<Record>& record) {
-      if (record == nullptr) return Gradients::Merged();
-      return Gradients::Merged{record->call,
-                               scope_.values ? LeavesOf(record->call) : std::vector<Leaf>()};
-    };
-    return Add(whole(records.tested), whole(records.reference));
-  }
-
-  absl::Status AddGradients() {
-    for (const std::string& key : own_gradients_.TakeKeys()) {
-      ABSL_RETURN_IF_ERROR(Add(own_gradients_.Take(key), other_gradients_.Take(key)));
-    }
-    for (const std::string& key : other_gradients_.TakeKeys()) {
-      Gradients::Merged left = other_gradients_.Take(key);
-      if (left.call != nullptr) ABSL_RETURN_IF_ERROR(Add({}, std::move(left)));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Add(Gradients::Merged tested, Gradients::Merged reference) {
-    CallPair pair{tested.call, reference.call};
-    if (pair.tested != nullptr) pair.name = scope_.NameOf(*pair.tested);
-    if (pair.reference != nullptr) pair.reference_name = scope_.NameOf(*pair.reference);
-    if (pair.tested == nullptr && mapped_.IsTarget(pair.reference_name)) return absl::OkStatus();
-    pair.rows = PairLeaves(std::move(tested.leaves), std::move(reference.leaves), layers_);
-    pair.loose =
-        scope_.any_class && pair.tested != nullptr && pair.reference != nullptr &&
-        StemOf(pair.tested->op().name().text()) != StemOf(pair.reference->op().name().text());
-    mapped_.Apply(pair);
-    for (LeafPair& row : pair.rows) {
-      ABSL_ASSIGN_OR_RETURN(const bool read,
-                            Measure(tested_, reference_, whole_.most_tensor_bytes, row));
-      if (!read && ++whole_.unreadable_files <= kShownFiles) {
-        whole_.summary.mutable_completeness()->add_notes(row.remark);
-      }
-    }
-    ABSL_ASSIGN_OR_RETURN(const v1::Agreement agreement, tracer_.Follow(pair));
-    if (agreement != v1::AGREEMENT_UNMATCHED) ComparePrecision(pair, whole_.summary);
-    Count(pair, agreement);
-    return whole_.options.rows() ? AddRows(pair, agreement) : absl::OkStatus();
-  }
-
-  void Count(const CallPair& pair, v1::Agreement agreement) {
-    v1::CompareSummary& s = whole_.summary;
-    switch (agreement) {
-      case v1::AGREEMENT_IDENTICAL:
-        return s.set_identical(s.identical() + 1);
-      case v1::AGREEMENT_ROUNDING:
-        if (s.rounding() == 0) s.set_first_rounding(pair.name);
-        return s.set_rounding(s.rounding() + 1);
-      case v1::AGREEMENT_INHERITED:
-        return s.set_inherited(s.inherited() + 1);
-      case v1::AGREEMENT_INTRODUCED:
-        return s.set_introduced(s.introduced() + 1);
-      case v1::AGREEMENT_UNMATCHED:
-        return pair.tested != nullptr ? s.set_only_tested(s.only_tested() + 1)
-                                      : s.set_only_reference(s.only_reference() + 1);
-      default:
-        return s.set_without_values(s.without_values() + 1);
-    }
-  }
-
-  absl::Status AddRows(CallPair& pair, v1::Agreement agreement) {
-    v1::ComparedCall& call = *whole_.response.add_calls();
-    call.set_name(pair.tested != nullptr ? pair.name : pair.reference_name);
-    call.set_saved(pair.either().kind() == v1::Call::KIND_SAVED);
-    for (LeafPair& leaves : pair.rows) {
-      v1::ComparedRow& row = *call.add_rows();
-      row.set_role(leaves.either().role);
-      if (leaves.tested) Describe(pair.name, *leaves.tested, *row.mutable_tested());
-      if (leaves.reference) {
-        Describe(leaves.mapped_record.empty() ? pair.reference_name : leaves.mapped_record,
-                 *leaves.reference, *row.mutable_reference());
-      }
-      row.set_agreement(leaves.agreement);
-      row.set_remark(std::move(leaves.remark));
-      if (leaves.difference.metrics) *row.mutable_metrics() = *leaves.difference.metrics;
-    }
-    // A call that has no values still has its place in the structure.
-    if (pair.rows.empty() && (!scope_.values || agreement == v1::AGREEMENT_UNMATCHED)) {
-      v1::ComparedRow& row = *call.add_rows();
-      if (pair.tested != nullptr) row.mutable_tested()->set_name(pair.name);
-      if (pair.reference != nullptr) row.mutable_reference()->set_name(pair.reference_name);
-      row.set_agreement(agreement);
-      if (agreement == v1::AGREEMENT_UNMATCHED) row.set_remark("Only one run makes this call.");
-    }
-    whole_.rows += call.rows_size() + 1;
-    if (!whole_.options.stacks() || pair.tested == nullptr) return absl::OkStatus();
-    ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Frame> stack, tested_.Stack(*pair.tested));
-    for (const v1::Frame& frame : stack) call.add_stack(FrameText(frame));
-    whole_.rows += stack.size() / 2;
-    return absl::OkStatus();
-  }
-
-  Comparison& whole_;
-  const StepPair& place_;
-  CallCursor& tested_;
-  CallCursor& reference_;
-  const Scope& scope_;
-  const LayerNames* const layers_;
-  MappedRows& mapped_;
-  RecordStream own_;
-  RecordStream other_;
-  Gradients own_gradients_;
-  Gradients other_gradients_;
-  Tracer tracer_;
-};
-
-absl::StatusOr<History> ComparePlace(Comparison& whole, RunSource& tested, RunSource& reference,
-                                     const StepPair& place, const History& history) {
-  const v1::CompareOptions& options = whole.options;
-  const auto open = [](RunSource& source, const StepPair::Side& side) {
-    return source.Open(*side.attempt, side.step);
-  };
-  const v1::Environment& own_setup = place.tested.attempt->environment;
-  const v1::Environment& other_setup = place.reference.attempt->environment;
-  CompareEnvironments(own_setup, other_setup, whole.summary);
-  const Scope scope = Scope::Of(own_setup, other_setup, options);
-  LayerNames layers(options, whole.used_layer_rules);
-  if (!options.layer_mapping().empty()) {
-    ABSL_ASSIGN_OR_RETURN(const auto cursor, open(tested, place.tested));
-    v1::Call call;
-    for (bool more = true; more; layers.Learn(call)) {
-      ABSL_ASSIGN_OR_RETURN(more, cursor->Next(call));
-    }
-  }
-  MappedRows mapped(options, whole.used_mappings);
-  if (!options.data_mapping().empty()) {
-    ABSL_ASSIGN_OR_RETURN(const auto cursor, open(reference, place.reference));
-    ABSL_RETURN_IF_ERROR(mapped.Collect(*cursor, scope));
-  }
-  ABSL_ASSIGN_OR_RETURN(const auto own, open(tested, place.tested));
-  ABSL_ASSIGN_OR_RETURN(const auto other, open(reference, place.reference));
-  return PlaceComparison(whole, place, *own, *other, scope,
-                         options.layer_mapping().empty() ? nullptr : &layers, mapped, history)
-      .Run();
-}
-
-void AddLeftovers(Comparison& whole) {
+void AddLeftovers(Comparison& whole, const LayerNames::Rules& used_layer_rules) {
   v1::Completeness& out = *whole.summary.mutable_completeness();
   if (whole.unreadable_files > 0) {
     AddGap(out, v1::Completeness::KIND_DAMAGED_DATA,
@@ -320,7 +30,7 @@ void AddLeftovers(Comparison& whole) {
   }
   for (const auto& [owner, layer] : whole.options.layer_mapping()) {
     for (const auto& [child, other] : layer.children()) {
-      if (!whole.used_layer_rules.contains({owner, child})) {
+      if (!used_layer_rules.contains({owner, child})) {
         unused.push_back(absl::StrCat("\"", child, "\" under ", owner, " in the layer mapping"));
       }
     }
@@ -328,6 +38,98 @@ void AddLeftovers(Comparison& whole) {
   std::ranges::sort(unused);
   AddUnmatchedFilters(unused, out);
 }
+
+// A dump does not say how many ranks its job had.
+bool WorldsDiffer(const StepPair& place) {
+  const uint32_t own = place.tested.attempt->environment.world_size();
+  const uint32_t other = place.reference.attempt->environment.world_size();
+  return own != other && !place.tested.attempt->environment.torch_version().empty() &&
+         !place.reference.attempt->environment.torch_version().empty();
+}
+
+// Compares each step by its calls and, where those leave a doubt, by its values.
+class StepComparer {
+ public:
+  explicit StepComparer(Comparison& whole)
+      : whole_(whole),
+        values_(whole.tested, whole.reference, whole.options, whole.most_tensor_bytes, whole.summary),
+        reconciler_(whole.options.exact()) {}
+
+  absl::Status Add(const StepPlaces& step) {
+    LayerNames mapped(whole_.options, used_layer_rules_);
+    ABSL_ASSIGN_OR_RETURN(const LayerNames* layers, Learn(step, mapped));
+    Divergences found;
+    History after = history_;
+    for (const StepPair& place : step.pairs) {
+      ABSL_ASSIGN_OR_RETURN(const History history, CompareCalls(whole_, place, layers, history_, found));
+      after.Merge(history);
+    }
+    std::vector<CallFinding> calls = found.Ordered();
+    const StepPair& first = step.pairs[0];
+    const Scope scope = Scope::Of(first.tested.attempt->environment, first.reference.attempt->environment, whole_.options);
+    const bool other_layout = WorldsDiffer(first);
+    const bool doubtful = !calls.empty() || after.unlike || after.mixed || other_layout ||
+                          whole_.summary.largest_rounding() > kNotableRounding;
+    // A dump of level L1 has neither modules nor the names of tensors.
+    const bool comparable = scope.values && (scope.operators || (scope.modules && scope.level != "L1" && scope.level != "L2")) &&
+                            std::ranges::none_of(step.pairs, &StepPair::partial);
+    std::optional<ValueOutcome> values;
+    if (doubtful && comparable && !reconciler_.parted()) {
+      // Ranks that only one of two alike jobs has were just not captured in the other.
+      const bool joins = other_layout || (after.unlike && !scope.operators);
+      ABSL_ASSIGN_OR_RETURN(values, values_.Compare(joins ? step : PairedRanksOf(step), scope, layers));
+      ranks_joined_ = ranks_joined_.value_or(true) && joins && values && values->every_rank;
+      if (joins && values && values->every_rank) {
+        whole_.summary.set_ranks(std::max<uint64_t>(whole_.summary.ranks(), std::max(step.tested.size(), step.reference.size())));
+      }
+    } else {
+      values_.PassOver(after.noisy ? std::max(after.drift, 0x1p-24) : 0);
+    }
+    reconciler_.Add(std::move(calls), values, other_layout);
+    reconciler_.CountUnlisted(found);
+    history_ = after;
+    history_.noisy |= after.unlike && !whole_.options.exact() && values && values->computed;
+    history_.diverged = reconciler_.parted();
+    return absl::OkStatus();
+  }
+
+  void Finish(const Places& places) {
+    if (!ranks_joined_.value_or(false)) AddGapsOf("", places.unpaired_ranks, *whole_.summary.mutable_completeness());
+    reconciler_.Finish(whole_.summary);
+    AddLeftovers(whole_, used_layer_rules_);
+  }
+
+ private:
+  static StepPlaces PairedRanksOf(const StepPlaces& step) {
+    StepPlaces paired{step.pairs};
+    for (const StepPair& place : step.pairs) {
+      paired.tested.push_back(place.tested);
+      paired.reference.push_back(place.reference);
+    }
+    return paired;
+  }
+
+  // Returns `layers` once it knows the step's classes, or null if there is no mapping.
+  absl::StatusOr<const LayerNames*> Learn(const StepPlaces& step, LayerNames& layers) {
+    if (whole_.options.layer_mapping().empty()) return nullptr;
+    for (const StepPair::Side& side : step.tested) {
+      ABSL_ASSIGN_OR_RETURN(const auto cursor, whole_.tested.Open(*side.attempt, side.step));
+      v1::Call call;
+      for (bool more = true; more; layers.Learn(call)) {
+        ABSL_ASSIGN_OR_RETURN(more, cursor->Next(call));
+      }
+    }
+    return &layers;
+  }
+
+  Comparison& whole_;
+  ValuePass values_;
+  Reconciler reconciler_;
+  History history_;
+  LayerNames::Rules used_layer_rules_;
+  // Every step that was compared by its values had all ranks in them. Unset until there is one.
+  std::optional<bool> ranks_joined_;
+};
 
 }  // namespace
 }  // namespace compare
@@ -342,38 +144,34 @@ v1::Filter FilterOf(const v1::CompareOptions& options) {
 absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::CompareOptions& options,
                          int64_t most_tensor_bytes,
                          absl::FunctionRef<bool(v1::CompareResponse&)> take) {
-  compare::Comparison whole{options, most_tensor_bytes, take};
+  compare::Comparison whole{tested, reference, options, most_tensor_bytes, take};
   v1::CompareSummary& summary = whole.summary;
-  ABSL_ASSIGN_OR_RETURN(const auto places, compare::PairPlaces(tested, reference, summary));
+  ABSL_ASSIGN_OR_RETURN(const compare::Places places, compare::PairPlaces(tested, reference, summary));
   for (const SourceAttempt& attempt : tested.attempts()) {
     whole.response.set_records_total(whole.response.records_total() + attempt.records);
   }
-  compare::History earlier_steps, so_far;
-  for (uint64_t step = places[0].tested.step; const compare::StepPair& place : places) {
-    if (std::exchange(step, place.tested.step) != step) earlier_steps = so_far;
-    ABSL_ASSIGN_OR_RETURN(const auto history,
-                          ComparePlace(whole, tested, reference, place, earlier_steps));
-    so_far.Merge(history);
-  }
+  compare::StepComparer steps(whole);
+  for (const compare::StepPlaces& step : places.steps) ABSL_RETURN_IF_ERROR(steps.Add(step));
+
   const uint64_t paired = summary.identical() + summary.rounding() + summary.inherited() +
                           summary.introduced() + summary.without_values();
-  if (paired + summary.only_tested() == 0 || paired + summary.only_reference() == 0) {
+  const bool by_values = summary.values().agreeing() + summary.values().differing() > 0;
+  if (!by_values && (paired + summary.only_tested() == 0 || paired + summary.only_reference() == 0)) {
     const auto level = [](const compare::StepPair::Side& side) {
       return side.attempt->environment.level();
     };
     return absl::FailedPreconditionError(absl::StrCat(
         "there is no record that both runs could have: ", tested.name(), " is of level \"",
-        level(places[0].tested), "\" and has ", WithCommas(summary.only_tested()), ", and ",
-        reference.name(), " is of level \"", level(places[0].reference), "\" and has ",
+        level(places.steps[0].pairs[0].tested), "\" and has ", WithCommas(summary.only_tested()), ", and ",
+        reference.name(), " is of level \"", level(places.steps[0].pairs[0].reference), "\" and has ",
         WithCommas(summary.only_reference())));
   }
-  if (paired == summary.without_values() && summary.mode() != v1::ComparedPlace::MODE_STRUCTURE) {
+  if (!by_values && paired == summary.without_values() && summary.mode() != v1::ComparedPlace::MODE_STRUCTURE) {
     AddGap(*summary.mutable_completeness(), v1::Completeness::KIND_NOTHING_CHECKED,
            "no value could be compared",
            "Capture the same calls in both runs, with the task \"statistics\" or \"tensor\".");
   }
-  whole.divergences.Finish(summary);
-  AddLeftovers(whole);
+  steps.Finish(places);
   whole.response.set_records_done(whole.response.records_total());
   *whole.response.mutable_summary() = summary;
   return whole.Send(/*now=*/true);

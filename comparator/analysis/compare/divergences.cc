@@ -8,6 +8,13 @@
 #include "common/record/record.h"
 
 namespace probe::compare {
+namespace {
+
+bool IsReceived(const v1::Divergence& finding) {
+  return finding.cause() == v1::Divergence::CAUSE_COMMUNICATION;
+}
+
+}  // namespace
 
 std::pair<v1::Divergence*, bool> Divergences::Count(const std::string& kind, uint64_t step,
                                                     uint64_t position) {
@@ -27,21 +34,38 @@ std::pair<v1::Divergence*, bool> Divergences::Count(const std::string& kind, uin
   return {&entry.finding, earliest};
 }
 
-void Divergences::Finish(v1::CompareSummary& summary) const {
-  const auto received = [](const v1::Divergence& finding) {
-    return finding.cause() == v1::Divergence::CAUSE_COMMUNICATION;
-  };
-  std::vector<const Entry*> ordered;
-  for (const auto& [kind, entry] : entries_) ordered.push_back(&entry);
-  std::ranges::sort(ordered, {}, [&](const Entry* entry) {
-    const v1::Divergence& finding = entry->finding;
-    return std::tuple(finding.step(), received(finding), entry->position, entry->number);
+void Divergences::Append(const std::string& kind, const v1::Divergence& finding) {
+  const auto [counted, earliest] = Count(kind, finding.step(), entries_.size());
+  const uint64_t calls = counted->calls() + finding.calls() - 1;
+  if (earliest) *counted = finding;
+  counted->set_calls(calls);
+  if (finding.changes_values()) counted->set_changes_values(true);
+}
+
+std::vector<CallFinding> Divergences::Ordered() const {
+  std::vector<const decltype(entries_)::value_type*> ordered;
+  for (const auto& entry : entries_) ordered.push_back(&entry);
+  std::ranges::sort(ordered, {}, [&](const auto* named) {
+    const Entry& entry = named->second;
+    return std::tuple(entry.finding.step(), IsReceived(entry.finding), entry.position, entry.number);
   });
+  std::vector<CallFinding> findings;
+  for (const auto* named : ordered) {
+    const auto& [kind, entry] = *named;
+    CallFinding& out = findings.emplace_back(kind, entry.finding);
+    if (const auto known = evidence_.find(&entry.finding); known != evidence_.end()) out.evidence = known->second;
+    const auto agreed = agreed_until_.find(entry.finding.rank());
+    out.evidence.followed = agreed != agreed_until_.end() && agreed->second >= entry.position;
+  }
+  return findings;
+}
+
+void Divergences::Finish(v1::CompareSummary& summary) const {
   bool values_changed = false;
-  for (const Entry* entry : ordered) {
+  for (const CallFinding& entry : Ordered()) {
     // What a rank receives follows from what another has computed.
-    if (!(values_changed && received(entry->finding))) *summary.add_divergences() = entry->finding;
-    values_changed |= entry->finding.changes_values();
+    if (!(values_changed && IsReceived(entry.finding))) *summary.add_divergences() = entry.finding;
+    values_changed |= entry.finding.changes_values();
   }
   if (unlisted_.calls() > 0) {
     summary.mutable_completeness()->add_notes(

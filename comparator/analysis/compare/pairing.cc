@@ -128,6 +128,12 @@ void MappedRows::Apply(CallPair& pair) {
   }
 }
 
+bool IsLossOfTensor(const absl::Status& failure, const v1::Tensor& tensor) {
+  // Retention may have removed a stored tensor's bytes.
+  return absl::IsNotFound(failure) || absl::IsResourceExhausted(failure) ||
+         !tensor.content().dump_file().empty();
+}
+
 absl::StatusOr<bool> Measure(CallCursor& tested, CallCursor& reference, int64_t most_bytes,
                              LeafPair& row) {
   if (!row.tensors()) return true;
@@ -151,9 +157,7 @@ absl::StatusOr<bool> Measure(CallCursor& tested, CallCursor& reference, int64_t 
       return true;
     }
     const absl::Status& failure = own.ok() ? other.status() : own.status();
-    // Retention may have removed a stored tensor's bytes.
-    const bool of_tensor = absl::IsNotFound(failure) || absl::IsResourceExhausted(failure);
-    if (!of_tensor && (own.ok() ? b : a).content().dump_file().empty()) return failure;
+    if (!IsLossOfTensor(failure, own.ok() ? b : a)) return failure;
     row.remark = absl::StrCat(failure.message(), "; only its statistics are compared.");
     whole = false;
   }

@@ -73,6 +73,9 @@ class MappedRows {
   absl::flat_hash_map<std::string, std::pair<std::string, Leaf>> rows_;
 };
 
+// Whether a failure to read the tensor's bytes concerns only that tensor, and not its whole source.
+bool IsLossOfTensor(const absl::Status& failure, const v1::Tensor& tensor);
+
 // Sets the row's difference: by elements if both tensors have their bytes and neither has more than
 // `most_bytes`. A tensor that is gone, or a damaged file, leaves the statistics, a remark, and
 // false.

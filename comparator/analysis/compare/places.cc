@@ -28,6 +28,14 @@ struct Index {
     return found == attempts.end() ? nullptr : found->second;
   }
 
+  std::vector<StepPair::Side> RanksWith(uint64_t step) const {
+    std::vector<StepPair::Side> sides;
+    for (const uint64_t rank : ranks) {
+      if (const SourceAttempt* attempt = Find(rank, step)) sides.push_back({attempt, step});
+    }
+    return sides;
+  }
+
   Numbers ranks;
   Numbers steps;
   std::map<std::pair<uint64_t, uint64_t>, const SourceAttempt*> attempts;
@@ -77,7 +85,7 @@ bool IsPartial(const StepPair::Side& side) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<StepPair>> PairPlaces(const RunSource& tested,
+absl::StatusOr<Places> PairPlaces(const RunSource& tested,
                                                  const RunSource& reference,
                                                  v1::CompareSummary& summary) {
   const Index own(tested), other(reference);
@@ -89,11 +97,13 @@ absl::StatusOr<std::vector<StepPair>> PairPlaces(const RunSource& tested,
   v1::Completeness& out = *summary.mutable_completeness();
   AddGapsOf("the tested run", tested.completeness(), out);
   AddGapsOf("the reference", reference.completeness(), out);
-  const auto ranks = PairNumbers("rank", own.ranks, other.ranks, out);
+  Places places;
+  const auto ranks = PairNumbers("rank", own.ranks, other.ranks, places.unpaired_ranks);
+  out.mutable_notes()->MergeFrom(std::exchange(*places.unpaired_ranks.mutable_notes(), {}));
   const auto steps = PairNumbers("step", own.steps, other.steps, out);
-  std::vector<StepPair> places;
   Numbers uneven, partial;
   for (const auto& [step, other_step] : steps) {
+    StepPlaces both{.tested = own.RanksWith(step), .reference = other.RanksWith(other_step)};
     for (const auto& [rank, other_rank] : ranks) {
       StepPair place{{own.Find(rank, step), step},
                      {other.Find(other_rank, other_step), other_step}};
@@ -104,10 +114,11 @@ absl::StatusOr<std::vector<StepPair>> PairPlaces(const RunSource& tested,
       }
       place.partial = IsPartial(place.tested) || IsPartial(place.reference);
       if (place.partial) partial.insert(rank);
-      places.push_back(place);
+      both.pairs.push_back(place);
     }
+    if (!both.pairs.empty()) places.steps.push_back(std::move(both));
   }
-  if (places.empty()) {
+  if (places.steps.empty()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the runs share no step of a rank: ", tested.name(), " has ", Listed("rank", own.ranks),
         " and ", Listed("step", own.steps), ", and ", reference.name(), " has ",

@@ -9,12 +9,17 @@
 #include "common/record/record.h"
 #include "comparator/analysis/compare/exemptions.h"
 #include "comparator/analysis/compare/visit.h"
+#include <cmath>
 
 namespace probe::compare {
 namespace {
 
 using Finding = v1::Divergence;
 using Row = v1::ComparedRow;
+
+// A difference of under this many times the root of the unit roundoff may pass for rounding among
+// the values of whole modules.
+constexpr double kLeastGrossGain = 10;
 
 }  // namespace
 
@@ -23,6 +28,7 @@ void History::Merge(const History& other) {
   noisy |= other.noisy;
   trained |= other.trained;
   mixed |= other.mixed;
+  unlike |= other.unlike;
   drift = std::max(drift, other.drift);
   coarsest = std::max(coarsest, other.coarsest);
 }
@@ -67,6 +73,31 @@ absl::Status Tracer::Describe(const CallPair& pair, Finding& finding) {
                 finding);
 }
 
+CallEvidence Tracer::EvidenceOf(const Visit& visit, const Finding& finding) const {
+  const v1::Call& call = visit.call;
+  CallEvidence evidence{.after_unlike = history_.unlike};
+  // All that the call works on is among its rows, and agrees element by element.
+  bool direct = visit.any_input && !visit.unseen && !visit.dtensor && !IsGradient(call) &&
+                call.kind() != v1::Call::KIND_MODULE && !Communicates(call);
+  double error = 0;
+  for (const LeafPair& row : visit.pair.rows) {
+    if (!row.tensors()) continue;
+    if (row.shapes_differ) return evidence;
+    const Difference& difference = row.difference;
+    const bool differs = row.agreement > v1::AGREEMENT_ROUNDING;
+    if (differs) error = std::max(error, difference.discrete ? 1 : difference.Relative());
+    evidence.by_statistics |= difference.basis == Difference::Basis::kStatistics;
+    direct &= row.tested->role == Row::ROLE_OUTPUT || !differs;
+  }
+  direct &= !evidence.by_statistics;
+  const bool computed = finding.cause() == Finding::CAUSE_COMPUTATION && call.kind() != v1::Call::KIND_MODULE;
+  const bool subtle = visit.changes_values && error < kLeastGrossGain * std::sqrt(std::max(history_.coarsest, 1e-6));
+  const bool hyperparameter = finding.cause() == Finding::CAUSE_ARGUMENTS && finding.phase() == v1::PHASE_OPTIMIZER;
+  evidence.solid = call.kind() == v1::Call::KIND_SAVED ||
+                   ((direct || !history_.unlike) && (computed || subtle || hyperparameter));
+  return evidence;
+}
+
 absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
   const v1::Call& call = visit.call;
   const bool within_blamed =
@@ -106,6 +137,7 @@ absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
     }
     finding->set_error(suspicion.row->difference.discrete ? 0 : suspicion.judged.error);
     finding->set_allowed(std::max(suspicion.judged.allowed, 0.0));
+    setting_.divergences.SetEvidence(finding, EvidenceOf(visit, *finding));
     if (within_blamed) {
       blamed_.finding = nullptr;
       break;
@@ -132,6 +164,7 @@ absl::Status Tracer::FollowLone(CallPair& pair) {
   const bool missing = pair.tested == nullptr;
   Finding* finding = nullptr;
   if (IsWorthReporting(call)) {
+    history_.unlike = true;
     finding = lone_[missing];
     // A call that only one run makes brings its backward pass with it.
     if (finding != nullptr && in_lone_stretch_[missing]) {
@@ -145,6 +178,7 @@ absl::Status Tracer::FollowLone(CallPair& pair) {
       if (earliest) {
         ABSL_RETURN_IF_ERROR(Describe(pair, *finding));
         finding->set_cause(cause);
+        setting_.divergences.SetEvidence(finding, {.after_unlike = true});
         finding->set_reason(absl::StrCat("only the ", missing ? "reference" : "tested run",
                                          " makes this call",
                                          previous_.empty() ? "" : ", after " + previous_));
@@ -179,6 +213,7 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
     return v1::AGREEMENT_UNMATCHED;
   }
   in_lone_stretch_ = {};
+  history_.unlike |= std::ranges::any_of(pair.rows, &LeafPair::shapes_differ);
   const auto breaks = [](const LeafPair& row) { return row.difference.non_finite_differ; };
   if (history_.mixed && MayShowAnothersGradient(call) && std::ranges::none_of(pair.rows, breaks)) {
     for (LeafPair& row : pair.rows)
@@ -224,6 +259,12 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   }
   ABSL_RETURN_IF_ERROR(Report(pair, visit));
   history_.diverged |= visit.changes_values;
+  const auto agreeing_result = [&](const LeafPair& row) {
+    return is_output(row) && (row.agreement == v1::AGREEMENT_IDENTICAL || row.agreement == v1::AGREEMENT_ROUNDING);
+  };
+  if (!history_.diverged && std::ranges::any_of(pair.rows, agreeing_result)) {
+    setting_.divergences.NoteAgreement(setting_.rank, position_);
+  }
   if (worst <= v1::AGREEMENT_ROUNDING && !visit.unfilled) previous_ = pair.name;
   return worst;
 }

@@ -27,6 +27,8 @@ struct History {
   // The runs' dtypes or precision flags differ, and the coarsest unit roundoff seen.
   bool mixed = false;
   double coarsest = 0;
+  // The runs have made different calls, or calls on different shapes.
+  bool unlike = false;
 };
 
 // Not thread-safe.
@@ -88,6 +90,7 @@ class Tracer {
   Judgement JudgeResult(const LeafPair& row, const Visit& visit) const;
   double Level() const;
 
+  CallEvidence EvidenceOf(const Visit& visit, const v1::Divergence& finding) const;
   absl::Status Report(const CallPair& pair, const Visit& visit);
   absl::Status Describe(const CallPair& pair, v1::Divergence& finding);
 

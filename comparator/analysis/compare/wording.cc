@@ -32,19 +32,20 @@ std::string Against(const LeafPair& row) {
                       Shown(row.reference), " in the reference");
 }
 
-std::string Differs(const LeafPair& row, const Judgement& judged) {
-  const Difference& difference = row.difference;
-  if (!row.tensors()) return Against(row);
-  const std::string subject = Subject(row.either());
-  if (difference.non_finite_differ) return subject + " differs in its NaNs or infinities";
+std::string HowItDiffers(const Difference& difference, const Judgement& judged) {
+  if (difference.non_finite_differ) return "differs in its NaNs or infinities";
   if (difference.basis == Basis::kChecksums && difference.error == 0) {
-    return subject + " has the same statistics but another checksum";
+    return "has the same statistics but another checksum";
   }
-  if (difference.discrete) return subject + " has other values";
-  return absl::StrCat(subject, " differs by ",
-                      difference.basis == Basis::kElements ? "" : "at least ", Brief(judged.error),
-                      " (relative)",
+  if (difference.discrete) return "has other values";
+  return absl::StrCat("differs by ", difference.basis == Basis::kElements ? "" : "at least ",
+                      Brief(judged.error), " (relative)",
                       judged.allowed > 0 ? ", where rounding allows " + Brief(judged.allowed) : "");
+}
+
+std::string Differs(const LeafPair& row, const Judgement& judged) {
+  if (!row.tensors()) return Against(row);
+  return absl::StrCat(Subject(row.either()), " ", HowItDiffers(row.difference, judged));
 }
 
 }  // namespace probe::compare

@@ -13,4 +13,7 @@ std::string Against(const LeafPair& row);
 // "output.0 differs by 0.0003 (relative), where rounding allows 1e-06".
 std::string Differs(const LeafPair& row, const Judgement& judged);
 
+// The same, without its subject.
+std::string HowItDiffers(const Difference& difference, const Judgement& judged);
+
 }  // namespace probe::compare

@@ -1,0 +1,74 @@
+#include "comparator/analysis/compare/values/updates.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/status/status_macros.h"
+#include "common/record/dtype.h"
+
+namespace probe::compare {
+namespace {
+
+// A gradient's element is noise unless it is this many times the greatest error of any.
+constexpr double kSignalOverNoise = 10;
+
+double RoundoffOf(const Assembly& assembly) {
+  const DTypeInfo& type = Info(assembly.members[0].piece->tensor().dtype());
+  return type.floating() ? type.unit_roundoff() : 0;
+}
+
+absl::StatusOr<std::optional<WholeElements>> ReadChange(const Assembly& before, const Assembly& after,
+                                                        int64_t most_bytes) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<WholeElements> first, ReadWhole(before, most_bytes));
+  if (!first) return std::nullopt;
+  ABSL_ASSIGN_OR_RETURN(std::optional<WholeElements> change, ReadWhole(after, most_bytes));
+  if (!change || change->size() != first->size()) return std::nullopt;
+  std::ranges::transform(*change, *first, change->begin(), std::minus());
+  return change;
+}
+
+// The extremes are two elements whose updates show in the statistics. An update of their size is
+// lost on most elements if it is under half the spacing of the numbers near the median one.
+void EstimateLost(const Overlay& before, const Overlay& after, LostUpdates& lost) {
+  const auto step_of_extremes = [](const Assembly& from, const Assembly& to) {
+    const v1::Statistics first = DescribeWhole(from).statistics(), second = DescribeWhole(to).statistics();
+    return std::max(std::abs(second.max() - first.max()), std::abs(second.min() - first.min()));
+  };
+  const double step = step_of_extremes(before.reference, after.reference);
+  if (step == 0) return;
+  const auto count = static_cast<double>(before.reference.ElementCount());
+  const double typical = std::sqrt(DescribeWhole(before.reference).statistics().sum_of_squares() / count);
+  lost.moved += count;
+  if (step < RoundoffOf(after.tested) * typical / 4 && step_of_extremes(before.tested, after.tested) == 0) {
+    lost.lost += count;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Measurement>> MeasureUpdate(const MeasuredPair& before,
+                                                         const MeasuredPair& after,
+                                                         const MeasuredPair* gradient,
+                                                         int64_t most_bytes, LostUpdates& lost) {
+  const bool narrower = RoundoffOf(after.overlay.tested) > RoundoffOf(after.overlay.reference);
+  ABSL_ASSIGN_OR_RETURN(auto own, ReadChange(before.overlay.tested, after.overlay.tested, most_bytes));
+  ABSL_ASSIGN_OR_RETURN(auto other, ReadChange(before.overlay.reference, after.overlay.reference, most_bytes));
+  if (!own || !other) {
+    if (narrower) EstimateLost(before.overlay, after.overlay, lost);
+    return std::nullopt;
+  }
+  for (size_t i = 0; narrower && i < own->size(); ++i) {
+    lost.moved += (*other)[i] != 0 ? 1 : 0;
+    lost.lost += (*other)[i] != 0 && (*own)[i] == 0 ? 1 : 0;
+  }
+  if (gradient == nullptr) return std::nullopt;
+  ABSL_ASSIGN_OR_RETURN(const auto slopes, ReadWhole(gradient->overlay.reference, most_bytes));
+  if (!slopes || slopes->size() != own->size()) return std::nullopt;
+  const double noise = kSignalOverNoise * gradient->measurement.difference.peak_error;
+  for (size_t i = 0; i < own->size(); ++i) {
+    if (std::abs((*slopes)[i]) < noise) (*own)[i] = (*other)[i] = 0;
+  }
+  return MeasureElements(after.overlay, *own, *other);
+}
+
+}  // namespace probe::compare
