@@ -78,7 +78,8 @@ class StepComparer {
       // Ranks that only one of two alike jobs has were just not captured in the other.
       const bool joins = other_layout || (after.unlike && !scope.operators);
       ABSL_ASSIGN_OR_RETURN(values, values_.Compare(joins ? step : PairedRanksOf(step), scope, layers));
-      ranks_joined_ = ranks_joined_.value_or(true) && joins && values && values->every_rank;
+      // A step may have no values, as that after a job's last one, in which it only prints its loss.
+      if (!values || values->computed) ranks_joined_ = ranks_joined_.value_or(true) && joins && values && values->every_rank;
       if (joins && values && values->every_rank) {
         whole_.summary.set_ranks(std::max<uint64_t>(whole_.summary.ranks(), std::max(step.tested.size(), step.reference.size())));
       }

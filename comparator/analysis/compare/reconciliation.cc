@@ -20,6 +20,8 @@ struct StepEvidence {
   bool any_harm = false;
   // An earlier one changed values and was harmless, so that the calls after it had other inputs.
   bool after_harmless = false;
+  // The values of an earlier step agreed.
+  bool agreed_before = false;
 };
 
 bool IsHarmless(const CallFinding& call, const StepEvidence& step) {
@@ -30,13 +32,15 @@ bool IsHarmless(const CallFinding& call, const StepEvidence& step) {
     return true;
   }
   if (step.values == nullptr) return false;
+  // What a job does after its last step is its own business, such as logging.
+  if (!step.values->ran_model && step.agreed_before && call.evidence.after_unlike) return true;
   const auto& ranks = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL ? step.values->reference : step.values->tested;
   const auto found = ranks.find(finding.rank());
   const AgreedCalls* agreed = found != ranks.end() ? &found->second : ranks.size() == 1 ? &ranks.begin()->second : nullptr;
   if (agreed == nullptr || !step.values->computed) return false;
   if (agreed->InAgreeingModule(finding.sequence())) return true;
   if (!call.evidence.after_unlike && !step.after_harmless) return false;
-  // What follows the last value is the job's own business, such as logging, unless it trains.
+  // So is what follows the step's last value, unless it trains.
   const bool trailing = step.values->findings.empty() && finding.phase() != v1::PHASE_OPTIMIZER &&
                         (step.values->joined || (IsLoneCall(finding) && !finding.changes_values()));
   return finding.sequence() <= agreed->until || trailing;
@@ -80,7 +84,8 @@ void Reconciler::AddByValues(const std::vector<CallFinding>& calls, const ValueO
 
 void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOutcome>& values, bool other_layout) {
   const auto changes_values = [](const CallFinding& call) { return call.finding.changes_values(); };
-  StepEvidence step{values ? &*values : nullptr, std::ranges::any_of(calls, changes_values)};
+  StepEvidence step{values ? &*values : nullptr, std::ranges::any_of(calls, changes_values), false, agreed_};
+  agreed_ |= values && values->computed && values->findings.empty();
   bool blinded = false, harm_stands = false;
   std::erase_if(calls, [&](const CallFinding& call) {
     if (exact_) return false;
@@ -101,7 +106,7 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
   // Between runs that make the same calls, the calls say more exactly where the values part.
   const bool calls_decide = exact_ || (harm != calls.end() && !blinded && !other_layout &&
                                        (harm->evidence.solid || !harm->evidence.after_unlike ||
-                                        harm->finding.cause() == v1::Divergence::CAUSE_SHAPE));
+                                        (harm->finding.cause() == v1::Divergence::CAUSE_SHAPE && harm == calls.begin())));
   if (!values->findings.empty() && !exact_ && (!calls_decide || values->findings[0].of_buffer)) {
     return AddByValues(calls, *values);
   }

@@ -35,6 +35,7 @@ class Reconciler {
   Divergences findings_;
   Divergences harmless_;
   v1::Completeness gaps_;
+  bool agreed_ = false;  // The values of some step did.
   bool parted_ = false;
   // The calls' differences are mostly harmless ones, which no value can tell from the rest now.
   bool calls_mislead_ = false;

@@ -73,7 +73,8 @@ struct LoneCalls {
       first = within_api ? api : call;
       first_name = within_api ? api_name : std::move(name);
     }
-    AddOnce(std::string(StemOf(call->op().name().text())), stems);
+    const std::string& op = call->op().name().text();
+    AddOnce(std::string(call->kind() == v1::Call::KIND_API ? op : StemOf(op)), stems);
     for (const Leaf& leaf : LeavesOf(call)) {
       if (leaf.role != v1::ComparedRow::ROLE_INPUT) continue;
       const bool wrapped = leaf.tensor >= 0 && leaf.AsTensor().wrapped_number();

@@ -14,7 +14,7 @@ void Heritage::Merge(const Heritage& other) {
   error = std::max(error, other.error);
   gradient_norm = std::max(gradient_norm, other.gradient_norm);
   latest = std::max(latest, other.latest);
-  rounded_buffer = std::max(rounded_buffer, other.rounded_buffer);
+  if (rounded_buffer < 0) rounded_buffer = other.rounded_buffer;
   draw = std::max(draw, other.draw);
   may_flip |= other.may_flip;
   if (other.suspects.empty()) return;
@@ -60,7 +60,7 @@ void Inheritance::SetOwned(const Piece& piece, const std::string& owner, const H
 }
 
 void Inheritance::Follow(const RankValues& rank, const FlowNode& node) {
-  Heritage heritage = node.receives ? everything_ : Heritage();
+  Heritage heritage = node.receives ? everything_ : node.hides_inputs ? OfUnknown(rank) : Heritage();
   for (const uint64_t input : node.inputs) heritage.Merge(Of(rank, input));
   heritage.may_flip |= node.decides && heritage.error > 0;
   if (node.draws) {

@@ -7,7 +7,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
 #include "common/record/dtype.h"
-#include "comparator/rules/profile.h"
 
 namespace probe::compare {
 namespace {
@@ -26,8 +25,7 @@ struct JoinWay {
 uint64_t ContentIdentity(const Assembly& assembly) {
   uint64_t identity = absl::HashOf(assembly.shape);
   for (const Assembly::Member& member : assembly.members) {
-    const TensorProfile profile = TensorProfile::Of(member.piece->tensor()).value_or(TensorProfile());
-    identity = absl::HashOf(identity, profile.Fingerprint(), profile.has_sums ? profile.sum : 0);
+    identity = absl::HashOf(identity, IdentityOf(member.piece->tensor()));
   }
   return identity;
 }

@@ -34,11 +34,6 @@ bool HasAttentionDropout(const v1::Call& call) {
   });
 }
 
-// Tells the tensors of two batches apart, also where they hold the same range of token ids.
-uint64_t BatchIdentity(const v1::Tensor& tensor) {
-  return absl::HashOf(FingerprintOf(tensor), TensorProfile::Of(tensor)->sum);
-}
-
 class RankReader {
  public:
   RankReader(RankValues& out, const LayerNames* layers) : out_(out), layers_(layers) {}
@@ -112,7 +107,7 @@ class RankReader {
 
   void NoteBatch(const v1::Tensor& tensor, const std::string& path) {
     if (out_.batch != 0) return;
-    out_.batch = BatchIdentity(tensor);
+    out_.batch = IdentityOf(tensor);
     out_.first_module = path;
   }
 
@@ -198,10 +193,12 @@ class RankReader {
 
   void AddComputation(const CallPointer& call) {
     out_.scales_loss |= absl::StrContains(call->op().name().text(), "_amp_");
-    if (call->phase() == v1::PHASE_OPTIMIZER) return;
+    // The operators of a backward pass show what it saved, which its API's record does not.
+    if (call->phase() == v1::PHASE_OPTIMIZER || (call->gradient() && !IsFromDump(*call))) return;
     FlowNode node{.sequence = call->sequence(),
                   .backward = RunsBackward(*call) || call->phase() == v1::PHASE_RECOMPUTE,
-                  .receives = Communicates(*call)};
+                  .receives = Communicates(*call),
+                  .hides_inputs = call->gradient()};
     std::vector<uint32_t> inputs, outputs;
     ForEachInput(*call, [&](const v1::Value& value, bool read) {
       if (read && value.has_tensor()) inputs.push_back(value.tensor());
@@ -291,10 +288,10 @@ class RankReader {
       }
       const auto [held, first] = out_.values.try_emplace({ValueKind::kHeld, name, part}, 1, piece);
       // A write to a slice has no name, and shows only when the whole tensor is next read.
-      const bool changed = !first && FingerprintOf(held->second[0].tensor()) != FingerprintOf(tensor);
+      const bool changed = !first && IdentityOf(held->second[0].tensor()) != IdentityOf(tensor);
       if (!written[position] && !changed) continue;
       std::vector<Piece>& last = out_.values[{ValueKind::kWritten, name, part}];
-      if (written[position] || last.empty() || FingerprintOf(last[0].tensor()) != FingerprintOf(tensor)) {
+      if (written[position] || last.empty() || IdentityOf(last[0].tensor()) != IdentityOf(tensor)) {
         last = {piece};
       }
     }
@@ -336,6 +333,12 @@ double RankValues::RoundoffUpTo(uint64_t sequence) const {
 uint64_t FingerprintOf(const v1::Tensor& tensor) {
   const std::optional<TensorProfile> profile = TensorProfile::Of(tensor);
   return profile ? profile->Fingerprint() : 0;
+}
+
+uint64_t IdentityOf(const v1::Tensor& tensor) {
+  const TensorProfile profile = TensorProfile::Of(tensor).value_or(TensorProfile());
+  return absl::HashOf(profile.Fingerprint(), profile.has_sums ? profile.sum : 0,
+                      profile.has_sums ? profile.squares : 0);
 }
 
 absl::StatusOr<std::unique_ptr<RankValues>> ReadRankValues(RunSource& source,

@@ -152,7 +152,9 @@ absl::Status ValueDescriber::PlaceActivation(const JudgedValue& value, v1::Diver
                     : output || !given                  ? v1::Divergence::CAUSE_COMPUTATION
                                                         : v1::Divergence::CAUSE_INPUTS);
   finding.set_reason(absl::StrCat(ValueText(pair.key), " ", HowValueDiffers(value),
-                                  source == nullptr ? "" : absl::StrCat(", although ", ValueText(source->pair->key), " agrees")));
+                                  given ? ""
+                                  : source->pair->key.backward != pair.key.backward ? ", although the forward pass agrees"
+                                  : absl::StrCat(", although ", ValueText(source->pair->key), " agrees")));
   if (!pair.key.product.empty()) {
     // Only the products of a compiled graph show. Sums and norms would not hand on a pure factor, so
     // that arose just before this product, and anything else is looked for after the last one.

@@ -34,6 +34,15 @@ void AddAgreedCalls(const WalkedValues& walked, bool of_reference, std::map<uint
   }
 }
 
+bool RanModel(const RunValues& run) {
+  return std::ranges::any_of(run, [](const auto& rank) {
+    return std::ranges::any_of(rank->values, [](const auto& value) {
+      const ValueKey& key = value.first;
+      return key.OfModule() || key.kind == ValueKind::kWritten || IsParameterGradient(key);
+    });
+  });
+}
+
 std::set<std::string> WeightsOf(const RunValues& run) {
   std::set<std::string> names;
   for (const auto& rank : run) names.insert(rank->parameters.begin(), rank->parameters.end());
@@ -134,6 +143,7 @@ absl::StatusOr<std::optional<ValueOutcome>> ValuePass::Compare(const StepPlaces&
     outcome.computed |= computed;
     outcome.joined |= computed && !value.pair->piecewise;
   }
+  outcome.ran_model = RanModel(own) || RanModel(other);
   outcome.every_rank = outcome.computed && outcome.tested.size() == own.size() && outcome.reference.size() == other.size();
   AddFigures(walked, !outcome.findings.empty());
   AddNotes(own, other, walked);

@@ -25,6 +25,8 @@ struct ValueOutcome {
   std::vector<ValueFinding> findings;  // The cause of the first difference first.
   std::vector<ValueFinding> harmless;
   std::map<uint32_t, AgreedCalls> tested, reference;  // By rank.
+  // Either run has a module's output, a gradient or an update.
+  bool ran_model = false;
   // More than the weights was compared: some module's output, a gradient or the step's result.
   bool computed = false;
   // Some value was put together from several ranks or passes.
