@@ -8,6 +8,7 @@
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
 #include "common/record/record.h"
+#include "common/record/sharding.h"
 
 namespace probe {
 namespace {
@@ -23,6 +24,10 @@ std::string Describe(const v1::Tensor& tensor) {
   if (!layout.IsRowMajor())
     absl::StrAppend(&text, ", strides [", absl::StrJoin(layout.strides, ", "), "]");
   if (tensor.storage_offset() != 0) absl::StrAppend(&text, ", offset ", tensor.storage_offset());
+  if (const auto sharding = ParseSharding(tensor.sharding().text());
+      sharding && tensor.has_type()) {
+    absl::StrAppend(&text, ", ", PlacementsText(*sharding));
+  }
   if (!tensor.has_statistics()) return text;
   const v1::Statistics& s = tensor.statistics();
   const uint64_t infinite = s.positive_infinity_count() + s.negative_infinity_count();

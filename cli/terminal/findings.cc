@@ -31,6 +31,8 @@ std::string_view TroubleAroundCall(v1::Cause cause) {
       return "the ranks called different collectives";
     case v1::CAUSE_REPLICA_DRIFT:
       return "replicas of a weight drifted apart";
+    case v1::CAUSE_WRONG_SHARDING:
+      return "a DTensor call differs from the plain operator on the whole tensors";
     case v1::CAUSE_CHANGED_IN_MEMORY:
       return "a tensor changed between two operators";
     case v1::CAUSE_SAVED_TENSOR_CHANGED:

@@ -174,8 +174,8 @@ void PrintNextSteps(const std::string& run, const v1::GetSummaryResponse& summar
   const std::string call = absl::StrCat(run.starts_with('-') ? "-- " : "", ShellWord(run), " ",
                                         IdText(findings[0].first().id()));
   const v1::Verdict& top = findings[0].first().verdict();
-  const bool has_repro =
-      !top.reference().empty() && !findings[0].first().op().starts_with("Autograd.");
+  const bool has_repro = !top.reference().empty() && top.cause() != v1::CAUSE_WRONG_SHARDING &&
+                         !findings[0].first().op().starts_with("Autograd.");
   Print("Next: probe show ", call, has_repro ? ", or probe repro " + call : "");
 }
 

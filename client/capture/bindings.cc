@@ -14,6 +14,7 @@
 #include "client/capture/module_names.h"
 #include "client/capture/monitor_bindings.h"
 #include "client/capture/python_hooks.h"
+#include "client/capture/python_replicas.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
@@ -211,6 +212,7 @@ PYBIND11_MODULE(_capture, module) {
   BindShortfall(module);
   BindMonitor(module);
   BindRegions(module);
+  BindReplicas(module);
   BindFreeBenchmark(module);
   BindOperatorTable(module);
   BindLink(module, Client());

@@ -13,8 +13,8 @@
 #include "client/capture/sampler.h"
 #include "client/capture/session.h"
 #include "client/capture/signals.h"
-#include "client/capture/step_count.h"
 #include "client/capture/state_record.h"
+#include "client/capture/step_count.h"
 
 namespace probe::capture {
 namespace {
@@ -30,6 +30,7 @@ struct State {
   // These describe the step of `decided_turn`.
   uint64_t decided_turn = 0;
   bool captured = false;
+  bool under_budget = false;
   bool steered = false;  // More than the config's `step` had a say.
 } state;
 
@@ -67,6 +68,7 @@ void Decide() {
   const bool wanted = !OverflowLimitReached() &&
                       (orders.mode == PROBE_AS_CONFIGURED ? listed : orders.mode == PROBE_ON);
   state.captured = whole || (wanted && (!sampled || sampler.BeginStep(budget, orders, state.rank)));
+  state.under_budget = wanted && sampled && budget > 0;
   state.steered = whole || orders.mode != PROBE_AS_CONFIGURED || (sampled && listed);
   session.SetPlan(PlanFor(settings, whole, sampled));
 }
@@ -114,6 +116,10 @@ void SetRank(uint32_t rank) { state.rank = rank; }
 bool StepIsCaptured() {
   Decide();
   return state.captured;
+}
+
+bool StepIsUnderBudget() {
+  return state.under_budget && state.decided_turn == Session::Get().turn();
 }
 
 void StartCapture(const std::optional<TokenRange>& tokens) {

@@ -23,6 +23,9 @@ void SetRank(uint32_t rank);
 // Whether the present step is to be captured. The answer holds for the whole step.
 bool StepIsCaptured();
 
+// Whether the present step is under a budget, which may have left it unwatched.
+bool StepIsUnderBudget();
+
 // Turns capture on, if the step is to be captured.
 void StartCapture(const std::optional<TokenRange>& tokens);
 void StopCapture();

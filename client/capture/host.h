@@ -2,12 +2,12 @@
 // and client/embed/host.cc for a trainer in C++.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
-#include <optional>
 
 namespace probe::capture {
 
@@ -29,6 +29,12 @@ at::Tensor WrappedBy(const at::Tensor& subclass);
 // For a DTensor, the interned text of its v1::Sharding, or 0 if that is not known. Nothing for any
 // other subclass. Takes the GIL.
 std::optional<uint32_t> ShardingOfDTensor(const at::Tensor& subclass);
+
+// For a call of the operator `name` on that subclass: the interned reason why it is not meant to
+// equal the plain operator, or 0. Nothing unless it is a DTensor that several ranks hold. Takes the
+// GIL.
+std::optional<uint32_t> WhyDTensorCallIsNotPlain(const std::string& name,
+                                                 const at::Tensor& subclass);
 
 // The global ranks of the process group of this name; none if it is unknown. Takes the GIL.
 std::vector<uint64_t> RanksOfGroup(const std::string& name);

@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "client/capture/collectives.h"
+#include "client/capture/dtensor_call.h"
 #include "client/capture/judged_call.h"
 #include "client/capture/operator_info.h"
 #include "client/capture/provenance.h"
@@ -50,6 +51,7 @@ thread_local OpenKernel kernel;
 // Not a ScopeGuard: Python may keep an event's context long after the event has ended.
 struct Context : at::ObserverContext {
   OpenCall call;
+  std::unique_ptr<DTensorCall> on_dtensors;
   bool node = false;
 };
 
@@ -197,13 +199,18 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
   if (info == nullptr) return EnterEvent(function.name());
   const auto arguments = Topmost(function.inputs(), info->parameters.size());
   const OperatorInfo::Role role = info->RoleFor(arguments);
-  if (role == OperatorInfo::Role::kOuter) {
+  if (role == OperatorInfo::Role::kOuter || role == OperatorInfo::Role::kSubclass) {
     std::unique_ptr<Context> context =
         Session::Get().settings().level == PROBE_L2 ? EnterNested(info, function) : nullptr;
     // A compiled graph has functional collectives, and not the transfers that they come to.
     if (info->forwards && Region::AnyFollows()) {
       if (context == nullptr) context = std::make_unique<Context>();
       TellRegions(context->call, *info, arguments);
+    }
+    if (role == OperatorInfo::Role::kOuter) return context;
+    if (auto call = DTensorCall::Begin(*info, arguments)) {
+      if (context == nullptr) context = std::make_unique<Context>();
+      context->on_dtensors = std::move(call);
     }
     return context;
   }
@@ -238,6 +245,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
 void OnEnd(const at::RecordFunction& function, at::ObserverContext* any_context) {
   if (auto* context = static_cast<Context*>(any_context)) {
     if (context->node) Readings::OfThisThread().End();
+    if (const auto call = std::move(context->on_dtensors)) call->Finish(function.outputs());
     return Close(context->call, function.outputs());
   }
   OpenKernel& open = kernel;

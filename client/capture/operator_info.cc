@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/flat_hash_map.h>
 
 #include "client/capture/session.h"
@@ -20,8 +21,7 @@ using c10::DispatchKeySet;
 // Keys whose handlers unwrap their tensors and call the dispatcher again.
 constexpr DispatchKeySet kTransformKeys({DispatchKey::FuncTorchBatched,
                                          DispatchKey::FuncTorchGradWrapper, DispatchKey::Batched});
-constexpr DispatchKeySet kWrapperKeys =
-    kTransformKeys | DispatchKeySet({DispatchKey::Python, DispatchKey::Functionalize});
+constexpr DispatchKeySet kWrapperKeys = kTransformKeys | DispatchKeySet(DispatchKey::Functionalize);
 constexpr DispatchKeySet kBackendKeys =
     DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
@@ -54,6 +54,14 @@ bool Receives(std::string_view base, std::string_view argument) {
                                         : argument == "tensors" && base != "send";
 }
 
+bool GivesTensors(const OperatorInfo& info) {
+  return std::ranges::any_of(info.parameters, &Parameter::written) ||
+         std::ranges::any_of(info.handle.schema().returns(), [](const c10::Argument& result) {
+           return result.type()->kind() == c10::TypeKind::TensorType ||
+                  result.type()->isSubtypeOf(*c10::ListType::ofTensors());
+         });
+}
+
 std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
   Session& session = Session::Get();
   const c10::FunctionSchema& schema = handle.schema();
@@ -78,6 +86,13 @@ std::unique_ptr<OperatorInfo> Describe(const c10::OperatorHandle& handle) {
     if (argument.name() == "non_blocking")
       info->non_blocking = static_cast<int>(info->parameters.size());
     info->parameters.push_back({session.Intern(argument.name()), KindOf(argument), written});
+  }
+  // A view of a DTensor has a sharding rule, and may move values between ranks. The two that are
+  // left out change nothing, and as_strided speaks of memory that no rank has.
+  const bool rearranges = IsView(handle) && base != "detach" && base != "detach_" &&
+                          base != "alias" && !base.starts_with("as_strided");
+  if ((info->has_values || rearranges) && !Communicates(space) && GivesTensors(*info)) {
+    info->dtensor_counter = session.Intern("DTensor." + std::string(base));
   }
   return info;
 }
@@ -111,11 +126,14 @@ OperatorInfo::Role OperatorInfo::RoleFor(c10::ArrayRef<const c10::IValue> argume
       return Role::kOuter;
     }
   }
-  if (!handle.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) return Role::kKernel;
-  const DispatchKey backend = (keys & kBackendKeys).highestPriorityTypeId();
-  return backend != DispatchKey::Undefined && handle.hasKernelForDispatchKey(backend)
-             ? Role::kKernel
-             : Role::kOuter;
+  if (handle.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {
+    const DispatchKey backend = (keys & kBackendKeys).highestPriorityTypeId();
+    if (backend == DispatchKey::Undefined || !handle.hasKernelForDispatchKey(backend)) {
+      return Role::kOuter;
+    }
+  }
+  if (!keys.has(DispatchKey::Python)) return Role::kKernel;
+  return c10::impl::TorchDispatchModeTLS::stack_len() > 0 ? Role::kOuter : Role::kSubclass;
 }
 
 bool OperatorInfo::DeliversLate(c10::ArrayRef<const c10::IValue> arguments) const {

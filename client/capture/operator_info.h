@@ -14,15 +14,18 @@ namespace probe::capture {
 struct OperatorInfo {
   // What becomes of one dispatcher call.
   enum class Role {
-    kKernel,   // It reaches a backend kernel: record it, and nothing inside it.
-    kOuter,    // It only leads to other calls, as a composite or autocast does: wait for those.
-    kPretend,  // It runs on fake or meta tensors and computes nothing: ignore all of it.
+    kKernel,    // It reaches a backend kernel: record it, and nothing inside it.
+    kOuter,     // It only leads to other calls, as a composite or autocast does: wait for those.
+    kSubclass,  // A tensor subclass, such as DTensor, takes the place of that kernel: as kOuter.
+    kPretend,   // It runs on fake or meta tensors and computes nothing: ignore all of it.
   };
 
   c10::OperatorHandle handle;
   uint32_t name = 0;
-  uint32_t counter = 0;    // The name that its calls are numbered under, shared by its overloads.
-  bool has_values = true;  // Not so for a view, or for memory that nothing has written.
+  uint32_t counter = 0;  // The name that its calls are numbered under, shared by its overloads.
+  // The same for its calls on DTensors. 0 if they are not recorded, as they give no values.
+  uint32_t dtensor_counter = 0;
+  bool has_values = true;     // Not so for a view, or for memory that nothing has written.
   bool communicates = false;  // It is one of c10d's, and may finish after it returns.
   bool autocasts_inside = false;
   bool random = false;    // It may draw random numbers.

@@ -16,6 +16,7 @@
 #include "client/capture/precision.h"
 #include "client/capture/provenance.h"
 #include "client/capture/python_attribute.h"
+#include "client/capture/python_replicas.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/readings.h"
 #include "client/capture/session.h"
@@ -352,6 +353,7 @@ PyObject* RunHooked(const Hook& hook, const PythonArguments& arguments, Original
     case HookKind::kOptimizerStep: {
       if (arguments.positional.empty()) return original();
       const OptimizerNames names(arguments.positional.front());
+      Quietly(Record::Kind::kFunction, [&] { DeclareReplicas(arguments.positional.front()); });
       Quietly(Record::Kind::kFunction, NameGradients);
       return original();
     }

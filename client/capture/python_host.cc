@@ -5,8 +5,8 @@
 
 #include "client/capture/host.h"
 #include "client/capture/python_hooks.h"
-#include "client/capture/signals.h"
 #include "client/capture/python_sharding.h"
+#include "client/capture/signals.h"
 #include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
@@ -64,6 +64,14 @@ std::optional<uint32_t> ShardingOfDTensor(const at::Tensor& subclass) {
   if (!Attribute(object, "_local_tensor")) return std::nullopt;
   const py::object spec = Attribute(object, "_spec");
   return spec && HasPlainShape(subclass) ? ShardingOfSpec(spec) : 0;
+}
+
+std::optional<uint32_t> WhyDTensorCallIsNotPlain(const std::string& name,
+                                                 const at::Tensor& subclass) {
+  const py::gil_scoped_acquire gil;
+  const auto object = py::reinterpret_steal<py::object>(THPVariable_Wrap(subclass));
+  if (!Attribute(object, "_local_tensor") || !HasPlainShape(subclass)) return std::nullopt;
+  return WhyCallIsNotPlain(name, object);
 }
 
 std::vector<uint64_t> RanksOfGroup(const std::string& name) {

@@ -1,8 +1,10 @@
-// Asks probe/_sharding.py how the ranks hold a tensor. Everything here needs the GIL, and returns the
-// interned text of a v1::Sharding, or 0 where there is none.
+// Asks probe/_sharding.py how the ranks hold a tensor. Everything here needs the GIL, and returns
+// the interned text of a v1::Sharding, or 0 where there is none.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <unordered_set>
 
 #include <pybind11/pybind11.h>
@@ -11,6 +13,9 @@ namespace probe::capture {
 
 // `spec` is the `_spec` of a DTensor.
 uint32_t ShardingOfSpec(pybind11::handle spec);
+
+// See WhyDTensorCallIsNotPlain in host.h.
+std::optional<uint32_t> WhyCallIsNotPlain(const std::string& name, pybind11::handle dtensor);
 
 // What a DistributedDataParallel says of the parameters below it.
 struct Replication {

@@ -40,6 +40,12 @@ struct Spares {
 thread_local bool Spares::gone = false;
 thread_local Spares spares;
 
+// A DTensor's local shard requires no gradient, so only its name shows it to be a weight.
+bool IsReplicatedWeight(const probe_tensor& entry) {
+  return entry.sharding != 0 && entry.part == 0 &&
+         Session::Get().Text(entry.sharding).find("KIND_REPLICATE") != std::string_view::npos;
+}
+
 }  // namespace
 
 void Record::Recycle::operator()(Record* record) const {
@@ -65,7 +71,7 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   record->heading_ = heading;
   const bool held = record->heading_.held = heading.held || sifted;
   record->sifted_ = sifted;
-  record->traced_ = plan.traces() && heading.kind == Kind::kOperator;
+  record->traced_ = plan.traces() && heading.kind == Kind::kOperator && !heading.on_dtensors;
   record->provenance_.Reset(scope);
   record->scope_ = scope;
   record->in_results_ = record->abandoned_ = false;
@@ -89,7 +95,7 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
       {.depth = heading.depth.value_or(Depth::kGeometry),
        .judged = record->judged(),
        .held = held,
-       .checksums = record->recomputation_.needs_checksums() ||
+       .checksums = heading.checksums || record->recomputation_.needs_checksums() ||
                     (settings.checksums != 0 &&
                      (heading.kind != Kind::kOperator || settings.to_folder != 0 ||
                       settings.level == PROBE_L2 || heading.communicates)),
@@ -247,13 +253,17 @@ void Record::Submit() {
 uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
   if (!judged() && !heading_.communicates) return tensors_.Add(tensor, /*with_margins=*/false);
   // What a collective writes next to a tensor is not this call's doing.
-  const bool margins = written && !heading_.communicates && !IsBeingReceived(tensor);
+  const bool margins =
+      written && !heading_.communicates && !heading_.on_dtensors && !IsBeingReceived(tensor);
   const uint32_t position = tensors_.Add(tensor, margins);
   operands_.push_back({tensor, position, std::nullopt, written, margins});
   probe_tensor& entry = tensors_.at(position);
   // A buffer that a collective is about to fill may hold anything.
   if (traced_ && entry.storage != 0 && !(written && heading_.communicates) &&
       provenance_.Consume(tensor, position, written) && written) {
+    entry.flags |= PROBE_TENSOR_WEIGHT;
+  }
+  if (traced_ && written && !heading_.communicates && IsReplicatedWeight(entry)) {
     entry.flags |= PROBE_TENSOR_WEIGHT;
   }
   return position;
@@ -273,13 +283,14 @@ void Record::AddWrites() {
   if (operands_.empty()) return;
   Readings& readings = Readings::OfThisThread();
   // Reading every input twice would add a third to the flight recorder's cost.
-  const bool look_again = !heading_.communicates && !heading_.held;
+  const bool look_again = !heading_.communicates && !heading_.held && !heading_.on_dtensors;
   for (Operand& operand : operands_) {
     if (!operand.written &&
         !(look_again && tensors_.MayHaveChanged(operand.before, operand.tensor)))
       continue;
     readings.Forget(operand.tensor);
     operand.after = tensors_.Add(operand.tensor, operand.margins);
+    if (operand.subclass.defined()) DescribeSubclass(operand.subclass, *operand.after);
     writes_.push_back({operand.before, *operand.after, operand.written});
     if (operand.written) {
       NoteProduced(operand.tensor, *operand.after);
@@ -300,6 +311,13 @@ uint32_t Record::AddResult(const at::Tensor& tensor) {
   return position;
 }
 
+void Record::DescribeSubclass(const at::Tensor& subclass, uint32_t position) {
+  const std::optional<uint32_t> sharding = ShardingOfDTensor(subclass);
+  if (!sharding) return;
+  tensors_.at(position).type = Session::Get().Intern("torch.distributed.tensor.DTensor");
+  tensors_.at(position).sharding = *sharding;
+}
+
 probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter, uint32_t type) {
   if (!tensor.defined()) return {PROBE_NONE, parameter.name};
   const auto add = [&](const at::Tensor& plain) {
@@ -309,9 +327,9 @@ probe_value Record::ValueOf(const at::Tensor& tensor, const Parameter& parameter
   const bool subclass = tensor.key_set().has(c10::DispatchKey::Python);
   const uint32_t position = subclass ? add(Unwrapped(tensor)) : add(tensor);
   probe_tensor& entry = tensors_.at(position);
-  const std::optional<uint32_t> sharding = subclass ? ShardingOfDTensor(tensor) : std::nullopt;
-  entry.type = sharding ? Session::Get().Intern("torch.distributed.tensor.DTensor") : type;
-  if (sharding) entry.sharding = *sharding;
+  entry.type = type;
+  if (subclass) DescribeSubclass(tensor, position);
+  if (subclass && parameter.written && heading_.on_dtensors) operands_.back().subclass = tensor;
   if (tensor.requires_grad()) entry.flags |= PROBE_TENSOR_REQUIRES_GRAD;
   return {PROBE_TENSOR, parameter.name, position};
 }

@@ -53,6 +53,8 @@ class Record {
     bool held = false;          // It goes to the flight recorder.
     bool communicates = false;  // Its tensors are written later, by another thread.
     bool random = false;        // Its operator may draw random numbers.
+    bool on_dtensors = false;   // It only leads to other calls, which touch the memory.
+    bool checksums = false;     // Whatever the config says.
   };
 
   // Records are reused, and then allocate nothing.
@@ -130,6 +132,8 @@ class Record {
     std::optional<uint32_t> after;
     bool written = false;
     bool margins = false;
+    at::Tensor
+        subclass;  // That wraps `tensor`, if it is written. The call may change its placements.
   };
 
   void Guarded(Part body) noexcept;
@@ -137,6 +141,7 @@ class Record {
   uint32_t AddOperand(const at::Tensor& tensor, bool written);
   uint32_t AddOnce(const at::Tensor& tensor);
   uint32_t AddResult(const at::Tensor& tensor);
+  void DescribeSubclass(const at::Tensor& subclass, uint32_t position);
   void NoteProduced(const at::Tensor& tensor, uint32_t position);
   void AddWrites();
   void Submit();

@@ -1,5 +1,6 @@
 #include "client/capture/sampler.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <c10/util/StringUtil.h>
@@ -21,6 +22,9 @@ constexpr double kLookCost = 2.5e-6;
 
 // Room for what is not timed, such as the job's data being pushed out of the caches.
 constexpr double kShareToSpend = 0.8;
+// Of the budget. What a sample costs the sender is not timed with it.
+constexpr double kShareForReplicas = 0.1;
+constexpr uint64_t kLongestSamplePeriod = 1 << 16;
 constexpr double kMaxQueueFill = 0.25;
 constexpr size_t kMaxCombinations = 200'000;
 // More steps than the flight recorder is likely to hold.
@@ -213,6 +217,26 @@ void Sampler::CountRecorded(uint64_t step) {
 
 void Sampler::Charge(Clock::duration time) {
   const std::lock_guard lock(mutex_);
+  Spend(Seconds(time));
+}
+
+bool Sampler::WantsReplicaSample(uint64_t step) {
+  const std::lock_guard lock(mutex_);
+  Earn();
+  // The first sample is slow, and so is any that the system interrupts.
+  const double cost = std::ranges::min(sample_seconds_);
+  const double a_step = kShareForReplicas * coverage_.budget * (elapsed_ - spent_) /
+                        static_cast<double>(coverage_.steps);
+  uint64_t period = 1;
+  while (cost > 0 && static_cast<double>(period) * a_step < cost && period < kLongestSamplePeriod) {
+    period *= 2;
+  }
+  return step % period == 0;
+}
+
+void Sampler::ChargeReplicaSample(Clock::duration time) {
+  const std::lock_guard lock(mutex_);
+  sample_seconds_ = {sample_seconds_[1], Seconds(time)};
   Spend(Seconds(time));
 }
 

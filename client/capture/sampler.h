@@ -2,6 +2,7 @@
 // docs/always-on.md explains the rule.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -37,6 +38,11 @@ class Sampler {
   void PassOver();
   // For the time that recording a call of kSend took.
   void Charge(Clock::duration time);
+
+  // Whether the step is to end with a sample of the replicated weights. Samples are taken at the
+  // multiples of a power of two, so ranks whose costs differ still have the rarer ones in common.
+  bool WantsReplicaSample(uint64_t step);
+  void ChargeReplicaSample(Clock::duration time);
 
   // Sends the flight recorder's calls, and favours those that follow.
   void RaiseAlarm(const std::string& reason);
@@ -75,6 +81,8 @@ class Sampler {
   uint64_t passed_over_ = 0;       // In this step.
   uint64_t looks_a_step_ = 0;      // At calls of any kind, in the last step that was watched.
   std::set<uint64_t> sent_steps_;  // The latest of those that the coverage has counted.
+
+  std::array<double, 2> sample_seconds_{};  // Of the latest samples of replicas.
 
   uint64_t begun_turn_ = 0;  // Of the latest step, and whether that is watched.
   bool watched_ = false;

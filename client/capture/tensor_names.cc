@@ -1,5 +1,6 @@
 #include "client/capture/tensor_names.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
@@ -8,10 +9,9 @@
 #include <c10/util/hash.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "client/capture/host.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_kinds.h"
-#include "client/capture/host.h"
-#include <algorithm>
 
 namespace probe::capture {
 namespace {
@@ -109,6 +109,16 @@ at::Tensor GradientOf(const at::Tensor& parameter) {
 
 void NameParameter(const at::Tensor& parameter, uint32_t name, uint32_t sharding) {
   NameAndRemember(parameter, {.name = name, .sharding = sharding}, TheNameTable().parameters);
+}
+
+void DeclareSharding(const at::Tensor& parameter, uint32_t name, uint32_t sharding) {
+  NameParameter(parameter, name, sharding);
+  NameTable& table = TheNameTable();
+  const std::lock_guard lock(table.mutex);
+  table.parameters.at(parameter.unsafeGetTensorImpl()).name.sharding = sharding;
+  if (UnreadableKind(parameter) != nullptr) return;
+  const auto found = table.by_memory.find(MemoryOf(parameter));
+  if (found != table.by_memory.end()) found->second.name.sharding = sharding;
 }
 
 void NameBuffer(const at::Tensor& buffer, uint32_t name) {

@@ -4,9 +4,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
-#include <vector>
 
 namespace probe::capture {
 
@@ -22,6 +22,9 @@ struct TensorName {
 // is for a parameter that is no DTensor, since a DTensor knows its own.
 void NameParameter(const at::Tensor& parameter, uint32_t name, uint32_t sharding);
 void NameBuffer(const at::Tensor& buffer, uint32_t name);
+
+// As NameParameter, but `sharding` takes the place of any that the parameter has.
+void DeclareSharding(const at::Tensor& parameter, uint32_t name, uint32_t sharding);
 
 // Names `tensor` as that part of the parameter, if the parameter has a name.
 void NamePart(const at::Tensor& parameter, uint32_t part, const at::Tensor& tensor);

@@ -17,6 +17,10 @@ at::Tensor WrappedBy(const at::Tensor&) { return {}; }
 
 std::optional<uint32_t> ShardingOfDTensor(const at::Tensor&) { return std::nullopt; }
 
+std::optional<uint32_t> WhyDTensorCallIsNotPlain(const std::string&, const at::Tensor&) {
+  return std::nullopt;
+}
+
 std::vector<uint64_t> RanksOfGroup(const std::string&) { return {}; }
 
 }  // namespace probe::capture

@@ -33,7 +33,7 @@ std::string_view SkipPhrase(v1::Skip skip) {
     case v1::SKIP_UNKNOWN_OPERATOR:
       return "with no reference";
     case v1::SKIP_SIDE_EFFECTS:
-      return "with side effects";
+      return "with side effects, or with parts on other ranks that cannot be joined";
     case v1::SKIP_RANDOM:
       return "with random results";
     case v1::SKIP_UNINITIALISED:

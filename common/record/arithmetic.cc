@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "common/operators/operator_facts.h"
+#include "common/record/across_ranks.h"
 #include "common/record/record.h"
 
 namespace probe {
@@ -36,6 +37,7 @@ double OfRegion(const v1::Call& call) {
 }  // namespace
 
 double ArithmeticOf(const v1::Call& call) {
+  if (IsJudgedAcrossRanks(call)) return 0;
   if (!call.parts().empty()) return OfRegion(call);
   const std::string& op = call.op().name().text();
   double largest = 0;

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/record/across_ranks.h"
 #include "common/record/content.h"
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
@@ -145,7 +146,8 @@ absl::Status ValidateCall(const v1::Call& call) {
 bool GetsVerdict(const v1::Call& call) { return call.kind() <= v1::Call::KIND_API; }
 
 bool IsCall(const v1::Call& record) {
-  return !IsMonitoring(record) && record.kind() != v1::Call::KIND_STATE;
+  return !IsMonitoring(record) && record.kind() != v1::Call::KIND_STATE &&
+         !IsJudgedAcrossRanks(record);
 }
 
 absl::Status ValidateRunName(std::string_view name) {
@@ -248,8 +250,9 @@ std::string CallName(const v1::Call& call) {
     default:
       break;
   }
-  return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "Aten.", OperatorName(name).base, ".",
-                      call.op().index());
+  const std::string_view prefix = IsDTensorCall(call) ? "DTensor." : call.has_api() ? "" : "Aten.";
+  return absl::StrCat(call.has_api() ? ApiName(call) + "/" : "", prefix, OperatorName(name).base,
+                      ".", call.op().index());
 }
 
 std::string UserName(const v1::Tensor& tensor) {

@@ -26,7 +26,8 @@ absl::Status ValidateCall(const v1::Call& call);
 // Whether the call is of a kind that is replayed, as against one that only describes the run.
 bool GetsVerdict(const v1::Call& call);
 
-// False for the records that only hold figures or tensors: the monitor's, and those of state.
+// False for the records that only hold figures or tensors, such as the monitor's and those of
+// state, and for those of across_ranks.h.
 bool IsCall(const v1::Call& record);
 
 // InvalidArgument, saying what is wrong, unless `name` may name a run.

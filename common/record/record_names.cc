@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/record/across_ranks.h"
 #include "common/record/record.h"
 
 namespace probe {
@@ -38,7 +39,7 @@ bool ConsumeDirection(std::string_view& name, v1::Call& call) {
 }  // namespace
 
 bool InDumpAt(std::string_view level, const v1::Call& call) {
-  if (call.left_out() && level == "L1") return false;
+  if ((call.left_out() && level == "L1") || IsJudgedAcrossRanks(call)) return false;
   const bool apis = level == "L1" || level == "mix";
   switch (call.kind()) {
     case v1::Call::KIND_FUNCTION:

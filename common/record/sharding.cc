@@ -48,7 +48,8 @@ bool HasValidPlacements(const v1::Sharding& sharding, int dimensions) {
     blocks *= std::max(placement.blocks(), 1U);
     const bool cuts = placement.kind() == Placement::KIND_SHARD;
     if (placement.coordinate() >= placement.size() || ranks > kMostMeshRanks ||
-        blocks > kMostShardBlocks || (cuts && std::cmp_greater_equal(placement.dim(), dimensions))) {
+        blocks > kMostShardBlocks ||
+        (cuts && std::cmp_greater_equal(placement.dim(), dimensions))) {
       return false;
     }
   }
@@ -116,6 +117,24 @@ std::optional<v1::Sharding> ShardingOf(const v1::Tensor& tensor) {
   return sharding;
 }
 
+std::optional<v1::Sharding> ParseSharding(std::string_view text) {
+  v1::Sharding sharding;
+  const bool valid = google::protobuf::util::JsonStringToMessage(text, &sharding).ok() &&
+                     HasValidPlacements(sharding, kMaxDimensions);
+  return valid ? std::optional(sharding) : std::nullopt;
+}
+
+std::string ReplicaSetOf(const v1::Sharding& sharding) {
+  std::string name = sharding.mesh();
+  bool replicates = false;
+  for (const Placement& placement : sharding.placements()) {
+    const bool copies = placement.kind() == Placement::KIND_REPLICATE;
+    replicates |= copies;
+    absl::StrAppend(&name, " ", copies ? 0 : placement.coordinate());
+  }
+  return replicates ? name : "";
+}
+
 int64_t MeshSize(const v1::Sharding& sharding) {
   int64_t size = 1;
   for (const Placement& placement : sharding.placements()) size *= placement.size();
@@ -148,7 +167,8 @@ PartIndices IndicesOf(const v1::Sharding& sharding) {
     const int64_t blocks = std::max(placement.blocks(), 1U);
     IndexRuns kept;
     for (int64_t block = 0; block < blocks; ++block) {
-      AddChosen(held, ChunkOf(ChunkOf(all, blocks, block), placement.size(), placement.coordinate()),
+      AddChosen(held,
+                ChunkOf(ChunkOf(all, blocks, block), placement.size(), placement.coordinate()),
                 kept);
     }
     held = std::move(kept);
@@ -159,7 +179,8 @@ PartIndices IndicesOf(const v1::Sharding& sharding) {
 void ForEachStretch(const PartIndices& part, std::span<const int64_t> whole_shape,
                     absl::FunctionRef<void(int64_t, int64_t, int64_t)> visit) {
   if (part.empty()) return visit(0, 0, 1);
-  if (std::ranges::count(part, 0, LengthOf) == 0) StretchWalk(part, whole_shape, visit).Descend(0, 0);
+  if (std::ranges::count(part, 0, LengthOf) == 0)
+    StretchWalk(part, whole_shape, visit).Descend(0, 0);
 }
 
 std::string PlacementsText(const v1::Sharding& sharding) {

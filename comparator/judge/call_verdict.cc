@@ -207,9 +207,9 @@ std::optional<v1::Verdict> SkipOnError(const std::function<void()>& body) try {
 Judgement JudgePart(const v1::Call& call, int first_item, const WrittenMemory* of_whole,
                     const ContentReader& read, const JudgeOptions& options,
                     const v1::Policy::Rule& rule) {
-  const Recording recording(call, read);
-  const Traits traits(call,
-                      options.extensions.meaning ? &options.extensions.meaning->chain : nullptr);
+  const Recording recording(call, read, options.joining);
+  Traits traits(call, options.extensions.meaning ? &options.extensions.meaning->chain : nullptr);
+  if (options.joining != nullptr) traits.AllowForRanks(call, options.joining->partial);
   std::optional<Examination> examination;
   Judgement judgement;
   v1::Verdict& verdict = judgement.verdict;

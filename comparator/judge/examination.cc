@@ -389,8 +389,11 @@ void Examination::ExamineDiscrete(Examined& output) {
     const at::Tensor second = other ? slots_[output.slot].In(*other) : at::Tensor();
     if (Alike(output.actual, second)) {
       output.expected = at::where(output.actual == second, second, output.expected);
-      errors = measure(output.actual);
     }
+    if (traits_.reduces_partials) {
+      output.expected = model_->AdoptFlips(output.slot, output.actual, output.expected);
+    }
+    errors = measure(output.actual);
   }
   output.check.set_outcome(OutcomeFor(errors.score(), rule_));
   *output.check.mutable_device() = errors;

@@ -63,7 +63,8 @@ Judgement Judge(const v1::Call& call, const ContentReader& read, const JudgeOpti
     const v1::Policy::Rule rule = RuleFor(options.policy, call);
     if (!call.parts().empty()) {
       judgement = JudgeRegion(call, read, options, rule);
-    } else if (call.kind() != v1::Call::KIND_API && OperatorIsView(call.op().name().text())) {
+    } else if (call.kind() != v1::Call::KIND_API && options.joining == nullptr &&
+               OperatorIsView(call.op().name().text())) {
       judgement.verdict = JudgeView(call);
       ApplyAcceptance(rule, judgement.verdict);
     } else if (const std::vector<CallPart> parts = SplitLargeCall(call); !parts.empty()) {

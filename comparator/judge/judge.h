@@ -20,6 +20,8 @@ struct JudgeOptions {
   // Gives a kernel nothing but the recorded shapes and arguments, and so finds no axes, and only
   // those causes that need no variant. For a call that has crashed once already.
   bool cautious = false;
+  // Set for a call on whole tensors that stands for one on DTensors.
+  const Joining* joining = nullptr;
   // If set, is shown the tensors behind the verdict of a call that has values, or of each part of a
   // large one; see SlotsOf for `first_item`. There is no examination where no reference ran. It
   // must not throw.

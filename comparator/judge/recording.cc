@@ -81,8 +81,13 @@ ByteRange::ByteRange(const v1::Tensor& tensor)
     : begin(tensor.storage_offset() * Info(tensor.dtype()).size),
       end(begin + Layout::Of(tensor).Extent() * Info(tensor.dtype()).size) {}
 
-Recording::Recording(const v1::Call& call, const ContentReader& read)
-    : call_(call), read_(read), bytes_(call.tensors_size()), values_(call.tensors_size()) {
+Recording::Recording(const v1::Call& call, const ContentReader& read, const Joining* joining)
+    : call_(call),
+      read_(read),
+      joining_(joining),
+      bytes_(call.tensors_size()),
+      values_(call.tensors_size()),
+      spreads_(call.tensors_size()) {
   for (const v1::Argument& argument : call.arguments()) {
     ForEachTensor(argument.value(), [&](uint32_t position) { operands_.push_back(position); });
   }
@@ -126,6 +131,14 @@ at::Tensor Recording::Take(uint32_t position) const {
   at(position);
   bytes_[position].reset();
   return std::exchange(values_[position], {});
+}
+
+const at::Tensor& Recording::Spread(uint32_t position) const {
+  at::Tensor& spread = spreads_[position];
+  if (!spread.defined() && joining_ != nullptr) {
+    spread = joining_->spread(call_.tensors(position).content());
+  }
+  return spread;
 }
 
 Tensors Recording::Dense(bool wide) const {

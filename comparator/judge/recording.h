@@ -24,6 +24,16 @@ struct CannotJudge {
 // Writes a content's bytes to `out`.
 using ContentReader = std::function<absl::Status(const v1::Content& content, char* out)>;
 
+// Says that a call's tensors were put together from those of several ranks.
+struct Joining {
+  // Some tensor is the reduction of the ranks' partial values.
+  bool partial = false;
+  // For a tensor that is a sum of such values: how large they are, for each element, in float64.
+  // The job has rounded values of that size, however small their sum. Undefined for any other
+  // tensor.
+  std::function<at::Tensor(const v1::Content&)> spread;
+};
+
 // By position in Call.tensors; undefined where there is none.
 using Tensors = std::vector<at::Tensor>;
 
@@ -46,8 +56,8 @@ at::Tensor Numbers(const at::Tensor& tensor);
 // Loads tensors when they are first asked for. Methods throw CannotJudge, or what torch throws.
 class Recording {
  public:
-  // `call` is valid and resolved. Both arguments must outlive this.
-  Recording(const v1::Call& call, const ContentReader& read);
+  // `call` is valid and resolved. The arguments must outlive this.
+  Recording(const v1::Call& call, const ContentReader& read, const Joining* joining = nullptr);
 
   const v1::Call& call() const { return call_; }
   // The positions of the tensors among the arguments.
@@ -59,6 +69,9 @@ class Recording {
   at::Tensor Take(uint32_t position) const;
   // Its content as recorded, one byte an element.
   const at::Tensor& bytes(uint32_t position) const;
+
+  // See Joining::spread.
+  const at::Tensor& Spread(uint32_t position) const;
 
   // Row-major copies of the operands that share no memory; if `wide`, in float64.
   Tensors Dense(bool wide) const;
@@ -76,10 +89,12 @@ class Recording {
 
   const v1::Call& call_;
   const ContentReader& read_;
+  const Joining* joining_;  // May be null.
   std::vector<uint32_t> operands_;
   std::string device_type_ = "cpu";
   mutable Tensors bytes_;
   mutable Tensors values_;
+  mutable Tensors spreads_;
 };
 
 // Where in its storage a tensor lies, in bytes.

@@ -141,10 +141,17 @@ void Sensitivity::AddFirstDerivative() {
 std::optional<Outputs> Sensitivity::RunPerturbed(bool shrink_only) {
   const double scalar_step = std::min(step_, kLeastFloat32Step);  // Scalars are held in float32.
   Tensors inputs = MovableInputs();
-  for (at::Tensor& input : inputs) {
+  for (uint32_t position = 0; position < inputs.size(); ++position) {
+    at::Tensor& input = inputs[position];
     if (!IsFloating(input)) continue;
     const bool scalar = input.unsafeGetTensorImpl()->is_wrapped_number();
     PerturbTensor(input, scalar ? scalar_step : step_, shrink_only ? -1 : 0, random_);
+    if (const at::Tensor& spread = reference_.recording().Spread(position);
+        spread.defined() && !shrink_only) {
+      at::Tensor moved = spread.clone();
+      PerturbTensor(moved, step_, 0, random_);
+      input.add_(moved.sub_(spread));
+    }
   }
   v1::Call call = reference_.recording().call();
   for (v1::Argument& argument : *call.mutable_arguments()) {
@@ -167,7 +174,8 @@ void Sensitivity::KeepChanges(const std::optional<Outputs>& outputs) {
     const at::Tensor still = slots_[i].In(reference_.outputs());
     if (!moved.defined() || !still.defined() || moved.sizes() != still.sizes()) continue;
     if (!IsFloating(moved)) {
-      if (traits_.chain != nullptr) Keep(i, (moved != still).to(at::kDouble));
+      if (traits_.chain != nullptr || traits_.reduces_partials)
+        Keep(i, (moved != still).to(at::kDouble));
       continue;
     }
     if (moved.scalar_type() == at::kDouble && still.scalar_type() == at::kDouble) {

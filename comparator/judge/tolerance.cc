@@ -233,8 +233,14 @@ Tolerance ToleranceModel::Current(size_t slot, v1::DType dtype, const at::Tensor
   if (!known && !complex && !staged) return tolerance;
 
   at::Tensor scale = known ? PerNumber(sensitivity, expected) : at::Tensor();
+  if (const v1::Value& recorded = slots_[slot].recorded; recorded.has_tensor()) {
+    if (const at::Tensor& spread = reference_.recording().Spread(recorded.tensor());
+        spread.defined()) {
+      scale = known ? scale + PerNumber(spread, expected) : PerNumber(spread, expected);
+    }
+  }
   if (complex) {
-    scale = (known ? scale : at::zeros_like(expected)) +
+    scale = (scale.defined() ? scale : at::zeros_like(expected)) +
             expected.norm(2, {-1}, true).nan_to_num_(0, 0, 0);
   }
   // A small intermediate result in float16 is subnormal, and its rounding is no longer relative.

@@ -135,6 +135,13 @@ Traits::Traits(const v1::Call& call, const Chain* of_program)
   reduction_length = ReductionLength(call, *this);
 }
 
+void Traits::AllowForRanks(const v1::Call& call, bool partial) {
+  exact = (exact || OperatorIsView(call.op().name().text())) && !partial;
+  // It may take several kernels. Each has been held to its own, tighter allowance.
+  staged = !exact;
+  reduces_partials = partial;
+}
+
 bool IsUnspecified(const v1::Call& call, const Slot& slot) {
   const int result = slot.operand < 0 ? slot.result : slot.returned_as;
   return result >= 0 && IsScratchResult(call, result);

@@ -41,6 +41,10 @@ struct Traits {
   // Both must outlive this. With `of_program`, the call stands for a program.
   explicit Traits(const v1::Call& call, const Chain* of_program = nullptr);
 
+  // For a call that several ranks computed between them, and with `partial` from or to values that
+  // are yet to be reduced.
+  void AllowForRanks(const v1::Call& call, bool partial);
+
   std::string_view stem() const { return facts.stem(); }
 
   OperatorFacts facts;
@@ -62,6 +66,9 @@ struct Traits {
   bool accumulates = false;
   // See OperatorFacts::IsStaged.
   bool staged = false;
+
+  // The job may have rounded its operands in another way than the recording has them.
+  bool reduces_partials = false;
 
   // The most terms that are summed into one result; 1 if none are.
   int64_t reduction_length = 1;

@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
+#include "common/record/across_ranks.h"
 #include "common/record/record.h"
 #include "common/record/verdict.h"
 
@@ -25,7 +26,8 @@ absl::StatusOr<Claim> ClaimOf(const StoreReader& reader, const CallKey& key, con
     if (IsFinding(verdict.outcome())) return Claim::kFinding;
     if (verdict.outcome() == v1::OUTCOME_PENDING) return Claim::kWaiting;
   }
-  if (call.has_collective() && call.step() >= uncompared_step) return Claim::kWaiting;
+  if ((call.has_collective() || IsDTensorCall(call)) && call.step() >= uncompared_step)
+    return Claim::kWaiting;
   const bool spare =
       calls != nullptr && key.sequence <= calls->up_to_sequence && call.step() < calls->before_step;
   return spare ? Claim::kSpare : Claim::kWaiting;

@@ -8,6 +8,7 @@ Group::Group(const Options& options, StoreShard::Parts parts)
       shards_(Connect(options), options.addresses.empty() ? 0 : options.ordinal),
       shard_service_(ShardServices(), own_,
                      std::bind_front(AdmitPeer, Seat{shards_.own(), shards_.size()})),
+      ranks_({parts.scheduler, parts.worker_problem}),
       rank_watcher_(shards_, background_, ranks_,
                     std::bind_front(&StoreWriter::steps_marked, &parts.store.writer)),
       outlier_watcher_(shards_, background_, outliers_,

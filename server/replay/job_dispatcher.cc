@@ -73,12 +73,14 @@ bool JobDispatcher::ReadAnswer(Scheduler::Lease& lease, WorkerLink& link) {
 
 grpc::Status JobDispatcher::SendChunks(const v1::FetchChunksRequest& request,
                                        grpc::ServerWriter<v1::FetchChunksResponse>& stream) const {
-  return ToGrpc(
-      reader_.ReadChunks(request.run_id(), request.digests(), [&](StoreReader::Chunks& chunks) {
-        v1::FetchChunksResponse response;
-        response.mutable_chunks()->Swap(&chunks);
-        return stream.Write(response);
-      }));
+  const auto send = [&](StoreReader::Chunks& chunks) {
+    v1::FetchChunksResponse response;
+    response.mutable_chunks()->Swap(&chunks);
+    return stream.Write(response);
+  };
+  return ToGrpc(request.run_id() == ChunkLoan::kRunId
+                    ? scheduler_.loan().Read(request.digests(), send)
+                    : reader_.ReadChunks(request.run_id(), request.digests(), send));
 }
 
 }  // namespace probe

@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/files.h"
+#include "common/record/across_ranks.h"
 #include "common/record/verdict.h"
 
 namespace probe {
@@ -24,7 +25,29 @@ uint64_t TensorBytes(const v1::Call& call) {
   return bytes;
 }
 
+std::optional<v1::Verdict> GiveUp(const Scheduler::Task& task) {
+  if (task.workers_broken < kMaxWorkersBroken && task.workers_killed < kMaxWorkersKilled) {
+    return std::nullopt;
+  }
+  return Skipped(v1::SKIP_WORKER_LOST,
+                 absl::StrCat("the worker that replayed it ", task.last_ending, "; it was tried ",
+                              task.workers_broken + task.workers_killed, " times"));
+}
+
 }  // namespace
+
+absl::Status Scheduler::Awaited::Wait(absl::FunctionRef<bool()> gone,
+                                      absl::FunctionRef<std::string()> worker_problem) const {
+  // A worker that has just died is back well within this many waits.
+  constexpr int kPatience = 100;
+  for (int idle = 0; !done.WaitForNotificationWithTimeout(absl::Milliseconds(200));) {
+    if (gone()) return absl::CancelledError("the reader has gone");
+    const std::string problem = worker_problem();
+    idle = problem.empty() ? 0 : idle + 1;
+    if (idle > kPatience) return absl::FailedPreconditionError(problem);
+  }
+  return absl::OkStatus();
+}
 
 void Scheduler::Task::Lost(const WorkerEnding& ending) {
   ++(ending.by_call ? workers_broken : workers_killed);
@@ -37,7 +60,7 @@ void Scheduler::Wake() {
 }
 
 absl::StatusOr<std::vector<Scheduler::Task>> Scheduler::NextTasks() {
-  const auto alone = [](const Task& task) { return !task.last_ending.empty() || task.explanation; };
+  const auto alone = [](const Task& task) { return !task.last_ending.empty() || task.awaited; };
   std::vector<Task> tasks;
   while (!returned_.empty() && tasks.size() < kMaxTasks &&
          (tasks.empty() || (!alone(tasks.front()) && !alone(returned_.front())))) {
@@ -69,10 +92,15 @@ std::string Scheduler::problem() const {
 absl::Status Scheduler::Prepare(Lease& lease) {
   const CallKey& key = lease.task.key;
   v1::Job& job = lease.job;
+  if (const auto& awaited = lease.task.awaited; awaited && !awaited->shards.shards().empty()) {
+    job = awaited->shards;
+    if (const auto skip = GiveUp(lease.task)) *lease.answer.mutable_verdict() = *skip;
+    return absl::OkStatus();
+  }
   job.set_ticket(lease.task.ticket);
   job.set_run_id(key.attempt.run);
   job.set_second_try(lease.task.workers_broken > 0);
-  job.set_explain(lease.task.explanation != nullptr);
+  job.set_explain(lease.task.awaited != nullptr);
   ABSL_ASSIGN_OR_RETURN(*job.mutable_call(), reader_.Call(key));
   ABSL_ASSIGN_OR_RETURN(lease.pending, reader_.Describe(key.attempt, job.call()));
   if (run_.id() != key.attempt.run) {
@@ -86,12 +114,15 @@ absl::Status Scheduler::Prepare(Lease& lease) {
   *job.mutable_policy() = settings_.policy;
   job.mutable_policy()->MergeFrom(run_.policy());
 
-  if (const Task& task = lease.task;
-      task.workers_broken >= kMaxWorkersBroken || task.workers_killed >= kMaxWorkersKilled) {
+  if (const auto skip = GiveUp(lease.task)) {
+    *lease.answer.mutable_verdict() = *skip;
+    return absl::OkStatus();
+  }
+  if (IsJudgedAcrossRanks(job.call())) {
+    const auto excluded = settings_.Excludes(key.attempt.rank, job.call());
     *lease.answer.mutable_verdict() =
-        Skipped(v1::SKIP_WORKER_LOST,
-                absl::StrCat("the worker that replayed it ", task.last_ending, "; it was tried ",
-                             task.workers_broken + task.workers_killed, " times"));
+        excluded ? Skipped(v1::SKIP_FILTERED, *excluded)
+                 : NotJoined("it is judged only together with its counterparts on other ranks");
     return absl::OkStatus();
   }
   if (job.explain()) return absl::OkStatus();
@@ -131,16 +162,16 @@ absl::StatusOr<std::vector<Scheduler::Lease>> Scheduler::Take(absl::Duration tim
          task != tasks.end() && leases.size() < kMaxJobs && bytes < kMaxLeaseBytes; ++task) {
       Lease lease{*task, generation_};
       if (absl::Status status = Prepare(lease); writer_.deleted().Has(task->key.attempt.run)) {
-        if (task->explanation) task->explanation->done.Notify();
+        if (task->awaited) task->awaited->done.Notify();
         SetProblem("");
         continue;
       } else if (!status.ok()) {
         // It waits until there is nothing else to do, so that it does not hold up the rest.
         std::copy_if(tasks.begin(), task, std::back_inserter(returned_), [&](const Task& earlier) {
-          return !earlier.explanation || !earlier.explanation->done.HasBeenNotified();
+          return !earlier.awaited || !earlier.awaited->done.HasBeenNotified();
         });
         returned_.insert(returned_.end(), task + 1, tasks.end());
-        task->explanation ? task->explanation->done.Notify() : unreadable_.push_back(*task);
+        task->awaited ? task->awaited->done.Notify() : unreadable_.push_back(*task);
         SetProblem(absl::StrCat("a stored call cannot be read: ", status.message()));
         return status;
       }
@@ -167,9 +198,9 @@ absl::Status Scheduler::Complete(std::vector<Lease> leases) {
   std::vector<StoreWriter::Judged> verdicts;
   std::vector<Task> recorded;
   for (Lease& lease : leases) {
-    if (const auto& explanation = lease.task.explanation) {
-      explanation->answer = std::move(lease.answer);
-      explanation->done.Notify();
+    if (const auto& awaited = lease.task.awaited) {
+      awaited->answer = std::move(lease.answer);
+      awaited->done.Notify();
     } else if (lease.generation != generation_) {
       returned_.push_back(lease.task);
     } else {
@@ -195,14 +226,29 @@ void Scheduler::Release(std::vector<Lease> leases) {
   Wake();
 }
 
-std::shared_ptr<Scheduler::Explanation> Scheduler::Explain(const CallKey& key) {
-  auto explanation = std::make_shared<Explanation>();
+std::shared_ptr<Scheduler::Awaited> Scheduler::PutFirst(Task task) {
+  std::shared_ptr<Awaited> awaited = task.awaited;
   {
     absl::MutexLock lock(mu_);
-    returned_.push_front({.key = key, .explanation = explanation});
+    returned_.push_front(std::move(task));
   }
   Wake();
-  return explanation;
+  return awaited;
+}
+
+std::shared_ptr<Scheduler::Awaited> Scheduler::Explain(const CallKey& key) {
+  return PutFirst({.key = key, .awaited = std::make_shared<Awaited>()});
+}
+
+std::shared_ptr<Scheduler::Awaited> Scheduler::JudgeShards(std::vector<v1::Call> shards,
+                                                           const v1::Policy& policy) {
+  auto awaited = std::make_shared<Awaited>();
+  v1::Job& job = awaited->shards;
+  job.set_run_id(ChunkLoan::kRunId);
+  *job.mutable_policy() = settings().policy;
+  job.mutable_policy()->MergeFrom(policy);
+  for (v1::Call& shard : shards) *job.add_shards() = std::move(shard);
+  return PutFirst({.awaited = std::move(awaited)});
 }
 
 absl::StatusOr<uint64_t> Scheduler::Recheck(const stored::Run& run, ReplaySettings settings,

@@ -10,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "probe/v1/replay.pb.h"
+#include "server/replay/chunk_loan.h"
 #include "server/replay/settings.h"
 #include "server/replay/worker_watch.h"
 #include "server/store/writer.h"
@@ -20,8 +21,13 @@ namespace probe {
 // queued.
 class Scheduler {
  public:
-  // A request for an expectation. `answer` may be read once `done` is notified.
-  struct Explanation {
+  // Work that is in no queue, and that somebody waits for. `answer` may be read once it is done.
+  struct Awaited {
+    // Cancelled if `gone` says so. FailedPrecondition if `worker_problem` goes on giving one.
+    absl::Status Wait(absl::FunctionRef<bool()> gone,
+                      absl::FunctionRef<std::string()> worker_problem) const;
+
+    v1::Job shards;  // For JudgeShards. It is empty if an expectation is wanted.
     absl::Notification done;
     v1::WorkRequest answer;
   };
@@ -36,8 +42,8 @@ class Scheduler {
     CallKey key;
     int workers_broken = 0;
     int workers_killed = 0;
-    std::string last_ending;                   // Empty until a worker is lost.
-    std::shared_ptr<Explanation> explanation;  // Null for a queued call.
+    std::string last_ending;           // Empty until a worker is lost.
+    std::shared_ptr<Awaited> awaited;  // Null for a queued call.
   };
 
   struct Lease {
@@ -64,7 +70,11 @@ class Scheduler {
   void Release(std::vector<Lease> leases);
 
   // Puts the call ahead of all other work.
-  std::shared_ptr<Explanation> Explain(const CallKey& key);
+  std::shared_ptr<Awaited> Explain(const CallKey& key);
+  // Likewise for the ranks' records of one DTensor call, whose chunks must be lent. `policy` is
+  // their run's own. The verdict is not stored.
+  std::shared_ptr<Awaited> JudgeShards(std::vector<v1::Call> shards, const v1::Policy& policy);
+  ChunkLoan& loan() { return loan_; }
 
   // Adopts `settings`, and has the run judged again. Returns how many calls that adds to the queue.
   // See StoreWriter::Requeue for `kept`.
@@ -85,9 +95,11 @@ class Scheduler {
   absl::StatusOr<std::vector<Task>> NextTasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Sets the lease's answer if no worker is needed.
   absl::Status Prepare(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  std::shared_ptr<Awaited> PutFirst(Task task);
 
   const StoreReader& reader_;
   StoreWriter& writer_;
+  ChunkLoan loan_;
   absl::Mutex mu_;
   ReplaySettings settings_ ABSL_GUARDED_BY(mu_);
   uint64_t next_ticket_ ABSL_GUARDED_BY(mu_) = 0;

@@ -91,6 +91,7 @@ absl::StatusOr<v1::RunInventory> GetInventory(Context& context,
   inventory.set_started_unix_micros(run.started_unix_micros());
   inventory.set_created_unix_seconds(run.created_unix_seconds());
   inventory.set_id(run.id());
+  if (request.check() == v1::STEP_CHECK_RANKS) *inventory.mutable_policy() = run.policy();
   // Read first: an attempt that is not listed below has then had no part in these marks.
   ABSL_ASSIGN_OR_RETURN(const auto due, DueSteps(context.database, request.check(), run.id(),
                                                  request.first_due(), request.most_due()));

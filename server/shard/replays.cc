@@ -17,14 +17,8 @@ absl::StatusOr<v1::ExplainCallResponse> ExplainCall(Context& context,
                         TensorsRemoved(context.database, context.run.id(), call));
   if (removed) return absl::FailedPreconditionError(kTensorsRemoved);
   const auto explanation = context.parts.scheduler.Explain(key);
-  // A worker that has just died is back well within this many waits.
-  constexpr int kPatience = 100;
-  for (int idle = 0; !explanation->done.WaitForNotificationWithTimeout(absl::Milliseconds(200));) {
-    if (context.caller.Gone()) return ReaderHasGone();
-    const std::string problem = context.parts.worker_problem();
-    idle = problem.empty() ? 0 : idle + 1;
-    if (idle > kPatience) return absl::FailedPreconditionError(problem);
-  }
+  ABSL_RETURN_IF_ERROR(
+      explanation->Wait([&] { return context.caller.Gone(); }, context.parts.worker_problem));
   if (!explanation->answer.has_expectation()) {
     return absl::FailedPreconditionError("the call has no expected values to check against: " +
                                          explanation->answer.verdict().reason());

@@ -1,5 +1,6 @@
 // The store's side of the checks that compare a step across ranks. It gives out the step's shared
 // calls and readings, and takes in the verdicts and alerts that the checks find.
+#include "common/record/across_ranks.h"
 #include "common/record/verdict.h"
 #include "comparator/rules/policy.h"
 #include "server/shard/handlers.h"
@@ -13,6 +14,8 @@ bool Supersedes(const v1::Verdict& across, const v1::Verdict& old) {
   if (old.skip() == v1::SKIP_FILTERED || old.reason() == across.reason()) return false;
   // A rank that seemed to have made no such call may since have sent it.
   if (old.cause() == v1::CAUSE_MISMATCHED_COLLECTIVE) return true;
+  // Likewise, a DTensor call may since have turned out to have other counterparts.
+  if (IsNotJoined(across) && IsFinding(old.outcome())) return true;
   // What was checked stays so when its tensors have since been deleted.
   if (across.outcome() == v1::OUTCOME_SKIP) return old.outcome() == v1::OUTCOME_SKIP;
   return !IsFinding(old.outcome()) || IsWorse(across.outcome(), old.outcome());

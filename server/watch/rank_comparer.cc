@@ -35,7 +35,7 @@ class SharedCalls final : public Queries {
 // Compares one step, and carries its verdicts to the shards of their calls. Returns false while one
 // of its calls awaits its verdict.
 absl::StatusOr<bool> Compare(const StepCheck::Turn& turn, const ShardedRun& run, uint64_t step,
-                             RankCheck& check) {
+                             RankCheck& check, const Workers& workers) {
   const FanOut& fan_out = turn.fan_out;
   std::map<size_t, SharedCalls> views;
   for (const size_t shard : run.holders()) views.try_emplace(shard, fan_out[shard]);
@@ -55,6 +55,10 @@ absl::StatusOr<bool> Compare(const StepCheck::Turn& turn, const ShardedRun& run,
   }
 
   std::map<size_t, v1::ReviseVerdictsRequest> unsent;
+  const auto send = [&](size_t shard) {
+    // The shard stays in `unsent`, so that ConcludeStep has it make these durable.
+    return fan_out.Ask<v1::Done>(shard, run.Addressed(std::exchange(unsent[shard], {}))).status();
+  };
   const auto revise = [&](const SourceAttempt& attempt, CallCursor&, const v1::Call& call,
                           v1::Verdict verdict) {
     if (turn.stop.HasBeenNotified()) return absl::CancelledError();
@@ -65,11 +69,24 @@ absl::StatusOr<bool> Compare(const StepCheck::Turn& turn, const ShardedRun& run,
     revision.mutable_id()->set_attempt(owner.attempt);
     revision.mutable_id()->set_sequence(call.sequence());
     *revision.mutable_verdict() = std::move(verdict);
-    if (request.revisions_size() < kRevisionsInMessage) return absl::OkStatus();
-    // The shard stays in `unsent`, so that ConcludeStep has it make these durable.
-    return fan_out.Ask<v1::Done>(owner.shard, run.Addressed(std::exchange(request, {}))).status();
+    return request.revisions_size() < kRevisionsInMessage ? absl::OkStatus() : send(owner.shard);
   };
-  ABSL_RETURN_IF_ERROR(check.CheckStep(*JoinSources(run, std::move(parts), {}), step, revise));
+  const auto send_all = [&] {
+    absl::Status status;
+    for (const auto& [shard, _] : unsent) status.Update(send(shard));
+    return status;
+  };
+  const std::unique_ptr<RunSource> source = JoinSources(run, std::move(parts), {});
+  ABSL_RETURN_IF_ERROR(check.CheckStep(*source, step, revise));
+  if (check.met_dtensor_calls()) {
+    ABSL_RETURN_IF_ERROR(send_all());
+    WorkerDTensorJudge judge(workers, fan_out, run);
+    ABSL_ASSIGN_OR_RETURN(const bool decided, CheckDTensorCalls(*source, step, judge, revise));
+    if (!decided) {
+      ABSL_RETURN_IF_ERROR(send_all());  // Then the calls that have passed are not judged again.
+      return false;
+    }
+  }
   v1::ReviseVerdictsRequest marking;
   marking.set_replicas_compared(check.compared_weights() > 0);
   ABSL_RETURN_IF_ERROR(ConcludeStep(fan_out, run, step, std::move(unsent), marking));
@@ -111,7 +128,7 @@ absl::StatusOr<bool> RankComparer::CheckStep(const Turn& turn, uint64_t step) {
   JobState& state = jobs_[key];
   if (turn.patiently && !IsSettled(run, step, state)) return false;
   const absl::Time began = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const bool done, Compare(turn, run, step, state.check));
+  ABSL_ASSIGN_OR_RETURN(const bool done, Compare(turn, run, step, state.check, workers_));
   if (done) state.last_took = absl::Now() - began;
   return done;
 }

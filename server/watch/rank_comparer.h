@@ -1,5 +1,5 @@
 // The RankComparer is the check that compares the ranks of each step that has had something new,
-// and revises the verdicts of its collectives and of its updates of weights.
+// and revises the verdicts of its collectives, its updates of weights and its DTensor calls.
 #pragma once
 
 #include <map>
@@ -8,6 +8,7 @@
 #include "absl/synchronization/mutex.h"
 #include "comparator/analysis/diagnosis/rank_check.h"
 #include "server/watch/step_watcher.h"
+#include "server/watch/worker_dtensor_judge.h"
 
 namespace probe {
 
@@ -15,6 +16,8 @@ namespace probe {
 // from it or fallen quiet. From earlier steps it remembers which weights are replicas.
 class RankComparer final : public StepCheck {
  public:
+  explicit RankComparer(Workers workers) : workers_(std::move(workers)) {}
+
   v1::StepCheck kind() const override { return v1::STEP_CHECK_RANKS; }
   absl::Duration poll() const override { return absl::Milliseconds(200); }
   absl::StatusOr<Progress> CheckDueSteps(const Turn& turn) override;
@@ -33,6 +36,7 @@ class RankComparer final : public StepCheck {
   absl::StatusOr<bool> CheckStep(const Turn& turn, uint64_t step);
   static bool IsSettled(const ShardedRun& run, uint64_t step, JobState& state);
 
+  const Workers workers_;
   absl::Mutex mu_;
   std::map<JobKey, JobState> jobs_ ABSL_GUARDED_BY(mu_);
 };

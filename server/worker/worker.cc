@@ -20,6 +20,7 @@
 #include "common/record/record.h"
 #include "common/record/verdict.h"
 #include "common/torch/reference_wire.h"
+#include "comparator/judge/dtensor/shards.h"
 #include "comparator/judge/judge.h"
 #include "comparator/rules/remarks.h"
 #include "server/log.h"
@@ -119,6 +120,15 @@ JudgeOptions MakeJudgeOptions(const Flags& flags, const PythonHost& python) {
   return options;
 }
 
+Judgement JudgeJob(const v1::Job& job, const ContentReader& read, const JudgeOptions& options) {
+  // It was checked when it came, but a store may be restored from anywhere.
+  absl::Status valid = job.shards().empty() ? ValidateCall(job.call()) : absl::OkStatus();
+  for (const v1::Call& shard : job.shards()) valid.Update(ValidateCall(shard));
+  if (!valid.ok()) return {Skipped(v1::SKIP_UNSUPPORTED, valid.message())};
+  if (job.shards().empty()) return Judge(job.call(), read, options);
+  return {JudgeShards(std::vector(job.shards().begin(), job.shards().end()), read, options)};
+}
+
 void Serve(const Flags& flags, JudgeOptions options) {
   const auto stub = v1::ReplayService::NewStub(OpenLocalChannel(kWorkerSocket));
   grpc::ClientContext context;
@@ -142,11 +152,7 @@ void Serve(const Flags& flags, JudgeOptions options) {
         return tensors.Read(content, out);
       };
       if (job.second_try()) malloc_trim(0);  // What earlier calls freed is not this one's to bear.
-      // It was checked when it came, but a store may be restored from anywhere.
-      const absl::Status valid = ValidateCall(job.call());
-      Judgement judgement =
-          valid.ok() ? Judge(job.call(), read, options)
-                     : Judgement{Skipped(v1::SKIP_UNSUPPORTED, std::string(valid.message()))};
+      Judgement judgement = JudgeJob(job, read, options);
       if (!judgement.error_data.ok())
         LogEvent(Level::kWarning, "worker_problem",
                  absl::StrCat("error_data_path: ", judgement.error_data.message()));

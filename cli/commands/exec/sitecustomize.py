@@ -23,6 +23,7 @@ def _load(package: str, name: str) -> ModuleType:
 def _install_driver(package: str) -> None:
     for events in ("_events.modules", "_events.optimizers"):
         _load(package, events)
+    _load(package, "_events.data_parallel").install()
     _load(package, "_exec").install()
 
 

@@ -11,6 +11,7 @@ from probe._comparing import (
 )
 from probe._debugger import PrecisionDebugger, module_dump, module_dump_end
 from probe._dispatch import PtdbgDispatch, check_operators
+from probe._events import data_parallel as _data_parallel
 from probe._failures import Failure, WrongResultError
 from probe._references import reference
 from probe._regions import compiler_hooks as _compiler_hooks
@@ -19,6 +20,7 @@ from probe._session import ConfigError
 from probe.monitor import TrainerMon, csv2tensorboard_by_step
 
 _compiler_hooks.install()
+_data_parallel.install()
 
 __all__ = [
     "Alert",

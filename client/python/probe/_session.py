@@ -21,6 +21,7 @@ from probe import (
     _hooks,
     _identity,
     _references,
+    _replicas,
     _sharding,  # noqa: F401 - Capture calls it, at times when nothing may be imported.
     _under_check,
 )
@@ -192,6 +193,7 @@ class Session:
             return
         if self._benchmark is not None:
             self._benchmark.move_to(step)
+        _replicas.at_end_of_step()
         _capture.end_of_step()
         self._write_files()
         self._step_has_files = False

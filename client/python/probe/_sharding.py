@@ -14,7 +14,19 @@ from typing import Any
 import torch
 import torch.distributed
 
+from probe._events import data_parallel
+
 _Placement = dict[str, object]
+
+# By a word in the name of the module whose handler has taken an operator over, and then by a word
+# in the operator's name.
+_NOT_PLAIN = {
+    (
+        "parallel.loss",
+        "backward",
+    ): "loss_parallel gives the gradient of the softmax with the loss's",
+    ("_attention", "attention"): "context parallelism may hold the sequence in another order",
+}
 
 
 def _text(placements: list[_Placement], ranks: object, shape: Sequence[int] = ()) -> str:
@@ -55,7 +67,33 @@ def _of_layout(mesh: Any, placements: tuple[Any, ...], shape: tuple[int, ...]) -
 
 def of_dtensor(spec: Any) -> str:
     """`spec` is a DTensor's `_spec`."""
+    if any(list(e.mesh_dims) != sorted(e.mesh_dims) for e in getattr(spec, "shard_order", 0) or ()):
+        return ""  # The mesh's dimensions cut the tensor in another order than their own.
     return _of_layout(spec.mesh, tuple(spec.placements), tuple(spec.shape))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_shared(mesh: Any) -> bool:
+    return mesh.size() > 1 and mesh.get_coordinate() is not None
+
+
+def why_not_plain(operator: str, dtensor: Any) -> str | None:
+    """Why the call need not equal the plain operator, or "". None if no other rank has a part."""
+    if not _is_shared(dtensor._spec.mesh):
+        return None
+    for (in_module, in_name), why in _NOT_PLAIN.items():
+        if in_name in operator and any(
+            in_module in handler.__module__ and taken._schema.name == operator
+            for taken, handler in dtensor._op_dispatcher._custom_op_handlers.items()
+        ):
+            return why
+    return ""
+
+
+def of_own() -> str:
+    """For a tensor that this rank holds whole, and that no other rank's need agree with."""
+    whole: _Placement = {"kind": "KIND_REPLICATE", "size": 1, "coordinate": 0}
+    return _text([whole], [torch.distributed.get_rank()])
 
 
 def _over_group(group: torch.distributed.ProcessGroup, placement: _Placement) -> str:
@@ -65,6 +103,7 @@ def _over_group(group: torch.distributed.ProcessGroup, placement: _Placement) ->
 
 def of_replicas(wrapper: torch.nn.parallel.DistributedDataParallel) -> tuple[str, list[object]]:
     """Describes the wrapper's parameters, and lists those that it has been told to leave alone."""
+    data_parallel.wrappers[wrapper] = None  # It may be older than the import of probe.
     ignored = wrapper.parameters_to_ignore
     alone: list[object] = [p for name, p in wrapper.module.named_parameters() if name in ignored]
     return _over_group(wrapper.process_group, {"kind": "KIND_REPLICATE"}), alone

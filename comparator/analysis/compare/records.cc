@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "common/operators/value_roles.h"
+#include "common/record/across_ranks.h"
 #include "common/record/record.h"
 #include "common/record/record_names.h"
 #include "common/record/reported.h"
@@ -59,7 +60,7 @@ Scope Scope::Of(const v1::Environment& tested, const v1::Environment& reference,
 }
 
 bool Scope::Holds(const v1::Call& call) const {
-  if (call.left_out() && values) return false;
+  if ((call.left_out() && values) || IsJudgedAcrossRanks(call)) return false;
   switch (call.kind()) {
     case v1::Call::KIND_MODULE:
       return modules;

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "common/record/across_ranks.h"
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
 #include "common/record/record.h"
@@ -259,6 +260,7 @@ void NanTracer::FollowExchange(const v1::Call& call, const Exchange& exchange) {
 
 // Where there are operators, the records around them would only say the same again.
 bool NanTracer::Passes(const v1::Call& call) {
+  if (IsJudgedAcrossRanks(call)) return true;
   if (call.kind() == v1::Call::KIND_API) registered_api_ = ApiName(call);
   if (call.kind() <= v1::Call::KIND_OPERATOR) {
     return !registered_api_.empty() && !call.has_collective() && ApiName(call) == registered_api_;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "common/completeness/verdict_gaps.h"
+#include "common/record/across_ranks.h"
 #include "common/record/record.h"
 #include "common/record/verdict.h"
 
@@ -40,6 +41,7 @@ class StepCheck {
   }
 
   const std::map<uint32_t, WeightLog>& weights() const { return weights_; }
+  bool met_dtensor_calls() const { return met_dtensor_calls_; }
 
  private:
   struct Reader {
@@ -57,6 +59,10 @@ class StepCheck {
       ABSL_ASSIGN_OR_RETURN(const bool more, reader.cursor->Next(*call));
       reader.done = !more;
       if (reader.done) return absl::OkStatus();
+      if (IsDTensorCall(*call)) {
+        met_dtensor_calls_ = true;
+        continue;
+      }
       exchanges = reader.exchanges.Read(*call);
       weights_[reader.attempt->rank].Add(*call, exchanges);
     }
@@ -111,7 +117,17 @@ class StepCheck {
   absl::flat_hash_map<std::string, std::list<Parts>::iterator> by_key_;
   size_t waiting_ = 0;
   std::map<uint32_t, WeightLog> weights_;
+  bool met_dtensor_calls_ = false;
 };
+
+void NameWeight(const v1::Call& call, uint32_t position, v1::Verdict& verdict) {
+  v1::Tensor weight = call.tensors(static_cast<int>(position));
+  for (const SampledWeight& sampled : SampledWeights(call)) {
+    if (sampled.window == position) weight.mutable_name()->set_text(sampled.name);
+  }
+  verdict.set_reason(absl::StrCat("the weight ", NameOrShape(weight), " ", verdict.reason()));
+  if (weight.has_name()) verdict.add_tensors(UserName(weight));
+}
 
 // Reads the step again, since the calls were not kept.
 absl::Status ReportDrifts(RunSource& source, const SourceAttempt& attempt, uint64_t step,
@@ -124,9 +140,7 @@ absl::Status ReportDrifts(RunSource& source, const SourceAttempt& attempt, uint6
     if (found.empty() || std::cmp_greater_equal(found.mapped().tensor, call.tensors_size()))
       continue;
     v1::Verdict& verdict = found.mapped().verdict;
-    const v1::Tensor& weight = call.tensors(static_cast<int>(found.mapped().tensor));
-    verdict.set_reason(absl::StrCat("the weight ", NameOrShape(weight), " ", verdict.reason()));
-    if (weight.has_name()) verdict.add_tensors(UserName(weight));
+    if (IsFinding(verdict.outcome())) NameWeight(call, found.mapped().tensor, verdict);
     ABSL_RETURN_IF_ERROR(sink(attempt, *cursor, call, std::move(verdict)));
   }
   return absl::OkStatus();
@@ -157,16 +171,19 @@ void AddUnproved(v1::CheckRanksResponse& response) {
 }  // namespace
 
 bool ConcernsOtherRanks(const v1::Call& call) {
-  return call.has_collective() || std::ranges::any_of(call.tensors(), &v1::Tensor::weight);
+  return call.has_collective() || IsJudgedAcrossRanks(call) ||
+         std::ranges::any_of(call.tensors(), &v1::Tensor::weight);
 }
 
 absl::Status RankCheck::CheckStep(RunSource& source, uint64_t step, Sink sink) {
+  met_dtensor_calls_ = false;
   for (const Job& job : JobsOf(source.attempts())) {
     const SourceAttempt& first = *job.begin()->second;
     const std::string& name = first.environment.job();
     Memory& memory = jobs_[{name, name.empty() ? first.attempt : 0}];
     StepCheck check(job, memory.collectives, sink);
     ABSL_RETURN_IF_ERROR(check.Run(source, step));
+    met_dtensor_calls_ |= check.met_dtensor_calls();
     for (auto& [rank, drifts] : memory.replicas.Compare(step, check.weights())) {
       ABSL_RETURN_IF_ERROR(ReportDrifts(source, *job.at(rank), step, std::move(drifts), sink));
     }
@@ -188,7 +205,7 @@ absl::StatusOr<v1::CheckRanksResponse> CheckRanks(RunSource& source,
     if (cancelled()) return absl::CancelledError();
     v1::CheckRanksResponse::Finding* entry = nullptr;
     if (verdict.outcome() == v1::OUTCOME_PASS) {
-      response.set_passed(response.passed() + 1);
+      if (!IsReplicaSample(call)) response.set_passed(response.passed() + 1);
     } else if (verdict.outcome() == v1::OUTCOME_SKIP) {
       response.set_skipped(response.skipped() + 1);
       if (response.skipped() == 1) entry = response.mutable_first_skipped();

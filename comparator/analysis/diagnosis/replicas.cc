@@ -3,10 +3,12 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "common/record/across_ranks.h"
 #include "common/record/dtype.h"
 #include "common/record/layout.h"
 #include "common/record/record.h"
 #include "common/record/reported.h"
+#include "common/record/sharding.h"
 #include "comparator/rules/profile.h"
 
 namespace probe {
@@ -14,6 +16,10 @@ namespace {
 
 constexpr size_t kMostSightings = 50'000;
 constexpr size_t kMostProofs = 200'000;
+
+constexpr std::string_view kParted =
+    "they were equal before this update, so their gradients were not: suspect a reduction that "
+    "was skipped, or not waited for";
 
 uint64_t ShapeOf(const v1::Tensor& tensor) {
   return absl::HashOf(absl::MakeConstSpan(tensor.shape()));
@@ -55,17 +61,47 @@ bool WeightLog::Mark::Matches(const Mark& other) const {
                                       : std::abs(sum - other.sum) <= slack + other.slack);
 }
 
+bool WeightLog::AddDeclared(std::string_view sharding, uint64_t identity,
+                            const Sighting& sighting) {
+  if (sharding.empty()) return false;
+  if (replica_sets_.size() == kMostSightings) replica_sets_.clear();
+  const auto [set, added] = replica_sets_.try_emplace(sharding);
+  if (const auto parsed = added ? ParseSharding(sharding) : std::nullopt) {
+    set->second = ReplicaSetOf(*parsed);
+  }
+  if (set->second.empty()) return false;
+  if (declared_.size() < kMostSightings) {
+    declared_.emplace_back(sighting).key = absl::HashOf(set->second, identity);
+  }
+  return true;
+}
+
+void WeightLog::AddSample(const v1::Call& call) {
+  for (const SampledWeight& weight : SampledWeights(call)) {
+    const v1::Tensor& window = call.tensors(static_cast<int>(weight.window));
+    Sighting sighting{.sequence = call.sequence(), .tensor = weight.window, .sampled = true};
+    sighting.after.Add(window);
+    AddDeclared(weight.sharding, absl::HashOf(weight.number, weight.name, ShapeOf(window)),
+                sighting);
+  }
+}
+
 void WeightLog::AddUpdate(const v1::Call& call, uint32_t before, uint32_t after) {
   if (updates_.size() == kMostSightings) return;
   const v1::Tensor& weight = call.tensors(static_cast<int>(before));
-  Sighting& sighting = updates_.emplace_back();
-  sighting = {.key = absl::HashOf(updates_.size(), call.op().name().text(), ShapeOf(weight)),
-              .sequence = call.sequence(),
-              .tensor = before,
-              .in_optimizer = call.phase() == v1::PHASE_OPTIMIZER};
-  sighting.before.Add(weight);
-  sighting.after.Add(call.tensors(static_cast<int>(after)));
+  const std::string& op = call.op().name().text();
+  Sighting seen{.key = absl::HashOf(updates_.size(), op, ShapeOf(weight)),
+                .sequence = call.sequence(),
+                .tensor = before,
+                .in_optimizer = call.phase() == v1::PHASE_OPTIMIZER};
+  seen.before.Add(weight);
+  seen.after.Add(call.tensors(static_cast<int>(after)));
   shapes_.insert(ShapeOf(weight));
+  if (AddDeclared(weight.sharding().text(), absl::HashOf(weight.name().text(), op, ShapeOf(weight)),
+                  seen)) {
+    return;
+  }
+  Sighting& sighting = updates_.emplace_back(seen);
   // In a call on lists, the tensors that go with a weight are at its position in theirs.
   const auto& weights = call.arguments(0).value().list().items();
   const int item = std::ranges::find(weights, before, &v1::Value::tensor) - weights.begin();
@@ -80,6 +116,7 @@ void WeightLog::AddUpdate(const v1::Call& call, uint32_t before, uint32_t after)
 
 void WeightLog::Add(const v1::Call& call, const std::vector<Exchange>& exchanges) {
   using Kind = Exchange::Kind;
+  AddSample(call);
   for (const Exchange& exchange : exchanges) {
     for (const uint32_t at : exchange.inputs.empty() ? exchange.buffers : exchange.inputs) {
       const v1::Tensor& tensor = call.tensors(static_cast<int>(at));
@@ -162,43 +199,81 @@ std::vector<std::vector<const Copy*>> Partition(const std::vector<const Copy*>& 
 
 }  // namespace
 
+void ReplicaWatch::RequireSame(const std::vector<const Copy*>& replicas, std::string_view evidence,
+                               Drifts& drifts) {
+  auto parts = Partition(replicas, [](const Copy& copy) { return copy.sighting->after; });
+  if (parts.size() < 2) return;
+  std::ranges::stable_sort(parts, std::greater(), &std::vector<const Copy*>::size);
+  const bool majority = parts[0].size() > parts[1].size();
+  for (size_t i = majority ? 1 : 0; i < parts.size(); ++i) {
+    std::set<uint32_t> others;
+    for (const Copy* copy : parts[i == 0 ? 1 : 0]) others.insert(copy->rank);
+    for (const Copy* copy : parts[i]) {
+      Drift drift{copy->sighting->tensor};
+      const bool sure = copy->sighting->in_optimizer || copy->sighting->before.varied ||
+                        copy->sighting->before.rough == 0;
+      drift.verdict.set_outcome(sure ? v1::OUTCOME_FAIL : v1::OUTCOME_WARN);
+      drift.verdict.set_score(INFINITY);
+      drift.verdict.set_cause(v1::CAUSE_REPLICA_DRIFT);
+      drift.verdict.set_reason(absl::StrCat("differs from its replica on ", RanksText(others)));
+      drift.verdict.set_cause_detail(evidence);
+      drifts[copy->rank].try_emplace(copy->sighting->sequence, std::move(drift));
+    }
+  }
+}
+
+void ReplicaWatch::CompareDeclared(const std::map<uint32_t, WeightLog>& logs, Drifts& drifts) {
+  absl::flat_hash_map<uint64_t, std::vector<Copy>> updates;
+  std::vector<uint64_t> order;
+  for (const auto& [rank, log] : logs) {
+    // The n-th update of a weight goes with the n-th on the ranks that made as many.
+    absl::flat_hash_map<uint64_t, uint64_t> made, counted;
+    for (const WeightLog::Sighting& sighting : log.declared_) ++made[sighting.key];
+    for (const WeightLog::Sighting& sighting : log.declared_) {
+      const uint64_t key = absl::HashOf(sighting.key, made[sighting.key], counted[sighting.key]++);
+      if (updates[key].empty()) order.push_back(key);
+      updates[key].push_back({.rank = rank, .sighting = &sighting});
+    }
+  }
+  std::set<std::pair<uint32_t, uint64_t>> samples;  // That were compared, by rank and sequence.
+  for (const uint64_t key : order) {
+    std::vector<const Copy*> replicas;
+    for (const Copy& copy : updates[key]) {
+      if (copy.sighting->after.rough != 0) replicas.push_back(&copy);
+    }
+    if (replicas.size() < 2) continue;
+    ++compared_;
+    const bool were_equal =
+        Partition(replicas, [](const Copy& copy) { return copy.sighting->before; }).size() == 1;
+    RequireSame(replicas,
+                were_equal ? kParted
+                           : "they are replicas by DDP or by their placements, and had parted "
+                             "earlier: suspect a gradient that is not reduced",
+                drifts);
+    for (const Copy* copy : replicas) {
+      if (copy->sighting->sampled) samples.emplace(copy->rank, copy->sighting->sequence);
+    }
+  }
+  Drift agreement;
+  agreement.verdict.set_outcome(v1::OUTCOME_PASS);
+  agreement.verdict.set_reason("these parts of the weights agree with their replicas");
+  for (const auto& [rank, sequence] : samples) drifts[rank].try_emplace(sequence, agreement);
+}
+
 void ReplicaWatch::CompareCopies(uint64_t step, const std::vector<Copy>& copies, Proof& proof,
                                  Drifts& drifts) {
   using Copies = std::vector<const Copy*>;
   using Mark = WeightLog::Mark;
-  const auto after = [](const Copy& copy) { return copy.sighting->after; };
   Copies all;
   for (const Copy& copy : copies) all.push_back(&copy);
   bool any_replica = false;
-  // Reports those of a set of replicas that are not with its greatest part.
   const auto require_same = [&](const Copies& replicas, std::string_view evidence) {
     any_replica = any_replica || replicas.size() > 1;
-    std::vector<Copies> parts = Partition(replicas, after);
-    if (parts.size() < 2) return;
-    std::ranges::stable_sort(parts, std::greater(), &Copies::size);
-    const bool majority = parts[0].size() > parts[1].size();
-    for (size_t i = majority ? 1 : 0; i < parts.size(); ++i) {
-      std::set<uint32_t> others;
-      for (const Copy* copy : parts[i == 0 ? 1 : 0]) others.insert(copy->rank);
-      for (const Copy* copy : parts[i]) {
-        Drift drift{copy->sighting->tensor};
-        const bool sure = copy->sighting->in_optimizer || copy->sighting->before.varied ||
-                          copy->sighting->before.rough == 0;
-        drift.verdict.set_outcome(sure ? v1::OUTCOME_FAIL : v1::OUTCOME_WARN);
-        drift.verdict.set_score(INFINITY);
-        drift.verdict.set_cause(v1::CAUSE_REPLICA_DRIFT);
-        drift.verdict.set_reason(absl::StrCat("differs from its replica on ", RanksText(others)));
-        drift.verdict.set_cause_detail(evidence);
-        drifts[copy->rank].try_emplace(copy->sighting->sequence, std::move(drift));
-      }
-    }
+    RequireSame(replicas, evidence, drifts);
   };
   const auto require_each = [&](const std::vector<Copies>& sets, std::string_view evidence) {
     for (const Copies& set : sets) require_same(set, evidence);
   };
-  constexpr std::string_view kParted =
-      "they were equal before this update, so their gradients were not: suspect a reduction that "
-      "was skipped, or not waited for";
 
   if (step > proof.step) proof.earlier = std::move(proof.latest);
   // After steps that were not captured, this may be another weight altogether.
@@ -283,6 +358,7 @@ ReplicaWatch::Drifts ReplicaWatch::Compare(uint64_t step,
   }
   if (proofs_.size() > kMostProofs) proofs_.clear();
   Drifts drifts;
+  CompareDeclared(logs, drifts);
   for (const uint64_t key : order) {
     // Steps are counted from 1 there, so that 0 can mean none.
     if (weights[key].size() > 1) CompareCopies(step + 1, weights[key], proofs_[key], drifts);

@@ -35,17 +35,25 @@ class WeightLog {
     uint64_t sequence = 0;
     uint32_t tensor = 0;
     bool in_optimizer = false;
+    bool sampled = false;  // It is a window of the weight, at the end of the step.
     Mark before, after;
     Mark update;  // The call's other tensors of that size.
   };
 
   void AddUpdate(const v1::Call& call, uint32_t before, uint32_t after);
+  // Returns false unless `sharding` says that the weight has replicas. `identity` tells the weight
+  // from the others of those ranks.
+  bool AddDeclared(std::string_view sharding, uint64_t identity, const Sighting& sighting);
+  void AddSample(const v1::Call& call);
   // Whether the rank exchanged what neither data nor its gradients explain.
   bool SplitsModel() const;
 
-  std::vector<Sighting> updates_;
-  absl::flat_hash_map<uint64_t, Sighting> parameters_;  // Of a dump's modules.
-  absl::flat_hash_set<uint64_t> shapes_;                // Of those.
+  // Of the weights whose shardings name their replicas. A key stands for one weight on those ranks.
+  std::vector<Sighting> declared_;
+  absl::flat_hash_map<std::string, std::string> replica_sets_;  // By the text of a sharding.
+  std::vector<Sighting> updates_;                               // Of the other weights.
+  absl::flat_hash_map<uint64_t, Sighting> parameters_;          // Of a dump's modules.
+  absl::flat_hash_set<uint64_t> shapes_;                        // Of those.
   absl::flat_hash_set<uint64_t> reduced_shapes_;
   bool reduces_ = false;
   bool passes_activations_ = false;
@@ -57,7 +65,8 @@ class ReplicaWatch {
  public:
   struct Drift {
     uint32_t tensor = 0;  // Of the call.
-    v1::Verdict verdict;  // Its reason is to follow a description of the tensor.
+    // The reason of a finding is to follow a description of the tensor. A sample may also pass.
+    v1::Verdict verdict;
   };
   // By rank and sequence.
   using Drifts = std::map<uint32_t, std::map<uint64_t, Drift>>;
@@ -74,6 +83,10 @@ class ReplicaWatch {
     Sets latest, earlier;  // A step may be compared again, when more of it has come.
   };
 
+  // Reports those of a set of replicas that are not with its greatest part.
+  static void RequireSame(const std::vector<const Copy*>& replicas, std::string_view evidence,
+                          Drifts& drifts);
+  void CompareDeclared(const std::map<uint32_t, WeightLog>& logs, Drifts& drifts);
   void CompareCopies(uint64_t step, const std::vector<Copy>& copies, Proof& proof, Drifts& drifts);
 
   absl::flat_hash_map<uint64_t, Proof> proofs_;

@@ -3,5 +3,6 @@
 Each file is the one place that knows how to learn of its event from torch. A watch is in place from
 its construction until its `remove`.
 
-`probe exec` loads `modules` and `optimizers` before probe itself, so those two import only torch.
+`probe exec` loads `data_parallel`, `modules` and `optimizers` before probe itself, so those import
+only torch and `_imports`.
 """
