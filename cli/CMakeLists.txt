@@ -16,8 +16,8 @@ target_sources(probe_runs PRIVATE ${PROBE_GENERATED_DIR}/repro_script.cc)
 
 # One file for each command, and a folder of the same name for a command that needs more.
 probe_library(probe_commands FOLDER commands
-  DEPS probe_backup probe_cli11 probe_compare_files probe_gradients probe_nan_analyze probe_runs
-       probe_vis probe_web
+  DEPS probe_backup probe_checkpoint probe_cli11 probe_compare_files probe_gradients probe_nan_analyze
+       probe_runs probe_vis probe_web
   PCH ${PROBE_PCH_GRPC} <probe/v1/query.pb.h> <probe/view/commands.pb.h> <CLI/CLI.hpp>)
 
 # Python files that `probe` finds beside its own folder.

@@ -7,6 +7,10 @@ probe_library(probe_dump FOLDER dump
   PCH ${PROBE_PCH_BASE} <nlohmann/json.hpp>)
 target_include_directories(probe_dump SYSTEM PRIVATE ${LIBZIP_INCLUDE_DIR})
 
+# The checkpoints that `compare` reads: safetensors, torch.save's files and distributed checkpoints.
+probe_library(probe_checkpoint FOLDER checkpoint
+  DEPS probe_analysis probe_dump PRIVATE libdeflate::libdeflate_shared)
+
 # A dump folder, as the queries read it.
 probe_library(probe_folder_shard FOLDER shard DEPS probe_dump probe_query)
 

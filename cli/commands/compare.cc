@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/compare/checkpoints.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/runs/input_file.h"
 #include "cli/runs/job_facts.h"
@@ -84,11 +85,28 @@ ResultFiles::Options FilesFor(const CompareCommand& command, const InputFile& in
   return files;
 }
 
+absl::StatusOr<Exit> RunOnCheckpoints(const CompareCommand& command) {
+  v1::CompareOptions others = command.options;
+  others.clear_exact();
+  if (others.ByteSizeLong() > 0 || !command.output.empty() || !command.csv.empty()) {
+    return absl::InvalidArgumentError(
+        "two checkpoints are compared with no options but --exact, --json and --accept-gaps");
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      v1::CompareSummary summary,
+      CompareCheckpointsAt(command.tested, command.reference, command.options.exact()));
+  AcceptGaps(command.accepted, *summary.mutable_completeness());
+  return ReportComparison(summary, command.json);
+}
+
 absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command) {
   // Or the memory of each pair of tensors goes back to the system, and is faulted in for the next.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
   ABSL_ASSIGN_OR_RETURN(const InputFile input, ReadInputs(command));
+  if (NamesCheckpoint(command.tested) || NamesCheckpoint(command.reference)) {
+    return RunOnCheckpoints(command);
+  }
   Subjects subjects(endpoint);
   ABSL_ASSIGN_OR_RETURN(const Subject tested,
                         input.stack_path.empty()
@@ -135,15 +153,16 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
 
 void AddCompareCommand(CommandLine& line) {
   const CommandHelp help = {.name = "compare",
-                            .summary = "Find where two runs or dumps part",
+                            .summary = "Find where two runs, dumps or checkpoints part",
                             .examples = {{"Two runs of the server", "compare new old"},
                                          {"Two dumps, with msprobe's workbooks",
-                                          "compare ./npu-dump ./gpu-dump -o output"}}};
+                                          "compare ./npu-dump ./gpu-dump -o output"},
+ {"Two checkpoints, by parameter", "compare step-900/ model.safetensors"}}};
   auto& options = line.Keep<CompareCommand>();
   CLI::App& command = line.AddWithEndpoint(
       help, [&](const Endpoint& endpoint) { return RunCompare(endpoint, options); });
   command.allow_non_standard_option_names();
-  command.add_option("TESTED", options.tested, "A run, or a dump's folder or file");
+  command.add_option("TESTED", options.tested, "A run, or the folder or file of a dump or a checkpoint");
   command.add_option("REFERENCE", options.reference, "The same, taken to be right");
   command.add_option("-i,--input_path", options.input,
                      "Instead, msprobe's JSON file that names two dumps");

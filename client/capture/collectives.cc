@@ -25,6 +25,7 @@ class Transfer {
   std::vector<at::Tensor> received;
   c10::Device device = c10::kCPU;
   bool asynchronous = true;
+  bool sends_buffers = false;
   c10::intrusive_ptr<c10d::Work> work;
   // Gloo completes it, and runs DDP's hooks, before the work says that it is done.
   c10::intrusive_ptr<c10::ivalue::Future> future;
@@ -153,6 +154,13 @@ bool IsComplete(Transfer& transfer, c10::ArrayRef<const c10::IValue> arguments) 
   return true;
 }
 
+// Whether both write to some of the same memory.
+bool Collide(const Transfer& a, const Transfer& b) {
+  return std::ranges::any_of(a.received, [&](const at::Tensor& mine) {
+    return std::ranges::any_of(b.received, [&](auto& theirs) { return Overlap(mine, theirs); });
+  });
+}
+
 // Gives up the oldest transfers until no more than `keep` are left.
 void Settle(c10::ArrayRef<const c10::IValue> arguments, size_t keep) {
   Watch& watch = TheWatch();
@@ -229,6 +237,11 @@ std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
   const std::lock_guard lock(watch.mutex);
   if (std::exchange(watch.turn, session.turn()) != session.turn()) watch.counts.clear();
   collective.sequence = watch.counts[channel]++;
+  const bool in_place = op.starts_with("c10d::allreduce") || op == "c10d::reduce_" ||
+                        (op == "c10d::broadcast_" && peer == group->getRank());
+  transfer->sends_buffers = in_place && std::ranges::none_of(watch.transfers, [&](auto& earlier) {
+                              return Collide(*earlier, *transfer);
+                            });
   return transfer;
 } catch (const std::exception&) {
   return nullptr;
@@ -257,6 +270,8 @@ void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
   watch.transfers.push_back(transfer);
   watch.any = true;
 }
+
+bool SendsItsBuffers(const Transfer& transfer) { return transfer.sends_buffers; }
 
 Transfers*& CollectedTransfers() {
   thread_local Transfers* collected = nullptr;

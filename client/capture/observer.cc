@@ -121,6 +121,7 @@ void Open(OpenCall& call, Record::Kind kind, const OperatorInfo& info,
                   .op = {info.name, base.index},
                   .depth = call.substitution != nullptr ? Depth::kBytes : DepthOf(marks, direction),
                   .communicates = info.communicates,
+                  .sends_buffers = call.transfer != nullptr && SendsItsBuffers(*call.transfer),
                   .random = info.random};
   if (!call.heading.depth) return;
   // A view or an allocation has nothing to check, so it must not take the place of a call that has.

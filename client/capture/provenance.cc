@@ -1,6 +1,5 @@
 #include "client/capture/provenance.h"
 
-#include <array>
 #include <mutex>
 
 #include <ATen/SequenceNumber.h>
@@ -9,40 +8,59 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "client/capture/flat_values.h"
+#include "client/capture/own_work.h"
 #include "client/capture/recomputation.h"
 #include "client/capture/session.h"
+#include "client/capture/slice_map.h"
+#include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
+
+struct Product {
+  // What the operator's record says of the tensor.
+  struct Values {
+    uint64_t fingerprint = 0;
+    uint64_t sequence = 0;
+    probe_label op{};
+    bool has_bytes = false;
+    bool zeros = false;
+  };
+
+  uint64_t stamp = 0;  // Rises from one product to the next.
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  bool read_as_slice = false;
+  // Empty until the operator's tensors have been read, and again once a change has been reported.
+  std::optional<Values> values;
+};
+
 namespace {
 
-// A result is forgotten once this many have followed it.
-constexpr size_t kRememberedResults = 1 << 15;
+// A storage that is filled in more slices than this is not followed in the further ones.
+constexpr size_t kMostSlices = 1 << 17;
 constexpr size_t kLeastSweep = 1024;
 // Tensors that a step saves after this many are not followed.
 constexpr size_t kMostSaved = 1 << 20;
 
 struct Memory {
+  // What operators have left in it. A storage that is resized keeps none of that.
+  SliceMap<std::shared_ptr<Product>>& Products(const c10::Storage& now) {
+    const std::pair<const void*, size_t> present(now.data(), now.nbytes());
+    if (std::exchange(allocation, present) != present) products.Clear();
+    return products;
+  }
+
   // Keeps the storage's address from being used again, and not its bytes.
   c10::weak_intrusive_ptr<c10::StorageImpl> storage{c10::intrusive_ptr<c10::StorageImpl>()};
   uint64_t number = 0;  // Never used again, unlike the address.
-  uint64_t stamp = 0;   // 0: what it holds is not known.
-  uint64_t region = 0;
+  std::pair<const void*, size_t> allocation;
+  SliceMap<std::shared_ptr<Product>> products;
   bool weight = false;
   bool temporary = false;  // This step made it, so it is no weight, though it may get a gradient.
 };
 
-struct Result {
-  uint64_t stamp = 0;
-  uint64_t fingerprint = 0;
-  uint64_t sequence = 0;
-  probe_label op{};
-  bool has_bytes = false;
-  bool zeros = false;
-};
-
 // A tensor as the forward operator of an autograd node read it or made it.
 struct AsSaved {
-  Result result;
+  Product::Values values;
   std::optional<WeakTensor> base;
 };
 
@@ -85,7 +103,6 @@ struct State {
   uint64_t last_stamp = 0;
   uint64_t last_void_stamp = 0;
   uint64_t turn_given_up = 0;
-  std::array<Result, kRememberedResults> results;
 };
 
 State& TheState() {
@@ -99,6 +116,19 @@ uint64_t RegionOf(const at::Tensor& tensor) {
   if (!tensor.is_non_overlapping_and_dense() || tensor.scalar_type() == at::kByte) return 0;
   return Mix(Mix(Mix(0, tensor.storage_offset()), tensor.numel()),
              static_cast<uint64_t>(tensor.scalar_type()));
+}
+
+// From the tensor's first element to its last, gaps included.
+ByteRange BytesOf(const at::Tensor& tensor) {
+  const int64_t size = tensor.element_size(), first = tensor.storage_offset();
+  return {first * size, (first + Extent(tensor)) * size};
+}
+
+// Those bytes of the tensor's storage, which need not lie within the tensor.
+at::Tensor SliceAt(const at::Tensor& tensor, ByteRange bytes) {
+  const OwnWork own;
+  const int64_t size = tensor.element_size();
+  return tensor.as_strided({(bytes.end - bytes.begin) / size}, {1}, bytes.begin / size);
 }
 
 uint64_t Fingerprint(const probe_call& call, const probe_tensor& tensor, bool on_device) {
@@ -118,17 +148,17 @@ bool IsRead(const probe_call& call, uint32_t position) {
   return read;
 }
 
-// Whether the call reads other values there than those that were `made`.
-bool ReadsOther(const probe_call& call, uint32_t position, bool on_device, const Result& made) {
+// Whether the tensor at that position holds other values than those that were `made`.
+bool HoldsOther(const probe_call& call, uint32_t position, bool on_device,
+                const Product::Values& made) {
   const probe_tensor& tensor = call.tensors[position];
   return (tensor.flags & PROBE_TENSOR_HAS_STATISTICS) != 0 && made.has_bytes == HasBytes(tensor) &&
-         made.fingerprint != Fingerprint(call, tensor, on_device) && IsRead(call, position);
+         made.fingerprint != Fingerprint(call, tensor, on_device);
 }
 
-Result ResultAt(const probe_call& call, uint32_t position, bool on_device, uint64_t stamp) {
+Product::Values ValuesAt(const probe_call& call, uint32_t position, bool on_device) {
   const probe_tensor& tensor = call.tensors[position];
-  return {stamp,
-          Fingerprint(call, tensor, on_device),
+  return {Fingerprint(call, tensor, on_device),
           call.sequence,
           call.op,
           HasBytes(tensor),
@@ -145,7 +175,10 @@ at::Tensor BaseOf(const at::Tensor& tensor) {
 
 }  // namespace
 
-void Provenance::Reset(const Scope& scope) {
+void Provenance::Reset(const Scope& scope, Depth depth, bool communicates) {
+  slices_.Reset({.depth = depth, .judged = true});
+  reads_values_ = depth != Depth::kGeometry;
+  communicates_ = communicates;
   consumed_.clear();
   produced_.clear();
   saved_.clear();
@@ -178,7 +211,7 @@ void Provenance::AddSaved(const at::Tensor& tensor, uint32_t position, uint64_t 
 bool Provenance::Consume(const at::Tensor& tensor, uint32_t position, bool written) {
   const bool leaf = IsLeaf(tensor);
   State& state = TheState();
-  const std::lock_guard lock(state.mutex);
+  std::unique_lock lock(state.mutex);
   state.Refresh();
   Memory* memory = leaf || half_ == Half::kForward ? &state.Add(tensor) : state.Find(tensor);
   if (memory == nullptr) return false;
@@ -192,46 +225,79 @@ bool Provenance::Consume(const at::Tensor& tensor, uint32_t position, bool writt
     }
   }
   memory->weight = memory->weight || (leaf && !memory->temporary);
-  if (memory->stamp > state.last_void_stamp && memory->region == RegionOf(tensor)) {
+  const bool weight = memory->weight;
+  if (!reads_values_ || RegionOf(tensor) == 0 || tensor.numel() == 0) return weight;
+
+  const ByteRange bytes = BytesOf(tensor);
+  std::vector<std::pair<size_t, ByteRange>> unread;
+  for (const auto& [slice, product] : memory->Products(tensor.storage()).Overlapping(bytes)) {
+    if (product->stamp <= state.last_void_stamp || product->dtype != tensor.scalar_type()) continue;
+    if (slice != bytes) {
+      // A slice costs a reading of its own. A collective pays that for all that it sends. Otherwise
+      // it is paid once for each slice, and not for a part of a result, which many operators take.
+      const bool within = bytes.Contains(slice);
+      if (!within && !communicates_) continue;
+      if (std::exchange(product->read_as_slice, true) && !(within && communicates_)) continue;
+      unread.emplace_back(consumed_.size(), slice);
+    }
     // torch marks so the memory that it has lent to NumPy, or borrowed from anyone.
-    consumed_.push_back({position, memory->stamp, !tensor.is_cpu(), !tensor.storage().resizable()});
+    consumed_.push_back({position, product, !tensor.is_cpu(), !tensor.storage().resizable()});
   }
-  return memory->weight;
+  lock.unlock();  // Reading may wait for the queue, and may settle earlier calls.
+  for (const auto& [link, slice] : unread) {
+    consumed_[link].slice = slices_.Add(SliceAt(tensor, slice), /*with_margins=*/false);
+  }
+  return weight;
 }
 
 void Provenance::Produce(const at::Tensor& tensor, uint32_t position) {
-  const uint64_t region = RegionOf(tensor);
+  if (RegionOf(tensor) == 0) return;
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
-  if (region == 0) return;
   state.Refresh();
   Memory& memory = state.Add(tensor);
   if (half_ == Half::kForward && differentiated_) AddSaved(tensor, position, memory.number, true);
   if (state.turn_given_up == Session::Get().turn()) return;
-  memory.stamp = ++state.last_stamp;
-  memory.region = region;
   memory.temporary = !memory.weight;
-  produced_.push_back({position, memory.stamp, !tensor.is_cpu()});
+  if (tensor.numel() == 0) return;
+  auto& products = memory.Products(tensor.storage());
+  if (products.size() == kMostSlices) return products.Erase(BytesOf(tensor));
+  const auto product = std::make_shared<Product>(Product{++state.last_stamp, tensor.scalar_type()});
+  products.Replace(BytesOf(tensor), product);
+  produced_.push_back({position, product, !tensor.is_cpu()});
 }
+
+bool Provenance::Land(bool wait) { return !slices_.in_flight() || slices_.Land(wait); }
 
 void Provenance::Settle(probe_call& call) {
   if (consumed_.empty() && produced_.empty() && saved_.empty()) return;
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  for (const Link& link : consumed_) {
-    Result& made = state.results[link.stamp % kRememberedResults];
-    if (made.stamp != link.stamp || !ReadsOther(call, link.position, link.on_device, made))
-      continue;
-    made.stamp = 0;  // One change is one finding.
-    call.alteration = {made.sequence, made.op, link.position, link.shared, made.zeros};
-    break;
-  }
+  const std::lock_guard lock(TheState().mutex);
+  SettleConsumed(call);
   for (const Link& link : produced_) {
     if ((call.tensors[link.position].flags & PROBE_TENSOR_HAS_STATISTICS) == 0) continue;
-    state.results[link.stamp % kRememberedResults] =
-        ResultAt(call, link.position, link.on_device, link.stamp);
+    link.product->values = ValuesAt(call, link.position, link.on_device);
   }
   SettleSaved(call);
+}
+
+void Provenance::SettleConsumed(probe_call& call) {
+  probe_call slices{};
+  slices_.Export(slices);
+  for (const Link& link : consumed_) {
+    std::optional<Product::Values>& made = link.product->values;
+    if (!made ||
+        !HoldsOther(link.slice ? slices : call, link.slice.value_or(link.position), link.on_device,
+                    *made) ||
+        !IsRead(call, link.position)) {
+      continue;
+    }
+    // A change to zeros is the easiest to explain, so it must not hide another.
+    if (call.alteration.producer_sequence == 0 || (call.alteration.zeroed != 0 && !made->zeros)) {
+      call.alteration = {made->sequence, made->op, link.position, link.shared, made->zeros};
+    }
+    // One change is one finding. Another tensor's is left for its next reader.
+    if (call.alteration.tensor == link.position) made.reset();
+  }
 }
 
 void Provenance::SettleSaved(probe_call& call) {
@@ -240,7 +306,7 @@ void Provenance::SettleSaved(probe_call& call) {
     if (half_ == Half::kForward) {
       if (differentiated_ && all.size() < kMostSaved &&
           (call.tensors[saved.position].flags & PROBE_TENSOR_HAS_STATISTICS) != 0) {
-        all[saved.key] = {ResultAt(call, saved.position, saved.on_device, 0),
+        all[saved.key] = {ValuesAt(call, saved.position, saved.on_device),
                           std::move(saved.base)};
       }
       continue;
@@ -249,10 +315,11 @@ void Provenance::SettleSaved(probe_call& call) {
     // Autograd unpacks a saved result as a new tensor. The result itself comes back only as a
     // gradient, from a kernel that has reused its memory.
     if (found == all.end() || (saved.base && saved.base == found->second.base) ||
-        !ReadsOther(call, saved.position, saved.on_device, found->second.result)) {
+        !HoldsOther(call, saved.position, saved.on_device, found->second.values) ||
+        !IsRead(call, saved.position)) {
       continue;
     }
-    const Result& made = found->second.result;
+    const Product::Values& made = found->second.values;
     // A write that nothing explains says more.
     const probe_alteration& other = call.alteration;
     if (other.producer_sequence == 0 || other.shared != 0 || other.zeroed != 0) {
@@ -270,7 +337,11 @@ void Provenance::NoteWrite(const at::Tensor& tensor) {
   if (!tensor.has_storage()) return NoteUnseenWrites();
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
-  if (Memory* memory = state.Find(tensor)) memory->stamp = 0;
+  Memory* memory = state.Find(tensor);
+  if (memory == nullptr) return;
+  // An empty output is about to be resized, and a nested tensor has no one range.
+  const bool bounded = HasPlainShape(tensor) && tensor.numel() > 0;
+  bounded ? memory->products.Erase(BytesOf(tensor)) : memory->products.Clear();
 }
 
 void Provenance::NoteUnseenWrites() {

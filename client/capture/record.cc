@@ -72,7 +72,7 @@ Record::Pointer Record::Begin(const Heading& heading, const Scope& scope) noexce
   const bool held = record->heading_.held = heading.held || sifted;
   record->sifted_ = sifted;
   record->traced_ = plan.traces() && heading.kind == Kind::kOperator && !heading.on_dtensors;
-  record->provenance_.Reset(scope);
+  record->provenance_.Reset(scope, heading.depth.value_or(Depth::kGeometry), heading.communicates);
   record->scope_ = scope;
   record->in_results_ = record->abandoned_ = false;
   record->values_.clear();
@@ -204,7 +204,7 @@ bool Record::SubmitFront(bool wait) noexcept {
   Record& oldest = *in_flight.records.front();
   bool later = false;
   oldest.Guarded([&] {
-    later = !oldest.tensors_.Land(wait);
+    later = !oldest.provenance_.Land(wait) || !oldest.tensors_.Land(wait);
     if (!later) oldest.Submit();
   });
   if (later) return false;
@@ -258,9 +258,10 @@ uint32_t Record::AddOperand(const at::Tensor& tensor, bool written) {
   const uint32_t position = tensors_.Add(tensor, margins);
   operands_.push_back({tensor, position, std::nullopt, written, margins});
   probe_tensor& entry = tensors_.at(position);
-  // A buffer that a collective is about to fill may hold anything.
-  if (traced_ && entry.storage != 0 && !(written && heading_.communicates) &&
-      provenance_.Consume(tensor, position, written) && written) {
+  // A buffer that a collective only fills may hold anything.
+  const bool only_filled = written && heading_.communicates && !heading_.sends_buffers;
+  if (traced_ && entry.storage != 0 && !only_filled &&
+      provenance_.Consume(tensor, position, written) && written && !heading_.communicates) {
     entry.flags |= PROBE_TENSOR_WEIGHT;
   }
   if (traced_ && written && !heading_.communicates && IsReplicatedWeight(entry)) {

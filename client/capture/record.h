@@ -52,6 +52,7 @@ class Record {
     bool gradient = false;
     bool held = false;          // It goes to the flight recorder.
     bool communicates = false;  // Its tensors are written later, by another thread.
+    bool sends_buffers = false;  // It communicates what it then overwrites, as an all-reduce does.
     bool random = false;        // Its operator may draw random numbers.
     bool on_dtensors = false;   // It only leads to other calls, which touch the memory.
     bool checksums = false;     // Whatever the config says.

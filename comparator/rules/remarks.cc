@@ -37,7 +37,9 @@ void AttributeOverflow(const v1::Call& call, v1::Verdict& verdict) {
 void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdict& verdict) {
   if (!call.has_alteration()) return;
   const v1::Alteration& alteration = call.alteration();
-  const bool explicable = alteration.shared() || alteration.zeroed();
+  // What a collective sends reaches every rank, so that NumPy could have written it is no excuse.
+  const bool sent = call.has_collective() && !alteration.zeroed();
+  const bool explicable = !sent && (alteration.shared() || alteration.zeroed());
   const v1::Outcome outcome = explicable ? v1::OUTCOME_WARN : v1::OUTCOME_FAIL;
   if (!IsWorse(outcome, verdict.outcome())) return;
   const v1::Tensor& tensor = call.tensors(alteration.tensor());
@@ -52,6 +54,15 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
     found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), ", which ", producer,
                                   " saved for its backward, has changed since then"));
     found.set_cause_detail(kSavedTensorChanged);
+  } else if (sent) {
+    found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
+    found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), " does not hold what ",
+                                  producer, " left there, and no operator has written there since"));
+    found.set_cause_detail(absl::StrCat(
+        "the collective may have begun before that write had landed, as when it does not wait for "
+        "another stream",
+        alteration.shared() ? "; or NumPy or another library, which shares the memory, wrote to it"
+                            : ""));
   } else {
     found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
     found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), " changed after ", producer,

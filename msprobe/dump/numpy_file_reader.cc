@@ -24,8 +24,9 @@ std::optional<std::string_view> Between(std::string_view header, std::string_vie
   return header.substr(0, header.find(after));
 }
 
-// "<f4".
-std::optional<v1::DType> DTypeOf(std::string_view code) {
+}  // namespace
+
+std::optional<v1::DType> NumpyDType(std::string_view code) {
   static const auto* const kKinds = new std::map<char, std::string_view>{
       {'f', "float"}, {'i', "int"}, {'u', "uint"}, {'c', "complex"}};
   if (code == "|b1") return v1::DTYPE_BOOL;
@@ -39,8 +40,6 @@ std::optional<v1::DType> DTypeOf(std::string_view code) {
   return DTypeNamed(absl::StrCat(kKinds->at(code[1]), 8 * size));
 }
 
-}  // namespace
-
 absl::StatusOr<TensorFile> ReadNumpyFile(std::string_view bytes) {
   absl::Status malformed = absl::InvalidArgumentError("it is not a file that numpy.save wrote");
   if (!absl::ConsumePrefix(&bytes, "\x93NUMPY") || bytes.size() < 6) return malformed;
@@ -51,7 +50,7 @@ absl::StatusOr<TensorFile> ReadNumpyFile(std::string_view bytes) {
   const std::optional<std::string_view> code = Between(header, "'descr': '", '\'');
   const std::optional<std::string_view> sizes = Between(header, "'shape': (", ')');
   if (!code || !sizes) return malformed;
-  const std::optional<v1::DType> dtype = DTypeOf(*code);
+  const std::optional<v1::DType> dtype = NumpyDType(*code);
   if (!dtype) {
     return absl::InvalidArgumentError(
         absl::StrCat("its elements (", code->substr(0, 16), ") are not little-endian numbers"));

@@ -1,6 +1,7 @@
 #include "msprobe/dump/pickle.h"
 
-#include <cstring>
+#include <algorithm>
+#include <bit>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -11,22 +12,19 @@ namespace {
 
 using Kind = PickleObject::Kind;
 
-// A tensor takes under 300 opcodes. With these, what a pickle can allocate is a few megabytes.
-constexpr int kMaxOpcodes = 4096;
-constexpr size_t kMaxTextBytes = 1024;
-constexpr size_t kMaxArguments = 16;
+constexpr size_t kMaxGlobalBytes = 1024;
+constexpr size_t kMaxArguments = 64;
 
 }  // namespace
 
 // After the first error every operation is harmless, and gives None.
 class PickleReader::Machine {
  public:
-  Machine(PickleReader& reader, std::string_view& bytes,
-          absl::FunctionRef<bool(std::string_view)> allowed)
-      : reader_(reader), bytes_(bytes), allowed_(allowed) {}
+  Machine(PickleReader& reader, std::string_view& bytes)
+      : reader_(reader), limits_(reader.limits_), bytes_(bytes) {}
 
   absl::StatusOr<const PickleObject*> Run() {
-    for (int i = 0; i < kMaxOpcodes && status_.ok(); ++i) {
+    for (int64_t i = 0; i < limits_.opcodes && status_.ok(); ++i) {
       const auto opcode = static_cast<unsigned char>(Number(1));
       if (opcode != '.') {
         Do(opcode);
@@ -34,7 +32,7 @@ class PickleReader::Machine {
         return result;
       }
     }
-    Fail("is too long for that of a tensor");
+    Fail("has too many objects");
     return status_;
   }
 
@@ -47,12 +45,12 @@ class PickleReader::Machine {
         return;
       case 'N':  // NONE
         return Push({});
-      case 'G':  // BINFLOAT, which only a tensor's attributes hold
-        Take(8);
-        return Push({});
+      case 'G':  // BINFLOAT, which alone is big-endian
+        return Push({.kind = Kind::kReal,
+                     .real = std::bit_cast<double>(__builtin_bswap64(Number(8)))});
       case 0x88:  // NEWTRUE
       case 0x89:  // NEWFALSE
-        return Push({Kind::kInteger, opcode == 0x88});
+        return Push({Kind::kBoolean, opcode == 0x88});
       case 'K':  // BININT1
       case 'M':  // BININT2
         return Push({Kind::kInteger, static_cast<int64_t>(Number(opcode == 'K' ? 1 : 2))});
@@ -60,16 +58,35 @@ class PickleReader::Machine {
         return PushSigned(4);
       case 0x8a:  // LONG1
         return PushSigned(Number(1));
-      case 'X':   // BINUNICODE
+      case 0x8b:  // LONG4
+        return PushSigned(Number(4));
       case 'U':   // SHORT_BINSTRING
       case 0x8c:  // SHORT_BINUNICODE
-        return Push({.kind = Kind::kText, .text = Text(Number(opcode == 'X' ? 4 : 1))});
+        return PushText(Kind::kText, 1);
+      case 'T':  // BINSTRING
+      case 'X':  // BINUNICODE
+        return PushText(Kind::kText, 4);
+      case 0x8d:  // BINUNICODE8
+        return PushText(Kind::kText, 8);
+      case 'C':  // SHORT_BINBYTES
+      case 'B':  // BINBYTES
+        return PushText(Kind::kBytes, opcode == 'C' ? 1 : 4);
+      case 0x8e:  // BINBYTES8
+      case 0x96:  // BYTEARRAY8
+        return PushText(Kind::kBytes, 8);
       case '(':  // MARK
         return marks_.push_back(stack_.size());
-      case ')':  // EMPTY_TUPLE
-      case ']':  // EMPTY_LIST
-      case '}':  // EMPTY_DICT
+      case '0':  // POP
+      case '1':  // POP_MARK
+        PopMany(opcode == '0' ? 1 : SinceMark());
+        return;
+      case ')':   // EMPTY_TUPLE
+      case ']':   // EMPTY_LIST
+      case 0x8f:  // EMPTY_SET
         return Push({Kind::kSequence});
+      case '}':  // EMPTY_DICT
+        return Push({Kind::kDict});
+      case 0x91:  // FROZENSET
       case 't':  // TUPLE
         return Push({.kind = Kind::kSequence, .items = PopMany(SinceMark())});
       case 0x85:  // TUPLE1
@@ -77,11 +94,14 @@ class PickleReader::Machine {
       case 0x87:  // TUPLE3
         return Push({.kind = Kind::kSequence, .items = PopMany(opcode - 0x84)});
       case 'a':  // APPEND
+        return Extend(Kind::kSequence, 1);
+      case 'e':   // APPENDS
+      case 0x90:  // ADDITEMS
+        return Extend(Kind::kSequence, SinceMark());
       case 's':  // SETITEM
-        return Extend(opcode == 'a' ? 1 : 2);
-      case 'e':  // APPENDS
+        return Extend(Kind::kDict, 2);
       case 'u':  // SETITEMS
-        return Extend(SinceMark());
+        return Extend(Kind::kDict, SinceMark());
       case 'q':  // BINPUT
       case 'r':  // LONG_BINPUT
         return Remember(Number(opcode == 'q' ? 1 : 4));
@@ -95,19 +115,24 @@ class PickleReader::Machine {
         return PushGlobal(module, Line());
       }
       case 0x93: {  // STACK_GLOBAL
-        const std::string name = Pop()->text;
+        const std::string_view name = Pop()->text;
         return PushGlobal(Pop()->text, name);
       }
       case 'Q':  // BINPERSID
         return Push({.kind = Kind::kPersistent, .items = PopArguments()});
-      case 'R': {  // REDUCE
-        std::vector<const PickleObject*> arguments = PopArguments();
-        const PickleObject* function = Pop();
-        if (function->kind != Kind::kGlobal) Fail("calls what is no function");
-        return Push({.kind = Kind::kCall, .text = function->text, .items = std::move(arguments)});
+      case 0x92:  // NEWOBJ_EX, whose keyword arguments are dropped
+        Pop();
+        return PushCall();
+      case 'R':   // REDUCE
+      case 0x81:  // NEWOBJ
+        return PushCall();
+      case 'b': {  // BUILD
+        const PickleObject* state = Pop();
+        stack_.emplace_back(Pop())->state = state;
+        return;
       }
       default:
-        Fail(absl::StrFormat("has the opcode 0x%02x, which no tensor needs", opcode));
+        Fail(absl::StrFormat("is damaged, or has the unsupported opcode 0x%02x", opcode));
     }
   }
 
@@ -129,8 +154,8 @@ class PickleReader::Machine {
   }
 
   std::string Text(size_t size) {
-    if (size > kMaxTextBytes) Fail("has a text that is too long, or is cut short");
-    return std::string(Take(std::min(size, kMaxTextBytes)));
+    if (size > limits_.text_bytes) Fail("has a text that is too long, or is cut short");
+    return std::string(Take(std::min(size, limits_.text_bytes)));
   }
 
   std::string Line() {
@@ -140,21 +165,39 @@ class PickleReader::Machine {
   }
 
   PickleObject* Make(PickleObject object) {
-    return reader_.objects_.emplace_back(std::make_unique<PickleObject>(std::move(object))).get();
+    return &reader_.objects_.emplace_back(std::move(object));
   }
 
   void Push(PickleObject object) { stack_.push_back(Make(std::move(object))); }
 
+  // The text follows its length, which takes that many bytes.
+  void PushText(Kind kind, size_t length_bytes) {
+    Push({.kind = kind, .text = Text(Number(length_bytes))});
+  }
+
+  void PushCall() {
+    std::vector<const PickleObject*> arguments = PopArguments();
+    const PickleObject* function = Pop();
+    // A method is itself the result of a call, of getattr.
+    if (function->kind != Kind::kGlobal && function->kind != Kind::kCall) {
+      return Fail("calls what is no function");
+    }
+    Push({.kind = Kind::kCall, .text = function->text, .items = std::move(arguments)});
+  }
+
   void PushSigned(size_t size) {
+    if (size > sizeof(uint64_t)) return Push({.kind = Kind::kBytes, .text = Text(size)});
     const uint64_t bits = Number(size);
-    if (size > sizeof bits) return Push({});
     const size_t unused = size == 0 ? 0 : 64 - 8 * size;
     Push({Kind::kInteger, static_cast<int64_t>(bits << unused) >> unused});
   }
 
   void PushGlobal(std::string_view module, std::string_view name) {
+    if (module.size() + name.size() > kMaxGlobalBytes) return Fail("has a name that is too long");
     const std::string global = absl::StrCat(module, ".", name);
-    if (!allowed_(global)) Fail(absl::StrCat("names ", global, ", which no plain tensor needs"));
+    if (limits_.allows != nullptr && !limits_.allows(global)) {
+      Fail(absl::StrCat("names ", global, ", which no plain tensor needs"));
+    }
     Push({.kind = Kind::kGlobal, .text = global});
   }
 
@@ -185,10 +228,16 @@ class PickleReader::Machine {
     return count;
   }
 
-  void Extend(size_t count) {
+  void Extend(Kind kind, size_t count) {
     const std::vector<const PickleObject*> items = PopMany(count);
     PickleObject* container = stack_.emplace_back(Pop());
-    if (container->kind != Kind::kSequence) return Fail("adds to what is no list or dict");
+    if (container->kind == Kind::kCall) {
+      if (container->contents == nullptr) container->contents = Make({kind});
+      container = container->contents;
+    }
+    if (container->kind != kind || (kind == Kind::kDict && count % 2 != 0)) {
+      return Fail("adds to what is no list or dict");
+    }
     container->items.insert(container->items.end(), items.begin(), items.end());
   }
 
@@ -200,20 +249,33 @@ class PickleReader::Machine {
   }
 
   PickleReader& reader_;
+  const PickleLimits& limits_;
   std::string_view& bytes_;
-  const absl::FunctionRef<bool(std::string_view)> allowed_;
   std::vector<PickleObject*> stack_;
   std::vector<size_t> marks_;
   absl::flat_hash_map<uint64_t, PickleObject*> memo_;
   absl::Status status_;
 };
 
-PickleReader::PickleReader() = default;
-PickleReader::~PickleReader() = default;
+absl::StatusOr<const PickleObject*> PickleReader::Read(std::string_view& bytes) {
+  return Machine(*this, bytes).Run();
+}
 
-absl::StatusOr<const PickleObject*> PickleReader::Read(
-    std::string_view& bytes, absl::FunctionRef<bool(std::string_view)> allowed) {
-  return Machine(*this, bytes, allowed).Run();
+const std::vector<const PickleObject*>& PickleObject::Entries() const {
+  static const auto* const kNoEntries = new std::vector<const PickleObject*>;
+  const PickleObject* dict = contents != nullptr ? contents : this;
+  return dict->kind == Kind::kDict ? dict->items : *kNoEntries;
+}
+
+const PickleObject* PickleObject::Find(std::string_view key) const {
+  for (const PickleObject* owner : {this, state}) {
+    if (owner == nullptr) continue;
+    const std::vector<const PickleObject*>& entries = owner->Entries();
+    for (size_t i = 0; i < entries.size(); i += 2) {
+      if (entries[i]->kind == Kind::kText && entries[i]->text == key) return entries[i + 1];
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace probe

@@ -63,13 +63,88 @@ TEST(FirstNan, BlamesTheCallThatMadeAValueThatLasts) {
       {"two that last, in two steps",
        {log, CallOn("aten::sqrt", {fine}, {other_nan}, "step: 1")},
        "aten::log computed nan"},
-      {"a gradient that a scaler catches",
-       {CallOn("aten::mm", {fine, fine}, {{kInf, 5}}, "phase: PHASE_BACKWARD"),
-        CallOn("aten::_amp_foreach_non_finite_check_and_unscale_", {{kInf, 5}}, {},
-               "phase: PHASE_OPTIMIZER")},
-       "aten::mm computed inf, vanished"},
   };
   for (const auto& [what, calls, origin] : cases) EXPECT_EQ(OriginIn(calls), origin) << what;
+}
+
+// The calls of one step each, in order.
+std::vector<v1::Call> InSteps(const std::vector<std::vector<v1::Call>>& steps) {
+  std::vector<v1::Call> calls;
+  for (uint64_t step = 0; step < steps.size(); ++step) {
+    for (const v1::Call& call : steps[step]) calls.emplace_back(call).set_step(step);
+  }
+  return calls;
+}
+
+// Writes its first input. Unless `name` is empty, that is a buffer of the model.
+v1::Call InPlace(const std::string& op, const std::vector<Floats>& inputs, const Floats& after,
+                 const std::string& name = "") {
+  v1::Call call = CallOn(op, inputs, {after});
+  call.add_writes()->set_after(call.results(0).tensor());
+  for (v1::Tensor* tensor : {call.mutable_tensors(0), &*call.mutable_tensors()->rbegin()}) {
+    if (!name.empty()) tensor->mutable_name()->set_text(name);
+  }
+  return call;
+}
+
+TEST(FirstNan, PassesOverOnlyAnOverflowThatALossScalerDiscards) {
+  const std::string backward = "phase: PHASE_BACKWARD";
+  const Floats gradient = {kInf, 5}, state = {3, 4}, spoilt = {kInf, 9};
+  const auto scale = [&](double by) {
+    return CallOn("aten::mul.Tensor", {{1}, {by}}, {{by}}, backward);
+  };
+  const v1::Call overflow = CallOn("aten::mm", {{1e30, 1}, {1e30, 2}}, {gradient}, backward);
+  const v1::Call test = CallOn("aten::_local_scalar_dense", {gradient}, {},
+                               "results { real: inf }");
+  const v1::Call caught = CallOn("aten::_amp_foreach_non_finite_check_and_unscale_", {gradient}, {});
+  const v1::Call update = InPlace("aten::lerp_.Scalar", {state, gradient}, spoilt);
+  const v1::Call read = CallOn("aten::neg", {spoilt}, {{-kInf, -9}});
+  const struct {
+    const char* what;
+    std::vector<std::vector<v1::Call>> steps;
+    const char* origin;
+  } cases[] = {
+      {"torch's scaler", {{overflow, caught}}, ""},
+      {"a test of the job's own", {{scale(1024), overflow, test}}, ""},
+      {"a second backward pass that is scaled",
+       {{scale(1), CallOn("aten::neg", {state}, {{-3, -4}}), scale(1024), overflow, test}},
+       ""},
+      {"a scale that falls", {{scale(1024), overflow}, {scale(512)}}, ""},
+      {"gradients that add up over two steps",
+       {{scale(1024), overflow},
+        {scale(1024), CallOn("aten::add.Tensor", {gradient, state}, {gradient}, backward), caught}},
+       ""},
+      {"no test", {{scale(1024), overflow}, {scale(1024)}}, "aten::mm computed inf"},
+      {"a loss that is not scaled", {{scale(1), overflow, test}}, "aten::mm computed inf"},
+      {"a scale that can fall no further",
+       {{scale(1), overflow, caught}},
+       "aten::mm computed inf, vanished"},
+      {"a division by zero",
+       {{scale(1024), CallOn("aten::div.Tensor", {{1e38, 5}, {0, 1}}, {gradient}, backward), caught}},
+       "aten::div.Tensor computed inf, vanished"},
+      {"inputs too small to overflow",
+       {{scale(1024), CallOn("aten::mm", {state, state}, {gradient}, backward), test}},
+       "aten::mm computed inf"},
+      {"an overflow in the forward pass",
+       {{CallOn("aten::exp", {{99, 1}}, {spoilt}), scale(1024), overflow, caught}},
+       "aten::exp computed inf"},
+      {"a buffer that keeps it",
+       {{overflow, InPlace("aten::copy_", {state, gradient}, gradient, "peak"), caught}, {scale(2)}},
+       "aten::copy_ computed inf"},
+      {"a buffer that is put back",
+       {{overflow, InPlace("aten::add_.Tensor", {state, gradient}, spoilt, "peak"), caught,
+         InPlace("aten::copy_", {spoilt, state}, state, "peak")}},
+       ""},
+      {"a tensor that a later step reads",
+       {{overflow, CallOn("aten::add.Tensor", {state, gradient}, {spoilt}), caught}, {read}},
+       "aten::add.Tensor computed inf"},
+      {"an update in the last step", {{overflow, update, caught}}, "aten::lerp_.Scalar computed inf"},
+      {"an update that no later step reads", {{overflow, update, caught}, {scale(2)}}, ""},
+      {"an update of a temporary",
+       {{CallOn("aten::neg", {{-3, -4}}, {state}), overflow, update, caught}},
+       ""},
+  };
+  for (const auto& [what, steps, origin] : cases) EXPECT_EQ(OriginIn(InSteps(steps)), origin) << what;
 }
 
 TEST(FirstNan, ARunWithNoStatisticsIsAGap) {

@@ -58,6 +58,23 @@ def test_compare(host, doc):
     assert host.has("merged/*.xlsx")
 
 
+@pytest.mark.doc("docs/checkpoints.md")
+def test_checkpoints(host):
+    host.python("""
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+state = torch.nn.Sequential(torch.nn.Linear(4, 4)).state_dict()
+dcp.save({"model": state}, checkpoint_id="step-900")
+os.mkdir("exported")
+save_file({name: value.bfloat16() for name, value in state.items()}, "exported/model.safetensors")
+torch.save(state, "straight.pt")
+state["0.bias"] += 1e-3
+torch.save(state, "resumed.pt")
+""")
+    host.type("exported/")
+    host.type("resumed.pt", 1, "0.bias")
+
+
 @pytest.mark.doc("docs/diagnosis.md")
 def test_diagnosis(host, doc):
     host.serve()

@@ -67,7 +67,10 @@ function render(run: string, search: NanSearch): Child {
   const searched = `Searched ${counted(calls, 'call')} in ${counted(steps, 'step')}.`;
   const extent = [h('p', {class: 'muted'}, searched), noteLines(completeness)];
   if (!first)
-    return [headline(completeness, 'No NaN or infinity, other than those of masks'), extent];
+    return [
+      headline(completeness, 'No NaN or infinity, other than those of masks and skipped steps'),
+      extent
+    ];
   return [
     heading(run, first, search),
     originOf(run, first, outside?.is_source),

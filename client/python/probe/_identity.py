@@ -15,7 +15,7 @@ import torch
 import torch.distributed
 import torch.utils.data
 
-from probe import _launch
+from probe import _launch, _numerics_setup
 
 
 def has_process_group() -> bool:
@@ -137,6 +137,8 @@ def environment(models: Sequence[torch.nn.Module]) -> dict[str, object]:
         "job": _group_token(),
         "launch": _own_launch(),
         "unranked": is_unranked(),
+        "packages": _numerics_setup.packages(),
+        "variables": _numerics_setup.variables(),
     }
     # A backend that will not describe itself must not stop training.
     with contextlib.suppress(Exception):

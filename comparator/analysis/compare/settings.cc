@@ -1,5 +1,7 @@
 #include "comparator/analysis/compare/settings.h"
 
+#include <set>
+
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "common/record/dtype.h"
@@ -21,6 +23,25 @@ void Add(std::string_view name, std::string_view tested, std::string_view refere
   setting.set_tested(tested);
   setting.set_reference(reference);
   setting.set_call(call);
+}
+
+// Adds, in the order of their names, the entries that differ or that only one run has.
+void AddEntries(const google::protobuf::Map<std::string, std::string>& tested,
+                const google::protobuf::Map<std::string, std::string>& reference,
+                std::string_view absent, Summary& summary) {
+  std::set<std::string_view> names;
+  for (const auto* entries : {&tested, &reference}) {
+    for (const auto& [name, value] : *entries) names.insert(name);
+  }
+  names.erase("torch");  // It is listed as torch_version.
+  for (const std::string_view name : names) {
+    const auto value_in = [&](const auto& entries) -> std::string_view {
+      const auto found = entries.find(name);
+      if (found == entries.end()) return absent;
+      return found->second.empty() ? std::string_view("empty") : found->second;
+    };
+    Add(name, value_in(tested), value_in(reference), "", summary);
+  }
 }
 
 std::string Text(v1::Precision::Float32 operands) {
@@ -48,6 +69,10 @@ void CompareEnvironments(const v1::Environment& tested, const v1::Environment& r
   Add("probe_version", tested.probe_version(), reference.probe_version(), "", summary);
   Add("world_size", absl::StrCat(tested.world_size()), absl::StrCat(reference.world_size()), "",
       summary);
+  // An earlier release recorded neither, and nor does a trainer in C++. Any other run lists torch.
+  if (tested.packages().empty() || reference.packages().empty()) return;
+  AddEntries(tested.packages(), reference.packages(), "not installed", summary);
+  AddEntries(tested.variables(), reference.variables(), "unset", summary);
 }
 
 void ComparePrecision(const CallPair& pair, Summary& summary) {

@@ -6,6 +6,7 @@
 #include "common/completeness/completeness.h"
 #include "common/record/record.h"
 #include "comparator/analysis/diagnosis/nan_trace.h"
+#include "comparator/analysis/diagnosis/overflow_history.h"
 
 namespace probe {
 namespace {
@@ -15,14 +16,6 @@ using Kind = NanSource::Kind;
 constexpr int kMostOrigins = 64;
 constexpr size_t kMostHops = 64;
 constexpr size_t kMostAncestors = 256;
-
-std::string ValueWord(NonFinite values) {
-  return values.nan ? "nan" : values.above ? "inf" : "-inf";
-}
-
-std::string ValueText(NonFinite values) {
-  return values.nan ? "a NaN" : values.above ? "an infinity" : "a negative infinity";
-}
 
 bool Before(const NanSource* a, const NanSource* b) {
   const auto order = [](const NanSource* s) {
@@ -34,21 +27,34 @@ bool Before(const NanSource* a, const NanSource* b) {
 // The traces of all ranks in one step, joined at their exchanges.
 class Descent {
  public:
-  explicit Descent(std::map<uint32_t, NanTrace> traces) : traces_(std::move(traces)) {
+  enum class Fate {
+    kLasting,
+    kVanished,  // It is an accident, and later calls made it finite or torch's scaler caught it.
+    kOverflow,  // It is what a loss scaler is there to discard.
+  };
+
+  Descent(std::map<uint32_t, NanTrace> traces, const ScaledStep& step)
+      : traces_(std::move(traces)), scaler_caught_(step.caught) {
     for (const auto& [rank, trace] : traces_) {
-      scaler_caught_ = scaler_caught_ || trace.scaler_caught;
       for (const auto& [key, source] : trace.given) givers_[key].push_back(&trace.sources[source]);
+    }
+    for (const auto& [rank, trace] : traces_) {
+      for (const NanSource& source : trace.sources) {
+        const NanSource* root = source.survives || step.tested ? Root(source) : nullptr;
+        if (root != nullptr && root->overflow && (step.scaled() || root->left_by != nullptr)) {
+          overflows_.insert(root);
+        }
+      }
     }
   }
 
-  // For each rank, where the first non-finite value that lasted there was born. With `vanished`,
-  // the first that an accident made there instead.
-  std::vector<v1::NanOrigin> Origins(bool vanished) {
+  // For each rank, where the first non-finite value with that fate there was born.
+  std::vector<v1::NanOrigin> Origins(Fate fate) {
     std::vector<const NanSource*> roots;
     for (const auto& [rank, trace] : traces_) {
       for (const NanSource& source : trace.sources) {
-        const NanSource* root = source.survives || vanished ? Root(source) : nullptr;
-        if (root == nullptr || (vanished ? !IsAccident(*root) : Caught(*root))) continue;
+        const NanSource* root = source.survives || fate != Fate::kLasting ? Root(source) : nullptr;
+        if (root == nullptr || !Has(*root, fate)) continue;
         if (std::ranges::count(roots, root) == 0) roots.push_back(root);
         break;
       }
@@ -56,7 +62,9 @@ class Descent {
     std::ranges::sort(roots, Before);
     std::vector<v1::NanOrigin> origins;
     for (const NanSource* root : roots) {
-      if (origins.size() < kMostOrigins) origins.push_back(Describe(*root, vanished));
+      if (origins.size() == kMostOrigins) break;
+      origins.push_back(root->left_by != nullptr ? OriginOf(*root->left_by)
+                                                 : Describe(*root, fate == Fate::kVanished));
     }
     return origins;
   }
@@ -74,6 +82,11 @@ class Descent {
   bool IsAccident(const NanSource& root) const {
     return Caught(root) || (root.kind >= Kind::kGarbageRead && root.parent < 0 &&
                             (root.values.nan || root.values.above));
+  }
+
+  bool Has(const NanSource& root, Fate fate) const {
+    if (overflows_.contains(&root)) return fate == Fate::kOverflow;
+    return fate == Fate::kLasting ? !Caught(root) : fate == Fate::kVanished && IsAccident(root);
   }
 
   // Null if it stems from nothing but masks or unwritten memory.
@@ -164,7 +177,8 @@ class Descent {
   }
 
   const std::map<uint32_t, NanTrace> traces_;
-  bool scaler_caught_ = false;
+  const bool scaler_caught_;
+  absl::flat_hash_set<const NanSource*> overflows_;  // Roots.
   absl::flat_hash_map<std::string, std::vector<const NanSource*>> givers_;
   absl::flat_hash_map<const NanSource*, const NanSource*> roots_;
 };
@@ -181,6 +195,7 @@ absl::Status AddCall(RunSource& source, const SourceAttempt& attempt, v1::NanOri
     if (call.sequence() == origin.place().sequence()) {
       ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Frame> stack, cursor->Stack(call));
       origin.mutable_stack()->Assign(stack.begin(), stack.end());
+      origin.mutable_place()->set_source(SourceLine(stack));
       *origin.mutable_call() = call;
     } else if (origin.has_call() && call.kind() == v1::Call::KIND_MODULE &&
                CallName(call) == ancestors.back()) {
@@ -193,9 +208,9 @@ absl::Status AddCall(RunSource& source, const SourceAttempt& attempt, v1::NanOri
 }
 
 absl::StatusOr<NanTrace> Trace(RunSource& source, const Job& job, const SourceAttempt& attempt,
-                               uint64_t step, absl::FunctionRef<bool()> cancelled) {
+                               uint64_t step, const NanLeftovers& earlier, absl::FunctionRef<bool()> cancelled) {
   ABSL_ASSIGN_OR_RETURN(const auto cursor, source.Open(attempt, step));
-  NanTracer tracer(job, attempt, *cursor);
+  NanTracer tracer(job, attempt, *cursor, earlier);
   v1::Call call;
   for (uint64_t count = 0;; ++count) {
     if (count % 4096 == 0 && cancelled()) return absl::CancelledError();
@@ -211,17 +226,27 @@ absl::Status SearchJob(RunSource& source, const Job& job, absl::FunctionRef<bool
   for (const auto& [rank, attempt] : job)
     steps.insert(attempt->steps.begin(), attempt->steps.end());
   std::vector<v1::NanOrigin> origins, vanished;
+  OverflowHistory history;
   for (auto step = steps.begin(); step != steps.end() && origins.empty(); ++step) {
     std::map<uint32_t, NanTrace> traces;
+    std::map<uint32_t, ScalerTrace> scalers;
     for (const auto& [rank, attempt] : job) {
       if (!HasStep(*attempt, *step)) continue;
-      ABSL_ASSIGN_OR_RETURN(traces[rank], Trace(source, job, *attempt, *step, cancelled));
+      ABSL_ASSIGN_OR_RETURN(
+          traces[rank], Trace(source, job, *attempt, *step, history.Leftovers(rank), cancelled));
       response.set_calls(response.calls() + traces[rank].calls);
+      scalers[rank] = std::move(traces[rank].scaler);
     }
     response.set_steps(response.steps() + 1);
-    Descent descent(std::move(traces));
-    origins = descent.Origins(/*vanished=*/false);
-    if (origins.empty() && vanished.empty()) vanished = descent.Origins(/*vanished=*/true);
+    Descent descent(std::move(traces), ScaledStep::Of(scalers));
+    std::vector<v1::NanOrigin> lasting = descent.Origins(Descent::Fate::kLasting);
+    if (lasting.empty() && vanished.empty()) vanished = descent.Origins(Descent::Fate::kVanished);
+    origins = history.Add(std::move(scalers), descent.Origins(Descent::Fate::kOverflow),
+                          std::move(lasting));
+  }
+  if (origins.empty()) origins = history.Finish();
+  if (const std::string note = history.Note(); !note.empty()) {
+    response.mutable_completeness()->add_notes(note);
   }
   if (origins.empty()) {
     origins = std::move(vanished);

@@ -52,8 +52,9 @@ struct NanTracer::Inputs {
   NonFinite numbers;
 };
 
-NanTracer::NanTracer(const Job& job, const SourceAttempt& attempt, CallCursor& cursor)
-    : job_(job), attempt_(attempt), cursor_(cursor), exchanges_(job, attempt.rank) {
+NanTracer::NanTracer(const Job& job, const SourceAttempt& attempt, CallCursor& cursor,
+                     const NanLeftovers& earlier)
+    : job_(job), attempt_(attempt), cursor_(cursor), earlier_(earlier), exchanges_(job, attempt.rank) {
   trace_.sources = {{Kind::kMask}, {Kind::kGarbage}};
 }
 
@@ -62,6 +63,8 @@ int NanTracer::NewSource(Kind kind, const v1::Call& call, NonFinite values, int 
     NanSource& source =
         trace_.sources.emplace_back(kind, values, PlaceOf(attempt_, call), exchange_count_, parent);
     source.place.set_source(SourceLine(cursor_.Stack(call).value_or(std::vector<v1::Frame>())));
+    source.overflow = kind == Kind::kMade && parent < 0 && MayBeScaledOverflow(call);
+    overflowed_ |= source.overflow;
   }
   return static_cast<int>(trace_.sources.size()) - 1;
 }
@@ -101,7 +104,32 @@ NanTracer::Tensor* NanTracer::Guess(NonFinite values) {
   return nullptr;
 }
 
-void NanTracer::Read(const v1::Call& call, const TensorProfile& profile, Inputs& inputs) {
+int NanTracer::SourceOfUnknown(const v1::Call& call, uint32_t position,
+                               const TensorProfile& profile) {
+  const auto left = earlier_.find(profile.Fingerprint());
+  if (left == earlier_.end()) {
+    if (OnlyBelow(profile.non_finite)) return kMask;
+    if (allocations_.contains(SizeKey(profile.dtype, profile.count))) return kGarbage;
+  }
+  const int number = NewSource(Kind::kOutside, call, profile.non_finite);
+  NanSource& source = trace_.sources[number];
+  if (left != earlier_.end()) source.left_by = &left->second;
+  // Gradients that add up over several steps carry their overflow along. A dump lacks the autograd
+  // nodes inside an API, in which one may begin.
+  source.overflow = (overflowed_ || source.left_by != nullptr || IsFromDump(call)) &&
+                    TakesAsGradient(call, call.tensors(static_cast<int>(position)));
+  return number;
+}
+
+bool NanTracer::IsSpoilt(const v1::Tensor& tensor) const {
+  if (!NonFinite::Of(tensor).any() || tensor.wrapped_number()) return false;
+  const std::optional<TensorProfile> profile = TensorProfile::Of(tensor);
+  const auto known = profile ? tensors_.find(profile->Fingerprint()) : tensors_.end();
+  return known == tensors_.end() || known->second.source > kGarbage;
+}
+
+void NanTracer::Read(const v1::Call& call, uint32_t position, const TensorProfile& profile,
+                     Inputs& inputs) {
   const NonFinite values = profile.non_finite;
   const auto known = tensors_.find(profile.Fingerprint());
   Tensor* tensor = known != tensors_.end() ? &known->second : Guess(values);
@@ -111,11 +139,7 @@ void NanTracer::Read(const v1::Call& call, const TensorProfile& profile, Inputs&
       inputs.numbers |= values;
       return;
     }
-    const int source = OnlyBelow(values) ? kMask
-                       : allocations_.contains(SizeKey(profile.dtype, profile.count))
-                           ? kGarbage
-                           : NewSource(Kind::kOutside, call, values);
-    tensor = &Keep(profile.Fingerprint(), {source, values});
+    tensor = &Keep(profile.Fingerprint(), {SourceOfUnknown(call, position, profile), values});
   }
   inputs.uses.push_back({tensor, whole});
   inputs.values |= values;
@@ -175,7 +199,7 @@ void NanTracer::FollowCall(const v1::Call& call) {
     } else if (call.tensors(static_cast<int>(value.tensor())).wrapped_number()) {
       inputs.numbers |= profile->non_finite;
     } else if (read) {
-      Read(call, *profile, inputs);
+      Read(call, value.tensor(), *profile, inputs);
     } else if (const auto old = tensors_.find(profile->Fingerprint());
                old != tensors_.end() && role <= ValueRole::kOverwrites &&
                old->second.source > kGarbage) {
@@ -217,16 +241,14 @@ void NanTracer::FollowCall(const v1::Call& call) {
   // A test such as isnan uses nothing up, nor does a module that hands on what is known already.
   if (gives_numbers && (!passed_on || !outputs.empty())) UseUp(inputs, passed_on);
   for (size_t i = 0; i < outputs.size(); ++i) Keep(outputs[i].Fingerprint(), derived[i]);
-  if (inputs.chief != nullptr &&
-      StemOf(call.op().name().text()) == "amp_foreach_non_finite_check_and_unscale") {
-    trace_.scaler_caught = true;
-  }
 }
 
 void NanTracer::FollowExchange(const v1::Call& call, const Exchange& exchange) {
   Inputs inputs;
   for (const uint32_t position : exchange.inputs) {
-    if (const auto profile = NonFiniteProfile(call, position)) Read(call, *profile, inputs);
+    if (const auto profile = NonFiniteProfile(call, position)) {
+      Read(call, position, *profile, inputs);
+    }
   }
   const Tensor own = inputs.chief == nullptr ? Tensor() : *inputs.chief;
   if (inputs.chief != nullptr) {
@@ -250,6 +272,10 @@ void NanTracer::FollowExchange(const v1::Call& call, const Exchange& exchange) {
                            std::ranges::all_of(*exchange.ranks, [&](uint32_t rank) {
                              return job_.contains(rank) && IsWhole(*job_.at(rank), call.step());
                            });
+        // The sum may have overflowed, or the gradients of a rank that was not recorded.
+        const bool of_gradients =
+            call.phase() == v1::PHASE_BACKWARD || scaler_.backward_has_begun();
+        source.overflow = of_gradients && (!source.all_parts || MayBeScaledOverflow(call));
       }
       output.source = *received;
       trace_.sources[*received].values |= values;
@@ -292,6 +318,7 @@ void NanTracer::Add(const v1::Call& call) {
     for (const Exchange& exchange : exchanges) FollowExchange(call, exchange);
   }
   exchange_count_ += exchanges.empty() ? 0 : 1;
+  scaler_.Add(call, [&](const v1::Tensor& tensor) { return non_finite && IsSpoilt(tensor); });
 
   for (const v1::Write& write : call.writes()) {
     const auto fresh = allocations_.find(SizeKey(call.tensors(static_cast<int>(write.before()))));
@@ -309,6 +336,7 @@ void NanTracer::Add(const v1::Call& call) {
 NanTrace NanTracer::Finish() && {
   for (const v1::Call& call : std::views::reverse(gradients_)) FollowCall(call);
   for (const auto& [fingerprint, tensor] : tensors_) Retire(tensor);
+  trace_.scaler = std::move(scaler_).Finish();
   return std::move(trace_);
 }
 

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "comparator/analysis/diagnosis/exchange.h"
+#include "comparator/analysis/diagnosis/scaler_trace.h"
 #include "comparator/analysis/torch_internal_calls.h"
 #include "comparator/rules/profile.h"
 
@@ -37,6 +38,9 @@ struct NanSource {
   std::string exchange;    // The key of the one that brought them.
   bool all_parts = false;  // Every rank's part in that was recorded.
   bool survives = false;   // Some tensor that stems from it was never turned into a finite one.
+  bool overflow = false;   // It may be the overflow of a scaled loss's gradients, or a part of one.
+  // The call of the step before that left them, if they are known from there.
+  const NanKeeper* left_by = nullptr;
 };
 
 struct NanTrace {
@@ -44,15 +48,17 @@ struct NanTrace {
   std::vector<NanSource> sources;
   // By the exchange's key: the source of what the rank gave to it.
   absl::flat_hash_map<std::string, int> given;
-  uint64_t calls = 0;          // With statistics.
-  bool scaler_caught = false;  // A gradient scaler found non-finite gradients.
+  uint64_t calls = 0;  // With statistics.
+  ScalerTrace scaler;
 };
 
 // It holds a few words for each of the latest 100,000 non-finite tensors, and 10,000 sources.
 class NanTracer {
  public:
-  // Borrows its arguments.
-  NanTracer(const Job& job, const SourceAttempt& attempt, CallCursor& cursor);
+  // The arguments must outlive this object, and `earlier` its trace too. It holds what an overflow
+  // left in the step before.
+  NanTracer(const Job& job, const SourceAttempt& attempt, CallCursor& cursor,
+            const NanLeftovers& earlier);
 
   // Takes the cursor's calls in order.
   void Add(const v1::Call& call);
@@ -71,7 +77,9 @@ class NanTracer {
   bool Passes(const v1::Call& call);
   void FollowExchange(const v1::Call& call, const Exchange& exchange);
   void FollowCall(const v1::Call& call);
-  void Read(const v1::Call& call, const TensorProfile& profile, Inputs& inputs);
+  void Read(const v1::Call& call, uint32_t position, const TensorProfile& profile, Inputs& inputs);
+  int SourceOfUnknown(const v1::Call& call, uint32_t position, const TensorProfile& profile);
+  bool IsSpoilt(const v1::Tensor& tensor) const;
   void UseUp(const Inputs& inputs, bool passed_on);
   Tensor Derive(const v1::Call& call, const Inputs& inputs, NonFinite values);
   Tensor* Guess(NonFinite values);
@@ -83,6 +91,9 @@ class NanTracer {
   const Job& job_;
   const SourceAttempt& attempt_;
   CallCursor& cursor_;
+  const NanLeftovers& earlier_;
+  ScalerTracer scaler_{attempt_, earlier_};
+  bool overflowed_ = false;
   TorchInternalCalls purposes_{cursor_};
   ExchangeReader exchanges_;
   uint32_t exchange_count_ = 0;

@@ -162,26 +162,6 @@ def test_first_nan_finds_each_birth_from_statistics(server, run, tmp_path, sourc
     assert "torch.log(x - 10)" in entry["stack_info"][0]
 
 
-def scaled_training():
-    model = nn.Linear(4, 4)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**20)
-    for step in range(2):
-        with captured(model):
-            optimizer.zero_grad()
-            with torch.autocast("cpu", torch.float16):
-                loss = model(torch.ones(2, 4)).float().mean()
-            scaler.scale((loss - 1e9 * step + 10).log()).backward()
-            scaler.step(optimizer)
-            scaler.update()
-
-
-def test_an_overflow_that_a_gradient_scaler_catches_is_passed_over(server, run):
-    jobs.run(server.config(run, "statistics"), scaled_training)
-    (row,) = lines(server.probe("first-nan", run, "--json"))
-    assert (row["step"], row["op"]) == (1, "aten::log")
-
-
 def test_first_nan_cannot_tell_without_statistics(tmp_path):
     dump = dumped(tmp_path, births, task="structure", level="mix")
     done = probe("first-nan", dump.root)
