@@ -275,14 +275,16 @@ absl::StatusOr<view::Comparison> ComparisonRoute(Graphs& graphs, const Request& 
     const bool missing = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL;
     row.set_headline(Headline(finding));
     // A finding about a weight or a gradient by name has no call.
-    if (!finding.op().empty()) row.set_node(absl::StrCat(missing ? graph::kReferencePrefix : "", finding.name()));
+    if (!finding.op().empty())
+      row.set_node(absl::StrCat(missing ? graph::kReferencePrefix : "", finding.name()));
     row.set_name(finding.name());
     row.set_rank(finding.rank());
     row.set_step(finding.step());
     row.set_reason(finding.reason());
     row.set_calls(finding.calls());
   };
-  for (const v1::Divergence& finding : summary.divergences()) describe(finding, *out.add_findings());
+  for (const v1::Divergence& finding : summary.divergences())
+    describe(finding, *out.add_findings());
   for (const v1::Divergence& note : summary.harmless()) describe(note, *out.add_harmless());
   out.set_agreement(AgreementText(summary));
   for (const std::string& line : ComparisonFigures(summary)) out.add_figures(line);

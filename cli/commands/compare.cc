@@ -152,17 +152,19 @@ absl::StatusOr<Exit> RunCompare(const Endpoint& endpoint, CompareCommand command
 }  // namespace
 
 void AddCompareCommand(CommandLine& line) {
-  const CommandHelp help = {.name = "compare",
-                            .summary = "Find where two runs, dumps or checkpoints part",
-                            .examples = {{"Two runs of the server", "compare new old"},
-                                         {"Two dumps, with msprobe's workbooks",
-                                          "compare ./npu-dump ./gpu-dump -o output"},
- {"Two checkpoints, by parameter", "compare step-900/ model.safetensors"}}};
+  const CommandHelp help = {
+      .name = "compare",
+      .summary = "Find where two runs, dumps or checkpoints part",
+      .examples = {
+          {"Two runs of the server", "compare new old"},
+          {"Two dumps, with msprobe's workbooks", "compare ./npu-dump ./gpu-dump -o output"},
+          {"Two checkpoints, by parameter", "compare step-900/ model.safetensors"}}};
   auto& options = line.Keep<CompareCommand>();
   CLI::App& command = line.AddWithEndpoint(
       help, [&](const Endpoint& endpoint) { return RunCompare(endpoint, options); });
   command.allow_non_standard_option_names();
-  command.add_option("TESTED", options.tested, "A run, or the folder or file of a dump or a checkpoint");
+  command.add_option("TESTED", options.tested,
+                     "A run, or the folder or file of a dump or a checkpoint");
   command.add_option("REFERENCE", options.reference, "The same, taken to be right");
   command.add_option("-i,--input_path", options.input,
                      "Instead, msprobe's JSON file that names two dumps");
@@ -175,8 +177,9 @@ void AddCompareCommand(CommandLine& line) {
   AddPairingFlags(command, options.options, options.layer_mapping);
   command.add_option("-dm,--data_mapping", options.data_mapping,
                      "A YAML file that pairs rows or records by name");
-  command.add_option("--join", options.join_dimensions,
-                     "A YAML file that gives the dimension along which each module's batch is split");
+  command.add_option(
+      "--join", options.join_dimensions,
+      "A YAML file that gives the dimension along which each module's batch is split");
   command.add_flag("-s,--stack_mode", options.stack_mode,
                    "Add the stacks of the input file's stack_path to the table");
   command.add_flag("-c,--compare_only", options.compare_only, "Write no advice");

@@ -45,7 +45,10 @@ void PrintReport(const std::string& run, const v1::FindFirstNanResponse& found) 
   if (found.origins().empty()) {
     const std::string gap = GapHeadline(found.completeness());
     if (gap.empty())
-      return Print(run, ": no NaN or infinity, other than those of masks and of steps that a loss scaler skipped, in ", searched);
+      return Print(run,
+                   ": no NaN or infinity, other than those of masks and of steps that a loss "
+                   "scaler skipped, in ",
+                   searched);
     Print(run, ": ", gap);
     return Print("Searched ", searched, ", and found nothing there");
   }

@@ -2,13 +2,13 @@
 
 #include <map>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/terminal/conclusion.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/views.h"
 #include "common/base/text.h"
 #include "common/record/record_names.h"
-#include "absl/strings/str_format.h"
 
 namespace probe {
 namespace {
@@ -52,8 +52,9 @@ void PrintInFull(std::string_view lead, const Divergence& finding) {
   const auto add = [&](const std::string& label, const std::string& text) {
     if (!text.empty()) rows.push_back({"  " + label, text});
   };
-  add(finding.op().empty() ? "tensor" : "call", absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
-                           ", rank ", finding.rank(), ", ", Word(finding.phase()), ")"));
+  add(finding.op().empty() ? "tensor" : "call",
+      absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
+                   ", rank ", finding.rank(), ", ", Word(finding.phase()), ")"));
   if (finding.reference_name() != finding.name()) add("reference", finding.reference_name());
   add("module", finding.module());
   add("source", absl::StrCat(finding.source(), finding.code().empty() ? "" : "  ", finding.code()));
@@ -99,7 +100,8 @@ void PrintHarmless(const v1::CompareSummary& summary) {
   Print("Differences that lead to the same values");
   PrintTable(rows);
   const size_t unshown = summary.harmless_size() - rows.size();
-  if (unshown > 0) Print("  ... and ", WithCommas(unshown), " more; --exact reports the calls' differences");
+  if (unshown > 0)
+    Print("  ... and ", WithCommas(unshown), " more; --exact reports the calls' differences");
   Print("");
 }
 
@@ -125,11 +127,13 @@ std::string CallCounts(const v1::CompareSummary& summary) {
   } else {
     count(summary.introduced() + summary.inherited(), "that are not alike");
   }
-  count(summary.without_values(), summary.mode() == Place::MODE_STRUCTURE ? "in both runs" : "with no values");
+  count(summary.without_values(),
+        summary.mode() == Place::MODE_STRUCTURE ? "in both runs" : "with no values");
   count(summary.only_tested(), "only in the tested run");
   count(summary.only_reference(), "only in the reference");
-  return absl::StrCat("Compared ", Counted(total, "call"), " in ", Counted(summary.steps(), "step"), " of ",
-                      Counted(summary.ranks(), "rank"), ": ", absl::StrJoin(parts, ", "), ".");
+  return absl::StrCat("Compared ", Counted(total, "call"), " in ", Counted(summary.steps(), "step"),
+                      " of ", Counted(summary.ranks(), "rank"), ": ", absl::StrJoin(parts, ", "),
+                      ".");
 }
 
 void AddValueFigures(const v1::CompareSummary::Values& values, std::vector<std::string>& lines) {
@@ -137,39 +141,52 @@ void AddValueFigures(const v1::CompareSummary::Values& values, std::vector<std::
   if (total == 0) return;
   lines.push_back(absl::StrCat(
       "Compared ", Counted(total, "value"), " by name",
-      values.joined() > 0 ? absl::StrCat(", ", WithCommas(values.joined()), " of them joined from several ranks or passes") : "",
-      ": ", values.differing() == 0 ? "all agree." : absl::StrCat(WithCommas(values.differing()), values.differing() == 1 ? " differs." : " differ.")));
+      values.joined() > 0 ? absl::StrCat(", ", WithCommas(values.joined()),
+                                         " of them joined from several ranks or passes")
+                          : "",
+      ": ",
+      values.differing() == 0 ? "all agree."
+                              : absl::StrCat(WithCommas(values.differing()),
+                                             values.differing() == 1 ? " differs." : " differ.")));
   if (values.largest_rounding() > 0) {
-    lines.push_back(absl::StrCat("Their rounding reaches a relative error of ", Brief(values.largest_rounding()), ", in ", values.roughest(), "."));
+    lines.push_back(absl::StrCat("Their rounding reaches a relative error of ",
+                                 Brief(values.largest_rounding()), ", in ", values.roughest(),
+                                 "."));
   }
   if (values.additions().empty()) return;
   const auto addition = [](std::string* out, const v1::CompareSummary::Values::Addition& added) {
-    absl::StrAppend(out, added.module().empty() ? "the model" : added.module(), " (", Word(added.phase()), ", ", Brief(added.error()), ")");
+    absl::StrAppend(out, added.module().empty() ? "the model" : added.module(), " (",
+                    Word(added.phase()), ", ", Brief(added.error()), ")");
   };
-  lines.push_back(absl::StrCat("The modules that add the most: ", absl::StrJoin(values.additions(), ", ", addition), "."));
+  lines.push_back(absl::StrCat(
+      "The modules that add the most: ", absl::StrJoin(values.additions(), ", ", addition), "."));
 }
 
 }  // namespace
 
 std::string AgreementText(const v1::CompareSummary& summary) {
   if (const auto [error, where] = Roughest(summary); error > kLargeRoundingError) {
-    return absl::StrFormat("No fault was found, but rounding reaches a relative error of %.0f%%%s.", 100 * error,
-                           where.empty() ? "" : " in " + where);
+    return absl::StrFormat("No fault was found, but rounding reaches a relative error of %.0f%%%s.",
+                           100 * error, where.empty() ? "" : " in " + where);
   }
-  return summary.harmless().empty() ? "No divergence." : "No divergence: the values agree, although the runs' calls differ.";
+  return summary.harmless().empty()
+             ? "No divergence."
+             : "No divergence: the values agree, although the runs' calls differ.";
 }
 
 std::vector<std::string> ComparisonFigures(const v1::CompareSummary& summary) {
   std::vector<std::string> lines = {CallCounts(summary)};
   if (summary.rounding() > 0 && summary.values().largest_rounding() == 0) {
     lines.push_back(absl::StrCat("Rounding first shows at ", summary.first_rounding(),
-                                 ", and reaches a relative error of ", Brief(summary.largest_rounding()), "."));
+                                 ", and reaches a relative error of ",
+                                 Brief(summary.largest_rounding()), "."));
   }
   AddValueFigures(summary.values(), lines);
   if (summary.mode() == Place::MODE_STATISTICS) {
     lines.emplace_back("Only statistics were compared, which cannot see the order of elements.");
   }
-  if (summary.mode() == Place::MODE_STRUCTURE) lines.emplace_back("Only the structure was compared, and no value.");
+  if (summary.mode() == Place::MODE_STRUCTURE)
+    lines.emplace_back("Only the structure was compared, and no value.");
   return lines;
 }
 
@@ -204,7 +221,8 @@ Exit ReportComparison(const v1::CompareSummary& summary, bool json) {
   if (!json && summary.divergences().empty()) PrintHarmless(summary);
   for (const v1::CompareSummary::Setting& setting : summary.settings()) {
     say(absl::StrCat("Set up differently: ", setting.name(), " is ", setting.tested(), ", against ",
-                     setting.reference(), setting.call().empty() ? "" : ", first at ", setting.call()));
+                     setting.reference(), setting.call().empty() ? "" : ", first at ",
+                     setting.call()));
   }
   std::ranges::for_each(ComparisonFigures(summary), say);
   // The gaps go to standard error, where compare() in Python finds its error's message.

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/completeness/completeness.h"
 #include "probe/v1/compare.pb.h"
-#include <vector>
 
 namespace probe {
 

@@ -25,6 +25,7 @@
 #include "client/capture/termination.h"
 #include "client/capture/watchers.h"
 #include "common/operators/operator_facts.h"
+#include "client/capture/python_sharding.h"
 #include "common/torch/reference_wire.h"
 
 namespace probe::capture {
@@ -213,6 +214,7 @@ PYBIND11_MODULE(_capture, module) {
   BindMonitor(module);
   BindRegions(module);
   BindReplicas(module);
+  BindLocalMeans(module);
   BindFreeBenchmark(module);
   BindOperatorTable(module);
   BindLink(module, Client());

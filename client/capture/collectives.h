@@ -27,8 +27,8 @@ std::shared_ptr<Transfer> BeginTransfer(const OperatorInfo& info,
 void LaunchTransfer(const std::shared_ptr<Transfer>& transfer,
                     c10::ArrayRef<c10::IValue> results) noexcept;
 
-// Whether the call sends what is in the tensors that it receives into, as an all-reduce and the root
-// of a broadcast do, and no earlier transfer is still writing there.
+// Whether the call sends what is in the tensors that it receives into, as an all-reduce and the
+// root of a broadcast do, and no earlier transfer is still writing there.
 bool SendsItsBuffers(const Transfer& transfer);
 
 // While it is set, the thread's transfers are added to the list, which is an API's.

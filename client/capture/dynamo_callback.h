@@ -21,7 +21,8 @@ class DynamoCallback {
  private:
   static pybind11::object Set(pybind11::handle callback) {
     static PyObject* const set =
-        pybind11::object(pybind11::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame"))
+        pybind11::object(
+            pybind11::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame"))
             .release()
             .ptr();
     PyObject* before = PyObject_CallOneArg(set, callback.ptr());

@@ -9,9 +9,9 @@
 
 #include "client/capture/python_attribute.h"
 #include "client/capture/python_objects.h"
+#include "client/capture/python_sharding.h"
 #include "client/capture/session.h"
 #include "client/capture/tensor_names.h"
-#include "client/capture/python_sharding.h"
 
 namespace probe::capture {
 namespace {
@@ -71,8 +71,9 @@ void NameOwnTensors(PyObject* module, const std::string& path, const Replication
       const char* leaf = PyUnicode_Check(key) ? PyUnicode_AsUTF8(key) : nullptr;
       if (leaf == nullptr || !THPVariable_Check(value)) return;
       const uint32_t name = session.Intern(path + leaf);
-      parameters ? NameParameter(THPVariable_Unpack(value), name, DeclaredSharding(value, replication))
-                 : NameBuffer(THPVariable_Unpack(value), name);
+      parameters
+          ? NameParameter(THPVariable_Unpack(value), name, DeclaredSharding(value, replication))
+          : NameBuffer(THPVariable_Unpack(value), name);
     });
   }
 }

@@ -20,6 +20,7 @@
 #include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
+#include "client/capture/local_mean.h"
 #include "client/transport/probe_local.h"
 
 namespace probe::capture {
@@ -233,6 +234,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
     open.transfer = BeginTransfer(*info, arguments);
   }
   if (Region::AnyFollows()) TellRegions(open, *info, arguments);
+  if (uses_values) BeforeLocalOperator(*info, arguments);
   Open(open, Record::Kind::kOperator, *info, arguments);
   for (size_t i = 0; i < arguments.size() && Session::Get().plan().traces(); ++i) {
     if (info->parameters[i].written) ForEachTensor(arguments[i], Provenance::NoteWrite);
@@ -254,6 +256,7 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* any_context)
   if (open.delivers_late && !function.outputs().empty()) {
     ForEachTensor(function.outputs().back(), NoteArriving);
   }
+  AfterLocalOperator(function.outputs());
   Close(open, function.outputs());
   open.function = nullptr;
   if (const Session& session = Session::Get(); session.local())

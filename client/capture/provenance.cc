@@ -158,10 +158,7 @@ bool HoldsOther(const probe_call& call, uint32_t position, bool on_device,
 
 Product::Values ValuesAt(const probe_call& call, uint32_t position, bool on_device) {
   const probe_tensor& tensor = call.tensors[position];
-  return {Fingerprint(call, tensor, on_device),
-          call.sequence,
-          call.op,
-          HasBytes(tensor),
+  return {Fingerprint(call, tensor, on_device), call.sequence, call.op, HasBytes(tensor),
           tensor.statistics.min == 0 && tensor.statistics.max == 0};
 }
 
@@ -306,8 +303,7 @@ void Provenance::SettleSaved(probe_call& call) {
     if (half_ == Half::kForward) {
       if (differentiated_ && all.size() < kMostSaved &&
           (call.tensors[saved.position].flags & PROBE_TENSOR_HAS_STATISTICS) != 0) {
-        all[saved.key] = {ValuesAt(call, saved.position, saved.on_device),
-                          std::move(saved.base)};
+        all[saved.key] = {ValuesAt(call, saved.position, saved.on_device), std::move(saved.base)};
       }
       continue;
     }

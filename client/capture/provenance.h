@@ -1,6 +1,6 @@
-// Remembers, for the length of a step, which operator last wrote each slice of a storage and what it
-// left there, so that the next to read it can tell whether something else has changed it. It also
-// remembers what each autograd node may have saved, so that the node can tell the same.
+// Remembers, for the length of a step, which operator last wrote each slice of a storage and what
+// it left there, so that the next to read it can tell whether something else has changed it. It
+// also remembers what each autograd node may have saved, so that the node can tell the same.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,9 @@
 // Looks into a Python object without running any of the user's code. Needs the GIL.
 #pragma once
 
-#include <Python.h>
 #include <string_view>
+
+#include <Python.h>
 
 namespace probe::capture {
 

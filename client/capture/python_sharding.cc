@@ -1,10 +1,13 @@
 #include "client/capture/python_sharding.h"
 
+#include <torch/csrc/utils/pybind.h>
+
 #include <string_view>
 
 #include "client/capture/dynamo_callback.h"
 #include "client/capture/python_attribute.h"
 #include "client/capture/scope.h"
+#include "client/capture/local_mean.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {
@@ -40,6 +43,16 @@ uint32_t ShardingOfSpec(py::handle spec) {
 std::optional<uint32_t> WhyCallIsNotPlain(const std::string& name, py::handle dtensor) {
   const py::object why = AskAboutSharding("why_not_plain", name, dtensor);
   return why.is_none() ? std::nullopt : std::optional(InternSharding(why));
+}
+
+void BindLocalMeans(py::module_& module) {
+  module.def("follow_local_means", FollowLocalMeans);
+  module.def("record_mean_of_wholes", [](const at::Tensor& mean, const py::function& whole_of) {
+    RecordMeanOfWholes(mean, [&](const at::Tensor& part, const std::string& role) {
+      const py::object whole = whole_of(part, role);
+      return whole.is_none() ? at::Tensor() : whole.cast<at::Tensor>();
+    });
+  });
 }
 
 Replication Replication::Of(PyObject* module) {

@@ -17,6 +17,9 @@ uint32_t ShardingOfSpec(pybind11::handle spec);
 // See WhyDTensorCallIsNotPlain in host.h.
 std::optional<uint32_t> WhyCallIsNotPlain(const std::string& name, pybind11::handle dtensor);
 
+// Adds to probe._capture the functions of local_mean.h.
+void BindLocalMeans(pybind11::module_& module);
+
 // What a DistributedDataParallel says of the parameters below it.
 struct Replication {
   // Empty for any other module.

@@ -50,12 +50,12 @@ class Record {
     probe_label op{};
     std::optional<Depth> depth;  // Nothing: the call is left out, and only its name is recorded.
     bool gradient = false;
-    bool held = false;          // It goes to the flight recorder.
-    bool communicates = false;  // Its tensors are written later, by another thread.
+    bool held = false;           // It goes to the flight recorder.
+    bool communicates = false;   // Its tensors are written later, by another thread.
     bool sends_buffers = false;  // It communicates what it then overwrites, as an all-reduce does.
-    bool random = false;        // Its operator may draw random numbers.
-    bool on_dtensors = false;   // It only leads to other calls, which touch the memory.
-    bool checksums = false;     // Whatever the config says.
+    bool random = false;         // Its operator may draw random numbers.
+    bool on_dtensors = false;    // It only leads to other calls, which touch the memory.
+    bool checksums = false;      // Whatever the config says.
   };
 
   // Records are reused, and then allocate nothing.

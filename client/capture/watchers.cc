@@ -9,6 +9,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "client/capture/dynamo_callback.h"
 #include "client/capture/observer.h"
 #include "client/capture/place.h"
 #include "client/capture/python_hooks.h"
@@ -18,7 +19,6 @@
 #include "client/capture/tensor_names.h"
 #include "client/transport/probe_local.h"
 #include "common/torch/python_values.h"
-#include "client/capture/dynamo_callback.h"
 
 namespace probe::capture {
 namespace {

@@ -57,7 +57,8 @@ void ReportAlteration(const v1::Call& call, const v1::Policy& policy, v1::Verdic
   } else if (sent) {
     found.set_cause(v1::CAUSE_CHANGED_IN_MEMORY);
     found.set_reason(absl::StrCat("its input ", NameOrShape(tensor), " does not hold what ",
-                                  producer, " left there, and no operator has written there since"));
+                                  producer,
+                                  " left there, and no operator has written there since"));
     found.set_cause_detail(absl::StrCat(
         "the collective may have begun before that write had landed, as when it does not wait for "
         "another stream",

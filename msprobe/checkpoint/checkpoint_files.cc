@@ -27,8 +27,9 @@ bool NameEnds(const fs::path& path, std::string_view end) {
 // The files of a folder that make up its checkpoint, or that list the rest. Empty if it has none.
 Paths CheckpointIn(const fs::path& folder) {
   std::error_code error;
-  for (const char* name : {".metadata", "model.safetensors", "model.safetensors.index.json",
-                           "pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin"}) {
+  for (const char* name :
+       {".metadata", "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+        "pytorch_model.bin.index.json", "adapter_model.bin"}) {
     if (fs::exists(folder / name, error)) return {folder / name};
   }
   std::set<fs::path> all;
@@ -78,7 +79,8 @@ absl::Status AddIndexed(const fs::path& path, Checkpoint& checkpoint) {
   std::set<std::string> missing;
   for (const auto& [name, shard] : map->items()) {
     if (!shard.is_string()) return refuse("it names no file for ", Printable(name));
-    const absl::StatusOr<fs::path> within = FileWithin(path.parent_path(), shard.get<std::string>());
+    const absl::StatusOr<fs::path> within =
+        FileWithin(path.parent_path(), shard.get<std::string>());
     ABSL_RETURN_IF_ERROR(file->Blame(within.status()));
     shards.insert(*within);
     missing.insert(name);
@@ -122,8 +124,8 @@ absl::StatusOr<Checkpoint> OpenCheckpoint(const fs::path& path) {
   } else if (files.size() == 1) {
     ABSL_RETURN_IF_ERROR(AddIndexed(files[0], checkpoint));
   } else {
-    return absl::InvalidArgumentError(absl::StrCat(path.string(), " has several indexes; name one, such as ",
-                                                   files[0].string()));
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.string(), " has several indexes; name one, such as ", files[0].string()));
   }
   return checkpoint;
 }

@@ -24,7 +24,8 @@ class JoinedChunks {
   absl::Status operator()(int64_t first, int64_t count, char* out) const {
     int64_t filled = 0;
     for (const TensorChunk& chunk : chunks_) {
-      const int64_t begin = ElementsBefore(chunk, first), end = ElementsBefore(chunk, first + count);
+      const int64_t begin = ElementsBefore(chunk, first),
+                    end = ElementsBefore(chunk, first + count);
       if (begin == end) continue;
       const int64_t run = RunLength(chunk);
       for (int64_t at = begin, length = 0; at < end; at += length) {
@@ -109,8 +110,8 @@ absl::StatusOr<ElementReader> JoinChunks(v1::DType dtype, std::vector<int64_t> s
     distinct.push_back(std::move(chunk));
   }
   if (held < total) {
-    return absl::InvalidArgumentError(absl::StrCat("its chunks hold only ", WithCommas(held), " of its ",
-                                                   Counted(total, "element")));
+    return absl::InvalidArgumentError(absl::StrCat("its chunks hold only ", WithCommas(held),
+                                                   " of its ", Counted(total, "element")));
   }
   return JoinedChunks(dtype, std::move(shape), std::move(distinct));
 }

@@ -78,8 +78,8 @@ class DistributedFolder {
 
   absl::Status MoveTo(Checkpoint& checkpoint) && {
     for (auto& [value, items] : values_) {
-      const std::string subject =
-          absl::StrCat("cannot read ", Printable(value.path.back()), " in ", folder_.string(), ": ");
+      const std::string subject = absl::StrCat("cannot read ", Printable(value.path.back()), " in ",
+                                               folder_.string(), ": ");
       if (value.kind == SavedValue::Kind::kText) {
         if (items.empty()) return absl::InvalidArgumentError(subject + "no file holds it");
         ABSL_RETURN_IF_ERROR(AddTorchSave(items[0].file, items[0].bytes, value.path, checkpoint));
@@ -107,11 +107,13 @@ class DistributedFolder {
     if (described == nullptr) return NoMetadata();
     const auto paths = PathsIn(metadata);
     for (size_t i = 0; i < described->Entries().size(); i += 2) {
-      const PickleObject &name = *described->Entries()[i], &description = *described->Entries()[i + 1];
+      const PickleObject &name = *described->Entries()[i],
+                         &description = *described->Entries()[i + 1];
       if (!positions_.try_emplace(name.text, values_.size()).second) continue;
       SavedValue& value = values_.emplace_back().value;
       const auto path = paths.find(name.text);
-      for (const PickleObject* key : path == paths.end() ? std::vector{&name} : path->second->items) {
+      for (const PickleObject* key :
+           path == paths.end() ? std::vector{&name} : path->second->items) {
         value.path.push_back(PickledText(*key));
       }
       if (!description.text.ends_with(".BytesStorageMetadata")) {

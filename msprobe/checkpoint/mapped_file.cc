@@ -22,8 +22,9 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(
   struct stat facts{};
   if (fstat(descriptor, &facts) != 0) return FileFailure("read", path);
   if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot read ", path.string(), S_ISREG(facts.st_mode) ? ": it is empty" : ": it is no file"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", path.string(),
+                     S_ISREG(facts.st_mode) ? ": it is empty" : ": it is no file"));
   }
   const auto size = static_cast<size_t>(facts.st_size);
   const void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);

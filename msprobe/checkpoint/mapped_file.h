@@ -34,7 +34,8 @@ class MappedFile {
   const std::string_view bytes_;
 };
 
-// The path of a file that an index in `folder` names. InvalidArgument if it leads out of the folder.
+// The path of a file that an index in `folder` names. InvalidArgument if it leads out of the
+// folder.
 absl::StatusOr<std::filesystem::path> FileWithin(const std::filesystem::path& folder,
                                                  const std::string& name);
 

@@ -53,7 +53,8 @@ bool TakeNumpyArray(const PickleObject& object, SavedValue& value) {
   const std::vector<const PickleObject*>& state = object.state->items;
   const PickleObject& type = *state[2];
   if (type.items.empty() || type.state == nullptr || type.state->items.size() < 2) return false;
-  const std::optional<v1::DType> dtype = NumpyDType(type.state->items[1]->text + type.items[0]->text);
+  const std::optional<v1::DType> dtype =
+      NumpyDType(type.state->items[1]->text + type.items[0]->text);
   std::optional<std::vector<int64_t>> shape = IntegersIn(state[1]);
   std::optional<std::string> bytes = BytesIn(*state[4]);
   if (!dtype || !shape || !bytes) return false;
@@ -79,14 +80,16 @@ bool TakeNumpyArray(const PickleObject& object, SavedValue& value) {
 
 // What kind of tensor a call makes that is not a dense one. Empty if it makes no tensor.
 std::string OtherTensorKind(const PickleObject& object) {
-  const bool parameter = absl::StrContains(object.text, "_rebuild_parameter") && !object.items.empty();
+  const bool parameter =
+      absl::StrContains(object.text, "_rebuild_parameter") && !object.items.empty();
   const PickleObject& call = parameter ? *object.items[0] : object;
   const bool subclass = call.text.ends_with("_rebuild_from_type_v2") && call.items.size() > 1;
   const std::string& maker = subclass ? call.items[1]->text : call.text;
   if (!subclass && !absl::StrContains(maker, "._rebuild_") && !maker.ends_with(".ShardedTensor")) {
     return "";
   }
-  return absl::StrCat("a tensor that ", Printable(ValidUtf8(maker.substr(0, kLongestText))), " makes");
+  return absl::StrCat("a tensor that ", Printable(ValidUtf8(maker.substr(0, kLongestText))),
+                      " makes");
 }
 
 class PickleWalk {
@@ -216,8 +219,9 @@ std::string ScalarText(const PickleObject& object) {
       return object.integer != 0 ? "True" : "False";
     case ObjectKind::kReal: {
       std::array<char, 32> digits;
-      return {digits.data(),
-              std::to_chars(digits.begin(), digits.end(), object.real, std::chars_format::general).ptr};
+      return {
+          digits.data(),
+          std::to_chars(digits.begin(), digits.end(), object.real, std::chars_format::general).ptr};
     }
     default:
       const std::optional<std::string> bytes = BytesIn(object);

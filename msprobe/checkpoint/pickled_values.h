@@ -14,8 +14,8 @@ namespace probe {
 using TensorBinder = absl::FunctionRef<absl::Status(const PickledTensor&, SavedValue&)>;
 
 // Adds the values under `root`, whose own path is `path`. A whole module gives the names of its
-// state_dict, and a NumPy array is a tensor. InvalidArgument for a malformed tensor, or for too many
-// values.
+// state_dict, and a NumPy array is a tensor. InvalidArgument for a malformed tensor, or for too
+// many values.
 absl::Status AddPickledValues(const PickleObject& root, std::vector<std::string> path,
                               TensorBinder bind, Checkpoint& checkpoint);
 

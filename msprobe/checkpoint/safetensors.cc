@@ -70,17 +70,20 @@ class SafetensorsSet {
       return absl::InvalidArgumentError("it is not in the safetensors format");
     }
     if (length > bytes.size() - kLengthBytes) return absl::InvalidArgumentError("it is cut short");
-    const auto header =
-        nlohmann::json::parse(bytes.substr(kLengthBytes, length), nullptr, /*allow_exceptions=*/false);
+    const auto header = nlohmann::json::parse(bytes.substr(kLengthBytes, length), nullptr,
+                                              /*allow_exceptions=*/false);
     if (!header.is_object()) return absl::InvalidArgumentError("its header is damaged");
-    const nlohmann::json& sharding = MemberOf(MemberOf(header, "__metadata__"), "DCP_SHARDING_INFO");
-    const auto places = nlohmann::json::parse(sharding.is_string() ? sharding.get<std::string>() : "{}",
-                                              nullptr, /*allow_exceptions=*/false);
+    const nlohmann::json& sharding =
+        MemberOf(MemberOf(header, "__metadata__"), "DCP_SHARDING_INFO");
+    const auto places =
+        nlohmann::json::parse(sharding.is_string() ? sharding.get<std::string>() : "{}", nullptr,
+                              /*allow_exceptions=*/false);
     for (const auto& [name, entry] : header.items()) {
       if (name == "__metadata__") continue;
       TensorChunk chunk{.memory = bytes.substr(kLengthBytes + length), .file = file};
       const auto offsets = IndicesIn(MemberOf(MemberOf(places, name), "saved_offsets"));
-      if (const absl::Status added = AddChunk(name, entry, offsets, std::move(chunk)); !added.ok()) {
+      if (const absl::Status added = AddChunk(name, entry, offsets, std::move(chunk));
+          !added.ok()) {
         return absl::InvalidArgumentError(absl::StrCat(Printable(name), " ", added.message()));
       }
     }

@@ -7,13 +7,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
 #include "common/config/config_text.h"
-#include "absl/strings/numbers.h"
 #include "common/record/layout.h"
 
 namespace probe {
@@ -140,11 +140,15 @@ absl::Status ReadLayerMapping(const std::string& path, v1::CompareOptions& optio
 
 absl::Status ReadJoinDimensions(const std::string& path, v1::CompareOptions& options) {
   const YamlFile file(path);
-  return file.Read("\"MODULE: DIMENSION\", one pair a line", [&](const YAML::Node& key, const YAML::Node& value) {
+  return file.Read("\"MODULE: DIMENSION\", one pair a line", [&](const YAML::Node& key,
+                                                                 const YAML::Node& value) {
     uint32_t dimension = 0;
-    if (Printable(key.Scalar()) != key.Scalar()) return file.Fault(key.Mark(), "a name is not UTF-8 text");
-    if (!value.IsScalar() || !absl::SimpleAtoi(value.Scalar(), &dimension) || dimension >= kMaxDimensions) {
-      return file.Fault(key.Mark(), key.Scalar() + " must be given the number of a dimension, from 0");
+    if (Printable(key.Scalar()) != key.Scalar())
+      return file.Fault(key.Mark(), "a name is not UTF-8 text");
+    if (!value.IsScalar() || !absl::SimpleAtoi(value.Scalar(), &dimension) ||
+        dimension >= kMaxDimensions) {
+      return file.Fault(key.Mark(),
+                        key.Scalar() + " must be given the number of a dimension, from 0");
     }
     (*options.mutable_join_dimensions())[key.Scalar()] = dimension;
     return absl::OkStatus();

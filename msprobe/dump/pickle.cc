@@ -46,8 +46,8 @@ class PickleReader::Machine {
       case 'N':  // NONE
         return Push({});
       case 'G':  // BINFLOAT, which alone is big-endian
-        return Push({.kind = Kind::kReal,
-                     .real = std::bit_cast<double>(__builtin_bswap64(Number(8)))});
+        return Push(
+            {.kind = Kind::kReal, .real = std::bit_cast<double>(__builtin_bswap64(Number(8)))});
       case 0x88:  // NEWTRUE
       case 0x89:  // NEWFALSE
         return Push({Kind::kBoolean, opcode == 0x88});
@@ -87,7 +87,7 @@ class PickleReader::Machine {
       case '}':  // EMPTY_DICT
         return Push({Kind::kDict});
       case 0x91:  // FROZENSET
-      case 't':  // TUPLE
+      case 't':   // TUPLE
         return Push({.kind = Kind::kSequence, .items = PopMany(SinceMark())});
       case 0x85:  // TUPLE1
       case 0x86:  // TUPLE2

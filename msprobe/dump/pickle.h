@@ -1,5 +1,5 @@
-// Reads a binary pickle as data. Nothing is ever looked up or called: a global is a name, and a call
-// is a pair of that name and its arguments.
+// Reads a binary pickle as data. Nothing is ever looked up or called: a global is a name, and a
+// call is a pair of that name and its arguments.
 #pragma once
 
 #include <cstdint>

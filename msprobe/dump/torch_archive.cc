@@ -130,7 +130,8 @@ absl::StatusOr<std::optional<PickledTensor>> TensorIn(const PickleObject& object
   const bool typed = call.text == kFromType && call.items.size() > 2;
   const std::string& builder = typed ? call.items[0]->text : call.text;
   const Items& arguments = typed ? call.items[2]->items : call.items;
-  if (call.kind != PickleObject::Kind::kCall || !IsOneOf(builder, kBuilders) || arguments.size() < 4)
+  if (call.kind != PickleObject::Kind::kCall || !IsOneOf(builder, kBuilders) ||
+      arguments.size() < 4)
     return std::nullopt;
   const std::optional<v1::DType> stored = StorageType(*arguments[0]);
   const auto shape = IntegersIn(arguments[2]), strides = IntegersIn(arguments[3]);

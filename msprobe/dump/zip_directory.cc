@@ -33,7 +33,8 @@ uint64_t FieldAt(std::string_view record, size_t at, size_t size) {
 // All from that place on, if a record of that signature and size begins there.
 absl::StatusOr<std::string_view> RecordAt(std::string_view archive, uint64_t at,
                                           std::string_view signature, size_t size) {
-  if (at > archive.size() || archive.size() - at < size || !archive.substr(at).starts_with(signature))
+  if (at > archive.size() || archive.size() - at < size ||
+      !archive.substr(at).starts_with(signature))
     return DamagedArchive();
   return archive.substr(at);
 }
@@ -67,7 +68,8 @@ absl::StatusOr<ZipEntry> ReadDirectoryEntry(std::string_view archive, uint64_t& 
   for (size_t next = 0; uint64_t* number : {&entry.size, &stored_size, &header_at}) {
     if (*number == kSeeZip64) *number = FieldAt(wide, 8 * next++, 8);
   }
-  ABSL_ASSIGN_OR_RETURN(const auto local, RecordAt(archive, header_at, "PK\3\4", kLocalHeaderBytes));
+  ABSL_ASSIGN_OR_RETURN(const auto local,
+                        RecordAt(archive, header_at, "PK\3\4", kLocalHeaderBytes));
   const uint64_t begin = kLocalHeaderBytes + FieldAt(local, 26, 2) + FieldAt(local, 28, 2);
   if (begin > local.size() || stored_size > local.size() - begin ||
       (!entry.deflated && stored_size != entry.size)) {
@@ -91,8 +93,8 @@ absl::StatusOr<std::string> ZipEntry::Contents(size_t most) const {
   }
   std::string bytes = deflated ? std::string(size, '\0') : std::string(stored);
   if (deflated) {
-    const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
-        libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+    const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)>
+        inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
     if (inflater == nullptr ||
         libdeflate_deflate_decompress(inflater.get(), stored.data(), stored.size(), bytes.data(),
                                       bytes.size(), nullptr) != LIBDEFLATE_SUCCESS) {

@@ -94,9 +94,10 @@ TEST(FirstNan, PassesOverOnlyAnOverflowThatALossScalerDiscards) {
     return CallOn("aten::mul.Tensor", {{1}, {by}}, {{by}}, backward);
   };
   const v1::Call overflow = CallOn("aten::mm", {{1e30, 1}, {1e30, 2}}, {gradient}, backward);
-  const v1::Call test = CallOn("aten::_local_scalar_dense", {gradient}, {},
-                               "results { real: inf }");
-  const v1::Call caught = CallOn("aten::_amp_foreach_non_finite_check_and_unscale_", {gradient}, {});
+  const v1::Call test =
+      CallOn("aten::_local_scalar_dense", {gradient}, {}, "results { real: inf }");
+  const v1::Call caught =
+      CallOn("aten::_amp_foreach_non_finite_check_and_unscale_", {gradient}, {});
   const v1::Call update = InPlace("aten::lerp_.Scalar", {state, gradient}, spoilt);
   const v1::Call read = CallOn("aten::neg", {spoilt}, {{-kInf, -9}});
   const struct {
@@ -120,7 +121,8 @@ TEST(FirstNan, PassesOverOnlyAnOverflowThatALossScalerDiscards) {
        {{scale(1), overflow, caught}},
        "aten::mm computed inf, vanished"},
       {"a division by zero",
-       {{scale(1024), CallOn("aten::div.Tensor", {{1e38, 5}, {0, 1}}, {gradient}, backward), caught}},
+       {{scale(1024), CallOn("aten::div.Tensor", {{1e38, 5}, {0, 1}}, {gradient}, backward),
+         caught}},
        "aten::div.Tensor computed inf, vanished"},
       {"inputs too small to overflow",
        {{scale(1024), CallOn("aten::mm", {state, state}, {gradient}, backward), test}},
@@ -129,7 +131,8 @@ TEST(FirstNan, PassesOverOnlyAnOverflowThatALossScalerDiscards) {
        {{CallOn("aten::exp", {{99, 1}}, {spoilt}), scale(1024), overflow, caught}},
        "aten::exp computed inf"},
       {"a buffer that keeps it",
-       {{overflow, InPlace("aten::copy_", {state, gradient}, gradient, "peak"), caught}, {scale(2)}},
+       {{overflow, InPlace("aten::copy_", {state, gradient}, gradient, "peak"), caught},
+        {scale(2)}},
        "aten::copy_ computed inf"},
       {"a buffer that is put back",
        {{overflow, InPlace("aten::add_.Tensor", {state, gradient}, spoilt, "peak"), caught,
@@ -138,13 +141,16 @@ TEST(FirstNan, PassesOverOnlyAnOverflowThatALossScalerDiscards) {
       {"a tensor that a later step reads",
        {{overflow, CallOn("aten::add.Tensor", {state, gradient}, {spoilt}), caught}, {read}},
        "aten::add.Tensor computed inf"},
-      {"an update in the last step", {{overflow, update, caught}}, "aten::lerp_.Scalar computed inf"},
+      {"an update in the last step",
+       {{overflow, update, caught}},
+       "aten::lerp_.Scalar computed inf"},
       {"an update that no later step reads", {{overflow, update, caught}, {scale(2)}}, ""},
       {"an update of a temporary",
        {{CallOn("aten::neg", {{-3, -4}}, {state}), overflow, update, caught}},
        ""},
   };
-  for (const auto& [what, steps, origin] : cases) EXPECT_EQ(OriginIn(InSteps(steps)), origin) << what;
+  for (const auto& [what, steps, origin] : cases)
+    EXPECT_EQ(OriginIn(InSteps(steps)), origin) << what;
 }
 
 TEST(FirstNan, ARunWithNoStatisticsIsAGap) {

@@ -38,7 +38,8 @@ TEST(Settings, ListPackagesAndVariablesThatDiffer) {
                         FromText<v1::Environment>("torch_version: '2' " + reference), summary);
     std::string text;
     for (const v1::CompareSummary::Setting& setting : summary.settings()) {
-      absl::StrAppend(&text, setting.name(), ": ", setting.tested(), ", ", setting.reference(), "; ");
+      absl::StrAppend(&text, setting.name(), ": ", setting.tested(), ", ", setting.reference(),
+                      "; ");
     }
     EXPECT_EQ(text, listed) << what;
   }

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from tests.e2e.ranks import on_ranks
+from probe import PrecisionDebugger
 from trials import jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 BATCH, LENGTH, VOCABULARY = 4, 16, 96
 FAULTY_LAYER = 1
+STEPS_EACH = 10
 
 
 @dataclass(frozen=True)
@@ -163,8 +165,21 @@ def train(layout):
             optimizer.zero_grad()
 
 
-def run(config, layout):
-    if layout.ranks > 1:
-        on_ranks(config, layout.ranks, train, layout)
+def train_each(layouts):
+    for number, layout in enumerate(layouts):
+        PrecisionDebugger.set_init_step(STEPS_EACH * number)
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        train(layout)
+
+
+def run(config, layouts):
+    """Trains the layouts in turn, in one job. They must all have as many ranks."""
+    if layouts[0].ranks > 1:
+        on_ranks(config, layouts[0].ranks, train_each, layouts)
     else:
-        jobs.run(config, train, layout)
+        jobs.run(config, train_each, layouts)
+
+
+def steps_of(number):
+    return f"--step={STEPS_EACH * number}-{STEPS_EACH * number + 1}"

@@ -58,6 +58,14 @@ def test_compare(host, doc):
     assert host.has("merged/*.xlsx")
 
 
+@pytest.mark.doc("docs/compare-values.md")
+def test_compare_values(host, doc):
+    host.dump("new", GELU)
+    host.dump("old", "")
+    host.write("join.yaml", doc.take("# --join"))
+    host.run("probe compare new old --join join.yaml", 1, "gelu")
+
+
 @pytest.mark.doc("docs/checkpoints.md")
 def test_checkpoints(host):
     host.python("""

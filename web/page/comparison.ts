@@ -65,11 +65,13 @@ function findingsCard(
       node ? h('a', {href, class: 'mono', on: {click: event => visit(event, finding)}}, name) :
              h('span', {class: 'mono'}, name),
       h('span', {class: 'muted'},
-        ` step ${step}, rank ${rank}${calls > 1 ? `, ${counted(calls, node ? 'call' : 'tensor')}` : ''}`),
+        ` step ${step}, rank ${rank}${
+            calls > 1 ? `, ${counted(calls, node ? 'call' : 'tensor')}` : ''}`),
       h('div', {}, reason),
     ];
   };
-  const titled = (finding: ComparisonFinding) => [h('strong', {}, `${sentence(finding.headline)}: `), line(finding)];
+  const titled = (finding: ComparisonFinding) =>
+      [h('strong', {}, `${sentence(finding.headline)}: `), line(finding)];
   const more = (title: string, items: Child[]) => items.length > 0 &&
       h('details', {}, h('summary', {'data-key': title}, title),
         h('ul', {}, items.map(item => h('li', {}, item))));
@@ -87,10 +89,10 @@ function findingsCard(
       h('div', {class: 'line'}, h('h2', {}, verdict),
         h('span', {class: 'muted'}, `Compared in ${extent}`)),
       first && h('div', {}, line(first)),
+      more(counted(later.length, 'further finding'), later.map(titled)),
       more(
-          counted(later.length, 'further finding'),
-          later.map(titled)),
-      more(`Differences that lead to the same values (${commas(harmless.length)})`, harmless.map(titled)),
+          `Differences that lead to the same values (${commas(harmless.length)})`,
+          harmless.map(titled)),
       more('What was compared', figures),
       more(
           `Settings that differ (${commas(settings.length)})`,

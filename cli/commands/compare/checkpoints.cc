@@ -24,9 +24,9 @@ absl::StatusOr<v1::CompareSummary> CompareCheckpointsAt(const std::string& teste
                                                         const std::string& reference, bool exact) {
   for (const std::string& name : {tested, reference}) {
     if (std::error_code ignored; std::filesystem::exists(name, ignored)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("there is no file or folder ", name, ", and ", name == tested ? reference : tested,
-                     " is a checkpoint, which compares only with another checkpoint"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there is no file or folder ", name, ", and ", name == tested ? reference : tested,
+        " is a checkpoint, which compares only with another checkpoint"));
   }
   ABSL_ASSIGN_OR_RETURN(const Checkpoint own, OpenCheckpoint(tested));
   ABSL_ASSIGN_OR_RETURN(const Checkpoint other, OpenCheckpoint(reference));

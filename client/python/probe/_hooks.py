@@ -11,7 +11,7 @@ import torch
 import torch.distributed
 import torch.nn.functional
 
-from probe import _capture, _imports, _msprobe_apis
+from probe import _capture, _imports, _local_means, _msprobe_apis
 from probe._capture import HookKind
 from probe._regions import checkpoints, compiled_call, extensions, functions, rerun, triton_kernels
 
@@ -156,6 +156,9 @@ def prepare() -> None:
     _imports.when_imported("torch._inductor.output_code", run_graph)
     for module, path in triton_kernels.LAUNCHERS.items():
         _imports.when_imported(module, functools.partial(_watch, path, triton_kernels.watch_launch))
+    for path, watcher in _local_means.WATCHERS.items():
+        watch = functools.partial(_watch, path, watcher)
+        _imports.when_imported("torch.distributed.tensor", watch)
     _capture.add_watcher(
         vars(torch._C._FunctionBase)["apply"], functions.watch_apply, in_kernels=True
     )

@@ -20,6 +20,7 @@ from probe import (
     _free_benchmark,
     _hooks,
     _identity,
+    _local_means,
     _references,
     _replicas,
     _sharding,  # noqa: F401 - Capture calls it, at times when nothing may be imported.
@@ -193,6 +194,7 @@ class Session:
             return
         if self._benchmark is not None:
             self._benchmark.move_to(step)
+        _local_means.at_end_of_step()
         _replicas.at_end_of_step()
         _capture.end_of_step()
         self._write_files()

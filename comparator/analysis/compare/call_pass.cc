@@ -257,8 +257,9 @@ absl::Status Comparison::Send(bool now) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<History> CompareCalls(Comparison& whole, const StepPair& place, const LayerNames* layers,
-                                     const History& history, Divergences& found) {
+absl::StatusOr<History> CompareCalls(Comparison& whole, const StepPair& place,
+                                     const LayerNames* layers, const History& history,
+                                     Divergences& found) {
   const v1::CompareOptions& options = whole.options;
   const auto open = [](RunSource& source, const StepPair::Side& side) {
     return source.Open(*side.attempt, side.step);

@@ -32,7 +32,8 @@ struct Comparison {
 };
 
 // Adds the differences to `found`, and returns `history` with this place. `layers` may be null.
-absl::StatusOr<History> CompareCalls(Comparison& whole, const StepPair& place, const LayerNames* layers,
-                                     const History& history, Divergences& found);
+absl::StatusOr<History> CompareCalls(Comparison& whole, const StepPair& place,
+                                     const LayerNames* layers, const History& history,
+                                     Divergences& found);
 
 }  // namespace probe::compare

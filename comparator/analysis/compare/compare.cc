@@ -52,7 +52,8 @@ class StepComparer {
  public:
   explicit StepComparer(Comparison& whole)
       : whole_(whole),
-        values_(whole.tested, whole.reference, whole.options, whole.most_tensor_bytes, whole.summary),
+        values_(whole.tested, whole.reference, whole.options, whole.most_tensor_bytes,
+                whole.summary),
         reconciler_(whole.options.exact()) {}
 
   absl::Status Add(const StepPlaces& step) {
@@ -61,27 +62,35 @@ class StepComparer {
     Divergences found;
     History after = history_;
     for (const StepPair& place : step.pairs) {
-      ABSL_ASSIGN_OR_RETURN(const History history, CompareCalls(whole_, place, layers, history_, found));
+      ABSL_ASSIGN_OR_RETURN(const History history,
+                            CompareCalls(whole_, place, layers, history_, found));
       after.Merge(history);
     }
     std::vector<CallFinding> calls = found.Ordered();
     const StepPair& first = step.pairs[0];
-    const Scope scope = Scope::Of(first.tested.attempt->environment, first.reference.attempt->environment, whole_.options);
+    const Scope scope = Scope::Of(first.tested.attempt->environment,
+                                  first.reference.attempt->environment, whole_.options);
     const bool other_layout = WorldsDiffer(first);
     const bool doubtful = !calls.empty() || after.unlike || after.mixed || other_layout ||
                           whole_.summary.largest_rounding() > kNotableRounding;
     // A dump of level L1 has neither modules nor the names of tensors.
-    const bool comparable = scope.values && (scope.operators || (scope.modules && scope.level != "L1" && scope.level != "L2")) &&
-                            std::ranges::none_of(step.pairs, &StepPair::partial);
+    const bool comparable =
+        scope.values &&
+        (scope.operators || (scope.modules && scope.level != "L1" && scope.level != "L2")) &&
+        std::ranges::none_of(step.pairs, &StepPair::partial);
     std::optional<ValueOutcome> values;
     if (doubtful && comparable && !reconciler_.parted()) {
       // Ranks that only one of two alike jobs has were just not captured in the other.
       const bool joins = other_layout || (after.unlike && !scope.operators);
-      ABSL_ASSIGN_OR_RETURN(values, values_.Compare(joins ? step : PairedRanksOf(step), scope, layers));
-      // A step may have no values, as that after a job's last one, in which it only prints its loss.
-      if (!values || values->computed) ranks_joined_ = ranks_joined_.value_or(true) && joins && values && values->every_rank;
+      ABSL_ASSIGN_OR_RETURN(values,
+                            values_.Compare(joins ? step : PairedRanksOf(step), scope, layers));
+      // A step may have no values, as that after a job's last one, in which it only prints its
+      // loss.
+      if (!values || values->computed)
+        ranks_joined_ = ranks_joined_.value_or(true) && joins && values && values->every_rank;
       if (joins && values && values->every_rank) {
-        whole_.summary.set_ranks(std::max<uint64_t>(whole_.summary.ranks(), std::max(step.tested.size(), step.reference.size())));
+        whole_.summary.set_ranks(std::max<uint64_t>(
+            whole_.summary.ranks(), std::max(step.tested.size(), step.reference.size())));
       }
     } else {
       values_.PassOver(after.noisy ? std::max(after.drift, 0x1p-24) : 0);
@@ -95,7 +104,8 @@ class StepComparer {
   }
 
   void Finish(const Places& places) {
-    if (!ranks_joined_.value_or(false)) AddGapsOf("", places.unpaired_ranks, *whole_.summary.mutable_completeness());
+    if (!ranks_joined_.value_or(false))
+      AddGapsOf("", places.unpaired_ranks, *whole_.summary.mutable_completeness());
     reconciler_.Finish(whole_.summary);
     AddLeftovers(whole_, used_layer_rules_);
   }
@@ -147,7 +157,8 @@ absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::Comp
                          absl::FunctionRef<bool(v1::CompareResponse&)> take) {
   compare::Comparison whole{tested, reference, options, most_tensor_bytes, take};
   v1::CompareSummary& summary = whole.summary;
-  ABSL_ASSIGN_OR_RETURN(const compare::Places places, compare::PairPlaces(tested, reference, summary));
+  ABSL_ASSIGN_OR_RETURN(const compare::Places places,
+                        compare::PairPlaces(tested, reference, summary));
   for (const SourceAttempt& attempt : tested.attempts()) {
     whole.response.set_records_total(whole.response.records_total() + attempt.records);
   }
@@ -157,17 +168,19 @@ absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::Comp
   const uint64_t paired = summary.identical() + summary.rounding() + summary.inherited() +
                           summary.introduced() + summary.without_values();
   const bool by_values = summary.values().agreeing() + summary.values().differing() > 0;
-  if (!by_values && (paired + summary.only_tested() == 0 || paired + summary.only_reference() == 0)) {
+  if (!by_values &&
+      (paired + summary.only_tested() == 0 || paired + summary.only_reference() == 0)) {
     const auto level = [](const compare::StepPair::Side& side) {
       return side.attempt->environment.level();
     };
     return absl::FailedPreconditionError(absl::StrCat(
         "there is no record that both runs could have: ", tested.name(), " is of level \"",
-        level(places.steps[0].pairs[0].tested), "\" and has ", WithCommas(summary.only_tested()), ", and ",
-        reference.name(), " is of level \"", level(places.steps[0].pairs[0].reference), "\" and has ",
-        WithCommas(summary.only_reference())));
+        level(places.steps[0].pairs[0].tested), "\" and has ", WithCommas(summary.only_tested()),
+        ", and ", reference.name(), " is of level \"", level(places.steps[0].pairs[0].reference),
+        "\" and has ", WithCommas(summary.only_reference())));
   }
-  if (!by_values && paired == summary.without_values() && summary.mode() != v1::ComparedPlace::MODE_STRUCTURE) {
+  if (!by_values && paired == summary.without_values() &&
+      summary.mode() != v1::ComparedPlace::MODE_STRUCTURE) {
     AddGap(*summary.mutable_completeness(), v1::Completeness::KIND_NOTHING_CHECKED,
            "no value could be compared",
            "Capture the same calls in both runs, with the task \"statistics\" or \"tensor\".");

@@ -15,7 +15,8 @@ v1::Filter FilterOf(const v1::CompareOptions& options);
 
 // Passes on the answer of the RPC Compare, until `take` returns false. It holds a window of calls,
 // the records of one step's modules and weights, and a few tensors of up to `most_tensor_bytes`
-// each; larger ones are compared by their statistics. FailedPrecondition if the runs have nothing to compare.
+// each; larger ones are compared by their statistics. FailedPrecondition if the runs have nothing
+// to compare.
 absl::Status CompareRuns(RunSource& tested, RunSource& reference, const v1::CompareOptions& options,
                          int64_t most_tensor_bytes,
                          absl::FunctionRef<bool(v1::CompareResponse&)> take);

@@ -47,13 +47,15 @@ std::vector<CallFinding> Divergences::Ordered() const {
   for (const auto& entry : entries_) ordered.push_back(&entry);
   std::ranges::sort(ordered, {}, [&](const auto* named) {
     const Entry& entry = named->second;
-    return std::tuple(entry.finding.step(), IsReceived(entry.finding), entry.position, entry.number);
+    return std::tuple(entry.finding.step(), IsReceived(entry.finding), entry.position,
+                      entry.number);
   });
   std::vector<CallFinding> findings;
   for (const auto* named : ordered) {
     const auto& [kind, entry] = *named;
     CallFinding& out = findings.emplace_back(kind, entry.finding);
-    if (const auto known = evidence_.find(&entry.finding); known != evidence_.end()) out.evidence = known->second;
+    if (const auto known = evidence_.find(&entry.finding); known != evidence_.end())
+      out.evidence = known->second;
     const auto agreed = agreed_until_.find(entry.finding.rank());
     out.evidence.followed = agreed != agreed_until_.end() && agreed->second >= entry.position;
   }

@@ -5,17 +5,17 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "comparator/analysis/run_source.h"
 #include "probe/v1/compare.pb.h"
-#include "absl/container/flat_hash_map.h"
 
 namespace probe::compare {
 
 // What the calls themselves say of a difference between them.
 struct CallEvidence {
-  // Values that agree later on cannot clear it, because it is too small for them to show, or because
-  // the call gave other results on the same inputs.
+  // Values that agree later on cannot clear it, because it is too small for them to show, or
+  // because the call gave other results on the same inputs.
   bool solid = false;
   // By then the runs had made different calls, or calls on different shapes.
   bool after_unlike = false;
@@ -42,13 +42,17 @@ class Divergences {
   std::pair<v1::Divergence*, bool> Count(const std::string& kind, uint64_t step, uint64_t position);
 
   // For a finding that Count has returned.
-  void SetEvidence(const v1::Divergence* finding, CallEvidence evidence) { evidence_[finding] = evidence; }
+  void SetEvidence(const v1::Divergence* finding, CallEvidence evidence) {
+    evidence_[finding] = evidence;
+  }
   // The call at that position agrees. Only for an object that holds one step.
   void NoteAgreement(uint32_t rank, uint64_t position) { agreed_until_[rank] = position; }
 
   // Puts a finding that is described already after all earlier ones, or counts it with its kind's.
   void Append(const std::string& kind, const v1::Divergence& finding);
-  void CountUnlisted(const Divergences& other) { unlisted_.set_calls(unlisted_.calls() + other.unlisted_.calls()); }
+  void CountUnlisted(const Divergences& other) {
+    unlisted_.set_calls(unlisted_.calls() + other.unlisted_.calls());
+  }
   bool Has(const std::string& kind) const { return entries_.contains(kind); }
 
   // Earliest first.

@@ -85,9 +85,8 @@ bool IsPartial(const StepPair::Side& side) {
 
 }  // namespace
 
-absl::StatusOr<Places> PairPlaces(const RunSource& tested,
-                                                 const RunSource& reference,
-                                                 v1::CompareSummary& summary) {
+absl::StatusOr<Places> PairPlaces(const RunSource& tested, const RunSource& reference,
+                                  v1::CompareSummary& summary) {
   const Index own(tested), other(reference);
   if (own.steps.empty() || other.steps.empty()) {
     return absl::FailedPreconditionError(

@@ -28,15 +28,19 @@ bool IsHarmless(const CallFinding& call, const StepEvidence& step) {
   const v1::Divergence& finding = call.finding;
   if (call.evidence.solid) return false;
   // Statistics do not see what a transposition does, so it may be why a later call differs.
-  if (!finding.changes_values() && call.evidence.followed && !(call.evidence.by_statistics && step.any_harm)) {
+  if (!finding.changes_values() && call.evidence.followed &&
+      !(call.evidence.by_statistics && step.any_harm)) {
     return true;
   }
   if (step.values == nullptr) return false;
   // What a job does after its last step is its own business, such as logging.
   if (!step.values->ran_model && step.agreed_before && call.evidence.after_unlike) return true;
-  const auto& ranks = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL ? step.values->reference : step.values->tested;
+  const auto& ranks = finding.cause() == v1::Divergence::CAUSE_MISSING_CALL ? step.values->reference
+                                                                            : step.values->tested;
   const auto found = ranks.find(finding.rank());
-  const AgreedCalls* agreed = found != ranks.end() ? &found->second : ranks.size() == 1 ? &ranks.begin()->second : nullptr;
+  const AgreedCalls* agreed = found != ranks.end() ? &found->second
+                              : ranks.size() == 1  ? &ranks.begin()->second
+                                                   : nullptr;
   if (agreed == nullptr || !step.values->computed) return false;
   if (agreed->InAgreeingModule(finding.sequence())) return true;
   if (!call.evidence.after_unlike && !step.after_harmless) return false;
@@ -57,18 +61,22 @@ void Reconciler::AddByValues(const std::vector<CallFinding>& calls, const ValueO
   const ValueFinding& first = values.findings[0];
   parted_ = calls_mislead_ = true;
   if (first.after_draw) {
-    AddGap(gaps_, v1::Completeness::KIND_UNPAIRED,
-           "the runs draw their random numbers in different ways, so their values cannot be compared",
-           "Turn dropout off in both runs, or compare runs that make the same calls.", first.finding.reason());
+    AddGap(
+        gaps_, v1::Completeness::KIND_UNPAIRED,
+        "the runs draw their random numbers in different ways, so their values cannot be compared",
+        "Turn dropout off in both runs, or compare runs that make the same calls.",
+        first.finding.reason());
   }
   const auto add_solid = [&](bool before) {
     for (const CallFinding& call : calls) {
       const bool earlier = !first.of_buffer && call.finding.sequence() < first.finding.sequence() &&
                            first.finding.cause() != v1::Divergence::CAUSE_WEIGHTS;
       const bool repeated = std::ranges::any_of(values.findings, [&](const ValueFinding& value) {
-        return value.finding.cause() == call.finding.cause() || (value.of_buffer && call.finding.cause() == v1::Divergence::CAUSE_INPUTS);
+        return value.finding.cause() == call.finding.cause() ||
+               (value.of_buffer && call.finding.cause() == v1::Divergence::CAUSE_INPUTS);
       });
-      if (call.evidence.solid && earlier == before && (before || !repeated)) AddFinding(call.kind, call.finding);
+      if (call.evidence.solid && earlier == before && (before || !repeated))
+        AddFinding(call.kind, call.finding);
     }
   };
   add_solid(/*before=*/true);
@@ -77,19 +85,23 @@ void Reconciler::AddByValues(const std::vector<CallFinding>& calls, const ValueO
     return findings_.Has(call.kind) && call.finding.changes_values();
   });
   for (const ValueFinding& value : values.findings) {
-    if (!first.after_draw && !(explained && &value == &first)) AddFinding(value.kind, value.finding);
+    if (!first.after_draw && !(explained && &value == &first))
+      AddFinding(value.kind, value.finding);
   }
   add_solid(/*before=*/false);
 }
 
-void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOutcome>& values, bool other_layout) {
+void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOutcome>& values,
+                     bool other_layout) {
   const auto changes_values = [](const CallFinding& call) { return call.finding.changes_values(); };
-  StepEvidence step{values ? &*values : nullptr, std::ranges::any_of(calls, changes_values), false, agreed_};
+  StepEvidence step{values ? &*values : nullptr, std::ranges::any_of(calls, changes_values), false,
+                    agreed_};
   agreed_ |= values && values->computed && values->findings.empty();
   bool blinded = false, harm_stands = false;
   std::erase_if(calls, [&](const CallFinding& call) {
     if (exact_) return false;
-    const bool harmless = IsHarmless(call, step) || (parted_ && !call.evidence.solid && harmless_.Has(call.kind));
+    const bool harmless =
+        IsHarmless(call, step) || (parted_ && !call.evidence.solid && harmless_.Has(call.kind));
     if (harmless) harmless_.Append(call.kind, call.finding);
     step.after_harmless |= harmless && changes_values(call);
     blinded |= step.after_harmless && !harm_stands;
@@ -104,9 +116,10 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
   other_layout = !exact_ && (other_layout || values->joined);
   const auto harm = std::ranges::find_if(calls, changes_values);
   // Between runs that make the same calls, the calls say more exactly where the values part.
-  const bool calls_decide = exact_ || (harm != calls.end() && !blinded && !other_layout &&
-                                       (harm->evidence.solid || !harm->evidence.after_unlike ||
-                                        (harm->finding.cause() == v1::Divergence::CAUSE_SHAPE && harm == calls.begin())));
+  const bool calls_decide =
+      exact_ || (harm != calls.end() && !blinded && !other_layout &&
+                 (harm->evidence.solid || !harm->evidence.after_unlike ||
+                  (harm->finding.cause() == v1::Divergence::CAUSE_SHAPE && harm == calls.begin())));
   if (!values->findings.empty() && !exact_ && (!calls_decide || values->findings[0].of_buffer)) {
     return AddByValues(calls, *values);
   }
@@ -114,13 +127,15 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
     if (!other_layout || call.evidence.solid) {
       AddFinding(call.kind, call.finding);
     } else if (gaps_.gaps().empty()) {
-      AddGap(gaps_, v1::Completeness::KIND_UNPAIRED, "the runs' calls differ, and no value that follows from them could be compared",
+      AddGap(gaps_, v1::Completeness::KIND_UNPAIRED,
+             "the runs' calls differ, and no value that follows from them could be compared",
              "Capture every rank of both runs with a server, at level \"mix\".",
              absl::StrCat("the first is ", call.finding.name(), ": ", call.finding.reason()));
     }
   }
   for (const ValueFinding& value : values->findings) {
-    if (value.finding.cause() == v1::Divergence::CAUSE_ROUNDING && !parted_) AddFinding(value.kind, value.finding);
+    if (value.finding.cause() == v1::Divergence::CAUSE_ROUNDING && !parted_)
+      AddFinding(value.kind, value.finding);
   }
 }
 

@@ -17,7 +17,8 @@ class Reconciler {
 
   // `calls` come earliest first. `values` is unset if the step was not compared by its values.
   // `other_layout` says that the jobs have different numbers of ranks.
-  void Add(std::vector<CallFinding> calls, const std::optional<ValueOutcome>& values, bool other_layout);
+  void Add(std::vector<CallFinding> calls, const std::optional<ValueOutcome>& values,
+           bool other_layout);
 
   void CountUnlisted(const Divergences& step) { findings_.CountUnlisted(step); }
 

@@ -1,6 +1,7 @@
 #include "comparator/analysis/compare/tracer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -9,7 +10,6 @@
 #include "common/record/record.h"
 #include "comparator/analysis/compare/exemptions.h"
 #include "comparator/analysis/compare/visit.h"
-#include <cmath>
 
 namespace probe::compare {
 namespace {
@@ -90,9 +90,12 @@ CallEvidence Tracer::EvidenceOf(const Visit& visit, const Finding& finding) cons
     direct &= row.tested->role == Row::ROLE_OUTPUT || !differs;
   }
   direct &= !evidence.by_statistics;
-  const bool computed = finding.cause() == Finding::CAUSE_COMPUTATION && call.kind() != v1::Call::KIND_MODULE;
-  const bool subtle = visit.changes_values && error < kLeastGrossGain * std::sqrt(std::max(history_.coarsest, 1e-6));
-  const bool hyperparameter = finding.cause() == Finding::CAUSE_ARGUMENTS && finding.phase() == v1::PHASE_OPTIMIZER;
+  const bool computed =
+      finding.cause() == Finding::CAUSE_COMPUTATION && call.kind() != v1::Call::KIND_MODULE;
+  const bool subtle = visit.changes_values &&
+                      error < kLeastGrossGain * std::sqrt(std::max(history_.coarsest, 1e-6));
+  const bool hyperparameter =
+      finding.cause() == Finding::CAUSE_ARGUMENTS && finding.phase() == v1::PHASE_OPTIMIZER;
   evidence.solid = call.kind() == v1::Call::KIND_SAVED ||
                    ((direct || !history_.unlike) && (computed || subtle || hyperparameter));
   return evidence;
@@ -260,7 +263,8 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   ABSL_RETURN_IF_ERROR(Report(pair, visit));
   history_.diverged |= visit.changes_values;
   const auto agreeing_result = [&](const LeafPair& row) {
-    return is_output(row) && (row.agreement == v1::AGREEMENT_IDENTICAL || row.agreement == v1::AGREEMENT_ROUNDING);
+    return is_output(row) &&
+           (row.agreement == v1::AGREEMENT_IDENTICAL || row.agreement == v1::AGREEMENT_ROUNDING);
   };
   if (!history_.diverged && std::ranges::any_of(pair.rows, agreeing_result)) {
     setting_.divergences.NoteAgreement(setting_.rank, position_);

@@ -19,6 +19,7 @@ using Basis = Difference::Basis;
 using Finding = v1::Divergence;
 using Origin = Origins::Origin;
 using Row = v1::ComparedRow;
+using Ruled = RowRuling::Kind;
 
 constexpr double kSingle = 0x1p-24;
 // The length of the sums in calls that are not recorded.
@@ -93,6 +94,26 @@ double HiddenShift(const LeafPair& result, const CallPair& pair) {
     shift = std::max(shift, std::min(vector.peak_error / typical, vector.Relative()));
   }
   return shift;
+}
+
+std::string ResultReason(const LeafPair& row, const Judgement& judged, const OutputFacts& facts, bool as_tf32) {
+  const std::string differs = Differs(row, judged);
+  if (facts.communicates) return differs + ", although what this rank sent agrees";
+  if (facts.draws) return differs + "; the call draws random numbers, so check the seeds";
+  if (facts.parameter_gradient) {
+    return absl::StrCat("the gradient of ", differs, ", although all other recorded values agree");
+  }
+  if (!facts.inputs_recorded) return differs + "; what it came from is not recorded";
+  if (facts.takes_dtensor) {
+    return differs +
+           ". This rank's shards of the inputs agree, but they are DTensors, so their placements or "
+           "another rank's values may differ";
+  }
+  const bool of_module = row.tested->call->kind() == v1::Call::KIND_MODULE;
+  return absl::StrCat(differs, ", although the inputs ", facts.inputs_identical ? "are the same" : "agree",
+                      row.difference.basis == Basis::kStatistics ? " in their statistics" : "",
+                      as_tf32 ? "; TF32 would do this" : "",
+                      of_module ? "; a module's settings, such as eps, are not recorded" : "");
 }
 
 }  // namespace
@@ -176,12 +197,13 @@ void Tracer::FollowArgument(LeafPair& row, Visit& visit) {
   const double error = computed ? ByNumbers(*own, *other, false).Overall() : 0;
   const double slack = (history_.noisy ? 4 * (scalar_level_ + kSingle) : 0) +
                        (history_.mixed && real && std::abs(*own) > 0x1p15 ? 1 : 0);
-  if (computed && !setting_.exact && (real ? error <= slack : discrete_noise_)) {
+  const RowRuling ruling = RuleOnArgument({visit.state(), computed, real, error, slack, discrete_noise_, setting_.exact});
+  if (ruling.kind == Ruled::kRounding) {
     row.agreement = v1::AGREEMENT_ROUNDING;
     visit.error = std::max(visit.error, error);
     return;
   }
-  if (visit.already_blamed || (computed && visit.after_divergence && (real || visit.diverged))) {
+  if (ruling.kind == Ruled::kInherited) {
     row.agreement = v1::AGREEMENT_INHERITED;
   } else {
     Blame(row, Finding::CAUSE_ARGUMENTS, Against(row), visit);
@@ -270,33 +292,36 @@ void Tracer::FollowInput(LeafPair& row, Visit& visit) {
   const bool weight = declared || LooksLikeWeight(row, visit);
   Judgement judged = JudgeArrival(row, declared || (weight && !history_.noisy));
   if (setting_.exact) judged.allowed = -1;
-  if (origin == Origin::kUninitialised ||
-      (origin == Origin::kUnknown && !judged.rounding() && MayBeReceiveBuffer(*row.tested))) {
+  Finding* const lone = LoneMaker(row);
+  const RowRuling ruling = RuleOnInput({.call = visit.state(),
+                                        .origin = origin,
+                                        .within_rounding = judged.rounding(),
+                                        .non_finite_differ = difference.non_finite_differ,
+                                        .weight = weight,
+                                        .initial_weight = declared && !before_.trained && !backward_seen_,
+                                        .made_by_lone_call = lone != nullptr,
+                                        .may_be_receive_buffer = MayBeReceiveBuffer(*row.tested),
+                                        .may_be_unfilled = MayBeUnfilledBuffer(*row.tested)});
+  if (ruling.kind == Ruled::kUnwritten) {
     origins_.Set(own, other, Origin::kUninitialised);
     visit.uninitialised |= !Communicates(visit.call);
     row.remark = "Nothing had written this memory.";
     return;
   }
-  Finding* const lone = LoneMaker(row);
-  const bool known_noise = origin == Origin::kRounding && !difference.non_finite_differ;
-  // Until the weights are updated, nothing that came earlier can explain them.
-  const bool initial = declared && !before_.trained && !backward_seen_;
-  const bool clean = initial || !visit.after_divergence;
-  if (known_noise || (origin == Origin::kUnknown && clean && judged.rounding())) {
-    Accept(row, known_noise ? 0 : judged.error);
+  if (ruling.kind == Ruled::kRounding) {
+    Accept(row, origin == Origin::kRounding ? 0 : judged.error);
     visit.error = std::max({visit.error, difference.discrete ? 1 : difference.Relative(),
                             difference.roundoff, estimated ? Level() : 0});
     return;
   }
-  if (origin == Origin::kDiverged || visit.already_blamed || (lone != nullptr && !initial) ||
-      !clean) {
+  if (ruling.kind == Ruled::kInherited) {
     row.agreement = v1::AGREEMENT_INHERITED;
     if (lone != nullptr) lone->set_changes_values(true);
-  } else if (MayBeUnfilledBuffer(*row.tested)) {
+  } else if (ruling.kind == Ruled::kDeferred) {
     visit.unfilled = true;
     row.remark = "Nothing may have written this memory yet, so it is judged where a call reads it.";
     return;
-  } else if (weight) {
+  } else if (ruling.cause == Finding::CAUSE_WEIGHTS) {
     Blame(row, Finding::CAUSE_WEIGHTS,
           absl::StrCat("the weight ", Differs(row, judged),
                        before_.trained ? "; all that was recorded of the earlier steps agrees, so "
@@ -377,60 +402,34 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
   }
   Judgement judged = JudgeResult(row, visit);
   if (setting_.exact) judged.allowed = -1;
-  // Only then is all that the call works on among its rows.
-  const bool in_sight = visit.any_input && !visit.unseen && !IsGradient(call) &&
-                        call.kind() != v1::Call::KIND_MODULE && !Communicates(call) &&
-                        !visit.dtensor;
-  // Another argument may have made no difference beside the inputs' own.
-  const bool affected = visit.diverged ? visit.error == 0 || visit.changes_values
-                                       : visit.after_divergence && !in_sight;
-  if (judged.rounding() && !affected) {
+  Finding* const lone = call.kind() == v1::Call::KIND_MODULE ? LoneMaker(row) : nullptr;
+  const OutputFacts facts{
+      .call = visit.state(),
+      .within_rounding = judged.rounding(),
+      .inputs_identical = visit.error == 0,
+      .changes_values = visit.changes_values,
+      .inputs_recorded = visit.any_input && !visit.unseen,
+      .self_contained = !IsGradient(call) && call.kind() != v1::Call::KIND_MODULE && !Communicates(call),
+      .vague_inputs = visit.vague,
+      .made_by_lone_call = lone != nullptr,
+      .communicates = Communicates(call),
+      .draws = DrawsRandomNumbers(call) && !IsGradient(call) && call.kind() != v1::Call::KIND_SAVED,
+      .parameter_gradient = call.kind() == v1::Call::KIND_PARAMETER_GRADIENTS,
+      .takes_dtensor = visit.dtensor};
+  const RowRuling ruling = RuleOnOutput(facts);
+  if (ruling.kind == Ruled::kRounding) {
     return Accept(row, std::max(judged.error, HiddenShift(row, visit.pair)));
   }
   remember(Origin::kDiverged);
   visit.changes_values = true;
-  Finding* const lone = call.kind() == v1::Call::KIND_MODULE ? LoneMaker(row) : nullptr;
   if (lone != nullptr) lone->set_changes_values(true);
-  // After a divergence, a call is blamed only on inputs that are known to be the same.
-  const bool same_inputs = in_sight && visit.error == 0 && !visit.vague;
-  if (visit.diverged || visit.already_blamed || lone != nullptr ||
-      (visit.after_divergence && !same_inputs)) {
+  if (ruling.kind == Ruled::kInherited) {
     row.agreement = v1::AGREEMENT_INHERITED;
     return;
   }
-  const std::string differs = Differs(row, judged);
-  if (Communicates(call)) {
-    Blame(row, Finding::CAUSE_COMMUNICATION, differs + ", although what this rank sent agrees",
-          visit, judged);
-  } else if (DrawsRandomNumbers(call) && !IsGradient(call) && call.kind() != v1::Call::KIND_SAVED) {
-    Blame(row, Finding::CAUSE_RANDOMNESS,
-          differs + "; the call draws random numbers, so check the seeds", visit, judged);
-  } else if (call.kind() == v1::Call::KIND_PARAMETER_GRADIENTS) {
-    Blame(row, Finding::CAUSE_COMPUTATION,
-          absl::StrCat("the gradient of ", differs, ", although all other recorded values agree"),
-          visit, judged);
-  } else if (!visit.any_input || visit.unseen) {
-    Blame(row, Finding::CAUSE_RESULTS, differs + "; what it came from is not recorded", visit,
-          judged);
-  } else if (visit.dtensor) {
-    Blame(row, Finding::CAUSE_RESULTS,
-          differs +
-              ". This rank's shards of the inputs agree, but they are DTensors, so their "
-              "placements or another rank's values may differ",
-          visit, judged);
-  } else {
-    const bool as_tf32 = visit.roundoff <= kSingle && judged.error > 0x1p-14 &&
-                         judged.error < 0x1p-9 && ConditioningOf(call) == Conditioning::kProduct;
-    Blame(
-        row, Finding::CAUSE_COMPUTATION,
-        absl::StrCat(differs, ", although the inputs ", visit.error == 0 ? "are the same" : "agree",
-                     difference.basis == Basis::kStatistics ? " in their statistics" : "",
-                     as_tf32 ? "; TF32 would do this" : "",
-                     call.kind() == v1::Call::KIND_MODULE
-                         ? "; a module's settings, such as eps, are not recorded"
-                         : ""),
-        visit, judged);
-  }
+  const bool as_tf32 = visit.roundoff <= kSingle && judged.error > 0x1p-14 && judged.error < 0x1p-9 &&
+                       ConditioningOf(call) == Conditioning::kProduct;
+  Blame(row, ruling.cause, ResultReason(row, judged, facts, as_tf32), visit, judged);
 }
 
 }  // namespace probe::compare

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "comparator/analysis/compare/call_rules.h"
 #include "comparator/analysis/compare/tracer.h"
 
 namespace probe::compare {
@@ -15,6 +16,8 @@ struct Tracer::Visit {
     std::string reason;
     Judgement judged;
   };
+
+  CallState state() const { return {after_divergence, already_blamed, diverged}; }
 
   const CallPair& pair;
   const v1::Call& call;

@@ -208,7 +208,8 @@ absl::Status AddCall(RunSource& source, const SourceAttempt& attempt, v1::NanOri
 }
 
 absl::StatusOr<NanTrace> Trace(RunSource& source, const Job& job, const SourceAttempt& attempt,
-                               uint64_t step, const NanLeftovers& earlier, absl::FunctionRef<bool()> cancelled) {
+                               uint64_t step, const NanLeftovers& earlier,
+                               absl::FunctionRef<bool()> cancelled) {
   ABSL_ASSIGN_OR_RETURN(const auto cursor, source.Open(attempt, step));
   NanTracer tracer(job, attempt, *cursor, earlier);
   v1::Call call;

@@ -54,7 +54,11 @@ struct NanTracer::Inputs {
 
 NanTracer::NanTracer(const Job& job, const SourceAttempt& attempt, CallCursor& cursor,
                      const NanLeftovers& earlier)
-    : job_(job), attempt_(attempt), cursor_(cursor), earlier_(earlier), exchanges_(job, attempt.rank) {
+    : job_(job),
+      attempt_(attempt),
+      cursor_(cursor),
+      earlier_(earlier),
+      exchanges_(job, attempt.rank) {
   trace_.sources = {{Kind::kMask}, {Kind::kGarbage}};
 }
 

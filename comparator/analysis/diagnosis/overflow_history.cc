@@ -85,7 +85,8 @@ void OverflowHistory::Discard() {
 std::string OverflowHistory::Note() const {
   if (discarded_ == 0) return "";
   return absl::StrCat("A loss scaler found an overflow in ", Counted(discarded_, "step"),
-                      ", which is no finding in itself. The first is that of ", first_discarded_, ".");
+                      ", which is no finding in itself. The first is that of ", first_discarded_,
+                      ".");
 }
 
 }  // namespace probe

@@ -1,5 +1,5 @@
-// Decides, from one step of a job to the next, whether the overflows of a scaled loss were discarded.
-// docs/diagnosis.md states the rules.
+// Decides, from one step of a job to the next, whether the overflows of a scaled loss were
+// discarded. docs/diagnosis.md states the rules.
 #pragma once
 
 #include <cstdint>
@@ -38,8 +38,8 @@ class OverflowHistory {
   // What the last step left on that rank. It is valid until the next call of Add.
   const NanLeftovers& Leftovers(uint32_t rank) { return leftovers_[rank]; }
 
-  // Takes the next step. `overflows` are the origins that a scaler should discard, and `lasting` the
-  // others. Returns the findings, if the search should end with this step.
+  // Takes the next step. `overflows` are the origins that a scaler should discard, and `lasting`
+  // the others. Returns the findings, if the search should end with this step.
   Origins Add(std::map<uint32_t, ScalerTrace> ranks, Origins overflows, Origins lasting);
   // The findings that stand if no step follows.
   Origins Finish() const { return undecided_.empty() ? suspects_ : undecided_; }

@@ -159,8 +159,9 @@ void ScalerTracer::FollowSpoilt(const v1::Call& call, IsSpoilt spoilt) {
   if (!spoilt_sizes.empty()) {
     const auto floating = [](const v1::Tensor* tensor) { return Info(tensor->dtype()).floating(); };
     trace_.caught |= IsTorchScalerCheck(call);
-    trace_.tested |= trace_.caught || (!backward && !call.has_collective() &&
-                                       !call.results().empty() && std::ranges::none_of(given, floating));
+    trace_.tested |=
+        trace_.caught || (!backward && !call.has_collective() && !call.results().empty() &&
+                          std::ranges::none_of(given, floating));
   }
   for (const v1::Write& write : call.writes()) {
     const v1::Tensor& before = TensorAt(call, write.before());
@@ -169,8 +170,9 @@ void ScalerTracer::FollowSpoilt(const v1::Call& call, IsSpoilt spoilt) {
   for (const v1::Tensor* tensor : given) {
     const std::optional<TensorProfile> profile = TensorProfile::Of(*tensor);
     if (!profile || !spoilt(*tensor)) continue;
-    NanKeeper keeper{
-        .place = PlaceOf(attempt_, call), .values = profile->non_finite, .tensor = UserName(*tensor)};
+    NanKeeper keeper{.place = PlaceOf(attempt_, call),
+                     .values = profile->non_finite,
+                     .tensor = UserName(*tensor)};
     const v1::Tensor* before = UpdatedFrom(call, *tensor, read);
     const bool blends = !TakesAsGradient(call, *tensor) && spoilt_sizes.contains(profile->count) &&
                         sound_sizes.contains(profile->count);

@@ -1,5 +1,5 @@
-// Watches one step of one rank for the work of a loss scaler, torch's or a hand-written one, and for
-// the non-finite values that may outlast the step.
+// Watches one step of one rank for the work of a loss scaler, torch's or a hand-written one, and
+// for the non-finite values that may outlast the step.
 #pragma once
 
 #include <cstdint>

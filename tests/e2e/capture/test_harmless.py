@@ -19,7 +19,7 @@ from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs
 from tests.e2e.dumps import dumped, leaves, new_dump
 from tests.e2e.helpers import findings
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
 

@@ -7,7 +7,7 @@ import pytest
 
 from probe import PrecisionDebugger
 from tests.e2e import late_fault
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer
 

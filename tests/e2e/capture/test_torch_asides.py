@@ -11,7 +11,7 @@ from torch import nn
 
 from tests.e2e.comparisons import compared
 from tests.e2e.dumps import folder_config
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials.jobs import captured
 from trials.local_server import LocalServer
 

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import zipfile
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -23,7 +22,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_d
 
 from tests.e2e.dumps import folder_config, probe
 from tests.e2e.helpers import one_line
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -141,7 +140,12 @@ VALUES = {
     "a NaN": (one_changed(X, math.nan), X, ("weights", "NaNs"), False),
     "overflow": ((X * 1e5).half(), X * 1e5, ("weights", "infinities"), False),
     "underflow": ((X * 1e-8).half(), X * 1e-8, ("rounding", "too small"), False),
-    "large integers": (torch.tensor([2**60]), torch.tensor([2**60 + 1]), ("weights", "other"), False),
+    "large integers": (
+        torch.tensor([2**60]),
+        torch.tensor([2**60 + 1]),
+        ("weights", "other"),
+        False,
+    ),
     "a count": (torch.tensor(1e6), torch.tensor(1e6 + 1), ("weights", "by up to 1"), False),
     "a shape": (X.view(30, 100), X, ("shape", "float32[30, 100], against float32[3000]"), False),
     "no tensor": (None, X, ("shape", "None, against"), False),
@@ -228,7 +232,9 @@ def test_a_hugging_face_folder_compares_with_its_state_dict(tmp_path):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 64}
-    config = LlamaConfig(num_hidden_layers=2, num_attention_heads=2, tie_word_embeddings=True, **sizes)
+    config = LlamaConfig(
+        num_hidden_layers=2, num_attention_heads=2, tie_word_embeddings=True, **sizes
+    )
     model = LlamaForCausalLM(config)
     torch.save(model.state_dict(), tmp_path / "state.pt")
     model.bfloat16().save_pretrained(tmp_path / "folder", max_shard_size="4KB")
@@ -359,7 +365,9 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
         torch.save({"a": torch.ones(count)}, tmp_path / "a.pt")
         save_file({"a": torch.ones(count, dtype=torch.bfloat16)}, tmp_path / "b.safetensors")
         # A child's peak begins as its parent's, so a small process stands between.
-        measure = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:], stdout=2);"
+        measure = (
+            "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:], stdout=2);"
+        )
         measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
         command = ["python", "-c", measure, "probe", "compare", "a.pt", "b.safetensors"]
         return int(subprocess.check_output(command, cwd=tmp_path)) / 1024

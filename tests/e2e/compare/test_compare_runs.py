@@ -10,7 +10,7 @@ import torch.distributed as dist
 from tests.e2e.comparisons import compared
 from tests.e2e.dumps import dump, folder_config
 from tests.e2e.helpers import one_line
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import faults, jobs, variations
 from trials.jobs import captured
 from trials.local_server import LocalServer

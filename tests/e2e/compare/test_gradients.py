@@ -18,7 +18,7 @@ from torch.distributed.fsdp import fully_shard
 from probe import CompareError, GradComparator, PrecisionDebugger
 from probe_selftest import workloads
 from tests.e2e.helpers import one_line
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs, training
 
 

@@ -10,7 +10,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 from tests.e2e.helpers import findings, of
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials.jobs import captured
 
 SIZES = [96, 1, 31] + [2] * 64
@@ -39,7 +39,10 @@ FILLS = [
     (by_copies, "aten::copy_"),
     (by_assignment_from_the_end, "aten::copy_"),
     (by_adding_to_matrices, "aten::add_"),
-    (lambda bucket, parts: torch._foreach_copy_(bucket.split(SIZES), parts), "aten::_foreach_copy_"),
+    (
+        lambda bucket, parts: torch._foreach_copy_(bucket.split(SIZES), parts),
+        "aten::_foreach_copy_",
+    ),
     (lambda bucket, parts: torch.cat(parts, out=bucket), "aten::cat"),
     (lambda bucket, parts: bucket.copy_(torch.cat(parts)), "aten::copy_"),
 ]

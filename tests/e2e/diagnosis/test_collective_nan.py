@@ -1,7 +1,7 @@
 """What is said of a collective that carries NaNs, where only statistics were captured."""
 
 from tests.e2e.page.test_page_unchecked import train_into_nan
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 
 
 def test_an_all_reduce_of_nans_is_not_said_to_show_nothing_wrong(server, run):

@@ -8,7 +8,7 @@ from torch import nn
 
 from tests.e2e.dumps import new_dump
 from tests.e2e.helpers import findings, of, shown
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials.jobs import captured
 
 

@@ -174,7 +174,42 @@ def uneven_shards_taken_for_others():
     with_rule(aten.tan.default, [S1], [S0], x.tan)
 
 
+def averaged(mean):
+    return DTensor.from_local(mean, line(), [Partial("avg")]).full_tensor()
+
+
+def own_labels(ignored=0):
+    labels = torch.randint(3, (RANKS, 4))
+    labels[0, :ignored] = -100
+    return labels[dist.get_rank()]
+
+
+def healthy_means_of_shards():
+    x, labels = spread(S0, RANKS, 4, 3), own_labels()
+    with captured():
+        averaged(F.cross_entropy(x.to_local().flatten(0, 1), labels))
+        averaged(F.mse_loss(x.to_local(), own(1, 4, 3)))
+        averaged(x.to_local().square().mean())
+        # These two claim to be no mean of a whole tensor.
+        averaged(x.to_local().norm())
+        averaged(F.cross_entropy(own(4, 5), own_labels(ignored=3)))
+
+
+def mean_of_means_of_uneven_shards():
+    x = spread(S1, 3, 7)
+    with captured():
+        averaged(x.to_local().abs().mean())
+
+
+def mean_of_losses_with_ignored_labels():
+    x, labels = spread(S0, RANKS, 4, 3), own_labels(ignored=3)
+    with captured():
+        averaged(F.cross_entropy(x.to_local().flatten(0, 1), labels))
+
+
 WRONG_RULES = {
+    mean_of_means_of_uneven_shards: "aten::mean",
+    mean_of_losses_with_ignored_labels: "aten::nll_loss_forward",
     cumsum_of_each_shard: "aten::cumsum",
     mean_of_weighted_means: "aten::nll_loss_forward",
     partial_sums_taken_for_the_whole: "aten::dot",

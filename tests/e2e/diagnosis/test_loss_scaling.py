@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import nn
 
 from tests.e2e.dumps import dumped
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
 

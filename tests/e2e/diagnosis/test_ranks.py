@@ -10,7 +10,7 @@ import torch.distributed as dist
 from tests.e2e import rank_scenarios as s
 from tests.e2e.dumps import folder_config
 from tests.e2e.helpers import findings, in_job
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials.jobs import captured
 from trials.local_server import LocalServer
 

@@ -13,7 +13,7 @@ from probe_selftest import workloads
 from tests.e2e.dumps import SAMPLES, dump, folder_config, probe, records
 from tests.e2e.helpers import findings, one_line
 from tests.e2e.judge.test_repro import outcome
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import faults
 from trials.jobs import captured
 from trials.local_server import LocalServer

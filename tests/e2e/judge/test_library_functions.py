@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils import checkpoint as checkpointing
 
 from tests.e2e.answers import summary
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import environments, jobs
 from trials.jobs import captured
 

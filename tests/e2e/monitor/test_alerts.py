@@ -12,7 +12,7 @@ from probe import ConfigError, PrecisionDebugger
 from tests.e2e import monitoring
 from tests.e2e.helpers import in_one_step, one_line, wait_for
 from tests.e2e.monitored_jobs import SPIKED, TURBULENCE, Trainer, captured_steps, keys, lines, train
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalServer
 

@@ -30,7 +30,7 @@ from tests.e2e.monitoring import (
     table,
     tensors_of,
 )
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 
 RANKS, STEPS, MICRO_BATCHES = 4, 2, 2
 WRAPPED = (

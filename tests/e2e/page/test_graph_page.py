@@ -11,7 +11,7 @@ from tests.e2e import graphs
 from tests.e2e.comparisons import call, sample, tensor
 from tests.e2e.dumps import folder_config
 from tests.e2e.graphs import tree_dump
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.page import LocalPage

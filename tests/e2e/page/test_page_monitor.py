@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.e2e.helpers import wait_for
 from tests.e2e.monitored_jobs import SPIKED, Trainer, keys, lines
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 
 ODD = '<script>alert("层")<'

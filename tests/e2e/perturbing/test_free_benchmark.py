@@ -16,7 +16,7 @@ from probe._free_benchmark import perturbations
 from probe._free_benchmark.preheat import Limit, Preheat
 from probe_selftest import workloads
 from tests.e2e.helpers import in_one_step
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs, training
 from trials.jobs import captured
 from trials.mending import config_for

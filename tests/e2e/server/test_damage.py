@@ -12,7 +12,7 @@ from tests.e2e import rank_scenarios
 from tests.e2e.cli.test_report import cases_of
 from tests.e2e.dumps import dump
 from tests.e2e.helpers import in_one_step, of, one_line, only, wait_for, with_fault
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from tests.e2e.server.test_operations import metrics
 from tests.e2e.server.test_remote_workers import REMOTE, worker_host
 from trials import jobs

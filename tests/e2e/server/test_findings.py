@@ -12,7 +12,7 @@ import pytest
 
 from tests.e2e import late_fault, scripts
 from tests.e2e.helpers import wait_for
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from tests.e2e.server.test_operations import metrics
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer

@@ -14,7 +14,7 @@ from probe import PrecisionDebugger
 from tests.e2e import dumps
 from tests.e2e.answers import client_of, could_not_tell, passes, summary
 from tests.e2e.helpers import in_job, with_section
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.local_server import LocalGroup, LocalServer

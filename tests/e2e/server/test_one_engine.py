@@ -8,7 +8,7 @@ import pytest
 from tests.e2e import rank_scenarios as s
 from tests.e2e.dumps import folder_config
 from tests.e2e.questions import pages, rpc
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials.local_server import LocalGroup
 
 SCENARIOS = [s.nan_in_forward, s.stale_all_reduce]

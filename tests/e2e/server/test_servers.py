@@ -17,7 +17,7 @@ from tests.e2e import rank_scenarios as s
 from tests.e2e.diagnosis.test_ranks import Played, places, reduce_once, verdicts
 from tests.e2e.helpers import in_job, numbered_calls, one_line, wait_for, with_fault, with_section
 from tests.e2e.questions import pages, rpc
-from tests.e2e.ranks import on_ranks
+from trials.ranks import on_ranks
 from trials import jobs
 from trials.flaky_link import FlakyLink
 from trials.jobs import captured

@@ -77,9 +77,9 @@ class CheckpointComparison {
     summary_.set_mode(v1::ComparedPlace::MODE_TENSOR);
     summary_.set_largest_rounding(summary_.values().largest_rounding());
     if (unlisted_ > 0) {
-      completeness.add_notes(absl::StrCat(
-          "Passed over ", Counted(unlisted_, "further plain value"), " in which the checkpoints differ, beginning with ",
-          first_unlisted_, ". --exact lists them."));
+      completeness.add_notes(absl::StrCat("Passed over ", Counted(unlisted_, "further plain value"),
+                                          " in which the checkpoints differ, beginning with ",
+                                          first_unlisted_, ". --exact lists them."));
     }
     if (unreadable_ > 0) {
       AddGap(completeness, v1::Completeness::KIND_UNPAIRED,
@@ -162,7 +162,8 @@ class CheckpointComparison {
         pair, rounding ? v1::Divergence::CAUSE_ROUNDING : v1::Divergence::CAUSE_WEIGHTS, reason);
     finding.set_error(error);
     if (strict || whole.non_finite_differ) return;
-    finding.set_allowed(NoiseOf(whole) + (rounding ? kSoundConversion * whole.roundoff : error - excess));
+    finding.set_allowed(NoiseOf(whole) +
+                        (rounding ? kSoundConversion * whole.roundoff : error - excess));
   }
 
   v1::CompareSummary::Setting& AddSetting(std::string_view name, std::string_view tested,
@@ -205,7 +206,8 @@ class CheckpointComparison {
       return std::pair(finding.phase() == v1::PHASE_OPTIMIZER, -finding.error());
     });
     const size_t listed = std::min(findings_.size(), Divergences::kMost);
-    summary_.mutable_divergences()->Add(findings_.begin(), findings_.begin() + static_cast<int64_t>(listed));
+    summary_.mutable_divergences()->Add(findings_.begin(),
+                                        findings_.begin() + static_cast<int64_t>(listed));
     if (listed == findings_.size()) return;
     summary_.mutable_completeness()->add_notes(absl::StrCat(
         "Only ", WithCommas(listed), " of ", Counted(findings_.size(), "finding"), " are listed."));

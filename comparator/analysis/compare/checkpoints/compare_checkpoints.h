@@ -9,9 +9,9 @@
 
 namespace probe {
 
-// The summary has no ranks, steps or calls, and counts the tensors in `values`. With `exact` nothing
-// is put down to rounding. `progress` is told how many values are done, and how many there are.
-// Fails if a tensor cannot be read back.
+// The summary has no ranks, steps or calls, and counts the tensors in `values`. With `exact`
+// nothing is put down to rounding. `progress` is told how many values are done, and how many there
+// are. Fails if a tensor cannot be read back.
 absl::StatusOr<v1::CompareSummary> CompareCheckpoints(
     const Checkpoint& tested, const Checkpoint& reference, bool exact,
     absl::FunctionRef<void(uint64_t done, uint64_t total)> progress);

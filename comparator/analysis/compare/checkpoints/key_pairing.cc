@@ -108,7 +108,8 @@ std::vector<NameCut> CutsOfUnpaired(const KeyedValues& entries) {
       if (length > 0 && settled.contains(name.substr(0, length))) continue;
       cuts.push_back({name.substr(0, length), name.substr(length)});
     }
-    if (const size_t dot = name.find('.', entry.sections.back()); dot != name.npos && settled.empty()) {
+    if (const size_t dot = name.find('.', entry.sections.back());
+        dot != name.npos && settled.empty()) {
       cuts.push_back({name.substr(0, dot + 1), name.substr(dot + 1), /*in_key=*/true});
     }
   }
@@ -139,7 +140,9 @@ std::optional<Starts> BestStarts(const KeyedValues& tested, const KeyedValues& r
   // Of equals, the outermost sections win, and then the model itself over a copy such as its EMA.
   const auto merit = [](const auto& vote) {
     const auto& [own, other] = vote.first;
-    const auto usual = [](std::string_view start) { return IsOneOf(start, {"model.", "state_dict."}); };
+    const auto usual = [](std::string_view start) {
+      return IsOneOf(start, {"model.", "state_dict."});
+    };
     return std::tuple(vote.second, -std::ranges::count(own, '.') - std::ranges::count(other, '.'),
                       usual(own) + usual(other));
   };
@@ -217,8 +220,9 @@ KeyPairing PairKeys(const Checkpoint& tested, const Checkpoint& reference) {
     const std::optional<Starts> starts = BestStarts(own, other);
     if (!starts) break;
     PairUnder(*starts, own, other);
-    pairing.notes.push_back(absl::StrCat("Paired ", starts->first, "* of the tested checkpoint with ",
-                                         starts->second, "* of the reference."));
+    pairing.notes.push_back(absl::StrCat("Paired ", starts->first,
+                                         "* of the tested checkpoint with ", starts->second,
+                                         "* of the reference."));
   }
   LoneValues only_tested(own, other), only_reference(other, own);
   for (const KeyedValue& entry : own) {

@@ -82,7 +82,8 @@ std::optional<double> FactorOf(const PairSums& sums) {
 
 }  // namespace
 
-absl::StatusOr<SavedDifference> MeasureSaved(const SavedValue& tested, const SavedValue& reference) {
+absl::StatusOr<SavedDifference> MeasureSaved(const SavedValue& tested,
+                                             const SavedValue& reference) {
   ABSL_ASSIGN_OR_RETURN(ElementReader read_own, tested.open());
   ABSL_ASSIGN_OR_RETURN(ElementReader read_other, reference.open());
   SavedElements own(tested, std::move(read_own)), other(reference, std::move(read_other));
@@ -116,7 +117,9 @@ absl::StatusOr<SavedDifference> MeasureSaved(const SavedValue& tested, const Sav
   }));
 
   const bool discrete = !own_type.floating() && !other_type.floating();
-  const auto roundoff = [](const DTypeInfo& type) { return type.floating() ? type.unit_roundoff() : 0; };
+  const auto roundoff = [](const DTypeInfo& type) {
+    return type.floating() ? type.unit_roundoff() : 0;
+  };
   const Difference whole{
       .basis = Difference::Basis::kElements,
       // Integers beyond 2^53 differ where their doubles do not.

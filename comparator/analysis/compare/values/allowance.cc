@@ -21,7 +21,8 @@ Judgement JudgeHeld(const Difference& difference, const ValueOrigin& origin, dou
     // Adam takes a full step for a gradient that is only noise, as those of many biases are.
     return {difference.Overall(), origin.matrix ? kSwitchGain * std::sqrt(noise) : INFINITY};
   }
-  const double unit = origin.converted ? difference.roundoff : std::min(difference.roundoff, kFloat32Roundoff);
+  const double unit =
+      origin.converted ? difference.roundoff : std::min(difference.roundoff, kFloat32Roundoff);
   const double underflow = difference.norm > 0 ? difference.underflow / difference.norm : 0;
   return {std::max(difference.Relative(), difference.sum_error / 16), 2 * unit + underflow};
 }
@@ -30,7 +31,8 @@ Judgement JudgeHeld(const Difference& difference, const ValueOrigin& origin, dou
 // in all elements has a largest one too, but that is a smaller share of it.
 bool IsInFewElements(const Difference& difference) {
   const double elements = std::clamp(difference.count / 100, 1.1, 4.0);
-  return difference.count >= kFewValues && difference.error <= std::sqrt(elements) * difference.peak_error;
+  return difference.count >= kFewValues &&
+         difference.error <= std::sqrt(elements) * difference.peak_error;
 }
 
 }  // namespace
@@ -40,13 +42,15 @@ Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin) {
   if (difference.discrete) return {1, origin.may_flip ? 1.0 : 0};
   const double roundoff = std::max(origin.roundoff, difference.roundoff);
   // Long sums in float32 lose a few bits, whatever the operands' type.
-  const double noise = std::max({origin.input_error, roundoff, 8 * std::min(roundoff, kFloat32Roundoff)});
+  const double noise =
+      std::max({origin.input_error, roundoff, 8 * std::min(roundoff, kFloat32Roundoff)});
   if (origin.stage == Stage::kHeld) return JudgeHeld(difference, origin, noise);
 
   const bool by_elements = difference.basis == Difference::Basis::kElements;
   const bool smooth = origin.stage == Stage::kForward && !origin.may_flip;
   double allowed = (origin.stage == Stage::kUpdate ? 2 : 1) * kSwitchGain * std::sqrt(noise);
-  if (smooth && by_elements && difference.count >= kFewValues) allowed = std::min(allowed, kSmoothGain * noise);
+  if (smooth && by_elements && difference.count >= kFewValues)
+    allowed = std::min(allowed, kSmoothGain * noise);
   // A single element that switches is a larger share of a small tensor than the square root says.
   if (!smooth && by_elements && IsInFewElements(difference)) {
     allowed += 6 / std::sqrt(difference.count);

@@ -6,12 +6,13 @@
 
 namespace probe::compare {
 
-// An error of the first step's forward pass that is too large to pass for noise, whatever its cause.
+// An error of the first step's forward pass that is too large to pass for noise, whatever its
+// cause.
 inline constexpr double kLargeRounding = 0.125;
 
 struct ValueOrigin {
   enum class Stage : char {
-    kHeld,      // A weight or a buffer that the step began with.
+    kHeld,  // A weight or a buffer that the step began with.
     kForward,
     kBackward,  // A gradient, of an activation or of a parameter.
     kUpdate,    // What the optimizer adds to a weight, or keeps as its state.

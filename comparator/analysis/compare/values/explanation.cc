@@ -13,6 +13,7 @@
 #include "comparator/analysis/compare/divergences.h"
 #include "comparator/analysis/compare/exemptions.h"
 #include "comparator/analysis/compare/wording.h"
+#include "absl/strings/match.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -32,14 +33,19 @@ class WindowCursor final : public CallCursor {
       if (call.sequence() >= window_.begin && Holds(call)) return true;
     }
   }
-  absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override { return all_->Stack(call); }
-  absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override { return all_->Bytes(call, tensor); }
+  absl::StatusOr<std::vector<v1::Frame>> Stack(const v1::Call& call) override {
+    return all_->Stack(call);
+  }
+  absl::StatusOr<std::string> Bytes(v1::Call& call, uint32_t tensor) override {
+    return all_->Bytes(call, tensor);
+  }
 
  private:
   bool Holds(const v1::Call& call) const {
-    const bool backward = call.gradient() || call.phase() == v1::PHASE_BACKWARD || call.phase() == v1::PHASE_RECOMPUTE;
-    return call.kind() <= v1::Call::KIND_FUNCTION && backward == window_.backward &&
-           (window_.module == nullptr || call.module().name().text() == window_.module->name().text());
+    const bool backward = call.gradient() || call.phase() == v1::PHASE_BACKWARD;
+    return call.kind() <= v1::Call::KIND_FUNCTION && call.phase() != v1::PHASE_RECOMPUTE && backward == window_.backward &&
+           (window_.module == nullptr ||
+            call.module().name().text() == window_.module->name().text());
   }
 
   const std::unique_ptr<CallCursor> all_;
@@ -58,11 +64,18 @@ std::string FirstFew(std::vector<std::string> items) {
   return absl::StrJoin(items, ", ");
 }
 
+// A collective that only fetches values, as FSDP does its weights, is part of any sharded layout.
+bool Gathers(const v1::Call& call) {
+  const std::string& op = call.op().name().text();
+  return op.starts_with("fsdp::") || (Communicates(call) && absl::StrContains(op, "gather"));
+}
+
 // The calls of one run that the other lacks.
 struct LoneCalls {
   void Add(const CallPointer& call, std::string name) {
-    const bool computes = ValueRoleOf(*call) == ValueRole::kComputes && !call->gradient() &&
-                          (IsOperator(*call) || IsFromDump(*call) || call->kind() == v1::Call::KIND_API);
+    const bool computes =
+        ValueRoleOf(*call) == ValueRole::kComputes && !call->gradient() && !Gathers(*call) &&
+        (IsOperator(*call) || IsFromDump(*call) || call->kind() == v1::Call::KIND_API);
     if (call->kind() == v1::Call::KIND_FUNCTION) {
       api = call;
       api_name = name;
@@ -78,7 +91,9 @@ struct LoneCalls {
     for (const Leaf& leaf : LeavesOf(call)) {
       if (leaf.role != v1::ComparedRow::ROLE_INPUT) continue;
       const bool wrapped = leaf.tensor >= 0 && leaf.AsTensor().wrapped_number();
-      const double number = wrapped ? leaf.AsTensor().statistics().max() : leaf.value != nullptr ? leaf.value->real() : 0;
+      const double number = wrapped                 ? leaf.AsTensor().statistics().max()
+                            : leaf.value != nullptr ? leaf.value->real()
+                                                    : 0;
       if (number != 0 && number != 1) AddOnce(absl::StrFormat("%g", number), numbers);
     }
   }
@@ -98,7 +113,8 @@ class Explainer {
   absl::StatusOr<bool> Add(const RecordPair& records) {
     const bool paired = records.tested != nullptr && records.reference != nullptr;
     // An API's record comes before its operators', one of which may be the kernel at fault.
-    if (culprit_ && !(paired && IsOperator(*records.tested->call) && ApiName(*records.tested->call) == culprit_->name)) {
+    if (culprit_ && !(paired && IsOperator(*records.tested->call) &&
+                      ApiName(*records.tested->call) == culprit_->name)) {
       return false;
     }
     if (!paired) {
@@ -106,8 +122,10 @@ class Explainer {
       lone_[records.tested == nullptr ? 1 : 0].Add(lone.call, lone.name);
       return true;
     }
-    CallPair pair{records.tested->call, records.reference->call, records.tested->name, records.reference->name,
-                  PairLeaves(LeavesOf(records.tested->call), LeavesOf(records.reference->call), nullptr)};
+    CallPair pair{
+        records.tested->call, records.reference->call, records.tested->name,
+        records.reference->name,
+        PairLeaves(LeavesOf(records.tested->call), LeavesOf(records.reference->call), nullptr)};
     for (LeafPair& row : pair.rows) {
       ABSL_RETURN_IF_ERROR(Measure(*cursors_[0], *cursors_[1], most_bytes_, row).status());
     }
@@ -129,15 +147,18 @@ class Explainer {
       const LoneCalls &own = lone_[side], &other = lone_[1 - side];
       if (own.stems.empty()) continue;
       std::vector<std::string> numbers = own.numbers;
-      std::erase_if(numbers, [&](const std::string& number) { return std::ranges::count(other.numbers, number) > 0; });
-      absl::StrAppend(finding.mutable_reason(), ". Only the ", side == 0 ? "tested run" : "reference",
-                      " calls ", FirstFew(own.stems), " there",
-                      numbers.empty() ? "" : ", and uses " + FirstFew(numbers));
+      std::erase_if(numbers, [&](const std::string& number) {
+        return std::ranges::count(other.numbers, number) > 0;
+      });
+      absl::StrAppend(finding.mutable_reason(), ". Only the ",
+                      side == 0 ? "tested run" : "reference", " calls ", FirstFew(own.stems),
+                      " there", numbers.empty() ? "" : ", and uses " + FirstFew(numbers));
       if (own.stems.size() > 1 || !other.stems.empty() || Communicates(*own.first) ||
           own.first->kind() == v1::Call::KIND_API) {
         continue;
       }
-      finding.set_cause(side == 0 ? v1::Divergence::CAUSE_EXTRA_CALL : v1::Divergence::CAUSE_MISSING_CALL);
+      finding.set_cause(side == 0 ? v1::Divergence::CAUSE_EXTRA_CALL
+                                  : v1::Divergence::CAUSE_MISSING_CALL);
       finding.set_name(own.first_name);
       finding.set_reference_name(side == 0 ? "" : own.first_name);
       const std::string module = finding.module();
@@ -156,8 +177,9 @@ class Explainer {
 
   // Sizes and positions follow from the shapes, so where those differ only real numbers count.
   static bool IsOtherArgument(const LeafPair& row, bool same_shapes) {
-    if (!row.tested || !row.reference || row.tested->value == nullptr || row.reference->value == nullptr ||
-        row.tested->role != v1::ComparedRow::ROLE_INPUT || IsPlacement(*row.tested)) {
+    if (!row.tested || !row.reference || row.tested->value == nullptr ||
+        row.reference->value == nullptr || row.tested->role != v1::ComparedRow::ROLE_INPUT ||
+        IsPlacement(*row.tested)) {
       return false;
     }
     if (!row.tested->value->has_real() && !row.reference->value->has_real()) {
@@ -189,19 +211,23 @@ class Explainer {
     }
     // A backward record does not show what its forward pass saved.
     if (result == nullptr || !same_shapes || !(inputs || random) || pair.tested->gradient() ||
-        Communicates(*pair.tested) || TakesDTensor(*pair.tested) || (lone_calls_seen() && !IsSure(*result))) {
+        Communicates(*pair.tested) || TakesDTensor(*pair.tested) ||
+        (lone_calls_seen() && !IsSure(*result))) {
       return false;
     }
     cause_ = random ? v1::Divergence::CAUSE_RANDOMNESS : v1::Divergence::CAUSE_COMPUTATION;
     why_ = absl::StrCat(compare::Differs(*result, {result->difference.Relative()}),
-                        random ? "; the call draws random numbers, so check the seeds" : ", although the inputs agree");
+                        random ? "; the call draws random numbers, so check the seeds"
+                               : ", although the inputs agree");
     value_ = result->tested->path;
     return true;
   }
 
   bool lone_calls_seen() const { return !lone_[0].stems.empty() || !lone_[1].stems.empty(); }
   // Equal statistics do not show that two different programs gave a call the same inputs.
-  static bool IsSure(const LeafPair& row) { return row.difference.basis == Difference::Basis::kElements; }
+  static bool IsSure(const LeafPair& row) {
+    return row.difference.basis == Difference::Basis::kElements;
+  }
 
   const std::array<CallCursor*, 2> cursors_;
   const double allowed_;
@@ -216,7 +242,9 @@ class Explainer {
 
 absl::Status Explain(const CallWindow& tested, const CallWindow& reference, const Scope& scope,
                      double allowed, int64_t most_bytes, v1::Divergence& finding) {
-  const auto open = [](const CallWindow& window) { return window.source.Open(*window.rank.attempt, window.rank.step); };
+  const auto open = [](const CallWindow& window) {
+    return window.source.Open(*window.rank.attempt, window.rank.step);
+  };
   ABSL_ASSIGN_OR_RETURN(auto own_calls, open(tested));
   ABSL_ASSIGN_OR_RETURN(auto other_calls, open(reference));
   WindowCursor own(std::move(own_calls), tested), other(std::move(other_calls), reference);

@@ -60,7 +60,9 @@ void Inheritance::SetOwned(const Piece& piece, const std::string& owner, const H
 }
 
 void Inheritance::Follow(const RankValues& rank, const FlowNode& node) {
-  Heritage heritage = node.receives ? everything_ : node.hides_inputs ? OfUnknown(rank) : Heritage();
+  Heritage heritage = node.receives       ? everything_
+                      : node.hides_inputs ? OfUnknown(rank)
+                                          : Heritage();
   for (const uint64_t input : node.inputs) heritage.Merge(Of(rank, input));
   heritage.may_flip |= node.decides && heritage.error > 0;
   if (node.draws) {

@@ -25,8 +25,8 @@ struct Heritage {
   bool may_flip = false;  // An index or a mask was made on the way, from values with an error.
 };
 
-// Tensors are known by their fingerprints. One that no recorded call made, such as a slice, may have
-// come from anything that the innermost running module has had. Not thread-safe.
+// Tensors are known by their fingerprints. One that no recorded call made, such as a slice, may
+// have come from anything that the innermost running module has had. Not thread-safe.
 class Inheritance {
  public:
   Heritage Of(const Piece& piece) const;

@@ -33,7 +33,8 @@ uint64_t ContentIdentity(const Assembly& assembly) {
 // The first of `copies` that differs from the very first; the end if all are the same.
 Assemblies::const_iterator OddOne(const Assemblies& copies) {
   const uint64_t first = ContentIdentity(copies[0]);
-  return std::ranges::find_if(copies, [&](const Assembly& copy) { return ContentIdentity(copy) != first; });
+  return std::ranges::find_if(copies,
+                              [&](const Assembly& copy) { return ContentIdentity(copy) != first; });
 }
 
 Assembly OneCopy(const Assemblies& copies, const JoinOptions& options) {
@@ -43,16 +44,22 @@ Assembly OneCopy(const Assemblies& copies, const JoinOptions& options) {
   return chosen;
 }
 
-// Nothing if values of that kind are never joined in that way. `same` says that the pieces are equal.
+// Nothing if values of that kind are never joined in that way. `same` says that the pieces are
+// equal.
 std::optional<int> CostOf(JoinWay::Kind way, JoinLevel level, ValueKind kind, bool same) {
   if (way == JoinWay::kCopies && same) return 0;
-  const bool state = kind == ValueKind::kHeld || kind == ValueKind::kGradient || kind == ValueKind::kWritten;
-  if (state) return way == JoinWay::kSideBySide ? 1 : way == JoinWay::kCopies ? std::optional(2) : std::nullopt;
+  const bool state =
+      kind == ValueKind::kHeld || kind == ValueKind::kGradient || kind == ValueKind::kWritten;
+  if (state)
+    return way == JoinWay::kSideBySide ? 1
+           : way == JoinWay::kCopies   ? std::optional(2)
+                                       : std::nullopt;
   if (level == JoinLevel::kModelRanks) {
     if (way == JoinWay::kMean || (way == JoinWay::kSum && same)) return std::nullopt;
     return way == JoinWay::kSideBySide ? 1 : 2;
   }
-  if (kind != ValueKind::kPassGradient) return way == JoinWay::kSideBySide ? std::optional(1) : std::nullopt;
+  if (kind != ValueKind::kPassGradient)
+    return way == JoinWay::kSideBySide ? std::optional(1) : std::nullopt;
   // Passes add up, and ranks usually take the mean.
   if (way == JoinWay::kSum) return level == JoinLevel::kPasses ? 0 : 2;
   return way == JoinWay::kMean && level == JoinLevel::kBatchRanks ? std::optional(1) : std::nullopt;
@@ -133,7 +140,8 @@ std::optional<Assembly> JoinMesh(const Assemblies& shards, const JoinOptions& op
 // Empty if some mesh cannot be joined.
 Assemblies JoinMeshes(Assemblies pieces, const JoinOptions& options) {
   const auto mesh_of = [](const Assembly::Member& member) {
-    return absl::HashOf(ShardingOf(member.piece->tensor()).value_or(v1::Sharding()).mesh(), member.pass);
+    return absl::HashOf(ShardingOf(member.piece->tensor()).value_or(v1::Sharding()).mesh(),
+                        member.pass);
   };
   Assemblies wholes;
   for (const Assemblies& shards : SetsBy(std::move(pieces), mesh_of)) {
@@ -152,7 +160,8 @@ void JoinLevelEachWay(const Assemblies& items, JoinLevel level, const JoinOption
                         level < JoinLevel::kPasses ? member.pass : 0);
   });
   if (sets.size() == items.size()) return out.push_back(items);
-  const bool same = std::ranges::all_of(sets, [](const Assemblies& set) { return OddOne(set) == set.end(); });
+  const bool same =
+      std::ranges::all_of(sets, [](const Assemblies& set) { return OddOne(set) == set.end(); });
   std::vector<JoinWay> ways = {{JoinWay::kCopies}};
   if (Info(items[0].members[0].piece->tensor().dtype()).floating()) {
     ways.insert(ways.end(), {{JoinWay::kSum}, {JoinWay::kMean}});
@@ -182,7 +191,8 @@ void JoinLevelEachWay(const Assemblies& items, JoinLevel level, const JoinOption
 
 Assembly Assembly::Of(const Piece& piece, uint32_t pass) {
   const auto& shape = piece.tensor().shape();
-  Assembly assembly{.shape = {shape.begin(), shape.end()}, .members = {{.piece = &piece, .pass = pass}}};
+  Assembly assembly{.shape = {shape.begin(), shape.end()},
+                    .members = {{.piece = &piece, .pass = pass}}};
   for (const int64_t size : shape) assembly.members[0].indices.push_back({{0, size}});
   return assembly;
 }
@@ -192,11 +202,14 @@ int64_t Assembly::ElementCount() const {
 }
 
 std::vector<Assembly> WaysToJoin(std::vector<Assembly> pieces, const JoinOptions& options) {
-  const auto declared = [](const Assembly& piece) { return piece.members[0].piece->tensor().has_sharding(); };
+  const auto declared = [](const Assembly& piece) {
+    return piece.members[0].piece->tensor().has_sharding();
+  };
   if (std::ranges::all_of(pieces, declared)) pieces = JoinMeshes(std::move(pieces), options);
   if (pieces.empty()) return {};
   std::vector<Assemblies> stages = {std::move(pieces)};
-  for (const JoinLevel level : {JoinLevel::kModelRanks, JoinLevel::kPasses, JoinLevel::kBatchRanks}) {
+  for (const JoinLevel level :
+       {JoinLevel::kModelRanks, JoinLevel::kPasses, JoinLevel::kBatchRanks}) {
     std::vector<Assemblies> next;
     for (const Assemblies& items : stages) JoinLevelEachWay(items, level, options, next);
     stages = std::move(next);

@@ -44,9 +44,9 @@ struct JoinOptions {
   std::optional<int> batch_dimension;
 };
 
-// Each of `pieces` is an Assembly::Of, and they come by rank and then by pass. Where tensors say how
-// they are sharded, that is followed. Otherwise ranks with the same batch hold copies, shards or
-// partial sums, and passes and ranks with different batches each hold a part of the batch.
+// Each of `pieces` is an Assembly::Of, and they come by rank and then by pass. Where tensors say
+// how they are sharded, that is followed. Otherwise ranks with the same batch hold copies, shards
+// or partial sums, and passes and ranks with different batches each hold a part of the batch.
 std::vector<Assembly> WaysToJoin(std::vector<Assembly> pieces, const JoinOptions& options);
 
 }  // namespace probe::compare

@@ -20,7 +20,8 @@ constexpr double kLeastLossScale = 1.9;
 
 std::optional<int> BatchDimensionOf(const Overlay& overlay) {
   if (overlay.reshaped()) return std::nullopt;
-  return overlay.tested.batch_dimension ? overlay.tested.batch_dimension : overlay.reference.batch_dimension;
+  return overlay.tested.batch_dimension ? overlay.tested.batch_dimension
+                                        : overlay.reference.batch_dimension;
 }
 
 // For each of the tested run's samples, the reference's that is equal. Empty if one has none.
@@ -28,7 +29,8 @@ std::vector<int64_t> MatchSamples(const WholeElements& tested, const WholeElemen
                                   int64_t samples) {
   const size_t width = tested.size() / samples;
   const auto sample = [&](const WholeElements& whole, int64_t i) {
-    return std::string_view(reinterpret_cast<const char*>(&whole[i * width]), width * sizeof(double));
+    return std::string_view(reinterpret_cast<const char*>(&whole[i * width]),
+                            width * sizeof(double));
   };
   std::multimap<std::string_view, int64_t> others;
   for (int64_t i = 0; i < samples; ++i) others.emplace(sample(reference, i), i);
@@ -57,17 +59,46 @@ void PutInOrder(const std::vector<int64_t>& order, const std::vector<int64_t>& s
 
 size_t BatchPartsOf(const Assembly& assembly) {
   std::set<std::pair<uint64_t, uint32_t>> parts;
-  for (const Assembly::Member& member : assembly.members) parts.emplace(member.piece->rank->batch, member.pass);
+  for (const Assembly::Member& member : assembly.members)
+    parts.emplace(member.piece->rank->batch, member.pass);
   return parts.size();
 }
 
+std::tuple<uint64_t, uint32_t, int64_t> PositionsOf(const Assembly& activation) {
+  const Assembly::Member& first = activation.members[0];
+  const int64_t width = activation.shape.size() < 2 ? 0 : activation.shape.back();
+  return {first.piece->rank->batch, first.pass, width == 0 ? 0 : activation.ElementCount() / width};
+}
+
 }  // namespace
+
+const RowSet* ValueMeter::PaddingOf(const Overlay& overlay) const {
+  const auto found = padding_.find(PositionsOf(overlay.reference));
+  return found == padding_.end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<bool> ValueMeter::LeaveOutPadding(const Overlay& value, double allowed, const ValuePair& evidence) {
+  const auto positions = PositionsOf(value.reference);
+  const std::vector<Overlay> overlays = evidence.Overlays(options_);
+  if (std::get<2>(positions) < 2 || overlays.empty()) return false;
+  ABSL_ASSIGN_OR_RETURN(const auto values, ReadBoth(value));
+  if (!values) return false;
+  RowSet rows = RowsThatDiffer(values->first, values->second, value.reference.shape.back(), allowed);
+  ABSL_ASSIGN_OR_RETURN(const auto shown, ReadBoth(overlays[0]));
+  if (!shown || !IsZeroAt(rows, shown->first) || !IsZeroAt(rows, shown->second)) return false;
+  if (const RowSet* known = PaddingOf(value)) {
+    for (size_t row = 0; row < rows.size(); ++row) rows[row] = rows[row] || (*known)[row];
+  }
+  padding_[positions] = std::move(rows);
+  return true;
+}
 
 absl::StatusOr<std::optional<std::pair<WholeElements, WholeElements>>> ValueMeter::ReadBoth(
     const Overlay& overlay) const {
   ABSL_ASSIGN_OR_RETURN(std::optional<WholeElements> own, ReadWhole(overlay.tested, most_bytes_));
   if (!own) return std::nullopt;
-  ABSL_ASSIGN_OR_RETURN(std::optional<WholeElements> other, ReadWhole(overlay.reference, most_bytes_));
+  ABSL_ASSIGN_OR_RETURN(std::optional<WholeElements> other,
+                        ReadWhole(overlay.reference, most_bytes_));
   if (!other) return std::nullopt;
   if (const std::optional<int> dimension = BatchDimensionOf(overlay)) {
     PutInOrder(sample_order_, overlay.reference.shape, *dimension, *other);
@@ -81,8 +112,11 @@ absl::Status ValueMeter::FitScales(const Overlay& overlay, bool of_reference) {
   if (both && of_reference) std::swap(both->first, both->second);
   // The reference's parts are not where they were once its samples have been put in order.
   const bool by_part = both && !(of_reference && !sample_order_.empty());
-  const auto squares = [](const Assembly& of) { return DescribeWhole(of).statistics().sum_of_squares(); };
-  const double common = std::sqrt(squares(of_reference ? overlay.tested : overlay.reference) / squares(split));
+  const auto squares = [](const Assembly& of) {
+    return DescribeWhole(of).statistics().sum_of_squares();
+  };
+  const double common =
+      std::sqrt(squares(of_reference ? overlay.tested : overlay.reference) / squares(split));
   // The sums of products, and of the part's own squares, that give its factor by least squares.
   std::map<BatchPart, std::pair<double, double>> sums;
   for (const Assembly::Member& member : split.members) {
@@ -109,32 +143,44 @@ absl::Status ValueMeter::FitScales(const Overlay& overlay, bool of_reference) {
 
 absl::Status ValueMeter::ApplyScales(Overlay& overlay) {
   const bool of_reference = BatchPartsOf(overlay.reference) > BatchPartsOf(overlay.tested);
-  std::vector<Assembly::Member>& members = (of_reference ? overlay.reference : overlay.tested).members;
+  std::vector<Assembly::Member>& members =
+      (of_reference ? overlay.reference : overlay.tested).members;
   const auto part_of = [&](const Assembly::Member& member) {
     return BatchPart(of_reference, member.piece->rank->batch, member.pass);
   };
-  if (!std::ranges::all_of(members, [&](const auto& member) { return weights_.contains(part_of(member)); })) {
+  if (!std::ranges::all_of(
+          members, [&](const auto& member) { return weights_.contains(part_of(member)); })) {
     ABSL_RETURN_IF_ERROR(FitScales(overlay, of_reference));
   }
   for (Assembly::Member& member : members) {
-    if (const auto found = weights_.find(part_of(member)); found != weights_.end()) member.weight *= found->second;
+    if (const auto found = weights_.find(part_of(member)); found != weights_.end())
+      member.weight *= found->second;
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Measurement> ValueMeter::MeasureOverlay(const ValueKey& key, Overlay& overlay, bool likeliest) {
+absl::StatusOr<Measurement> ValueMeter::MeasureOverlay(const ValueKey& key, Overlay& overlay,
+                                                       bool likeliest) {
   if (key.backward && fits_scales_) ABSL_RETURN_IF_ERROR(ApplyScales(overlay));
-  if (IsDirect(overlay)) return MeasureAsRecorded(overlay, most_bytes_);
+  // Gradients at such positions are zero, and one that is not would reach the weights.
+  const RowSet* padding = key.OfModule() && !key.backward ? PaddingOf(overlay) : nullptr;
+  if (IsDirect(overlay) && padding == nullptr) return MeasureAsRecorded(overlay, most_bytes_);
   ABSL_ASSIGN_OR_RETURN(auto both, ReadBoth(overlay));
   if (!both) return MeasureAsRecorded(overlay, most_bytes_);
   const std::optional<int> dimension = BatchDimensionOf(overlay);
   if (likeliest && dimension && key.kind == ValueKind::kInput && !key.backward &&
       !std::exchange(input_seen_, true) && both->first != both->second) {
     // A DistributedSampler deals the samples out in turn.
-    if (dimension == 0) sample_order_ = MatchSamples(both->first, both->second, overlay.tested.shape[0]);
+    if (dimension == 0)
+      sample_order_ = MatchSamples(both->first, both->second, overlay.tested.shape[0]);
     PutInOrder(sample_order_, overlay.reference.shape, 0, both->second);
-    scrambled_ = sample_order_.empty() &&
-                 ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference)).error == 0;
+    scrambled_ =
+        sample_order_.empty() &&
+        ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference)).error == 0;
+  }
+  if (padding != nullptr) {
+    ClearRows(*padding, both->first);
+    ClearRows(*padding, both->second);
   }
   return MeasureElements(overlay, both->first, both->second);
 }
@@ -166,13 +212,15 @@ absl::StatusOr<MeasuredPair> ValueMeter::Measure(const ValuePair& pair) {
   if (error(best.measurement) > kUnrelatedError && !best.measurement.factor && activation) {
     if (best.overlay.reshaped()) return MeasuredPair();
     const auto cost = [](const Overlay& of) { return of.tested.cost + of.reference.cost; };
-    if (overlays.size() > 1 && cost(overlays[0]) == cost(overlays[1])) return MeasuredPair{Fit::kAmbiguous};
+    if (overlays.size() > 1 && cost(overlays[0]) == cost(overlays[1]))
+      return MeasuredPair{Fit::kAmbiguous};
   }
   if (!best.overlay.tested.has_odd_copy && !best.overlay.reference.has_odd_copy) return best;
   std::vector<Overlay> odd = pair.Overlays(options_, /*odd_copies=*/true);
   if (chosen >= odd.size()) return best;
   ABSL_ASSIGN_OR_RETURN(Measurement measured, MeasureOverlay(pair.key, odd[chosen], false));
-  if (error(measured) > error(best.measurement)) best = {Fit::kFound, std::move(odd[chosen]), std::move(measured)};
+  if (error(measured) > error(best.measurement))
+    best = {Fit::kFound, std::move(odd[chosen]), std::move(measured)};
   return best;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "comparator/analysis/compare/values/padding.h"
 #include "comparator/analysis/compare/values/whole_tensor.h"
 
 namespace probe::compare {
@@ -27,16 +28,21 @@ struct MeasuredPair {
 // Give it the forward values in order, and then the backward ones. Not thread-safe.
 class ValueMeter {
  public:
-  // With `fits_scales`, the gradients of each part of the batch may differ by one factor throughout,
-  // since each part's loss may be a mean of its own. The parameters' gradients must then show
-  // whether the parts were weighted rightly.
+  // With `fits_scales`, the gradients of each part of the batch may differ by one factor
+  // throughout, since each part's loss may be a mean of its own. The parameters' gradients must
+  // then show whether the parts were weighted rightly.
   ValueMeter(const v1::CompareOptions& options, int64_t most_bytes, bool fits_scales)
       : options_(options), most_bytes_(most_bytes), fits_scales_(fits_scales) {}
 
   absl::StatusOr<MeasuredPair> Measure(const ValuePair& pair);
 
-  // The factors by which the tested run's gradients exceed the reference's, one for each part of the
-  // batch. Empty if none was needed.
+  // `value` is a forward activation that differs beyond `allowed`. If it does so only at positions
+  // where `evidence` is zero in both runs, this returns true, and leaves those positions out of every
+  // activation of that batch from now on. See IsZeroAt.
+  absl::StatusOr<bool> LeaveOutPadding(const Overlay& value, double allowed, const ValuePair& evidence);
+
+  // The factors by which the tested run's gradients exceed the reference's, one for each part of
+  // the batch. Empty if none was needed.
   const std::vector<double>& scales() const { return found_scales_; }
 
  private:
@@ -44,7 +50,10 @@ class ValueMeter {
   using BatchPart = std::tuple<bool, uint64_t, uint32_t>;
 
   absl::StatusOr<Measurement> MeasureOverlay(const ValueKey& key, Overlay& overlay, bool likeliest);
-  absl::StatusOr<std::optional<std::pair<WholeElements, WholeElements>>> ReadBoth(const Overlay& overlay) const;
+  absl::StatusOr<std::optional<std::pair<WholeElements, WholeElements>>> ReadBoth(
+      const Overlay& overlay) const;
+  // Null if the overlay's batch has none, or its rows are not the batch's positions.
+  const RowSet* PaddingOf(const Overlay& overlay) const;
   absl::Status ApplyScales(Overlay& overlay);
   absl::Status FitScales(const Overlay& overlay, bool of_reference);
 
@@ -60,6 +69,8 @@ class ValueMeter {
   bool scrambled_ = false;
   absl::flat_hash_map<BatchPart, double> weights_;
   std::vector<double> found_scales_;
+  // By the identity of the reference's batch, the pass, and the number of positions.
+  absl::flat_hash_map<std::tuple<uint64_t, uint32_t, int64_t>, RowSet> padding_;
 };
 
 }  // namespace probe::compare

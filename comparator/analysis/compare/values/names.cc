@@ -13,11 +13,12 @@ std::string CanonicalName(std::string_view path) {
   std::vector<std::string_view> kept;
   for (size_t i = 0; i < parts.size(); ++i) {
     // The wrappers of a whole model use names that a child deeper in it may have of its own.
-    if (kept.empty() && parts[i] == "base_model" && i + 1 < parts.size() && parts[i + 1] == "model") {
+    if (kept.empty() && parts[i] == "base_model" && i + 1 < parts.size() &&
+        parts[i + 1] == "model") {
       ++i;
     } else if (!(kept.empty() && parts[i] == "module") &&
-               !IsOneOf(parts[i], {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module",
-                                   "base_layer"})) {
+               !IsOneOf(parts[i], {"_orig_mod", "_fsdp_wrapped_module",
+                                   "_checkpoint_wrapped_module", "base_layer"})) {
       kept.push_back(parts[i]);
     }
   }

@@ -14,6 +14,7 @@
 #include "comparator/analysis/compare/rounding.h"
 #include "comparator/analysis/compare/values/names.h"
 #include "comparator/analysis/torch_internal_calls.h"
+#include "common/record/across_ranks.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -41,7 +42,7 @@ class RankReader {
   // Returns about how many bytes it keeps of the call.
   int64_t Add(const CallPointer& call) {
     purposes_.Note(*call);
-    if (call->left_out() || call->raised() || call->tensors().empty()) return 0;
+    if (call->left_out() || call->raised() || call->tensors().empty() || IsJudgedAcrossRanks(*call)) return 0;
     NoteRoundoff(*call);
     NoteBeginning(call->module(), RunsBackward(*call), call->sequence());
     // What an earlier backward pass left in a gradient is not what the optimizer will get.
@@ -61,7 +62,8 @@ class RankReader {
 
   void Finish() {
     for (auto& [name, piece] : gradients_) out_.values[{ValueKind::kGradient, name}] = {piece};
-    for (auto& [name, piece] : module_weights_) out_.values.try_emplace({ValueKind::kHeld, name}, 1, piece);
+    for (auto& [name, piece] : module_weights_)
+      out_.values.try_emplace({ValueKind::kHeld, name}, 1, piece);
     if (latest_site_) {
       const std::string stem(StemOf(latest_site_->second));
       out_.values[{.kind = ValueKind::kResult, .leaf = stem}] = std::move(by_site_[*latest_site_]);
@@ -133,7 +135,8 @@ class RankReader {
 
   void AddModule(const CallPointer& call) {
     const bool backward = call->gradient();
-    const auto begun = beginnings_.extract({call->op().name().text(), call->op().index(), backward});
+    const auto begun =
+        beginnings_.extract({call->op().name().text(), call->op().index(), backward});
     const uint64_t begin = begun.empty() ? call->sequence() : begun.mapped();
     NoteBeginning(call->module(), backward, begin);
     if (purposes_.Of(*call) != Purpose::kWork) return;
@@ -150,7 +153,8 @@ class RankReader {
       if (leaf.role == v1::ComparedRow::ROLE_PARAMETER) {
         const std::string name = PathOf(absl::StrCat(recorded, ".", leaf.name));
         out_.parameters.insert(name);
-        if (IsRead(piece.tensor())) module_weights_.try_emplace(name, Piece{call, piece.position, &out_});
+        if (IsRead(piece.tensor()))
+          module_weights_.try_emplace(name, Piece{call, piece.position, &out_});
         continue;
       }
       const bool input = leaf.role == v1::ComparedRow::ROLE_INPUT;
@@ -165,8 +169,8 @@ class RankReader {
     latest_site_.reset();
   }
 
-  // A tensor-parallel layer returns before its all-reduce has finished, so the module's record cannot
-  // show the result. The collective's own record does.
+  // A tensor-parallel layer returns before its all-reduce has finished, so the module's record
+  // cannot show the result. The collective's own record does.
   void TakeFromCollective(Piece& output) const {
     if (!output.tensor().has_unreadable() || received_.call == nullptr ||
         received_.call->sequence() < output.span->begin ||
@@ -217,8 +221,8 @@ class RankReader {
     const Piece first{call, outputs[0], &out_};
     // Dropout in evaluation hands its input back.
     const bool unchanged = !node.inputs.empty() && node.inputs[0] == node.outputs[0];
-    node.draws = !node.backward && !unchanged &&
-                 (DrawsRandomNumbers(*call) || HasAttentionDropout(*call));
+    node.draws =
+        !node.backward && !unchanged && (DrawsRandomNumbers(*call) || HasAttentionDropout(*call));
     node.decides = !Info(call->tensors(static_cast<int>(outputs.back())).dtype()).floating();
     if (call->has_collective()) received_ = first;
     if (call->kind() == v1::Call::KIND_OPERATOR) AddProduct(call, inputs, outputs[0]);
@@ -235,7 +239,9 @@ class RankReader {
     last_output_ = piece;
     if (!IsOperator(call) || ValueRoleOf(call) != ValueRole::kComputes) return;
     // Each pass makes its result at the same line.
-    const auto site = [](const v1::Call& of) { return std::pair(of.frame(), of.op().name().text()); };
+    const auto site = [](const v1::Call& of) {
+      return std::pair(of.frame(), of.op().name().text());
+    };
     std::vector<Piece>& earlier = by_site_[site(call)];
     piece.use = earlier.size();
     earlier.push_back(std::move(piece));
@@ -255,15 +261,18 @@ class RankReader {
     const bool backward = RunsBackward(*call);
     // A weight that FSDP has gathered, or that autocast has converted, has no name.
     const bool named = weight.has_name() && !weight.has_part();
-    const bool of_layer = !backward && IsOneOf(ModuleClass(call->module()), {"Linear", "Conv1d", "Conv2d", "Conv3d"});
+    const bool of_layer =
+        !backward && IsOneOf(ModuleClass(call->module()), {"Linear", "Conv1d", "Conv2d", "Conv3d"});
     if ((!named && !of_layer) || purposes_.Of(*call) != Purpose::kWork) return;
-    const std::string path =
-        named ? std::string(OwnerOf(PathOf(weight.name().text()))) : PathOf(ModulePath(call->module()));
+    const std::string path = named ? std::string(OwnerOf(PathOf(weight.name().text())))
+                                   : PathOf(ModulePath(call->module()));
     // The backward pass multiplies by the transpose of what the forward pass did.
     const bool by_rows = weight.strides_size() == 2 && weight.strides(1) == 1;
-    const std::string product = absl::StrCat(stem, backward ? " backward" : "", by_rows ? " by rows" : "");
+    const std::string product =
+        absl::StrCat(stem, backward ? " backward" : "", by_rows ? " by rows" : "");
     const uint32_t use = out_.uses[{path, product}]++;
-    const ModuleSpan* span = AddSpan({path, backward, true, call->sequence(), call->sequence(), call});
+    const ModuleSpan* span =
+        AddSpan({path, backward, true, call->sequence(), call->sequence(), call});
     if (!call->has_module()) NoteBatch(call->tensors(static_cast<int>(inputs[data])), path);
     out_.values[{ValueKind::kInput, path, "input", backward, product}].push_back(
         {call, inputs[data], &out_, use, span});
@@ -283,7 +292,8 @@ class RankReader {
       const std::string& part = tensor.part().text();
       if (!part.empty() || tensor.requires_grad()) out_.parameters.insert(name);
       if (part == "grad") {
-        if (call->phase() == v1::PHASE_OPTIMIZER || !IsCall(*call)) gradients_.try_emplace(name, piece);
+        if (call->phase() == v1::PHASE_OPTIMIZER || !IsCall(*call))
+          gradients_.try_emplace(name, piece);
         continue;
       }
       const auto [held, first] = out_.values.try_emplace({ValueKind::kHeld, name, part}, 1, piece);
@@ -303,7 +313,9 @@ class RankReader {
     for (const auto& [_, count] : out_.uses) ++modules[count];
     modules.erase(0);
     if (modules.empty()) return;
-    out_.passes = std::ranges::max_element(modules, {}, [](const auto& entry) { return entry.second; })->first;
+    out_.passes = std::ranges::max_element(modules, {}, [](const auto& entry) {
+                    return entry.second;
+                  })->first;
   }
 
   RankValues& out_;

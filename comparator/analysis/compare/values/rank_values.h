@@ -72,9 +72,9 @@ struct FlowNode {
   std::vector<uint64_t> inputs;
   std::vector<uint64_t> outputs;
   bool backward = false;
-  bool draws = false;     // It draws random numbers.
-  bool decides = false;   // It makes indices or a mask.
-  bool receives = false;  // Its results come from other ranks too.
+  bool draws = false;         // It draws random numbers.
+  bool decides = false;       // It makes indices or a mask.
+  bool receives = false;      // Its results come from other ranks too.
   bool hides_inputs = false;  // It reads tensors that its record does not show.
 };
 
@@ -106,7 +106,8 @@ struct RankValues {
 // The same for a tensor and its transposes; 0 if its values were not read.
 uint64_t FingerprintOf(const v1::Tensor& tensor);
 
-// The same for copies of a tensor. Unlike a fingerprint, it tells apart two that share their extremes.
+// The same for copies of a tensor. Unlike a fingerprint, it tells apart two that share their
+// extremes.
 uint64_t IdentityOf(const v1::Tensor& tensor);
 
 // `layers` is null unless this run's names are to be mapped. It takes from `room` the bytes that it

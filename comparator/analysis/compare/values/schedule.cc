@@ -24,11 +24,13 @@ class Scheduler {
   Scheduler(const RunValues& reference, const std::vector<ValuePair>& pairs) {
     absl::flat_hash_map<std::string_view, int64_t> stages;
     for (const auto& rank : reference) {
-      stages_[rank.get()] = stages.try_emplace(rank->first_module, std::ssize(stages)).first->second;
+      stages_[rank.get()] =
+          stages.try_emplace(rank->first_module, std::ssize(stages)).first->second;
     }
     for (const ValuePair& pair : pairs) {
       if (pair.key.OfModule()) by_span_[{pair.reference().span, pair.key.kind}].push_back(&pair);
-      if (pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty()) first_uses_.try_emplace(pair.key.path, &pair.reference());
+      if (pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty())
+        first_uses_.try_emplace(pair.key.path, &pair.reference());
     }
     for (const ValuePair& pair : pairs) {
       if (!pair.key.OfModule()) events_.push_back({OrderOf(pair), {.pairs = {&pair}}});
@@ -78,26 +80,31 @@ class Scheduler {
   void AddCalls(const RankValues& rank) {
     using Kind = ScheduledEvent::Kind;
     for (const FlowNode& node : rank.flow) {
-      events_.push_back({InPass(rank, node.backward, node.sequence, kAtCall), {Kind::kCall, &rank, nullptr, &node}});
+      events_.push_back({InPass(rank, node.backward, node.sequence, kAtCall),
+                         {Kind::kCall, &rank, nullptr, &node}});
     }
     for (const auto& span : rank.spans) {
       // Of two modules that begin together, the outer one ends later.
-      events_.push_back({InPass(rank, span->backward, span->begin, kBeforeCall, -static_cast<int64_t>(span->end)),
-                         {Kind::kEnter, &rank, span.get(), nullptr, by_span_[{span.get(), ValueKind::kInput}]}});
-      events_.push_back({InPass(rank, span->backward, span->end, kAfterCall),
-                         {Kind::kLeave, &rank, span.get(), nullptr, by_span_[{span.get(), ValueKind::kOutput}]}});
+      events_.push_back(
+          {InPass(rank, span->backward, span->begin, kBeforeCall, -static_cast<int64_t>(span->end)),
+           {Kind::kEnter, &rank, span.get(), nullptr, by_span_[{span.get(), ValueKind::kInput}]}});
+      events_.push_back(
+          {InPass(rank, span->backward, span->end, kAfterCall),
+           {Kind::kLeave, &rank, span.get(), nullptr, by_span_[{span.get(), ValueKind::kOutput}]}});
     }
   }
 
   absl::flat_hash_map<const RankValues*, int64_t> stages_;
-  absl::flat_hash_map<std::pair<const ModuleSpan*, ValueKind>, std::vector<const ValuePair*>> by_span_;
+  absl::flat_hash_map<std::pair<const ModuleSpan*, ValueKind>, std::vector<const ValuePair*>>
+      by_span_;
   absl::flat_hash_map<std::string_view, const Piece*> first_uses_;
   std::vector<std::pair<EventOrder, ScheduledEvent>> events_;
 };
 
 }  // namespace
 
-std::vector<ScheduledEvent> Schedule(const RunValues& reference, const std::vector<ValuePair>& pairs) {
+std::vector<ScheduledEvent> Schedule(const RunValues& reference,
+                                     const std::vector<ValuePair>& pairs) {
   return Scheduler(reference, pairs).Take();
 }
 

@@ -23,8 +23,9 @@ struct ScheduledEvent {
   std::vector<const ValuePair*> pairs;
 };
 
-// First the weights, then every forward pass, every backward pass, the gradients from the last layer
-// to the first, and the optimizer's work. The stages of a pipeline come in turn.
-std::vector<ScheduledEvent> Schedule(const RunValues& reference, const std::vector<ValuePair>& pairs);
+// First the weights, then every forward pass, every backward pass, the gradients from the last
+// layer to the first, and the optimizer's work. The stages of a pipeline come in turn.
+std::vector<ScheduledEvent> Schedule(const RunValues& reference,
+                                     const std::vector<ValuePair>& pairs);
 
 }  // namespace probe::compare

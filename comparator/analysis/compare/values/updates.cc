@@ -17,8 +17,8 @@ double RoundoffOf(const Assembly& assembly) {
   return type.floating() ? type.unit_roundoff() : 0;
 }
 
-absl::StatusOr<std::optional<WholeElements>> ReadChange(const Assembly& before, const Assembly& after,
-                                                        int64_t most_bytes) {
+absl::StatusOr<std::optional<WholeElements>> ReadChange(const Assembly& before,
+                                                        const Assembly& after, int64_t most_bytes) {
   ABSL_ASSIGN_OR_RETURN(const std::optional<WholeElements> first, ReadWhole(before, most_bytes));
   if (!first) return std::nullopt;
   ABSL_ASSIGN_OR_RETURN(std::optional<WholeElements> change, ReadWhole(after, most_bytes));
@@ -31,15 +31,18 @@ absl::StatusOr<std::optional<WholeElements>> ReadChange(const Assembly& before, 
 // lost on most elements if it is under half the spacing of the numbers near the median one.
 void EstimateLost(const Overlay& before, const Overlay& after, LostUpdates& lost) {
   const auto step_of_extremes = [](const Assembly& from, const Assembly& to) {
-    const v1::Statistics first = DescribeWhole(from).statistics(), second = DescribeWhole(to).statistics();
+    const v1::Statistics first = DescribeWhole(from).statistics(),
+                         second = DescribeWhole(to).statistics();
     return std::max(std::abs(second.max() - first.max()), std::abs(second.min() - first.min()));
   };
   const double step = step_of_extremes(before.reference, after.reference);
   if (step == 0) return;
   const auto count = static_cast<double>(before.reference.ElementCount());
-  const double typical = std::sqrt(DescribeWhole(before.reference).statistics().sum_of_squares() / count);
+  const double typical =
+      std::sqrt(DescribeWhole(before.reference).statistics().sum_of_squares() / count);
   lost.moved += count;
-  if (step < RoundoffOf(after.tested) * typical / 4 && step_of_extremes(before.tested, after.tested) == 0) {
+  if (step < RoundoffOf(after.tested) * typical / 4 &&
+      step_of_extremes(before.tested, after.tested) == 0) {
     lost.lost += count;
   }
 }
@@ -51,8 +54,10 @@ absl::StatusOr<std::optional<Measurement>> MeasureUpdate(const MeasuredPair& bef
                                                          const MeasuredPair* gradient,
                                                          int64_t most_bytes, LostUpdates& lost) {
   const bool narrower = RoundoffOf(after.overlay.tested) > RoundoffOf(after.overlay.reference);
-  ABSL_ASSIGN_OR_RETURN(auto own, ReadChange(before.overlay.tested, after.overlay.tested, most_bytes));
-  ABSL_ASSIGN_OR_RETURN(auto other, ReadChange(before.overlay.reference, after.overlay.reference, most_bytes));
+  ABSL_ASSIGN_OR_RETURN(auto own,
+                        ReadChange(before.overlay.tested, after.overlay.tested, most_bytes));
+  ABSL_ASSIGN_OR_RETURN(auto other,
+                        ReadChange(before.overlay.reference, after.overlay.reference, most_bytes));
   if (!own || !other) {
     if (narrower) EstimateLost(before.overlay, after.overlay, lost);
     return std::nullopt;

@@ -26,12 +26,16 @@ constexpr size_t kMostScalesShown = 4;
 
 std::string_view TypeName(const Piece& piece) { return Info(piece.tensor().dtype()).name; }
 
-std::string ModuleText(std::string_view path) { return path.empty() ? "the model" : std::string(path); }
+std::string ModuleText(std::string_view path) {
+  return path.empty() ? "the model" : std::string(path);
+}
 
 std::string HowValueDiffers(const JudgedValue& value) {
   const std::optional<double> factor = value.measured.measurement.factor;
   if (factor) return absl::StrFormat("is %.4g times the reference's", *factor);
-  return HowItDiffers(value.difference(), value.large_rounding ? Judgement{value.difference().Overall()} : value.judgement);
+  return HowItDiffers(value.difference(), value.large_rounding
+                                              ? Judgement{value.difference().Overall()}
+                                              : value.judgement);
 }
 
 absl::Status PlaceAt(const Piece& piece, const v1::Call& call, v1::Divergence& finding) {
@@ -42,7 +46,8 @@ absl::Status PlaceAt(const Piece& piece, const v1::Call& call, v1::Divergence& f
   return Locate(call, *piece.rank->cursor, finding);
 }
 
-// The smallest running module of the piece's rank that holds the piece's own; null if there is none.
+// The smallest running module of the piece's rank that holds the piece's own; null if there is
+// none.
 const ModuleSpan* CallerOf(const Piece& piece) {
   const ModuleSpan* caller = nullptr;
   if (piece.span == nullptr) return caller;
@@ -50,7 +55,8 @@ const ModuleSpan* CallerOf(const Piece& piece) {
     const bool holds = !span->product && span->backward == piece.span->backward &&
                        span->begin <= piece.span->begin && piece.span->end <= span->end &&
                        span->path != piece.span->path;
-    if (holds && (caller == nullptr || span->path.size() > caller->path.size())) caller = span.get();
+    if (holds && (caller == nullptr || span->path.size() > caller->path.size()))
+      caller = span.get();
   }
   return caller;
 }
@@ -74,13 +80,15 @@ std::string StateReason(const WalkedValues& walked, const JudgedValue& value, bo
   const ValuePair& pair = *value.pair;
   const std::string subject = absl::StrCat(buffer ? "the buffer " : "", ValueText(pair.key));
   if (value.harmed != nullptr) {
-    return absl::StrCat(subject, " is kept in ", TypeName(pair.tested()), ", against ", TypeName(pair.reference()),
-                        " in the reference. Rounding it makes ", ValueText(value.harmed->pair->key),
-                        " differ by ", Brief(value.harmed->difference().Overall()), " (relative)");
+    return absl::StrCat(subject, " is kept in ", TypeName(pair.tested()), ", against ",
+                        TypeName(pair.reference()), " in the reference. Rounding it makes ",
+                        ValueText(value.harmed->pair->key), " differ by ",
+                        Brief(value.harmed->difference().Overall()), " (relative)");
   }
   const std::string differs = HowValueDiffers(value);
   if (pair.key.kind == ValueKind::kHeld) {
-    if (!pair.key.leaf.empty()) return absl::StrCat(subject, " ", differs, ". Was it restored from the checkpoint?");
+    if (!pair.key.leaf.empty())
+      return absl::StrCat(subject, " ", differs, ". Was it restored from the checkpoint?");
     const double error = value.difference().Overall();
     const bool as_rounded = error > 0x1p-11 && error < 0x1p-8 && !value.measured.measurement.factor;
     return absl::StrCat(buffer ? "" : "the weight ", subject, " ", differs,
@@ -88,18 +96,25 @@ std::string StateReason(const WalkedValues& walked, const JudgedValue& value, bo
   }
   if (pair.key.kind == ValueKind::kWritten) {
     if (buffer) return absl::StrCat("once the step has written it, ", subject, " ", differs);
-    return absl::StrCat(value.of_update ? "the update of " : "after the optimizer's step, ", subject, " ", differs,
-                        ", although the gradients agree. Look at the optimizer, its learning rate and any clipping");
+    return absl::StrCat(value.of_update ? "the update of " : "after the optimizer's step, ",
+                        subject, " ", differs,
+                        ", although the gradients agree. Look at the optimizer, its learning rate "
+                        "and any clipping");
   }
-  std::string reason = absl::StrCat(subject, " ", differs, ", although the values that it is computed from agree");
+  std::string reason =
+      absl::StrCat(subject, " ", differs, ", although the values that it is computed from agree");
   const auto [least, most] = std::ranges::minmax_element(walked.scales);
   if (!walked.scales.empty() && *most > 1.001 * *least) {
-    const std::span shown = std::span(walked.scales).first(std::min(walked.scales.size(), kMostScalesShown));
-    absl::StrAppend(&reason, ". The parts of the batch are weighted differently: their gradients are ",
-                    absl::StrJoin(shown, ", ", [](std::string* out, double scale) { *out += Brief(scale); }),
-                    " times the reference's, as when means over unequal numbers of tokens are averaged");
+    const std::span shown =
+        std::span(walked.scales).first(std::min(walked.scales.size(), kMostScalesShown));
+    absl::StrAppend(
+        &reason, ". The parts of the batch are weighted differently: their gradients are ",
+        absl::StrJoin(shown, ", ", [](std::string* out, double scale) { *out += Brief(scale); }),
+        " times the reference's, as when means over unequal numbers of tokens are averaged");
   } else if (value.measured.measurement.factor) {
-    absl::StrAppend(&reason, ". Look at the scale of the loss, and at how ranks and micro-batches are averaged");
+    absl::StrAppend(
+        &reason,
+        ". Look at the scale of the loss, and at how ranks and micro-batches are averaged");
   }
   return reason;
 }
@@ -117,10 +132,13 @@ std::string ValueText(const ValueKey& key) {
     case ValueKind::kInput:
     case ValueKind::kOutput: {
       const bool input = key.kind == ValueKind::kInput;
-      if (key.backward) return absl::StrCat("the gradient that ", input ? "reaches " : "leaves ", ModuleText(key.path));
+      if (key.backward)
+        return absl::StrCat("the gradient that ", input ? "reaches " : "leaves ",
+                            ModuleText(key.path));
       const std::string_view word = input ? "input" : "output";
       const bool first = key.leaf == word || key.leaf == absl::StrCat(word, ".0");
-      return absl::StrCat(first ? absl::StrCat("the ", word) : key.leaf, " of ", ModuleText(key.path));
+      return absl::StrCat(first ? absl::StrCat("the ", word) : key.leaf, " of ",
+                          ModuleText(key.path));
     }
     case ValueKind::kResult:
       return "the step's last result";
@@ -128,7 +146,8 @@ std::string ValueText(const ValueKey& key) {
     case ValueKind::kPassGradient:
       return "the gradient of " + key.path;
     default:
-      return key.leaf.empty() ? key.path : absl::StrCat("the optimizer's ", key.leaf, " of ", key.path);
+      return key.leaf.empty() ? key.path
+                              : absl::StrCat("the optimizer's ", key.leaf, " of ", key.path);
   }
 }
 
@@ -137,7 +156,9 @@ absl::Status ValueDescriber::PlaceActivation(const JudgedValue& value, v1::Diver
   const Piece &own = pair.tested(), &other = pair.reference();
   const bool output = pair.key.kind == ValueKind::kOutput;
   const JudgedValue* source = value.source;
-  if (source != nullptr && (source->standing != JudgedValue::Standing::kAgrees || !source->pair->key.OfModule())) source = nullptr;
+  if (source != nullptr &&
+      (source->standing != JudgedValue::Standing::kAgrees || !source->pair->key.OfModule()))
+    source = nullptr;
   // Indices that differ were given to the module, whereas its caller computes activations.
   const bool given = value.difference().discrete || source == nullptr;
   const ModuleSpan* own_module = output ? own.span : given ? nullptr : CallerOf(own);
@@ -145,35 +166,42 @@ absl::Status ValueDescriber::PlaceActivation(const JudgedValue& value, v1::Diver
   if (own_module == nullptr || other_module == nullptr || own_module->path != other_module->path) {
     own_module = other_module = nullptr;
   }
-  ABSL_RETURN_IF_ERROR(PlaceAt(own, own_module != nullptr ? *own_module->call : *own.call, finding));
+  ABSL_RETURN_IF_ERROR(
+      PlaceAt(own, own_module != nullptr ? *own_module->call : *own.call, finding));
   finding.set_reference_name(CallName(other_module != nullptr ? *other_module->call : *other.call));
   finding.set_sequence(own.call->sequence());
   finding.set_cause(pair.key.kind == ValueKind::kResult ? v1::Divergence::CAUSE_RESULTS
                     : output || !given                  ? v1::Divergence::CAUSE_COMPUTATION
                                                         : v1::Divergence::CAUSE_INPUTS);
-  finding.set_reason(absl::StrCat(ValueText(pair.key), " ", HowValueDiffers(value),
-                                  given ? ""
-                                  : source->pair->key.backward != pair.key.backward ? ", although the forward pass agrees"
-                                  : absl::StrCat(", although ", ValueText(source->pair->key), " agrees")));
+  finding.set_reason(
+      absl::StrCat(ValueText(pair.key), " ", HowValueDiffers(value),
+                   given ? ""
+                   : source->pair->key.backward != pair.key.backward
+                       ? ", although the forward pass agrees"
+                       : absl::StrCat(", although ", ValueText(source->pair->key), " agrees")));
   if (!pair.key.product.empty()) {
-    // Only the products of a compiled graph show. Sums and norms would not hand on a pure factor, so
-    // that arose just before this product, and anything else is looked for after the last one.
+    // Only the products of a compiled graph show. Sums and norms would not hand on a pure factor,
+    // so that arose just before this product, and anything else is looked for after the last one.
     const bool earlier = !output && source != nullptr && !value.measured.measurement.factor;
     finding.set_module(earlier ? source->pair->key.path : pair.key.path);
   }
   if (value.large_rounding) {
     finding.set_cause(v1::Divergence::CAUSE_ROUNDING);
-    absl::StrAppend(finding.mutable_reason(), ". Rounding could do this, but it is too much to pass over");
+    absl::StrAppend(finding.mutable_reason(),
+                    ". Rounding could do this, but it is too much to pass over");
   }
-  if (value.standing != JudgedValue::Standing::kSuspect || ++explained_ > kMostExplained || value.difference().discrete) {
+  if (value.standing != JudgedValue::Standing::kSuspect || ++explained_ > kMostExplained ||
+      value.difference().discrete) {
     return absl::OkStatus();
   }
   const double allowed = std::min(value.judgement.allowed, value.judgement.error / 2);
-  return Explain(WindowOf(tested_, own, own_module, output), WindowOf(reference_, other, other_module, output),
-                 scope_, allowed, most_bytes_, finding);
+  return Explain(WindowOf(tested_, own, own_module, output),
+                 WindowOf(reference_, other, other_module, output), scope_, allowed, most_bytes_,
+                 finding);
 }
 
-absl::StatusOr<ValueFinding> ValueDescriber::DescribeOne(const WalkedValues& walked, const JudgedValue& value) {
+absl::StatusOr<ValueFinding> ValueDescriber::DescribeOne(const WalkedValues& walked,
+                                                         const JudgedValue& value) {
   const ValuePair& pair = *value.pair;
   const ValueKey& key = pair.key;
   ValueFinding out{.after_draw = value.after_draw};
@@ -187,7 +215,9 @@ absl::StatusOr<ValueFinding> ValueDescriber::DescribeOne(const WalkedValues& wal
     ABSL_RETURN_IF_ERROR(PlaceActivation(value, finding));
     return out;
   }
-  const auto is_parameter = [&](const Piece& piece) { return piece.rank->parameters.contains(key.path); };
+  const auto is_parameter = [&](const Piece& piece) {
+    return piece.rank->parameters.contains(key.path);
+  };
   out.of_buffer = !is_parameter(pair.tested()) && !is_parameter(pair.reference()) &&
                   !key.path.ends_with("weight") && !key.path.ends_with("bias");
   ABSL_RETURN_IF_ERROR(PlaceAt(pair.tested(), *pair.tested().call, finding));
@@ -205,7 +235,8 @@ absl::StatusOr<ValueFinding> ValueDescriber::DescribeOne(const WalkedValues& wal
   } else if (key.kind == ValueKind::kWritten && !out.of_buffer) {
     finding.set_cause(v1::Divergence::CAUSE_UPDATE);
   } else {
-    finding.set_cause(value.harmed != nullptr ? v1::Divergence::CAUSE_ROUNDING : v1::Divergence::CAUSE_WEIGHTS);
+    finding.set_cause(value.harmed != nullptr ? v1::Divergence::CAUSE_ROUNDING
+                                              : v1::Divergence::CAUSE_WEIGHTS);
     if (key.kind == ValueKind::kHeld && key.leaf.empty()) finding.set_phase(v1::PHASE_FORWARD);
   }
   if (value.harmed != nullptr) finding.set_error(value.harmed->difference().Overall());
@@ -220,9 +251,12 @@ absl::StatusOr<std::vector<ValueFinding>> ValueDescriber::Describe(const WalkedV
     if (value.standing != standing) continue;
     const ValueKey& key = value.pair->key;
     // Weights that differ all do so for one reason, most likely, and so do gradients.
-    const std::string kind = key.OfModule() ? ValueText(key)
-                             : absl::StrCat("value ", static_cast<int>(key.kind), value.harmed != nullptr ? " rounded" : "",
-                                            key.kind == ValueKind::kHeld && !key.leaf.empty() ? " state" : "");
+    const std::string kind =
+        key.OfModule()
+            ? ValueText(key)
+            : absl::StrCat("value ", static_cast<int>(key.kind),
+                           value.harmed != nullptr ? " rounded" : "",
+                           key.kind == ValueKind::kHeld && !key.leaf.empty() ? " state" : "");
     const auto [place, added] = places.try_emplace(kind, findings.size());
     if (added) {
       ABSL_ASSIGN_OR_RETURN(findings.emplace_back(), DescribeOne(walked, value));
@@ -236,10 +270,12 @@ absl::StatusOr<std::vector<ValueFinding>> ValueDescriber::Describe(const WalkedV
   return findings;
 }
 
-absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested, const RunValues& reference,
+absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested,
+                                                         const RunValues& reference,
                                                          const WalkedValues& walked) {
   std::vector<ValueFinding> findings;
-  const auto add = [&](const ValuePair& pair, std::string kind, v1::Divergence::Cause cause, std::string reason) {
+  const auto add = [&](const ValuePair& pair, std::string kind, v1::Divergence::Cause cause,
+                       std::string reason) {
     v1::Divergence& finding = findings.emplace_back(std::move(kind)).finding;
     finding.set_cause(cause);
     finding.set_reason(std::move(reason));
@@ -252,39 +288,51 @@ absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested
     finding.set_op("");
     return placed;
   };
-  const auto gradient_size = [](const RunValues& run, const std::string& name) -> std::optional<double> {
+  const auto gradient_size = [](const RunValues& run,
+                                const std::string& name) -> std::optional<double> {
     std::optional<double> squares;
     for (const auto& rank : run) {
       const auto found = rank->values.find({ValueKind::kGradient, name});
-      if (found != rank->values.end()) squares = squares.value_or(0) + TensorProfile::Of(found->second[0].tensor())->squares;
+      if (found != rank->values.end())
+        squares = squares.value_or(0) + TensorProfile::Of(found->second[0].tensor())->squares;
     }
     return squares;
   };
-  const bool gradients = std::ranges::any_of(walked.values, [](const JudgedValue& value) { return value.pair->key.kind == ValueKind::kGradient; });
+  const bool gradients = std::ranges::any_of(walked.values, [](const JudgedValue& value) {
+    return value.pair->key.kind == ValueKind::kGradient;
+  });
   const JudgedValue* update = nullptr;
   for (const JudgedValue& value : walked.values) {
     const ValueKey& key = value.pair->key;
     if (!key.leaf.empty()) continue;
-    if (key.kind == ValueKind::kWritten && update == nullptr && value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER) update = &value;
+    if (key.kind == ValueKind::kWritten && update == nullptr &&
+        value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER)
+      update = &value;
     if (key.kind != ValueKind::kHeld || !gradients) continue;
-    const std::optional<double> own = gradient_size(tested, key.path), other = gradient_size(reference, key.path);
+    const std::optional<double> own = gradient_size(tested, key.path),
+                                other = gradient_size(reference, key.path);
     if (own.has_value() == other.has_value() || own.value_or(0) + other.value_or(0) == 0) continue;
     if (!findings.empty()) {
       findings[0].finding.set_calls(findings[0].finding.calls() + 1);
       continue;
     }
-    ABSL_RETURN_IF_ERROR(add(*value.pair, "no gradient", v1::Divergence::CAUSE_GRADIENTS,
-                             absl::StrCat(key.path, " has a gradient only in the ", own ? "tested run" : "reference",
-                                          ". Is it frozen or detached in the other?")));
+    ABSL_RETURN_IF_ERROR(
+        add(*value.pair, "no gradient", v1::Divergence::CAUSE_GRADIENTS,
+            absl::StrCat(key.path, " has a gradient only in the ", own ? "tested run" : "reference",
+                         ". Is it frozen or detached in the other?")));
     findings[0].finding.set_module(OwnerOf(key.path));
     findings[0].finding.set_phase(v1::PHASE_BACKWARD);
   }
   if (update != nullptr && walked.lost.lost > walked.lost.moved / 2) {
-    ABSL_RETURN_IF_ERROR(add(*update->pair, "lost updates", v1::Divergence::CAUSE_ROUNDING,
-                             absl::StrFormat("%s%.0f%% of the optimizer's updates are lost to rounding: they are too small to change "
-                                             "weights that are kept in %s. Keep the weights in float32, or use an optimizer that "
-                                             "compensates",
-                                             update->of_update ? "" : "about ", 100 * walked.lost.lost / walked.lost.moved, TypeName(update->pair->tested()))));
+    ABSL_RETURN_IF_ERROR(add(
+        *update->pair, "lost updates", v1::Divergence::CAUSE_ROUNDING,
+        absl::StrFormat(
+            "%s%.0f%% of the optimizer's updates are lost to rounding: they are too small to "
+            "change "
+            "weights that are kept in %s. Keep the weights in float32, or use an optimizer that "
+            "compensates",
+            update->of_update ? "" : "about ", 100 * walked.lost.lost / walked.lost.moved,
+            TypeName(update->pair->tested()))));
     findings.back().finding.set_error(walked.lost.lost / walked.lost.moved);
   }
   return findings;

@@ -44,7 +44,8 @@ class ValueDescriber {
 
 // Findings that no single pair of values shows: updates that were lost to rounding, and a parameter
 // that has a gradient in only one run.
-absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested, const RunValues& reference,
+absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested,
+                                                         const RunValues& reference,
                                                          const WalkedValues& walked);
 
 }  // namespace probe::compare

@@ -27,10 +27,12 @@ PiecesByKey GatherPieces(const RunValues& run) {
 bool HoldsSamePart(const Piece* a, const Piece* b) {
   const auto place = [](const Piece* piece) {
     const std::optional<v1::Sharding> sharding = ShardingOf(piece->tensor());
-    const bool cut = sharding && !std::ranges::all_of(sharding->placements(), [](const auto& placement) {
-      return placement.kind() == v1::Sharding::Placement::KIND_REPLICATE;
-    });
-    return cut ? std::pair(PlacementsText(*sharding), MeshPosition(*sharding)) : std::pair(std::string(), int64_t{0});
+    const bool cut =
+        sharding && !std::ranges::all_of(sharding->placements(), [](const auto& placement) {
+          return placement.kind() == v1::Sharding::Placement::KIND_REPLICATE;
+        });
+    return cut ? std::pair(PlacementsText(*sharding), MeshPosition(*sharding))
+               : std::pair(std::string(), int64_t{0});
   };
   return std::ranges::equal(a->tensor().shape(), b->tensor().shape()) &&
          (a->tensor().sharding().text() == b->tensor().sharding().text() || place(a) == place(b));
@@ -40,7 +42,8 @@ bool HoldsSamePart(const Piece* a, const Piece* b) {
 uint32_t UsesInPass(const ValueKey& key, const Piece& piece) {
   const auto uses = piece.rank->uses.find({key.path, key.product});
   if (!key.OfModule() || uses == piece.rank->uses.end()) return 1;
-  return uses->second % piece.rank->passes == 0 ? std::max(uses->second / piece.rank->passes, 1U) : 1;
+  return uses->second % piece.rank->passes == 0 ? std::max(uses->second / piece.rank->passes, 1U)
+                                                : 1;
 }
 
 void AddPairs(const ValueKey& key, const std::vector<const Piece*>& tested,
@@ -52,8 +55,10 @@ void AddPairs(const ValueKey& key, const std::vector<const Piece*>& tested,
   });
   if (alike) {
     for (size_t i = 0; i < tested.size(); ++i) {
-      pairs.push_back({key, {Assembly::Of(*tested[i], tested[i]->use / own)},
-                       {Assembly::Of(*reference[i], reference[i]->use / other)}, true});
+      pairs.push_back({key,
+                       {Assembly::Of(*tested[i], tested[i]->use / own)},
+                       {Assembly::Of(*reference[i], reference[i]->use / other)},
+                       true});
     }
     return;
   }
@@ -63,10 +68,12 @@ void AddPairs(const ValueKey& key, const std::vector<const Piece*>& tested,
     by_slot[piece->use % slots].tested_pieces.push_back(Assembly::Of(*piece, piece->use / slots));
   }
   for (const Piece* piece : reference) {
-    by_slot[piece->use % slots].reference_pieces.push_back(Assembly::Of(*piece, piece->use / slots));
+    by_slot[piece->use % slots].reference_pieces.push_back(
+        Assembly::Of(*piece, piece->use / slots));
   }
   for (ValuePair& pair : by_slot) {
-    if (!pair.tested_pieces.empty() && !pair.reference_pieces.empty()) pairs.push_back(std::move(pair));
+    if (!pair.tested_pieces.empty() && !pair.reference_pieces.empty())
+      pairs.push_back(std::move(pair));
   }
 }
 
@@ -105,10 +112,12 @@ std::vector<Overlay> ValuePair::Overlays(const v1::CompareOptions& options, bool
       if (own.ElementCount() == other.ElementCount()) overlays.push_back({own, other});
     }
   }
-  if (!std::ranges::all_of(overlays, &Overlay::reshaped)) std::erase_if(overlays, std::mem_fn(&Overlay::reshaped));
+  if (!std::ranges::all_of(overlays, &Overlay::reshaped))
+    std::erase_if(overlays, std::mem_fn(&Overlay::reshaped));
   std::ranges::stable_sort(overlays, {}, [](const Overlay& overlay) {
-    return std::pair(overlay.tested.cost + overlay.reference.cost,
-                     overlay.tested.batch_dimension.value_or(0) + overlay.reference.batch_dimension.value_or(0));
+    return std::pair(
+        overlay.tested.cost + overlay.reference.cost,
+        overlay.tested.batch_dimension.value_or(0) + overlay.reference.batch_dimension.value_or(0));
   });
   overlays.resize(std::min(overlays.size(), kMostOverlays));
   return overlays;

@@ -44,7 +44,11 @@ class ValuePass {
   // The arguments must outlive this object. It adds its figures, notes and gaps to `summary`.
   ValuePass(RunSource& tested, RunSource& reference, const v1::CompareOptions& options,
             int64_t most_tensor_bytes, v1::CompareSummary& summary)
-      : tested_(tested), reference_(reference), options_(options), most_bytes_(most_tensor_bytes), summary_(summary) {}
+      : tested_(tested),
+        reference_(reference),
+        options_(options),
+        most_bytes_(most_tensor_bytes),
+        summary_(summary) {}
 
   // Takes the steps in order. Nothing if the step is too large to hold. `layers` may be null.
   absl::StatusOr<std::optional<ValueOutcome>> Compare(const StepPlaces& step, const Scope& scope,

@@ -31,25 +31,39 @@ bool HasSeveralDimensions(const Assembly& assembly) {
 
 // A fused optimizer is given the gradients with the loss scaler's factor still in them.
 bool DiffersByLossScale(const ValuePair& pair, const Measurement& measurement) {
-  if (!measurement.factor || !(pair.tested().rank->scales_loss || pair.reference().rank->scales_loss)) {
+  if (!measurement.factor ||
+      !(pair.tested().rank->scales_loss || pair.reference().rank->scales_loss)) {
     return false;
   }
   const double exponent = std::log2(*measurement.factor);
   return std::abs(exponent) > 1.5 && std::abs(exponent - std::round(exponent)) < 0.1;
 }
 
+// Whether `evidence` is the gradient of the activation, or a mask of its batch's tokens.
+bool MayShowPadding(const ValuePair& evidence, const ValuePair& activation) {
+  const Assembly::Member &shown = evidence.reference_pieces[0].members[0], &own = activation.reference_pieces[0].members[0];
+  if (!evidence.key.OfModule() || shown.piece->rank != own.piece->rank || shown.pass != own.pass) return false;
+  if (evidence.key.backward) {
+    return evidence.key.path == activation.key.path && evidence.key.kind != activation.key.kind;
+  }
+  return evidence.key.leaf.ends_with("attention_mask") && shown.piece->tensor().shape_size() == 2;
+}
+
 class ValueWalk {
  public:
-  ValueWalk(const std::vector<ValuePair>& pairs, const v1::CompareOptions& options, int64_t most_bytes,
-            const ValueHistory& history)
-      : most_bytes_(most_bytes),
+  ValueWalk(const std::vector<ValuePair>& pairs, const v1::CompareOptions& options,
+            int64_t most_bytes, const ValueHistory& history)
+      : pairs_(pairs),
+        most_bytes_(most_bytes),
         before_(history),
-        meter_(options, most_bytes, std::ranges::any_of(pairs, IsParameterGradient, &ValuePair::key)) {
+        meter_(options, most_bytes,
+               std::ranges::any_of(pairs, IsParameterGradient, &ValuePair::key)) {
     out_.history = {history.noise, true};
     for (const ValuePair& pair : pairs) {
       if (!IsParameterGradient(pair.key)) continue;
       const double squares = TensorProfile::Of(pair.reference().tensor())->squares;
-      if (std::isfinite(squares)) largest_gradient_ = std::max(largest_gradient_, std::sqrt(squares));
+      if (std::isfinite(squares))
+        largest_gradient_ = std::max(largest_gradient_, std::sqrt(squares));
     }
   }
 
@@ -92,7 +106,8 @@ class ValueWalk {
   absl::Status Add(const ValuePair& pair) {
     const ValueKey& key = pair.key;
     // A mask that differed and did no harm is handed to every layer.
-    if (key.kind == ValueKind::kInput && cleared_.contains(FingerprintOf(pair.reference().tensor()))) {
+    if (key.kind == ValueKind::kInput &&
+        cleared_.contains(FingerprintOf(pair.reference().tensor()))) {
       return absl::OkStatus();
     }
     ABSL_ASSIGN_OR_RETURN(MeasuredPair measured, meter_.Measure(pair));
@@ -103,16 +118,43 @@ class ValueWalk {
     }
     const int number = static_cast<int>(out_.values.size());
     JudgedValue& value = out_.values.emplace_back(&pair, std::move(measured));
-    const bool by_optimizer = key.kind == ValueKind::kWritten && pair.reference().rank->parameters.contains(key.path);
-    Heritage heritage = key.kind == ValueKind::kHeld ? Heritage() : by_optimizer ? HeritageOfUpdate(pair) : inheritance_.Of(pair.reference());
-    std::erase_if(heritage.suspects, [&](int suspect) { return out_.values[suspect].standing == Standing::kHarmless; });
+    const bool by_optimizer =
+        key.kind == ValueKind::kWritten && pair.reference().rank->parameters.contains(key.path);
+    Heritage heritage = key.kind == ValueKind::kHeld ? Heritage()
+                        : by_optimizer               ? HeritageOfUpdate(pair)
+                                                     : inheritance_.Of(pair.reference());
+    std::erase_if(heritage.suspects, [&](int suspect) {
+      return out_.values[suspect].standing == Standing::kHarmless;
+    });
     value.source = heritage.latest < 0 ? nullptr : &out_.values[heritage.latest];
     value.input_error = heritage.error;
     ValueOrigin origin = OriginOf(value, heritage);
     if (by_optimizer) ABSL_RETURN_IF_ERROR(TurnToUpdate(value, origin));
     value.judgement = JudgeValue(value.difference(), origin);
+    if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule() && !key.backward) {
+      ABSL_RETURN_IF_ERROR(LookPastPadding(value, origin));
+    }
     Settle(value, origin, heritage);
     Bequeath(number, heritage);
+    return absl::OkStatus();
+  }
+
+  // Judges the value again without the positions at which it differs, if no loss reads those.
+  absl::Status LookPastPadding(JudgedValue& value, const ValueOrigin& origin) {
+    if (value.difference().basis != Difference::Basis::kElements || value.difference().discrete) {
+      return absl::OkStatus();
+    }
+    for (const ValuePair& evidence : pairs_) {
+      if (!MayShowPadding(evidence, *value.pair)) continue;
+      ABSL_ASSIGN_OR_RETURN(const bool padded, meter_.LeaveOutPadding(value.measured.overlay, value.judgement.allowed, evidence));
+      if (!padded) continue;
+      ABSL_ASSIGN_OR_RETURN(MeasuredPair again, meter_.Measure(*value.pair));
+      if (again.fit != MeasuredPair::Fit::kFound) break;
+      value.measured = std::move(again);
+      value.judgement = JudgeValue(value.difference(), origin);
+      if (out_.padded == nullptr) out_.padded = value.pair;
+      break;
+    }
     return absl::OkStatus();
   }
 
@@ -122,7 +164,8 @@ class ValueWalk {
          entry != state_.end() && std::get<0>(entry->first) == pair.key.path; ++entry) {
       const JudgedValue& earlier = out_.values[entry->second];
       if (earlier.standing != Standing::kAgrees) heritage.suspects = {entry->second};
-      if (!std::get<1>(entry->first).empty()) heritage.error = std::max(heritage.error, earlier.difference().Overall());
+      if (!std::get<1>(entry->first).empty())
+        heritage.error = std::max(heritage.error, earlier.difference().Overall());
     }
     // Clipping makes every update depend on every gradient.
     if (first_wrong_gradient_) heritage.suspects = {*first_wrong_gradient_};
@@ -132,13 +175,16 @@ class ValueWalk {
   ValueOrigin OriginOf(const JudgedValue& value, const Heritage& heritage) const {
     const ValuePair& pair = *value.pair;
     const ValueKind kind = pair.key.kind;
-    const auto roundoff = [](const Piece& piece) { return piece.rank->RoundoffUpTo(piece.call->sequence()); };
-    ValueOrigin origin{.input_error = heritage.error,
-                       .roundoff = std::max(roundoff(pair.tested()), roundoff(pair.reference())),
-                       .may_flip = heritage.may_flip,
-                       .converted = pair.tested().tensor().dtype() != pair.reference().tensor().dtype(),
-                       .drifted = before_.trained && before_.noise > 0,
-                       .matrix = HasSeveralDimensions(value.measured.overlay.reference) && pair.key.leaf.empty()};
+    const auto roundoff = [](const Piece& piece) {
+      return piece.rank->RoundoffUpTo(piece.call->sequence());
+    };
+    ValueOrigin origin{
+        .input_error = heritage.error,
+        .roundoff = std::max(roundoff(pair.tested()), roundoff(pair.reference())),
+        .may_flip = heritage.may_flip,
+        .converted = pair.tested().tensor().dtype() != pair.reference().tensor().dtype(),
+        .drifted = before_.trained && before_.noise > 0,
+        .matrix = HasSeveralDimensions(value.measured.overlay.reference) && pair.key.leaf.empty()};
     if (kind == ValueKind::kHeld) {
       origin.stage = ValueStage::kHeld;
     } else if (IsParameterGradient(pair.key)) {
@@ -160,9 +206,10 @@ class ValueWalk {
     origin.stage = ValueStage::kUpdate;
     if (!value.pair->key.leaf.empty() && gradient != nullptr) return absl::OkStatus();
     if (value.pair->key.leaf.empty() && held != nullptr) {
-      ABSL_ASSIGN_OR_RETURN(auto update, MeasureUpdate(held->measured, value.measured,
-                                                       gradient == nullptr ? nullptr : &gradient->measured,
-                                                       most_bytes_, out_.lost));
+      ABSL_ASSIGN_OR_RETURN(auto update,
+                            MeasureUpdate(held->measured, value.measured,
+                                          gradient == nullptr ? nullptr : &gradient->measured,
+                                          most_bytes_, out_.lost));
       if (update) {
         origin.scale = value.difference().norm;
         value.measured.measurement = *std::move(update);
@@ -189,12 +236,15 @@ class ValueWalk {
       value.standing = Standing::kInherited;
     } else if (!value.judgement.rounding()) {
       value.standing = heritage.suspects.empty() ? Standing::kSuspect : Standing::kInherited;
-    } else if (forward && !before_.trained && error > kLargeRounding && difference.count >= kLeastForLargeRounding) {
+    } else if (forward && !before_.trained && error > kLargeRounding &&
+               difference.count >= kLeastForLargeRounding) {
       value.standing = heritage.suspects.empty() ? Standing::kSuspect : Standing::kInherited;
       value.large_rounding = true;
     }
-    value.after_draw = heritage.draw >= 0 && !matched_draws_.contains(heritage.draw) && !value.measured.measurement.factor;
-    if (value.standing == Standing::kAgrees && heritage.draw >= 0) matched_draws_.insert(heritage.draw);
+    value.after_draw = heritage.draw >= 0 && !matched_draws_.contains(heritage.draw) &&
+                       !value.measured.measurement.factor;
+    if (value.standing == Standing::kAgrees && heritage.draw >= 0)
+      matched_draws_.insert(heritage.draw);
     if (value.pair->key.kind == ValueKind::kOutput) WeighSuspects(value, heritage);
   }
 
@@ -222,13 +272,19 @@ class ValueWalk {
     const Difference& difference = value.difference();
     const bool agrees = value.standing == Standing::kAgrees;
     Heritage heritage{.gradient_norm = pair.key.backward ? difference.norm : 0, .latest = number};
-    // What a suspect adds to an error is not allowed for, so the values after it are seen to differ.
+    // What a suspect adds to an error is not allowed for, so the values after it are seen to
+    // differ.
     heritage.error = agrees ? std::min(difference.Overall(), 1.0) : inherited.error;
+    if (!inherited.suspects.empty()) heritage.error = std::min(heritage.error, std::max(inherited.error, out_.history.noise));
     heritage.may_flip = agrees && difference.discrete && !difference.identical;
     if (!difference.identical) heritage.suspects = inherited.suspects;
     if (value.standing == Standing::kSuspect) heritage.suspects = {number};
-    const bool typical = pair.key.OfModule() ? value.judgement.allowed < 1 : pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty() && HasSeveralDimensions(value.measured.overlay.reference);
-    if (agrees && typical && !difference.discrete && heritage.suspects.empty() && heritage.error < kGrossError) {
+    const bool typical = pair.key.OfModule()
+                             ? value.judgement.allowed < 1
+                             : pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty() &&
+                                   HasSeveralDimensions(value.measured.overlay.reference);
+    if (agrees && typical && !difference.discrete && heritage.suspects.empty() &&
+        heritage.error < kGrossError) {
       out_.history.noise = std::max(out_.history.noise, heritage.error);
     }
     if (IsParameterGradient(pair.key)) {
@@ -238,15 +294,18 @@ class ValueWalk {
       return;
     }
     const bool held = pair.key.kind == ValueKind::kHeld;
-    if (held || (pair.key.kind == ValueKind::kWritten && !agrees)) state_[NameOf(pair, pair.key.leaf)] = number;
+    if (held || (pair.key.kind == ValueKind::kWritten && !agrees))
+      state_[NameOf(pair, pair.key.leaf)] = number;
     if (held && !pair.key.leaf.empty()) return;
-    if (held && agrees && !difference.identical && !pair.reference().rank->parameters.contains(pair.key.path) &&
+    if (held && agrees && !difference.identical &&
+        !pair.reference().rank->parameters.contains(pair.key.path) &&
         pair.tested().tensor().dtype() != pair.reference().tensor().dtype()) {
       heritage.rounded_buffer = number;
     }
     for (const Assembly& piece : pair.reference_pieces) {
       const Piece& own = *piece.members[0].piece;
-      held ? inheritance_.SetOwned(own, std::string(OwnerOf(pair.key.path)), heritage) : inheritance_.Set(own, heritage);
+      held ? inheritance_.SetOwned(own, std::string(OwnerOf(pair.key.path)), heritage)
+           : inheritance_.Set(own, heritage);
     }
   }
 
@@ -268,15 +327,18 @@ class ValueWalk {
       norms = std::hypot(norms, value->difference().norm);
     }
     for (JudgedValue& value : out_.values) {
-      if (norms == 0 || value.standing != Standing::kSuspect || !value.pair->key.OfModule()) continue;
+      if (norms == 0 || value.standing != Standing::kSuspect || !value.pair->key.OfModule())
+        continue;
       const double error = value.judgement.error;
-      if ((value.pair->key.backward && !out_.scales.empty() && !value.measured.measurement.factor) ||
+      if ((value.pair->key.backward && !out_.scales.empty() &&
+           !value.measured.measurement.factor) ||
           (error > kHarmlessRatio * errors / norms && (gradients || error >= kGrossError))) {
         value.standing = Standing::kHarmless;
       }
     }
   }
 
+  const std::vector<ValuePair>& pairs_;
   const int64_t most_bytes_;
   const ValueHistory before_;
   ValueMeter meter_;
@@ -296,11 +358,13 @@ bool IsParameterGradient(const ValueKey& key) {
   return key.kind == ValueKind::kGradient || key.kind == ValueKind::kPassGradient;
 }
 
-absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference, const std::vector<ValuePair>& pairs,
+absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference,
+                                        const std::vector<ValuePair>& pairs,
                                         const v1::CompareOptions& options, int64_t most_bytes,
                                         const ValueHistory& history) {
   ValueWalk walk(pairs, options, most_bytes, history);
-  for (const ScheduledEvent& event : Schedule(reference, pairs)) ABSL_RETURN_IF_ERROR(walk.Take(event));
+  for (const ScheduledEvent& event : Schedule(reference, pairs))
+    ABSL_RETURN_IF_ERROR(walk.Take(event));
   return std::move(walk).Finish();
 }
 

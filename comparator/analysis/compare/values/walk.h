@@ -47,13 +47,16 @@ struct JudgedValue {
 struct WalkedValues {
   std::deque<JudgedValue> values;  // In the order of Schedule. They point at each other.
   std::vector<const ValuePair*> ambiguous;
+  // The first value that differs at positions which no loss reads, if any does.
+  const ValuePair* padded = nullptr;
   std::vector<double> scales;  // As in ValueMeter.
   LostUpdates lost;
   ValueHistory history;  // With this step.
 };
 
 // `pairs` are those of the two runs, and must outlive the result.
-absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference, const std::vector<ValuePair>& pairs,
+absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference,
+                                        const std::vector<ValuePair>& pairs,
                                         const v1::CompareOptions& options, int64_t most_bytes,
                                         const ValueHistory& history);
 

@@ -20,26 +20,36 @@ double NormOf(const v1::Tensor& tensor) {
 }
 
 std::optional<double> FactorByCosine(double ratio, const Difference& difference) {
-  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2) return std::nullopt;
+  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2)
+    return std::nullopt;
   const double cosine = difference.metrics->cosine();
   const double unexplained = std::sqrt(std::max(0.0, 1 - cosine * cosine));
-  return unexplained < kUnexplainedShare * difference.Overall() ? std::optional(std::copysign(ratio, cosine)) : std::nullopt;
+  return unexplained < kUnexplainedShare * difference.Overall()
+             ? std::optional(std::copysign(ratio, cosine))
+             : std::nullopt;
 }
 
 std::optional<double> FactorByExtremes(const v1::Tensor& tested, const v1::Tensor& reference,
                                        const Difference& difference) {
-  const std::optional<TensorProfile> own = TensorProfile::Of(tested), other = TensorProfile::Of(reference);
+  const std::optional<TensorProfile> own = TensorProfile::Of(tested),
+                                     other = TensorProfile::Of(reference);
   const double ratio = NormOf(tested) / NormOf(reference);
-  if (!own || !other || !std::isfinite(ratio) || ratio == 0 || difference.count < 3) return std::nullopt;
-  const double unexplained = std::max(std::abs(own->max - ratio * other->max), std::abs(own->min - ratio * other->min));
-  return unexplained < kUnexplainedShare * difference.peak_error ? std::optional(ratio) : std::nullopt;
+  if (!own || !other || !std::isfinite(ratio) || ratio == 0 || difference.count < 3)
+    return std::nullopt;
+  const double unexplained =
+      std::max(std::abs(own->max - ratio * other->max), std::abs(own->min - ratio * other->min));
+  return unexplained < kUnexplainedShare * difference.peak_error ? std::optional(ratio)
+                                                                 : std::nullopt;
 }
 
-Leaf LeafOf(const Piece& piece) { return {.call = piece.call, .tensor = static_cast<int>(piece.position)}; }
+Leaf LeafOf(const Piece& piece) {
+  return {.call = piece.call, .tensor = static_cast<int>(piece.position)};
+}
 
 }  // namespace
 
-absl::StatusOr<std::optional<WholeElements>> ReadWhole(const Assembly& assembly, int64_t most_bytes) {
+absl::StatusOr<std::optional<WholeElements>> ReadWhole(const Assembly& assembly,
+                                                       int64_t most_bytes) {
   const bool readable = std::ranges::all_of(assembly.members, [](const Assembly::Member& member) {
     const DTypeInfo& type = Info(member.piece->tensor().dtype());
     return member.piece->tensor().has_content() && type.size > 0 && type.parts() == 1;
@@ -49,7 +59,8 @@ absl::StatusOr<std::optional<WholeElements>> ReadWhole(const Assembly& assembly,
   for (const Assembly::Member& member : assembly.members) {
     const Piece& piece = *member.piece;
     const v1::DType dtype = piece.tensor().dtype();
-    const absl::StatusOr<std::string> bytes = ReadElements(*piece.rank->cursor, *piece.call, piece.position);
+    const absl::StatusOr<std::string> bytes =
+        ReadElements(*piece.rank->cursor, *piece.call, piece.position);
     if (!bytes.ok()) {
       if (IsLossOfTensor(bytes.status(), piece.tensor())) return std::nullopt;
       return bytes.status();
@@ -81,7 +92,8 @@ v1::Tensor DescribeWhole(const Assembly& assembly) {
     sums.set_min(std::min({sums.min(), member.weight * part.min, member.weight * part.max}));
     sums.set_max(std::max({sums.max(), member.weight * part.min, member.weight * part.max}));
     sums.set_sum(sums.sum() + finite(member.weight * part.sum));
-    sums.set_sum_of_squares(sums.sum_of_squares() + finite(member.weight * member.weight * part.squares));
+    sums.set_sum_of_squares(sums.sum_of_squares() +
+                            finite(member.weight * member.weight * part.squares));
     // A dump says only which kinds there are.
     if (part.non_finite.nan) sums.set_nan_count(1);
     if (part.non_finite.above) sums.set_positive_infinity_count(1);
@@ -97,7 +109,8 @@ Measurement MeasureElements(const Overlay& overlay, const WholeElements& tested,
   wide.add_shape(std::ssize(tested));
   wide.add_strides(1);
   Difference difference = ByElements(wide, wide, tested.data(), reference.data());
-  const Difference recorded = ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
+  const Difference recorded =
+      ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
   difference.discrete = recorded.discrete;
   difference.roundoff = recorded.roundoff;
   difference.underflow = recorded.underflow;
@@ -120,9 +133,11 @@ absl::StatusOr<Measurement> MeasureAsRecorded(const Overlay& overlay, int64_t mo
   const v1::Tensor own = DescribeWhole(overlay.tested), other = DescribeWhole(overlay.reference);
   Difference difference;
   if (IsDirect(overlay)) {
-    const Piece &tested = *overlay.tested.members[0].piece, &reference = *overlay.reference.members[0].piece;
+    const Piece &tested = *overlay.tested.members[0].piece,
+                &reference = *overlay.reference.members[0].piece;
     LeafPair row{LeafOf(tested), LeafOf(reference)};
-    ABSL_RETURN_IF_ERROR(Measure(*tested.rank->cursor, *reference.rank->cursor, most_bytes, row).status());
+    ABSL_RETURN_IF_ERROR(
+        Measure(*tested.rank->cursor, *reference.rank->cursor, most_bytes, row).status());
     difference = std::move(row.difference);
   } else {
     difference = ByStatistics(own, other);

@@ -15,7 +15,8 @@ using WholeElements = std::vector<double>;
 
 // Nothing if some piece's bytes were not captured or have gone, if its type is complex, or if the
 // whole would take more than `most_bytes` in float32.
-absl::StatusOr<std::optional<WholeElements>> ReadWhole(const Assembly& assembly, int64_t most_bytes);
+absl::StatusOr<std::optional<WholeElements>> ReadWhole(const Assembly& assembly,
+                                                       int64_t most_bytes);
 
 // A tensor with the whole's shape and dtype. It has statistics if those follow from the pieces'.
 v1::Tensor DescribeWhole(const Assembly& assembly);
