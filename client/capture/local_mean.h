@@ -13,8 +13,8 @@ namespace probe::capture {
 // Means are kept only while this is on. Turning it off lets go of this thread's.
 void FollowLocalMeans(bool on);
 
-// For every operator that computes values, before and after its kernel. A mean is kept only until
-// the next such operator, so that its inputs live little longer than they would.
+// For every operator that computes values, before and after its kernel. A mean is kept until the
+// next mean or the backward pass, for which autograd would keep its inputs anyway.
 void BeforeLocalOperator(const OperatorInfo& info, c10::ArrayRef<const c10::IValue> arguments);
 void AfterLocalOperator(c10::ArrayRef<c10::IValue> results);
 

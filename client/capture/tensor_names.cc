@@ -11,6 +11,7 @@
 
 #include "client/capture/host.h"
 #include "client/capture/session.h"
+#include "client/capture/flat_values.h"
 #include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {
@@ -26,12 +27,13 @@ Memory MemoryOf(const at::Tensor& tensor) {
   return {tensor.storage().unsafeGetStorageImpl(), tensor.storage_offset(), tensor.numel()};
 }
 
-// Tells a tensor from another arrangement of its memory.
+// Tells a tensor from another arrangement of its memory. c10::get_hash would often give a small
+// matrix and its transpose the same number.
 size_t ArrangementOf(const at::Tensor& tensor) {
-  size_t hash = tensor.dim();
+  uint64_t hash = Mix(0, tensor.dim());
   for (int64_t d = 0; d < tensor.dim(); ++d) {
     const int64_t size = tensor.sizes()[d];
-    hash = c10::get_hash(hash, size, size > 1 ? tensor.strides()[d] : 0);
+    hash = Mix(Mix(hash, size), size > 1 ? tensor.strides()[d] : 0);
   }
   return hash;
 }

@@ -53,6 +53,7 @@ TEST(ValueAllowance, SeparatesRoundingFromFaults) {
       {"bfloat16's noise", Spread(0.02), {.roundoff = 0x1p-8}, true},
       {"a third in bfloat16", Spread(0.33), {.roundoff = 0x1p-8}, false},
       {"a gradient in which elements switch", Spread(1e-3), {.stage = Stage::kBackward}, true},
+      {"the same where none can", Spread(1e-3), {.stage = Stage::kBackward, .may_jump = false}, false},
       {"a gradient that is 2% off", Spread(0.02), {.stage = Stage::kBackward}, false},
       {"one element of a gradient that switches", one_element, {.stage = Stage::kBackward}, true},
       {"one element of an output", one_element, {}, false},
@@ -69,6 +70,26 @@ TEST(ValueAllowance, SeparatesRoundingFromFaults) {
   };
   for (const auto& [what, difference, origin, rounding] : cases) {
     EXPECT_EQ(JudgeValue(difference, origin).rounding(), rounding) << what;
+  }
+}
+
+TEST(ValueAllowance, TellsAWrongFactorFromNoise) {
+  constexpr double kBFloat16 = 0x1p-8;
+  const struct {
+    const char* what;
+    Lean lean;
+    double roundoff, earlier;
+    bool rounding;
+  } cases[] = {
+      {"2% in bfloat16", {1.02, 0.01}, kBFloat16, 0.001, false},
+      {"2% too small", {0.98, 0.01}, kBFloat16, 0.001, false},
+      {"a constant that was rounded", {1.004, 0}, kBFloat16, 0, true},
+      {"less than the noise beside it", {1.02, 0.03}, kBFloat16, 0, true},
+      {"the square of a value that leant", {1.02, 0.01}, kBFloat16, 0.01, true},
+      {"a part in a thousand in float32", {1.001, 0}, 0x1p-24, 0, true},
+  };
+  for (const auto& [what, lean, roundoff, earlier, rounding] : cases) {
+    EXPECT_EQ(JudgeLean(lean, roundoff, earlier).rounding(), rounding) << what;
   }
 }
 

@@ -21,6 +21,11 @@ using Row = v1::ComparedRow;
 // the values of whole modules.
 constexpr double kLeastGrossGain = 10;
 
+// One run has a tensor where the other has None, as with the mask that only eager attention takes.
+bool HasOneTensor(const LeafPair& row) {
+  return row.tested && row.reference && (row.tested->tensor >= 0) != (row.reference->tensor >= 0);
+}
+
 }  // namespace
 
 void History::Merge(const History& other) {
@@ -81,6 +86,7 @@ CallEvidence Tracer::EvidenceOf(const Visit& visit, const Finding& finding) cons
                 call.kind() != v1::Call::KIND_MODULE && !Communicates(call);
   double error = 0;
   for (const LeafPair& row : visit.pair.rows) {
+    if (HasOneTensor(row) && call.kind() == v1::Call::KIND_MODULE) return evidence;
     if (!row.tensors()) continue;
     if (row.shapes_differ) return evidence;
     const Difference& difference = row.difference;
@@ -262,6 +268,7 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   }
   ABSL_RETURN_IF_ERROR(Report(pair, visit));
   history_.diverged |= visit.changes_values;
+  history_.unlike |= call.kind() == v1::Call::KIND_MODULE && !call.gradient() && std::ranges::any_of(pair.rows, HasOneTensor);
   const auto agreeing_result = [&](const LeafPair& row) {
     return is_output(row) &&
            (row.agreement == v1::AGREEMENT_IDENTICAL || row.agreement == v1::AGREEMENT_ROUNDING);

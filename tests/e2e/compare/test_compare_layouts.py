@@ -38,13 +38,16 @@ JOBS = {
     "padded": (Layout(padded=True), [Layout(padded=True, attention="eager")]),
     "four ranks": (PLAIN, [Layout(shards=2, columns=2)]),
     "another layout": (Layout(columns=2), [Layout(shards=2)]),
+    "bfloat16": (PLAIN, [Layout(autocast=True, attention="eager")]),
     "compiled": (PLAIN, [Layout(compiled=True)]),
 }
-QUICK = {("one process", "L1"), ("two ranks", "mix"), ("padded", "mix")}
+QUICK = {("one process", "L1"), ("two ranks", "L0"), ("padded", "mix")}
 
 
 def cases():
-    for level, (job, (_, played)) in itertools.product(("L1", "mix"), JOBS.items()):
+    for level, (job, (_, played)) in itertools.product(("L0", "L1", "mix"), JOBS.items()):
+        if (job, level) == ("bfloat16", "L1"):  # The products alone hardly show the faults.
+            continue
         for number, (layout, fault) in enumerate(itertools.product(played, FAULTS)):
             other = [f"{k}={v}" for k, v in vars(layout).items() if v != getattr(PLAIN, k)]
             marks = [] if (job, level) in QUICK else [pytest.mark.slow]

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.e2e.comparisons import compared
+from tests.e2e.dumps import dump
 from trials import jobs
 from trials.jobs import captured
 from trials.local_server import LocalServer
@@ -94,6 +95,16 @@ def test_against_one_plain_batch(against, level, options, expected):
         assert expected[1] in result.findings[0]["reason"]
 
 
+@pytest.mark.parametrize("task", ["statistics", "tensor"])
+@pytest.mark.parametrize(("mean_of_means", "status"), [(False, 0), (True, 1)])
+def test_dumps_of_micro_batches_compare_too(tmp_path, task, mean_of_means, status):
+    tested, reference = (
+        dump(tmp_path / name, with_options, classifier, options, task=task, level="mix")
+        for name, options in (("a", {"parts": 2, "mean_of_means": mean_of_means}), ("b", {}))
+    )
+    assert compared(tested, reference).status == status
+
+
 def test_other_calls_are_notes_unless_the_comparison_is_exact(server, run, against):
     compare = against(classifier, {"fused": True}, {})
     report = server.probe("compare", run, f"{run}-reference").stdout
@@ -133,9 +144,10 @@ def rotated(buffer="kept"):
         model(x).float().square().mean().backward()
 
 
+@pytest.mark.parametrize("level", ["L1", "mix"])
 @pytest.mark.parametrize(("buffer", "cause"), [("rounded", "rounding"), ("unwritten", "weights")])
-def test_a_buffer_is_named(against, buffer, cause):
-    result = against(rotated, {"buffer": buffer}, {}, "mix")()
+def test_a_buffer_is_named(against, buffer, cause, level):
+    result = against(rotated, {"buffer": buffer}, {}, level)()
     assert result.causes()[0] == (cause, "1.inv_freq")
 
 

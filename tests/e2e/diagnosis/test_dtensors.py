@@ -13,6 +13,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, parallel
 from torch.distributed.tensor.experimental import register_sharding
 
+from benchmarks import dtensor_sweep
 from probe import PrecisionDebugger
 from tests.e2e.rank_scenarios import all_reduce_that, own
 from trials import faults
@@ -190,7 +191,8 @@ def healthy_means_of_shards():
         averaged(F.cross_entropy(x.to_local().flatten(0, 1), labels))
         averaged(F.mse_loss(x.to_local(), own(1, 4, 3)))
         averaged(x.to_local().square().mean())
-        # These two claim to be no mean of a whole tensor.
+        # These claim to be no mean of a whole tensor.
+        averaged(x.to_local().mean().mul_(dist.get_rank()))
         averaged(x.to_local().norm())
         averaged(F.cross_entropy(own(4, 5), own_labels(ignored=3)))
 
@@ -376,3 +378,12 @@ def test_shards_on_several_servers_are_joined_and_a_recheck_applies_its_policy(t
         }
         group[1].probe("recheck", run, "--config", tmp_path / "policy.json")
         assert {row["verdict"] for row in on_dtensors(group[0].results(run))} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("mesh", "entries"), [((3,), 25), pytest.param((2, 2), 150, marks=pytest.mark.slow)], ids=str
+)
+def test_a_seeded_slice_of_torchs_own_samples_gives_no_false_alarm(server, mesh, entries):
+    rows = dtensor_sweep.sweep(server, mesh, ["float32", "bfloat16"], entries, samples=2)
+    assert [(row["sample"], row["op"], row["reason"]) for row in found(rows)] == []
+    assert sum(row["verdict"] == "pass" for row in rows) > len(rows) / 2 > entries

@@ -15,6 +15,8 @@ constexpr double kSmoothGain = 256;
 constexpr double kSwitchGain = 3;
 // The error of fewer elements says little about the typical one, as when a sum happens to cancel.
 constexpr double kFewValues = 16;
+// A sum that cancels, and that a whole tensor is then divided by, can make a smaller lean.
+constexpr double kLeastLean = 0.005;
 
 Judgement JudgeHeld(const Difference& difference, const ValueOrigin& origin, double noise) {
   if (origin.drifted && !difference.non_finite_differ) {
@@ -47,9 +49,9 @@ Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin) {
   if (origin.stage == Stage::kHeld) return JudgeHeld(difference, origin, noise);
 
   const bool by_elements = difference.basis == Difference::Basis::kElements;
-  const bool smooth = origin.stage == Stage::kForward && !origin.may_flip;
+  const bool smooth = !origin.may_flip && (origin.stage == Stage::kForward || (origin.stage == Stage::kBackward && !origin.may_jump));
   double allowed = (origin.stage == Stage::kUpdate ? 2 : 1) * kSwitchGain * std::sqrt(noise);
-  if (smooth && by_elements && difference.count >= kFewValues)
+  if (smooth && difference.count >= kFewValues)
     allowed = std::min(allowed, kSmoothGain * noise);
   // A single element that switches is a larger share of a small tensor than the square root says.
   if (!smooth && by_elements && IsInFewElements(difference)) {
@@ -61,6 +63,12 @@ Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin) {
   }
   return {smooth ? difference.Relative() : difference.Overall(),
           difference.non_finite_differ ? std::min(allowed, 1.0) : allowed};
+}
+
+Judgement JudgeLean(const Lean& lean, double roundoff, double earlier) {
+  // Each constant that a run rounds is a factor of its own, and a product has those of both sides.
+  const double allowed = std::max(3 * roundoff, kLeastLean) + 2 * earlier;
+  return {std::abs(lean.slope - 1), std::max(allowed, lean.residual)};
 }
 
 }  // namespace probe::compare

@@ -25,6 +25,8 @@ struct ValueOrigin {
   double roundoff = 0;
   // It depends on an index or a mask that rounding may have changed.
   bool may_flip = false;
+  // It is a gradient, and the forward pass may have a call whose gradient jumps.
+  bool may_jump = true;
   // The norm of the terms that it is a sum of, which may cancel. For an update, that of the weight.
   double scale = 0;
 
@@ -36,5 +38,15 @@ struct ValueOrigin {
 };
 
 Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin);
+
+// The tested value is `slope` times the reference's, plus a `residual` error that is unrelated to it.
+struct Lean {
+  double slope = 1;
+  double residual = 0;  // Relative.
+};
+
+// Rounding errs in both directions, so a lean shows a wrong factor that is far smaller than what
+// JudgeValue must allow. `earlier` is how far from 1 the slopes of the values that it comes from are.
+Judgement JudgeLean(const Lean& lean, double roundoff, double earlier);
 
 }  // namespace probe::compare

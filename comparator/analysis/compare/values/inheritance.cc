@@ -12,6 +12,7 @@ constexpr size_t kMostSuspects = 4;
 
 void Heritage::Merge(const Heritage& other) {
   error = std::max(error, other.error);
+  lean = std::max(lean, other.lean);
   gradient_norm = std::max(gradient_norm, other.gradient_norm);
   latest = std::max(latest, other.latest);
   if (rounded_buffer < 0) rounded_buffer = other.rounded_buffer;

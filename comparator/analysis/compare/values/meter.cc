@@ -17,6 +17,7 @@ using Fit = MeasuredPair::Fit;
 constexpr double kUnrelatedError = 0.5;
 // Runs that do not split their batch differ by a loss scale only if that is at least about 2.
 constexpr double kLeastLossScale = 1.9;
+constexpr size_t kLeastForMedian = 16;
 
 std::optional<int> BatchDimensionOf(const Overlay& overlay) {
   if (overlay.reshaped()) return std::nullopt;
@@ -41,6 +42,16 @@ std::vector<int64_t> MatchSamples(const WholeElements& tested, const WholeElemen
     order.push_back(others.extract(found).mapped());
   }
   return order;
+}
+
+// The same for rows of which several may belong to one sample. Equal tokens give equal rows, so
+// the largest blocks of rows that all have an equal are the samples.
+std::vector<int64_t> MatchBlocksOfRows(const WholeElements& tested, const WholeElements& reference, int64_t rows) {
+  for (int64_t samples = 2; samples <= rows; ++samples) {
+    if (rows % samples != 0) continue;
+    if (auto order = MatchSamples(tested, reference, samples); !order.empty()) return order;
+  }
+  return {};
 }
 
 // The dimension holds the samples, each with as many rows, as when it is batch times sequence.
@@ -104,6 +115,18 @@ absl::StatusOr<std::optional<std::pair<WholeElements, WholeElements>>> ValueMete
     PutInOrder(sample_order_, overlay.reference.shape, *dimension, *other);
   }
   return std::pair(*std::move(own), *std::move(other));
+}
+
+absl::StatusOr<std::optional<double>> ValueMeter::MedianRatio(const Overlay& overlay) const {
+  ABSL_ASSIGN_OR_RETURN(auto both, ReadBoth(overlay));
+  if (!both) return std::nullopt;
+  WholeElements& ratios = both->first;
+  std::ranges::transform(ratios, both->second, ratios.begin(), std::divides());
+  std::erase_if(ratios, [](double ratio) { return !std::isfinite(ratio); });
+  if (ratios.size() < kLeastForMedian) return std::nullopt;
+  const auto middle = ratios.begin() + std::ssize(ratios) / 2;
+  std::ranges::nth_element(ratios, middle);
+  return *middle;
 }
 
 absl::Status ValueMeter::FitScales(const Overlay& overlay, bool of_reference) {
@@ -172,7 +195,7 @@ absl::StatusOr<Measurement> ValueMeter::MeasureOverlay(const ValueKey& key, Over
       !std::exchange(input_seen_, true) && both->first != both->second) {
     // A DistributedSampler deals the samples out in turn.
     if (dimension == 0)
-      sample_order_ = MatchSamples(both->first, both->second, overlay.tested.shape[0]);
+      sample_order_ = MatchBlocksOfRows(both->first, both->second, overlay.tested.shape[0]);
     PutInOrder(sample_order_, overlay.reference.shape, 0, both->second);
     scrambled_ =
         sample_order_.empty() &&

@@ -41,6 +41,10 @@ class ValueMeter {
   // activation of that batch from now on. See IsZeroAt.
   absl::StatusOr<bool> LeaveOutPadding(const Overlay& value, double allowed, const ValuePair& evidence);
 
+  // The median of the tested elements over the reference's, which a few huge ones do not move.
+  // Nothing if the elements cannot be read, or hardly any are other than zero.
+  absl::StatusOr<std::optional<double>> MedianRatio(const Overlay& overlay) const;
+
   // The factors by which the tested run's gradients exceed the reference's, one for each part of
   // the batch. Empty if none was needed.
   const std::vector<double>& scales() const { return found_scales_; }

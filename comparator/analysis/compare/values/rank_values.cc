@@ -15,6 +15,7 @@
 #include "comparator/analysis/compare/values/names.h"
 #include "comparator/analysis/torch_internal_calls.h"
 #include "common/record/across_ranks.h"
+#include "common/operators/operator_table.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -33,6 +34,15 @@ bool HasAttentionDropout(const v1::Call& call) {
   return std::ranges::any_of(call.arguments(), [](const v1::Argument& argument) {
     return argument.name().text() == "dropout_p" && argument.value().real() > 0;
   });
+}
+
+// Nothing is known of a compiled graph, or of an operator that is not torch's own.
+bool MayHaveGradientJumps(const v1::Call& call) {
+  const std::string& op = call.op().name().text();
+  if (call.kind() == v1::Call::KIND_FUNCTION || Communicates(call)) return false;
+  const OperatorFacts facts(op);
+  return !IsOneOf(OperatorName(op).space, {"aten", "fsdp"}) || facts.Has(Fact::kBends) ||
+         facts.Has(Fact::kGradientJumps) || facts.Has(Fact::kSteps);
 }
 
 class RankReader {
@@ -79,6 +89,8 @@ class RankReader {
     }
     std::erase_if(out_.values, [](const auto& entry) { return entry.second.empty(); });
     for (const auto& [path, recorded] : outermost_) out_.uses[{path, ""}] = forward_uses_[recorded];
+    if (out_.batch == 0) std::tie(out_.batch, out_.first_module) = first_product_;
+    out_.smooth = has_operators_ && !gradient_jumps_;
     CountPasses();
   }
 
@@ -225,6 +237,8 @@ class RankReader {
         !node.backward && !unchanged && (DrawsRandomNumbers(*call) || HasAttentionDropout(*call));
     node.decides = !Info(call->tensors(static_cast<int>(outputs.back())).dtype()).floating();
     if (call->has_collective()) received_ = first;
+    has_operators_ |= IsOperator(*call) && !IsFromDump(*call);
+    gradient_jumps_ |= !node.backward && MayHaveGradientJumps(*call);
     if (call->kind() == v1::Call::KIND_OPERATOR) AddProduct(call, inputs, outputs[0]);
     if (!node.backward && !call->has_module() && !node.receives) AddResult(first);
     out_.flow.push_back(std::move(node));
@@ -263,9 +277,13 @@ class RankReader {
     const bool named = weight.has_name() && !weight.has_part();
     const bool of_layer =
         !backward && IsOneOf(ModuleClass(call->module()), {"Linear", "Conv1d", "Conv2d", "Conv3d"});
-    if ((!named && !of_layer) || purposes_.Of(*call) != Purpose::kWork) return;
+    const auto known = backward ? unnamed_weights_.find(FingerprintOf(weight)) : unnamed_weights_.end();
+    if ((!named && !of_layer && known == unnamed_weights_.end()) || purposes_.Of(*call) != Purpose::kWork) return;
     const std::string path = named ? std::string(OwnerOf(PathOf(weight.name().text())))
                                    : PathOf(ModulePath(call->module()));
+    // A layer's other backward product, for its weight's gradient, takes its input in that place.
+    if (!named && backward && !known->second.contains(path)) return;
+    if (!named && !backward) unnamed_weights_[FingerprintOf(weight)].insert(path);
     // The backward pass multiplies by the transpose of what the forward pass did.
     const bool by_rows = weight.strides_size() == 2 && weight.strides(1) == 1;
     const std::string product =
@@ -273,7 +291,10 @@ class RankReader {
     const uint32_t use = out_.uses[{path, product}]++;
     const ModuleSpan* span =
         AddSpan({path, backward, true, call->sequence(), call->sequence(), call});
-    if (!call->has_module()) NoteBatch(call->tensors(static_cast<int>(inputs[data])), path);
+    // A module's record comes after those of its operators, and shows the batch itself.
+    const v1::Tensor& given = call->tensors(static_cast<int>(inputs[data]));
+    if (!call->has_module()) NoteBatch(given, path);
+    if (first_product_.first == 0) first_product_ = {IdentityOf(given), path};
     out_.values[{ValueKind::kInput, path, "input", backward, product}].push_back(
         {call, inputs[data], &out_, use, span});
     out_.values[{ValueKind::kOutput, path, "output", backward, product}].push_back(
@@ -329,6 +350,10 @@ class RankReader {
   absl::flat_hash_map<std::string, std::string> outermost_;  // Recorded paths, by canonical ones.
   std::map<std::string, Piece> gradients_;
   std::map<std::string, Piece> module_weights_;
+  std::pair<uint64_t, std::string> first_product_;  // The identity of its input, and its module.
+  absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::string>> unnamed_weights_;  // Their modules.
+  bool has_operators_ = false;
+  bool gradient_jumps_ = false;
   Piece received_;
   Piece last_output_;
   absl::flat_hash_map<std::pair<uint32_t, std::string>, std::vector<Piece>> by_site_;

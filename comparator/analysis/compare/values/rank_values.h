@@ -101,6 +101,8 @@ struct RankValues {
   // How often it ran the model: its micro-batches, or the tokens that it decoded one by one.
   uint32_t passes = 1;
   bool scales_loss = false;
+  // Its forward pass is known to have no call whose gradient jumps, as ReLU's does at zero.
+  bool smooth = false;
 };
 
 // The same for a tensor and its transposes; 0 if its values were not read.

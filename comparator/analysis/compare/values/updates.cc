@@ -36,7 +36,10 @@ void EstimateLost(const Overlay& before, const Overlay& after, LostUpdates& lost
     return std::max(std::abs(second.max() - first.max()), std::abs(second.min() - first.min()));
   };
   const double step = step_of_extremes(before.reference, after.reference);
-  if (step == 0) return;
+  const v1::Statistics first = DescribeWhole(before.reference).statistics(), second = DescribeWhole(after.reference).statistics();
+  // Extremes that shrink by one factor only decay, as in rows of an embedding that were not used.
+  const double shrunk = 1 - second.max() / first.max();
+  if (step == 0 || std::abs(1 - second.min() / first.min() - shrunk) < shrunk / 10) return;
   const auto count = static_cast<double>(before.reference.ElementCount());
   const double typical =
       std::sqrt(DescribeWhole(before.reference).statistics().sum_of_squares() / count);
@@ -62,13 +65,18 @@ absl::StatusOr<std::optional<Measurement>> MeasureUpdate(const MeasuredPair& bef
     if (narrower) EstimateLost(before.overlay, after.overlay, lost);
     return std::nullopt;
   }
-  for (size_t i = 0; narrower && i < own->size(); ++i) {
-    lost.moved += (*other)[i] != 0 ? 1 : 0;
-    lost.lost += (*other)[i] != 0 && (*own)[i] == 0 ? 1 : 0;
+  std::optional<WholeElements> slopes;
+  if (gradient != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(slopes, ReadWhole(gradient->overlay.reference, most_bytes));
+    if (slopes && slopes->size() != own->size()) slopes.reset();
   }
-  if (gradient == nullptr) return std::nullopt;
-  ABSL_ASSIGN_OR_RETURN(const auto slopes, ReadWhole(gradient->overlay.reference, most_bytes));
-  if (!slopes || slopes->size() != own->size()) return std::nullopt;
+  for (size_t i = 0; narrower && i < own->size(); ++i) {
+    // The rows of an embedding that the batch has not used only decay.
+    if ((*other)[i] == 0 || (slopes && (*slopes)[i] == 0)) continue;
+    ++lost.moved;
+    lost.lost += (*own)[i] == 0 ? 1 : 0;
+  }
+  if (!slopes) return std::nullopt;
   const double noise = kSignalOverNoise * gradient->measurement.difference.peak_error;
   for (size_t i = 0; i < own->size(); ++i) {
     if (std::abs((*slopes)[i]) < noise) (*own)[i] = (*other)[i] = 0;

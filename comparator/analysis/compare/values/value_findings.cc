@@ -183,7 +183,9 @@ absl::Status ValueDescriber::PlaceActivation(const JudgedValue& value, v1::Diver
     // Only the products of a compiled graph show. Sums and norms would not hand on a pure factor,
     // so that arose just before this product, and anything else is looked for after the last one.
     const bool earlier = !output && source != nullptr && !value.measured.measurement.factor;
-    finding.set_module(earlier ? source->pair->key.path : pair.key.path);
+    const std::string_view parent = OwnerOf(pair.key.path);
+    const bool siblings = earlier && !parent.empty() && OwnerOf(source->pair->key.path) == parent;
+    finding.set_module(siblings ? parent : earlier ? source->pair->key.path : pair.key.path);
   }
   if (value.large_rounding) {
     finding.set_cause(v1::Divergence::CAUSE_ROUNDING);
@@ -247,6 +249,7 @@ absl::StatusOr<std::vector<ValueFinding>> ValueDescriber::Describe(const WalkedV
                                                                    JudgedValue::Standing standing) {
   std::vector<ValueFinding> findings;
   std::map<std::string, size_t> places;
+  std::vector<std::optional<double>> factors;  // Of each finding.
   for (const JudgedValue& value : walked.values) {
     if (value.standing != standing) continue;
     const ValueKey& key = value.pair->key;
@@ -261,11 +264,15 @@ absl::StatusOr<std::vector<ValueFinding>> ValueDescriber::Describe(const WalkedV
     if (added) {
       ABSL_ASSIGN_OR_RETURN(findings.emplace_back(), DescribeOne(walked, value));
       findings.back().kind = kind;
+      factors.push_back(value.measured.measurement.factor);
       continue;
     }
     v1::Divergence& first = findings[place->second].finding;
     first.set_calls(first.calls() + 1);
-    if (!key.OfModule()) first.set_module(std::string(CommonPath(first.module(), key.path)));
+    // A tensor that is off by a factor is where that fault is, and those that differ otherwise follow from it.
+    const std::optional<double> shared = factors[place->second], own = value.measured.measurement.factor;
+    const bool alike = !shared || (own && std::abs(*own - *shared) < std::abs(*shared - 1) / 4);
+    if (!key.OfModule() && alike) first.set_module(std::string(CommonPath(first.module(), key.path)));
   }
   return findings;
 }

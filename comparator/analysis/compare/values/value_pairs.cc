@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "comparator/analysis/compare/records.h"
 #include "common/base/text.h"
 
 namespace probe::compare {
@@ -141,7 +142,11 @@ std::vector<ValuePair> PairValues(const RunValues& tested, const RunValues& refe
         (!key.product.empty() && modules.contains(key.path)) ||
         (key.kind == ValueKind::kPassGradient && own.contains({ValueKind::kGradient, key.path})) ||
         (key.kind == ValueKind::kResult && (gradients || (key.leaf.empty() && computed_result)));
-    if (!needless) AddPairs(key, pieces, other.at(key), pairs);
+    // A dump keeps the parameters' gradients of its last pass alone.
+    const Piece &first = *pieces[0], &second = *other.at(key)[0];
+    const bool partial = key.kind == ValueKind::kPassGradient && first.rank->passes != second.rank->passes &&
+                         (IsFromDump(*first.call) || IsFromDump(*second.call));
+    if (!needless && !partial) AddPairs(key, pieces, other.at(key), pairs);
   }
   return pairs;
 }

@@ -170,6 +170,7 @@ absl::StatusOr<std::optional<ValueOutcome>> ValuePass::Compare(const StepPlaces&
     const bool computed = key.kind == ValueKind::kOutput || key.kind == ValueKind::kResult ||
                           IsParameterGradient(key);
     outcome.computed |= computed;
+    outcome.updated |= key.kind == ValueKind::kWritten && value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER;
     outcome.joined |= computed && !value.pair->piecewise;
   }
   outcome.ran_model = RanModel(own) || RanModel(other);

@@ -29,6 +29,8 @@ struct ValueOutcome {
   bool ran_model = false;
   // More than the weights was compared: some module's output, a gradient or the step's result.
   bool computed = false;
+  // So were the weights as the optimizer left them.
+  bool updated = false;
   // Some value was put together from several ranks or passes.
   bool joined = false;
   // Every rank of both runs had a part in what was computed.

@@ -20,10 +20,13 @@ using ValueStage = ValueOrigin::Stage;
 constexpr double kGrossError = 0.1;
 // A suspect did no harm if the step's last values are this many times closer than it is.
 constexpr double kHarmlessRatio = 100;
-// A rounded buffer matters if it multiplies the error of what is computed from it by this.
+// Where the weights are rounded too, a rounded buffer matters only if it multiplies the error of
+// what is computed from it by this.
 constexpr double kRoundedBufferGain = 4;
 // The error of fewer elements is too much a matter of chance to call it large.
 constexpr double kLeastForLargeRounding = 64;
+// A norm turns the rounding of one element into a factor of its whole row.
+constexpr double kLeastRowsForLean = 8;
 
 bool HasSeveralDimensions(const Assembly& assembly) {
   return std::ranges::count_if(assembly.shape, [](int64_t size) { return size > 1; }) > 1;
@@ -60,6 +63,9 @@ class ValueWalk {
                std::ranges::any_of(pairs, IsParameterGradient, &ValuePair::key)) {
     out_.history = {history.noise, true};
     for (const ValuePair& pair : pairs) {
+      converted_weights_ |= pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty() &&
+                            pair.reference().rank->parameters.contains(pair.key.path) &&
+                            pair.tested().tensor().dtype() != pair.reference().tensor().dtype();
       if (!IsParameterGradient(pair.key)) continue;
       const double squares = TensorProfile::Of(pair.reference().tensor())->squares;
       if (std::isfinite(squares))
@@ -134,8 +140,57 @@ class ValueWalk {
     if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule() && !key.backward) {
       ABSL_RETURN_IF_ERROR(LookPastPadding(value, origin));
     }
+    const bool reordered = key.OfModule() && LookPastOrder(value, origin);
+    if (value.judgement.rounding() && !before_.trained) ABSL_RETURN_IF_ERROR(LookForLean(value, origin, heritage.lean));
+    // One tensor may leave a module and enter the next.
+    if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule()) {
+      const auto [first, added] = suspects_.try_emplace({IdentityOf(pair.tested().tensor()), IdentityOf(pair.reference().tensor())}, number);
+      if (!added) heritage.suspects = {first->second};
+    }
     Settle(value, origin, heritage);
-    Bequeath(number, heritage);
+    Bequeath(number, heritage, reordered);
+    return absl::OkStatus();
+  }
+
+  // A mixture of experts sorts its tokens by expert, so one choice that rounding has changed moves
+  // many rows. Judges such a value by its statistics, and returns whether it has.
+  static bool LookPastOrder(JudgedValue& value, const ValueOrigin& origin) {
+    const Difference& found = value.difference();
+    if (!origin.may_flip || found.discrete || found.basis != Difference::Basis::kElements ||
+        found.Overall() < kGrossError) {
+      return false;
+    }
+    const Overlay& overlay = value.measured.overlay;
+    const Difference unordered = ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
+    if (unordered.basis == Difference::Basis::kNothing || unordered.Overall() > found.Overall() / 4 ||
+        !JudgeValue(unordered, origin).rounding()) {
+      return false;
+    }
+    value.measured.measurement = {unordered};
+    value.judgement = JudgeValue(unordered, origin);
+    return true;
+  }
+
+  // Turns the judgement against a value that is too large or too small throughout.
+  absl::Status LookForLean(JudgedValue& value, const ValueOrigin& origin, double earlier) {
+    const ValueKey& key = value.pair->key;
+    Measurement& measurement = value.measured.measurement;
+    if (!measurement.lean || measurement.difference.discrete || !(key.OfModule() || IsParameterGradient(key))) {
+      return absl::OkStatus();
+    }
+    // An error in one sample's loss scales all its gradients, as the first activation's will show.
+    const std::vector<int64_t>& shape = value.measured.overlay.reference.shape;
+    const bool telling = key.OfModule() ? !shape.empty() && measurement.difference.count >= kLeastRowsForLean * static_cast<double>(shape.back()) && (!key.backward || seen_backward_)
+                                        : seen_backward_;
+    seen_backward_ |= key.backward;
+    const Judgement judged = JudgeLean(*measurement.lean, origin.roundoff, earlier);
+    if (!telling || judged.rounding() || value.judgement.allowed >= 1) return absl::OkStatus();
+    // One huge element, as many language models have, makes its own rounding look like a lean.
+    ABSL_ASSIGN_OR_RETURN(const std::optional<double> median, meter_.MedianRatio(value.measured.overlay));
+    if (median && std::abs(*median - measurement.lean->slope) < judged.error / 4) {
+      value.judgement = judged;
+      measurement.factor = measurement.lean->slope;
+    }
     return absl::OkStatus();
   }
 
@@ -182,6 +237,7 @@ class ValueWalk {
         .input_error = heritage.error,
         .roundoff = std::max(roundoff(pair.tested()), roundoff(pair.reference())),
         .may_flip = heritage.may_flip,
+.may_jump = !pair.tested().rank->smooth && !pair.reference().rank->smooth,
         .converted = pair.tested().tensor().dtype() != pair.reference().tensor().dtype(),
         .drifted = before_.trained && before_.noise > 0,
         .matrix = HasSeveralDimensions(value.measured.overlay.reference) && pair.key.leaf.empty()};
@@ -227,7 +283,7 @@ class ValueWalk {
     const bool forward = origin.stage == ValueStage::kForward && !difference.discrete;
     const double error = difference.Overall();
     if (forward && heritage.rounded_buffer >= 0 && heritage.suspects.empty() &&
-        error > kRoundedBufferGain * (heritage.error + origin.roundoff)) {
+        error > (converted_weights_ ? kRoundedBufferGain * (heritage.error + origin.roundoff) : 0)) {
       JudgedValue& buffer = out_.values[heritage.rounded_buffer];
       if (buffer.harmed == nullptr) buffer.harmed = &value;
       buffer.standing = Standing::kSuspect;
@@ -266,7 +322,7 @@ class ValueWalk {
     });
   }
 
-  void Bequeath(int number, const Heritage& inherited) {
+  void Bequeath(int number, const Heritage& inherited, bool reordered) {
     const JudgedValue& value = out_.values[number];
     const ValuePair& pair = *value.pair;
     const Difference& difference = value.difference();
@@ -276,7 +332,9 @@ class ValueWalk {
     // differ.
     heritage.error = agrees ? std::min(difference.Overall(), 1.0) : inherited.error;
     if (!inherited.suspects.empty()) heritage.error = std::min(heritage.error, std::max(inherited.error, out_.history.noise));
-    heritage.may_flip = agrees && difference.discrete && !difference.identical;
+    const std::optional<Lean>& lean = value.measured.measurement.lean;
+    heritage.lean = agrees && lean ? std::abs(lean->slope - 1) : inherited.lean;
+    heritage.may_flip = reordered || (agrees && difference.discrete && !difference.identical);
     if (!difference.identical) heritage.suspects = inherited.suspects;
     if (value.standing == Standing::kSuspect) heritage.suspects = {number};
     const bool typical = pair.key.OfModule()
@@ -287,10 +345,12 @@ class ValueWalk {
         heritage.error < kGrossError) {
       out_.history.noise = std::max(out_.history.noise, heritage.error);
     }
+    if (!difference.identical && (IsParameterGradient(pair.key) || pair.key.kind == ValueKind::kWritten)) {
+      out_.history.noise = std::max(out_.history.noise, 0x1p-24);
+    }
     if (IsParameterGradient(pair.key)) {
       state_[NameOf(pair, "grad")] = number;
       if (!agrees && !first_wrong_gradient_) first_wrong_gradient_ = number;
-      if (!difference.identical) out_.history.noise = std::max(out_.history.noise, 0x1p-24);
       return;
     }
     const bool held = pair.key.kind == ValueKind::kHeld;
@@ -345,6 +405,9 @@ class ValueWalk {
   Inheritance inheritance_;
   WalkedValues out_;
   double largest_gradient_ = 0;
+  bool seen_backward_ = false;
+  bool converted_weights_ = false;  // The runs keep some parameter in different dtypes.
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, int> suspects_;  // By their tensors' identities.
   std::map<StateName, int> state_;
   std::optional<int> first_wrong_gradient_;
   absl::flat_hash_set<int> confirmed_;  // Suspects after which a module's output differs too.

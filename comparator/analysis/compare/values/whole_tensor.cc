@@ -19,14 +19,15 @@ double NormOf(const v1::Tensor& tensor) {
   return std::sqrt(TensorProfile::Of(tensor).value_or(TensorProfile()).squares);
 }
 
-std::optional<double> FactorByCosine(double ratio, const Difference& difference) {
-  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2)
-    return std::nullopt;
+// `ratio` is that of the two norms.
+Measurement ByCosine(double ratio, const Difference& difference) {
+  Measurement measured{difference};
+  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2) return measured;
   const double cosine = difference.metrics->cosine();
   const double unexplained = std::sqrt(std::max(0.0, 1 - cosine * cosine));
-  return unexplained < kUnexplainedShare * difference.Overall()
-             ? std::optional(std::copysign(ratio, cosine))
-             : std::nullopt;
+  if (unexplained < kUnexplainedShare * difference.Overall()) measured.factor = std::copysign(ratio, cosine);
+  if (std::isfinite(cosine)) measured.lean = {ratio * cosine, ratio * unexplained};
+  return measured;
 }
 
 std::optional<double> FactorByExtremes(const v1::Tensor& tested, const v1::Tensor& reference,
@@ -121,7 +122,7 @@ Measurement MeasureElements(const Overlay& overlay, const WholeElements& tested,
   };
   const double own = norm(tested), other = norm(reference);
   difference.norm = std::max(own, other);
-  return {difference, FactorByCosine(own / other, difference)};
+  return ByCosine(own / other, difference);
 }
 
 bool IsDirect(const Overlay& overlay) {
@@ -142,9 +143,8 @@ absl::StatusOr<Measurement> MeasureAsRecorded(const Overlay& overlay, int64_t mo
   } else {
     difference = ByStatistics(own, other);
   }
-  return Measurement{difference, difference.basis == Difference::Basis::kElements
-                                     ? FactorByCosine(NormOf(own) / NormOf(other), difference)
-                                     : FactorByExtremes(own, other, difference)};
+  if (difference.basis == Difference::Basis::kElements) return ByCosine(NormOf(own) / NormOf(other), difference);
+  return Measurement{difference, FactorByExtremes(own, other, difference)};
 }
 
 }  // namespace probe::compare

@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "comparator/analysis/compare/difference.h"
+#include "comparator/analysis/compare/values/allowance.h"
 #include "comparator/analysis/compare/values/value_pairs.h"
 
 namespace probe::compare {
@@ -25,6 +26,7 @@ struct Measurement {
   Difference difference;
   // The tested value over the reference's, if the two differ by nothing but one factor.
   std::optional<double> factor;
+  std::optional<Lean> lean;  // Only where the elements were compared.
 };
 
 // By their elements, which are as many on each side.
