@@ -176,7 +176,8 @@ std::string AgreementText(const v1::CompareSummary& summary) {
 
 std::vector<std::string> ComparisonFigures(const v1::CompareSummary& summary) {
   std::vector<std::string> lines = {CallCounts(summary)};
-  if (summary.rounding() > 0 && summary.values().largest_rounding() == 0 && summary.harmless().empty()) {
+  if (summary.rounding() > 0 && summary.values().largest_rounding() == 0 &&
+      summary.harmless().empty()) {
     lines.push_back(absl::StrCat("Rounding first shows at ", summary.first_rounding(),
                                  ", and reaches a relative error of ",
                                  Brief(summary.largest_rounding()), "."));

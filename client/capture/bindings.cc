@@ -15,6 +15,7 @@
 #include "client/capture/monitor_bindings.h"
 #include "client/capture/python_hooks.h"
 #include "client/capture/python_replicas.h"
+#include "client/capture/python_sharding.h"
 #include "client/capture/python_stack.h"
 #include "client/capture/record.h"
 #include "client/capture/sampler.h"
@@ -25,7 +26,6 @@
 #include "client/capture/termination.h"
 #include "client/capture/watchers.h"
 #include "common/operators/operator_facts.h"
-#include "client/capture/python_sharding.h"
 #include "common/torch/reference_wire.h"
 
 namespace probe::capture {

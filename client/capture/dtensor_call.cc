@@ -88,7 +88,8 @@ void DTensorCall::AddArguments(c10::ArrayRef<const c10::IValue> arguments) {
 }
 
 void DTensorCall::Finish(c10::ArrayRef<c10::IValue> stack) noexcept {
-  if (!unread_.empty()) AddArguments(c10::ArrayRef<const c10::IValue>(unread_.data(), unread_.size()));
+  if (!unread_.empty())
+    AddArguments(c10::ArrayRef<const c10::IValue>(unread_.data(), unread_.size()));
   record_->Parameters([&] {
     Session& session = Session::Get();
     record_->Add({PROBE_INTEGER, session.Intern("last_inside"),

@@ -26,7 +26,8 @@ int64_t WritesTo(const LocalMean& mean) {
   int64_t writes = 0;
   for (const auto* values : {&mean.arguments, &mean.results}) {
     for (const c10::IValue& value : *values) {
-      const bool counted = value.isTensor() && value.toTensor().defined() && !value.toTensor().is_inference();
+      const bool counted =
+          value.isTensor() && value.toTensor().defined() && !value.toTensor().is_inference();
       if (counted) writes += value.toTensor()._version();
     }
   }
@@ -64,7 +65,8 @@ void BeforeLocalOperator(const OperatorInfo& info, c10::ArrayRef<const c10::IVal
   // One with no results is that of a call which raised.
   if (mean || !forward || (kept_mean != nullptr && kept_mean->results.empty())) TakeKeptMean();
   if (!mean) return;
-  kept_mean = new LocalMean{info, scope, std::vector<c10::IValue>(arguments.begin(), arguments.end())};
+  kept_mean =
+      new LocalMean{info, scope, std::vector<c10::IValue>(arguments.begin(), arguments.end())};
 }
 
 void AfterLocalOperator(c10::ArrayRef<c10::IValue> results) {
@@ -96,7 +98,8 @@ void RecordMeanOfWholes(const at::Tensor& mean, const WholeOf& whole_of) {
     if (!make_whole(local->results[i], "output " + std::to_string(i))) return;
   }
   const ScopeGuard where_it_ran(local->scope);
-  const c10::ArrayRef<const c10::IValue> arguments(local->arguments.data(), local->arguments.size());
+  const c10::ArrayRef<const c10::IValue> arguments(local->arguments.data(),
+                                                   local->arguments.size());
   const auto call = DTensorCall::Begin(local->info, arguments);
   if (call != nullptr) call->Finish(local->results);
 }

@@ -18,8 +18,8 @@ void FollowLocalMeans(bool on);
 void BeforeLocalOperator(const OperatorInfo& info, c10::ArrayRef<const c10::IValue> arguments);
 void AfterLocalOperator(c10::ArrayRef<c10::IValue> results);
 
-// Gives the DTensor of which `part` is this rank's part, or `part` itself, or an undefined tensor if
-// the call is not to be recorded. `role` is an argument's name, or "output 0" and so on.
+// Gives the DTensor of which `part` is this rank's part, or `part` itself, or an undefined tensor
+// if the call is not to be recorded. `role` is an argument's name, or "output 0" and so on.
 using WholeOf = std::function<at::Tensor(const at::Tensor& part, const std::string& role)>;
 
 // Does nothing unless `mean` is the result of the mean that is kept. Throws what `whole_of` throws.

@@ -10,6 +10,7 @@
 #include "client/capture/collectives.h"
 #include "client/capture/dtensor_call.h"
 #include "client/capture/judged_call.h"
+#include "client/capture/local_mean.h"
 #include "client/capture/operator_info.h"
 #include "client/capture/provenance.h"
 #include "client/capture/readings.h"
@@ -20,7 +21,6 @@
 #include "client/capture/step_count.h"
 #include "client/capture/substitution.h"
 #include "client/capture/tensor_kinds.h"
-#include "client/capture/local_mean.h"
 #include "client/transport/probe_local.h"
 
 namespace probe::capture {

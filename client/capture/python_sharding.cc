@@ -1,13 +1,13 @@
 #include "client/capture/python_sharding.h"
 
-#include <torch/csrc/utils/pybind.h>
-
 #include <string_view>
 
+#include <torch/csrc/utils/pybind.h>
+
 #include "client/capture/dynamo_callback.h"
+#include "client/capture/local_mean.h"
 #include "client/capture/python_attribute.h"
 #include "client/capture/scope.h"
-#include "client/capture/local_mean.h"
 #include "client/capture/session.h"
 
 namespace probe::capture {

@@ -9,9 +9,9 @@
 #include <c10/util/hash.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "client/capture/flat_values.h"
 #include "client/capture/host.h"
 #include "client/capture/session.h"
-#include "client/capture/flat_values.h"
 #include "client/capture/tensor_kinds.h"
 
 namespace probe::capture {

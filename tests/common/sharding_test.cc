@@ -14,17 +14,20 @@ std::string Shard(int dim, int coordinate, int size, int blocks = 0) {
 }
 
 // The row-major positions in the whole tensor of the part's elements, in their order.
-std::string PositionsOf(const std::vector<int64_t>& part, const std::string& placements, const std::string& whole) {
+std::string PositionsOf(const std::vector<int64_t>& part, const std::string& placements,
+                        const std::string& whole) {
   v1::Tensor tensor;
   tensor.mutable_shape()->Assign(part.begin(), part.end());
-  tensor.mutable_sharding()->set_text(absl::StrCat(R"({"placements":[)", placements, R"(],"shape":[)", whole, "]}"));
+  tensor.mutable_sharding()->set_text(
+      absl::StrCat(R"({"placements":[)", placements, R"(],"shape":[)", whole, "]}"));
   const std::optional<v1::Sharding> sharding = ShardingOf(tensor);
   if (!sharding) return "none";
   std::vector<int64_t> positions;
-  ForEachStretch(IndicesOf(*sharding), sharding->shape(), [&](int64_t in_part, int64_t in_whole, int64_t count) {
-    EXPECT_EQ(in_part, std::ssize(positions));
-    for (int64_t i = 0; i < count; ++i) positions.push_back(in_whole + i);
-  });
+  ForEachStretch(IndicesOf(*sharding), sharding->shape(),
+                 [&](int64_t in_part, int64_t in_whole, int64_t count) {
+                   EXPECT_EQ(in_part, std::ssize(positions));
+                   for (int64_t i = 0; i < count; ++i) positions.push_back(in_whole + i);
+                 });
   return absl::StrJoin(positions, " ");
 }
 

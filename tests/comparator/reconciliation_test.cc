@@ -27,7 +27,8 @@ ValueOutcome AgreeingUntil(uint64_t sequence) {
 
 ValueOutcome PartingAfter(uint64_t sequence, bool after_draw = false) {
   ValueOutcome values = AgreeingUntil(sequence);
-  Divergence& finding = values.findings.emplace_back("value", Divergence(), false, after_draw).finding;
+  Divergence& finding =
+      values.findings.emplace_back("value", Divergence(), false, after_draw).finding;
   finding.set_name("value");
   finding.set_cause(Divergence::CAUSE_GRADIENTS);
   finding.set_sequence(sequence + 4);
@@ -48,7 +49,10 @@ TEST(Reconciler, KeepsTheFindingsThatValuesDoNotClear) {
     bool other_layout = false;
     bool exact = false;
   } cases[] = {
-      {"a call that changes nothing", Call(Divergence::CAUSE_EXTRA_CALL, false, {.followed = true}), {}, "note "},
+      {"a call that changes nothing",
+       Call(Divergence::CAUSE_EXTRA_CALL, false, {.followed = true}),
+       {},
+       "note "},
       {"a call after which the values agree", extra, AgreeingUntil(9), "note "},
       {"the same with --exact", extra, AgreeingUntil(9), "call ", false, true},
       {"one with no values to go by", extra, {}, "call "},
@@ -59,7 +63,8 @@ TEST(Reconciler, KeepsTheFindingsThatValuesDoNotClear) {
       {"an argument between like runs", epsilon, PartingAfter(3), "call "},
       {"a wrong kernel that explains the values", kernel, PartingAfter(3), "call ", true},
       {"values that follow other random draws", extra, PartingAfter(3, true), "gap "},
-      {"another layout with no value to compare", extra, ValueOutcome{.ran_model = true}, "gap ", true},
+      {"another layout with no value to compare", extra, ValueOutcome{.ran_model = true}, "gap ",
+       true},
   };
   for (const auto& [what, call, values, expected, other_layout, exact] : cases) {
     Reconciler reconciler(exact);
@@ -67,7 +72,8 @@ TEST(Reconciler, KeepsTheFindingsThatValuesDoNotClear) {
     v1::CompareSummary summary;
     reconciler.Finish(summary);
     std::string outcome;
-    for (const Divergence& finding : summary.divergences()) absl::StrAppend(&outcome, finding.name(), " ");
+    for (const Divergence& finding : summary.divergences())
+      absl::StrAppend(&outcome, finding.name(), " ");
     if (!summary.harmless().empty()) outcome += "note ";
     if (!summary.completeness().gaps().empty()) outcome += "gap ";
     EXPECT_EQ(outcome, expected) << what;

@@ -31,8 +31,14 @@ TEST(ValueNames, LoseWhatWrappersPutIn) {
 
 // An error that is spread over 10,000 elements of float32.
 Difference Spread(double error, Difference::Basis basis = Difference::Basis::kElements) {
-  return {.basis = basis, .identical = false, .count = 1e4, .norm = 1, .peak = 0.04, .error = error,
-          .peak_error = 0.04 * error, .roundoff = 0x1p-24};
+  return {.basis = basis,
+          .identical = false,
+          .count = 1e4,
+          .norm = 1,
+          .peak = 0.04,
+          .error = error,
+          .peak_error = 0.04 * error,
+          .roundoff = 0x1p-24};
 }
 
 TEST(ValueAllowance, SeparatesRoundingFromFaults) {
@@ -53,11 +59,17 @@ TEST(ValueAllowance, SeparatesRoundingFromFaults) {
       {"bfloat16's noise", Spread(0.02), {.roundoff = 0x1p-8}, true},
       {"a third in bfloat16", Spread(0.33), {.roundoff = 0x1p-8}, false},
       {"a gradient in which elements switch", Spread(1e-3), {.stage = Stage::kBackward}, true},
-      {"the same where none can", Spread(1e-3), {.stage = Stage::kBackward, .may_jump = false}, false},
+      {"the same where none can",
+       Spread(1e-3),
+       {.stage = Stage::kBackward, .may_jump = false},
+       false},
       {"a gradient that is 2% off", Spread(0.02), {.stage = Stage::kBackward}, false},
       {"one element of a gradient that switches", one_element, {.stage = Stage::kBackward}, true},
       {"one element of an output", one_element, {}, false},
-      {"a gradient whose terms cancel", Spread(0.5), {.stage = Stage::kBackward, .scale = 1e6}, true},
+      {"a gradient whose terms cancel",
+       Spread(0.5),
+       {.stage = Stage::kBackward, .scale = 1e6},
+       true},
       {"a NaN in it", nan, {.stage = Stage::kBackward, .scale = 1e9}, false},
       {"another index", index, {}, false},
       {"an index that rounding may have chosen", index, {.may_flip = true}, true},
@@ -65,7 +77,10 @@ TEST(ValueAllowance, SeparatesRoundingFromFaults) {
       {"one that was converted", halved, {.stage = Stage::kHeld, .converted = true}, true},
       {"a trained matrix", Spread(1e-3), {.stage = Stage::kHeld, .drifted = true}, true},
       {"a matrix that is far off", Spread(0.1), {.stage = Stage::kHeld, .drifted = true}, false},
-      {"a trained bias", Spread(0.9), {.stage = Stage::kHeld, .drifted = true, .matrix = false}, true},
+      {"a trained bias",
+       Spread(0.9),
+       {.stage = Stage::kHeld, .drifted = true, .matrix = false},
+       true},
       {"an update that is 2% off", Spread(0.02), {.stage = Stage::kUpdate}, false},
   };
   for (const auto& [what, difference, origin, rounding] : cases) {
@@ -117,7 +132,10 @@ std::string WaysOf(const std::vector<Share>& shares, const JoinOptions& options)
   std::vector<Assembly> ways = WaysToJoin(given, options);
   std::ranges::stable_sort(ways, {}, &Assembly::cost);
   return absl::StrJoin(ways, " ", [](std::string* out, const Assembly& way) {
-    absl::StrAppend(out, absl::StrJoin(way.shape, "x"), !way.adds ? "" : way.members[0].weight < 1 ? "/" : "+");
+    absl::StrAppend(out, absl::StrJoin(way.shape, "x"),
+                    !way.adds                   ? ""
+                    : way.members[0].weight < 1 ? "/"
+                                                : "+");
   });
 }
 
@@ -131,15 +149,25 @@ TEST(ValueJoining, TriesTheLikeliestWayFirst) {
   } cases[] = {
       {"a split batch", {{1, 0, a}, {2, 0, b}}, {}, "2x2 1x4"},
       {"one whose dimension is given", {{1, 0, a}, {2, 0, b}}, {.batch_dimension = 1}, "1x4"},
-      {"a prompt and one more token", {{1, 0, {1, 2, 3, 4}, {1, 2, 2}}, {1, 1, b, {1, 1, 2}}}, {}, "1x3x2"},
+      {"a prompt and one more token",
+       {{1, 0, {1, 2, 3, 4}, {1, 2, 2}}, {1, 1, b, {1, 1, 2}}},
+       {},
+       "1x3x2"},
       {"tensor parallelism", {{1, 0, a}, {1, 0, b}}, {}, "2x2 1x4 1x2 1x2+"},
       {"its copies", {{1, 0, a}, {1, 0, a}}, {}, "1x2 2x2 1x4"},
-      {"ranks and micro-batches", {{1, 0, a}, {1, 1, b}, {2, 0, c}, {2, 1, d}}, {.batch_dimension = 0}, "4x2"},
-      {"the gradients of micro-batches", {{1, 0, a}, {1, 1, b}}, {.kind = ValueKind::kPassGradient}, "1x2+"},
+      {"ranks and micro-batches",
+       {{1, 0, a}, {1, 1, b}, {2, 0, c}, {2, 1, d}},
+       {.batch_dimension = 0},
+       "4x2"},
+      {"the gradients of micro-batches",
+       {{1, 0, a}, {1, 1, b}},
+       {.kind = ValueKind::kPassGradient},
+       "1x2+"},
       {"those of ranks", {{1, 0, a}, {2, 0, b}}, {.kind = ValueKind::kPassGradient}, "1x2/ 1x2+"},
       {"pieces that do not fit", {{1, 0, a}, {2, 0, b, {2}}}, {}, ""},
   };
-  for (const auto& [what, shares, options, ways] : cases) EXPECT_EQ(WaysOf(shares, options), ways) << what;
+  for (const auto& [what, shares, options, ways] : cases)
+    EXPECT_EQ(WaysOf(shares, options), ways) << what;
 }
 
 TEST(Padding, IsWhereValuesDifferAndNoLossReads) {

@@ -66,7 +66,8 @@ struct OutputFacts {
   bool inputs_identical = false;
   bool changes_values = false;  // A tensor among its inputs or earlier results differs.
   bool inputs_recorded = false;
-  // Its rows show all that it works on. Those of a module, a collective or a backward record do not.
+  // Its rows show all that it works on. Those of a module, a collective or a backward record do
+  // not.
   bool self_contained = false;
   bool vague_inputs = false;  // Some are indices or masks, known only by their statistics.
   bool made_by_lone_call = false;

@@ -45,8 +45,10 @@ bool IsHarmless(const CallFinding& call, const StepEvidence& step) {
   if (agreed->InAgreeingModule(finding.sequence())) return true;
   if (!call.evidence.after_unlike && !step.after_harmless) return false;
   // So is what follows the step's last value, unless it may train in ways that no value shows.
-  const bool trailing = step.values->findings.empty() && (finding.phase() != v1::PHASE_OPTIMIZER || (step.values->updated && IsLoneCall(finding))) &&
-                        (step.values->joined || (IsLoneCall(finding) && !finding.changes_values()));
+  const bool trailing =
+      step.values->findings.empty() &&
+      (finding.phase() != v1::PHASE_OPTIMIZER || (step.values->updated && IsLoneCall(finding))) &&
+      (step.values->joined || (IsLoneCall(finding) && !finding.changes_values()));
   return finding.sequence() <= agreed->until || trailing;
 }
 

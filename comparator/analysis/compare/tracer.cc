@@ -268,7 +268,8 @@ absl::StatusOr<v1::Agreement> Tracer::Follow(CallPair& pair) {
   }
   ABSL_RETURN_IF_ERROR(Report(pair, visit));
   history_.diverged |= visit.changes_values;
-  history_.unlike |= call.kind() == v1::Call::KIND_MODULE && !call.gradient() && std::ranges::any_of(pair.rows, HasOneTensor);
+  history_.unlike |= call.kind() == v1::Call::KIND_MODULE && !call.gradient() &&
+                     std::ranges::any_of(pair.rows, HasOneTensor);
   const auto agreeing_result = [&](const LeafPair& row) {
     return is_output(row) &&
            (row.agreement == v1::AGREEMENT_IDENTICAL || row.agreement == v1::AGREEMENT_ROUNDING);

@@ -96,7 +96,8 @@ double HiddenShift(const LeafPair& result, const CallPair& pair) {
   return shift;
 }
 
-std::string ResultReason(const LeafPair& row, const Judgement& judged, const OutputFacts& facts, bool as_tf32) {
+std::string ResultReason(const LeafPair& row, const Judgement& judged, const OutputFacts& facts,
+                         bool as_tf32) {
   const std::string differs = Differs(row, judged);
   if (facts.communicates) return differs + ", although what this rank sent agrees";
   if (facts.draws) return differs + "; the call draws random numbers, so check the seeds";
@@ -106,11 +107,13 @@ std::string ResultReason(const LeafPair& row, const Judgement& judged, const Out
   if (!facts.inputs_recorded) return differs + "; what it came from is not recorded";
   if (facts.takes_dtensor) {
     return differs +
-           ". This rank's shards of the inputs agree, but they are DTensors, so their placements or "
+           ". This rank's shards of the inputs agree, but they are DTensors, so their placements "
+           "or "
            "another rank's values may differ";
   }
   const bool of_module = row.tested->call->kind() == v1::Call::KIND_MODULE;
-  return absl::StrCat(differs, ", although the inputs ", facts.inputs_identical ? "are the same" : "agree",
+  return absl::StrCat(differs, ", although the inputs ",
+                      facts.inputs_identical ? "are the same" : "agree",
                       row.difference.basis == Basis::kStatistics ? " in their statistics" : "",
                       as_tf32 ? "; TF32 would do this" : "",
                       of_module ? "; a module's settings, such as eps, are not recorded" : "");
@@ -197,7 +200,8 @@ void Tracer::FollowArgument(LeafPair& row, Visit& visit) {
   const double error = computed ? ByNumbers(*own, *other, false).Overall() : 0;
   const double slack = (history_.noisy ? 4 * (scalar_level_ + kSingle) : 0) +
                        (history_.mixed && real && std::abs(*own) > 0x1p15 ? 1 : 0);
-  const RowRuling ruling = RuleOnArgument({visit.state(), computed, real, error, slack, discrete_noise_, setting_.exact});
+  const RowRuling ruling = RuleOnArgument(
+      {visit.state(), computed, real, error, slack, discrete_noise_, setting_.exact});
   if (ruling.kind == Ruled::kRounding) {
     row.agreement = v1::AGREEMENT_ROUNDING;
     visit.error = std::max(visit.error, error);
@@ -293,15 +297,16 @@ void Tracer::FollowInput(LeafPair& row, Visit& visit) {
   Judgement judged = JudgeArrival(row, declared || (weight && !history_.noisy));
   if (setting_.exact) judged.allowed = -1;
   Finding* const lone = LoneMaker(row);
-  const RowRuling ruling = RuleOnInput({.call = visit.state(),
-                                        .origin = origin,
-                                        .within_rounding = judged.rounding(),
-                                        .non_finite_differ = difference.non_finite_differ,
-                                        .weight = weight,
-                                        .initial_weight = declared && !before_.trained && !backward_seen_,
-                                        .made_by_lone_call = lone != nullptr,
-                                        .may_be_receive_buffer = MayBeReceiveBuffer(*row.tested),
-                                        .may_be_unfilled = MayBeUnfilledBuffer(*row.tested)});
+  const RowRuling ruling =
+      RuleOnInput({.call = visit.state(),
+                   .origin = origin,
+                   .within_rounding = judged.rounding(),
+                   .non_finite_differ = difference.non_finite_differ,
+                   .weight = weight,
+                   .initial_weight = declared && !before_.trained && !backward_seen_,
+                   .made_by_lone_call = lone != nullptr,
+                   .may_be_receive_buffer = MayBeReceiveBuffer(*row.tested),
+                   .may_be_unfilled = MayBeUnfilledBuffer(*row.tested)});
   if (ruling.kind == Ruled::kUnwritten) {
     origins_.Set(own, other, Origin::kUninitialised);
     visit.uninitialised |= !Communicates(visit.call);
@@ -409,7 +414,8 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
       .inputs_identical = visit.error == 0,
       .changes_values = visit.changes_values,
       .inputs_recorded = visit.any_input && !visit.unseen,
-      .self_contained = !IsGradient(call) && call.kind() != v1::Call::KIND_MODULE && !Communicates(call),
+      .self_contained =
+          !IsGradient(call) && call.kind() != v1::Call::KIND_MODULE && !Communicates(call),
       .vague_inputs = visit.vague,
       .made_by_lone_call = lone != nullptr,
       .communicates = Communicates(call),
@@ -427,8 +433,8 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
     row.agreement = v1::AGREEMENT_INHERITED;
     return;
   }
-  const bool as_tf32 = visit.roundoff <= kSingle && judged.error > 0x1p-14 && judged.error < 0x1p-9 &&
-                       ConditioningOf(call) == Conditioning::kProduct;
+  const bool as_tf32 = visit.roundoff <= kSingle && judged.error > 0x1p-14 &&
+                       judged.error < 0x1p-9 && ConditioningOf(call) == Conditioning::kProduct;
   Blame(row, ruling.cause, ResultReason(row, judged, facts, as_tf32), visit, judged);
 }
 

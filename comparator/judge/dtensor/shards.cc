@@ -108,7 +108,30 @@ class ShardedCall {
 
   size_t CopyFor(size_t rank, size_t at) const {
     const size_t own = tensors_[at].CopyOf(rank);
-    return roles_[at] == Role::kOutput ? own : tensors_[at].Original(own);
+    return roles_[at] == Role::kOutput && !IsLeftAsItWas(at) ? own : tensors_[at].Original(own);
+  }
+
+  // The call may write to the tensor, and has done so on no rank. It may hold anything then, as
+  // the noise of rrelu does in evaluation.
+  bool IsLeftAsItWas(size_t at) const {
+    const auto write = std::ranges::find(call_.writes(), at, &v1::Write::after);
+    if (write == call_.writes().end() || roles_[write->before()] == Role::kScratch) return false;
+    const ShardedTensor &before = tensors_[write->before()], &after = tensors_[at];
+    bool same = before.copies() == after.copies();
+    for (size_t copy = 0; same && copy < after.copies(); ++copy) {
+      same = before.Fingerprint(copy) == after.Fingerprint(copy);
+    }
+    return same;
+  }
+
+  // Whether such a sum equals another number depends on the order of its terms.
+  bool TestsPartialSumForEquality() const {
+    if (!IsOneOf(StemOf(call_.op().name().text()), {"eq", "ne"})) return false;
+    for (size_t at = 0; at < tensors_.size(); ++at) {
+      const bool floating = Info(call_.tensors(static_cast<int>(at)).dtype()).floating();
+      if (roles_[at] == Role::kInput && floating && tensors_[at].is_partial()) return true;
+    }
+    return false;
   }
 
   // "self is Shard(0); mat2 is Replicate(); output 0 is Partial(sum)".
@@ -241,6 +264,9 @@ class ShardedCall {
 
   v1::Verdict Explain(v1::Verdict verdict) const {
     if (std::optional<v1::Verdict> of_inputs = BlameInputs()) return *std::move(of_inputs);
+    if (TestsPartialSumForEquality()) {
+      return NotJoined("whether a partial sum equals another value depends on how it is rounded");
+    }
     if (PlainOperatorErrsAsMuch(verdict)) {
       return NotJoined("the plain operator errs as much on the whole tensors: " + verdict.reason());
     }

@@ -19,9 +19,9 @@ from probe import PrecisionDebugger
 from tests.e2e import awkward_jobs
 from tests.e2e.dumps import dumped, leaves, new_dump
 from tests.e2e.helpers import findings
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 TO_FOLDER = {
     "L0": {"level": "L0"},

@@ -7,9 +7,9 @@ import pytest
 
 from probe import PrecisionDebugger
 from tests.e2e import late_fault
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 ENDLESS = 10**6
 

@@ -13,9 +13,9 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.checkpoint import checkpoint
 
 from tests.e2e.helpers import failed_ops, findings, in_one_step, of, only, with_fault
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.more_faults import spoiling
+from trials.ranks import on_ranks
 
 NOTHING_TO_CHECK = {
     None,

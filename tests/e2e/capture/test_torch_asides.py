@@ -11,9 +11,9 @@ from torch import nn
 
 from tests.e2e.comparisons import compared
 from tests.e2e.dumps import folder_config
-from trials.ranks import on_ranks
 from trials.jobs import captured
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 SETUPS = [

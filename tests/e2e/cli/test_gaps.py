@@ -16,11 +16,11 @@ from probe import PrecisionDebugger, check_operators
 from tests.e2e import dumps, monitored_jobs
 from tests.e2e.answers import client_of, could_not_tell, gap_kinds, junit, passes, summary
 from tests.e2e.helpers import in_one_step, numbered_calls, wait_for, with_section
-from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.flaky_link import FlakyLink
 from trials.jobs import captured
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 SMALL = {"queue_bytes": 2 << 20, "block_seconds": 0, "exit_wait_seconds": 0}
 WRONG_NEG = faults.Fault("aten::neg", "", lambda _, x: x.clone())

@@ -10,10 +10,10 @@ import torch.distributed as dist
 from tests.e2e.comparisons import compared
 from tests.e2e.dumps import dump, folder_config
 from tests.e2e.helpers import one_line
-from trials.ranks import on_ranks
 from trials import faults, jobs, variations
 from trials.jobs import captured
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 from trials.variations import Variation
 
 PLAIN = Variation()

@@ -18,8 +18,8 @@ from torch.distributed.fsdp import fully_shard
 from probe import CompareError, GradComparator, PrecisionDebugger
 from probe_selftest import workloads
 from tests.e2e.helpers import one_line
-from trials.ranks import on_ranks
 from trials import jobs, training
+from trials.ranks import on_ranks
 
 
 def config(folder, section=None, **top):

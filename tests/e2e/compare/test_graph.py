@@ -6,9 +6,9 @@ from tests.e2e import graphs
 from tests.e2e.dumps import dump, folder_config
 from tests.e2e.graphs import ROOT, SCHEDULES, STEPS, graphed
 from tests.e2e.helpers import one_line
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 
 @pytest.fixture(scope="module")

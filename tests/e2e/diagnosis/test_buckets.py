@@ -10,8 +10,8 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 from tests.e2e.helpers import findings, of
-from trials.ranks import on_ranks
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 SIZES = [96, 1, 31] + [2] * 64
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from tests.e2e.dumps import new_dump
 from tests.e2e.helpers import findings, of, shown
-from trials.ranks import on_ranks
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 
 def communicate():

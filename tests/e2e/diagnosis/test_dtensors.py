@@ -380,10 +380,61 @@ def test_shards_on_several_servers_are_joined_and_a_recheck_applies_its_policy(t
         assert {row["verdict"] for row in on_dtensors(group[0].results(run))} == {"pass"}
 
 
+def batch_norm_with_partial_statistics(place):
+    mean = place(P, torch.ones(4))
+    F.batch_norm(
+        place(R, torch.arange(32.0).view(8, 4)), mean, place(P, torch.ones(4)), training=True
+    )
+    return mean
+
+
+# Calls for which torch 2.14's own rules are wrong, each as a function of how to place a tensor.
+WRONG_IN_TORCH = {
+    "aten::fill_.Scalar": lambda place: place(P, torch.ones(4)).fill_(1),
+    "aten::soft_margin_loss": lambda place: F.soft_margin_loss(
+        place(S0, torch.arange(5.0)), place(S0, torch.ones(5))
+    ),
+    "aten::binary_cross_entropy": lambda place: F.binary_cross_entropy(
+        place(S0, torch.arange(1, 6) / 7), place(S0, torch.ones(5))
+    ),
+    "aten::native_batch_norm": batch_norm_with_partial_statistics,
+    "aten::convolution": lambda place: F.conv2d(
+        place(S1, torch.ones(1, 3, 4, 4)), place(S1, torch.ones(2, 3, 1, 1))
+    ),
+}
+
+
+def differ_from_plain_calls():
+    mesh = init_device_mesh("cpu", (3,))
+
+    def place(placement, whole):
+        if placement.is_partial():
+            return DTensor.from_local(whole / 3, mesh, [placement])
+        return distribute_tensor(whole, mesh, [placement])
+
+    differ = set()
+    for op, call in WRONG_IN_TORCH.items():
+        with captured():
+            result = call(place)
+        if not torch.allclose(result.full_tensor(), call(lambda _, whole: whole), rtol=1e-3):
+            differ.add(op)
+    return differ
+
+
+def test_the_rules_of_torch_that_fail_really_give_other_results(server, run):
+    differ = on_ranks(server.config(run), 3, differ_from_plain_calls)[0].value
+    assert differ
+    assert {row["op"] for row in found(server.results(run))} == differ
+
+
 @pytest.mark.parametrize(
     ("mesh", "entries"), [((3,), 25), pytest.param((2, 2), 150, marks=pytest.mark.slow)], ids=str
 )
 def test_a_seeded_slice_of_torchs_own_samples_gives_no_false_alarm(server, mesh, entries):
     rows = dtensor_sweep.sweep(server, mesh, ["float32", "bfloat16"], entries, samples=2)
-    assert [(row["sample"], row["op"], row["reason"]) for row in found(rows)] == []
+    assert [
+        (row["sample"], row["op"], row["reason"])
+        for row in found(rows)
+        if row["op"] not in WRONG_IN_TORCH
+    ] == []
     assert sum(row["verdict"] == "pass" for row in rows) > len(rows) / 2 > entries

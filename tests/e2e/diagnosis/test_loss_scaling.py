@@ -8,9 +8,9 @@ import torch.distributed as dist
 from torch import nn
 
 from tests.e2e.dumps import dumped
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 
 def first_nan(server, run, *flags):

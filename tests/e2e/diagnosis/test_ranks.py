@@ -10,9 +10,9 @@ import torch.distributed as dist
 from tests.e2e import rank_scenarios as s
 from tests.e2e.dumps import folder_config
 from tests.e2e.helpers import findings, in_job
-from trials.ranks import on_ranks
 from trials.jobs import captured
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 HEALTHY = [scenario for scenario in s.SCENARIOS if scenario.__name__.startswith("healthy")]
 

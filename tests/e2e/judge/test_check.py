@@ -13,10 +13,10 @@ from probe_selftest import workloads
 from tests.e2e.dumps import SAMPLES, dump, folder_config, probe, records
 from tests.e2e.helpers import findings, one_line
 from tests.e2e.judge.test_repro import outcome
-from trials.ranks import on_ranks
 from trials import faults
 from trials.jobs import captured
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 ROOT = Path(__file__).parents[3]
 

@@ -12,9 +12,9 @@ from tests.e2e.capture.test_simulated_device import load_device
 from tests.e2e.helpers import failed_ops, only
 from tests.e2e.judge.test_compiled import BOTH, assert_all_judged, compiled_rows, train
 from tests.e2e.judge.test_custom_functions import function_of, silu_slope
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 slow = pytest.mark.slow
 

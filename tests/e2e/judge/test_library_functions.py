@@ -10,9 +10,9 @@ from torch import nn
 from torch.utils import checkpoint as checkpointing
 
 from tests.e2e.answers import summary
-from trials.ranks import on_ranks
 from trials import environments, jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 PRECISIONS = ("float32", "bfloat16", "autocast")
 WIDTH = 32

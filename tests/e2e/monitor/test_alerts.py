@@ -12,9 +12,9 @@ from probe import ConfigError, PrecisionDebugger
 from tests.e2e import monitoring
 from tests.e2e.helpers import in_one_step, one_line, wait_for
 from tests.e2e.monitored_jobs import SPIKED, TURBULENCE, Trainer, captured_steps, keys, lines, train
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 CAPTURING = {"rules": TURBULENCE, "capture_steps": 1}
 

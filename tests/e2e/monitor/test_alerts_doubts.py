@@ -18,9 +18,9 @@ from probe.monitor._route import Route
 from tests.e2e import monitoring
 from tests.e2e.helpers import in_one_step, wait_for
 from tests.e2e.monitored_jobs import keys, lines
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 NAN = {"rules": [{"rule_name": "AnomalyNan"}]}
 

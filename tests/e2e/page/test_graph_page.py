@@ -11,10 +11,10 @@ from tests.e2e import graphs
 from tests.e2e.comparisons import call, sample, tensor
 from tests.e2e.dumps import folder_config
 from tests.e2e.graphs import tree_dump
-from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.page import LocalPage
+from trials.ranks import on_ranks
 
 X = tensor([1.0, 2.0])
 HOSTILE = "<script>alert(1)</script>\"'&#?=模型"

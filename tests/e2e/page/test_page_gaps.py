@@ -15,9 +15,9 @@ from torch import nn
 from probe import PrecisionDebugger
 from tests.e2e.helpers import in_one_step, numbered_calls, wait_for, with_fault, with_section
 from tests.e2e.monitored_jobs import TURBULENCE, Trainer, keys
-from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
+from trials.ranks import on_ranks
 
 # Counts what is painted in the colour of a pass, whatever its classes are.
 COUNT_GREEN = """() => {

@@ -6,8 +6,8 @@ from torch import nn
 
 from tests.e2e.helpers import wait_for
 from tests.e2e.monitored_jobs import SPIKED, Trainer, keys, lines
-from trials.ranks import on_ranks
 from trials import jobs
+from trials.ranks import on_ranks
 
 ODD = '<script>alert("层")<'
 

@@ -12,10 +12,10 @@ from torch import nn
 from tests.e2e.comparisons import call, tensor, write_dump
 from tests.e2e.dumps import dump
 from tests.e2e.helpers import in_one_step, with_section
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.jobs import captured
 from trials.page import LocalPage
+from trials.ranks import on_ranks
 
 RUN = "unchecked-nan"
 

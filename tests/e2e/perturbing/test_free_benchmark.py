@@ -16,10 +16,10 @@ from probe._free_benchmark import perturbations
 from probe._free_benchmark.preheat import Limit, Preheat
 from probe_selftest import workloads
 from tests.e2e.helpers import in_one_step
-from trials.ranks import on_ranks
 from trials import jobs, training
 from trials.jobs import captured
 from trials.mending import config_for
+from trials.ranks import on_ranks
 
 MODES = ["improve_precision", "add_noise", "bit_noise", "change_value", "no_change", "to_cpu"]
 HEADER = "rank,pert_mode,stage,step,api_name,max_rel,dtype,shape,output_index"

@@ -12,11 +12,11 @@ from tests.e2e import rank_scenarios
 from tests.e2e.cli.test_report import cases_of
 from tests.e2e.dumps import dump
 from tests.e2e.helpers import in_one_step, of, one_line, only, wait_for, with_fault
-from trials.ranks import on_ranks
 from tests.e2e.server.test_operations import metrics
 from tests.e2e.server.test_remote_workers import REMOTE, worker_host
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 FLAGS = ("--workers", "1", "--log-format", "json", "--metrics-port", "0")
 

@@ -12,10 +12,10 @@ import pytest
 
 from tests.e2e import late_fault, scripts
 from tests.e2e.helpers import wait_for
-from trials.ranks import on_ranks
 from tests.e2e.server.test_operations import metrics
 from trials import jobs
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 HANG = 0
 

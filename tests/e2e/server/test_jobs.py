@@ -14,10 +14,10 @@ from probe import PrecisionDebugger
 from tests.e2e import dumps
 from tests.e2e.answers import client_of, could_not_tell, passes, summary
 from tests.e2e.helpers import in_job, with_section
-from trials.ranks import on_ranks
 from trials import faults, jobs
 from trials.jobs import captured
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 WRONG_LOG = faults.Fault("aten::log", "", lambda _, x: torch.full_like(x, torch.nan))
 

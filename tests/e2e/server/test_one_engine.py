@@ -8,8 +8,8 @@ import pytest
 from tests.e2e import rank_scenarios as s
 from tests.e2e.dumps import folder_config
 from tests.e2e.questions import pages, rpc
-from trials.ranks import on_ranks
 from trials.local_server import LocalGroup
+from trials.ranks import on_ranks
 
 SCENARIOS = [s.nan_in_forward, s.stale_all_reduce]
 NAN, STALE = (s.steps_of(scenario) for scenario in SCENARIOS)

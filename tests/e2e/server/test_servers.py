@@ -17,11 +17,11 @@ from tests.e2e import rank_scenarios as s
 from tests.e2e.diagnosis.test_ranks import Played, places, reduce_once, verdicts
 from tests.e2e.helpers import in_job, numbered_calls, one_line, wait_for, with_fault, with_section
 from tests.e2e.questions import pages, rpc
-from trials.ranks import on_ranks
 from trials import jobs
 from trials.flaky_link import FlakyLink
 from trials.jobs import captured
 from trials.local_server import LocalGroup, LocalServer
+from trials.ranks import on_ranks
 
 NO_WORKERS = ("--workers", "0")
 SCENARIOS = [

@@ -49,10 +49,10 @@ Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin) {
   if (origin.stage == Stage::kHeld) return JudgeHeld(difference, origin, noise);
 
   const bool by_elements = difference.basis == Difference::Basis::kElements;
-  const bool smooth = !origin.may_flip && (origin.stage == Stage::kForward || (origin.stage == Stage::kBackward && !origin.may_jump));
+  const bool smooth = !origin.may_flip && (origin.stage == Stage::kForward ||
+                                           (origin.stage == Stage::kBackward && !origin.may_jump));
   double allowed = (origin.stage == Stage::kUpdate ? 2 : 1) * kSwitchGain * std::sqrt(noise);
-  if (smooth && difference.count >= kFewValues)
-    allowed = std::min(allowed, kSmoothGain * noise);
+  if (smooth && difference.count >= kFewValues) allowed = std::min(allowed, kSmoothGain * noise);
   // A single element that switches is a larger share of a small tensor than the square root says.
   if (!smooth && by_elements && IsInFewElements(difference)) {
     allowed += 6 / std::sqrt(difference.count);

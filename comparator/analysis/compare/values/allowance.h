@@ -39,14 +39,16 @@ struct ValueOrigin {
 
 Judgement JudgeValue(const Difference& difference, const ValueOrigin& origin);
 
-// The tested value is `slope` times the reference's, plus a `residual` error that is unrelated to it.
+// The tested value is `slope` times the reference's, plus a `residual` error that is unrelated to
+// it.
 struct Lean {
   double slope = 1;
   double residual = 0;  // Relative.
 };
 
 // Rounding errs in both directions, so a lean shows a wrong factor that is far smaller than what
-// JudgeValue must allow. `earlier` is how far from 1 the slopes of the values that it comes from are.
+// JudgeValue must allow. `earlier` is how far from 1 the slopes of the values that it comes from
+// are.
 Judgement JudgeLean(const Lean& lean, double roundoff, double earlier);
 
 }  // namespace probe::compare

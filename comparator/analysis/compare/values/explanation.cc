@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -13,7 +14,6 @@
 #include "comparator/analysis/compare/divergences.h"
 #include "comparator/analysis/compare/exemptions.h"
 #include "comparator/analysis/compare/wording.h"
-#include "absl/strings/match.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -43,7 +43,8 @@ class WindowCursor final : public CallCursor {
  private:
   bool Holds(const v1::Call& call) const {
     const bool backward = call.gradient() || call.phase() == v1::PHASE_BACKWARD;
-    return call.kind() <= v1::Call::KIND_FUNCTION && call.phase() != v1::PHASE_RECOMPUTE && backward == window_.backward &&
+    return call.kind() <= v1::Call::KIND_FUNCTION && call.phase() != v1::PHASE_RECOMPUTE &&
+           backward == window_.backward &&
            (window_.module == nullptr ||
             call.module().name().text() == window_.module->name().text());
   }

@@ -16,7 +16,7 @@ struct Heritage {
   void Merge(const Heritage& other);
 
   double error = 0;          // The greatest relative error among them.
-  double lean = 0;  // How far from 1 their slopes are at most. See JudgeLean.
+  double lean = 0;           // How far from 1 their slopes are at most. See JudgeLean.
   double gradient_norm = 0;  // The greatest norm among those that are gradients.
   int latest = -1;
   std::vector<int> suspects;  // The first few that differ beyond rounding. Rising.

@@ -46,7 +46,8 @@ std::vector<int64_t> MatchSamples(const WholeElements& tested, const WholeElemen
 
 // The same for rows of which several may belong to one sample. Equal tokens give equal rows, so
 // the largest blocks of rows that all have an equal are the samples.
-std::vector<int64_t> MatchBlocksOfRows(const WholeElements& tested, const WholeElements& reference, int64_t rows) {
+std::vector<int64_t> MatchBlocksOfRows(const WholeElements& tested, const WholeElements& reference,
+                                       int64_t rows) {
   for (int64_t samples = 2; samples <= rows; ++samples) {
     if (rows % samples != 0) continue;
     if (auto order = MatchSamples(tested, reference, samples); !order.empty()) return order;
@@ -88,13 +89,15 @@ const RowSet* ValueMeter::PaddingOf(const Overlay& overlay) const {
   return found == padding_.end() ? nullptr : &found->second;
 }
 
-absl::StatusOr<bool> ValueMeter::LeaveOutPadding(const Overlay& value, double allowed, const ValuePair& evidence) {
+absl::StatusOr<bool> ValueMeter::LeaveOutPadding(const Overlay& value, double allowed,
+                                                 const ValuePair& evidence) {
   const auto positions = PositionsOf(value.reference);
   const std::vector<Overlay> overlays = evidence.Overlays(options_);
   if (std::get<2>(positions) < 2 || overlays.empty()) return false;
   ABSL_ASSIGN_OR_RETURN(const auto values, ReadBoth(value));
   if (!values) return false;
-  RowSet rows = RowsThatDiffer(values->first, values->second, value.reference.shape.back(), allowed);
+  RowSet rows =
+      RowsThatDiffer(values->first, values->second, value.reference.shape.back(), allowed);
   ABSL_ASSIGN_OR_RETURN(const auto shown, ReadBoth(overlays[0]));
   if (!shown || !IsZeroAt(rows, shown->first) || !IsZeroAt(rows, shown->second)) return false;
   if (const RowSet* known = PaddingOf(value)) {

@@ -37,9 +37,10 @@ class ValueMeter {
   absl::StatusOr<MeasuredPair> Measure(const ValuePair& pair);
 
   // `value` is a forward activation that differs beyond `allowed`. If it does so only at positions
-  // where `evidence` is zero in both runs, this returns true, and leaves those positions out of every
-  // activation of that batch from now on. See IsZeroAt.
-  absl::StatusOr<bool> LeaveOutPadding(const Overlay& value, double allowed, const ValuePair& evidence);
+  // where `evidence` is zero in both runs, this returns true, and leaves those positions out of
+  // every activation of that batch from now on. See IsZeroAt.
+  absl::StatusOr<bool> LeaveOutPadding(const Overlay& value, double allowed,
+                                       const ValuePair& evidence);
 
   // The median of the tested elements over the reference's, which a few huge ones do not move.
   // Nothing if the elements cannot be read, or hardly any are other than zero.

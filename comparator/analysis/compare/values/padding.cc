@@ -14,7 +14,8 @@ RowSet RowsThatDiffer(std::span<const double> tested, std::span<const double> re
   for (size_t row = 0; row < rows.size(); ++row) {
     double errors = 0;
     for (size_t i = row * width; i < (row + 1) * width; ++i) {
-      if (tested[i] != reference[i]) errors += (tested[i] - reference[i]) * (tested[i] - reference[i]);
+      if (tested[i] != reference[i])
+        errors += (tested[i] - reference[i]) * (tested[i] - reference[i]);
     }
     rows[row] = !(errors <= limit);
   }
@@ -23,13 +24,15 @@ RowSet RowsThatDiffer(std::span<const double> tested, std::span<const double> re
 
 bool IsZeroAt(const RowSet& rows, std::span<const double> evidence) {
   const auto count = std::count(rows.begin(), rows.end(), true);
-  if (count == 0 || count == std::ssize(rows) || evidence.empty() || evidence.size() % rows.size() != 0) {
+  if (count == 0 || count == std::ssize(rows) || evidence.empty() ||
+      evidence.size() % rows.size() != 0) {
     return false;
   }
   const size_t width = evidence.size() / rows.size();
   const auto is_zero = [](double element) { return element == 0; };
   for (size_t row = 0; row < rows.size(); ++row) {
-    if (rows[row] && !std::ranges::all_of(evidence.subspan(row * width, width), is_zero)) return false;
+    if (rows[row] && !std::ranges::all_of(evidence.subspan(row * width, width), is_zero))
+      return false;
   }
   return !std::ranges::all_of(evidence, is_zero);
 }

@@ -8,7 +8,8 @@
 
 namespace probe::compare {
 
-// One flag for each row of an activation, whose last dimension is a row: that is one for each token.
+// One flag for each row of an activation, whose last dimension is a row: that is one for each
+// token.
 using RowSet = std::vector<bool>;
 
 // The rows whose error, relative to a typical row of `reference`, is over `allowed`. The two have

@@ -6,7 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/operators/operator_table.h"
 #include "common/operators/value_roles.h"
+#include "common/record/across_ranks.h"
 #include "common/record/dtype.h"
 #include "common/record/record.h"
 #include "comparator/analysis/compare/exemptions.h"
@@ -14,8 +16,6 @@
 #include "comparator/analysis/compare/rounding.h"
 #include "comparator/analysis/compare/values/names.h"
 #include "comparator/analysis/torch_internal_calls.h"
-#include "common/record/across_ranks.h"
-#include "common/operators/operator_table.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -52,7 +52,8 @@ class RankReader {
   // Returns about how many bytes it keeps of the call.
   int64_t Add(const CallPointer& call) {
     purposes_.Note(*call);
-    if (call->left_out() || call->raised() || call->tensors().empty() || IsJudgedAcrossRanks(*call)) return 0;
+    if (call->left_out() || call->raised() || call->tensors().empty() || IsJudgedAcrossRanks(*call))
+      return 0;
     NoteRoundoff(*call);
     NoteBeginning(call->module(), RunsBackward(*call), call->sequence());
     // What an earlier backward pass left in a gradient is not what the optimizer will get.
@@ -277,8 +278,11 @@ class RankReader {
     const bool named = weight.has_name() && !weight.has_part();
     const bool of_layer =
         !backward && IsOneOf(ModuleClass(call->module()), {"Linear", "Conv1d", "Conv2d", "Conv3d"});
-    const auto known = backward ? unnamed_weights_.find(FingerprintOf(weight)) : unnamed_weights_.end();
-    if ((!named && !of_layer && known == unnamed_weights_.end()) || purposes_.Of(*call) != Purpose::kWork) return;
+    const auto known =
+        backward ? unnamed_weights_.find(FingerprintOf(weight)) : unnamed_weights_.end();
+    if ((!named && !of_layer && known == unnamed_weights_.end()) ||
+        purposes_.Of(*call) != Purpose::kWork)
+      return;
     const std::string path = named ? std::string(OwnerOf(PathOf(weight.name().text())))
                                    : PathOf(ModulePath(call->module()));
     // A layer's other backward product, for its weight's gradient, takes its input in that place.
@@ -351,7 +355,8 @@ class RankReader {
   std::map<std::string, Piece> gradients_;
   std::map<std::string, Piece> module_weights_;
   std::pair<uint64_t, std::string> first_product_;  // The identity of its input, and its module.
-  absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::string>> unnamed_weights_;  // Their modules.
+  absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::string>>
+      unnamed_weights_;  // Their modules.
   bool has_operators_ = false;
   bool gradient_jumps_ = false;
   Piece received_;

@@ -36,7 +36,8 @@ void EstimateLost(const Overlay& before, const Overlay& after, LostUpdates& lost
     return std::max(std::abs(second.max() - first.max()), std::abs(second.min() - first.min()));
   };
   const double step = step_of_extremes(before.reference, after.reference);
-  const v1::Statistics first = DescribeWhole(before.reference).statistics(), second = DescribeWhole(after.reference).statistics();
+  const v1::Statistics first = DescribeWhole(before.reference).statistics(),
+                       second = DescribeWhole(after.reference).statistics();
   // Extremes that shrink by one factor only decay, as in rows of an embedding that were not used.
   const double shrunk = 1 - second.max() / first.max();
   if (step == 0 || std::abs(1 - second.min() / first.min() - shrunk) < shrunk / 10) return;

@@ -269,10 +269,13 @@ absl::StatusOr<std::vector<ValueFinding>> ValueDescriber::Describe(const WalkedV
     }
     v1::Divergence& first = findings[place->second].finding;
     first.set_calls(first.calls() + 1);
-    // A tensor that is off by a factor is where that fault is, and those that differ otherwise follow from it.
-    const std::optional<double> shared = factors[place->second], own = value.measured.measurement.factor;
+    // A tensor that is off by a factor is where that fault is, and those that differ otherwise
+    // follow from it.
+    const std::optional<double> shared = factors[place->second],
+                                own = value.measured.measurement.factor;
     const bool alike = !shared || (own && std::abs(*own - *shared) < std::abs(*shared - 1) / 4);
-    if (!key.OfModule() && alike) first.set_module(std::string(CommonPath(first.module(), key.path)));
+    if (!key.OfModule() && alike)
+      first.set_module(std::string(CommonPath(first.module(), key.path)));
   }
   return findings;
 }

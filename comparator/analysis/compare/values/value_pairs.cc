@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "comparator/analysis/compare/records.h"
 #include "common/base/text.h"
+#include "comparator/rules/profile.h"
 
 namespace probe::compare {
 namespace {
@@ -144,7 +144,8 @@ std::vector<ValuePair> PairValues(const RunValues& tested, const RunValues& refe
         (key.kind == ValueKind::kResult && (gradients || (key.leaf.empty() && computed_result)));
     // A dump keeps the parameters' gradients of its last pass alone.
     const Piece &first = *pieces[0], &second = *other.at(key)[0];
-    const bool partial = key.kind == ValueKind::kPassGradient && first.rank->passes != second.rank->passes &&
+    const bool partial = key.kind == ValueKind::kPassGradient &&
+                         first.rank->passes != second.rank->passes &&
                          (IsFromDump(*first.call) || IsFromDump(*second.call));
     if (!needless && !partial) AddPairs(key, pieces, other.at(key), pairs);
   }

@@ -110,8 +110,9 @@ void ValuePass::AddNotes(const RunValues& tested, const RunValues& reference,
                      "--join can give the dimension."));
   }
   if (walked.padded != nullptr) {
-    NoteOnce(absl::StrCat("The runs differ at positions that no loss reads, such as padding, first in ",
-                          ValueText(walked.padded->key), ". Those positions were left out from there on."));
+    NoteOnce(absl::StrCat(
+        "The runs differ at positions that no loss reads, such as padding, first in ",
+        ValueText(walked.padded->key), ". Those positions were left out from there on."));
   }
   const std::set<std::string> own = WeightsOf(tested), other = WeightsOf(reference);
   for (const bool of_tested : {true, false}) {
@@ -170,7 +171,8 @@ absl::StatusOr<std::optional<ValueOutcome>> ValuePass::Compare(const StepPlaces&
     const bool computed = key.kind == ValueKind::kOutput || key.kind == ValueKind::kResult ||
                           IsParameterGradient(key);
     outcome.computed |= computed;
-    outcome.updated |= key.kind == ValueKind::kWritten && value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER;
+    outcome.updated |= key.kind == ValueKind::kWritten &&
+                       value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER;
     outcome.joined |= computed && !value.pair->piecewise;
   }
   outcome.ran_model = RanModel(own) || RanModel(other);

@@ -44,8 +44,10 @@ bool DiffersByLossScale(const ValuePair& pair, const Measurement& measurement) {
 
 // Whether `evidence` is the gradient of the activation, or a mask of its batch's tokens.
 bool MayShowPadding(const ValuePair& evidence, const ValuePair& activation) {
-  const Assembly::Member &shown = evidence.reference_pieces[0].members[0], &own = activation.reference_pieces[0].members[0];
-  if (!evidence.key.OfModule() || shown.piece->rank != own.piece->rank || shown.pass != own.pass) return false;
+  const Assembly::Member &shown = evidence.reference_pieces[0].members[0],
+                         &own = activation.reference_pieces[0].members[0];
+  if (!evidence.key.OfModule() || shown.piece->rank != own.piece->rank || shown.pass != own.pass)
+    return false;
   if (evidence.key.backward) {
     return evidence.key.path == activation.key.path && evidence.key.kind != activation.key.kind;
   }
@@ -137,14 +139,17 @@ class ValueWalk {
     ValueOrigin origin = OriginOf(value, heritage);
     if (by_optimizer) ABSL_RETURN_IF_ERROR(TurnToUpdate(value, origin));
     value.judgement = JudgeValue(value.difference(), origin);
-    if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule() && !key.backward) {
+    if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule() &&
+        !key.backward) {
       ABSL_RETURN_IF_ERROR(LookPastPadding(value, origin));
     }
     const bool reordered = key.OfModule() && LookPastOrder(value, origin);
-    if (value.judgement.rounding() && !before_.trained) ABSL_RETURN_IF_ERROR(LookForLean(value, origin, heritage.lean));
+    if (value.judgement.rounding() && !before_.trained)
+      ABSL_RETURN_IF_ERROR(LookForLean(value, origin, heritage.lean));
     // One tensor may leave a module and enter the next.
     if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule()) {
-      const auto [first, added] = suspects_.try_emplace({IdentityOf(pair.tested().tensor()), IdentityOf(pair.reference().tensor())}, number);
+      const auto [first, added] = suspects_.try_emplace(
+          {IdentityOf(pair.tested().tensor()), IdentityOf(pair.reference().tensor())}, number);
       if (!added) heritage.suspects = {first->second};
     }
     Settle(value, origin, heritage);
@@ -161,9 +166,10 @@ class ValueWalk {
       return false;
     }
     const Overlay& overlay = value.measured.overlay;
-    const Difference unordered = ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
-    if (unordered.basis == Difference::Basis::kNothing || unordered.Overall() > found.Overall() / 4 ||
-        !JudgeValue(unordered, origin).rounding()) {
+    const Difference unordered =
+        ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
+    if (unordered.basis == Difference::Basis::kNothing ||
+        unordered.Overall() > found.Overall() / 4 || !JudgeValue(unordered, origin).rounding()) {
       return false;
     }
     value.measured.measurement = {unordered};
@@ -175,18 +181,24 @@ class ValueWalk {
   absl::Status LookForLean(JudgedValue& value, const ValueOrigin& origin, double earlier) {
     const ValueKey& key = value.pair->key;
     Measurement& measurement = value.measured.measurement;
-    if (!measurement.lean || measurement.difference.discrete || !(key.OfModule() || IsParameterGradient(key))) {
+    if (!measurement.lean || measurement.difference.discrete ||
+        !(key.OfModule() || IsParameterGradient(key))) {
       return absl::OkStatus();
     }
     // An error in one sample's loss scales all its gradients, as the first activation's will show.
     const std::vector<int64_t>& shape = value.measured.overlay.reference.shape;
-    const bool telling = key.OfModule() ? !shape.empty() && measurement.difference.count >= kLeastRowsForLean * static_cast<double>(shape.back()) && (!key.backward || seen_backward_)
-                                        : seen_backward_;
+    const bool telling = key.OfModule()
+                             ? !shape.empty() &&
+                                   measurement.difference.count >=
+                                       kLeastRowsForLean * static_cast<double>(shape.back()) &&
+                                   (!key.backward || seen_backward_)
+                             : seen_backward_;
     seen_backward_ |= key.backward;
     const Judgement judged = JudgeLean(*measurement.lean, origin.roundoff, earlier);
     if (!telling || judged.rounding() || value.judgement.allowed >= 1) return absl::OkStatus();
     // One huge element, as many language models have, makes its own rounding look like a lean.
-    ABSL_ASSIGN_OR_RETURN(const std::optional<double> median, meter_.MedianRatio(value.measured.overlay));
+    ABSL_ASSIGN_OR_RETURN(const std::optional<double> median,
+                          meter_.MedianRatio(value.measured.overlay));
     if (median && std::abs(*median - measurement.lean->slope) < judged.error / 4) {
       value.judgement = judged;
       measurement.factor = measurement.lean->slope;
@@ -201,7 +213,9 @@ class ValueWalk {
     }
     for (const ValuePair& evidence : pairs_) {
       if (!MayShowPadding(evidence, *value.pair)) continue;
-      ABSL_ASSIGN_OR_RETURN(const bool padded, meter_.LeaveOutPadding(value.measured.overlay, value.judgement.allowed, evidence));
+      ABSL_ASSIGN_OR_RETURN(
+          const bool padded,
+          meter_.LeaveOutPadding(value.measured.overlay, value.judgement.allowed, evidence));
       if (!padded) continue;
       ABSL_ASSIGN_OR_RETURN(MeasuredPair again, meter_.Measure(*value.pair));
       if (again.fit != MeasuredPair::Fit::kFound) break;
@@ -237,7 +251,7 @@ class ValueWalk {
         .input_error = heritage.error,
         .roundoff = std::max(roundoff(pair.tested()), roundoff(pair.reference())),
         .may_flip = heritage.may_flip,
-.may_jump = !pair.tested().rank->smooth && !pair.reference().rank->smooth,
+        .may_jump = !pair.tested().rank->smooth && !pair.reference().rank->smooth,
         .converted = pair.tested().tensor().dtype() != pair.reference().tensor().dtype(),
         .drifted = before_.trained && before_.noise > 0,
         .matrix = HasSeveralDimensions(value.measured.overlay.reference) && pair.key.leaf.empty()};
@@ -283,7 +297,8 @@ class ValueWalk {
     const bool forward = origin.stage == ValueStage::kForward && !difference.discrete;
     const double error = difference.Overall();
     if (forward && heritage.rounded_buffer >= 0 && heritage.suspects.empty() &&
-        error > (converted_weights_ ? kRoundedBufferGain * (heritage.error + origin.roundoff) : 0)) {
+        error >
+            (converted_weights_ ? kRoundedBufferGain * (heritage.error + origin.roundoff) : 0)) {
       JudgedValue& buffer = out_.values[heritage.rounded_buffer];
       if (buffer.harmed == nullptr) buffer.harmed = &value;
       buffer.standing = Standing::kSuspect;
@@ -331,7 +346,8 @@ class ValueWalk {
     // What a suspect adds to an error is not allowed for, so the values after it are seen to
     // differ.
     heritage.error = agrees ? std::min(difference.Overall(), 1.0) : inherited.error;
-    if (!inherited.suspects.empty()) heritage.error = std::min(heritage.error, std::max(inherited.error, out_.history.noise));
+    if (!inherited.suspects.empty())
+      heritage.error = std::min(heritage.error, std::max(inherited.error, out_.history.noise));
     const std::optional<Lean>& lean = value.measured.measurement.lean;
     heritage.lean = agrees && lean ? std::abs(lean->slope - 1) : inherited.lean;
     heritage.may_flip = reordered || (agrees && difference.discrete && !difference.identical);
@@ -345,7 +361,9 @@ class ValueWalk {
         heritage.error < kGrossError) {
       out_.history.noise = std::max(out_.history.noise, heritage.error);
     }
-    if (!difference.identical && (IsParameterGradient(pair.key) || pair.key.kind == ValueKind::kWritten)) {
+    // Another layout sums its gradients in another order, even if they cannot be compared.
+    const bool trains = IsParameterGradient(pair.key) || pair.key.kind == ValueKind::kWritten;
+    if ((trains && !difference.identical) || (pair.key.backward && !pair.piecewise)) {
       out_.history.noise = std::max(out_.history.noise, 0x1p-24);
     }
     if (IsParameterGradient(pair.key)) {
@@ -407,7 +425,8 @@ class ValueWalk {
   double largest_gradient_ = 0;
   bool seen_backward_ = false;
   bool converted_weights_ = false;  // The runs keep some parameter in different dtypes.
-  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, int> suspects_;  // By their tensors' identities.
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, int>
+      suspects_;  // By their tensors' identities.
   std::map<StateName, int> state_;
   std::optional<int> first_wrong_gradient_;
   absl::flat_hash_set<int> confirmed_;  // Suspects after which a module's output differs too.

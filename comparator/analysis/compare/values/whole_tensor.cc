@@ -22,10 +22,12 @@ double NormOf(const v1::Tensor& tensor) {
 // `ratio` is that of the two norms.
 Measurement ByCosine(double ratio, const Difference& difference) {
   Measurement measured{difference};
-  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2) return measured;
+  if (!difference.metrics || !std::isfinite(ratio) || ratio == 0 || difference.count < 2)
+    return measured;
   const double cosine = difference.metrics->cosine();
   const double unexplained = std::sqrt(std::max(0.0, 1 - cosine * cosine));
-  if (unexplained < kUnexplainedShare * difference.Overall()) measured.factor = std::copysign(ratio, cosine);
+  if (unexplained < kUnexplainedShare * difference.Overall())
+    measured.factor = std::copysign(ratio, cosine);
   if (std::isfinite(cosine)) measured.lean = {ratio * cosine, ratio * unexplained};
   return measured;
 }
@@ -143,7 +145,8 @@ absl::StatusOr<Measurement> MeasureAsRecorded(const Overlay& overlay, int64_t mo
   } else {
     difference = ByStatistics(own, other);
   }
-  if (difference.basis == Difference::Basis::kElements) return ByCosine(NormOf(own) / NormOf(other), difference);
+  if (difference.basis == Difference::Basis::kElements)
+    return ByCosine(NormOf(own) / NormOf(other), difference);
   return Measurement{difference, FactorByExtremes(own, other, difference)};
 }
 
