@@ -19,7 +19,9 @@ constexpr size_t kMaxFrames = 256;
 // The result has no steps yet.
 SourceAttempt SourceAttemptOf(const v1::Attempt& given, const v1::Filter& filter) {
   SourceAttempt attempt{given.rank(), given.attempt(), given.environment()};
-  attempt.sampled = given.coverage().sent_calls() < given.coverage().calls();
+  // The counts may be a second old, so a budget is taken to have left calls out.
+  attempt.sampled =
+      given.coverage().budget() > 0 || given.coverage().sent_calls() < given.coverage().calls();
   attempt.finished = given.finished();
   attempt.connected = given.connected();
   attempt.last_step = given.last_step();

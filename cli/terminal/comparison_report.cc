@@ -52,9 +52,13 @@ void PrintInFull(std::string_view lead, const Divergence& finding) {
   const auto add = [&](const std::string& label, const std::string& text) {
     if (!text.empty()) rows.push_back({"  " + label, text});
   };
+  // A checkpoint has no steps, ranks or phases.
+  const std::string when = finding.phase() == v1::PHASE_UNSPECIFIED && finding.op().empty()
+                               ? ""
+                               : absl::StrCat(" (step ", finding.step(), ", rank ", finding.rank(),
+                                              ", ", Word(finding.phase()), ")");
   add(finding.op().empty() ? "tensor" : "call",
-      absl::StrCat(NameInPhase(finding.name(), finding.phase()), " (step ", finding.step(),
-                   ", rank ", finding.rank(), ", ", Word(finding.phase()), ")"));
+      NameInPhase(finding.name(), finding.phase()) + when);
   if (finding.reference_name() != finding.name()) add("reference", finding.reference_name());
   add("module", finding.module());
   add("source", absl::StrCat(finding.source(), finding.code().empty() ? "" : "  ", finding.code()));
@@ -81,7 +85,10 @@ void PrintFindings(const v1::CompareSummary& summary) {
       continue;
     }
     rows.push_back(
-        {absl::StrCat("  step ", finding->step(), ", rank ", finding->rank()), finding->name(),
+        {summary.steps() == 0
+             ? ""
+             : absl::StrCat("  step ", finding->step(), ", rank ", finding->rank()),
+         finding->name(),
          Headline(*finding) + (finding->value().empty() ? "" : " (" + finding->value() + ")")});
   }
   if (rows.empty()) return;
@@ -175,7 +182,8 @@ std::string AgreementText(const v1::CompareSummary& summary) {
 }
 
 std::vector<std::string> ComparisonFigures(const v1::CompareSummary& summary) {
-  std::vector<std::string> lines = {CallCounts(summary)};
+  std::vector<std::string> lines;
+  if (summary.steps() > 0) lines.push_back(CallCounts(summary));
   if (summary.rounding() > 0 && summary.values().largest_rounding() == 0 &&
       summary.harmless().empty()) {
     lines.push_back(absl::StrCat("Rounding first shows at ", summary.first_rounding(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -136,8 +137,20 @@ class JsonWriter {
     std::string json;
     // It fails only for well-known types, of which there are none.
     google::protobuf::util::MessageToJsonString(message, &json, options).IgnoreError();
-    out_ +=
-        std::ranges::all_of(json, IsPlainAscii) ? json : Dump(nlohmann::ordered_json::parse(json));
+    const google::protobuf::Descriptor& type = *message.GetDescriptor();
+    const auto is_map = [&](int field) { return type.field(field)->is_map(); };
+    auto maps = std::views::iota(0, type.field_count()) | std::views::filter(is_map);
+    if (maps.empty() && std::ranges::all_of(json, IsPlainAscii)) {
+      out_ += json;
+      return;
+    }
+    auto parsed = nlohmann::ordered_json::parse(json);
+    // Protobuf gives a map's keys in another order in each process, and nlohmann::json sorts them.
+    for (const int field : maps) {
+      auto& entries = parsed[std::string(type.field(field)->name())];
+      entries = nlohmann::json(entries);
+    }
+    out_ += Dump(parsed);
   }
 
   void WriteValue(const Slot& slot) {

@@ -46,19 +46,20 @@ std::optional<std::string> BytesIn(const PickleObject& object) {
 // Makes `value` the tensor that a NumPy array of numbers is. Returns false for any other object.
 bool TakeNumpyArray(const PickleObject& object, SavedValue& value) {
   // The state is a version, the shape, the dtype, whether the order is Fortran's, and the bytes.
-  if (!object.text.ends_with("multiarray._reconstruct") || object.state == nullptr ||
-      object.state->items.size() != 5) {
+  // Protocol 5 has a call in its place, on the bytes, the dtype, the shape and the order's letter.
+  const bool stated = object.text.ends_with("multiarray._reconstruct") && object.state != nullptr &&
+                      object.state->items.size() == 5;
+  if (!stated && !(object.text.ends_with("numeric._frombuffer") && object.items.size() == 4))
     return false;
-  }
-  const std::vector<const PickleObject*>& state = object.state->items;
-  const PickleObject& type = *state[2];
+  const std::vector<const PickleObject*>& parts = stated ? object.state->items : object.items;
+  const PickleObject& type = *parts[stated ? 2 : 1];
   if (type.items.empty() || type.state == nullptr || type.state->items.size() < 2) return false;
   const std::optional<v1::DType> dtype =
       NumpyDType(type.state->items[1]->text + type.items[0]->text);
-  std::optional<std::vector<int64_t>> shape = IntegersIn(state[1]);
-  std::optional<std::string> bytes = BytesIn(*state[4]);
+  std::optional<std::vector<int64_t>> shape = IntegersIn(parts[stated ? 1 : 2]);
+  std::optional<std::string> bytes = BytesIn(*parts[stated ? 4 : 0]);
   if (!dtype || !shape || !bytes) return false;
-  const bool fortran = state[3]->integer != 0;
+  const bool fortran = stated ? parts[3]->integer != 0 : parts[3]->text == "F";
   if (fortran) std::ranges::reverse(*shape);
   v1::Tensor tensor = RowMajorTensor(*dtype, *shape);
   if (fortran) {
@@ -74,7 +75,7 @@ bool TakeNumpyArray(const PickleObject& object, SavedValue& value) {
     CopyElements(tensor, held->data(), first, count, out);
     return absl::OkStatus();
   };
-  value.open = [read] { return read; };
+  value.open = [read] { return ElementReader(read); };
   return true;
 }
 

@@ -306,6 +306,7 @@ def fsdp2(capture):
 def tensor_parallel(capture):
     from torch.distributed.tensor import parallel  # noqa: PLC0415
 
+    torch.manual_seed(0)  # These ranks must all have one batch.
     model = mlp()
     plan = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
     parallel.parallelize_module(model, dist.init_device_mesh("cpu", (dist.get_world_size(),)), plan)

@@ -41,10 +41,10 @@ class _Wholes:
 
         if self._first is None:
             self._first = self._of_first(part)
-            return self._first  # type: ignore[no-any-return]
+            return self._first
         first, local = self._first, self._first._local_tensor
         if role == "output 0":
-            return self._mean  # type: ignore[no-any-return]
+            return self._mean
         if role.startswith("output"):  # The total weight.
             return self._whole(part, [Partial() if p.is_shard() else p for p in first.placements])
         if part.shape == local.shape:
@@ -69,7 +69,7 @@ class _Wholes:
 
     def _whole(self, part: torch.Tensor, placements: Any, shape: Any = None) -> torch.Tensor:
         stride = None if shape is None else torch.empty(shape, device="meta").stride()
-        return type(self._mean).from_local(  # type: ignore[no-any-return]
+        return type(self._mean).from_local(
             part.detach(), self._mean.device_mesh, placements, shape=shape, stride=stride
         )
 

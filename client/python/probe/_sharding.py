@@ -67,7 +67,9 @@ def _of_layout(mesh: Any, placements: tuple[Any, ...], shape: tuple[int, ...]) -
 
 def of_dtensor(spec: Any) -> str:
     """`spec` is a DTensor's `_spec`."""
-    if any(list(e.mesh_dims) != sorted(e.mesh_dims) for e in getattr(spec, "shard_order", 0) or ()):
+    if any(
+        list(e.mesh_dims) != sorted(e.mesh_dims) for e in getattr(spec, "shard_order", None) or ()
+    ):
         return ""  # The mesh's dimensions cut the tensor in another order than their own.
     return _of_layout(spec.mesh, tuple(spec.placements), tuple(spec.shape))
 

@@ -23,6 +23,8 @@ struct CallEvidence {
   bool followed = false;
   // Its results were compared only by their statistics.
   bool by_statistics = false;
+  // It is a real number that differs, in a call on the same shapes that are not all single numbers.
+  bool setting = false;
 };
 
 struct CallFinding {

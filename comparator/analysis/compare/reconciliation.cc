@@ -42,11 +42,15 @@ bool IsHarmless(const CallFinding& call, const StepEvidence& step) {
                               : ranks.size() == 1  ? &ranks.begin()->second
                                                    : nullptr;
   if (agreed == nullptr || !step.values->computed) return false;
+  // Statistics hardly show what another weight decay or epsilon does to an update.
+  if (call.evidence.setting && finding.phase() == v1::PHASE_OPTIMIZER &&
+      !step.values->updates_measured)
+    return false;
   if (agreed->InAgreeingModule(finding.sequence())) return true;
   if (!call.evidence.after_unlike && !step.after_harmless) return false;
   // So is what follows the step's last value, unless it may train in ways that no value shows.
   const bool trailing =
-      step.values->findings.empty() &&
+      step.values->findings.empty() && !call.evidence.setting &&
       (finding.phase() != v1::PHASE_OPTIMIZER || (step.values->updated && IsLoneCall(finding))) &&
       (step.values->joined || (IsLoneCall(finding) && !finding.changes_values()));
   return finding.sequence() <= agreed->until || trailing;
@@ -115,23 +119,23 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
     return;
   }
   for (const ValueFinding& value : values->harmless) harmless_.Append(value.kind, value.finding);
-  other_layout = !exact_ && (other_layout || values->joined);
+  other_layout =
+      !exact_ && (other_layout || values->joined || (values->split && !values->computed));
   const auto harm = std::ranges::find_if(calls, changes_values);
   // Between runs that make the same calls, the calls say more exactly where the values part.
-  const bool calls_decide =
-      exact_ || (harm != calls.end() && !blinded && !other_layout &&
-                 (harm->evidence.solid || !harm->evidence.after_unlike ||
-                  (harm->finding.cause() == v1::Divergence::CAUSE_SHAPE && harm == calls.begin())));
+  const bool calls_decide = exact_ || (harm != calls.end() && !blinded && !other_layout &&
+                                       (harm->evidence.solid || !harm->evidence.after_unlike));
   if (!values->findings.empty() && !exact_ && (!calls_decide || values->findings[0].of_buffer)) {
     return AddByValues(calls, *values);
   }
   for (const CallFinding& call : calls) {
-    if (!other_layout || call.evidence.solid) {
+    if (!other_layout || call.evidence.solid || call.evidence.setting) {
       AddFinding(call.kind, call.finding);
     } else if (gaps_.gaps().empty()) {
       AddGap(gaps_, v1::Completeness::KIND_UNPAIRED,
              "the runs' calls differ, and no value that follows from them could be compared",
-             "Capture every rank of both runs with a server, at level \"mix\".",
+             "Capture every rank of both runs with a server, at level \"mix\", and give their "
+             "modules the same names.",
              absl::StrCat("the first is ", call.finding.name(), ": ", call.finding.reason()));
     }
   }

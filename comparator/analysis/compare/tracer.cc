@@ -80,7 +80,20 @@ absl::Status Tracer::Describe(const CallPair& pair, Finding& finding) {
 
 CallEvidence Tracer::EvidenceOf(const Visit& visit, const Finding& finding) const {
   const v1::Call& call = visit.call;
-  CallEvidence evidence{.after_unlike = history_.unlike};
+  const bool arguments = finding.cause() == Finding::CAUSE_ARGUMENTS;
+  const auto is_other_real = [](const LeafPair& row) {
+    const auto real = [](const Leaf& leaf) {
+      return leaf.value != nullptr && leaf.value->has_real();
+    };
+    return row.agreement == v1::AGREEMENT_INTRODUCED && row.tested && row.reference &&
+           (real(*row.tested) || real(*row.reference));
+  };
+  const bool other_real = arguments && std::ranges::any_of(visit.pair.rows, is_other_real);
+  // A flag may only choose another way to the same results, and so may a backend within an API.
+  const bool unlike = history_.unlike || (arguments && !other_real && !visit.wrong_results) ||
+                      (IsOperator(call) && ApiName(call) == unlike_api_);
+  CallEvidence evidence{.after_unlike = unlike};
+  bool several = false;
   // All that the call works on is among its rows, and agrees element by element.
   bool direct = visit.any_input && !visit.unseen && !visit.dtensor && !IsGradient(call) &&
                 call.kind() != v1::Call::KIND_MODULE && !Communicates(call);
@@ -90,20 +103,24 @@ CallEvidence Tracer::EvidenceOf(const Visit& visit, const Finding& finding) cons
     if (!row.tensors()) continue;
     if (row.shapes_differ) return evidence;
     const Difference& difference = row.difference;
+    several |= difference.count > 1;
     const bool differs = row.agreement > v1::AGREEMENT_ROUNDING;
     if (differs) error = std::max(error, difference.discrete ? 1 : difference.Relative());
     evidence.by_statistics |= difference.basis == Difference::Basis::kStatistics;
     direct &= row.tested->role == Row::ROLE_OUTPUT || !differs;
   }
-  direct &= !evidence.by_statistics;
+  direct &= !evidence.by_statistics && (!arguments || other_real || visit.wrong_results);
+  evidence.setting = other_real && several;
   const bool computed =
       finding.cause() == Finding::CAUSE_COMPUTATION && call.kind() != v1::Call::KIND_MODULE;
   const bool subtle = visit.changes_values &&
                       error < kLeastGrossGain * std::sqrt(std::max(history_.coarsest, 1e-6));
   const bool hyperparameter =
       finding.cause() == Finding::CAUSE_ARGUMENTS && finding.phase() == v1::PHASE_OPTIMIZER;
+  // No tensor need show that an object differs.
+  const bool pickled = finding.cause() == Finding::CAUSE_INPUTS && !visit.changes_values;
   evidence.solid = call.kind() == v1::Call::KIND_SAVED ||
-                   ((direct || !history_.unlike) && (computed || subtle || hyperparameter));
+                   ((direct || !unlike) && (computed || subtle || hyperparameter || pickled));
   return evidence;
 }
 
@@ -146,7 +163,9 @@ absl::Status Tracer::Report(const CallPair& pair, const Visit& visit) {
     }
     finding->set_error(suspicion.row->difference.discrete ? 0 : suspicion.judged.error);
     finding->set_allowed(std::max(suspicion.judged.allowed, 0.0));
-    setting_.divergences.SetEvidence(finding, EvidenceOf(visit, *finding));
+    const CallEvidence evidence = EvidenceOf(visit, *finding);
+    setting_.divergences.SetEvidence(finding, evidence);
+    history_.unlike |= evidence.after_unlike;
     if (within_blamed) {
       blamed_.finding = nullptr;
       break;
@@ -172,6 +191,7 @@ absl::Status Tracer::FollowLone(CallPair& pair) {
   const v1::Call& call = pair.either();
   const bool missing = pair.tested == nullptr;
   Finding* finding = nullptr;
+  if (IsOperator(call) && call.has_api()) unlike_api_ = ApiName(call);
   if (IsWorthReporting(call)) {
     history_.unlike = true;
     finding = lone_[missing];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "comparator/analysis/compare/divergences.h"
@@ -101,6 +102,8 @@ class Tracer {
   TorchInternalCalls tested_purposes_{setting_.tested};
   TorchInternalCalls reference_purposes_{setting_.reference};
   uint64_t position_ = 0;
+  // The latest API in which only one run has called some operator.
+  std::optional<std::string> unlike_api_;
   std::string previous_;  // The name of the last call that both runs made.
 
   // In this step: the greatest relative error put down to rounding, and that of a single number.

@@ -422,6 +422,7 @@ void Tracer::FollowOutput(LeafPair& row, Visit& visit) {
       .draws = DrawsRandomNumbers(call) && !IsGradient(call) && call.kind() != v1::Call::KIND_SAVED,
       .parameter_gradient = call.kind() == v1::Call::KIND_PARAMETER_GRADIENTS,
       .takes_dtensor = visit.dtensor};
+  visit.wrong_results |= !judged.rounding();
   const RowRuling ruling = RuleOnOutput(facts);
   if (ruling.kind == Ruled::kRounding) {
     return Accept(row, std::max(judged.error, HiddenShift(row, visit.pair)));

@@ -40,6 +40,7 @@ struct Tracer::Visit {
   bool vague = false;  // Equal statistics say little of a mask or of indices.
   double error = 0;
 
+  bool wrong_results = false;  // Some result differs beyond rounding.
   bool changes_values = false;
   std::vector<Suspicion> suspicions;
 };

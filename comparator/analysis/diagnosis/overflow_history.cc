@@ -48,7 +48,7 @@ OverflowHistory::Origins OverflowHistory::Add(std::map<uint32_t, ScalerTrace> ra
   const ScaledStep step = ScaledStep::Of(ranks);
   // The scaler has backed off, so it found the overflow in calls that were not captured.
   if (!undecided_.empty() && step.scale && step.scale < undecided_scale_) Discard();
-  if (!lasting.empty()) return undecided_.empty() ? lasting : undecided_;
+  if (!lasting.empty()) return undecided_.empty() ? std::move(lasting) : Origins(undecided_);
   leftovers_.clear();
   if (overflows.empty()) {
     suspects_.clear();

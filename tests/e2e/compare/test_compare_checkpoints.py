@@ -229,7 +229,7 @@ def test_a_whole_module_is_read_and_no_pickle_is_executed(saved, tmp_path):
 
 
 def test_a_hugging_face_folder_compares_with_its_state_dict(tmp_path):
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaConfig, LlamaForCausalLM  # noqa: PLC0415
 
     sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 64}
     config = LlamaConfig(
@@ -373,3 +373,26 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
         return int(subprocess.check_output(command, cwd=tmp_path)) / 1024
 
     assert peak_mib(32 << 20) < peak_mib(1) + 48
+
+
+@pytest.mark.parametrize(("wrong", "status"), [("ema_state_dict", 0), ("model_state_dict", 1)])
+def test_the_model_is_paired_and_not_its_average(saved, wrong, status):
+    state = {"ema_state_dict": weights(), "model_state_dict": weights()}
+    state[wrong]["embed.weight"] *= 2
+    assert compare(*saved(state, weights()))[0] == status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
+def test_numpy_arrays_of_protocol_5_are_tensors(tmp_path, factor, status):
+    array = torch.arange(12.0).view(3, 4).numpy()
+    torch.save({"c": array * factor, "fortran": array.T}, tmp_path / "a.pt", pickle_protocol=5)
+    torch.save({"c": array, "fortran": array.T.copy()}, tmp_path / "b.pt")
+    assert compare(tmp_path / "a.pt", tmp_path / "b.pt")[0] == status
+
+
+@pytest.mark.parametrize(("flag", "status"), [("maximize", 1), ("foreach", 0)])
+def test_a_flag_of_the_optimizer_is_a_finding_if_it_changes_the_update(saved, flag, status):
+    states = [{"model": weights(), "param_groups": [{flag: value}]} for value in (True, False)]
+    paths = saved(*states)
+    assert compare(*paths)[0] == status
+    assert "0 calls" not in probe("compare", *paths).stdout

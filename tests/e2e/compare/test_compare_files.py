@@ -205,7 +205,7 @@ def test_long_runs_are_aligned_across_short_and_long_stretches(tmp_path, kinds):
         write_dump(tmp_path / side, dict(numbered(calls)))
         for side, calls in (("a", tested), ("b", reference))
     ]
-    result = compared(*dumps)
+    result = compared(*dumps, "--exact")
     assert {cause for cause, _ in result.causes()} == {"extra_call", "missing_call"}
     assert (
         "6,000 identical, 3,204 only in the tested run, 402 only in the reference" in result.notes
@@ -309,7 +309,7 @@ def test_msprobes_input_file_and_flags_are_taken(tmp_path, paths):
     (tmp_path / "stacks.json").write_text(json.dumps(stacks))
     keys = {"stack_path": "stacks.json", "is_print_compare_log": True}
     (tmp_path / "in.json").write_text(json.dumps(paths | keys))
-    done = probe("compare", "-i", "in.json", "-s", cwd=tmp_path)
+    done = probe("compare", "-i", "in.json", "-s", "--exact", cwd=tmp_path)
     assert done.returncode == 1
     assert done.stdout.startswith("First divergence: an extra call\n")
     assert "net.py:3  y = x @ w" in done.stdout
@@ -351,7 +351,7 @@ def test_the_python_functions_write_msprobes_files(tmp_path, paths, capsys):
     files = {key.replace("_path", "_json_path"): Path(path) for key, path in paths.items()}
     assert package.compare(files, tmp_path / "one", False, False, suffix="_x") is None
     assert [path.name[:17] for path in (tmp_path / "one").iterdir()] == ["compare_result_x_"]
-    assert "First divergence" in capsys.readouterr().out
+    assert "although the runs' calls differ" in capsys.readouterr().out
 
     steps = (tmp_path / side / "step0" for side in ("npu", "bench"))
     package.compare_distributed(*steps, tmp_path / "all", data_mapping=dict([PAIR.split(": ")]))

@@ -162,8 +162,9 @@ def test_a_layer_that_the_tested_run_skips_has_its_rows(tmp_path):
 @pytest.mark.parametrize("values", [(True, False), ("sum", "mean"), (0.1, 0.2), (1, 2)])
 def test_flags_strings_and_numbers_are_judged(tmp_path, mode, values):
     records = ({NAME: call([X], X, training=value)} for value in values)
-    result = compare_records(tmp_path, *records, mode=mode)
+    result = compare_records(tmp_path, *records, "--exact", mode=mode)
     assert [(f["cause"], f["value"]) for f in result.findings] == [("arguments", "input.training")]
+    assert compared(tmp_path / "a", tmp_path / "b").status == 0  # The results are the same.
     row = result.row(f"{NAME}.input.training")
     assert row.get(VERDICT, row.get("Result")) in ("No", "Warning", "Different")
 
@@ -256,7 +257,7 @@ def test_the_workbooks_of_a_comparison_can_be_merged(tmp_path):
 def test_an_extra_call_among_its_like_costs_only_itself(tmp_path):
     adds = [("Tensor.add", i + 1) for i in range(6)]
     result = compare_records(
-        tmp_path, chain([*adds[:2], ("Tensor.add", 0), *adds[2:]]), chain(adds)
+        tmp_path, chain([*adds[:2], ("Tensor.add", 0), *adds[2:]]), chain(adds), "--exact"
     )
     assert result.causes() == [("extra_call", "Tensor.add.2.forward")]
     assert (
@@ -268,7 +269,9 @@ def test_an_extra_call_among_its_like_costs_only_itself(tmp_path):
 def test_groups_of_other_ranks_differ(tmp_path):
     groups = ({"type": "torch.ProcessGroup", "group_ranks": ranks} for ranks in ([0, 1], [2, 3]))
     name = "Distributed.all_reduce.0.forward"
-    result = compare_records(tmp_path, *({name: call([X], X, group=g)} for g in groups), mode="md5")
+    result = compare_records(
+        tmp_path, *({name: call([X], X, group=g)} for g in groups), "--exact", mode="md5"
+    )
     assert result.row(f"{name}.input.group")["Result"] == "Different"
     assert result.causes() == [("arguments", name)]
 

@@ -56,7 +56,7 @@ def classifier(**options):
         model = Wrapper(base_model=Wrapper(model=model))
     optimizer = torch.optim.AdamW(model.parameters(), option("lr", 1e-2), fused=option("fused"))
     scaler = torch.amp.GradScaler("cpu", enabled=bool(option("scaled")))
-    parts = option("parts", 1)
+    parts, average = option("parts", 1), torch.zeros(32, 16)
     for x, labels in batches:
         labels[2:8] = -100
         with captured(model):
@@ -66,10 +66,12 @@ def classifier(**options):
                     loss = F.cross_entropy(scores, targets) / parts
                 else:
                     loss = F.cross_entropy(scores, targets, reduction="sum") / 10
-                scaler.scale(loss).backward()
+                scaler.scale(loss * option("factor", 1)).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
+            if option("decay"):
+                average.mul_(option("decay")).add_(model[0].weight.detach())
 
 
 @pytest.mark.parametrize("level", ["L1", "mix"])
@@ -81,6 +83,7 @@ def classifier(**options):
         ({"scaled": True}, None),
         ({"scaled": True, "fused": True, "parts": 2}, None),
         ({"parts": 2, "mean_of_means": True}, ("gradients", "weighted differently")),
+        ({"parts": 2, "scaled": True, "factor": 4}, ("gradients", "is 4 times")),
         ({"parts": 2, "frozen": True}, ("gradients", "0.bias has a gradient only in the ref")),
         ({"fused": True, "lr": 1.02e-2}, ("update", "1.02 times")),
     ],
@@ -239,3 +242,48 @@ def unwritten_view():
 
 def test_a_view_of_unwritten_memory_is_no_difference(against):
     assert against(unwritten_view, {}, {})().status == 0
+
+
+@pytest.mark.parametrize(("lr", "causes"), [(1e-2, []), (2e-2, ["update"])])
+def test_statistics_show_a_wrong_learning_rate(against, lr, causes):
+    result = against(classifier, {"fused": True, "lr": lr}, {}, task="statistics")()
+    assert [finding["cause"] for finding in result.findings] == causes
+
+
+@pytest.mark.parametrize(("decay", "status"), [(0.99, 0), (0.5, 1)])
+def test_what_follows_the_last_value_is_not_excused(against, decay, status):
+    assert against(classifier, {"parts": 2, "decay": decay}, {"decay": 0.99})().status == status
+
+
+def two_heads(squash=torch.sigmoid, parts=1, trains=False):
+    model = nn.ModuleList([nn.Linear(16, 4), nn.Linear(16, 10)])
+    x = torch.randn(16, 16)
+    with captured(model), torch.set_grad_enabled(trains):
+        for part in x.chunk(parts):
+            _boxes, scores = squash(model[0](part)), model[1](part)
+            if trains:
+                scores.square().sum().backward()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(("squash", "status"), [(torch.sigmoid, 0), (torch.tanh, 1)])
+def test_an_output_that_no_loss_reads_is_compared_too(against, trains, squash, status):
+    tested = {"squash": squash, "parts": 2, "trains": trains}
+    assert against(two_heads, tested, {"trains": trains})().status == status
+
+
+def attended(weights=False, trains=False):
+    model, x = nn.MultiheadAttention(16, 2, batch_first=True).train(trains), torch.randn(4, 6, 16)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        with captured(model), torch.set_grad_enabled(trains):
+            loss = model(x, x, x, need_weights=weights)[0].square().mean()
+            if trains:
+                loss.backward()
+                optimizer.step()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_flag_that_only_chooses_a_kernel_is_no_finding(against, trains):
+    result = against(attended, {"weights": True, "trains": trains}, {"trains": trains})()
+    assert (result.status, result.findings) == (0, [])

@@ -142,7 +142,7 @@ def with_rule(operator, outputs, inputs, work):
 
 def cumsum_of_each_shard():
     x = spread(S0, 8, 4)
-    with_rule(aten.cumsum.default, [S0], [S0, None], lambda: (x.sin().cumsum(0) * 2).sum())
+    with_rule(aten.cumsum.default, [S0], [S0, None], lambda: torch.sum(x.sin().cumsum(0) * 2))
 
 
 def mean_of_weighted_means():

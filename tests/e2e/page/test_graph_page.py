@@ -118,16 +118,16 @@ def test_a_graph_opens_at_the_failure_and_leads_to_its_call(ui, page, server):
 
 def test_calls_that_one_run_lacks_stand_in_their_places(dumps, page):
     page.goto(dumps.link("compare", run=dumps.folder / "extra", reference=dumps.folder / "lacking"))
-    expect_at(page, "Torch.clone.0.forward")
+    expect_at(page, "reference/Module.tail.Tail.forward.0")
     expect(page.get_by_role("treeitem", level=2)).to_have_text([
         re.compile(r"Torch\.abs\.0.*identical.*Torch\.abs\.0"),
         re.compile(r"Torch\.clone\.0.*only tested.*no counterpart"),
         re.compile(r"Torch\.neg\.0.*identical.*Torch\.neg\.0"),
         re.compile(r"no counterpart.*only reference.*tail Tail"),
     ])  # fmt: skip
-    page.get_by_text("1 further finding").click()
-    page.get_by_role("link", name="Module.tail.Tail.forward.0").click()
-    expect_at(page, "reference/Module.tail.Tail.forward.0")
+    page.get_by_text(re.compile("to the same values")).click()
+    page.get_by_role("link", name="Torch.clone.0.forward").click()
+    expect_at(page, "Torch.clone.0.forward")
 
 
 def test_the_tree_works_by_keyboard_and_each_node_has_a_link(dumps, page):

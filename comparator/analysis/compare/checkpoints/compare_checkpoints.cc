@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/text.h"
 #include "common/completeness/completeness.h"
+#include "common/operators/operator_name.h"
 #include "common/record/dtype.h"
 #include "common/record/record.h"
 #include "comparator/analysis/compare/checkpoints/key_pairing.h"
@@ -115,7 +116,12 @@ class CheckpointComparison {
     // A schedule may be computed in another order, and 0 may be saved as 0.0.
     const Difference apart = ByNumbers(own.number, other.number, /*discrete=*/false);
     if (numbers && !exact_ && apart.Overall() <= apart.roundoff && apart.error < 1) return;
-    if (exact_ || (numbers && BelongsToOptimizer(own))) {
+    // The other flags only choose a kernel.
+    const bool setting =
+        BelongsToOptimizer(own) &&
+        (numbers || IsOneOf(own.path.back(), {"maximize", "amsgrad", "nesterov", "centered",
+                                              "decoupled_weight_decay"}));
+    if (exact_ || setting) {
       Report(pair, v1::Divergence::CAUSE_ARGUMENTS, Against(pair));
     } else if (summary_.settings_size() < kMostSavedSettings) {
       AddSetting(pair.name, own.text, other.text);

@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/base/text.h"
 #include "common/operators/operator_name.h"
 #include "comparator/analysis/compare/checkpoints/optimizer_names.h"
@@ -116,6 +117,21 @@ std::vector<NameCut> CutsOfUnpaired(const KeyedValues& entries) {
   return cuts;
 }
 
+bool HasWord(std::string_view start, std::initializer_list<std::string_view> words) {
+  const std::vector<std::string> own =
+      absl::StrSplit(absl::AsciiStrToLower(start), absl::ByAnyChar("._- "));
+  return std::ranges::any_of(own, [&](const std::string& word) { return IsOneOf(word, words); });
+}
+
+bool NamesModel(std::string_view start) {
+  return HasWord(start, {"model", "state", "net", "network", "weights"});
+}
+
+bool NamesCopy(std::string_view start) {
+  return HasWord(start, {"ema", "swa", "avg", "average", "averaged", "shadow", "teacher", "target",
+                         "best", "ref"});
+}
+
 // The starts under which the most tensors would pair, if half of those under either would.
 std::optional<Starts> BestStarts(const KeyedValues& tested, const KeyedValues& reference) {
   absl::flat_hash_map<std::string_view, std::vector<NameCut>> by_rest;
@@ -137,14 +153,12 @@ std::optional<Starts> BestStarts(const KeyedValues& tested, const KeyedValues& r
     return 2 * vote.second <
            std::min(under_tested[vote.first.first], under_reference[vote.first.second]);
   });
-  // Of equals, the outermost sections win, and then the model itself over a copy such as its EMA.
+  // Of equals, the model itself wins over a copy such as its EMA, and then the outermost section.
   const auto merit = [](const auto& vote) {
     const auto& [own, other] = vote.first;
-    const auto usual = [](std::string_view start) {
-      return IsOneOf(start, {"model.", "state_dict."});
-    };
-    return std::tuple(vote.second, -std::ranges::count(own, '.') - std::ranges::count(other, '.'),
-                      usual(own) + usual(other));
+    return std::tuple(vote.second, -NamesCopy(own) - NamesCopy(other),
+                      -std::ranges::count(own, '.') - std::ranges::count(other, '.'),
+                      NamesModel(own) + NamesModel(other));
   };
   const auto best = std::ranges::max_element(votes, {}, merit);
   return best == votes.end() ? std::nullopt : std::optional(Starts(best->first));

@@ -189,7 +189,8 @@ absl::StatusOr<Measurement> ValueMeter::MeasureOverlay(const ValueKey& key, Over
                                                        bool likeliest) {
   if (key.backward && fits_scales_) ABSL_RETURN_IF_ERROR(ApplyScales(overlay));
   // Gradients at such positions are zero, and one that is not would reach the weights.
-  const RowSet* padding = key.OfModule() && !key.backward ? PaddingOf(overlay) : nullptr;
+  const RowSet* padding =
+      (key.OfModule() || key.IsUnreadResult()) && !key.backward ? PaddingOf(overlay) : nullptr;
   if (IsDirect(overlay) && padding == nullptr) return MeasureAsRecorded(overlay, most_bytes_);
   ABSL_ASSIGN_OR_RETURN(auto both, ReadBoth(overlay));
   if (!both) return MeasureAsRecorded(overlay, most_bytes_);

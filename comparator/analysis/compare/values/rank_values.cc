@@ -15,6 +15,7 @@
 #include "comparator/analysis/compare/records.h"
 #include "comparator/analysis/compare/rounding.h"
 #include "comparator/analysis/compare/values/names.h"
+#include "comparator/analysis/compare/values/unread_results.h"
 #include "comparator/analysis/torch_internal_calls.h"
 #include "comparator/rules/profile.h"
 
@@ -43,6 +44,20 @@ bool MayHaveGradientJumps(const v1::Call& call) {
   const OperatorFacts facts(op);
   return !IsOneOf(OperatorName(op).space, {"aten", "fsdp"}) || facts.Has(Fact::kBends) ||
          facts.Has(Fact::kGradientJumps) || facts.Has(Fact::kSteps);
+}
+
+// 1 unless it is one of the calls with which a GradScaler unscales gradients or changes its scale.
+double LossScaleIn(const v1::Call& call) {
+  for (const v1::Argument& argument : call.arguments()) {
+    const std::string& name = argument.name().text();
+    const bool updated = name == "self" && StemOf(call.op().name().text()) == "amp_update_scale";
+    if (!argument.value().has_tensor() || !(updated || name == "grad_scale" || name == "inv_scale"))
+      continue;
+    const double value =
+        call.tensors(static_cast<int>(argument.value().tensor())).statistics().max();
+    if (value > 0) return name == "inv_scale" ? 1 / value : value;
+  }
+  return 1;
 }
 
 class RankReader {
@@ -91,6 +106,7 @@ class RankReader {
     std::erase_if(out_.values, [](const auto& entry) { return entry.second.empty(); });
     for (const auto& [path, recorded] : outermost_) out_.uses[{path, ""}] = forward_uses_[recorded];
     if (out_.batch == 0) std::tie(out_.batch, out_.first_module) = first_product_;
+    std::move(unread_).MoveTo(out_);
     out_.smooth = has_operators_ && !gradient_jumps_;
     CountPasses();
   }
@@ -209,7 +225,10 @@ class RankReader {
   }
 
   void AddComputation(const CallPointer& call) {
-    out_.scales_loss |= absl::StrContains(call->op().name().text(), "_amp_");
+    if (call->phase() == v1::PHASE_OPTIMIZER) {
+      out_.first_update = std::min(out_.first_update, call->sequence());
+      if (out_.loss_scale == 1) out_.loss_scale = LossScaleIn(*call);
+    }
     // The operators of a backward pass show what it saved, which its API's record does not.
     if (call->phase() == v1::PHASE_OPTIMIZER || (call->gradient() && !IsFromDump(*call))) return;
     FlowNode node{.sequence = call->sequence(),
@@ -242,6 +261,8 @@ class RankReader {
     gradient_jumps_ |= !node.backward && MayHaveGradientJumps(*call);
     if (call->kind() == v1::Call::KIND_OPERATOR) AddProduct(call, inputs, outputs[0]);
     if (!node.backward && !call->has_module() && !node.receives) AddResult(first);
+    if (purposes_.Of(*call) == Purpose::kWork)
+      unread_.Add(node, first, PathOf(ModulePath(call->module())));
     out_.flow.push_back(std::move(node));
   }
 
@@ -359,6 +380,7 @@ class RankReader {
       unnamed_weights_;  // Their modules.
   bool has_operators_ = false;
   bool gradient_jumps_ = false;
+  UnreadResults unread_;
   Piece received_;
   Piece last_output_;
   absl::flat_hash_map<std::pair<uint32_t, std::string>, std::vector<Piece>> by_site_;

@@ -19,7 +19,7 @@ enum class ValueKind : char {
   kHeld,          // A weight, a buffer or the optimizer's state, as the step found it.
   kInput,         // Of a module. In the backward pass, a gradient that enters the module.
   kOutput,        // Of a module. In the backward pass, a gradient that leaves it.
-  kResult,        // The last that the step computed outside any module.
+  kResult,        // The last that the step computed outside any module, or one that no call reads.
   kPassGradient,  // What one backward pass of one rank adds to a parameter's gradient.
   kGradient,      // A parameter's gradient, as the optimizer gets it.
   kWritten,       // As kHeld, but as the step left it.
@@ -31,6 +31,8 @@ struct ValueKey {
 
   bool OfModule() const { return kind == ValueKind::kInput || kind == ValueKind::kOutput; }
 
+  bool IsUnreadResult() const { return kind == ValueKind::kResult && !product.empty(); }
+
   ValueKind kind = ValueKind::kHeld;
   // The canonical name of the module, or of the weight or buffer.
   std::string path;
@@ -38,9 +40,15 @@ struct ValueKey {
   std::string leaf;
   bool backward = false;
   // Set where an operator that takes a module's weight stands for the module, as in a compiled
-  // graph. It tells that operator from the module's others.
+  // graph. It tells that operator from the module's others. For a result that no call reads, its
+  // form.
   std::string product;
 };
+
+// Whether it is a parameter's gradient, of one pass or of all.
+inline bool IsParameterGradient(const ValueKey& key) {
+  return key.kind == ValueKind::kGradient || key.kind == ValueKind::kPassGradient;
+}
 
 struct RankValues;
 
@@ -100,7 +108,11 @@ struct RankValues {
   std::string first_module;
   // How often it ran the model: its micro-batches, or the tokens that it decoded one by one.
   uint32_t passes = 1;
-  bool scales_loss = false;
+  // The factor that a GradScaler has put into its gradients, which are recorded before it unscales
+  // them.
+  double loss_scale = 1;
+  // The sequence number of the optimizer's first call.
+  uint64_t first_update = UINT64_MAX;
   // Its forward pass is known to have no call whose gradient jumps, as ReLU's does at zero.
   bool smooth = false;
 };

@@ -76,6 +76,17 @@ CallWindow WindowOf(RunSource& source, const Piece& piece, const ModuleSpan* mod
   return window;
 }
 
+// Plain tensors that add up to the reference's may be partial sums on purpose, or by mistake.
+std::string SumRemark(const JudgedValue* source) {
+  if (source == nullptr || !source->pair->key.OfModule() || !source->measured.overlay.tested.adds ||
+      source->pair->tested().tensor().has_sharding()) {
+    return "";
+  }
+  return absl::StrCat(
+      ". But ", ValueText(source->pair->key),
+      " agrees only as a sum over the ranks, so an all-reduce may be missing before it");
+}
+
 std::string StateReason(const WalkedValues& walked, const JudgedValue& value, bool buffer) {
   const ValuePair& pair = *value.pair;
   const std::string subject = absl::StrCat(buffer ? "the buffer " : "", ValueText(pair.key));
@@ -103,6 +114,7 @@ std::string StateReason(const WalkedValues& walked, const JudgedValue& value, bo
   }
   std::string reason =
       absl::StrCat(subject, " ", differs, ", although the values that it is computed from agree");
+  absl::StrAppend(&reason, SumRemark(value.source));
   const auto [least, most] = std::ranges::minmax_element(walked.scales);
   if (!walked.scales.empty() && *most > 1.001 * *least) {
     const std::span shown =
@@ -141,7 +153,9 @@ std::string ValueText(const ValueKey& key) {
                           ModuleText(key.path));
     }
     case ValueKind::kResult:
-      return "the step's last result";
+      if (!key.IsUnreadResult()) return "the step's last result";
+      return key.path.empty() ? "a result that no later call reads"
+                              : absl::StrCat("a result of ", key.path, " that no later call reads");
     case ValueKind::kGradient:
     case ValueKind::kPassGradient:
       return "the gradient of " + key.path;
@@ -173,13 +187,13 @@ absl::Status ValueDescriber::PlaceActivation(const JudgedValue& value, v1::Diver
   finding.set_cause(pair.key.kind == ValueKind::kResult ? v1::Divergence::CAUSE_RESULTS
                     : output || !given                  ? v1::Divergence::CAUSE_COMPUTATION
                                                         : v1::Divergence::CAUSE_INPUTS);
-  finding.set_reason(
-      absl::StrCat(ValueText(pair.key), " ", HowValueDiffers(value),
-                   given ? ""
-                   : source->pair->key.backward != pair.key.backward
-                       ? ", although the forward pass agrees"
-                       : absl::StrCat(", although ", ValueText(source->pair->key), " agrees")));
-  if (!pair.key.product.empty()) {
+  finding.set_reason(absl::StrCat(ValueText(pair.key), " ", HowValueDiffers(value),
+                                  given ? ""
+                                  : source->pair->key.backward != pair.key.backward
+                                      ? ", although the forward pass agrees"
+                                      : absl::StrCat(", although ", ValueText(source->pair->key),
+                                                     " agrees", SumRemark(source))));
+  if (pair.key.OfModule() && !pair.key.product.empty()) {
     // Only the products of a compiled graph show. Sums and norms would not hand on a pure factor,
     // so that arose just before this product, and anything else is looked for after the last one.
     const bool earlier = !output && source != nullptr && !value.measured.measurement.factor;
@@ -333,7 +347,19 @@ absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested
     findings[0].finding.set_module(OwnerOf(key.path));
     findings[0].finding.set_phase(v1::PHASE_BACKWARD);
   }
-  if (update != nullptr && walked.lost.lost > walked.lost.moved / 2) {
+  const auto differs = [](const JudgedValue& value) {
+    return value.standing == JudgedValue::Standing::kSuspect;
+  };
+  if (const std::optional<double> ratio = UpdateRatio(walked.updates);
+      update != nullptr && ratio && std::ranges::none_of(walked.values, differs)) {
+    ABSL_RETURN_IF_ERROR(
+        add(*update->pair, "update ratio", v1::Divergence::CAUSE_UPDATE,
+            absl::StrFormat(
+                "by the weights' statistics, the optimizer's updates are about %.3g times the "
+                "reference's. Look at the optimizer, its learning rate and any clipping",
+                *ratio)));
+  }
+  if (update != nullptr && walked.updates.lost > walked.updates.moved / 2) {
     ABSL_RETURN_IF_ERROR(add(
         *update->pair, "lost updates", v1::Divergence::CAUSE_ROUNDING,
         absl::StrFormat(
@@ -341,9 +367,9 @@ absl::StatusOr<std::vector<ValueFinding>> FindingsOfStep(const RunValues& tested
             "change "
             "weights that are kept in %s. Keep the weights in float32, or use an optimizer that "
             "compensates",
-            update->of_update ? "" : "about ", 100 * walked.lost.lost / walked.lost.moved,
+            update->of_update ? "" : "about ", 100 * walked.updates.lost / walked.updates.moved,
             TypeName(update->pair->tested()))));
-    findings.back().finding.set_error(walked.lost.lost / walked.lost.moved);
+    findings.back().finding.set_error(walked.updates.lost / walked.updates.moved);
   }
   return findings;
 }

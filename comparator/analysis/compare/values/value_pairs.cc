@@ -41,6 +41,10 @@ bool HoldsSamePart(const Piece* a, const Piece* b) {
 
 // How often one pass uses the module, as it does twice with an activation that two layers share.
 uint32_t UsesInPass(const ValueKey& key, const Piece& piece) {
+  if (key.IsUnreadResult()) {
+    const size_t count = piece.rank->values.at(key).size();
+    return count % piece.rank->passes == 0 ? count / piece.rank->passes : count;
+  }
   const auto uses = piece.rank->uses.find({key.path, key.product});
   if (!key.OfModule() || uses == piece.rank->uses.end()) return 1;
   return uses->second % piece.rank->passes == 0 ? std::max(uses->second / piece.rank->passes, 1U)
@@ -54,11 +58,20 @@ void AddPairs(const ValueKey& key, const std::vector<const Piece*>& tested,
     // One rank's gradient of one pass is comparable only with that of the same rank and pass.
     return HoldsSamePart(a, b) && (key.kind != ValueKind::kPassGradient || a->use == b->use);
   });
+  // Which of these results belong together is a guess, and so would be how ranks share them.
+  const bool one_rank =
+      tested[0]->rank == tested.back()->rank && reference[0]->rank == reference.back()->rank;
+  if (key.IsUnreadResult() && !alike && (own != other || !one_rank)) return;
+  const auto assembly = [&](const Piece& piece, uint32_t pass) {
+    Assembly one = Assembly::Of(piece, pass);
+    if (IsParameterGradient(key)) one.members[0].weight = 1 / piece.rank->loss_scale;
+    return one;
+  };
   if (alike) {
     for (size_t i = 0; i < tested.size(); ++i) {
       pairs.push_back({key,
-                       {Assembly::Of(*tested[i], tested[i]->use / own)},
-                       {Assembly::Of(*reference[i], reference[i]->use / other)},
+                       {assembly(*tested[i], tested[i]->use / own)},
+                       {assembly(*reference[i], reference[i]->use / other)},
                        true});
     }
     return;
@@ -66,11 +79,10 @@ void AddPairs(const ValueKey& key, const std::vector<const Piece*>& tested,
   const uint32_t slots = own == other ? own : 1;
   std::vector<ValuePair> by_slot(slots, ValuePair{key});
   for (const Piece* piece : tested) {
-    by_slot[piece->use % slots].tested_pieces.push_back(Assembly::Of(*piece, piece->use / slots));
+    by_slot[piece->use % slots].tested_pieces.push_back(assembly(*piece, piece->use / slots));
   }
   for (const Piece* piece : reference) {
-    by_slot[piece->use % slots].reference_pieces.push_back(
-        Assembly::Of(*piece, piece->use / slots));
+    by_slot[piece->use % slots].reference_pieces.push_back(assembly(*piece, piece->use / slots));
   }
   for (ValuePair& pair : by_slot) {
     if (!pair.tested_pieces.empty() && !pair.reference_pieces.empty())
@@ -133,15 +145,16 @@ std::vector<ValuePair> PairValues(const RunValues& tested, const RunValues& refe
   bool gradients = false, computed_result = false;
   for (const auto& [key, _] : own) {
     if (key.OfModule() && key.product.empty()) modules.insert(key.path);
-    gradients |= key.kind == ValueKind::kGradient || key.kind == ValueKind::kPassGradient;
+    gradients |= IsParameterGradient(key);
     computed_result |= key.kind == ValueKind::kResult && !key.leaf.empty();
   }
   std::vector<ValuePair> pairs;
   for (const auto& [key, pieces] : own) {
     const bool needless =
-        (!key.product.empty() && modules.contains(key.path)) ||
+        (key.OfModule() && !key.product.empty() && modules.contains(key.path)) ||
         (key.kind == ValueKind::kPassGradient && own.contains({ValueKind::kGradient, key.path})) ||
-        (key.kind == ValueKind::kResult && (gradients || (key.leaf.empty() && computed_result)));
+        (key.kind == ValueKind::kResult && !key.IsUnreadResult() &&
+         (gradients || (key.leaf.empty() && computed_result)));
     // A dump keeps the parameters' gradients of its last pass alone.
     const Piece &first = *pieces[0], &second = *other.at(key)[0];
     const bool partial = key.kind == ValueKind::kPassGradient &&

@@ -22,7 +22,7 @@ void AddAgreedCalls(const WalkedValues& walked, bool of_reference,
   for (const JudgedValue& value : walked.values) {
     const ValueKind kind = value.pair->key.kind;
     found |= value.standing == JudgedValue::Standing::kSuspect;
-    if (kind == ValueKind::kHeld) continue;
+    if (kind == ValueKind::kHeld || value.pair->key.IsUnreadResult()) continue;
     for (const Assembly& part :
          of_reference ? value.pair->reference_pieces : value.pair->tested_pieces) {
       const Piece& piece = *part.members[0].piece;
@@ -109,6 +109,16 @@ void ValuePass::AddNotes(const RunValues& tested, const RunValues& reference,
                      ". Those values were left out, and the gradients and weights were compared. "
                      "--join can give the dimension."));
   }
+  for (const auto& [pattern, dimension] : options_.join_dimensions()) {
+    const auto fits = [&](const JudgedValue& value) {
+      return value.pair->key.OfModule() && MatchesPattern(pattern, value.pair->key.path);
+    };
+    if (RanModel(tested) && std::ranges::none_of(walked.values, fits)) {
+      NoteOnce(absl::StrCat(
+          "\"", pattern, ": ", dimension,
+          "\" of --join names no module whose values can be joined along that dimension."));
+    }
+  }
   if (walked.padded != nullptr) {
     NoteOnce(absl::StrCat(
         "The runs differ at positions that no loss reads, such as padding, first in ",
@@ -168,13 +178,16 @@ absl::StatusOr<std::optional<ValueOutcome>> ValuePass::Compare(const StepPlaces&
   AddAgreedCalls(walked, true, outcome.reference);
   for (const JudgedValue& value : walked.values) {
     const ValueKey& key = value.pair->key;
-    const bool computed = key.kind == ValueKind::kOutput || key.kind == ValueKind::kResult ||
+    const bool computed = key.kind == ValueKind::kOutput ||
+                          (key.kind == ValueKind::kResult && !key.IsUnreadResult()) ||
                           IsParameterGradient(key);
     outcome.computed |= computed;
+    outcome.updates_measured |= value.of_update;
     outcome.updated |= key.kind == ValueKind::kWritten &&
                        value.pair->tested().call->phase() == v1::PHASE_OPTIMIZER;
     outcome.joined |= computed && !value.pair->piecewise;
   }
+  outcome.split = own[0]->passes != other[0]->passes;
   outcome.ran_model = RanModel(own) || RanModel(other);
   outcome.every_rank = outcome.computed && outcome.tested.size() == own.size() &&
                        outcome.reference.size() == other.size();

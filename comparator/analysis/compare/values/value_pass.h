@@ -31,6 +31,10 @@ struct ValueOutcome {
   bool computed = false;
   // So were the weights as the optimizer left them.
   bool updated = false;
+  // And those updates were compared element by element.
+  bool updates_measured = false;
+  // The runs take different numbers of passes through the model.
+  bool split = false;
   // Some value was put together from several ranks or passes.
   bool joined = false;
   // Every rank of both runs had a part in what was computed.

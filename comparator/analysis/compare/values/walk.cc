@@ -32,14 +32,11 @@ bool HasSeveralDimensions(const Assembly& assembly) {
   return std::ranges::count_if(assembly.shape, [](int64_t size) { return size > 1; }) > 1;
 }
 
-// A fused optimizer is given the gradients with the loss scaler's factor still in them.
-bool DiffersByLossScale(const ValuePair& pair, const Measurement& measurement) {
-  if (!measurement.factor ||
-      !(pair.tested().rank->scales_loss || pair.reference().rank->scales_loss)) {
-    return false;
-  }
-  const double exponent = std::log2(*measurement.factor);
-  return std::abs(exponent) > 1.5 && std::abs(exponent - std::round(exponent)) < 0.1;
+// As in an evaluation that follows the optimizer's step.
+bool FollowsUpdate(const Assembly& assembly) {
+  return std::ranges::any_of(assembly.members, [](const Assembly::Member& member) {
+    return member.piece->call->sequence() > member.piece->rank->first_update;
+  });
 }
 
 // Whether `evidence` is the gradient of the activation, or a mask of its batch's tokens.
@@ -120,10 +117,7 @@ class ValueWalk {
     }
     ABSL_ASSIGN_OR_RETURN(MeasuredPair measured, meter_.Measure(pair));
     if (measured.fit == MeasuredPair::Fit::kAmbiguous) out_.ambiguous.push_back(&pair);
-    if (measured.fit != MeasuredPair::Fit::kFound ||
-        (IsParameterGradient(key) && DiffersByLossScale(pair, measured.measurement))) {
-      return absl::OkStatus();
-    }
+    if (measured.fit != MeasuredPair::Fit::kFound) return absl::OkStatus();
     const int number = static_cast<int>(out_.values.size());
     JudgedValue& value = out_.values.emplace_back(&pair, std::move(measured));
     const bool by_optimizer =
@@ -268,6 +262,12 @@ class ValueWalk {
     if (value.difference().basis != Difference::Basis::kElements || !pair.key.OfModule()) {
       origin.input_error = std::max(origin.input_error, out_.history.noise);
     }
+    // The weights that it comes from are compared last, and may have drifted as far as this.
+    const bool forward = origin.stage == ValueStage::kForward && kind != ValueKind::kWritten;
+    if (forward && FollowsUpdate(value.measured.overlay.reference)) {
+      origin.input_error =
+          std::max(origin.input_error, std::sqrt(std::max(out_.history.noise, origin.roundoff)));
+    }
     return origin;
   }
 
@@ -279,7 +279,7 @@ class ValueWalk {
       ABSL_ASSIGN_OR_RETURN(auto update,
                             MeasureUpdate(held->measured, value.measured,
                                           gradient == nullptr ? nullptr : &gradient->measured,
-                                          most_bytes_, out_.lost));
+                                          most_bytes_, out_.updates));
       if (update) {
         origin.scale = value.difference().norm;
         value.measured.measurement = *std::move(update);
@@ -396,7 +396,12 @@ class ValueWalk {
     const bool gradients = !last.empty();
     for (const JudgedValue& value : out_.values) {
       const ValueKind kind = value.pair->key.kind;
-      if (!gradients && (kind == ValueKind::kOutput || kind == ValueKind::kResult)) last = {&value};
+      if (!value.pair->key.IsUnreadResult()) {
+        if (!gradients && (kind == ValueKind::kOutput || kind == ValueKind::kResult))
+          last = {&value};
+      } else if (value.standing != Standing::kAgrees) {
+        return;  // Some difference has come to an end of its own.
+      }
     }
     double errors = 0, norms = 0;
     for (const JudgedValue* value : last) {
@@ -435,10 +440,6 @@ class ValueWalk {
 };
 
 }  // namespace
-
-bool IsParameterGradient(const ValueKey& key) {
-  return key.kind == ValueKind::kGradient || key.kind == ValueKind::kPassGradient;
-}
 
 absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference,
                                         const std::vector<ValuePair>& pairs,

@@ -50,7 +50,7 @@ struct WalkedValues {
   // The first value that differs at positions which no loss reads, if any does.
   const ValuePair* padded = nullptr;
   std::vector<double> scales;  // As in ValueMeter.
-  LostUpdates lost;
+  UpdateTally updates;
   ValueHistory history;  // With this step.
 };
 
@@ -59,8 +59,5 @@ absl::StatusOr<WalkedValues> WalkValues(const RunValues& reference,
                                         const std::vector<ValuePair>& pairs,
                                         const v1::CompareOptions& options, int64_t most_bytes,
                                         const ValueHistory& history);
-
-// Whether it is a parameter's gradient, of one pass or of all.
-bool IsParameterGradient(const ValueKey& key);
 
 }  // namespace probe::compare

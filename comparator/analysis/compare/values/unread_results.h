@@ -1,0 +1,28 @@
+// Finds the results of one rank's step that no later call reads, such as what a model returns
+// beside its loss. No other value would show a fault in them.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "comparator/analysis/compare/values/rank_values.h"
+
+namespace probe::compare {
+
+// Give it the step's calls in order. Not thread-safe.
+class UnreadResults {
+ public:
+  // `result` is the call's first, and `path` is the canonical name of its module.
+  void Add(const FlowNode& node, const Piece& result, const std::string& path);
+
+  // Adds them as values of the kind kResult. Two runs pair them by their module, the form of their
+  // rows and their order, since the calls that make them may differ.
+  void MoveTo(RankValues& rank) &&;
+
+ private:
+  absl::flat_hash_map<uint64_t, std::pair<ValueKey, Piece>> by_fingerprint_;
+  bool reads_unseen_ = false;
+};
+
+}  // namespace probe::compare
