@@ -30,8 +30,8 @@ class JoinedChunks {
       const int64_t run = RunLength(chunk);
       for (int64_t at = begin, length = 0; at < end; at += length) {
         length = std::min(end - at, run - at % run);
-        // NOLINTNEXTLINE(*-stringview-data-usage): the chunk's layout has been checked against its
-        // size.
+        // The chunk's layout has been checked against the size of its memory.
+        // NOLINTNEXTLINE(*-stringview-data-usage)
         CopyElements(chunk.tensor, chunk.memory.data(), at, length,
                      out + (PositionInWhole(chunk, at) - first) * size_);
       }

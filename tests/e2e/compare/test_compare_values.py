@@ -1,7 +1,11 @@
 """Runs that make different calls are compared by their values."""
 
+import sys
+import types
+
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
@@ -10,6 +14,7 @@ from tests.e2e.dumps import dump
 from trials import jobs
 from trials.jobs import captured
 from trials.local_server import LocalServer
+from trials.ranks import on_ranks
 
 
 @pytest.fixture(scope="module")
@@ -287,3 +292,27 @@ def attended(weights=False, trains=False):
 def test_a_flag_that_only_chooses_a_kernel_is_no_finding(against, trains):
     result = against(attended, {"weights": True, "trains": trains}, {"trains": trains})()
     assert (result.status, result.findings) == (0, [])
+
+
+def gated(ranks=1, stride=2):
+    """Each rank has a part of both halves of one weight, as in Megatron's gated MLP."""
+    model, x = nn.Sequential(nn.Linear(8, 16, bias=False)), torch.randn(4, 8)
+    if ranks > 1:
+        state = types.SimpleNamespace(get_tensor_model_parallel_group=lambda: dist.group.WORLD)
+        sys.modules["megatron.core.parallel_state"] = state
+        whole = model[0].weight.detach().view(2, ranks, -1, 8)
+        model[0].weight = nn.Parameter(whole[:, dist.get_rank()].flatten(0, 1).clone())
+        vars(model[0].weight).update(
+            tensor_model_parallel=True, partition_dim=0, partition_stride=stride
+        )
+    with captured(model):
+        gate, up = F.linear(x, model[0].weight).chunk(2, -1)
+        (F.silu(gate) * up).sum().backward()
+
+
+@pytest.mark.parametrize(("stride", "causes"), [(2, []), (1, ["weights"])])
+def test_shards_are_joined_by_megatrons_attributes(server, run, stride, causes):
+    on_ranks(server.config(run), 2, gated, 2, stride)
+    jobs.run(server.config(f"{run}-whole"), gated)
+    result = compared(run, f"{run}-whole", run=server.probe)
+    assert (result.status, [f["cause"] for f in result.findings][:1]) == (len(causes), causes)

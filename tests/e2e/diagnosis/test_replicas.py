@@ -5,6 +5,7 @@ import gc
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -36,6 +37,7 @@ def train(model, steps, *, given=None, optimizer=None, before=0, after_step=lamb
             model(own(5, 6)).square().mean().backward()
             optimizer.step()
             after_step()
+            time.sleep(0.1)  # A budget leaves a shorter step unwatched.
 
 
 class Gain(nn.Module):
@@ -163,7 +165,7 @@ def rows(request, server):
     config, steps = {
         "whole": (server.config(run), 2),
         "statistics": (server.config(run, "statistics"), 2),
-        "budget": (server.config(run, budget=0.03), 8),
+        "budget": (server.config(run, budget=0.2), 3),
     }[request.param]
     on_ranks(config, RANKS, play, steps)
     return server.results(run)

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from probe_selftest import workloads
 from tests.e2e import graphs
-from tests.e2e.comparisons import call, sample, tensor
+from tests.e2e.compare.test_compare_values import classifier, with_options
+from tests.e2e.comparisons import call, compared, sample, tensor
 from tests.e2e.dumps import folder_config
 from tests.e2e.graphs import tree_dump
 from trials import faults, jobs
@@ -128,6 +129,17 @@ def test_calls_that_one_run_lacks_stand_in_their_places(dumps, page):
     page.get_by_text(re.compile("to the same values")).click()
     page.get_by_role("link", name="Torch.clone.0.forward").click()
     expect_at(page, "Torch.clone.0.forward")
+
+
+def test_a_finding_by_values_and_its_figures_are_those_of_the_command(ui, page, server):
+    for run, options in (("means", {"parts": 2, "mean_of_means": True}), ("whole", {})):
+        jobs.run(server.config(f"graph-{run}"), with_options, classifier, options)
+    result = compared("graph-means", "graph-whole", run=server.probe)
+    page.goto(ui.link("compare", run="graph-means", reference="graph-whole"))
+    findings = page.get_by_role("region", name="Findings")
+    expect(findings).to_contain_text("The gradients differ")
+    expect(findings).to_contain_text(result.findings[0]["reason"])
+    expect(findings).to_contain_text(re.search(r"Compared \d+ values by name.*", result.notes)[0])
 
 
 def test_the_tree_works_by_keyboard_and_each_node_has_a_link(dumps, page):

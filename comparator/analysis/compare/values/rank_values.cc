@@ -82,7 +82,10 @@ class RankReader {
       AddComputation(call);
     }
     AddNamed(call);
-    const int64_t kept = call.use_count() > 1 ? static_cast<int64_t>(call->ByteSizeLong()) : 0;
+    // The results that are unread so far are few, and most will be read.
+    const int holders = unread_.Holds(*call) ? 2 : 1;
+    const int64_t kept =
+        call.use_count() > holders ? static_cast<int64_t>(call->ByteSizeLong()) : 0;
     return kParsedGrowth * kept + (out_.flow.size() > nodes ? 2 * int64_t{sizeof(FlowNode)} : 0);
   }
 

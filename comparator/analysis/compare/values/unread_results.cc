@@ -7,11 +7,17 @@
 #include "common/record/dtype.h"
 
 namespace probe::compare {
+namespace {
+
+constexpr size_t kMostUnread = 4096;
+
+}  // namespace
 
 void UnreadResults::Add(const FlowNode& node, const Piece& result, const std::string& path) {
   const v1::Call& call = *result.call;
   // The kernels of a compiled graph do not show what they read.
-  reads_unseen_ |= call.kind() == v1::Call::KIND_API;
+  given_up_ |= call.kind() == v1::Call::KIND_API || by_fingerprint_.size() > kMostUnread;
+  if (given_up_) return by_fingerprint_.clear();
   for (const uint64_t input : node.inputs) {
     if (std::ranges::count(node.outputs, input) == 0) by_fingerprint_.erase(input);
   }
@@ -22,6 +28,7 @@ void UnreadResults::Add(const FlowNode& node, const Piece& result, const std::st
       node.inputs.empty() || single || tensor.has_name()) {
     return;
   }
+  latest_ = call.sequence();
   const int dimensions = tensor.shape_size();
   const std::string form =
       absl::StrCat(Info(tensor.dtype()).floating() ? "real " : "whole ", dimensions, " ",
@@ -31,7 +38,6 @@ void UnreadResults::Add(const FlowNode& node, const Piece& result, const std::st
 }
 
 void UnreadResults::MoveTo(RankValues& rank) && {
-  if (reads_unseen_) return;
   std::vector<std::pair<ValueKey, Piece>> results;
   for (auto& [_, result] : by_fingerprint_) results.push_back(std::move(result));
   std::ranges::sort(results, {}, [](const auto& result) { return result.second.call->sequence(); });

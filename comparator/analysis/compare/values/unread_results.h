@@ -2,7 +2,7 @@
 // beside its loss. No other value would show a fault in them.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -16,13 +16,17 @@ class UnreadResults {
   // `result` is the call's first, and `path` is the canonical name of its module.
   void Add(const FlowNode& node, const Piece& result, const std::string& path);
 
+  // Whether it has kept a pointer to the call that was added last.
+  bool Holds(const v1::Call& call) const { return latest_ == call.sequence(); }
+
   // Adds them as values of the kind kResult. Two runs pair them by their module, the form of their
   // rows and their order, since the calls that make them may differ.
   void MoveTo(RankValues& rank) &&;
 
  private:
   absl::flat_hash_map<uint64_t, std::pair<ValueKey, Piece>> by_fingerprint_;
-  bool reads_unseen_ = false;
+  std::optional<uint64_t> latest_;  // The sequence number of the last call that was kept.
+  bool given_up_ = false;
 };
 
 }  // namespace probe::compare
