@@ -56,8 +56,8 @@ class Cost:
     printed: str
 
 
-def timed_finding(*command: str | Path) -> Cost:
-    """Of a comparison that must find something."""
+def timed_comparison(status: int, *command: str | Path) -> Cost:
+    """It must exit with `status`."""
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -71,8 +71,8 @@ def timed_finding(*command: str | Path) -> Cost:
         process.returncode = os.waitstatus_to_exitcode(ended[1])
         log.seek(0)
         printed = log.read()
-    if process.returncode != 1:
-        raise RuntimeError(f"the comparison found nothing, or failed:\n{printed}")
+    if process.returncode != status:
+        raise RuntimeError(f"the comparison exited with {process.returncode}:\n{printed}")
     return Cost(seconds, mib, printed)
 
 
@@ -103,7 +103,7 @@ def compare_scaling(options: Options) -> Iterator[Row]:
             write_long_dump(tested, calls, tested=True)
             write_long_dump(reference, calls, tested=False)
         small, large = (("probe", "compare", *pair) for pair in pairs)
-        costs = [(timed_finding(*small), timed_finding(*large)) for _ in rounds]
+        costs = [(timed_comparison(0, *small), timed_comparison(0, *large)) for _ in rounds]
         yield from _growth("folders", costs, sizes[1])
         yield Row("folders: peak MiB at 100,000", [cost.mib for cost, _ in costs])
         yield Row("folders: peak MiB at a million", [cost.mib for _, cost in costs], at_most(100))
@@ -116,7 +116,9 @@ def compare_scaling(options: Options) -> Iterator[Row]:
             server.start()
             few, many = (server.command("compare", a.name, b.name) for a, b in pairs)
             yield from _growth(
-                "server", [(timed_finding(*few), timed_finding(*many)) for _ in rounds], sizes[1]
+                "server",
+                [(timed_comparison(0, *few), timed_comparison(0, *many)) for _ in rounds],
+                sizes[1],
             )
             assert server.process is not None
             yield Row("server: peak MiB", [harness.peak_mib(server.process.pid)], at_most(1024))
@@ -140,7 +142,8 @@ def compare(options: Options) -> Iterator[Row]:
             (root / "input.json").write_text(json.dumps(paths))
             flags = ("compare", "-i", root / "input.json", "-o")
             ours = [
-                timed_finding("probe", *flags, root / "ours").seconds for _ in range(options.rounds)
+                timed_comparison(1, "probe", *flags, root / "ours").seconds
+                for _ in range(options.rounds)
             ]
             theirs = peer.compare_seconds(options, root / "input.json", root / "theirs")
             yield Row(f"{workload}, {task}: seconds", ours, peer=theirs)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import harness, peer
-from benchmarks.comparing import timed_finding, write_long_dump
+from benchmarks.comparing import timed_comparison, write_long_dump
 from benchmarks.harness import Options, Row, at_least, at_most, benchmark
 from trials import jobs, variations
 from trials.local_server import LocalServer
@@ -66,7 +66,7 @@ def graph(options: Options) -> Iterator[Row]:
         given = root / "input.json"
         given.write_text(json.dumps(paths | {"is_print_compare_log": False}))
         command = ("probe", "graph", "-i", given, "-cs", "-o", root / "ours")
-        ours = [timed_finding(*command).seconds for _ in range(options.rounds)]
+        ours = [timed_comparison(1, *command).seconds for _ in range(options.rounds)]
         if not (options.peer and peer.installed()):
             yield Row("seconds", ours, peer="not run")
             return

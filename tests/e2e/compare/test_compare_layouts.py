@@ -40,6 +40,7 @@ JOBS = {
     "another layout": (Layout(columns=2), [Layout(shards=2)]),
     "bfloat16": (PLAIN, [Layout(autocast=True, attention="eager")]),
     "compiled": (PLAIN, [Layout(compiled=True)]),
+    "compiled on two ranks": (PLAIN, [Layout(compiled=True, replicas=2, dealt=True)]),
 }
 QUICK = {("one process", "L1"), ("two ranks", "L0"), ("padded", "mix")}
 

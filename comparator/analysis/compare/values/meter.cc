@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
+#include <span>
 
 #include "absl/status/status_macros.h"
 #include "common/record/dtype.h"
@@ -18,6 +20,10 @@ constexpr double kUnrelatedError = 0.5;
 // Runs that do not split their batch differ by a loss scale only if that is at least about 2.
 constexpr double kLeastLossScale = 1.9;
 constexpr size_t kLeastForMedian = 16;
+// The first value that the runs share may have been computed, and so rounded.
+constexpr double kSameSampleError = 0.05;
+// Matching takes quadratic time.
+constexpr int64_t kMostSamples = 4096;
 
 std::optional<int> BatchDimensionOf(const Overlay& overlay) {
   if (overlay.reshaped()) return std::nullopt;
@@ -25,21 +31,32 @@ std::optional<int> BatchDimensionOf(const Overlay& overlay) {
                                         : overlay.reference.batch_dimension;
 }
 
-// For each of the tested run's samples, the reference's that is equal. Empty if one has none.
+// Whether the relative error is at most `allowed`.
+bool AreNear(std::span<const double> tested, std::span<const double> reference, double allowed) {
+  double left =
+      allowed * allowed * std::inner_product(tested.begin(), tested.end(), tested.begin(), 0.0);
+  for (size_t i = 0; i < tested.size() && left >= 0; ++i) {
+    left -= (tested[i] - reference[i]) * (tested[i] - reference[i]);
+  }
+  return left >= 0;
+}
+
+// For each of the tested run's samples, the reference's that is near it. Empty if one has none.
 std::vector<int64_t> MatchSamples(const WholeElements& tested, const WholeElements& reference,
-                                  int64_t samples) {
+                                  int64_t samples, double allowed) {
   const size_t width = tested.size() / samples;
   const auto sample = [&](const WholeElements& whole, int64_t i) {
-    return std::string_view(reinterpret_cast<const char*>(&whole[i * width]),
-                            width * sizeof(double));
+    return std::span(whole).subspan(i * width, width);
   };
-  std::multimap<std::string_view, int64_t> others;
-  for (int64_t i = 0; i < samples; ++i) others.emplace(sample(reference, i), i);
-  std::vector<int64_t> order;
-  for (int64_t i = 0; i < samples; ++i) {
-    const auto found = others.lower_bound(sample(tested, i));
-    if (found == others.end() || found->first != sample(tested, i)) return {};
-    order.push_back(others.extract(found).mapped());
+  std::vector<int64_t> order(samples);
+  std::iota(order.begin(), order.end(), 0);
+  for (auto place = order.begin(); place != order.end(); ++place) {
+    const auto own = sample(tested, place - order.begin());
+    const auto found = std::find_if(place, order.end(), [&](int64_t other) {
+      return AreNear(own, sample(reference, other), allowed);
+    });
+    if (found == order.end()) return {};
+    std::iter_swap(place, found);
   }
   return order;
 }
@@ -47,10 +64,11 @@ std::vector<int64_t> MatchSamples(const WholeElements& tested, const WholeElemen
 // The same for rows of which several may belong to one sample. Equal tokens give equal rows, so
 // the largest blocks of rows that all have an equal are the samples.
 std::vector<int64_t> MatchBlocksOfRows(const WholeElements& tested, const WholeElements& reference,
-                                       int64_t rows) {
-  for (int64_t samples = 2; samples <= rows; ++samples) {
+                                       int64_t rows, double allowed) {
+  for (int64_t samples = 2; samples <= std::min(rows, kMostSamples); ++samples) {
     if (rows % samples != 0) continue;
-    if (auto order = MatchSamples(tested, reference, samples); !order.empty()) return order;
+    if (auto order = MatchSamples(tested, reference, samples, allowed); !order.empty())
+      return order;
   }
   return {};
 }
@@ -195,11 +213,14 @@ absl::StatusOr<Measurement> ValueMeter::MeasureOverlay(const ValueKey& key, Over
   ABSL_ASSIGN_OR_RETURN(auto both, ReadBoth(overlay));
   if (!both) return MeasureAsRecorded(overlay, most_bytes_);
   const std::optional<int> dimension = BatchDimensionOf(overlay);
-  if (likeliest && dimension && key.kind == ValueKind::kInput && !key.backward &&
-      !std::exchange(input_seen_, true) && both->first != both->second) {
+  const bool first_input = likeliest && dimension && key.kind == ValueKind::kInput &&
+                           !key.backward && !std::exchange(input_seen_, true);
+  const double near =
+      Info(overlay.tested.members[0].piece->tensor().dtype()).floating() ? kSameSampleError : 0;
+  if (first_input && !AreNear(both->first, both->second, near)) {
     // A DistributedSampler deals the samples out in turn.
     if (dimension == 0)
-      sample_order_ = MatchBlocksOfRows(both->first, both->second, overlay.tested.shape[0]);
+      sample_order_ = MatchBlocksOfRows(both->first, both->second, overlay.tested.shape[0], near);
     PutInOrder(sample_order_, overlay.reference.shape, 0, both->second);
     scrambled_ =
         sample_order_.empty() &&

@@ -16,6 +16,7 @@
 #include "comparator/analysis/compare/rounding.h"
 #include "comparator/analysis/compare/values/names.h"
 #include "comparator/analysis/compare/values/unread_results.h"
+#include "comparator/analysis/compare/values/weight_products.h"
 #include "comparator/analysis/torch_internal_calls.h"
 #include "comparator/rules/profile.h"
 
@@ -289,42 +290,22 @@ class RankReader {
 
   // In a compiled graph, and at level L1, the operators that take a weight stand for its module.
   void AddProduct(const CallPointer& call, const std::vector<uint32_t>& inputs, uint32_t output) {
-    const std::string_view stem = StemOf(call->op().name().text());
-    if (call->phase() == v1::PHASE_RECOMPUTE || inputs.size() < 2 ||
-        !IsOneOf(stem, {"mm", "addmm", "convolution"})) {
-      return;
-    }
-    const size_t data = stem == "addmm" ? 1 : 0;
-    if (data + 1 >= inputs.size()) return;
-    const v1::Tensor& weight = call->tensors(static_cast<int>(inputs[data + 1]));
     const bool backward = RunsBackward(*call);
-    // A weight that FSDP has gathered, or that autocast has converted, has no name.
-    const bool named = weight.has_name() && !weight.has_part();
-    const bool of_layer =
-        !backward && IsOneOf(ModuleClass(call->module()), {"Linear", "Conv1d", "Conv2d", "Conv3d"});
-    const auto known =
-        backward ? unnamed_weights_.find(FingerprintOf(weight)) : unnamed_weights_.end();
-    if ((!named && !of_layer && known == unnamed_weights_.end()) ||
-        purposes_.Of(*call) != Purpose::kWork)
-      return;
-    const std::string path = named ? std::string(OwnerOf(PathOf(weight.name().text())))
-                                   : PathOf(ModulePath(call->module()));
-    // A layer's other backward product, for its weight's gradient, takes its input in that place.
-    if (!named && backward && !known->second.contains(path)) return;
-    if (!named && !backward) unnamed_weights_[FingerprintOf(weight)].insert(path);
-    // The backward pass multiplies by the transpose of what the forward pass did.
-    const bool by_rows = weight.strides_size() == 2 && weight.strides(1) == 1;
-    const std::string product =
-        absl::StrCat(stem, backward ? " backward" : "", by_rows ? " by rows" : "");
+    const std::optional<WeightProduct> found = products_.Recognise(*call, inputs, backward);
+    if (!found || purposes_.Of(*call) != Purpose::kWork) return;
+    const std::string path = found->names_weight
+                                 ? std::string(OwnerOf(PathOf(found->recorded_name)))
+                                 : PathOf(found->recorded_name);
+    const std::string& product = found->kind;
     const uint32_t use = out_.uses[{path, product}]++;
     const ModuleSpan* span =
         AddSpan({path, backward, true, call->sequence(), call->sequence(), call});
     // A module's record comes after those of its operators, and shows the batch itself.
-    const v1::Tensor& given = call->tensors(static_cast<int>(inputs[data]));
+    const v1::Tensor& given = call->tensors(static_cast<int>(found->data));
     if (!call->has_module()) NoteBatch(given, path);
     if (first_product_.first == 0) first_product_ = {IdentityOf(given), path};
     out_.values[{ValueKind::kInput, path, "input", backward, product}].push_back(
-        {call, inputs[data], &out_, use, span});
+        {call, found->data, &out_, use, span});
     out_.values[{ValueKind::kOutput, path, "output", backward, product}].push_back(
         {call, output, &out_, use, span});
   }
@@ -346,6 +327,7 @@ class RankReader {
         continue;
       }
       const auto [held, first] = out_.values.try_emplace({ValueKind::kHeld, name, part}, 1, piece);
+      if (first && part.empty()) products_.NoteWeight(tensor);
       // A write to a slice has no name, and shows only when the whole tensor is next read.
       const bool changed = !first && IdentityOf(held->second[0].tensor()) != IdentityOf(tensor);
       if (!written[position] && !changed) continue;
@@ -379,8 +361,7 @@ class RankReader {
   std::map<std::string, Piece> gradients_;
   std::map<std::string, Piece> module_weights_;
   std::pair<uint64_t, std::string> first_product_;  // The identity of its input, and its module.
-  absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::string>>
-      unnamed_weights_;  // Their modules.
+  WeightProducts products_;
   bool has_operators_ = false;
   bool gradient_jumps_ = false;
   UnreadResults unread_;

@@ -8,6 +8,7 @@
 #include "comparator/analysis/compare/values/inheritance.h"
 #include "comparator/analysis/compare/values/names.h"
 #include "comparator/analysis/compare/values/schedule.h"
+#include "comparator/analysis/compare/values/second_looks.h"
 #include "comparator/rules/profile.h"
 
 namespace probe::compare {
@@ -25,8 +26,6 @@ constexpr double kHarmlessRatio = 100;
 constexpr double kRoundedBufferGain = 4;
 // The error of fewer elements is too much a matter of chance to call it large.
 constexpr double kLeastForLargeRounding = 64;
-// A norm turns the rounding of one element into a factor of its whole row.
-constexpr double kLeastRowsForLean = 8;
 
 bool HasSeveralDimensions(const Assembly& assembly) {
   return std::ranges::count_if(assembly.shape, [](int64_t size) { return size > 1; }) > 1;
@@ -39,27 +38,15 @@ bool FollowsUpdate(const Assembly& assembly) {
   });
 }
 
-// Whether `evidence` is the gradient of the activation, or a mask of its batch's tokens.
-bool MayShowPadding(const ValuePair& evidence, const ValuePair& activation) {
-  const Assembly::Member &shown = evidence.reference_pieces[0].members[0],
-                         &own = activation.reference_pieces[0].members[0];
-  if (!evidence.key.OfModule() || shown.piece->rank != own.piece->rank || shown.pass != own.pass)
-    return false;
-  if (evidence.key.backward) {
-    return evidence.key.path == activation.key.path && evidence.key.kind != activation.key.kind;
-  }
-  return evidence.key.leaf.ends_with("attention_mask") && shown.piece->tensor().shape_size() == 2;
-}
-
 class ValueWalk {
  public:
   ValueWalk(const std::vector<ValuePair>& pairs, const v1::CompareOptions& options,
             int64_t most_bytes, const ValueHistory& history)
-      : pairs_(pairs),
-        most_bytes_(most_bytes),
+      : most_bytes_(most_bytes),
         before_(history),
         meter_(options, most_bytes,
-               std::ranges::any_of(pairs, IsParameterGradient, &ValuePair::key)) {
+               std::ranges::any_of(pairs, IsParameterGradient, &ValuePair::key)),
+        looks_(pairs, meter_) {
     out_.history = {history.noise, true};
     for (const ValuePair& pair : pairs) {
       converted_weights_ |= pair.key.kind == ValueKind::kHeld && pair.key.leaf.empty() &&
@@ -91,6 +78,7 @@ class ValueWalk {
 
   WalkedValues Finish() && {
     out_.scales = meter_.scales();
+    out_.padded = looks_.padded();
     ClearByLastValues();
     return std::move(out_);
   }
@@ -135,11 +123,11 @@ class ValueWalk {
     value.judgement = JudgeValue(value.difference(), origin);
     if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule() &&
         !key.backward) {
-      ABSL_RETURN_IF_ERROR(LookPastPadding(value, origin));
+      ABSL_RETURN_IF_ERROR(looks_.PastPadding(value, origin));
     }
-    const bool reordered = key.OfModule() && LookPastOrder(value, origin);
+    const bool reordered = key.OfModule() && SecondLooks::PastOrder(value, origin);
     if (value.judgement.rounding() && !before_.trained)
-      ABSL_RETURN_IF_ERROR(LookForLean(value, origin, heritage.lean));
+      ABSL_RETURN_IF_ERROR(looks_.ForLean(value, origin, heritage.lean));
     // One tensor may leave a module and enter the next.
     if (!value.judgement.rounding() && heritage.suspects.empty() && key.OfModule()) {
       const auto [first, added] = suspects_.try_emplace(
@@ -148,76 +136,6 @@ class ValueWalk {
     }
     Settle(value, origin, heritage);
     Bequeath(number, heritage, reordered);
-    return absl::OkStatus();
-  }
-
-  // A mixture of experts sorts its tokens by expert, so one choice that rounding has changed moves
-  // many rows. Judges such a value by its statistics, and returns whether it has.
-  static bool LookPastOrder(JudgedValue& value, const ValueOrigin& origin) {
-    const Difference& found = value.difference();
-    if (!origin.may_flip || found.discrete || found.basis != Difference::Basis::kElements ||
-        found.Overall() < kGrossError) {
-      return false;
-    }
-    const Overlay& overlay = value.measured.overlay;
-    const Difference unordered =
-        ByStatistics(DescribeWhole(overlay.tested), DescribeWhole(overlay.reference));
-    if (unordered.basis == Difference::Basis::kNothing ||
-        unordered.Overall() > found.Overall() / 4 || !JudgeValue(unordered, origin).rounding()) {
-      return false;
-    }
-    value.measured.measurement = {unordered};
-    value.judgement = JudgeValue(unordered, origin);
-    return true;
-  }
-
-  // Turns the judgement against a value that is too large or too small throughout.
-  absl::Status LookForLean(JudgedValue& value, const ValueOrigin& origin, double earlier) {
-    const ValueKey& key = value.pair->key;
-    Measurement& measurement = value.measured.measurement;
-    if (!measurement.lean || measurement.difference.discrete ||
-        !(key.OfModule() || IsParameterGradient(key))) {
-      return absl::OkStatus();
-    }
-    // An error in one sample's loss scales all its gradients, as the first activation's will show.
-    const std::vector<int64_t>& shape = value.measured.overlay.reference.shape;
-    const bool telling = key.OfModule()
-                             ? !shape.empty() &&
-                                   measurement.difference.count >=
-                                       kLeastRowsForLean * static_cast<double>(shape.back()) &&
-                                   (!key.backward || seen_backward_)
-                             : seen_backward_;
-    seen_backward_ |= key.backward;
-    const Judgement judged = JudgeLean(*measurement.lean, origin.roundoff, earlier);
-    if (!telling || judged.rounding() || value.judgement.allowed >= 1) return absl::OkStatus();
-    // One huge element, as many language models have, makes its own rounding look like a lean.
-    ABSL_ASSIGN_OR_RETURN(const std::optional<double> median,
-                          meter_.MedianRatio(value.measured.overlay));
-    if (median && std::abs(*median - measurement.lean->slope) < judged.error / 4) {
-      value.judgement = judged;
-      measurement.factor = measurement.lean->slope;
-    }
-    return absl::OkStatus();
-  }
-
-  // Judges the value again without the positions at which it differs, if no loss reads those.
-  absl::Status LookPastPadding(JudgedValue& value, const ValueOrigin& origin) {
-    if (value.difference().basis != Difference::Basis::kElements || value.difference().discrete) {
-      return absl::OkStatus();
-    }
-    for (const ValuePair& evidence : pairs_) {
-      if (!MayShowPadding(evidence, *value.pair)) continue;
-      ABSL_ASSIGN_OR_RETURN(
-          const bool padded,
-          meter_.LeaveOutPadding(value.measured.overlay, value.judgement.allowed, evidence));
-      if (!padded) continue;
-      ABSL_ASSIGN_OR_RETURN(MeasuredPair again, meter_.Measure(*value.pair));
-      if (again.fit != MeasuredPair::Fit::kFound) break;
-      value.measured = std::move(again);
-      value.judgement = JudgeValue(value.difference(), origin);
-      if (out_.padded == nullptr) out_.padded = value.pair;
-      break;
-    }
     return absl::OkStatus();
   }
 
@@ -421,14 +339,13 @@ class ValueWalk {
     }
   }
 
-  const std::vector<ValuePair>& pairs_;
   const int64_t most_bytes_;
   const ValueHistory before_;
   ValueMeter meter_;
+  SecondLooks looks_;
   Inheritance inheritance_;
   WalkedValues out_;
   double largest_gradient_ = 0;
-  bool seen_backward_ = false;
   bool converted_weights_ = false;  // The runs keep some parameter in different dtypes.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, int>
       suspects_;  // By their tensors' identities.
