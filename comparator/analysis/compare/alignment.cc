@@ -199,9 +199,8 @@ absl::Status Aligner::AlignWindow() {
     same_values &= a.values == b.values;
   }
   const bool in_step = common == n && common == m;
-  const std::vector<Move> path = in_step && same_values
-                                     ? std::vector(common, Move::kBoth)
-                                     : BestPath(n, m, in_step ? kNarrowBand : kWindow);
+  std::vector<Move> path = in_step && same_values ? std::vector(common, Move::kBoth)
+                                                  : BestPath(n, m, in_step ? kNarrowBand : kWindow);
   const auto pairs = static_cast<size_t>(std::ranges::count(path, Move::kBoth));
   if (4 * pairs < 3 * std::min(n, m) && common < kWindow / 2 &&
       std::min(most_tested, most_reference) != SIZE_MAX) {
@@ -214,6 +213,8 @@ absl::Status Aligner::AlignWindow() {
     i += path[committed] != Move::kReference;
     j += path[committed++] != Move::kTested;
   }
+  // The calls at the end of a window may have their partners just beyond it.
+  while (path.size() > committed && path.back() != Move::kBoth) path.pop_back();
   PairOutOfOrder(path, committed);
   for (size_t i = 0; i < committed; ++i) Commit(path[i]);
   if (pairs < m) {

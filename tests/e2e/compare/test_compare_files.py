@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import probe as package
+from benchmarks.comparing import write_long_dump
 from tests.e2e.comparisons import (
     RED,
     call,
@@ -210,6 +211,15 @@ def test_long_runs_are_aligned_across_short_and_long_stretches(tmp_path, kinds):
     assert (
         "6,000 identical, 3,204 only in the tested run, 402 only in the reference" in result.notes
     )
+
+
+@pytest.mark.slow
+def test_an_extra_call_is_not_paired_with_its_namesake_at_the_end_of_a_window(tmp_path):
+    for side, tested in (("a", True), ("b", False)):
+        write_long_dump(tmp_path / side, 130_000, tested)
+    result = compared(tmp_path / "a", tmp_path / "b")
+    assert result.status == 0
+    assert "130,000 within rounding, 130 only in the tested run" in result.notes
 
 
 MATMUL = {"Torch.matmul.0.forward": call([X], X * 2), "Torch.relu.0.forward": call([X * 2], X * 2)}
