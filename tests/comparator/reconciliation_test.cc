@@ -56,6 +56,7 @@ TEST(Reconciler, KeepsTheFindingsThatValuesDoNotClear) {
       {"a call after which the values agree", extra, AgreeingUntil(9), "note "},
       {"the same with --exact", extra, AgreeingUntil(9), "call ", false, true},
       {"one with no values to go by", extra, {}, "call "},
+      {"the same between two layouts", extra, {}, "gap ", true},
       {"one after the last value", extra, AgreeingUntil(3), "call "},
       {"a wrong kernel that the values hardly show", kernel, AgreeingUntil(9), "call "},
       {"a harmless call before the values part", extra, PartingAfter(9), "value note "},

@@ -63,6 +63,20 @@ void Reconciler::AddFinding(const std::string& kind, const v1::Divergence& findi
   parted_ |= finding.changes_values();
 }
 
+void Reconciler::AddByCalls(const std::vector<CallFinding>& calls, bool other_layout) {
+  for (const CallFinding& call : calls) {
+    if (!other_layout || call.evidence.solid || call.evidence.setting) {
+      AddFinding(call.kind, call.finding);
+    } else if (gaps_.gaps().empty()) {
+      AddGap(gaps_, v1::Completeness::KIND_UNPAIRED,
+             "the runs' calls differ, and no value that follows from them could be compared",
+             "Capture every rank of both runs with a server, at level \"mix\", and give their "
+             "modules the same names.",
+             absl::StrCat("the first is ", call.finding.name(), ": ", call.finding.reason()));
+    }
+  }
+}
+
 void Reconciler::AddByValues(const std::vector<CallFinding>& calls, const ValueOutcome& values) {
   const ValueFinding& first = values.findings[0];
   parted_ = calls_mislead_ = true;
@@ -75,7 +89,10 @@ void Reconciler::AddByValues(const std::vector<CallFinding>& calls, const ValueO
   }
   const auto add_solid = [&](bool before) {
     for (const CallFinding& call : calls) {
-      const bool earlier = !first.of_buffer && call.finding.sequence() < first.finding.sequence() &&
+      const bool before_value = call.finding.sequence() < first.finding.sequence() ||
+                                (first.finding.cause() == v1::Divergence::CAUSE_UPDATE &&
+                                 call.finding.phase() == v1::PHASE_OPTIMIZER);
+      const bool earlier = before_value && !first.of_buffer &&
                            first.finding.cause() != v1::Divergence::CAUSE_WEIGHTS;
       const bool repeated = std::ranges::any_of(values.findings, [&](const ValueFinding& value) {
         return value.finding.cause() == call.finding.cause() ||
@@ -115,8 +132,7 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
     return harmless || (calls_mislead_ && !call.evidence.solid);
   });
   if (!values) {
-    for (const CallFinding& call : calls) AddFinding(call.kind, call.finding);
-    return;
+    return AddByCalls(calls, other_layout && !exact_);
   }
   for (const ValueFinding& value : values->harmless) harmless_.Append(value.kind, value.finding);
   other_layout =
@@ -125,20 +141,13 @@ void Reconciler::Add(std::vector<CallFinding> calls, const std::optional<ValueOu
   // Between runs that make the same calls, the calls say more exactly where the values part.
   const bool calls_decide = exact_ || (harm != calls.end() && !blinded && !other_layout &&
                                        (harm->evidence.solid || !harm->evidence.after_unlike));
-  if (!values->findings.empty() && !exact_ && (!calls_decide || values->findings[0].of_buffer)) {
+  const bool wrong_kernel = harm != calls.end() && harm->evidence.solid &&
+                            harm->finding.cause() == v1::Divergence::CAUSE_COMPUTATION;
+  if (!values->findings.empty() && !exact_ &&
+      (!calls_decide || (values->findings[0].of_buffer && !wrong_kernel))) {
     return AddByValues(calls, *values);
   }
-  for (const CallFinding& call : calls) {
-    if (!other_layout || call.evidence.solid || call.evidence.setting) {
-      AddFinding(call.kind, call.finding);
-    } else if (gaps_.gaps().empty()) {
-      AddGap(gaps_, v1::Completeness::KIND_UNPAIRED,
-             "the runs' calls differ, and no value that follows from them could be compared",
-             "Capture every rank of both runs with a server, at level \"mix\", and give their "
-             "modules the same names.",
-             absl::StrCat("the first is ", call.finding.name(), ": ", call.finding.reason()));
-    }
-  }
+  AddByCalls(calls, other_layout);
   for (const ValueFinding& value : values->findings) {
     if (value.finding.cause() == v1::Divergence::CAUSE_ROUNDING && !parted_)
       AddFinding(value.kind, value.finding);

@@ -30,6 +30,8 @@ class Reconciler {
 
  private:
   void AddFinding(const std::string& kind, const v1::Divergence& finding);
+  // The calls of two layouts differ anyway, so there most differences are only a gap.
+  void AddByCalls(const std::vector<CallFinding>& calls, bool other_layout);
   void AddByValues(const std::vector<CallFinding>& calls, const ValueOutcome& values);
 
   const bool exact_;

@@ -397,6 +397,9 @@ WRONG_IN_TORCH = {
     "aten::binary_cross_entropy": lambda place: F.binary_cross_entropy(
         place(S0, torch.arange(1, 6) / 7), place(S0, torch.ones(5))
     ),
+    "aten::huber_loss": lambda place: F.huber_loss(
+        place(S0, torch.arange(5.0)), place(S0, torch.ones(5))
+    ),
     "aten::native_batch_norm": batch_norm_with_partial_statistics,
     "aten::convolution": lambda place: F.conv2d(
         place(S1, torch.ones(1, 3, 4, 4)), place(S1, torch.ones(2, 3, 1, 1))
@@ -435,6 +438,6 @@ def test_a_seeded_slice_of_torchs_own_samples_gives_no_false_alarm(server, mesh,
     assert [
         (row["sample"], row["op"], row["reason"])
         for row in found(rows)
-        if row["op"] not in WRONG_IN_TORCH
+        if row["op"].removesuffix("_backward") not in WRONG_IN_TORCH
     ] == []
     assert sum(row["verdict"] == "pass" for row in rows) > len(rows) / 2 > entries

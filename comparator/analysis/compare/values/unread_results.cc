@@ -18,6 +18,7 @@ void UnreadResults::Add(const FlowNode& node, const Piece& result, const std::st
   // The kernels of a compiled graph do not show what they read.
   given_up_ |= call.kind() == v1::Call::KIND_API || by_fingerprint_.size() > kMostUnread;
   if (given_up_) return by_fingerprint_.clear();
+  sees_views_ |= call.kind() == v1::Call::KIND_FUNCTION;
   for (const uint64_t input : node.inputs) {
     if (std::ranges::count(node.outputs, input) == 0) by_fingerprint_.erase(input);
   }
@@ -38,6 +39,7 @@ void UnreadResults::Add(const FlowNode& node, const Piece& result, const std::st
 }
 
 void UnreadResults::MoveTo(RankValues& rank) && {
+  if (!sees_views_) return;
   std::vector<std::pair<ValueKey, Piece>> results;
   for (auto& [_, result] : by_fingerprint_) results.push_back(std::move(result));
   std::ranges::sort(results, {}, [](const auto& result) { return result.second.call->sequence(); });

@@ -27,6 +27,8 @@ class UnreadResults {
   absl::flat_hash_map<uint64_t, std::pair<ValueKey, Piece>> by_fingerprint_;
   std::optional<uint64_t> latest_;  // The sequence number of the last call that was kept.
   bool given_up_ = false;
+  // Only the record of an API shows that a result is read through a slice of it.
+  bool sees_views_ = false;
 };
 
 }  // namespace probe::compare
