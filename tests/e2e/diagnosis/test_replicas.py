@@ -2,9 +2,7 @@
 
 import contextlib
 import gc
-import socket
 import subprocess
-import sys
 import time
 
 import pytest
@@ -221,11 +219,8 @@ dist.destroy_process_group()
 @pytest.mark.parametrize(("called", "status"), [("wrapper", 0), ("inner", 1)])
 def test_check_knows_a_wrapper_that_is_never_called(tmp_path, called, status):
     (tmp_path / "train.py").write_text(UNMODIFIED)
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        launch += ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
     done = subprocess.run(
-        ["probe", "check", "--", *launch, "train.py", called],
+        ["probe", "check", "--", *scripts.TWO_RANKS, "train.py", called],
         cwd=tmp_path,
         env=scripts.variables(GLOO_SOCKET_IFNAME="lo"),
         capture_output=True,

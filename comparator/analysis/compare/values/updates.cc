@@ -14,6 +14,10 @@ constexpr double kSignalOverNoise = 10;
 constexpr double kStepOverRounding = 400;
 constexpr size_t kLeastRatios = 4;
 
+v1::Statistics StatisticsOf(const Assembly& assembly) {
+  return DescribeWhole(assembly).statistics();
+}
+
 double RoundoffOf(const Assembly& assembly) {
   const DTypeInfo& type = Info(assembly.members[0].piece->tensor().dtype());
   return type.floating() ? type.unit_roundoff() : 0;
@@ -32,31 +36,27 @@ absl::StatusOr<std::optional<WholeElements>> ReadChange(const Assembly& before,
 // The extremes are two elements whose updates show in the statistics. An update of their size is
 // lost on most elements if it is under half the spacing of the numbers near the median one.
 void EstimateLost(const Overlay& before, const Overlay& after, UpdateTally& tally) {
-  const auto step_of_extremes = [](const Assembly& from, const Assembly& to) {
-    const v1::Statistics first = DescribeWhole(from).statistics(),
-                         second = DescribeWhole(to).statistics();
-    return std::max(std::abs(second.max() - first.max()), std::abs(second.min() - first.min()));
+  const auto step_of_extremes = [](const v1::Statistics& from, const v1::Statistics& to) {
+    return std::max(std::abs(to.max() - from.max()), std::abs(to.min() - from.min()));
   };
-  const double step = step_of_extremes(before.reference, after.reference);
-  const v1::Statistics first = DescribeWhole(before.reference).statistics(),
-                       second = DescribeWhole(after.reference).statistics();
+  const v1::Statistics first = StatisticsOf(before.reference),
+                       second = StatisticsOf(after.reference);
+  const double step = step_of_extremes(first, second);
   // Extremes that shrink by one factor only decay, as in rows of an embedding that were not used.
   const double shrunk = 1 - second.max() / first.max();
   if (step == 0 || std::abs(1 - second.min() / first.min() - shrunk) < shrunk / 10) return;
   const auto count = static_cast<double>(before.reference.ElementCount());
-  const double typical =
-      std::sqrt(DescribeWhole(before.reference).statistics().sum_of_squares() / count);
+  const double typical = std::sqrt(first.sum_of_squares() / count);
   tally.moved += count;
   if (step < RoundoffOf(after.tested) * typical / 4 &&
-      step_of_extremes(before.tested, after.tested) == 0) {
+      step_of_extremes(StatisticsOf(before.tested), StatisticsOf(after.tested)) == 0) {
     tally.lost += count;
   }
 }
 
 void AddRatios(const Overlay& before, const Overlay& after, UpdateTally& tally) {
-  const auto of = [](const Assembly& assembly) { return DescribeWhole(assembly).statistics(); };
-  const v1::Statistics own[] = {of(before.tested), of(after.tested)},
-                       other[] = {of(before.reference), of(after.reference)};
+  const v1::Statistics own[] = {StatisticsOf(before.tested), StatisticsOf(after.tested)},
+                       other[] = {StatisticsOf(before.reference), StatisticsOf(after.reference)};
   const double roundoff = std::max(RoundoffOf(after.tested), RoundoffOf(after.reference));
   for (const auto extreme : {&v1::Statistics::max, &v1::Statistics::min}) {
     const double step = (other[1].*extreme)() - (other[0].*extreme)();
